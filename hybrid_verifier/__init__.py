@@ -1,0 +1,1 @@
+"""Complete robustness verification of recurrent neural networks."""

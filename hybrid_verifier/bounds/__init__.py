@@ -1,0 +1,1 @@
+"""Bounds: a fast ascent proposes multipliers, and a small float64 check proves."""

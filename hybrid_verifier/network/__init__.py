@@ -1,0 +1,1 @@
+"""Networks, and the one program that every architecture unrolls into."""

@@ -1,0 +1,133 @@
+"""Writes a program, one operation at a time, without ever multiplying two weights together."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hybrid_verifier.arrays import Floats
+from hybrid_verifier.errors import InputError, UnsupportedModelError
+from hybrid_verifier.network.activations import Activation
+from hybrid_verifier.network.program import Affine, Node, Place, Product, Program, Term, Unary
+from hybrid_verifier.network.signal import Signal
+
+
+class Builder:
+    """Collects nodes. New nodes are filed under `place`, which the caller moves along."""
+
+    def __init__(self, steps: int, features: int) -> None:
+        self.steps, self.features = steps, features
+        self.frames = [Signal.of_values(step * features, features) for step in range(steps)]
+        self.place = Place()
+        self._nodes: list[Node] = []
+        self._size = steps * features
+        self._stored: dict[Signal, Signal] = {}
+        self._by_address: dict[object, tuple[Floats, Floats]] = {}
+        self._by_content: dict[object, Floats] = {}
+
+    def dense(self, weight: Floats, signal: Signal, *biases: Floats) -> Signal:
+        """`weight @ signal + Σ biases`, for a weight of shape `[outputs, signal.width]`."""
+        if weight.ndim != 2 or weight.shape[1] != signal.width:
+            raise ValueError(f"a {weight.shape} weight cannot read {signal.width} values")
+        terms = tuple(
+            Term(0, term.source, weight[:, term.rows]) for term in self._selection(signal).terms
+        )
+        return sum(map(Signal.constant, biases), Signal(len(weight), terms))
+
+    def scale(self, factors: Floats | float, signal: Signal) -> Signal:
+        """`factors ⊙ signal`."""
+        vector = np.broadcast_to(np.asarray(factors, np.float64), signal.width)
+        terms = self._selection(signal).terms
+        return Signal(signal.width, tuple(replace(t, weight=vector[t.rows]) for t in terms))
+
+    def apply(self, activation: Activation | None, signal: Signal, gate: str = "") -> Signal:
+        """`activation(signal)`. None is the identity."""
+        if activation is None:
+            return signal
+        source = self._start_of(signal)
+        place = replace(self.place, gate=gate)
+        return self._append(Unary(self._size, signal.width, place, source, activation))
+
+    def multiply(self, left: Signal, right: Signal, gate: str = "") -> Signal:
+        """`left ⊙ right`."""
+        if left.width != right.width:
+            raise ValueError(f"cannot multiply signals of widths {left.width} and {right.width}")
+        for constant, other in ((left, right), (right, left)):
+            if not constant.terms:
+                return sum((self.scale(b, other) for b in constant.biases), Signal(left.width))
+        operands = self._start_of(left), self._start_of(right)
+        place = replace(self.place, gate=gate)
+        return self._append(Product(self._size, left.width, place, *operands))
+
+    def store(self, signal: Signal, gate: str = "") -> Signal:
+        """The same vector as one run of values, so that all its readers share one interval."""
+        if signal.is_selection and [term.rows for term in signal.terms] == [slice(0, signal.width)]:
+            return signal
+        if signal not in self._stored:
+            self._stored[signal] = self._append_affine(signal, gate)
+        return self._stored[signal]
+
+    def finish(self, outputs: Signal) -> Program:
+        """The program that computes `outputs`, without the nodes that they do not depend on."""
+        self._append_affine(outputs, "output")
+        if not all(np.isfinite(array).all() for array in self._by_content.values()):
+            raise InputError("The model's weights hold NaN or infinity: save a trained model.")
+        return Program(self.steps, self.features, _prune(self._nodes, self.steps * self.features))
+
+    def _selection(self, signal: Signal) -> Signal:
+        return signal if signal.is_selection else self.store(signal)
+
+    def _start_of(self, signal: Signal) -> int:
+        return self.store(signal).terms[0].source
+
+    def _append_affine(self, signal: Signal, gate: str) -> Signal:
+        terms = tuple(replace(term, weight=self._shared(term.weight)) for term in signal.terms)
+        biases = tuple(self._shared(bias) for bias in signal.biases)
+        place = replace(self.place, gate=gate)
+        return self._append(Affine(self._size, signal.width, place, terms, biases))
+
+    def _append(self, node: Node) -> Signal:
+        if not node.width:
+            raise UnsupportedModelError("The model has a layer with no units: remove it.")
+        self._nodes.append(node)
+        self._size += node.width
+        return Signal.of_values(node.start, node.width)
+
+    def _shared(self, array: Floats) -> Floats:
+        """One read-only float64 copy for all the steps that use the same numbers."""
+        address = array.__array_interface__["data"][0], array.shape, array.strides, array.dtype
+        if address not in self._by_address:
+            content = array.shape, np.asarray(array, np.float64).tobytes()
+            shared = np.frombuffer(content[1]).reshape(array.shape)
+            # Holding `array` keeps its address from being given to other numbers.
+            self._by_address[address] = array, self._by_content.setdefault(content, shared)
+        return self._by_address[address][1]
+
+
+def _reads(node: Node) -> list[slice]:
+    if isinstance(node, Affine):
+        return [term.sources for term in node.terms]
+    starts = [node.source] if isinstance(node, Unary) else [node.left, node.right]
+    return [node.run_from(start) for start in starts]
+
+
+def _prune(nodes: list[Node], inputs: int) -> tuple[Node, ...]:
+    """Drops the nodes that the last one does not depend on, and closes the gaps."""
+    needed = np.zeros(nodes[-1].values.stop, bool)
+    needed[:inputs] = needed[nodes[-1].values] = True
+    for node in reversed(nodes):
+        if needed[node.values].any():
+            needed[node.values] = True
+            for run in _reads(node):
+                needed[run] = True
+    index = np.cumsum(needed) - 1
+
+    def renumber(node: Node) -> Node:
+        start = int(index[node.start])
+        if isinstance(node, Affine):
+            terms = tuple(replace(term, source=int(index[term.source])) for term in node.terms)
+            return replace(node, start=start, terms=terms)
+        if isinstance(node, Unary):
+            return replace(node, start=start, source=int(index[node.source]))
+        return replace(node, start=start, left=int(index[node.left]), right=int(index[node.right]))
+
+    return tuple(renumber(node) for node in nodes if needed[node.start])

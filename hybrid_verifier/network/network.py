@@ -1,0 +1,67 @@
+"""A model as it was read: a recipe that unrolls into a program for any allowed length."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hybrid_verifier.arrays import Floats
+from hybrid_verifier.errors import InputError
+from hybrid_verifier.network.builder import Builder
+from hybrid_verifier.network.program import Program
+from hybrid_verifier.network.signal import Signal
+
+Squashing = Literal["softmax", "log_softmax", "sigmoid"]
+
+_PROGRAMS_KEPT = 16
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Network(ABC):
+    """What `load` returns.
+
+    `steps` is None where any length fits. `squashing` is the model's final softmax or sigmoid,
+    which the program leaves out. `notes` say what was assumed or left unused in reading it.
+    """
+
+    features: int
+    steps: int | None = None
+    squashing: Squashing | None = None
+    notes: tuple[str, ...] = ()
+    _programs: dict[int, Program] = field(default_factory=dict, init=False)
+
+    @abstractmethod
+    def describe(self) -> list[str]:
+        """The architecture, one line a layer."""
+
+    @abstractmethod
+    def _build(self, build: Builder) -> Signal:
+        """The logits, from `build.frames`."""
+
+    def unroll(self, steps: int) -> Program:
+        if self.steps not in (None, steps):
+            raise InputError(
+                f"The model takes exactly {self.steps} steps and the input has {steps}: "
+                f"give sequences of shape [{self.steps}, {self.features}]."
+            )
+        if (program := self._programs.get(steps)) is None:
+            build = Builder(steps, self.features)
+            program = build.finish(self._build(build))
+            if len(self._programs) >= _PROGRAMS_KEPT:
+                self._programs.clear()
+            self._programs[steps] = program
+        return program
+
+    def logits(self, x: ArrayLike) -> Floats:
+        """`[..., classes]` in float64, for inputs `[..., steps, features]`."""
+        x = np.asarray(x, np.float64)
+        if x.ndim < 2 or x.shape[-1] != self.features or not x.shape[-2]:
+            raise InputError(
+                f"The input has shape {list(x.shape)}: give [steps, {self.features}] sequences."
+            )
+        return self.unroll(x.shape[-2]).run(x)
+
+    def __repr__(self) -> str:
+        return f"<Network: {'; '.join(self.describe())}>"

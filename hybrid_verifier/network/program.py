@@ -1,0 +1,172 @@
+"""The program: an unrolled network, as bounds, attack and encodings all read it.
+
+Every number that the network computes is a *value* with an index. The first `steps · features`
+values are the input, frame by frame. Each node then defines the next run of values from earlier
+ones. A program stands for the real-valued function that its float64 numbers define exactly.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from hybrid_verifier.arrays import Floats
+from hybrid_verifier.network.activations import Activation, Ramp, Rectifier
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a node sits in the network, for reports."""
+
+    layer: str = ""
+    step: int | None = None
+    gate: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """Adds `weight @ values[sources]` to a node's `rows`. A 1-D weight is a diagonal."""
+
+    row: int
+    source: int
+    weight: Floats
+
+    @property
+    def rows(self) -> slice:
+        return slice(self.row, self.row + self.weight.shape[0])
+
+    @property
+    def sources(self) -> slice:
+        return slice(self.source, self.source + self.weight.shape[-1])
+
+
+@dataclass(frozen=True, eq=False)
+class _Run:
+    """The run of values that a node defines."""
+
+    start: int
+    width: int
+    place: Place
+
+    @property
+    def values(self) -> slice:
+        return self.run_from(self.start)
+
+    def run_from(self, start: int) -> slice:
+        return slice(start, start + self.width)
+
+
+@dataclass(frozen=True, eq=False)
+class Affine(_Run):
+    """The sum of its terms and of its `[width]` biases, which stay apart to keep it exact."""
+
+    terms: tuple[Term, ...]
+    biases: tuple[Floats, ...]
+
+    @property
+    def bias(self) -> Floats:
+        """The biases' sum, rounded."""
+        return sum(self.biases, np.zeros(self.width))
+
+
+@dataclass(frozen=True, eq=False)
+class Unary(_Run):
+    """`activation(values[source + i])`."""
+
+    source: int
+    activation: Activation
+
+
+@dataclass(frozen=True, eq=False)
+class Product(_Run):
+    """`values[left + i] · values[right + i]`."""
+
+    left: int
+    right: int
+
+
+Node = Affine | Unary | Product
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """Nodes in the order of their values. The last is affine, and its values are the outputs."""
+
+    steps: int
+    features: int
+    nodes: tuple[Node, ...]
+
+    @property
+    def inputs(self) -> int:
+        return self.steps * self.features
+
+    @property
+    def size(self) -> int:
+        """The number of values, inputs included."""
+        return self.outputs.stop
+
+    @property
+    def outputs(self) -> slice:
+        return self.nodes[-1].values
+
+    @cached_property
+    def smooth_parts(self) -> tuple[str, ...]:
+        """The names of the operations that are not piecewise linear."""
+        names = {
+            "product" if isinstance(node, Product) else str(node.activation)
+            for node in self.nodes
+            if not isinstance(node, Affine)
+            and not (isinstance(node, Unary) and isinstance(node.activation, Rectifier | Ramp))
+        }
+        return tuple(sorted(names))
+
+    @cached_property
+    def digest(self) -> str:
+        """A SHA-256 of the function's definition. Names play no part."""
+        return hashlib.sha256(repr(list(self._definition())).encode()).hexdigest()
+
+    def _definition(self) -> Iterator[object]:
+        known: dict[int, tuple[object, ...]] = {}
+
+        def content(array: Floats) -> tuple[object, ...]:
+            if id(array) not in known:
+                known[id(array)] = array.shape, hashlib.sha256(array.tobytes()).hexdigest()
+            return known[id(array)]
+
+        yield self.steps, self.features
+        for node in self.nodes:
+            if isinstance(node, Affine):
+                terms = [(term.row, term.source, content(term.weight)) for term in node.terms]
+                yield node.width, terms, [content(bias) for bias in node.biases]
+            elif isinstance(node, Unary):
+                corners = [float(number) for number in vars(node.activation).values()]
+                yield node.width, node.source, type(node.activation).__name__, corners
+            else:
+                yield node.width, node.left, node.right
+
+    def evaluate(self, x: Floats, dtype: type[np.floating] = np.float64) -> Floats:
+        """Every value, `[..., size]`, at inputs `[..., steps, features]`, in floating point."""
+        values = np.zeros((*x.shape[:-2], self.size), dtype)
+        with np.errstate(all="ignore"):
+            values[..., : self.inputs] = x.reshape(*x.shape[:-2], self.inputs)
+            for node in self.nodes:
+                values[..., node.values] = _evaluate(node, values)
+        return values
+
+    def run(self, x: Floats, dtype: type[np.floating] = np.float64) -> Floats:
+        """The outputs, `[..., outputs]`, at inputs `[..., steps, features]`, in floating point."""
+        return self.evaluate(x, dtype)[..., self.outputs].copy()
+
+
+def _evaluate(node: Node, values: Floats) -> Floats:
+    if isinstance(node, Unary):
+        return node.activation(values[..., node.run_from(node.source)])
+    if isinstance(node, Product):
+        return values[..., node.run_from(node.left)] * values[..., node.run_from(node.right)]
+    total = np.zeros_like(values[..., node.values])
+    for term in node.terms:
+        source, weight = values[..., term.sources], term.weight.astype(values.dtype, copy=False)
+        total[..., term.rows] += source * weight if weight.ndim == 1 else source @ weight.T
+    return total + node.bias.astype(values.dtype)

@@ -1,0 +1,1 @@
+"""What is asked of a network, and the gate that admits a counterexample."""

@@ -1,0 +1,67 @@
+"""A question: can any input of a region make all the margins of some rival zero or less?"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from hybrid_verifier.arrays import Floats
+from hybrid_verifier.network.program import Affine, Place, Program, Term
+from hybrid_verifier.question.region import Region
+
+
+@dataclass(frozen=True)
+class Rival:
+    """One way to violate the property: all of these margins are at most zero.
+
+    `margins` count the program's outputs from 0; a rival class has just one. Those that are also
+    in `strict` must be below zero. Proofs ignore `strict`, and so prove a little more.
+    """
+
+    name: str
+    margins: tuple[int, ...]
+    strict: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    """`program` is the network followed by one affine node, whose values are the margins.
+
+    `min_margin` is already subtracted in that node, and is added back for the user.
+    """
+
+    program: Program
+    region: Region
+    rivals: tuple[Rival, ...]
+    label: int | None = None
+    min_margin: float = 0.0
+
+    @property
+    def logits(self) -> slice:
+        """The values that are the network's own outputs."""
+        return self.program.nodes[-2].values
+
+    def rival_margins(self, margins: Floats) -> Floats:
+        """Each rival's largest margin: `[..., outputs]` to `[..., rivals]`."""
+        return np.stack([margins[..., list(r.margins)].max(-1) for r in self.rivals], axis=-1)
+
+    def margin_at(self, x: Floats, dtype: type[np.floating] = np.float64) -> Floats:
+        """The smallest rival's margin at inputs `[..., steps, features]`, in floating point."""
+        return self.rival_margins(self.program.run(x, dtype)).min(-1)
+
+
+def with_margins(network: Program, weight: Floats, bias: Floats) -> Program:
+    """`network` followed by the margins `weight @ logits + bias`.
+
+    Equal arguments give the same object, so that whatever is cached by program is found again.
+    """
+    weight, bias = np.asarray(weight, np.float64), np.asarray(bias, np.float64)
+    return _with_margins(network, weight.tobytes(), bias.tobytes())
+
+
+@lru_cache(maxsize=64)
+def _with_margins(network: Program, weight: bytes, bias: bytes) -> Program:
+    constant = np.frombuffer(bias)
+    term = Term(0, network.outputs.start, np.frombuffer(weight).reshape(len(constant), -1))
+    node = Affine(network.size, len(constant), Place(gate="margin"), (term,), (constant,))
+    return Program(network.steps, network.features, (*network.nodes, node))

@@ -1,0 +1,94 @@
+"""Runs a program without rounding: in rationals, or in balls where tanh or sigmoid is involved."""
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from flint import arb, arb_mat, ctx, fmpq, fmpq_mat
+
+from hybrid_verifier.arrays import Floats
+from hybrid_verifier.deadline import NEVER, Deadline
+from hybrid_verifier.network.activations import Activation, Ramp, Rectifier, Sigmoid, Tanh
+from hybrid_verifier.network.program import Affine, Node, Program, Term, Unary
+
+Number = Any
+"""An `fmpq` or an `arb`. A comparison of balls is true only if it holds for all their points."""
+
+_BALL_BITS = (128, 512, 4096)
+
+
+def rational(number: float) -> fmpq:
+    return fmpq(*float(number).as_integer_ratio())
+
+
+def replay(program: Program, x: Floats, deadline: Deadline = NEVER) -> Iterator[list[Number]]:
+    """Every value at `x`: once in rationals, or in ever narrower balls until the caller stops."""
+    if {"tanh", "sigmoid"}.isdisjoint(program.smooth_parts) and not _squares(program):
+        yield _run(program, x, rational, deadline)
+        return
+    for bits in _BALL_BITS:
+        with ctx.workprec(bits):
+            values = _run(program, x, arb, deadline)
+        yield values
+
+
+def _squares(program: Program) -> bool:
+    """Whether there are so many products that rationals, which double in length, are hopeless."""
+    return sum(not isinstance(node, Affine | Unary) for node in program.nodes) > 8
+
+
+def _run(
+    program: Program, x: Floats, number: Callable[[float], Number], deadline: Deadline
+) -> list[Number]:
+    values = [number(entry) for entry in x.ravel().tolist()]
+    for node in program.nodes:
+        deadline.check()
+        values += _node(node, values, number)
+    return values
+
+
+def _node(node: Node, values: list[Number], number: Callable[[float], Number]) -> list[Number]:
+    if isinstance(node, Affine):
+        total = [number(0)] * node.width
+        for bias in node.biases:
+            total = [a + number(b) for a, b in zip(total, bias.tolist(), strict=True)]
+        for term in node.terms:
+            added = _term(term, values[term.sources], number)
+            total[term.rows] = [a + b for a, b in zip(total[term.rows], added, strict=True)]
+        return total
+    if isinstance(node, Unary):
+        return [_activate(node.activation, y, number) for y in values[node.run_from(node.source)]]
+    left, right = values[node.run_from(node.left)], values[node.run_from(node.right)]
+    return [a * b for a, b in zip(left, right, strict=True)]
+
+
+def _term(term: Term, sources: list[Number], number: Callable[[float], Number]) -> list[Number]:
+    if term.weight.ndim == 1:
+        return [number(w) * y for w, y in zip(term.weight.tolist(), sources, strict=True)]
+    matrix = _matrix(term.weight.tobytes(), term.weight.shape, number)
+    return list((matrix * type(matrix)(len(sources), 1, sources)).entries())
+
+
+@lru_cache(maxsize=32)
+def _matrix(content: bytes, shape: tuple[int, ...], number: Callable[[float], Number]) -> Any:
+    entries = [number(entry) for entry in np.frombuffer(content).tolist()]
+    return (arb_mat if number is arb else fmpq_mat)(shape[0], shape[1], entries)
+
+
+def _activate(activation: Activation, y: Number, number: Callable[[float], Number]) -> Number:
+    match activation:
+        case Rectifier(leak):
+            return _larger(y, y * number(leak))
+        case Ramp():
+            left, right, low, high = map(number, vars(activation).values())
+            line = low + (y - left) * (high - low) / (right - left)
+            return -_larger(-_larger(line, low), -high)
+        case Tanh():
+            return y.tanh()
+        case Sigmoid():
+            return (1 + (y / 2).tanh()) / 2
+
+
+def _larger(a: Number, b: Number) -> Number:
+    return a.max(b) if isinstance(a, arb) else max(a, b)

@@ -1,0 +1,1 @@
+"""From a question to an answer: attack, bounds, splits and solver leaves."""
