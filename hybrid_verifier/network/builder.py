@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from hybrid_verifier import limits
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError, UnsupportedModelError
 from hybrid_verifier.network.activations import Activation
@@ -15,6 +16,9 @@ class Builder:
     """Collects nodes. New nodes are filed under `place`, which the caller moves along."""
 
     def __init__(self, steps: int, features: int) -> None:
+        limits.STEPS.check(steps, "The sequence")
+        limits.UNITS.check(features, "The input")
+        limits.check_unrolled(steps * features, 0)
         self.steps, self.features = steps, features
         self.frames = [Signal.of_values(step * features, features) for step in range(steps)]
         self.place = Place()
@@ -23,6 +27,11 @@ class Builder:
         self._stored: dict[Signal, Signal] = {}
         self._by_address: dict[object, tuple[Floats, Floats]] = {}
         self._by_content: dict[object, Floats] = {}
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        """The numbers of values and of nodes so far."""
+        return self._size, len(self._nodes)
 
     def dense(self, weight: Floats, signal: Signal, *biases: Floats) -> Signal:
         """`weight @ signal + Σ biases`, for a weight of shape `[outputs, signal.width]`."""
@@ -88,6 +97,8 @@ class Builder:
     def _append(self, node: Node) -> Signal:
         if not node.width:
             raise UnsupportedModelError("The model has a layer with no units: remove it.")
+        limits.UNITS.check(node.width, "The model")
+        limits.check_unrolled(self._size + node.width, len(self._nodes) + 1)
         self._nodes.append(node)
         self._size += node.width
         return Signal.of_values(node.start, node.width)

@@ -1,9 +1,16 @@
 """A network that is a plain stack of layers, as state dicts and Keras files describe one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from enum import StrEnum
+from itertools import takewhile
 from typing import Protocol
 
+import numpy as np
+
+from hybrid_verifier import limits
 from hybrid_verifier.arrays import Floats
+from hybrid_verifier.errors import InputError
 from hybrid_verifier.network.activations import Activation
 from hybrid_verifier.network.builder import Builder
 from hybrid_verifier.network.cells import Cell, unroll
@@ -11,6 +18,8 @@ from hybrid_verifier.network.network import Network
 from hybrid_verifier.network.program import Place
 from hybrid_verifier.network.signal import Signal
 from hybrid_verifier.options import Readout
+
+_STEPS_WORTH_A_FORECAST = 100
 
 
 class Layer(Protocol):
@@ -20,6 +29,20 @@ class Layer(Protocol):
     def name(self) -> str: ...
 
     def __call__(self, build: Builder, sequence: list[Signal]) -> list[Signal]: ...
+
+
+def _each(
+    build: Builder, name: str, sequence: list[Signal], function: Callable[[Signal], Signal]
+) -> list[Signal]:
+    outputs = []
+    for step, vector in enumerate(sequence):
+        build.place = Place(name, step if len(sequence) > 1 else None)
+        outputs.append(function(vector))
+    return outputs
+
+
+def _mean(build: Builder, vectors: list[Signal]) -> Signal:
+    return build.scale(1 / len(vectors), sum(vectors[1:], vectors[0]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,12 +55,10 @@ class Dense:
     activation: Activation | None = None
 
     def __call__(self, build: Builder, sequence: list[Signal]) -> list[Signal]:
-        outputs = []
-        for step, vector in enumerate(sequence):
-            build.place = Place(self.name, step if len(sequence) > 1 else None)
-            total = build.dense(self.weight, vector, self.bias)
-            outputs.append(build.apply(self.activation, total))
-        return outputs
+        def dense(vector: Signal) -> Signal:
+            return build.apply(self.activation, build.dense(self.weight, vector, self.bias))
+
+        return _each(build, self.name, sequence, dense)
 
     def __str__(self) -> str:
         outputs, inputs = self.weight.shape
@@ -45,38 +66,158 @@ class Dense:
 
 
 @dataclass(frozen=True, eq=False)
+class Activate:
+    name: str
+    activation: Activation
+
+    def __call__(self, build: Builder, sequence: list[Signal]) -> list[Signal]:
+        return _each(build, self.name, sequence, lambda v: build.apply(self.activation, v))
+
+    def __str__(self) -> str:
+        return str(self.activation)
+
+
+@dataclass(frozen=True, eq=False)
+class Normalise:
+    """`(v − mean) ⊙ factor + shift` on each vector."""
+
+    name: str
+    mean: Floats
+    factor: Floats
+    shift: Floats
+
+    @classmethod
+    def of_batch(
+        cls, name: str, mean: Floats, variance: Floats, eps: float, gain: Floats, shift: Floats
+    ) -> "Normalise":
+        """Batch normalisation at inference. Its factor is irrational, and is rounded to float64."""
+        with np.errstate(all="ignore"):
+            factor = gain / np.sqrt(variance + eps)
+        if not np.isfinite(factor).all():
+            raise InputError(f"The variances of {name} are not positive: save a trained model.")
+        return cls(name, mean, factor, shift)
+
+    def __call__(self, build: Builder, sequence: list[Signal]) -> list[Signal]:
+        centre, shift = Signal.constant(-self.mean), Signal.constant(self.shift)
+        return _each(
+            build, self.name, sequence, lambda v: build.scale(self.factor, v + centre) + shift
+        )
+
+    def __str__(self) -> str:
+        return f"normalisation of {len(self.factor)} values"
+
+
+@dataclass(frozen=True, eq=False)
+class Reshape:
+    """The same values, in order, as vectors of `width`."""
+
+    name: str
+    width: int
+
+    def __call__(self, build: Builder, sequence: list[Signal]) -> list[Signal]:
+        joined = Signal.join(sequence)
+        return joined.split(joined.width // self.width)
+
+    def __str__(self) -> str:
+        return f"reshaped to rows of {self.width}"
+
+
+@dataclass(frozen=True, eq=False)
+class Reverse:
+    name: str
+
+    def __call__(self, build: Builder, sequence: list[Signal]) -> list[Signal]:
+        return sequence[::-1]
+
+    def __str__(self) -> str:
+        return "steps reversed"
+
+
+@dataclass(frozen=True, eq=False)
+class Average:
+    name: str
+
+    def __call__(self, build: Builder, sequence: list[Signal]) -> list[Signal]:
+        build.place = Place(self.name)
+        return [_mean(build, sequence)]
+
+    def __str__(self) -> str:
+        return "mean over the steps"
+
+
+class Merge(StrEnum):
+    """How the two directions' states become one vector. The values are Keras's."""
+
+    JOIN = "concat"
+    SUM = "sum"
+    MEAN = "ave"
+    PRODUCT = "mul"
+
+    def of(self, build: Builder, states: list[Signal]) -> Signal:
+        match self:
+            case Merge.JOIN:
+                return Signal.join(states)
+            case Merge.SUM:
+                return states[0] + states[1]
+            case Merge.MEAN:
+                return _mean(build, states)
+            case Merge.PRODUCT:
+                return build.multiply(states[0], states[1], "merged")
+
+
+@dataclass(frozen=True, eq=False)
 class Recurrent:
-    """A cell run over the sequence, joined with a second that runs backwards, if there is one."""
+    """A cell run over the sequence, merged with a second that runs backwards, if there is one.
+
+    `initial` holds each direction's initial state. Without it they are zero.
+    """
 
     name: str
     forward: Cell
     backward: Cell | None = None
     readout: Readout | None = None
+    merge: Merge = Merge.JOIN
+    initial: tuple[tuple[Floats, ...], ...] = ()
+
+    @property
+    def width(self) -> int:
+        """Of the output at one step."""
+        joined = self.backward.state_widths[0] if self.backward and self.merge == Merge.JOIN else 0
+        return self.forward.state_widths[0] + joined
 
     def __call__(self, build: Builder, sequence: list[Signal]) -> list[Signal]:
-        build.place = Place(self.name)
-        runs = [[state[0] for state in unroll(build, self.forward, sequence)]]
+        runs = [self._run(build, self.forward, sequence, backwards=False)]
         if self.backward:
-            build.place = Place(f"{self.name} (reverse)")
-            states = unroll(build, self.backward, sequence, backwards=True)
-            runs.append([state[0] for state in states])
-        outputs = [Signal.join(both) for both in zip(*runs, strict=True)]
+            runs.append(self._run(build, self.backward, sequence, backwards=True))
         build.place = Place(self.name)
+        if self.readout == Readout.FINAL:
+            return [self.merge.of(build, [runs[0][-1], *(run[0] for run in runs[1:])])]
+        outputs = [self.merge.of(build, list(states)) for states in zip(*runs, strict=True)]
         match self.readout:
             case None:
                 return outputs
             case Readout.LAST:
                 return outputs[-1:]
-            case Readout.FINAL:
-                return [Signal.join([runs[0][-1], *(run[0] for run in runs[1:])])]
             case Readout.MEAN:
-                return [build.scale(1 / len(outputs), sum(outputs[1:], outputs[0]))]
+                return [_mean(build, outputs)]
             case Readout.ALL:
                 return [Signal.join(outputs)]
 
+    def _run(
+        self, build: Builder, cell: Cell, sequence: list[Signal], backwards: bool
+    ) -> list[Signal]:
+        build.place = Place(f"{self.name} (reverse)" if backwards else self.name)
+        initial = tuple(map(Signal.constant, self.initial[backwards])) if self.initial else None
+        return [state[0] for state in unroll(build, cell, sequence, initial, backwards)]
+
     def __str__(self) -> str:
-        both = ", bidirectional" if self.backward else ""
-        return f"{self.forward}{both}" + (f", read at {self.readout}" if self.readout else "")
+        details = {
+            "bidirectional": self.backward,
+            f"merged by {self.merge.name.lower()}": self.merge != Merge.JOIN,
+            "stored initial state": self.initial,
+            f"read at {self.readout}": self.readout,
+        }
+        return ", ".join([str(self.forward), *(text for text, holds in details.items() if holds)])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -87,7 +228,23 @@ class LayeredNetwork(Network):
         return [f"{layer.name}: {layer}" for layer in self.layers]
 
     def _build(self, build: Builder) -> Signal:
+        if build.steps >= _STEPS_WORTH_A_FORECAST:
+            # Each step after the first adds as much as the one before it.
+            two, three = self._extent(2), self._extent(3)
+            values, nodes = (
+                a + (b - a) * (build.steps - 2) for a, b in zip(two, three, strict=True)
+            )
+            limits.check_unrolled(values, nodes)
         sequence = build.frames
         for layer in self.layers:
             sequence = layer(build, sequence)
         return Signal.join(sequence)
+
+    def _extent(self, steps: int) -> tuple[int, int]:
+        """The values and nodes of the first layers, as far as they take any number of steps."""
+        build = Builder(steps, self.features)
+        sequence = build.frames
+        for layer in takewhile(lambda layer: not isinstance(layer, Reshape), self.layers):
+            if len(sequence) == steps:
+                sequence = layer(build, sequence)
+        return build.extent

@@ -1,0 +1,1 @@
+"""Reading models, inputs and specifications as users saved them."""

@@ -1,0 +1,46 @@
+"""Every stated limit on what is read and unrolled. docs/limits.md lists them."""
+
+from dataclasses import dataclass
+
+from hybrid_verifier.errors import InputError, UnsupportedModelError
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The `most` of some `unit` that is accepted, and the `fix` for having more."""
+
+    most: int
+    unit: str
+    fix: str
+    error: type[InputError] = UnsupportedModelError
+
+    def check(self, amount: int, subject: str) -> None:
+        if amount > self.most:
+            raise self.error(
+                f"{subject} is past the limit of {self.most:,} {self.unit}: {self.fix}."
+            )
+
+
+_SMALLER = "verify a smaller model"
+_SHORTER = "verify shorter sequences or a smaller model"
+_ALONE = "save the model alone"
+
+MODEL_BYTES = Limit(2**30, "bytes", _ALONE)
+UNPACKED_BYTES = Limit(2**31, "bytes once unpacked", "save only what is to be verified", InputError)
+TABLE_BYTES = Limit(2**27, "bytes of text", "split it, or save arrays as .npy", InputError)
+DESCRIPTION_BYTES = Limit(2**24, "bytes of description", _SMALLER)
+PICKLE_INSTRUCTIONS = Limit(2_000_000, "pickle instructions", "save the tensors alone", InputError)
+NESTING = Limit(32, "levels of nesting", _ALONE)
+ENTRIES = Limit(100_000, "entries", _ALONE)
+
+WEIGHTS = Limit(100_000_000, "weights", _SMALLER)
+LAYERS = Limit(256, "layers", _SMALLER)
+UNITS = Limit(1_000_000, "values in one frame or layer", _SMALLER)
+STEPS = Limit(10_000, "steps", "verify shorter sequences")
+VALUES = Limit(50_000_000, "values", _SHORTER)
+NODES = Limit(200_000, "operations", _SHORTER)
+
+
+def check_unrolled(values: int, nodes: int) -> None:
+    VALUES.check(values, "The unrolled model")
+    NODES.check(nodes, "The unrolled model")
