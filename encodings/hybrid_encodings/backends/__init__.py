@@ -1,0 +1,1 @@
+"""One module a solver, each with `solve(task) -> Result`. Importing one imports its solver."""

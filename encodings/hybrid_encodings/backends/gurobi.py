@@ -1,0 +1,96 @@
+"""Gurobi. Its licence can refuse at the start, or only once it sees how large a leaf is."""
+
+import math
+from functools import cache
+
+import gurobipy as gp
+import numpy as np
+from gurobipy import GRB
+
+from hybrid_encodings.backends.mixed_integer import (
+    CLEAR_VIOLATION,
+    GAP,
+    OBJECTIVE_SCALE,
+    POINTS,
+    solve_with,
+)
+from hybrid_encodings.milp import TOLERANCE, Milp
+from hybrid_encodings.task import MEMORY_MEGABYTES, Result, Status, Task
+
+# The cutoff is a bound of the objective's variable, so "infeasible" is the only proof. Every
+# variable is bounded, so "infeasible or unbounded" says the same.
+_STATUSES = {
+    GRB.INFEASIBLE: Status.EMPTY,
+    GRB.INF_OR_UNBD: Status.EMPTY,
+    GRB.OPTIMAL: Status.FOUND,
+    GRB.USER_OBJ_LIMIT: Status.FOUND,
+    GRB.TIME_LIMIT: Status.TIMEOUT,
+    GRB.MEM_LIMIT: Status.MEMORY,
+}
+_ERRORS = {
+    GRB.Error.NO_LICENSE: Status.UNLICENSED,
+    GRB.Error.SIZE_LIMIT_EXCEEDED: Status.UNLICENSED,
+    GRB.Error.OUT_OF_MEMORY: Status.MEMORY,
+}
+
+
+def solve(task: Task) -> Result:
+    if isinstance(refusal := _environment(), str):
+        return Result(Status.UNLICENSED, detail=refusal)
+    try:
+        return solve_with(_optimise, task)
+    except gp.GurobiError as error:
+        return Result(_ERRORS.get(error.errno, Status.UNDECIDED), detail=str(error))
+
+
+@cache
+def _environment() -> gp.Env | str:
+    """The environment, or why there is none: a licence server is asked only once."""
+    try:
+        return gp.Env(params={"OutputFlag": 0})
+    except gp.GurobiError as error:
+        return str(error)
+
+
+def _optimise(milp: Milp, task: Task) -> Result:
+    environment = _environment()
+    assert isinstance(environment, gp.Env)
+    with gp.Model(env=environment) as model:
+        variables = _fill(model, milp)
+        settings = {
+            "Threads": 1,
+            "FeasibilityTol": TOLERANCE,
+            "IntFeasTol": TOLERANCE,
+            "OptimalityTol": TOLERANCE,
+            "MIPGap": GAP,
+            "BestObjStop": -GRB.INFINITY if task.thorough else CLEAR_VIOLATION,
+            "SoftMemLimit": MEMORY_MEGABYTES / 1000,
+            "TimeLimit": min(task.remaining, GRB.INFINITY),
+            "Seed": task.seed % 2**30,
+        }
+        for name, setting in settings.items():
+            model.setParam(name, setting)
+        model.optimize()
+        points = [np.array(model.getAttr("X", variables))] if model.SolCount else []
+        for number in range(1, min(model.SolCount, POINTS)):
+            model.Params.SolutionNumber = number
+            points.append(np.array(model.getAttr("Xn", variables)))
+        status = _STATUSES.get(model.Status, Status.UNDECIDED)
+        return Result(status, tuple(points), model.Status != GRB.USER_OBJ_LIMIT)
+
+
+def _fill(model: gp.Model, milp: Milp) -> list[gp.Var]:
+    variables = [
+        model.addVar(low, high, vtype=GRB.BINARY if k in milp.binaries else GRB.CONTINUOUS)
+        for k, (low, high) in enumerate(zip(milp.lower, milp.upper, strict=True))
+    ]
+    for row in milp.rows:
+        linear = gp.LinExpr(row.weights.tolist(), [variables[k] for k in row.columns.tolist()])
+        sides = {"=": row.low} if row.low == row.high else {">": row.low, "<": row.high}
+        for sense, side in sides.items():
+            if math.isfinite(side):
+                model.addLConstr(linear, sense, side)
+    for cone in milp.cones:
+        model.addQConstr(gp.quicksum(variables[k] * variables[k] for k in cone) <= 1)
+    model.setObjective(OBJECTIVE_SCALE * variables[milp.objective])
+    return variables

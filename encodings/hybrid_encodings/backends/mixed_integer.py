@@ -1,0 +1,34 @@
+"""What the two MILP back ends share."""
+
+from collections.abc import Callable
+
+from hybrid_encodings.big_m import CUTOFF, encode
+from hybrid_encodings.milp import Milp, OutOfRangeError
+from hybrid_encodings.task import Result, Status, Task
+
+OBJECTIVE_SCALE = 1e3
+"""Lifts objective values near the cutoff well above the solvers' absolute tolerances."""
+CLEAR_VIOLATION = -10 * CUTOFF * OBJECTIVE_SCALE
+"""A hasty solve stops at this objective, which should survive rounding into the region."""
+GAP = 0.25
+"""A solve ends within this share of the optimum: only the optimum's sign is in question."""
+POINTS = 3
+"""How many of the best solutions are returned."""
+
+
+def solve_with(optimise: Callable[[Milp, Task], Result], task: Task) -> Result:
+    """Encodes the leaf, and turns the variables that `optimise` finds into the leaf's values."""
+
+    def tick() -> None:
+        if not task.remaining:
+            raise TimeoutError
+
+    try:
+        encoding = encode(task.leaf, tick=tick)
+    except OutOfRangeError:
+        return Result(Status.UNDECIDED)
+    except TimeoutError:
+        return Result(Status.TIMEOUT)
+    result = optimise(encoding.milp, task)
+    points = tuple(map(encoding.point, result.points))
+    return Result(result.status, points, result.final, result.detail)

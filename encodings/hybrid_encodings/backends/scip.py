@@ -1,0 +1,92 @@
+"""SCIP, which needs no licence. It also writes the `.lp` and `.mps` files."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+from pyscipopt import SCIP_PARAMSETTING, Expr, ExprCons, Model, Variable, quicksum
+from pyscipopt.scip import Term
+
+from hybrid_encodings.backends.mixed_integer import (
+    CLEAR_VIOLATION,
+    GAP,
+    OBJECTIVE_SCALE,
+    POINTS,
+    solve_with,
+)
+from hybrid_encodings.big_m import encode
+from hybrid_encodings.leaf import Leaf
+from hybrid_encodings.milp import TOLERANCE, Milp
+from hybrid_encodings.task import MEMORY_MEGABYTES, Result, Status, Task
+
+# The cutoff is a bound of the objective's variable, so "infeasible" is the only proof.
+_STATUSES = {
+    "infeasible": Status.EMPTY,
+    "optimal": Status.FOUND,
+    "gaplimit": Status.FOUND,
+    "primallimit": Status.FOUND,
+    "timelimit": Status.TIMEOUT,
+    "memlimit": Status.MEMORY,
+}
+
+
+def solve(task: Task) -> Result:
+    return solve_with(_optimise, task)
+
+
+def write(leaf: Leaf, path: Path) -> None:
+    """Writes the MILP in the format that the suffix names, with a named variable for each input."""
+    encoding = encode(leaf, cautious=False)
+    model, variables = _model(encoding.milp)
+    for value, form in enumerate(encoding.values[: leaf.inputs]):
+        moves = zip(form.weights, form.columns, strict=True)
+        x = model.addVar(leaf.input_name(value), lb=None)
+        model.addCons(x - quicksum(w * variables[k] for w, k in moves) == form.constant)
+    model.writeProblem(str(path), verbose=False)
+
+
+def _optimise(milp: Milp, task: Task) -> Result:
+    model, variables = _model(milp)
+    model.setObjective(OBJECTIVE_SCALE * variables[milp.objective])
+    _tune(model, milp)
+    model.setParams(
+        {
+            "numerics/feastol": TOLERANCE,
+            "limits/gap": GAP,
+            "limits/memory": MEMORY_MEGABYTES,
+            "limits/time": min(task.remaining, model.infinity()),
+            "misc/catchctrlc": False,
+            "randomization/randomseedshift": task.seed % 2**30,
+        }
+    )
+    if not task.thorough:
+        model.setParam("limits/primal", CLEAR_VIOLATION)
+    # Without the GIL, so that the process can still notice that its parent is gone.
+    model.optimizeNogil()
+    status = model.getStatus()
+    points = [np.array([found[v] for v in variables]) for found in model.getSols()[:POINTS]]
+    return Result(_STATUSES.get(status, Status.UNDECIDED), tuple(points), status != "primallimit")
+
+
+def _tune(model: Model, milp: Milp) -> None:
+    model.setPresolve(SCIP_PARAMSETTING.FAST)
+    model.setHeuristics(SCIP_PARAMSETTING.OFF)
+    if not milp.cones:
+        model.setSeparating(SCIP_PARAMSETTING.OFF)
+
+
+def _model(milp: Milp) -> tuple[Model, list[Variable]]:
+    model = Model("leaf")
+    model.hideOutput()
+    variables = [
+        model.addVar(f"z{k}", "B") if k in milp.binaries else model.addVar(f"t{k}", "C", low, high)
+        for k, (low, high) in enumerate(zip(milp.lower, milp.upper, strict=True))
+    ]
+    terms = [Term(variable) for variable in variables]
+    for row in milp.rows:
+        linear = zip((terms[k] for k in row.columns.tolist()), row.weights.tolist(), strict=True)
+        sides = (side if math.isfinite(side) else None for side in (row.low, row.high))
+        model.addCons(ExprCons(Expr(dict(linear)), *sides))
+    for cone in milp.cones:
+        model.addCons(quicksum(variables[k] * variables[k] for k in cone) <= 1)
+    return model, variables

@@ -1,0 +1,137 @@
+"""Z3, in rationals. Only `unsat` of the leaf's own script, or of a relaxation of it, is a proof."""
+
+import math
+from collections.abc import Iterator
+from fractions import Fraction
+
+import numpy as np
+import z3
+
+from hybrid_encodings.leaf import Floats
+from hybrid_encodings.smt import Script, script
+from hybrid_encodings.task import MEMORY_MEGABYTES, Result, Status, Task
+
+_LONGEST_MILLISECONDS = 2**32 - 1
+_DIGITS = 400
+"""An irrational number is read to this many decimal places, which is finer than any float."""
+_DEPTHS = (2.0**-10, 2.0**-30, 0.0)
+"""Shares of a margin's interval by which a thorough search asks it to lie below zero."""
+
+
+def solve(task: Task) -> Result:
+    z3.set_param("memory_max_size", MEMORY_MEGABYTES)
+    written = script(task.leaf)
+    curved = task.thorough and bool(written.cones)
+    solver = z3.SolverFor("QF_NRA" if curved else "QF_LRA")
+    solver.set(random_seed=task.seed % 2**30)
+    try:
+        solver.from_string(written.text + (written.cones if curved else ""))
+        verdict = _check(solver, task)
+        if verdict == z3.unsat:
+            return Result(Status.EMPTY)
+        if verdict != z3.sat:
+            return _gave_up(solver.reason_unknown(), task)
+        models = [solver.model()]
+        if task.thorough:
+            models += _inner_models(solver, written, task)
+            models += [snapped for m in models for snapped in _snapped(solver, m, written, task)]
+        if not curved:
+            models += _deepest(solver, models[-1], written, task)
+        return Result(Status.FOUND, tuple(_point(m, written) for m in reversed(models)))
+    except z3.Z3Exception as error:
+        return _gave_up(str(error), task)
+
+
+def _gave_up(reason: str, task: Task) -> Result:
+    if "memory" in reason:
+        return Result(Status.MEMORY)
+    if reason in ("timeout", "canceled") or not task.remaining:
+        return Result(Status.TIMEOUT)
+    return Result(Status.UNDECIDED, detail=reason)
+
+
+def _check(solver: z3.Solver | z3.Optimize, task: Task) -> z3.CheckSatResult:
+    solver.set(timeout=math.ceil(min(1000 * task.remaining + 1, _LONGEST_MILLISECONDS)))
+    return solver.check()
+
+
+def _model_with(solver: z3.Solver, extra: list[z3.BoolRef], task: Task) -> z3.ModelRef | None:
+    if not task.remaining:
+        return None
+    # A new solver, since an incremental one gives up the complete procedure for cones.
+    narrowed = z3.Solver()
+    narrowed.add(solver.assertions(), *extra)
+    return narrowed.model() if _check(narrowed, task) == z3.sat else None
+
+
+def _deepest(
+    solver: z3.Solver, model: z3.ModelRef, written: Script, task: Task
+) -> Iterator[z3.ModelRef]:
+    """The lowest margin within the model's own pieces, which is a linear program."""
+    optimiser = z3.Optimize()
+    optimiser.add(solver.assertions())
+    for choice in written.choices:
+        flags = [z3.Bool(name) for name in choice]
+        chosen = next(k for k, flag in enumerate(flags) if z3.is_true(model.eval(flag, True)))
+        optimiser.add([flag == (k == chosen) for k, flag in enumerate(flags)])
+    optimiser.minimize(z3.Real(written.level))
+    if _check(optimiser, task) == z3.sat:
+        yield optimiser.model()
+
+
+def _inner_models(solver: z3.Solver, written: Script, task: Task) -> Iterator[z3.ModelRef]:
+    """A model whose margins lie below zero, as far as can be had, so that rounding spares it."""
+    margins = [margin for goal in task.leaf.goals for margin in goal.margins]
+    room = np.nan_to_num(-task.leaf.lower[margins].max(), posinf=1.0)
+    for depth in _DEPTHS:
+        below = z3.Real(written.level) < _rational(-depth * max(room, 0.0))
+        if (model := _model_with(solver, [below], task)) is not None:
+            yield model
+            return
+
+
+def _snapped(
+    solver: z3.Solver, model: z3.ModelRef, written: Script, task: Task
+) -> Iterator[z3.ModelRef]:
+    """A model whose inputs are floats, from fixing one after another to a float beside it."""
+    inputs, fixed = [z3.Real(name) for name in written.names[: task.leaf.inputs]], []
+    while loose := [x for x in inputs if _value(model, x) != _float(_value(model, x))]:
+        trials = (x == _rational(near) for x in loose for near in _neighbours(_value(model, x)))
+        for trial in trials:
+            if (moved := _model_with(solver, [*fixed, trial], task)) is not None:
+                fixed.append(trial)
+                model = moved
+                break
+        else:
+            return
+    if fixed:
+        yield model
+
+
+def _neighbours(number: Fraction) -> Iterator[float]:
+    """The floats on both sides; short ones first, which leave the other inputs short too."""
+    for kind in (np.float32, np.float64):
+        with np.errstate(over="ignore"):
+            near = kind(_float(number))
+            other = np.nextafter(near, kind(np.inf if float(near) < number else -np.inf))
+        yield from filter(math.isfinite, (float(near), float(other)))
+
+
+def _point(model: z3.ModelRef, written: Script) -> Floats:
+    return np.array([_float(_value(model, z3.Real(name))) for name in written.names])
+
+
+def _value(model: z3.ModelRef, constant: z3.ArithRef) -> Fraction:
+    number = model.eval(constant, model_completion=True)
+    return (number.approx(_DIGITS) if z3.is_algebraic_value(number) else number).as_fraction()
+
+
+def _float(number: Fraction) -> float:
+    try:
+        return float(number)
+    except OverflowError:
+        return math.inf if number > 0 else -math.inf
+
+
+def _rational(number: float) -> z3.RatNumRef:
+    return z3.RealVal(str(Fraction(number)))

@@ -1,0 +1,211 @@
+"""Writes a leaf as a MILP that holds every point of it, with binaries for unstable units only."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import pairwise
+
+import numpy as np
+
+from hybrid_encodings.cone import reduction
+from hybrid_encodings.enclosure import enclosure_of
+from hybrid_encodings.forms import ROUNDING, UNDERFLOW, Form, total, transform
+from hybrid_encodings.leaf import Floats, Leaf, Piecewise, Smooth, Sum
+from hybrid_encodings.milp import TOLERANCE, Milp, OutOfRangeError
+
+CUTOFF = 10 * TOLERANCE
+"""A proof must keep a margin above this share of its reach. Nearer to zero is too close to call."""
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """The objective is the goal's largest margin, each as a share of its reach."""
+
+    milp: Milp
+    values: list[Form]
+
+    def point(self, variables: Floats) -> Floats:
+        """The leaf's `[values]` at a solution."""
+        return np.array([form.at(variables) for form in self.values])
+
+
+@np.errstate(all="ignore")
+def encode(
+    leaf: Leaf, *, cautious: bool = True, tick: Callable[[], None] | None = None
+) -> Encoding:
+    """A `cautious` encoding is feasible with room to spare if the leaf holds a violation.
+
+    Its intervals are widened by the tolerance, and its margins may rise to the cutoff, so that
+    "infeasible" never hangs on the solver's last digits. `tick` is called before each node.
+    """
+    writer = _Writer(leaf, TOLERANCE if cautious else 0.0)
+    for step in range(len(leaf.balls.center)):
+        writer.frame(step)
+    for node in leaf.nodes:
+        if tick:
+            tick()
+        if isinstance(node, Sum):
+            writer.sum(node)
+        else:
+            for value in node.values:
+                writer.unit(node, value)
+    writer.goals(CUTOFF if cautious else 0.0)
+    return Encoding(writer.milp, writer.values)
+
+
+class _Writer:
+    def __init__(self, leaf: Leaf, room: float) -> None:
+        self.leaf, self.room, self.milp = leaf, room, Milp()
+        self.values = [Form()] * len(leaf.lower)
+        self.leftover = np.zeros(len(leaf.lower))
+        self.lower, self.upper = leaf.lower.copy(), leaf.upper.copy()
+        # An interval that already says "at most zero" would take the cutoff's place.
+        margins = [margin for goal in leaf.goals for margin in goal.margins]
+        self.upper[margins] = np.where(self.upper[margins] == 0, np.inf, self.upper[margins])
+
+    def frame(self, step: int) -> None:
+        balls, milp = self.leaf.balls, self.milp
+        features, movable = balls.center.shape[1], balls.movable(step)
+        for value in range(step * features, (step + 1) * features):
+            low, high = self.lower[value], self.upper[value]
+            fixed = low == high or not balls.is_box
+            self.values[value] = Form(low) if fixed else milp.between(low, high)
+        if balls.is_box or not len(movable):
+            return
+        reduced = reduction(self.leaf, step) if balls.norm == 2 else None
+        if reduced:
+            milp.cones.append(milp.columns(reduced.basis.shape[1]))
+            moves = [Form(0.0, milp.cones[-1], row) for row in reduced.basis]
+            self.leftover[reduced.readers] += reduced.leftover
+        elif balls.norm == 2:
+            moves = [milp.between(-1, 1) for _ in movable]
+            milp.cones.append(total(moves).columns)
+        else:
+            ups, downs = ([milp.between(0, 1) for _ in movable] for _ in range(2))
+            milp.require(total(ups + downs), high=1)
+            moves = [up - down for up, down in zip(ups, downs, strict=True)]
+        for value, move in zip(movable, moves, strict=True):
+            form = move * (balls.eps * balls.scale.flat[value]) + balls.center.flat[value]
+            self.values[value] = form
+            if not reduced:
+                milp.require(form, self.lower[value], self.upper[value])
+
+    def sum(self, node: Sum) -> None:
+        sources, matrix = node.matrix()
+        forms = transform(matrix, [self.values[source] for source in sources], node.biases)
+        for value, form in zip(node.values, forms, strict=True):
+            form = form.within(self.leftover[value], form.spread)
+            low, high = self._confine(value, form)
+            if form.spread:
+                self.values[value] = self.milp.between(low, high).within(0.0, form.reach)
+                self.milp.require(form - self.values[value], 0, 0)
+            else:
+                radius = high / 2 - low / 2 + ROUNDING * max(-low, high)
+                self.values[value] = Form(low / 2 + high / 2, error=radius + UNDERFLOW)
+
+    def unit(self, node: Piecewise | Smooth, value: int) -> None:
+        if isinstance(node, Smooth):
+            self._smooth(node, value)
+            return
+        form = self.values[value] = self._piecewise(node, *node.operands(value))
+        self.milp.require(form, *self._confine(value, form))
+
+    def goals(self, cutoff: float) -> None:
+        milp, goals = self.milp, self.leaf.goals
+        level = milp.between(-1, 1)
+        milp.objective = int(level.columns[0])
+        milp.upper[milp.objective] = cutoff
+        choices = [milp.binary() for _ in goals] if len(goals) > 1 else [Form(1.0)]
+        milp.require(total(choices), 1, 1)
+        for goal, chosen in zip(goals, choices, strict=True):
+            for margin in goal.margins:
+                form = self.values[margin]
+                excess = form - level * form.reach
+                if len(goals) > 1:
+                    excess += (chosen - 1) * max(0.0, excess.range[1])
+                milp.require(excess, high=0)
+
+    def _confine(self, value: int, form: Form) -> tuple[float, float]:
+        """Cuts a value's interval to its form's range, and returns it with room to spare."""
+        least, most = form.range
+        if not math.isfinite(most - least + form.reach):
+            raise OutOfRangeError
+        low, high = max(self.lower[value], least), min(self.upper[value], most)
+        if low > high:
+            self.milp.contradict()
+            low, high = least, most
+        self.lower[value], self.upper[value] = low, high
+        room = self.room * form.reach
+        return max(low - room, least), min(high + room, most)
+
+    def _piecewise(self, node: Piecewise, source: int) -> Form:
+        """Each piece fills from empty to full, and a binary lets it start once the last is full.
+
+        For a ReLU these are the big-M rows `h ≤ upper · z` and `h ≤ y − lower · (1 − z)`.
+        """
+        milp, y = self.milp, self.values[source]
+        low, high = self._confine(source, y)
+        pieces = node.pieces(self.lower[source], self.upper[source])
+        slopes = [_rounded(piece[2]) for piece in pieces]
+        intercept = Form(1.0) * _rounded(pieces[0][3])
+        if len(pieces) == 1:
+            return y * slopes[0] + intercept
+        ends = [low, *(piece[0] for piece in pieces[1:]), high]
+        fills = [milp.between(0, 1) for _ in pieces]
+        for earlier, later in pairwise(fills):
+            full = milp.binary()
+            milp.require(earlier - full, low=0)
+            milp.require(later - full, high=0)
+        runs = [fill * (b - a) for fill, (a, b) in zip(fills, pairwise(ends), strict=True)]
+        milp.require(total(runs) + low - y, 0, 0)
+        rises = [run * slope for run, slope in zip(runs, slopes, strict=True)]
+        form = total([Form(low) * slopes[0], intercept, *rises])
+        return form.within(0.0, max(slopes) * y.reach)
+
+    def _smooth(self, node: Smooth, value: int) -> None:
+        """One binary a cell chooses it, and the operands' places in all other cells are zero."""
+        milp, bands = self.milp, enclosure_of(self.leaf, node, value)
+        if not np.isfinite([bands.low, bands.high]).all() or not np.isfinite(bands.cells).all():
+            raise OutOfRangeError
+        operands = [self.values[operand] for operand in node.operands(value)]
+        chosen = [milp.binary() for _ in bands.cells] if len(bands.cells) > 1 else []
+        if chosen:
+            milp.require(total(chosen), 1, 1)
+            places = [[milp.between(0, 1) for _ in chosen] for _ in operands]
+            for place, binary in (pair for row in places for pair in zip(row, chosen, strict=True)):
+                milp.require(place - binary, high=0)
+
+        def by_cell(numbers: Floats) -> Form:
+            # Only differences multiply binaries, so that a large common part costs no precision.
+            steps = [z * (n - numbers[0]) for z, n in zip(chosen, numbers, strict=False)]
+            return total([Form(numbers[0]), *steps]).within(ROUNDING * np.abs(numbers).max())
+
+        def times(slopes: Floats, axis: int) -> Form:
+            """The operand, times the slope of the chosen cell."""
+            if not chosen:
+                return operands[axis] * slopes[0]
+            starts, widths = bands.cells[:, 0, axis], np.diff(bands.cells[..., axis])[:, 0]
+            moves = [p * factor for p, factor in zip(places[axis], slopes * widths, strict=True)]
+            return total([by_cell(slopes * starts), *moves])
+
+        for axis, operand in enumerate(operands if chosen else []):
+            milp.require(times(np.ones(len(chosen)), axis) - operand, 0, 0)
+        edges = []
+        for band in range(bands.low.shape[1]):
+            line = total([times(bands.slopes[:, band, k], k) for k in range(len(operands))])
+            edges.append((line + by_cell(bands.low[:, band]), line + by_cell(bands.high[:, band])))
+        steepest = np.abs(bands.slopes).max((0, 1))
+        reach = max(slope * y.reach for slope, y in zip(steepest, operands, strict=True))
+        low, high = max(e[0].range[0] for e in edges), min(e[1].range[1] for e in edges)
+        hull = Form(low / 2 + high / 2, error=abs(high - low) / 2, reach=reach)
+        form = self.values[value] = milp.between(*self._confine(value, hull)).within(0.0, reach)
+        for below, above in edges:
+            milp.require(form - below, low=0)
+            milp.require(form - above, high=0)
+
+
+def _rounded(number: Fraction) -> float:
+    if number and not UNDERFLOW < abs(number) < 1 / UNDERFLOW:
+        raise OutOfRangeError
+    return float(number)

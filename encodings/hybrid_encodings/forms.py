@@ -1,0 +1,96 @@
+"""Affine expressions in a MILP's variables, which keep account of their own rounding."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from hybrid_encodings.leaf import Floats, Indices
+
+ROUNDING = 2.0**-50
+"""Above the relative error of a step of arithmetic, the rounding of its operands included."""
+UNDERFLOW = 2.0**-1000
+"""Above the absolute error of any sum of products that underflow."""
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """A number within `error` of `constant + weights @ variables[columns]`.
+
+    Every variable lies in [−1, 1], and a column may occur twice. `reach` is the largest scale of a
+    row on the way to this number, times the weights since: a solver's tolerance on any one row
+    moves the number by about that tolerance times `reach`.
+    """
+
+    constant: float = 0.0
+    columns: Indices = field(default_factory=lambda: np.zeros(0, np.intp))
+    weights: Floats = field(default_factory=lambda: np.zeros(0))
+    error: float = 0.0
+    reach: float = 0.0
+
+    @cached_property
+    def spread(self) -> float:
+        return float(np.abs(self.weights).sum())
+
+    @property
+    def size(self) -> float:
+        return abs(self.constant) + self.spread + self.error
+
+    @property
+    def range(self) -> tuple[float, float]:
+        """An interval that holds the number, whatever the variables are."""
+        radius = self.spread + self.error + ROUNDING * (len(self.columns) + 1) * self.size
+        return self.constant - radius, self.constant + radius
+
+    def at(self, variables: Floats) -> float:
+        return self.constant + float(self.weights @ variables[self.columns])
+
+    def within(self, error: float, reach: float = 0.0) -> "Form":
+        """The same expression, with more error and at least this reach."""
+        reach = max(self.reach, reach)
+        return Form(self.constant, self.columns, self.weights, self.error + error, reach)
+
+    def __add__(self, other: "Form | float") -> "Form":
+        return total([self, other if isinstance(other, Form) else Form(other)])
+
+    def __sub__(self, other: "Form | float") -> "Form":
+        return self + other * -1.0
+
+    def __mul__(self, factor: float) -> "Form":
+        if not factor:
+            return Form()
+        error = abs(factor) * (self.error + ROUNDING * self.size) + UNDERFLOW
+        reach = abs(factor) * self.reach
+        return Form(factor * self.constant, self.columns, factor * self.weights, error, reach)
+
+
+def total(forms: Sequence[Form]) -> Form:
+    return Form(
+        sum(form.constant for form in forms),
+        np.concatenate([form.columns for form in forms]),
+        np.concatenate([form.weights for form in forms]),
+        sum(form.error + ROUNDING * len(forms) * form.size for form in forms),
+        max(form.reach for form in forms),
+    )
+
+
+def transform(matrix: Floats, forms: Sequence[Form], biases: Sequence[Floats]) -> list[Form]:
+    """`matrix @ forms + Σ biases`, for a `[rows, len(forms)]` matrix and `[rows]` biases."""
+    joined = total([Form(), *forms])
+    columns, places = np.unique(joined.columns, return_inverse=True)
+    owners = np.repeat(np.arange(len(forms)), [len(form.columns) for form in forms])
+    spread_out = np.zeros((len(forms), len(columns)))
+    np.add.at(spread_out, (owners, places), joined.weights)
+    constants, errors, sizes, reaches = np.reshape(
+        [(form.constant, form.error, form.size, form.reach) for form in forms], (-1, 4)
+    ).T
+    magnitudes = np.abs(matrix)
+    rounding = ROUNDING * (len(forms) + len(biases))
+    error = magnitudes @ errors + rounding * (magnitudes @ sizes + sum(map(np.abs, biases)))
+    constant = matrix @ constants + sum(biases)
+    reach = (magnitudes * reaches).max(1, initial=0.0)
+    return [
+        Form(constant[k], columns[row != 0], row[row != 0], error[k] + UNDERFLOW, reach[k])
+        for k, row in enumerate(matrix @ spread_out)
+    ]

@@ -1,0 +1,1 @@
+"""The bridge from questions to the exact encodings and their solvers."""

@@ -1,0 +1,158 @@
+"""Decides one leaf: by a MILP where its tolerances allow, and otherwise by Z3 in rationals."""
+
+from dataclasses import dataclass, field
+
+from hybrid_encodings.big_m import CUTOFF
+from hybrid_encodings.cone import with_tangents
+from hybrid_encodings.enclosure import refine
+from hybrid_encodings.leaf import Leaf, Sum
+from hybrid_encodings.task import Backend, Result, Status, Task
+from hybrid_verifier.arrays import Floats
+from hybrid_verifier.deadline import Deadline, OutOfTimeError
+from hybrid_verifier.options import Solver
+from hybrid_verifier.question.question import Question, Rival
+from hybrid_verifier.question.witness import Witness, admit
+from hybrid_verifier.search.answer import Reason, Stage, Trust
+from hybrid_verifier.solving.describe import describe
+from hybrid_verifier.solving.solvers import milp_backend, require, run
+
+__all__ = ["LeafOutcome", "require", "solve_leaf"]
+
+_MOST_WEIGHTS = 4_000_000
+"""A leaf with more weights than this, unrolled, is not attempted: it would not fit in memory."""
+_CANDIDATES_KEPT = 16
+_SPARE_SECONDS = 0.02
+"""Solvers are asked to stop this early, so that their last point can still pass the gate."""
+
+
+@dataclass(frozen=True, eq=False)
+class LeafOutcome:
+    """Just one of `trust`, `witness` and `reason` is set.
+
+    `trust` says that the leaf holds no violation. `solvers` are the back ends that ran, and
+    `candidates` their points, `[steps, features]` each, that the gate did not admit.
+    """
+
+    trust: Trust | None
+    witness: Witness | None
+    reason: Reason | None
+    stage: Stage
+    solvers: tuple[str, ...]
+    candidates: tuple[Floats, ...]
+
+
+def solve_leaf(
+    question: Question,
+    rival: Rival,
+    lower: Floats,
+    upper: Floats,
+    *,
+    solver: Solver,
+    deadline: Deadline,
+    strict: bool = False,
+    seed: int = 0,
+) -> LeafOutcome:
+    """Does `rival` win at an input of the region at which every value lies in its interval?
+
+    `lower` and `upper` are `[program.size]`. A witness may lie outside the leaf. With `strict`, a
+    MILP only looks for witnesses. Several threads may call this at once.
+    """
+    require(solver)
+    attempt = _Attempt(question, describe(question, [rival], lower, upper), solver, deadline, seed)
+    if (attempt.leaf.lower > attempt.leaf.upper).any():
+        return attempt.outcome(Trust.EXACT)
+    if _weights(attempt.leaf) > _MOST_WEIGHTS:
+        return attempt.outcome(Reason.MEMORY)
+    try:
+        if solver != Solver.Z3:
+            found = attempt.by_milp()
+            if found != Reason.PRECISION and not (strict and found == Trust.SOLVER_TOLERANCE):
+                return attempt.outcome(found)
+        return attempt.outcome(attempt.by_smt())
+    except OutOfTimeError:
+        return attempt.outcome(Reason.TIMEOUT)
+
+
+def _weights(leaf: Leaf) -> int:
+    return sum(b.weight.size for node in leaf.nodes if isinstance(node, Sum) for b in node.blocks)
+
+
+_Finding = Trust | Witness | Reason
+
+
+@dataclass(eq=False)
+class _Attempt:
+    """The work on one leaf. `leaf` is sharpened wherever a solver's point proves false."""
+
+    question: Question
+    leaf: Leaf
+    solver: Solver
+    deadline: Deadline
+    seed: int
+    ran: list[Backend] = field(default_factory=list)
+    candidates: list[Floats] = field(default_factory=list)
+
+    def by_milp(self) -> _Finding:
+        """PRECISION here means too close to call, or out of the solver's range."""
+        backend, thorough = milp_backend(self.solver), self.leaf.is_smooth
+        while True:
+            result = self._ask(backend, thorough)
+            if found := self._finding(result, Trust.SOLVER_TOLERANCE):
+                return found
+            backend = self.ran[-1]
+            if not (result.final or thorough):
+                thorough = True
+            elif refined := refine(self.leaf, result.points[0], CUTOFF):
+                self.leaf = refined
+            else:
+                # The planes at the optimum are the ones that an exact proof is likely to need.
+                self.leaf = with_tangents(self.leaf, result.points[0], touching=True) or self.leaf
+                return Reason.PRECISION
+
+    def by_smt(self) -> _Finding:
+        """Linear relaxations first, since Z3 seldom finishes on a cone."""
+        while True:
+            result = self._ask(Backend.Z3, thorough=False)
+            if found := self._finding(result, Trust.EXACT):
+                return found
+            refined = refine(self.leaf, result.points[0], 0.0) or self.leaf
+            refined = with_tangents(refined, result.points[0]) or refined
+            if refined is self.leaf:
+                break
+            self.leaf = refined
+        if self.leaf.is_smooth:
+            return Reason.PRECISION
+        return self._finding(self._ask(Backend.Z3, thorough=True), Trust.EXACT) or Reason.PRECISION
+
+    def outcome(self, found: _Finding) -> LeafOutcome:
+        exact = self.solver == Solver.Z3 or Backend.Z3 in self.ran or found == Trust.EXACT
+        return LeafOutcome(
+            trust=found if isinstance(found, Trust) else None,
+            witness=found if isinstance(found, Witness) else None,
+            reason=found if isinstance(found, Reason) else None,
+            stage=Stage.SMT if exact else Stage.MILP,
+            solvers=tuple(dict.fromkeys(map(str, self.ran))),
+            candidates=tuple(self.candidates[-_CANDIDATES_KEPT:]),
+        )
+
+    def _ask(self, backend: Backend, thorough: bool) -> Result:
+        self.deadline.check()
+        moment = self.deadline.moment - min(_SPARE_SECONDS, self.deadline.remaining / 10)
+        backend, result = run(Task(backend, self.leaf, moment, self.seed, thorough), self.solver)
+        self.ran.append(backend)
+        return result
+
+    def _finding(self, result: Result, trust: Trust) -> _Finding | None:
+        """None if the solver has a point, and the gate admits none."""
+        if result.status == Status.EMPTY:
+            return trust
+        for point in result.points:
+            x = point[: self.leaf.inputs].reshape(self.leaf.balls.center.shape)
+            self.candidates.append(x)
+            if witness := admit(self.question, x, self.deadline):
+                self.candidates.pop()
+                return witness
+        if result.status == Status.FOUND and result.points:
+            return None
+        reasons = {Status.TIMEOUT: Reason.TIMEOUT, Status.MEMORY: Reason.MEMORY}
+        return reasons.get(result.status, Reason.PRECISION)

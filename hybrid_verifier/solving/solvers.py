@@ -1,0 +1,66 @@
+"""Which solver gets a task, and the processes in which they all run."""
+
+import logging
+from dataclasses import replace
+from functools import cache
+from importlib.util import find_spec
+
+from hybrid_encodings.pool import Pool
+from hybrid_encodings.task import Backend, Result, Status, Task
+from hybrid_verifier.errors import InputError
+from hybrid_verifier.options import Solver
+
+_PACKAGES = {
+    Solver.SCIP: ("pyscipopt", "pyscipopt"),
+    Solver.GUROBI: ("gurobipy", "'hybrid-verifier[gurobi]'"),
+    Solver.Z3: ("z3", "z3-solver"),
+}
+"""Each solver's module, and what pip installs it by."""
+
+POOL = Pool()
+
+
+def require(solver: Solver) -> None:
+    """Refuses a solver that was chosen by name and is not installed."""
+    if solver != Solver.AUTO and not _installed(solver):
+        raise InputError(
+            f"The solver {solver} is not installed: run pip install {_PACKAGES[solver][1]}, "
+            "or use --solver auto."
+        )
+
+
+def milp_backend(solver: Solver) -> Backend:
+    """The back end that is tried first."""
+    if solver != Solver.AUTO:
+        return Backend(solver)
+    if _installed(Solver.GUROBI):
+        return Backend.GUROBI
+    _say_once(logging.INFO, "Gurobi is not installed, so SCIP solves the leaves.")
+    return Backend.SCIP
+
+
+def run(task: Task, solver: Solver) -> tuple[Backend, Result]:
+    """The back end that took the task, and its result. `solver` is what the user chose."""
+    result = POOL.run(task)
+    if task.backend == Backend.GUROBI and (
+        result.status == Status.UNLICENSED or result.detail.startswith("ImportError")
+    ):
+        cause = result.detail.split(";")[0].splitlines()[0].rstrip(".")
+        if solver == Solver.GUROBI:
+            raise InputError(
+                f"Gurobi refused a leaf ({cause}): use --solver auto or scip, or a full licence."
+            )
+        _say_once(logging.WARNING, f"SCIP solves the leaves that Gurobi refuses ({cause}).")
+        return run(replace(task, backend=Backend.SCIP), solver)
+    if result.detail:
+        _say_once(logging.WARNING, f"The solver {task.backend} failed on a leaf: {result.detail}")
+    return task.backend, result
+
+
+def _installed(solver: Solver) -> bool:
+    return find_spec(_PACKAGES[solver][0]) is not None
+
+
+@cache
+def _say_once(level: int, message: str) -> None:
+    logging.getLogger("hybrid_verifier").log(level, "%s", message)
