@@ -68,7 +68,7 @@ class Region:
         x = np.clip(np.asarray(x, np.float64), lower, upper)
         with np.errstate(all="ignore"):
             if self.norm != Norm.INF:
-                room = self.eps * (1 - 2.0**-40) / self.distances(x)[:, None]
+                room = self.eps * (1 - 2.0**-32) / self.distances(x)[:, None]
                 pulled = np.nextafter(self.center + (x - self.center) * room, self.center)
                 x = np.where(room < 1, np.clip(pulled, lower, upper), x)
             rounded = x.astype(dtype)

@@ -1,5 +1,6 @@
 """Runs a program without rounding: in rationals, or in balls where tanh or sigmoid is involved."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
@@ -20,6 +21,12 @@ _BALL_BITS = (128, 512, 4096)
 
 def rational(number: float) -> fmpq:
     return fmpq(*float(number).as_integer_ratio())
+
+
+def rounded_up(number: Number) -> float:
+    upper = arb(number).upper()
+    nearest = float(upper)
+    return nearest if arb(nearest) >= upper else math.nextafter(nearest, math.inf)
 
 
 def replay(program: Program, x: Floats, deadline: Deadline = NEVER) -> Iterator[list[Number]]:

@@ -10,7 +10,10 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.deadline import NEVER, Deadline
 from hybrid_verifier.question.question import Question, Rival
 from hybrid_verifier.question.region import Norm, Region
-from hybrid_verifier.question.replay import Number, rational, replay
+from hybrid_verifier.question.replay import Number, rational, replay, rounded_up
+
+_UNDERFLOW = 1e-150
+"""More than a rounded distance can lose when its squares underflow."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,9 +61,12 @@ def contains(region: Region, x: Floats) -> bool:
     if math.isinf(region.eps):
         return True
     # The outer box has settled the floor, the ceiling, and the entries that cannot move.
-    doubtful = (
-        (x < sure_lower) | (x > sure_upper) if region.norm == Norm.INF else x != region.center
-    )
+    if region.norm == Norm.INF:
+        doubtful = (x < sure_lower) | (x > sure_upper)
+    else:
+        with np.errstate(all="ignore"):
+            rounded = region.distances(x) * (1 + (x.shape[1] + 8) * 2.0**-52) + _UNDERFLOW
+        doubtful = (x != region.center) & ~(rounded < region.eps)[:, None]
     eps = rational(region.eps)
     for step in np.flatnonzero(doubtful.any(axis=1)):
         columns = (
@@ -84,7 +90,7 @@ def _violation(question: Question, x: Floats, deadline: Deadline) -> Witness | N
         margins = values[question.program.outputs]
         winners = [rival for rival in question.rivals if _wins(rival, margins)]
         if winners:
-            rounded = np.array([_rounded_up(margin) for margin in margins])
+            rounded = np.array([rounded_up(margin) for margin in margins])
             rival = min(winners, key=lambda rival: rounded[list(rival.margins)].max())
             return Witness(
                 x=x,
@@ -104,9 +110,3 @@ def _wins(rival: Rival, margins: list[Number]) -> bool:
 
 def _nearest(number: Number) -> float:
     return float(arb(number))
-
-
-def _rounded_up(number: Number) -> float:
-    upper = arb(number).upper()
-    nearest = float(upper)
-    return nearest if arb(nearest) >= upper else math.nextafter(nearest, math.inf)

@@ -1,0 +1,244 @@
+"""The bound that given multipliers prove, in float64 with its rounding error subtracted. Trusted.
+
+A sweep keeps `objective = total + Σ c[v]·v` true up to rounding, and removes the values from last
+to first. An affine value is replaced by its definition. For a nonlinear one, any multiple `A` of its
+operand `y` is passed on, and the least that `c·f(y) − A·y` can be on `y`'s interval joins `total`.
+Nothing is assumed of the multipliers or of the layout.
+
+Each rounding is a relative error in a quantity that `mass` dominates: a coefficient's error
+counts once it is multiplied by a value, and `Box.mass` bounds those products for a whole node.
+"""
+
+from math import inf, sqrt
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import uintp
+
+from hybrid_verifier.arrays import Flags, Floats
+from hybrid_verifier.bounds.intervals import UNDERFLOW, UNIT, Box
+from hybrid_verifier.bounds.layout import Layout
+from hybrid_verifier.bounds.minima import least_on_product, least_on_unary
+from hybrid_verifier.bounds.rows import Leaves, Multipliers, Rows
+from hybrid_verifier.kernel import lanes
+from hybrid_verifier.kernel.balls import price, room
+from hybrid_verifier.kernel.compiling import entry, formula, routine
+from hybrid_verifier.kernel.curves import FLOAT64_TERMS, TANH_ERROR, activate
+from hybrid_verifier.kernel.lanes import (
+    LANES,
+    Lanes,
+    View,
+    any_lane,
+    full,
+    greater,
+    lesser,
+    view,
+    where,
+    widen,
+)
+from hybrid_verifier.kernel.matrices import Subset, at, holds, pull_back
+from hybrid_verifier.kernel.packing import AFFINE, L2, LINF, PRODUCT, PackedProgram, PackedRegion
+
+_LOCAL_ROUNDINGS = 512
+"""Covers the few operations within one unit's minimum, and `TANH_ERROR` in value and slope."""
+
+
+class _Scratch(NamedTuple):
+    """`[size, LANES]` coefficients and intervals, and two subsets of the values."""
+
+    c: Floats
+    lower: Floats
+    upper: Floats
+    nonzero: Subset
+    weighed: Subset
+
+
+def proved_bounds(
+    program: PackedProgram,
+    region: PackedRegion,
+    box: Box,
+    layout: Layout,
+    leaves: Leaves,
+    rows: Rows,
+    multipliers: Multipliers,
+    wanted: Flags,
+) -> Floats:
+    """A finite lower bound for each wanted row, or minus infinity. Other rows may get either."""
+    units, slots, size = len(layout.units.members), len(layout.slots.members), len(box.lower)
+    shapes = (rows.tiles, units, 2, LANES), (rows.tiles, slots, LANES)
+    if tuple(array.shape for array in multipliers) != shapes or leaves.lower.shape[1] != slots:
+        raise ValueError("the multipliers or the leaves do not fit the layout")
+    tiles, index = lanes.empty(3, size, dtype=np.float64), np.empty((4, size + 1), np.int64)
+    scratch = _Scratch(*tiles, Subset(*index[:2]), Subset(*index[2:]))  # type: ignore[call-arg]
+    bounds = np.full(rows.tiles * LANES, -inf)
+    _check(program, region, box, layout, leaves, rows, multipliers, wanted, scratch, bounds)
+    bounds = bounds[: len(wanted)]
+    return np.where(np.isfinite(bounds), bounds, -inf)
+
+
+@entry
+def _check(
+    program: PackedProgram,
+    region: PackedRegion,
+    box: Box,
+    layout: Layout,
+    leaves: Leaves,
+    rows: Rows,
+    multipliers: Multipliers,
+    wanted: Flags,
+    scratch: _Scratch,
+    bounds: Floats,
+) -> None:
+    size = program.nodes[layout.nodes - 1].stop
+    largest = _prepare(box, size, scratch)
+    c = view(scratch.c)
+    for tile in range(len(multipliers.lines)):
+        first, last = tile * LANES, min(tile * LANES + LANES, len(wanted))
+        needed = False
+        for row in range(first, last):
+            needed |= wanted[row]
+        if not needed:
+            continue
+        for v in range(size):
+            c[v] = 0
+        for row in range(first, last):
+            inside = 0 <= rows.target[row] < size
+            scratch.c[rows.target[row] if inside else 0, row - first] = (
+                rows.sign[row] if inside else np.nan
+            )
+        _load_leaves(program, box, layout, leaves, rows.leaf[first:last], scratch)
+        total, mass = _limits(box, layout, size, view(multipliers.beta[tile]), scratch)
+        for n in range(layout.nodes - 1, -1, -1):
+            added, weight = _node(program, n, box, layout, view(multipliers.lines[tile]), scratch)
+            total, mass = total + added, mass + weight
+        for step in range(region.steps):
+            added, weight = _frame(region, step * region.features, box, c)
+            total, mass = total + added, mass + weight
+        # In this order, the product overflows well before any term of the sweep can.
+        error = (mass * (program.roundings + _LOCAL_ROUNDINGS)) * UNIT + UNDERFLOW * (
+            largest + mass
+        )
+        view(bounds)[tile] = total - error
+
+
+@routine
+def _prepare(box: Box, size: int, scratch: _Scratch) -> float:
+    """Spreads the root's box, lists the values that are not zero on it, and returns the top mass."""
+    count, largest = 0, 1.0
+    for v in range(size):
+        view(scratch.lower)[v], view(scratch.upper)[v] = box.lower[v], box.upper[v]
+        scratch.nonzero.rank[v], scratch.nonzero.members[count] = count, v
+        if not (box.lower[v] == 0 and box.upper[v] == 0):
+            count += 1
+            largest = max(largest, box.mass[v] if box.mass[v] < inf else inf)
+    scratch.nonzero.rank[size] = count
+    return largest
+
+
+@routine
+def _load_leaves(
+    program: PackedProgram, box: Box, layout: Layout, leaves: Leaves, chosen: Any, scratch: _Scratch
+) -> None:
+    """The leaves' own intervals, and those that follow for activations that are operands."""
+    if not len(layout.slots.members):
+        return
+    for lane in range(len(chosen)):
+        leaf_lower, leaf_upper = leaves.lower[chosen[lane]], leaves.upper[chosen[lane]]
+        for slot, v in enumerate(layout.slots.members):
+            scratch.lower[uintp(v), lane] = leaf_lower[slot]
+            scratch.upper[uintp(v), lane] = leaf_upper[slot]
+    lower, upper = view(scratch.lower), view(scratch.upper)
+    for n in range(layout.nodes):
+        node, shape = program.nodes[n], program.shapes[n]
+        if node.kind in (AFFINE, PRODUCT):
+            continue
+        for v in range(node.start, node.stop):
+            if program.is_operand[v]:
+                a, error = v - node.start + node.first, TANH_ERROR * box.mass[v] + UNDERFLOW
+                low = activate(node.kind, shape, lower[a], FLOAT64_TERMS) - error
+                high = activate(node.kind, shape, upper[a], FLOAT64_TERMS) + error
+                lower[v], upper[v] = greater(box.lower[v], low), lesser(box.upper[v], high)
+
+
+@routine
+def _limits(
+    box: Box, layout: Layout, size: int, beta: View, scratch: _Scratch
+) -> tuple[Lanes, Lanes]:
+    """Moves `β·v` out of the objective, at the least that the leaf's interval allows."""
+    c, lower, upper = view(scratch.c), view(scratch.lower), view(scratch.upper)
+    total = mass = full(c, 0)
+    for slot, v in enumerate(layout.slots.members):
+        b = widen(beta[slot])
+        if v < size and any_lane(~(b == 0)):
+            total += b * where(b > 0, lower[v], upper[v])
+            mass += (abs(b) + abs(c[v])) * box.mass[v]
+            c[v] -= b
+    return total, mass
+
+
+@routine
+def _node(
+    program: PackedProgram, n: int, box: Box, layout: Layout, lines: View, scratch: _Scratch
+) -> tuple[Lanes, Lanes]:
+    """Removes node `n`'s values. A value that is zero on the whole box just drops out."""
+    node, shape = program.nodes[n], program.shapes[n]
+    c, lower, upper = view(scratch.c), view(scratch.lower), view(scratch.upper)
+    total = mass = full(c, 0)
+    count = 0
+    for v in range(node.start, node.stop):
+        scratch.weighed.rank[v], scratch.weighed.members[count] = count, v
+        if not (holds(scratch.nonzero, v) and any_lane(~(c[v] == 0))):
+            continue
+        count += 1
+        mass += abs(c[v]) * box.mass[v]
+        if node.kind == AFFINE:
+            total += c[v] * program.bias[v]
+            continue
+        a, b = v - node.start + node.first, v - node.start + node.second
+        slope, second = full(c, layout.slope[v]), full(c, 0)
+        if holds(layout.units, v):
+            unit = layout.units.rank[v]
+            slope, second = widen(lines[2 * unit]), widen(lines[2 * unit + 1])
+        on_a = c[v] * slope
+        if node.kind == PRODUCT:
+            on_b = c[v] * second
+            total += least_on_product(c[v], on_a, on_b, lower[a], upper[a], lower[b], upper[b])
+            mass += abs(on_b) * box.mass[b]
+            c[b] += on_b
+        else:
+            total += least_on_unary(node.kind, shape, c[v], on_a, second, lower[a], upper[a])
+        mass += abs(on_a) * box.mass[a]
+        c[a] += on_a
+    scratch.weighed.rank[node.stop] = count
+    if node.kind == AFFINE:
+        terms = program.terms[node.first : node.second]
+        pull_back(terms, program.weights, scratch.weighed, scratch.nonzero, c)
+    return total, mass
+
+
+@routine
+def _frame(region: PackedRegion, start: int, box: Box, c: View) -> tuple[Lanes, Lanes]:
+    """The least of `c·x` on one frame: part of each |c| goes to the ball, and the rest to the box.
+
+    Hölder's inequality bounds the ball's part, so any division between the two is sound.
+    """
+    total = mass = dual = full(c, 0)
+    cap = price(region, start, c)[1] if region.norm != LINF and region.clipped else total
+    for i in range(start, start + region.features):
+        size = abs(c[i])
+        mass += size * box.mass[i]
+        if region.norm == LINF:
+            total += c[i] * where(c[i] > 0, full(c, region.lower[i]), region.upper[i])
+            continue
+        part, reach = size, room(region, i, c[i])
+        if region.clipped:
+            limit = cap * region.unscale[i]
+            limit = limit * reach * region.unscale[i] if region.norm == L2 else limit
+            part = lesser(size, greater(0, limit))
+        total += c[i] * region.center[i] - (size - part) * reach
+        part = part * region.scale[i]
+        dual = dual + part * part if region.norm == L2 else greater(dual, part)
+    if region.norm == LINF:
+        return total, mass
+    ball = region.eps * ((sqrt(dual) if region.norm == L2 else dual) + UNDERFLOW)
+    return total - ball, mass + ball

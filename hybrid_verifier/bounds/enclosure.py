@@ -1,0 +1,59 @@
+"""Sound intervals for every value of a question, with no splitting."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from hybrid_verifier.arrays import Flags
+from hybrid_verifier.bounds.engine import Engine, pick_device
+from hybrid_verifier.bounds.intervals import Box, propagate
+from hybrid_verifier.bounds.problem import Effort, Problem
+from hybrid_verifier.bounds.root import Pass, tighten
+from hybrid_verifier.deadline import NEVER, Deadline
+from hybrid_verifier.network.activations import Ramp
+from hybrid_verifier.network.program import Program, Unary
+from hybrid_verifier.options import Device, Method
+from hybrid_verifier.question.question import Question
+
+_PASSES = {
+    Method.INTERVAL: [],
+    Method.LINEAR: [Pass(Effort(steps=0), everything=True)],
+    Method.OPTIMISED: [
+        Pass(Effort(steps=0), everything=True),
+        Pass(Effort(steps=30), everything=True),
+    ],
+}
+
+
+def enclose(
+    questions: Sequence[Question],
+    method: Method,
+    device: Device = Device.AUTO,
+    deadline: Deadline = NEVER,
+) -> list[Box]:
+    """A box for each question. Questions on one unrolled network are bounded as one batch."""
+    boxes = [Box.around_inputs(question) for question in questions]
+    batches = defaultdict(list)
+    for question, box in zip(questions, boxes, strict=True):
+        problem = Problem(question)
+        propagate(problem.program, box, 0, len(question.program.nodes))
+        batches[question.program.nodes[:-1]].append((problem, box))
+    for batch in batches.values():
+        problems, batch_boxes = zip(*batch, strict=True)
+        engine = Engine(pick_device(device, problems), deadline)
+        for how in _PASSES[method]:
+            tighten(problems, batch_boxes, how, engine)
+    return boxes
+
+
+def crossing(program: Program, box: Box) -> Flags:
+    """Marks, `[size]`, the activations whose operand's interval holds a kink, or zero if smooth."""
+    marks = np.zeros(program.size, bool)
+    for node in program.nodes:
+        if isinstance(node, Unary):
+            lower, upper = (side[node.run_from(node.source)] for side in (box.lower, box.upper))
+            ramp = node.activation
+            for kink in (ramp.left, ramp.right) if isinstance(ramp, Ramp) else (0,):
+                marks[node.values] |= (lower < kink) & (kink < upper)
+    return marks

@@ -1,0 +1,99 @@
+"""Which values a sweep has to visit, which of them are relaxed, and which differ between leaves."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hybrid_verifier.arrays import Flags, Floats, Integers
+from hybrid_verifier.bounds.intervals import Box
+from hybrid_verifier.kernel.compiling import entry, formula
+from hybrid_verifier.kernel.matrices import Subset
+from hybrid_verifier.kernel.packing import AFFINE, PRODUCT, RAMP, RECTIFIER, PackedProgram
+
+
+class Layout(NamedTuple):
+    """A plan for sweeps over the first `nodes` nodes. A wrong plan only loosens bounds.
+
+    `live` values can matter to the targets. `units` are the live outputs of nonlinear nodes that
+    need a relaxation; every other live output is `slope[v] · source + offset[v]` on the root's
+    box. `slots` are the values for which each leaf keeps an interval of its own.
+    """
+
+    nodes: int
+    live: Subset
+    units: Subset
+    slots: Subset
+    slope: Floats
+    offset: Floats
+
+
+def plan(program: PackedProgram, box: Box, targets: Integers, with_slots: bool = False) -> Layout:
+    """The layout for bounding the values `targets`, which are slots too if there are any."""
+    size = len(box.lower)
+    nodes = int(np.searchsorted(program.nodes["start"], targets.max(), side="right"))
+    marks = np.zeros((3, size), bool)
+    marks[0, targets] = True
+    marks[2, targets] = with_slots
+    members, rank = np.empty((3, size), np.int64), np.empty((3, size + 1), np.int64)
+    line = np.zeros((2, size))
+    _mark(program, box, nodes, with_slots, marks, line, members, rank)
+    live, units, slots = (Subset(members[k, : rank[k, size]], rank[k]) for k in range(3))
+    return Layout(nodes, live, units, slots, line[0], line[1])
+
+
+@formula
+def linear_piece(kind: int, shape: Floats, low: float, high: float) -> tuple[bool, float, float]:
+    """Whether the activation is linear on `[low, high]`, and then its slope and offset."""
+    if kind == RECTIFIER and (low >= 0 or high <= 0):
+        return True, 1.0 if high > 0 else float(shape[0]), 0.0
+    if kind == RAMP:
+        left, right, bottom, top = shape[0], shape[1], shape[2], shape[3]
+        if high <= left or low >= right:
+            return True, 0.0, float(bottom if high <= left else top)
+        if left <= low and high <= right:
+            slope = (top - bottom) / (right - left)
+            return True, float(slope), float(bottom - left * slope)
+    return False, 0.0, 0.0
+
+
+@entry
+def _mark(
+    program: PackedProgram,
+    box: Box,
+    nodes: int,
+    with_slots: bool,
+    marks: Flags,
+    line: Floats,
+    members: Integers,
+    rank: Integers,
+) -> None:
+    live, unit, slot = marks[0], marks[1], marks[2]
+    for n in range(nodes - 1, -1, -1):
+        node = program.nodes[n]
+        wanted = False
+        for v in range(node.start, node.stop):
+            if node.kind == AFFINE or not live[v]:
+                wanted |= live[v]
+                continue
+            a, b = v - node.start + node.first, v - node.start + node.second
+            exact, line[0, v], line[1, v] = linear_piece(
+                node.kind, program.shapes[n], box.lower[a], box.upper[a]
+            )
+            if node.kind != PRODUCT:
+                slot[v] = False  # an activation's interval follows from its source's
+            if exact:
+                live[v] = line[0, v] != 0 or line[1, v] != 0 or program.is_operand[v]
+                live[a] |= line[0, v] != 0
+            else:
+                unit[v] = live[a] = live[b] = True
+                slot[a] = slot[b] = with_slots
+        if wanted:
+            for term in program.terms[node.first : node.second]:
+                for source in range(term.source, term.source + term.sources):
+                    live[source] = True
+    for k in range(3):
+        count = 0
+        for v in range(marks.shape[1]):
+            rank[k, v], members[k, count] = count, v
+            count += marks[k, v]
+        rank[k, marks.shape[1]] = count

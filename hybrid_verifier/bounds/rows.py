@@ -1,0 +1,81 @@
+"""What is asked of an ascent, and the multipliers that it proposes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hybrid_verifier.arrays import Floats, Integers
+from hybrid_verifier.kernel.lanes import LANES
+
+NO_ANCHOR = -1
+
+
+class Leaves(NamedTuple):
+    """Parts of the region, each given by its slots' intervals, with a place to start the ascent.
+
+    `lower` and `upper` are float64 `[leaves, slots]`. `alpha`, float32 `[leaves, units]`, picks
+    each unit's line. `beta`, float32 `[leaves, slots]`, weighs each slot's lower limit where it
+    is positive, and its upper limit where it is negative.
+    """
+
+    lower: Floats
+    upper: Floats
+    alpha: Floats
+    beta: Floats
+
+    def take(self, chosen: Integers | slice) -> "Leaves":
+        return Leaves(*(array[chosen] for array in self))
+
+
+class Rows(NamedTuple):
+    """Row r asks for a lower bound on `sign[r] · values[target[r]]` over leaf `leaf[r]`.
+
+    Its ascent may stop once the bound passes `goal[r]`. An `anchor` is a margin that the leaf
+    assumes to be at most zero. The ascent then bounds `anchor + weight · sign · target`, starting
+    from the given weight, which lets the margin's own multipliers serve as a warm start.
+    """
+
+    leaf: Integers
+    target: Integers
+    sign: Floats
+    goal: Floats
+    anchor: Integers
+    weight: Floats
+
+    @classmethod
+    def of(
+        cls,
+        target: Integers,
+        sign: Floats | float = 1.0,
+        leaf: Integers | int = 0,
+        goal: Floats | float = np.inf,
+        anchor: Integers | int = NO_ANCHOR,
+        weight: Floats | float = 1.0,
+    ) -> "Rows":
+        whole, real = np.empty((3, len(target)), np.int64), np.empty((3, len(target)))
+        whole[0], whole[1], whole[2] = leaf, target, anchor
+        real[0], real[1], real[2] = sign, goal, weight
+        return cls(whole[0], whole[1], real[0], real[1], whole[2], real[2])
+
+    def take(self, chosen: Integers | slice) -> "Rows":
+        return Rows(*(array[chosen] for array in self))
+
+    @property
+    def tiles(self) -> int:
+        return -(-len(self.leaf) // LANES)
+
+
+class Multipliers(NamedTuple):
+    """Any finite numbers here give a valid bound. Row r is lane `r % LANES` of tile `r // LANES`.
+
+    `lines`, float32 `[tiles, units, 2, LANES]`, holds each unit's slope, then a product's second
+    slope or an S-curve's tangent point. `beta` is float32 `[tiles, slots, LANES]`.
+    """
+
+    lines: Floats
+    beta: Floats
+
+
+def by_row(tiled: Floats, count: int) -> Floats:
+    """`[tiles, ..., LANES]` as `[count, ...]`."""
+    return np.moveaxis(tiled, -1, 1).reshape(len(tiled) * LANES, *tiled.shape[1:-1])[:count]

@@ -1,0 +1,88 @@
+"""The open leaves. They are taken last in, first out, so their number grows only with the depth."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from hybrid_verifier.arrays import Flags, Floats, Integers
+from hybrid_verifier.bounds.rows import Leaves
+
+NO_SPLIT = -1
+
+
+class Batch(NamedTuple):
+    """Leaves, each of which still has to exclude one rival. The first four fields are `Leaves`.
+
+    `margin` is the value that is bounded, and `estimate` its last untrusted bound. Where `assumed`,
+    the intervals hold only at points that violate the property. `slot` and `point` are the next
+    split, and `debt` is the work spent on the leaf's line since its intervals were last tightened.
+    """
+
+    lower: Floats
+    upper: Floats
+    alpha: Floats
+    beta: Floats
+    rival: Integers
+    margin: Integers
+    estimate: Floats
+    assumed: Flags
+    depth: Integers
+    slot: Integers
+    point: Floats
+    debt: Floats
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        return len(self.rival)
+
+    @property
+    def leaves(self) -> Leaves:
+        return Leaves(*self[:4])
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self)
+
+    def take(self, chosen: Integers | Flags | slice) -> "Batch":
+        return Batch(*(array[chosen] for array in self))
+
+    @staticmethod
+    def join(batches: Sequence["Batch"]) -> "Batch":
+        if len(batches) == 1:
+            return batches[0]
+        return Batch(*(np.concatenate(arrays) for arrays in zip(*batches, strict=True)))
+
+    def children(self) -> "Batch":
+        """Two for each leaf: at most its split point, then at least. Together they cover it."""
+        both = self.take(np.arange(self.count).repeat(2))
+        below = np.arange(0, both.count, 2)
+        both.upper[below, self.slot] = np.minimum(both.upper[below, self.slot], self.point)
+        both.lower[below + 1, self.slot] = np.maximum(both.lower[below + 1, self.slot], self.point)
+        both.depth[:] += 1
+        return both
+
+
+class Frontier:
+    def __init__(self) -> None:
+        self._stack: list[Batch] = []
+        self.nbytes = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._stack)
+
+    def push(self, batch: Batch) -> None:
+        if batch.count:
+            self._stack.append(batch)
+            self.nbytes += batch.nbytes
+
+    def pop(self, count: int) -> Batch:
+        """Up to `count` of the leaves pushed last."""
+        parts = []
+        while self._stack and count > 0:
+            top = self._stack.pop()
+            self.nbytes -= top.nbytes
+            self.push(top.take(slice(None, -count)))
+            parts.append(top.take(slice(-count, None)))
+            count -= top.count
+        return Batch.join(parts)

@@ -1,0 +1,96 @@
+"""The search for a counterexample: every candidate, from any source, is tried here."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from hybrid_verifier.arrays import Floats, Integers
+from hybrid_verifier.bounds.intervals import Box, propagate
+from hybrid_verifier.bounds.problem import Problem
+from hybrid_verifier.deadline import Deadline, OutOfTimeError
+from hybrid_verifier.kernel.lanes import LANES
+from hybrid_verifier.question.replay import replay, rounded_up
+from hybrid_verifier.question.witness import admit, contains
+from hybrid_verifier.search.answer import Stage
+from hybrid_verifier.search.attack import descend, scattered
+from hybrid_verifier.search.ledger import Falsified
+
+_WORTH_REPLAYING = 1e-5
+"""Float32 margins up to this share of the logits' size may be violations. Errs towards replay."""
+
+_SHARP_ENOUGH = 1e-6
+_REPLAYS_A_ROUND = 2
+_STEPS = 20
+
+
+@dataclass
+class Hunt:
+    """Raises `Falsified` as soon as the gate admits a candidate. Without `attack`, takes no step."""
+
+    problem: Problem
+    attack: bool
+    rng: np.random.Generator
+    deadline: Deadline
+    _lowest: tuple[float, Floats | None] = (np.inf, None)
+    _rejected: set[bytes] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        question = self.problem.question
+        values = question.program.evaluate(question.region.center)
+        self.clean = question.rival_margins(values[question.program.outputs])
+        self.scale = float(np.abs(values[question.logits]).max())
+
+    def try_clean_input(self, stage: Stage) -> None:
+        if not self.clean.min() > _WORTH_REPLAYING * self.scale:
+            self._replay(self.problem.question.region.center, stage)
+
+    def from_random_points(self, rivals: Integers, rows: int = LANES, steps: int = _STEPS) -> None:
+        """Shares the rows among the rivals, nearest first. Each starts once from the clean input."""
+        if self.attack:
+            ordered = rivals[np.argsort(self.clean[rivals])][:rows]
+            starts = scattered(self.problem, rows, self.rng)
+            starts[: len(ordered)] = self.problem.fast.region.center
+            self.from_points(np.resize(ordered, rows), starts, Stage.ATTACK, steps)
+
+    def from_points(
+        self, rivals: Integers, points: Floats, stage: Stage, steps: int = _STEPS
+    ) -> None:
+        """`points` are in the fast problem's terms, and `stage` is what found them."""
+        self.deadline.check()
+        margins, reached = descend(self.problem, rivals, points, steps if self.attack else 0)
+        for row in np.argsort(margins)[:_REPLAYS_A_ROUND]:
+            if margins[row] < self._lowest[0]:
+                self._lowest = margins[row], reached[row : row + 1]
+            if not margins[row] > _WORTH_REPLAYING * self.scale:
+                moved = not np.array_equal(reached[row], points[row])
+                x = self.problem.fast.lift(reached[row : row + 1])[0]
+                self._replay(x, Stage.ATTACK if moved else stage)
+
+    def _replay(self, x: Floats, stage: Stage) -> None:
+        question, key = self.problem.question, x.tobytes()
+        if key in self._rejected:
+            return
+        if witness := admit(question, x, self.deadline):
+            raise Falsified(witness, stage)
+        if len(self._rejected) < 256:
+            self._rejected.add(key)
+
+    def margin_reached(self, deadline: Deadline) -> float | None:
+        """A margin that the lowest point met, or else the clean input, provably does not exceed."""
+        question, points = self.problem.question, self._lowest[1]
+        region, program = question.region, question.program
+        x = region.center if points is None else self.problem.fast.lift(points)[0]
+        x = region.pull_inside(x, np.float64)
+        if not contains(region, x):
+            x = region.center
+        box = Box.around(program, x, x)
+        propagate(self.problem.program, box, 0, len(program.nodes))
+        margins = box.upper[program.outputs]
+        # Over many steps, intervals spread even from a single point.
+        if not (margins - box.lower[program.outputs]).max() < _SHARP_ENOUGH * self.scale:
+            try:
+                exact = next(replay(program, x, deadline))[program.outputs]
+            except OutOfTimeError:
+                return None
+            margins = np.array([rounded_up(margin) for margin in exact])
+        return float(question.rival_margins(margins).min())

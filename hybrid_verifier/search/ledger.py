@@ -1,0 +1,104 @@
+"""The account of one search. Only here does a question become `verified` or `falsified`."""
+
+import threading
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from hybrid_verifier.arrays import Flags, Floats, Integers
+from hybrid_verifier.question.question import Question
+from hybrid_verifier.question.witness import Witness
+from hybrid_verifier.search.answer import Answer, Reason, Stage, Statistics, Trust, Verdict
+
+
+class Falsified(Exception):  # noqa: N818
+    """Ends the search with a witness that the gate has admitted."""
+
+    def __init__(self, witness: Witness, stage: Stage) -> None:
+        self.witness, self.stage = witness, stage
+
+
+@dataclass
+class Ledger:
+    """Each rival starts with one open leaf, the whole region. A split adds one; a proof removes one.
+
+    `known` bounds each rival's margin on the whole region, and `settled` on its closed leaves.
+    """
+
+    question: Question
+    statistics: Statistics = field(default_factory=Statistics)
+    solvers: set[str] = field(default_factory=set)
+    reasons: set[Reason] = field(default_factory=set)
+    lock: threading.RLock = field(default_factory=threading.RLock)
+
+    def __post_init__(self) -> None:
+        rivals = len(self.question.rivals)
+        self._open = np.ones(rivals, np.int64)
+        self._known, self._settled = np.full(rivals, -np.inf), np.full(rivals, np.inf)
+        self._stages, self._trusts = {Stage.BOUNDS}, set[Trust]()
+
+    @property
+    def open_rivals(self) -> Integers:
+        return np.flatnonzero(self._open)
+
+    def know(self, rivals: Integers, bounds: Floats) -> None:
+        """Records bounds proved on the whole region."""
+        self._known[rivals] = np.fmax(self._known[rivals], bounds)
+
+    def split(self, rivals: Integers) -> None:
+        with self.lock:
+            np.add.at(self._open, rivals, 1)
+            self.statistics.splits += len(rivals)
+
+    def close(self, rivals: Integers, bounds: Floats, assumed: Flags | bool, stage: Stage) -> Flags:
+        """Closes those leaves whose proved bound is finite and positive, and says which they are.
+
+        A leaf that `assumed` its margin to be at most zero has shown no more than that it is not.
+        """
+        closed = np.isfinite(bounds) & (bounds > 0)
+        if closed.any():
+            margins = np.where(assumed, 0.0, bounds)
+            self._remove(rivals[closed], margins[closed], stage, Trust.ROUNDING_SAFE)
+        return closed
+
+    def close_by_solver(self, rival: int, stage: Stage, trust: Trust) -> None:
+        self._remove(np.array([rival]), np.zeros(1), stage, trust)
+
+    def _remove(self, rivals: Integers, margins: Floats, stage: Stage, trust: Trust) -> None:
+        with self.lock:
+            np.subtract.at(self._open, rivals, 1)
+            np.minimum.at(self._settled, rivals, margins)
+            self._stages.add(stage)
+            self._trusts.add(trust)
+
+    def answer(self, found: Falsified | None, reached: float | None) -> Answer:
+        """`reached` is a margin that some input of the region is known not to exceed."""
+        lower = np.where(self._open == 0, np.fmax(self._settled, self._known), self._known).min()
+        upper = found.witness.margin if found else reached
+        verdict, reason, stage, trust = Verdict.UNKNOWN, None, None, None
+        if found:
+            verdict, stage = Verdict.FALSIFIED, found.stage
+        elif not self._open.any():
+            verdict = Verdict.VERIFIED
+            stage = max(self._stages, key=list(Stage).index)
+            trust = max(self._trusts, key=list(Trust).index)
+        else:
+            reason = min(self.reasons, key=list(Reason).index, default=Reason.DEPTH)
+        return Answer(
+            verdict,
+            reason,
+            stage,
+            trust,
+            margin_lower=self._shifted(float(lower), -np.inf),
+            margin_upper=self._shifted(upper, np.inf),
+            witness=found.witness if found else None,
+            statistics=self.statistics,
+            solvers=tuple(sorted(self.solvers)),
+        )
+
+    def _shifted(self, margin: float | None, outwards: float) -> float | None:
+        """The margin as the user means it, with `min_margin` added back and rounded outwards."""
+        if margin is None or not np.isfinite(margin):
+            return None
+        shift = self.question.min_margin
+        return float(np.nextafter(margin + shift, outwards)) if shift and margin else margin + shift

@@ -1,0 +1,32 @@
+"""Calls each kernel once, so that loading or compiling it is not charged to an instance."""
+
+from functools import cache
+
+import numpy as np
+
+from hybrid_verifier.bounds.engine import Engine
+from hybrid_verifier.bounds.intervals import Box
+from hybrid_verifier.bounds.problem import Effort, Problem
+from hybrid_verifier.bounds.root import Pass, tighten
+from hybrid_verifier.deadline import NEVER
+from hybrid_verifier.kernel.lanes import LANES
+from hybrid_verifier.network.activations import RELU
+from hybrid_verifier.network.builder import Builder
+from hybrid_verifier.question.question import Question, Rival, with_margins
+from hybrid_verifier.question.region import Region
+from hybrid_verifier.search.attack import descend, scattered
+from hybrid_verifier.search.attributions import shap_terms
+
+
+@cache
+def warm_kernels() -> None:
+    build, one = Builder(steps=1, features=1), np.ones((1, 1))
+    network = build.finish(build.apply(RELU, build.dense(2 * one, build.frames[0])))
+    question = Question(
+        with_margins(network, one, one[0]), Region.box(-one, one), (Rival("", (0,)),)
+    )
+    problem = Problem(question)
+    tighten([problem], [Box.around_inputs(question)], Pass(Effort(steps=1)), Engine())
+    points = scattered(problem, LANES, np.random.default_rng(0))
+    descend(problem, np.zeros(LANES, int), points, steps=1)
+    shap_terms(problem, points, np.zeros(LANES), NEVER)
