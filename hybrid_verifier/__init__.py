@@ -1,1 +1,37 @@
-"""Complete robustness verification of recurrent neural networks."""
+"""Complete robustness verification of recurrent neural networks.
+
+Names are imported on first use, so that the command line starts at once.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hybrid_verifier.api import bounds, load, verify
+    from hybrid_verifier.errors import InputError, VerifierError
+    from hybrid_verifier.runs.result import Result
+    from hybrid_verifier.search.answer import Verdict
+else:
+    # A subpackage's first import binds its name here. Get that over with for `bounds`, and take
+    # the name back for the function.
+    importlib.import_module(f"{__name__}.bounds")
+    del bounds
+
+__all__ = ["InputError", "Result", "Verdict", "VerifierError", "bounds", "load", "verify"]
+
+_HOMES = {
+    "InputError": "errors",
+    "VerifierError": "errors",
+    "Result": "runs.result",
+    "Verdict": "search.answer",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -82,6 +82,8 @@ class Options:
     select_ratio: float | None = None
     solver: Solver = Solver.AUTO
     attack: bool = True
+    certify: bool = False
+    strict: bool = False
     timeout: float = 60.0
     device: Device = Device.AUTO
     threads: int = 1

@@ -59,11 +59,13 @@ def with_tangents(leaf: Leaf, point: Floats, touching: bool = False) -> Leaf | N
     balls, tangents, shortest = leaf.balls, [], 0.0 if touching else _ON_THE_BALL
     for step in range(len(balls.center)):
         movable = balls.movable(step)
-        move = (point[movable] - balls.center.flat[movable]) / balls.scale.flat[movable] / balls.eps
+        reach = balls.eps * balls.scale.flat[movable]
+        move = (point[movable] - balls.center.flat[movable]) / reach
+        blur = np.linalg.norm(np.spacing(point[movable]) / reach)
         # A cut within the directions that are read removes far more than one across them.
         reduced = reduction(leaf, step)
         for direction in ([reduced.basis @ (move @ reduced.basis)] if reduced else []) + [move]:
-            if shortest < (length := np.linalg.norm(direction)) < np.inf:
+            if shortest + blur < (length := np.linalg.norm(direction)) < np.inf:
                 tangents.append((step, np.round(direction / length * _DIRECTION_STEPS)))
                 break
     return replace(leaf, tangents=(*leaf.tangents, *tangents)) if tangents else None

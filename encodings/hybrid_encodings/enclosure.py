@@ -13,6 +13,8 @@ from hybrid_encodings.leaf import Floats, Leaf, Smooth
 _LIBRARY_ERROR = 2.0**-44
 """Far above the relative error of tanh and of the arithmetic around it. It widens each band."""
 _UNDERFLOW = 2.0**-1000
+_BITS = 8
+"""Slopes and edges are kept to this many bits of their own spread; edges round outwards."""
 _WORST_SHARE = 0.25
 """Units are refined if their gap is at least this share of the largest."""
 _THINNEST_CUT = 0.125
@@ -46,6 +48,7 @@ def enclose(kind: str, cells: Floats) -> Enclosure:
     size = np.abs(heights) + np.abs(linear).sum(-1) + (kind == "sigmoid")
     error = _LIBRARY_ERROR * size.max(-1) + _UNDERFLOW
     low, high = gaps.min(-1) - error, gaps.max(-1) + error
+    low, high = _shortened(low, high - low, np.floor), _shortened(high, high - low, np.ceil)
     known = np.isfinite(low) & np.isfinite(high) & np.isfinite(slopes).all(-1)
     slopes = np.where(known[..., None], slopes, 0)
     return Enclosure(cells, slopes, np.where(known, low, -np.inf), np.where(known, high, np.inf))
@@ -76,6 +79,14 @@ def refine(leaf: Leaf, point: Floats, resolution: float) -> Leaf | None:
     return replace(leaf, cells={**leaf.cells, **split}) if split else None
 
 
+def _shortened(numbers: Floats, scale: Floats, rounding: np.ufunc) -> Floats:
+    """`numbers` on a binary grid much finer than `scale`, since Z3 pays for every digit."""
+    step = np.ldexp(1.0, np.frexp(scale)[1] - _BITS)
+    steps = numbers / step
+    exact = np.isfinite(scale) & (scale > 0) & (steps * step == numbers)
+    return np.where(exact, rounding(steps) * step, numbers)
+
+
 def _function(kind: str, operands: Floats) -> Floats:
     if kind == "product":
         return operands.prod(-1)
@@ -91,7 +102,8 @@ def _cells(leaf: Leaf, node: Smooth, value: int) -> Floats:
 def _product_bands(cells: Floats) -> tuple[Floats, Floats]:
     """McCormick's slopes, and the corners, where a bilinear function has its extremes."""
     corners = np.stack([cells[:, [0, 0, 1, 1], 0], cells[:, [0, 1, 0, 1], 1]], axis=-1)
-    return corners[..., ::-1], corners[:, None]
+    slopes = _shortened(corners, np.diff(cells, axis=1), np.rint)[..., ::-1]
+    return slopes, corners[:, None]
 
 
 def _curve_bands(kind: str, cells: Floats) -> tuple[Floats, Floats]:
@@ -100,6 +112,7 @@ def _curve_bands(kind: str, cells: Floats) -> tuple[Floats, Floats]:
     ends, steepest = cells[..., 0], stretch**-2.0
     chord = np.diff(_function(kind, cells)) / np.diff(ends)
     slopes = np.hstack([steepest / np.cosh(ends / stretch) ** 2, chord])
+    slopes = _shortened(slopes, np.ptp(slopes, axis=1, keepdims=True), np.rint)
     slopes = np.clip(np.nan_to_num(slopes), 0, steepest)
     slopes[~np.isfinite(ends).all(-1)] = 0
     # The gap is flat at such a point, so the point's own rounding enters only squared.

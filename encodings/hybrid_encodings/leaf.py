@@ -8,12 +8,12 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating[Any]]
 Indices = NDArray[np.intp]
 
 
@@ -74,7 +74,7 @@ class Piecewise(_Elementwise):
         first = bisect_right(self.knots, low)
         last = max(first, bisect_left(self.knots, high))
         ends = [low, *self.knots[first:last], high]
-        return [(*ends[k : k + 2], *self.lines[first + k]) for k in range(len(ends) - 1)]
+        return [(ends[k], ends[k + 1], *self.lines[first + k]) for k in range(len(ends) - 1)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -75,9 +75,8 @@ class Milp:
 
     def _add(self, form: Form, low: float, high: float) -> None:
         columns, places = np.unique(form.columns, return_inverse=True)
-        weights = np.bincount(places, form.weights)
         scale = np.abs(form.weights).max()
-        weights /= scale
+        weights = np.bincount(places, form.weights) / scale
         kept = np.abs(weights) >= _SMALLEST_WEIGHT
         error = (form.error + 4 * ROUNDING * form.size) / scale + np.abs(weights[~kept]).sum()
         if error > form.spread / scale:

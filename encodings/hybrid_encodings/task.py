@@ -23,7 +23,8 @@ class Status(Enum):
     """The encoding has a point, which may still be spurious."""
     TIMEOUT = auto()
     MEMORY = auto()
-    UNLICENSED = auto()
+    UNAVAILABLE = auto()
+    """The solver does not load, or its licence refuses the leaf."""
     UNDECIDED = auto()
     """The numbers are out of the solver's range, or it failed, or its status is unfamiliar."""
 

@@ -17,6 +17,8 @@ def answer(request: Task | Backend) -> Result:
     try:
         module = import_module(f"hybrid_encodings.backends.{backend}")
         return module.solve(request) if isinstance(request, Task) else Result(Status.UNDECIDED)
+    except ImportError as error:
+        return Result(Status.UNAVAILABLE, detail=str(error))
     except MemoryError:
         return Result(Status.MEMORY)
     except Exception as error:

@@ -19,6 +19,7 @@ from hybrid_verifier.arrays import Flags, Floats
 from hybrid_verifier.bounds.intervals import UNDERFLOW, UNIT, Box
 from hybrid_verifier.bounds.layout import Layout
 from hybrid_verifier.bounds.minima import least_on_product, least_on_unary
+from hybrid_verifier.bounds.problem import Job
 from hybrid_verifier.bounds.rows import Leaves, Multipliers, Rows
 from hybrid_verifier.kernel import lanes
 from hybrid_verifier.kernel.balls import price, room
@@ -36,7 +37,7 @@ from hybrid_verifier.kernel.lanes import (
     where,
     widen,
 )
-from hybrid_verifier.kernel.matrices import Subset, at, holds, pull_back
+from hybrid_verifier.kernel.matrices import Subset, holds, pull_back
 from hybrid_verifier.kernel.packing import AFFINE, L2, LINF, PRODUCT, PackedProgram, PackedRegion
 
 _LOCAL_ROUNDINGS = 512
@@ -53,25 +54,31 @@ class _Scratch(NamedTuple):
     weighed: Subset
 
 
-def proved_bounds(
-    program: PackedProgram,
-    region: PackedRegion,
-    box: Box,
-    layout: Layout,
-    leaves: Leaves,
-    rows: Rows,
-    multipliers: Multipliers,
-    wanted: Flags,
-) -> Floats:
+def proved_bounds(job: Job, multipliers: Multipliers, wanted: Flags) -> Floats:
     """A finite lower bound for each wanted row, or minus infinity. Other rows may get either."""
+    problem, box, layout, leaves, rows, _ = job
+    if not wanted.any():
+        return np.full(len(wanted), -inf)
     units, slots, size = len(layout.units.members), len(layout.slots.members), len(box.lower)
     shapes = (rows.tiles, units, 2, LANES), (rows.tiles, slots, LANES)
     if tuple(array.shape for array in multipliers) != shapes or leaves.lower.shape[1] != slots:
         raise ValueError("the multipliers or the leaves do not fit the layout")
-    tiles, index = lanes.empty(3, size, dtype=np.float64), np.empty((4, size + 1), np.int64)
-    scratch = _Scratch(*tiles, Subset(*index[:2]), Subset(*index[2:]))  # type: ignore[call-arg]
+    c, lower, upper = lanes.parts(size, size, size, dtype=np.float64)
+    index = np.empty((4, size + 1), np.int64)
+    scratch = _Scratch(c, lower, upper, Subset(index[0], index[1]), Subset(index[2], index[3]))
     bounds = np.full(rows.tiles * LANES, -inf)
-    _check(program, region, box, layout, leaves, rows, multipliers, wanted, scratch, bounds)
+    _check(
+        problem.program,
+        problem.region,
+        box,
+        layout,
+        leaves,
+        rows,
+        multipliers,
+        wanted,
+        scratch,
+        bounds,
+    )
     bounds = bounds[: len(wanted)]
     return np.where(np.isfinite(bounds), bounds, -inf)
 
@@ -90,7 +97,7 @@ def _check(
     bounds: Floats,
 ) -> None:
     size = program.nodes[layout.nodes - 1].stop
-    largest = _prepare(box, size, scratch)
+    largest = _prepare(program, box, size, scratch)
     c = view(scratch.c)
     for tile in range(len(multipliers.lines)):
         first, last = tile * LANES, min(tile * LANES + LANES, len(wanted))
@@ -122,11 +129,12 @@ def _check(
 
 
 @routine
-def _prepare(box: Box, size: int, scratch: _Scratch) -> float:
+def _prepare(program: PackedProgram, box: Box, size: int, scratch: _Scratch) -> float:
     """Spreads the root's box, lists the values that are not zero on it, and returns the top mass."""
     count, largest = 0, 1.0
     for v in range(size):
-        view(scratch.lower)[v], view(scratch.upper)[v] = box.lower[v], box.upper[v]
+        if program.is_operand[v]:
+            view(scratch.lower)[v], view(scratch.upper)[v] = box.lower[v], box.upper[v]
         scratch.nonzero.rank[v], scratch.nonzero.members[count] = count, v
         if not (box.lower[v] == 0 and box.upper[v] == 0):
             count += 1
@@ -176,7 +184,7 @@ def _limits(
     return total, mass
 
 
-@routine
+@formula
 def _node(
     program: PackedProgram, n: int, box: Box, layout: Layout, lines: View, scratch: _Scratch
 ) -> tuple[Lanes, Lanes]:

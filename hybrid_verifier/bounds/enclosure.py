@@ -6,10 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from hybrid_verifier.arrays import Flags
-from hybrid_verifier.bounds.engine import Engine, pick_device
+from hybrid_verifier.bounds.devices import accelerator_for
+from hybrid_verifier.bounds.engine import Engine
 from hybrid_verifier.bounds.intervals import Box, propagate
-from hybrid_verifier.bounds.problem import Effort, Problem
+from hybrid_verifier.bounds.problem import Problem
 from hybrid_verifier.bounds.root import Pass, tighten
+from hybrid_verifier.bounds.schedule import Effort
 from hybrid_verifier.deadline import NEVER, Deadline
 from hybrid_verifier.network.activations import Ramp
 from hybrid_verifier.network.program import Program, Unary
@@ -21,7 +23,7 @@ _PASSES = {
     Method.LINEAR: [Pass(Effort(steps=0), everything=True)],
     Method.OPTIMISED: [
         Pass(Effort(steps=0), everything=True),
-        Pass(Effort(steps=30), everything=True),
+        Pass(Effort(steps=20, decay=0.88), everything=True),
     ],
 }
 
@@ -33,17 +35,16 @@ def enclose(
     deadline: Deadline = NEVER,
 ) -> list[Box]:
     """A box for each question. Questions on one unrolled network are bounded as one batch."""
-    boxes = [Box.around_inputs(question) for question in questions]
-    batches = defaultdict(list)
-    for question, box in zip(questions, boxes, strict=True):
-        problem = Problem(question)
+    boxes, batches = [], defaultdict(list)
+    for question in questions:
+        problem, box = Problem(question), Box.around_inputs(question)
         propagate(problem.program, box, 0, len(question.program.nodes))
-        batches[question.program.nodes[:-1]].append((problem, box))
+        batches[question.program.nodes[-2]].append((problem, box))
+        boxes.append(box)
     for batch in batches.values():
-        problems, batch_boxes = zip(*batch, strict=True)
-        engine = Engine(pick_device(device, problems), deadline)
+        engine = Engine(deadline, accelerator=accelerator_for(device, [pair[0] for pair in batch]))
         for how in _PASSES[method]:
-            tighten(problems, batch_boxes, how, engine)
+            tighten(batch, how, engine)
     return boxes
 
 

@@ -1,33 +1,105 @@
-"""Runs ascents on the chosen device, in pieces small enough to keep to the deadline."""
+"""Runs ascents, and has what they propose checked. The only source of bounds that prove anything."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.bounds.ascent import ascend
-from hybrid_verifier.bounds.problem import Effort, Job, Proposal
+from hybrid_verifier.bounds.check import proved_bounds
+from hybrid_verifier.bounds.problem import Job, Proposal
+from hybrid_verifier.bounds.schedule import Effort
+from hybrid_verifier.bounds.transcript import Transcript
 from hybrid_verifier.deadline import NEVER, Deadline
-from hybrid_verifier.options import Device
+from hybrid_verifier.kernel.lanes import LANES
+
+Ascent = Callable[[Sequence[Job], Effort], Iterator[tuple[int, Job, Proposal]]]
+"""Yields, in order, pieces of the jobs: the job's index, the piece, and its proposal."""
+
+_PIECE = 40_000_000
+"""Multiplications by a tile between two looks at the clock: a few hundredths of a second."""
+
+_SMALLEST_PIECE = 300_000
+"""Less work than this is not worth handing to another thread."""
+
+_LONGEST_ASCENT = 1_000_000_000
+"""On a very large model, an ascent takes fewer steps rather than overrun its deadline."""
+
+
+class Outcome(NamedTuple):
+    """By row: the proved bound where it beats the row's `known`, else −∞; then as in `Proposal`."""
+
+    proved: Floats
+    estimate: Floats
+    alpha: Floats
+    beta: Floats
+    gain: Floats
+    points: Floats
 
 
 @dataclass(frozen=True)
 class Engine:
-    device: Device = Device.CPU
+    """Proposals come from `accelerator` if there is one, and else from the compiled CPU kernel."""
+
     deadline: Deadline = NEVER
+    threads: int = 1
+    accelerator: Ascent | None = None
+    transcript: Transcript | None = None
 
-    def propose(self, jobs: Sequence[Job], effort: Effort) -> list[Proposal]:
+    def run(self, jobs: Sequence[Job], effort: Effort) -> list[Outcome]:
+        if self.accelerator:
+            proposed = self.accelerator(jobs, effort)
+            done = ((index, self._check(piece, proposal)) for index, piece, proposal in proposed)
+        else:
+            pieces = [
+                (k, *piece) for k, job in enumerate(jobs) for piece in self._pieces(job, effort)
+            ]
+            spread = _pool(self.threads).map if self.threads > 1 and len(pieces) > 1 else map
+            done = spread(self._on_cpu, pieces)  # type: ignore[assignment]
+        parts: list[list[Outcome]] = [[] for _ in jobs]
+        for index, outcome in done:
+            parts[index].append(outcome)
+        return [_joined(outcomes) for outcomes in parts]
+
+    def _pieces(self, job: Job, effort: Effort) -> Iterator[tuple[Job, Effort]]:
+        """Whole tiles, so that the result does not depend on the number of threads."""
+        sweep = int(job.problem.products_until[job.layout.nodes - 1])
+        if 2 * effort.steps * sweep > _LONGEST_ASCENT:
+            effort = effort._replace(steps=max(1, _LONGEST_ASCENT // (2 * sweep)))
+        tile, tiles = (2 * effort.steps + 4) * sweep, job.rows.tiles
+        count = -(-tiles * tile // _PIECE)
+        if self.threads > 1:
+            count = min(-(-count // self.threads) * self.threads, tiles * tile // _SMALLEST_PIECE)
+        count = min(max(count, 1), tiles)
+        for k in range(count):
+            rows = slice(tiles * k // count * LANES, tiles * (k + 1) // count * LANES)
+            yield job if count == 1 else job._replace(rows=job.rows.take(rows)), effort
+
+    def _on_cpu(self, piece: tuple[int, Job, Effort]) -> tuple[int, Outcome]:
+        index, job, effort = piece
         self.deadline.check()
-        return [ascend(job, effort) for job in jobs]
+        return index, self._check(job, ascend(job, effort))
 
-    def prove(self, jobs: Sequence[Job], effort: Effort) -> list[Floats]:
-        """A proved lower bound for every row of every job."""
-        return [
-            job.prove(proposal.multipliers, np.ones(len(proposal.estimate), bool))
-            for job, proposal in zip(jobs, self.propose(jobs, effort), strict=True)
-        ]
+    def _check(self, job: Job, proposal: Proposal) -> Outcome:
+        self.deadline.check()
+        promising = proposal.estimate > job.rows.known
+        proved = proved_bounds(job, proposal.multipliers, promising)
+        proved[~(proved > job.rows.known)] = -np.inf
+        if self.transcript:
+            self.transcript.bounded(job, proposal.multipliers, proved)
+        return Outcome(proved, proposal.estimate, *proposal[2:])
 
 
-def pick_device(device: Device, problems: Sequence[object]) -> Device:
-    return Device.CPU
+def _joined(outcomes: list[Outcome]) -> Outcome:
+    if len(outcomes) == 1:
+        return outcomes[0]
+    return Outcome(*(np.concatenate(arrays) for arrays in zip(*outcomes, strict=True)))
+
+
+@cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, "ascent")

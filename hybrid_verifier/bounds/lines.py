@@ -9,7 +9,7 @@ from math import sqrt
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.kernel.balls import TINY
 from hybrid_verifier.kernel.compiling import formula
-from hybrid_verifier.kernel.curves import FLOAT32_TERMS, clamp, ramp, rectifier, tanh
+from hybrid_verifier.kernel.curves import FLOAT32_TERMS, clamp, ramp, tanh
 from hybrid_verifier.kernel.lanes import Lanes, greater, lesser, where
 
 Line = tuple[Lanes, Lanes, Lanes]
@@ -17,13 +17,14 @@ Line = tuple[Lanes, Lanes, Lanes]
 
 
 @formula
-def rectifier_line(shape: Floats, c: Lanes, low: Lanes, high: Lanes, alpha: Lanes) -> Line:
-    leak = shape[0]
-    active = clamp(high / (high - low + TINY), 0, 1)
-    crossing = (low < 0) & (high > 0)
-    share = where(crossing, where(c > 0, alpha, active), where(high > 0, 1, 0))
+def rectifier_line(
+    shape: Floats, c: Lanes, low: Lanes, high: Lanes, alpha: Lanes
+) -> tuple[Lanes, Lanes]:
+    """Slope and offset: through the origin below the unit, and the chord above it."""
+    leak, crossing = shape[0], (low < 0) & (high > 0)
+    share = where(crossing, where(c > 0, alpha, high / (high - low)), where(high > 0, 1, 0))
     slope = leak + share * (1 - leak)
-    return slope, where(crossing & ~(c > 0), rectifier(low, shape) - slope * low, 0), low * 0
+    return slope, where(crossing & ~(c > 0), (leak - slope) * low, 0)
 
 
 @formula

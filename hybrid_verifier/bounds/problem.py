@@ -6,14 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybrid_verifier.arrays import Flags, Floats
-from hybrid_verifier.bounds.check import proved_bounds
+from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.bounds.intervals import Box
 from hybrid_verifier.bounds.layout import Layout
 from hybrid_verifier.bounds.rows import Leaves, Multipliers, Rows
 from hybrid_verifier.kernel.packing import PackedProgram, PackedRegion, pack_program, pack_region
 from hybrid_verifier.kernel.reduction import FastProblem, fast_problem
+from hybrid_verifier.limits import Limit
 from hybrid_verifier.question.question import Question
+
+BOUNDED_VALUES = Limit(
+    1_000_000, "values that can be bounded in memory", "verify shorter sequences or a smaller model"
+)
+"""A tile takes up to 1.5 kB a value."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +26,10 @@ class Problem:
     """`program` and `region` are the question itself, in float64. `fast` only ever proposes."""
 
     question: Question
+
+    def __post_init__(self) -> None:
+        size = self.question.program.size
+        BOUNDED_VALUES.check(size, f"Unrolled to {size:,} values, the model")
 
     @cached_property
     def program(self) -> PackedProgram:
@@ -34,32 +43,24 @@ class Problem:
     def fast(self) -> FastProblem:
         return fast_problem(self.question.program, self.question.region)
 
+    @cached_property
+    def products_until(self) -> Integers:
+        """For each node, about how many multiplications a sweep from there down takes."""
+        nodes, terms = self.program.nodes, self.program.terms
+        sizes = terms["rows"] * np.where(terms["diagonal"], 1, terms["sources"])
+        before = np.concatenate([[0], np.cumsum(sizes)])
+        return before[np.searchsorted(terms["row"], nodes["stop"])] + 16 * nodes["stop"]
+
 
 class Job(NamedTuple):
-    """Rows to bound, over leaves of the root's `box`."""
+    """Rows to bound, over leaves of `box`. `branch` names each leaf in the transcript."""
 
     problem: Problem
     box: Box
     layout: Layout
     leaves: Leaves
     rows: Rows
-
-    def prove(self, multipliers: Multipliers, wanted: Flags) -> Floats:
-        """The only way from an ascent's proposal to a bound that anything may rest on."""
-        return proved_bounds(
-            self.problem.program, self.problem.region, *self[1:], multipliers, wanted
-        )
-
-
-class Effort(NamedTuple):
-    """The steps of an ascent, their first sizes, and what it reports beyond its multipliers."""
-
-    steps: int
-    alpha_rate: float = 0.4
-    beta_rate: float = 0.3
-    decay: float = 0.8
-    for_search: bool = False
-    with_points: bool = False
+    branch: Integers
 
 
 class Proposal(NamedTuple):

@@ -30,7 +30,7 @@ class Leaves(NamedTuple):
 class Rows(NamedTuple):
     """Row r asks for a lower bound on `sign[r] · values[target[r]]` over leaf `leaf[r]`.
 
-    Its ascent may stop once the bound passes `goal[r]`. An `anchor` is a margin that the leaf
+    Only a bound above `known[r]` is of use, and one above `goal[r]` is enough. An `anchor` is a margin that the leaf
     assumes to be at most zero. The ascent then bounds `anchor + weight · sign · target`, starting
     from the given weight, which lets the margin's own multipliers serve as a warm start.
     """
@@ -38,6 +38,7 @@ class Rows(NamedTuple):
     leaf: Integers
     target: Integers
     sign: Floats
+    known: Floats
     goal: Floats
     anchor: Integers
     weight: Floats
@@ -48,14 +49,15 @@ class Rows(NamedTuple):
         target: Integers,
         sign: Floats | float = 1.0,
         leaf: Integers | int = 0,
+        known: Floats | float = -np.inf,
         goal: Floats | float = np.inf,
         anchor: Integers | int = NO_ANCHOR,
         weight: Floats | float = 1.0,
     ) -> "Rows":
-        whole, real = np.empty((3, len(target)), np.int64), np.empty((3, len(target)))
+        whole, real = np.empty((3, len(target)), np.int64), np.empty((4, len(target)))
         whole[0], whole[1], whole[2] = leaf, target, anchor
-        real[0], real[1], real[2] = sign, goal, weight
-        return cls(whole[0], whole[1], real[0], real[1], whole[2], real[2])
+        real[0], real[1], real[2], real[3] = sign, known, goal, weight
+        return cls(whole[0], whole[1], real[0], real[1], real[2], whole[2], real[3])
 
     def take(self, chosen: Integers | slice) -> "Rows":
         return Rows(*(array[chosen] for array in self))
@@ -76,6 +78,6 @@ class Multipliers(NamedTuple):
     beta: Floats
 
 
-def by_row(tiled: Floats, count: int) -> Floats:
-    """`[tiles, ..., LANES]` as `[count, ...]`."""
-    return np.moveaxis(tiled, -1, 1).reshape(len(tiled) * LANES, *tiled.shape[1:-1])[:count]
+def by_row(tiled: Floats, rows: Integers) -> Floats:
+    """These rows of a `[tiles, ..., LANES]` array, as `[rows, ...]`."""
+    return tiled[rows // LANES, ..., rows % LANES]

@@ -5,10 +5,12 @@ bound's minimiser through the same lines, which gives the gradient without any a
 """
 
 from math import sqrt
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from hybrid_verifier.arrays import Flags, Floats, Integers
 from hybrid_verifier.bounds.layout import Layout
 from hybrid_verifier.bounds.lines import curve_line, product_plane, ramp_line, rectifier_line
+from hybrid_verifier.bounds.schedule import CURVE_RATE, MEAN_DECAY, SQUARE_DECAY
 from hybrid_verifier.kernel.balls import TINY, minimise
 from hybrid_verifier.kernel.compiling import formula, routine
 from hybrid_verifier.kernel.curves import clamp
@@ -23,18 +25,16 @@ from hybrid_verifier.kernel.packing import (
     PackedRegion,
 )
 
-# Each multiplier has a record. All records start with its value, its best value and Adam's moments.
+# Each multiplier has a record, which starts with its value, its best value and Adam's moments.
 NOW, BEST, MEAN, SQUARE = range(4)
-SLOPE, OFFSET, SECOND, GAIN, ENDS = range(4, 9)
+SLOPE, OFFSET, SECOND, ENDS = range(4, 8)
 UNIT_FIELDS = ENDS + 4
 FLOOR, CEILING, SCALE = range(4, 7)
 SLOT_FIELDS = 7
 
-MEAN_DECAY, SQUARE_DECAY = 0.7, 0.95
-
 
 class Tile(NamedTuple):
-    """Views by value, then the records of units and of slots.
+    """Coefficients, values and intervals by value, then the records of units and of slots.
 
     `limited` marks the slots that some row of the tile holds tighter than the root does.
     """
@@ -45,7 +45,7 @@ class Tile(NamedTuple):
     upper: View
     units: View
     slots: View
-    limited: Any
+    limited: Flags
 
 
 class Step(NamedTuple):
@@ -54,8 +54,6 @@ class Step(NamedTuple):
     alpha: Lanes
     beta: Lanes
     at_best: Mask
-    blend: float
-    tune: Any
 
 
 @formula
@@ -97,19 +95,21 @@ def backward(
                     c[a] += c[v] * at(layout.slope, v)
                     part += c[v] * at(layout.offset, v)
         total += part
-    total += _apply_limits(layout, 0, region.steps * region.features, tile)
-    for step in range(region.steps):
-        start = step * region.features
+    inputs = region.steps * region.features
+    total += _apply_limits(layout, 0, inputs, tile)
+    for start in range(0, inputs, region.features):
         if len(within(layout.live, start, start + region.width)):
             total += minimise(region, start, c, tile.y)
     return total
 
 
 @formula
-def _choose_line(kind: int, shape: Any, c: Lanes, a: int, b: int, unit: View, tile: Tile) -> None:
+def _choose_line(
+    kind: int, shape: Floats, c: Lanes, a: int, b: int, unit: View, tile: Tile
+) -> None:
     low, high, alpha = tile.lower[a], tile.upper[a], unit[NOW]
     if kind == RECTIFIER:
-        unit[SLOPE], unit[OFFSET], _ = rectifier_line(shape, c, low, high, alpha)
+        unit[SLOPE], unit[OFFSET] = rectifier_line(shape, c, low, high, alpha)
         return
     if kind == PRODUCT:
         line = product_plane(c, low, high, tile.lower[b], tile.upper[b], alpha)
@@ -121,7 +121,7 @@ def _choose_line(kind: int, shape: Any, c: Lanes, a: int, b: int, unit: View, ti
     unit[SLOPE], unit[OFFSET], unit[SECOND] = line
 
 
-@routine
+@formula
 def _apply_limits(layout: Layout, start: int, stop: int, tile: Tile) -> Lanes:
     """Subtracts `β·(v − limit)`, which the leaf keeps from being negative, for these values."""
     total, scale, scaled = full(tile.c, 0), full(tile.c, 0), False
@@ -138,7 +138,7 @@ def _apply_limits(layout: Layout, start: int, stop: int, tile: Tile) -> Lanes:
 
 
 @formula
-def _typical_size(c: View, values: Any) -> Lanes:
+def _typical_size(c: View, values: Integers) -> Lanes:
     """Coefficients grow or shrink exponentially over the steps, and a step of β has to follow."""
     total = full(c, 0)
     for v in values:
@@ -165,50 +165,33 @@ def forward(
             for v in live:
                 a, b = v - node.start + node.first, v - node.start + node.second
                 if holds(layout.units, v):
-                    _move_unit(
-                        node.kind,
-                        program.shapes[n],
-                        v,
-                        a,
-                        b,
-                        unit_record(tile, layout, v),
-                        tile,
-                        step,
-                    )
-                elif at(layout.slope, v):
-                    y[v] = y[a] * at(layout.slope, v) + at(layout.offset, v)
+                    _move_unit(node.kind, v, a, b, unit_record(tile, layout, v), tile, step)
                 else:
-                    y[v] = at(layout.offset, v)
+                    y[v] = y[a] * at(layout.slope, v) + at(layout.offset, v)
         _move_limits(layout, node.start, node.stop, tile, step)
 
 
 @formula
-def _move_unit(
-    kind: int, shape: Any, v: int, a: int, b: int, unit: View, tile: Tile, step: Step
-) -> None:
-    c, y, alpha = tile.c[v], tile.y[a], unit[NOW]
+def _move_unit(kind: int, v: int, a: int, b: int, unit: View, tile: Tile, step: Step) -> None:
+    """Adam ignores a gradient's scale, so each is given up to a positive factor."""
+    c, y, alpha, rate = tile.c[v], tile.y[a], unit[NOW], step.alpha
     low, high = tile.lower[a], tile.upper[a]
-    value = unit[SLOPE] * y + unit[OFFSET]
-    rate = step.alpha
+    tile.y[v] = unit[SLOPE] * y + unit[OFFSET]
     if kind == RECTIFIER:
         gradient = greater(c, 0) * y
-    elif kind == PRODUCT:
-        other, other_low, other_high = tile.y[b], tile.lower[b], tile.upper[b]
-        value += unit[SECOND] * other
-        along = (y - (low + high) * 0.5) * (other_high - other_low)
-        gradient = c * along + abs(c) * (other - (other_low + other_high) * 0.5) * (high - low)
-        rate = rate * step.tune[0]
     elif kind == RAMP:
         gradient = c * (y - unit[SECOND])
+    elif kind == PRODUCT:
+        other, other_low, other_high = tile.y[b], tile.lower[b], tile.upper[b]
+        tile.y[v] += unit[SECOND] * other
+        gradient = c * (y - (low + high) * 0.5) * (other_high - other_low)
+        gradient += abs(c) * (other - (other_low + other_high) * 0.5) * (high - low)
     else:
-        gradient = abs(c) * (y - (low + alpha * (high - low)))
-        rate = rate * step.tune[1]
-    tile.y[v] = value
-    unit[NOW] = clamp(alpha + rate * _adam(unit, gradient, step), 0, 1)
-    unit[GAIN] += (y - unit[GAIN]) * step.blend
+        gradient, rate = abs(c) * (y - (low + alpha * (high - low))), rate * CURVE_RATE
+    unit[NOW] = clamp(alpha + rate * _adam(unit, gradient, step.at_best), 0, 1)
 
 
-@routine
+@formula
 def _move_limits(layout: Layout, start: int, stop: int, tile: Tile, step: Step) -> None:
     for v in within(layout.slots, start, stop):
         if at(tile.limited, v):
@@ -216,17 +199,17 @@ def _move_limits(layout: Layout, start: int, stop: int, tile: Tile, step: Step) 
             beta, floor, ceiling = slot[NOW], slot[FLOOR], slot[CEILING]
             limit = where(beta > 0, tile.lower[v], tile.upper[v])
             gradient = where(beta == 0, clamp(y, floor, ceiling), limit) - y
-            moved = beta + step.beta * slot[SCALE] * _adam(slot, gradient, step)
-            # β may leave zero only towards a limit that is broken, and stops there on its way back.
+            moved = beta + step.beta * slot[SCALE] * _adam(slot, gradient, step.at_best)
+            # β leaves zero only towards a limit that is broken, and stops there on its way back.
             least = where((beta < 0) | ((beta == 0) & (y > ceiling)), moved, 0)
             most = where((beta > 0) | ((beta == 0) & (y < floor)), moved, 0)
             slot[NOW] = lesser(least, 0) + greater(most, 0)
 
 
 @formula
-def _adam(record: View, gradient: Lanes, step: Step) -> Lanes:
+def _adam(record: View, gradient: Lanes, at_best: Mask) -> Lanes:
     """The direction of the next step. The value that it leaves is kept if it is the best."""
-    record[BEST] = where(step.at_best, record[NOW], record[BEST])
-    record[MEAN] = mean = record[MEAN] * step.tune[2] + gradient
-    record[SQUARE] = square = record[SQUARE] * step.tune[3] + gradient * gradient
+    record[BEST] = where(at_best, record[NOW], record[BEST])
+    record[MEAN] = mean = record[MEAN] * MEAN_DECAY + gradient
+    record[SQUARE] = square = record[SQUARE] * SQUARE_DECAY + gradient * gradient
     return mean / sqrt(square + TINY)

@@ -7,6 +7,7 @@ lane. `view(array)` reads a `[..., LANES]` array as a flat sequence of `Lanes`.
 import math
 import operator
 from collections.abc import Callable
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,12 @@ def empty(*shape: int, dtype: type[np.floating] = np.float32) -> np.ndarray:
     return np.ndarray(
         (*shape, LANES), dtype, raw, -raw.__array_interface__["data"][0] % _LINE_BYTES
     )
+
+
+def parts(*lengths: int, dtype: type[np.floating] = np.float32) -> list[np.ndarray]:
+    """Uninitialised `[length, LANES]` arrays, cut from one allocation."""
+    block, edges = empty(sum(lengths), dtype=dtype), accumulate(lengths, initial=0)
+    return [block[start:stop] for start, stop in pairwise(edges)]
 
 
 class _Lanes(types.Type):
@@ -284,3 +291,16 @@ def scatter(typing: Any, table: Any, first: Any, count: Any, column: Any, lanes:
 def _cell(context: Any, builder: Any, kind: Any, table: Any, row: Any, column: Any) -> Any:
     array = context.make_array(kind)(context, builder, table)
     return cgutils.get_item_pointer(context, builder, kind, array, [row, column])
+
+
+@intrinsic
+def address(typing: Any, array: Any, index: Any) -> Any:
+    """A pointer to `array[index]` that LLVM keeps in a register, as it cannot see where it is from."""
+
+    def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        data = context.make_array(array)(context, builder, operands[0]).data
+        pointer = builder.gep(data, [operands[1]])
+        identity = ir.FunctionType(pointer.type, [pointer.type])
+        return builder.asm(identity, "", "=r,0", [pointer], side_effect=False)
+
+    return types.CPointer(array.dtype)(array, types.intp), emit

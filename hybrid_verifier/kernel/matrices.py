@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 from numpy import uintp
 
 from hybrid_verifier.arrays import Floats, Integers
-from hybrid_verifier.kernel.compiling import formula, routine, slicing
-from hybrid_verifier.kernel.lanes import Lanes, View, full
+from hybrid_verifier.kernel.compiling import formula, slicing
+from hybrid_verifier.kernel.lanes import Lanes, View, address, full
 
 Quad = tuple[Lanes, Lanes, Lanes, Lanes]
 
@@ -34,7 +34,7 @@ def at(array: Any, index: int) -> Any:
     return array[uintp(index)]
 
 
-@routine
+@formula
 def push_forward(terms: Any, weights: Floats, rows: Subset, sources: Subset, y: View) -> None:
     """`y[rows] += W y[sources]` for each term."""
     for term in terms:
@@ -50,7 +50,7 @@ def push_forward(terms: Any, weights: Floats, rows: Subset, sources: Subset, y: 
             _accumulate(weights, origin, outs, term.sources, ins, 1, y)
 
 
-@routine
+@formula
 def pull_back(terms: Any, weights: Floats, rows: Subset, sources: Subset, c: View) -> None:
     """`c[sources] += Wᵀ c[rows]` for each term."""
     for term in terms:
@@ -82,35 +82,36 @@ def _accumulate(
     """
     zero = full(tile, 0)
     for block in range(0, len(outs), 8):
-        first = _offsets(outs, block, origin, out_stride)
-        second = _offsets(outs, block + 4, origin, out_stride)
+        first = _lines(weights, outs, block, origin, out_stride)
+        second = _lines(weights, outs, block + 4, origin, out_stride)
         a = b = (zero, zero, zero, zero)
-        for i in ins:
-            a = _multiply_add(a, weights, first, i * in_stride, tile[i])
-            b = _multiply_add(b, weights, second, i * in_stride, tile[i])
+        for k in range(len(ins)):
+            i = at(ins, k)
+            a = _multiply_add(a, first, i * in_stride, tile[i])
+            b = _multiply_add(b, second, i * in_stride, tile[i])
         _add(tile, outs, block, a)
         _add(tile, outs, block + 4, b)
 
 
 @formula
-def _offsets(outs: Integers, k: int, origin: int, stride: int) -> tuple[int, int, int, int]:
-    """Past the end, the last output is computed again, and `_add` drops it."""
+def _lines(weights: Floats, outs: Integers, k: int, origin: int, stride: int) -> Any:
+    """Where four outputs' weights start. Past the end the last repeats, and `_add` drops it."""
     last = len(outs) - 1
     return (
-        origin + at(outs, min(k, last)) * stride,
-        origin + at(outs, min(k + 1, last)) * stride,
-        origin + at(outs, min(k + 2, last)) * stride,
-        origin + at(outs, min(k + 3, last)) * stride,
+        address(weights, origin + at(outs, min(k, last)) * stride),
+        address(weights, origin + at(outs, min(k + 1, last)) * stride),
+        address(weights, origin + at(outs, min(k + 2, last)) * stride),
+        address(weights, origin + at(outs, min(k + 3, last)) * stride),
     )
 
 
 @formula
-def _multiply_add(sums: Quad, weights: Floats, offsets: Any, shift: int, x: Lanes) -> Quad:
+def _multiply_add(sums: Quad, lines: Any, shift: int, x: Lanes) -> Quad:
     return (
-        sums[0] + at(weights, offsets[0] + shift) * x,
-        sums[1] + at(weights, offsets[1] + shift) * x,
-        sums[2] + at(weights, offsets[2] + shift) * x,
-        sums[3] + at(weights, offsets[3] + shift) * x,
+        sums[0] + lines[0][shift] * x,
+        sums[1] + lines[1][shift] * x,
+        sums[2] + lines[2][shift] * x,
+        sums[3] + lines[3][shift] * x,
     )
 
 

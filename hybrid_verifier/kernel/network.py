@@ -4,12 +4,12 @@ from functools import lru_cache
 
 import numpy as np
 
+from hybrid_verifier.arrays import Floats
 from hybrid_verifier.kernel.compiling import formula, routine
 from hybrid_verifier.kernel.curves import FLOAT32_TERMS, activate
 from hybrid_verifier.kernel.lanes import Lanes, View, where
 from hybrid_verifier.kernel.matrices import Subset, at, pull_back, push_forward
 from hybrid_verifier.kernel.packing import AFFINE, PRODUCT, RAMP, RECTIFIER, PackedProgram
-from hybrid_verifier.arrays import Floats
 
 
 @lru_cache(maxsize=8)

@@ -6,6 +6,7 @@ ones. A program stands for the real-valued function that its float64 numbers def
 """
 
 import hashlib
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -111,6 +112,11 @@ class Program:
     def outputs(self) -> slice:
         return self.nodes[-1].values
 
+    def locate(self, value: int) -> tuple[Place, int]:
+        """The place of the node that defines `value`, and the value's unit within it."""
+        node = self.nodes[bisect_right(self.nodes, value, key=lambda node: node.start) - 1]
+        return node.place, value - node.start
+
     @cached_property
     def smooth_parts(self) -> tuple[str, ...]:
         """The names of the operations that are not piecewise linear."""
@@ -152,7 +158,7 @@ class Program:
         with np.errstate(all="ignore"):
             values[..., : self.inputs] = x.reshape(*x.shape[:-2], self.inputs)
             for node in self.nodes:
-                values[..., node.values] = _evaluate(node, values)
+                values[..., node.values] = evaluate_node(node, values)
         return values
 
     def run(self, x: Floats, dtype: type[np.floating] = np.float64) -> Floats:
@@ -160,7 +166,8 @@ class Program:
         return self.evaluate(x, dtype)[..., self.outputs].copy()
 
 
-def _evaluate(node: Node, values: Floats) -> Floats:
+def evaluate_node(node: Node, values: Floats) -> Floats:
+    """The node's values, from the earlier ones in `[..., size]`."""
     if isinstance(node, Unary):
         return node.activation(values[..., node.run_from(node.source)])
     if isinstance(node, Product):

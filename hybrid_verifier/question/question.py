@@ -1,11 +1,12 @@
 """A question: can any input of a region make all the margins of some rival zero or less?"""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
-from hybrid_verifier.arrays import Floats
+from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.network.program import Affine, Place, Program, Term
 from hybrid_verifier.question.region import Region
 
@@ -40,6 +41,11 @@ class Question:
     def logits(self) -> slice:
         """The values that are the network's own outputs."""
         return self.program.nodes[-2].values
+
+    def margins_of(self, rivals: Iterable[int]) -> Integers:
+        """The values that are margins of these rivals, in order."""
+        margins = {margin for k in rivals for margin in self.rivals[k].margins}
+        return self.program.outputs.start + np.array(sorted(margins))
 
     def rival_margins(self, margins: Floats) -> Floats:
         """Each rival's largest margin: `[..., outputs]` to `[..., rivals]`."""

@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from hybrid_verifier.bounds.transcript import Transcript
     from hybrid_verifier.question.witness import Witness
 
 
@@ -60,7 +61,8 @@ class Statistics:
 class Answer:
     """`margin_lower` is proved and `margin_upper` is reached; both include `min_margin`.
 
-    `solvers` are the back ends that ran, and `device` is where the bounds did.
+    `solvers` are the back ends that ran, and `device` is where the bounds did. With `certify`, a
+    verified answer has the `transcript` of its proof.
     """
 
     verdict: Verdict
@@ -74,3 +76,4 @@ class Answer:
     statistics: Statistics = field(default_factory=Statistics)
     solvers: tuple[str, ...] = ()
     device: str = "cpu"
+    transcript: "Transcript | None" = None

@@ -12,7 +12,7 @@ from hybrid_verifier.bounds.problem import Problem
 from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.kernel import lanes
 from hybrid_verifier.kernel.compiling import entry
-from hybrid_verifier.kernel.lanes import LANES, view
+from hybrid_verifier.kernel.lanes import view
 from hybrid_verifier.kernel.matrices import Subset
 from hybrid_verifier.kernel.network import differentiate, evaluate, every_value
 from hybrid_verifier.kernel.packing import AFFINE, PackedProgram

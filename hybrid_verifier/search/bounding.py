@@ -5,34 +5,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybrid_verifier.arrays import Floats
-from hybrid_verifier.bounds.engine import Engine
+from hybrid_verifier.arrays import Floats, Integers
+from hybrid_verifier.bounds.engine import Engine, Outcome
 from hybrid_verifier.bounds.intervals import Box, propagate
 from hybrid_verifier.bounds.layout import Layout
-from hybrid_verifier.bounds.problem import Effort, Job, Problem
-from hybrid_verifier.bounds.root import PAPER_PASS, tighten
+from hybrid_verifier.bounds.problem import Job, Problem
+from hybrid_verifier.bounds.root import PAPER_PASS, tighten, whole
 from hybrid_verifier.bounds.rows import Rows
+from hybrid_verifier.bounds.schedule import Effort
+from hybrid_verifier.bounds.transcript import Assumption, Half
 from hybrid_verifier.search.frontier import Batch
 
-POLICY = dict(
-    steps=5,
-    ar=0.25,
-    br=0.6,
-    dec=0.85,
-    top=16,
-    tsteps=8,
-    tar=0.4,
-    tbr=0.3,
-    w=10.0,
-    every=4,
-    batch=64,
-    ratio=9.0,
-    chunks=1,
-)
+_NARROWING = Effort(steps=4)
+_NARROWED_GAIN, _NARROWED_SLOTS = 0.5, 48
+"""A leaf narrows the fewest slots that hold this share of its gain, and no more than so many."""
+
+_WORTH_KEEPING = 0.01
+"""The share of its width that an interval must lose for the change to be checked and kept."""
+
+_FIRST_WEIGHT = 5.0
+"""An anchored row starts with its target's width weighing this many times what the leaf lacks."""
 
 
 class Bounded(NamedTuple):
-    """Leaves after an ascent, with a proved bound, or minus infinity, and each slot's gain."""
+    """Leaves after an ascent, each with a proved bound or minus infinity, and its slots' gains."""
 
     batch: Batch
     proved: Floats
@@ -41,83 +37,122 @@ class Bounded(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Bounder:
-    """Works on leaves of the root's `box`."""
+    """Makes, splits and bounds leaves of the root's `box`."""
 
     problem: Problem
     box: Box
     layout: Layout
     engine: Engine
 
+    def roots(self, rivals: Integers) -> Batch:
+        """The whole region, once for each rival, with its most promising margin to bound."""
+        margins = [self.problem.question.margins_of([rival]) for rival in rivals]
+        zeros = np.zeros(len(rivals), np.int64)
+        transcript = self.engine.transcript
+        batch = Batch(
+            *whole(self.problem, self.box, self.layout).take(zeros),
+            rival=rivals,
+            margin=np.array([values[self.box.lower[values].argmax()] for values in margins]),
+            estimate=np.zeros(len(rivals), np.float32),
+            assumed=zeros > 0,
+            depth=zeros.copy(),
+            slot=zeros.copy(),
+            point=np.zeros(len(rivals)),
+            last=zeros.copy(),
+            branch=transcript.grow([Assumption(int(k)) for k in rivals]) if transcript else zeros,
+        )
+        if any(len(values) > 1 for values in margins):
+            self._assume_violation(batch)
+        return batch
+
+    def split(self, parents: Batch) -> Batch:
+        children = parents.children()
+        if transcript := self.engine.transcript:
+            values = self.layout.slots.members[parents.slot]
+            cuts = zip(
+                parents.branch.tolist(), values.tolist(), parents.point.tolist(), strict=True
+            )
+            children.branch[:] = transcript.grow(
+                [Half(*cut, above) for cut in cuts for above in (False, True)]
+            )
+        return children
+
     def margins(self, batch: Batch, effort: Effort) -> Bounded:
-        job = self._margin_job(batch, goal=0.0)
-        (proposal,) = self.engine.propose([job], effort._replace(for_search=True))
-        proved = job.prove(proposal.multipliers, proposal.estimate > 0)
-        moved = batch._replace(alpha=proposal.alpha, beta=proposal.beta, estimate=proposal.estimate)
-        return Bounded(moved, proved, proposal.gain)
+        rows = Rows.of(batch.margin, leaf=np.arange(batch.size), known=0.0, goal=0.0)
+        found = self._run(batch, rows, effort._replace(for_search=True))
+        moved = batch._replace(alpha=found.alpha, beta=found.beta, estimate=found.estimate)
+        return Bounded(moved, found.proved, found.gain)
 
     def minimisers(self, batch: Batch) -> Floats:
         """Where each leaf's linear bound is least, in the fast problem's terms."""
-        return self.engine.propose([self._margin_job(batch)], Effort(0, with_points=True))[0].points
-
-    def _margin_job(self, batch: Batch, goal: float = np.inf) -> Job:
-        rows = Rows.of(batch.margin, leaf=np.arange(batch.count), goal=goal)
-        return Job(self.problem, self.box, self.layout, batch.leaves, rows)
+        rows = Rows.of(batch.margin, leaf=np.arange(batch.size), known=np.inf)
+        return self._run(batch, rows, Effort(0, with_points=True)).points
 
     def narrow(self, batch: Batch, gain: Floats) -> None:
         """Tightens, in place, the slots with the most gain, assuming that the margin is at most 0.
 
-        The intervals then hold only for the leaf's own rival.
+        From then on the leaf's intervals hold only for its own rival.
         """
-        P = POLICY
-        self.assume_violation(batch)
-        top = min(P["top"], gain.shape[1])
-        best = np.sort(np.argpartition(-gain, top - 1, axis=1)[:, :top], axis=1)
-        for part in np.array_split(best, P["chunks"], axis=1):
-            leaf, slot = np.arange(batch.count).repeat(part.shape[1]), part.ravel()
-            useful = gain[leaf, slot] > 0
-            leaf, slot = leaf[useful], slot[useful]
-            if not len(leaf):
-                continue
-            lower, upper = batch.lower[leaf, slot], batch.upper[leaf, slot]
-            weight = P["w"] * np.abs(batch.estimate[leaf]) / (upper - lower)
-            rows = Rows.of(
-                target=self.layout.slots.members[slot].repeat(2),
-                sign=np.tile([1.0, -1.0], len(slot)),
-                leaf=leaf.repeat(2),
-                anchor=batch.margin[leaf].repeat(2),
-                weight=weight.repeat(2),
-            )
-            job = Job(self.problem, self.box, self.layout, batch.leaves, rows)
-            (bounds,) = self.engine.prove([job], Effort(P["tsteps"], P["tar"], P["tbr"]))
-            batch.lower[leaf, slot] = np.maximum(lower, bounds[::2])
-            batch.upper[leaf, slot] = np.minimum(upper, -bounds[1::2])
-
-    def assume_violation(self, batch: Batch) -> None:
-        """Keeps, of each leaf, only the points at which all its rival's margins are at most zero."""
-        question = self.problem.question
-        for k in np.unique(batch.rival):
-            margins = question.program.outputs.start + np.array(question.rivals[k].margins)
-            cells = np.ix_(batch.rival == k, self.layout.slots.rank[margins])
-            batch.upper[cells] = np.minimum(batch.upper[cells], 0)
-        batch.assumed[:] = True
+        self._assume_violation(batch)
+        leaf, slot = _most_gain(gain)
+        if not len(leaf):
+            return
+        lower, upper = batch.lower[leaf, slot], batch.upper[leaf, slot]
+        width = (upper - lower).repeat(2)
+        rows = Rows.of(
+            target=self.layout.slots.members[slot].repeat(2),
+            sign=np.tile([1.0, -1.0], len(slot)),
+            leaf=leaf.repeat(2),
+            known=np.stack([lower, -upper], axis=1).ravel() + _WORTH_KEEPING * width,
+            anchor=batch.margin[leaf].repeat(2),
+            weight=_FIRST_WEIGHT * np.abs(batch.estimate[leaf]).repeat(2) / width,
+        )
+        proved = self._run(batch, rows, _NARROWING).proved
+        batch.lower[leaf, slot] = np.maximum(lower, proved[::2])
+        batch.upper[leaf, slot] = np.minimum(upper, -proved[1::2])
 
     def as_in_the_paper(self, batch: Batch) -> Bounded:
         """Propagates each leaf's intervals again from its last split on, with fixed lines."""
-        program, slots = self.problem.program, self.layout.slots.members
-        proved = np.empty(batch.count)
-        for k in range(batch.count):
+        starts, slots = self.problem.program.nodes["start"], self.layout.slots.members
+        proved = np.empty(batch.size)
+        for k in range(batch.size):
             box = self.expand(batch, k)
-            after = np.searchsorted(program.nodes["start"], slots[batch.slot[k]], side="right")
             if batch.depth[k]:
-                tighten([self.problem], [box], PAPER_PASS, self.engine, int(after))
+                after = int(np.searchsorted(starts, slots[batch.last[k]], side="right"))
+                tighten([(self.problem, box)], PAPER_PASS, self.engine, after, int(batch.branch[k]))
             batch.lower[k], batch.upper[k] = box.lower[slots], box.upper[slots]
             proved[k] = box.lower[batch.margin[k]]
-        gain = self.margins(batch, Effort(0)).gain
-        return Bounded(batch._replace(estimate=proved), proved, gain)
+        rows = Rows.of(batch.margin, leaf=np.arange(batch.size), known=np.inf)
+        gain = self._run(batch, rows, Effort(0, for_search=True)).gain
+        return Bounded(batch._replace(estimate=proved.astype(np.float32)), proved, gain)
 
     def expand(self, batch: Batch, k: int) -> Box:
         """An interval for every value on leaf `k`."""
         box, slots = self.box.copy(), self.layout.slots.members
         box.lower[slots], box.upper[slots] = batch.lower[k], batch.upper[k]
-        propagate(self.problem.program, box, 0, len(self.problem.program.nodes))
+        nodes = range(len(self.problem.program.nodes))
+        propagate(self.problem.program, box, nodes.start, nodes.stop)
+        if self.engine.transcript:
+            self.engine.transcript.propagated(int(batch.branch[k]), nodes)
         return box
+
+    def _assume_violation(self, batch: Batch) -> None:
+        """Keeps, of each leaf, only the points at which all its rival's margins are at most zero."""
+        for rival in np.unique(batch.rival[~batch.assumed]):
+            slots = self.layout.slots.rank[self.problem.question.margins_of([rival])]
+            cells = np.ix_(batch.rival == rival, slots)
+            batch.upper[cells] = np.minimum(batch.upper[cells], 0)
+        batch.assumed[:] = True
+
+    def _run(self, batch: Batch, rows: Rows, effort: Effort) -> Outcome:
+        job = Job(self.problem, self.box, self.layout, batch.leaves, rows, batch.branch)
+        return self.engine.run([job], effort)[0]
+
+
+def _most_gain(gain: Floats) -> tuple[Integers, Integers]:
+    """The leaves and slots to narrow, from `[leaves, slots]` gains."""
+    top = -np.sort(-gain, axis=1)[:, :_NARROWED_SLOTS]
+    short = np.cumsum(top, axis=1) < _NARROWED_GAIN * gain.sum(axis=1, keepdims=True)
+    least = top[np.arange(len(gain)), np.minimum(short.sum(axis=1), top.shape[1] - 1)]
+    leaf, slot = np.nonzero((gain >= least[:, None]) & (gain > 0))
+    return leaf, slot

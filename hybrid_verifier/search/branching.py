@@ -9,7 +9,8 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.bounds.problem import Problem
 from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.kernel.lanes import LANES
-from hybrid_verifier.options import Branching, Mode, Options
+from hybrid_verifier.network.program import Program
+from hybrid_verifier.options import Branching, Options
 from hybrid_verifier.search.attack import scattered
 from hybrid_verifier.search.attributions import shap_terms
 from hybrid_verifier.search.frontier import Batch
@@ -22,12 +23,16 @@ _PAPER_CANDIDATES = 5
 _PAPER_BACKGROUNDS = 50
 
 
+def by_gain(_: Batch, gain: Floats) -> Floats:
+    return gain
+
+
 def make_rule(
     problem: Problem, operands: Operands, root: Batch, options: Options, deadline: Deadline
 ) -> Rule:
     rng = np.random.default_rng(options.seed)
     if options.branching == Branching.GAIN:
-        return lambda _, gain: gain
+        return by_gain
     if options.branching == Branching.SHAP_GAIN:
         shares = (np.arange(LANES) + 0.5) / LANES
         terms = shap_terms(problem, scattered(problem, LANES, rng), shares, deadline)
@@ -39,11 +44,15 @@ def make_rule(
 
         backgrounds = problem.fast.lift(scattered(problem, _PAPER_BACKGROUNDS, rng))
         values = shap_values(problem.question, backgrounds, options.seed, deadline)
-        return _in_time_order(np.abs(values[operands.output]), operands, root, options)
-    return _in_time_order(rng.random(len(operands.output)), operands, root, options)
+        importance = np.abs(values[operands.output])
+    else:
+        importance = rng.random(len(operands.output))
+    return _in_time_order(problem.question.program, importance, operands, root, options)
 
 
-def _in_time_order(importance: Floats, operands: Operands, root: Batch, options: Options) -> Rule:
+def _in_time_order(
+    program: Program, importance: Floats, operands: Operands, root: Batch, options: Options
+) -> Rule:
     """The paper's rule: of the most important crossing units, the earliest that still crosses.
 
     Each is split at most once on the way to a leaf.
@@ -53,13 +62,13 @@ def _in_time_order(importance: Floats, operands: Operands, root: Batch, options:
     if options.select_ratio:
         count = max(1, math.ceil(options.select_ratio * len(crossing)))
     selected = crossing[np.argsort(-importance[crossing], kind="stable")[:count]]
-    steps = [place.step for place, _ in operands.locate(selected)]
+    steps = [program.locate(value)[0].step for value in operands.output[selected]]
     order = np.argsort([math.inf if step is None else step for step in steps], kind="stable")
     priority = np.zeros(len(importance), np.float32)
     priority[selected[order]] = np.arange(len(selected), 0, -1)
 
     def rule(batch: Batch, _: Floats) -> Floats:
-        later = priority < np.where(batch.depth > 0, priority[batch.slot], np.inf)[:, None]
+        later = priority < np.where(batch.depth > 0, priority[batch.last], np.inf)[:, None]
         return priority * (later & operands.crossing(batch.lower, batch.upper))
 
     return rule

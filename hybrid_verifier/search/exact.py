@@ -1,4 +1,4 @@
-"""Hands a leaf to the solvers, and enters what comes back in the ledger."""
+"""What becomes of leaves that splitting leaves open: the solvers, and proofs to replace theirs."""
 
 from dataclasses import dataclass
 
@@ -6,19 +6,61 @@ import numpy as np
 
 from hybrid_verifier.bounds.intervals import Box
 from hybrid_verifier.options import Options
-from hybrid_verifier.search.answer import Reason
+from hybrid_verifier.search.answer import Reason, Trust
+from hybrid_verifier.search.bounding import Bounder
+from hybrid_verifier.search.branching import by_gain
+from hybrid_verifier.search.duals import dual_bound
+from hybrid_verifier.search.frontier import Batch
 from hybrid_verifier.search.hunt import Hunt
 from hybrid_verifier.search.ledger import Falsified, Ledger
-from hybrid_verifier.solving.leaf import solve_leaf
+from hybrid_verifier.search.splits import Operands
+from hybrid_verifier.search.tree import Strategy, Tree
+from hybrid_verifier.solving.leaf import LeafOutcome, solve_leaf
 
 
 @dataclass(frozen=True)
 class ExactLeaves:
+    bounder: Bounder
+    operands: Operands
     options: Options
     ledger: Ledger
     hunt: Hunt
 
-    def solve(self, rival: int, box: Box) -> None:
+    def finish(self, batch: Batch) -> None:
+        """Gives each leaf to the solver. A proof that the options do not accept is done again."""
+        for k in np.argsort(batch.estimate):
+            outcome = self._solve(int(batch.rival[k]), self.bounder.expand(batch, k), strict=False)
+            doubted = self.options.strict and outcome.trust == Trust.SOLVER_TOLERANCE
+            if outcome.trust and (doubted or self.options.certify):
+                again = Strategy(by_gain)
+                tree = Tree(
+                    self.bounder, self.operands, again, self.ledger, self.hunt, self._prove_again
+                )
+                tree.search(batch.take(np.array([k])))
+            else:
+                self._enter(int(batch.rival[k]), outcome)
+
+    def _prove_again(self, batch: Batch) -> Batch:
+        """Splits on until the network is linear on the leaf, where duals are exact."""
+        kinked = self.operands.kinked(batch.lower, batch.upper)
+        linear = ~kinked.any(axis=1)
+        for k in np.flatnonzero(linear):
+            leaf, box = batch.take(np.array([k])), self.bounder.expand(batch, k)
+            if self.ledger.close_leaves(leaf, dual_bound(self.bounder, leaf, box)).all():
+                continue
+            if self.options.certify:
+                self.ledger.reasons.add(Reason.PRECISION)
+            else:
+                self._enter(int(leaf.rival[0]), self._solve(int(leaf.rival[0]), box, strict=True))
+        rest = batch.take(~linear)
+        rest.slot[:] = slot = kinked[~linear].argmax(axis=1)
+        leaves = np.arange(rest.size)
+        rest.point[:] = self.operands.points(
+            slot, rest.lower[leaves, slot], rest.upper[leaves, slot]
+        )
+        return rest
+
+    def _solve(self, rival: int, box: Box, strict: bool) -> LeafOutcome:
         question, deadline = self.ledger.question, self.hunt.deadline
         deadline.check()
         self.ledger.statistics.solver_leaves += 1
@@ -29,15 +71,19 @@ class ExactLeaves:
             box.upper,
             solver=self.options.solver,
             deadline=deadline,
+            strict=strict,
             seed=self.options.seed,
         )
         self.ledger.solvers.update(outcome.solvers)
         if outcome.witness:
             raise Falsified(outcome.witness, outcome.stage)
-        if outcome.trust:
-            self.ledger.close_by_solver(rival, outcome.stage, outcome.trust)
-            return
-        self.ledger.reasons.add(outcome.reason or Reason.PRECISION)
-        if outcome.candidates and self.options.attack:
+        if outcome.candidates and self.options.attack and not outcome.trust:
             points = self.hunt.problem.fast.lower(np.array(outcome.candidates))
             self.hunt.from_points(np.full(len(points), rival), points, outcome.stage)
+        return outcome
+
+    def _enter(self, rival: int, outcome: LeafOutcome) -> None:
+        if outcome.trust:
+            self.ledger.close_by_solver(rival, outcome.stage, outcome.trust)
+        else:
+            self.ledger.reasons.add(outcome.reason or Reason.PRECISION)

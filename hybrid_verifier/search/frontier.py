@@ -8,15 +8,13 @@ import numpy as np
 from hybrid_verifier.arrays import Flags, Floats, Integers
 from hybrid_verifier.bounds.rows import Leaves
 
-NO_SPLIT = -1
-
 
 class Batch(NamedTuple):
     """Leaves, each of which still has to exclude one rival. The first four fields are `Leaves`.
 
     `margin` is the value that is bounded, and `estimate` its last untrusted bound. Where `assumed`,
     the intervals hold only at points that violate the property. `slot` and `point` are the next
-    split, and `debt` is the work spent on the leaf's line since its intervals were last tightened.
+    split, `last` is the slot of the one before, and `branch` is the leaf's name in the transcript.
     """
 
     lower: Floats
@@ -30,10 +28,11 @@ class Batch(NamedTuple):
     depth: Integers
     slot: Integers
     point: Floats
-    debt: Floats
+    last: Integers
+    branch: Integers
 
     @property
-    def count(self) -> int:  # type: ignore[override]
+    def size(self) -> int:
         return len(self.rival)
 
     @property
@@ -55,11 +54,11 @@ class Batch(NamedTuple):
 
     def children(self) -> "Batch":
         """Two for each leaf: at most its split point, then at least. Together they cover it."""
-        both = self.take(np.arange(self.count).repeat(2))
-        below = np.arange(0, both.count, 2)
+        both = self.take(np.arange(self.size).repeat(2))
+        below = np.arange(0, both.size, 2)
         both.upper[below, self.slot] = np.minimum(both.upper[below, self.slot], self.point)
         both.lower[below + 1, self.slot] = np.maximum(both.lower[below + 1, self.slot], self.point)
-        both.depth[:] += 1
+        both.depth[:], both.last[:] = both.depth + 1, both.slot
         return both
 
 
@@ -72,7 +71,7 @@ class Frontier:
         return bool(self._stack)
 
     def push(self, batch: Batch) -> None:
-        if batch.count:
+        if batch.size:
             self._stack.append(batch)
             self.nbytes += batch.nbytes
 
@@ -84,5 +83,5 @@ class Frontier:
             self.nbytes -= top.nbytes
             self.push(top.take(slice(None, -count)))
             parts.append(top.take(slice(-count, None)))
-            count -= top.count
+            count -= top.size
         return Batch.join(parts)

@@ -1,6 +1,5 @@
 """The account of one search. Only here does a question become `verified` or `falsified`."""
 
-import threading
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,13 +8,18 @@ from hybrid_verifier.arrays import Flags, Floats, Integers
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.question.witness import Witness
 from hybrid_verifier.search.answer import Answer, Reason, Stage, Statistics, Trust, Verdict
+from hybrid_verifier.search.frontier import Batch
 
 
-class Falsified(Exception):  # noqa: N818
+class Falsified(Exception):
     """Ends the search with a witness that the gate has admitted."""
 
     def __init__(self, witness: Witness, stage: Stage) -> None:
         self.witness, self.stage = witness, stage
+
+
+def _positive(bounds: Floats) -> Flags:
+    return np.isfinite(bounds) & (bounds > 0)
 
 
 @dataclass
@@ -29,43 +33,47 @@ class Ledger:
     statistics: Statistics = field(default_factory=Statistics)
     solvers: set[str] = field(default_factory=set)
     reasons: set[Reason] = field(default_factory=set)
-    lock: threading.RLock = field(default_factory=threading.RLock)
 
     def __post_init__(self) -> None:
         rivals = len(self.question.rivals)
         self._open = np.ones(rivals, np.int64)
         self._known, self._settled = np.full(rivals, -np.inf), np.full(rivals, np.inf)
+        self._splits = np.zeros(self.question.program.size, np.int64)
         self._stages, self._trusts = {Stage.BOUNDS}, set[Trust]()
 
     @property
     def open_rivals(self) -> Integers:
         return np.flatnonzero(self._open)
 
-    def know(self, rivals: Integers, bounds: Floats) -> None:
-        """Records bounds proved on the whole region."""
-        self._known[rivals] = np.fmax(self._known[rivals], bounds)
+    def split(self, rivals: Integers, units: Integers, depths: Integers) -> None:
+        np.add.at(self._open, rivals, 1)
+        np.add.at(self._splits, units, 1)
+        self.statistics.splits += len(rivals)
+        self.statistics.depth = max(self.statistics.depth, int(depths.max()) + 1)
 
-    def split(self, rivals: Integers) -> None:
-        with self.lock:
-            np.add.at(self._open, rivals, 1)
-            self.statistics.splits += len(rivals)
+    def close_rivals(self, proved: Floats) -> None:
+        """Enters a bound on the whole region for every rival, before any has been split."""
+        self._known = np.fmax(self._known, proved)
+        closed = np.flatnonzero(_positive(proved) & (self._open > 0))
+        self._remove(closed, proved[closed], Stage.BOUNDS, Trust.ROUNDING_SAFE)
 
-    def close(self, rivals: Integers, bounds: Floats, assumed: Flags | bool, stage: Stage) -> Flags:
-        """Closes those leaves whose proved bound is finite and positive, and says which they are.
+    def close_leaves(self, batch: Batch, proved: Floats) -> Flags:
+        """Closes the leaves that have a positive bound or an empty interval, and marks them.
 
-        A leaf that `assumed` its margin to be at most zero has shown no more than that it is not.
+        A leaf that assumed its margin to be at most zero has shown no more than that it is not.
         """
-        closed = np.isfinite(bounds) & (bounds > 0)
-        if closed.any():
-            margins = np.where(assumed, 0.0, bounds)
-            self._remove(rivals[closed], margins[closed], stage, Trust.ROUNDING_SAFE)
+        empty = (batch.lower > batch.upper).any(axis=1)
+        closed = _positive(proved) | empty
+        margins = np.where(batch.assumed | empty, 0.0, proved)
+        stage = Stage.REFINE if batch.depth[closed].any() else Stage.BOUNDS
+        self._remove(batch.rival[closed], margins[closed], stage, Trust.ROUNDING_SAFE)
         return closed
 
     def close_by_solver(self, rival: int, stage: Stage, trust: Trust) -> None:
         self._remove(np.array([rival]), np.zeros(1), stage, trust)
 
     def _remove(self, rivals: Integers, margins: Floats, stage: Stage, trust: Trust) -> None:
-        with self.lock:
+        if len(rivals):
             np.subtract.at(self._open, rivals, 1)
             np.minimum.at(self._settled, rivals, margins)
             self._stages.add(stage)
@@ -84,6 +92,11 @@ class Ledger:
             trust = max(self._trusts, key=list(Trust).index)
         else:
             reason = min(self.reasons, key=list(Reason).index, default=Reason.DEPTH)
+        for value in np.flatnonzero(self._splits).tolist():
+            place, unit = self.question.program.locate(value)
+            self.statistics.splits_at[place.layer, place.step, place.gate, unit] += int(
+                self._splits[value]
+            )
         return Answer(
             verdict,
             reason,

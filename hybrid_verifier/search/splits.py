@@ -7,7 +7,7 @@ import numpy as np
 from hybrid_verifier.arrays import Flags, Floats, Integers
 from hybrid_verifier.bounds.layout import Layout
 from hybrid_verifier.network.activations import Ramp, Rectifier, Sigmoid
-from hybrid_verifier.network.program import Affine, Place, Product, Program
+from hybrid_verifier.network.program import Affine, Product, Program
 from hybrid_verifier.search.least_area import least_area_point
 
 _NARROWEST = 1e-5
@@ -20,14 +20,13 @@ class Operands:
 
     `kinks` is `[slots, 2]`, with NaN where there are fewer. `stretch` is k for an S-curve
     `k·tanh(k·y)`, and otherwise 0. `smooth` slots gain from a cut anywhere. `output` is the value
-    of the unit that reads the slot, which `places` locates.
+    of the unit that reads the slot.
     """
 
     kinks: Floats
     stretch: Floats
     smooth: Flags
     output: Integers
-    program: Program
 
     @classmethod
     def of(cls, program: Program, layout: Layout) -> "Operands":
@@ -49,7 +48,7 @@ class Operands:
                 else:
                     smooth[read], stretch[read] = True, 0.5 if isinstance(curve, Sigmoid) else 1
         slots = layout.slots.members
-        return cls(kinks[slots], stretch[slots], smooth[slots], output[slots], program)
+        return cls(kinks[slots], stretch[slots], smooth[slots], output[slots])
 
     def points(
         self, slot: Integers, lower: Floats, upper: Floats, least_area: bool = False
@@ -68,16 +67,11 @@ class Operands:
                 point = np.where((lower < kink) & (kink < upper), kink, point)
             return np.where((lower < point) & (point < upper), point, np.nan)
 
-    def crossing(self, lower: Floats, upper: Floats) -> Flags:
-        """Which of `[leaves, slots]` intervals hold a kink, or zero for an S-curve."""
-        first = np.where(self.stretch > 0, 0, self.kinks[:, 0])
-        second = self.kinks[:, 1]
+    def kinked(self, lower: Floats, upper: Floats) -> Flags:
+        """Which of `[leaves, slots]` intervals hold a kink."""
+        first, second = self.kinks.T
         return (lower < first) & (first < upper) | (lower < second) & (second < upper)
 
-    def locate(self, slots: Integers) -> list[tuple[Place, int]]:
-        """The place and the index of the unit that reads each slot."""
-        nodes, values = self.program.nodes, self.output[slots]
-        owners = np.searchsorted([node.start for node in nodes], values, side="right") - 1
-        return [
-            (nodes[n].place, int(v) - nodes[n].start) for n, v in zip(owners, values, strict=True)
-        ]
+    def crossing(self, lower: Floats, upper: Floats) -> Flags:
+        """Which hold a kink or, for an S-curve, zero."""
+        return self.kinked(lower, upper) | (self.stretch > 0) & (lower < 0) & (upper > 0)

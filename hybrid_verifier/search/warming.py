@@ -6,8 +6,9 @@ import numpy as np
 
 from hybrid_verifier.bounds.engine import Engine
 from hybrid_verifier.bounds.intervals import Box
-from hybrid_verifier.bounds.problem import Effort, Problem
+from hybrid_verifier.bounds.problem import Problem
 from hybrid_verifier.bounds.root import Pass, tighten
+from hybrid_verifier.bounds.schedule import Effort
 from hybrid_verifier.deadline import NEVER
 from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.network.activations import RELU
@@ -26,7 +27,7 @@ def warm_kernels() -> None:
         with_margins(network, one, one[0]), Region.box(-one, one), (Rival("", (0,)),)
     )
     problem = Problem(question)
-    tighten([problem], [Box.around_inputs(question)], Pass(Effort(steps=1)), Engine())
+    tighten([(problem, Box.around_inputs(question))], Pass(Effort(steps=1)), Engine())
     points = scattered(problem, LANES, np.random.default_rng(0))
     descend(problem, np.zeros(LANES, int), points, steps=1)
     shap_terms(problem, points, np.zeros(LANES), NEVER)

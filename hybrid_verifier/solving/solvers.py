@@ -1,6 +1,7 @@
 """Which solver gets a task, and the processes in which they all run."""
 
 import logging
+import re
 from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
@@ -42,16 +43,16 @@ def milp_backend(solver: Solver) -> Backend:
 def run(task: Task, solver: Solver) -> tuple[Backend, Result]:
     """The back end that took the task, and its result. `solver` is what the user chose."""
     result = POOL.run(task)
-    if task.backend == Backend.GUROBI and (
-        result.status == Status.UNLICENSED or result.detail.startswith("ImportError")
-    ):
-        cause = result.detail.split(";")[0].splitlines()[0].rstrip(".")
-        if solver == Solver.GUROBI:
+    if result.status == Status.UNAVAILABLE:
+        cause = re.split(r"[;\n]", result.detail)[0].rstrip(".")
+        if task.backend.value == solver.value:
             raise InputError(
-                f"Gurobi refused a leaf ({cause}): use --solver auto or scip, or a full licence."
+                f"The solver {solver} refused a leaf ({cause}): use --solver auto, "
+                "or check its licence and installation."
             )
-        _say_once(logging.WARNING, f"SCIP solves the leaves that Gurobi refuses ({cause}).")
-        return run(replace(task, backend=Backend.SCIP), solver)
+        if task.backend == Backend.GUROBI:
+            _say_once(logging.WARNING, f"SCIP solves the leaves that Gurobi refuses ({cause}).")
+            return run(replace(task, backend=Backend.SCIP), solver)
     if result.detail:
         _say_once(logging.WARNING, f"The solver {task.backend} failed on a leaf: {result.detail}")
     return task.backend, result

@@ -1,5 +1,6 @@
-"""What the solvers' tests measure against: plain interval arithmetic, and enumeration."""
+"""What the solvers' tests measure against: interval arithmetic, enumeration and known traps."""
 
+from dataclasses import replace
 from functools import cache
 from itertools import pairwise
 
@@ -7,10 +8,14 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 
+import tiny
 from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.network.activations import Ramp
 from hybrid_verifier.network.program import Affine, Unary
 from hybrid_verifier.options import Solver
+from hybrid_verifier.question.question import with_margins
+from hybrid_verifier.question.robustness import region_around, robustness
+from hybrid_verifier.solving.describe import describe
 from hybrid_verifier.solving.leaf import solve_leaf
 
 
@@ -115,3 +120,67 @@ def minimum_margin(question, sides=256):
         return best
 
     return walk(np.eye(program.inputs, program.inputs + 1), region_rows)
+
+
+def shifted(question, level):
+    """The question of whether its one margin stays above `level`."""
+    return replace(question, program=with_margins(question.program, [[1.0]], [-level]))
+
+
+def line(w, b, out, bias, *, eps, u=0.0, steps=1, center=0.0, norm="inf"):
+    """Is `out · h + bias` positive, where `h = relu(w x + u h + b)`?"""
+    model = tiny.relu_network(w, u * np.eye(len(b)), b, [out], [bias])
+    region = region_around(np.full((steps, model.features), center), eps, norm)
+    return robustness(model, region, label=1)
+
+
+def _needle(height):
+    width = 2.0**-20
+    knots = -0.375 + np.array([width, 0, -width])
+    return line([[1]] * 3, knots, np.array([-1, 2, -1]) * height / width, 1, eps=1)
+
+
+def _cancellation(eps):
+    return line([[1]] * 3, [2, 1, 2], [2.0**60, -1, -(2.0**60)], 1.25, eps=eps)
+
+
+def _disc(eps):
+    return line([[3, 4]], [9], [1], -13, eps=eps, u=1, steps=2, norm=2)
+
+
+TRAPS = {
+    "needle": (_needle(1.5), "falsified"),
+    "blunt needle": (line([[1]] * 3, [0.5, 0, -0.5], [-1, 2, -1], 0.75, eps=1), "verified"),
+    "short needle": (_needle(0.75), "verified"),
+    "tie": (line([[1]], [2], [1], -3, eps=0.5, u=1, steps=2), "falsified"),
+    "near tie": (line([[1]], [2], [1], -3, eps=0.5 - 2.0**-50, u=1, steps=2), "verified"),
+    "tie everywhere": (line([[1], [1]], [0, 0], [1, -1], 0, eps=1), "falsified"),
+    "tie at a third": (line([[3], [-3]], [-1, 1], [1, 1], 0, eps=1), "precision"),
+    "tie on a line": (line([[3, 7], [-3, -7]], [-1, 1], [1, 1], 0, eps=0.25), "falsified"),
+    "tie from a third on": (line([[-3]], [1], [1], 0, eps=0.34), "falsified"),
+    "no radius, safe": (line([[1]], [0], [1], 0, eps=0, center=1e-300, norm=2), "verified"),
+    "no radius, tied": (line([[1]], [0], [1], -1, eps=0, center=1, norm=1), "falsified"),
+    "tiny box, safe": (line([[1e12]], [0], [-1], 5, eps=1e-12, center=3e-12), "verified"),
+    "tiny box, broken": (line([[1e12]], [0], [-1], 5, eps=3e-12, center=3e-12), "falsified"),
+    "huge box, safe": (line([[1e-30]], [0], [-1], 1, eps=0.9e30), "verified"),
+    "huge box, broken": (line([[1e-30]], [0], [-1], 1, eps=1.1e30), "falsified"),
+    "growth, safe": (line([[1]], [1], [1], -1e14, eps=0.009, u=100, steps=8), "verified"),
+    "growth, broken": (line([[1]], [1], [1], -1e14, eps=0.011, u=100, steps=8), "falsified"),
+    "cancellation, safe": (_cancellation(0.125), "verified"),
+    "cancellation, broken": (_cancellation(0.375), "falsified"),
+    "overflow": (line([[1]], [0], [-1], 1, eps=1, u=1e100, steps=6, center=-0.5), "falsified"),
+    "dead units": (line([[0], [1]], [0, -9], [5, 5], 1e-9, eps=1), "verified"),
+    "a disc a frame, safe": (_disc(0.49), "verified"),
+    "a disc a frame, broken": (_disc(0.51), "falsified"),
+    "disc, all but touching": (line([[3, 4]], [9], [1], -4, eps=1 - 1e-9, norm=2), "verified"),
+    "disc, touching at floats": (line([[3, 4]], [32], [1], -7, eps=5, norm=2), "falsified"),
+    "disc, touching elsewhere": (line([[3, 4]], [9], [1], -4, eps=1, norm=2), "precision"),
+}
+"""Questions built to mislead a solver, and their answers, which follow from the numbers."""
+
+
+@cache
+def hard_leaf():
+    """A leaf that no solver finishes in minutes: it is safe, with 200 unstable units."""
+    question = shifted(tiny.question(0, eps=0.5, steps=10, features=8, units=20, classes=2), -1e5)
+    return describe(question, question.rivals, *intervals(question))

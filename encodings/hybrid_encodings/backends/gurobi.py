@@ -28,15 +28,15 @@ _STATUSES = {
     GRB.MEM_LIMIT: Status.MEMORY,
 }
 _ERRORS = {
-    GRB.Error.NO_LICENSE: Status.UNLICENSED,
-    GRB.Error.SIZE_LIMIT_EXCEEDED: Status.UNLICENSED,
+    GRB.Error.NO_LICENSE: Status.UNAVAILABLE,
+    GRB.Error.SIZE_LIMIT_EXCEEDED: Status.UNAVAILABLE,
     GRB.Error.OUT_OF_MEMORY: Status.MEMORY,
 }
 
 
 def solve(task: Task) -> Result:
     if isinstance(refusal := _environment(), str):
-        return Result(Status.UNLICENSED, detail=refusal)
+        return Result(Status.UNAVAILABLE, detail=refusal)
     try:
         return solve_with(_optimise, task)
     except gp.GurobiError as error:

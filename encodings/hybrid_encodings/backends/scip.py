@@ -48,7 +48,7 @@ def write(leaf: Leaf, path: Path) -> None:
 def _optimise(milp: Milp, task: Task) -> Result:
     model, variables = _model(milp)
     model.setObjective(OBJECTIVE_SCALE * variables[milp.objective])
-    _tune(model, milp)
+    _tune(model)
     model.setParams(
         {
             "numerics/feastol": TOLERANCE,
@@ -68,11 +68,13 @@ def _optimise(milp: Milp, task: Task) -> Result:
     return Result(_STATUSES.get(status, Status.UNDECIDED), tuple(points), status != "primallimit")
 
 
-def _tune(model: Model, milp: Milp) -> None:
+def _tune(model: Model) -> None:
     model.setPresolve(SCIP_PARAMSETTING.FAST)
     model.setHeuristics(SCIP_PARAMSETTING.OFF)
-    if not milp.cones:
-        model.setSeparating(SCIP_PARAMSETTING.OFF)
+    model.setSeparating(SCIP_PARAMSETTING.OFF)
+    # Of all cuts, only the cones' own repay their cost.
+    model.setParams({"constraints/nonlinear/sepafreq": 1, "nlp/disable": True})
+    model.setParams({"separating/maxrounds": 1, "separating/maxroundsroot": 10})
 
 
 def _model(milp: Milp) -> tuple[Model, list[Variable]]:

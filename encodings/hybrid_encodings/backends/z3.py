@@ -1,7 +1,9 @@
 """Z3, in rationals. Only `unsat` of the leaf's own script, or of a relaxation of it, is a proof."""
 
 import math
+import time
 from collections.abc import Iterator
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -14,12 +16,15 @@ from hybrid_encodings.task import MEMORY_MEGABYTES, Result, Status, Task
 _LONGEST_MILLISECONDS = 2**32 - 1
 _DIGITS = 400
 """An irrational number is read to this many decimal places, which is finer than any float."""
+_POLISH = 4
+"""Improving a model may take about this many times as long as finding it did."""
 _DEPTHS = (2.0**-10, 2.0**-30, 0.0)
 """Shares of a margin's interval by which a thorough search asks it to lie below zero."""
 
 
 def solve(task: Task) -> Result:
     z3.set_param("memory_max_size", MEMORY_MEGABYTES)
+    started = time.monotonic()
     written = script(task.leaf)
     curved = task.thorough and bool(written.cones)
     solver = z3.SolverFor("QF_NRA" if curved else "QF_LRA")
@@ -36,7 +41,9 @@ def solve(task: Task) -> Result:
             models += _inner_models(solver, written, task)
             models += [snapped for m in models for snapped in _snapped(solver, m, written, task)]
         if not curved:
-            models += _deepest(solver, models[-1], written, task)
+            now = time.monotonic()
+            brief = replace(task, moment=min(task.moment, now + _POLISH * (now - started + 0.25)))
+            models += _deepest(solver, models[-1], written, brief)
         return Result(Status.FOUND, tuple(_point(m, written) for m in reversed(models)))
     except z3.Z3Exception as error:
         return _gave_up(str(error), task)
@@ -94,7 +101,8 @@ def _snapped(
     solver: z3.Solver, model: z3.ModelRef, written: Script, task: Task
 ) -> Iterator[z3.ModelRef]:
     """A model whose inputs are floats, from fixing one after another to a float beside it."""
-    inputs, fixed = [z3.Real(name) for name in written.names[: task.leaf.inputs]], []
+    inputs = [z3.Real(name) for name in written.names[: task.leaf.inputs]]
+    fixed: list[z3.BoolRef] = []
     while loose := [x for x in inputs if _value(model, x) != _float(_value(model, x))]:
         trials = (x == _rational(near) for x in loose for near in _neighbours(_value(model, x)))
         for trial in trials:

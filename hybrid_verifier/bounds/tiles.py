@@ -1,0 +1,178 @@
+"""Moves rows into a tile before their ascent, and its findings out afterwards. Untrusted."""
+
+from math import inf
+from typing import NamedTuple
+
+from hybrid_verifier.arrays import Flags, Floats, Integers
+from hybrid_verifier.bounds.intervals import Box
+from hybrid_verifier.bounds.layout import Layout
+from hybrid_verifier.bounds.lines import curve_ends
+from hybrid_verifier.bounds.problem import Proposal
+from hybrid_verifier.bounds.rows import NO_ANCHOR, Leaves, Multipliers, Rows
+from hybrid_verifier.bounds.sweeps import (
+    BEST,
+    CEILING,
+    ENDS,
+    FLOOR,
+    MEAN,
+    NOW,
+    OFFSET,
+    SECOND,
+    SLOPE,
+    SLOT_FIELDS,
+    SQUARE,
+    UNIT_FIELDS,
+    Tile,
+    slot_record,
+    unit_record,
+)
+from hybrid_verifier.kernel.compiling import formula
+from hybrid_verifier.kernel.curves import FLOAT32_TERMS, activate, clamp
+from hybrid_verifier.kernel.lanes import (
+    LANES,
+    Lanes,
+    View,
+    any_lane,
+    gather,
+    scatter,
+    skip,
+    view,
+    where,
+)
+from hybrid_verifier.kernel.matrices import holds, within
+from hybrid_verifier.kernel.packing import PRODUCT, RECTIFIER, S_CURVE, PackedProgram
+
+GOAL, WEIGHT, ANCHORED, ANCHOR_VALUE = range(4)
+ROW_FIELDS = 4
+
+
+class Scratch(NamedTuple):
+    """The arrays behind a `Tile`, a record for the rows, and each lane's row and leaf."""
+
+    c: Floats
+    y: Floats
+    lower: Floats
+    upper: Floats
+    units: Floats
+    slots: Floats
+    limited: Flags
+    rows: Floats
+    row: Integers
+    leaf: Integers
+
+
+@formula
+def load_rows(program: PackedProgram, rows: Rows, first: int, scratch: Scratch) -> int:
+    """Lanes past the last row repeat it. Returns how many nodes the tile's sweeps must cover."""
+    nodes = 1
+    for lane in range(LANES):
+        row = min(first + lane, len(rows.leaf) - 1)
+        scratch.row[lane], scratch.leaf[lane] = row, rows.leaf[row]
+        scratch.rows[GOAL, lane], scratch.rows[WEIGHT, lane] = rows.goal[row], rows.weight[row]
+        scratch.rows[ANCHORED, lane] = rows.anchor[row] != NO_ANCHOR
+        while program.nodes[nodes - 1].stop <= max(rows.target[row], rows.anchor[row]):
+            nodes += 1
+    return nodes
+
+
+@formula
+def load_slots(
+    box: Box, layout: Layout, leaves: Leaves, rows: Rows, scratch: Scratch, tile: Tile
+) -> None:
+    for k, v in enumerate(layout.slots.members):
+        slot = slot_record(tile, layout, v)
+        low, high = gather(leaves.lower, scratch.leaf, k), gather(leaves.upper, scratch.leaf, k)
+        raised, lowered = low > box.lower[v], high < box.upper[v]
+        tile.lower[v], tile.upper[v], tile.limited[v] = low, high, any_lane(raised | lowered)
+        slot[NOW] = slot[BEST] = where(raised | lowered, gather(leaves.beta, scratch.leaf, k), 0)
+        slot[MEAN] = slot[SQUARE] = 0
+        slot[FLOOR], slot[CEILING] = where(raised, low, -inf), where(lowered, high, inf)
+    for lane, row in enumerate(scratch.row):
+        # A limit on what is being bounded would only hand back that limit.
+        for v in (rows.target[row], rows.anchor[row]):
+            if v != NO_ANCHOR and holds(layout.slots, v):
+                record = scratch.slots[layout.slots.rank[v] * SLOT_FIELDS :]
+                record[NOW, lane] = record[BEST, lane] = 0
+                record[FLOOR, lane], record[CEILING, lane] = -inf, inf
+
+
+@formula
+def load_units(
+    program: PackedProgram, layout: Layout, leaves: Leaves, scratch: Scratch, tile: Tile
+) -> None:
+    for n in range(layout.nodes):
+        node, shape = program.nodes[n], program.shapes[n]
+        for v in within(layout.units, node.start, node.stop):
+            unit, a = unit_record(tile, layout, v), v - node.start + node.first
+            low, high = tile.lower[a], tile.upper[a]
+            unit[NOW] = unit[BEST] = gather(leaves.alpha, scratch.leaf, layout.units.rank[v])
+            unit[MEAN] = unit[SQUARE] = unit[SLOPE] = unit[OFFSET] = unit[SECOND] = 0
+            if node.kind == S_CURVE:
+                ends = curve_ends(shape, low, high)
+                unit[ENDS], unit[ENDS + 1], unit[ENDS + 2], unit[ENDS + 3] = ends
+            if node.kind != PRODUCT and program.is_operand[v]:
+                tile.lower[v] = activate(node.kind, shape, low, FLOAT32_TERMS)
+                tile.upper[v] = activate(node.kind, shape, high, FLOAT32_TERMS)
+
+
+@formula
+def save_multipliers(
+    layout: Layout, rows: Rows, index: int, scratch: Scratch, tile: Tile, multipliers: Multipliers
+) -> None:
+    """Dividing by the weight makes the anchor one more limit on a plain bound of the target."""
+    lines, beta = view(multipliers.lines[index]), view(multipliers.beta[index])
+    for k in range(len(layout.units.members)):
+        unit = skip(tile.units, k * UNIT_FIELDS)
+        lines[2 * k], lines[2 * k + 1] = unit[SLOPE], unit[SECOND]
+    share = 1 / view(scratch.rows)[WEIGHT]
+    for k in range(len(layout.slots.members)):
+        beta[k] = tile.slots[k * SLOT_FIELDS + NOW] * share
+    for lane, row in enumerate(scratch.row):
+        if rows.anchor[row] != NO_ANCHOR:
+            slot = layout.slots.rank[rows.anchor[row]]
+            multipliers.beta[index, slot, lane] = -1 / scratch.rows[WEIGHT, lane]
+
+
+@formula
+def save_for_search(
+    program: PackedProgram, layout: Layout, first: int, count: int, tile: Tile, proposal: Proposal
+) -> None:
+    """A unit's gain is its coefficient times the gap to its line, at the kink or in the middle.
+
+    It goes to the unit's operands, and on from an operand that is an activation to its source.
+    """
+    gain = tile.y
+    for v in layout.live.members:
+        gain[v] = 0
+    for n in range(layout.nodes - 1, -1, -1):
+        node, shape = program.nodes[n], program.shapes[n]
+        for v in within(layout.units, node.start, node.stop):
+            unit, size = unit_record(tile, layout, v), abs(tile.c[v])
+            a, b = v - node.start + node.first, v - node.start + node.second
+            low, high = tile.lower[a], tile.upper[a]
+            scatter(proposal.alpha, first, count, layout.units.rank[v], unit[NOW])
+            if node.kind == PRODUCT:
+                half = size * (high - low) * (tile.upper[b] - tile.lower[b]) * 0.125
+                gain[a] += half
+                gain[b] += half
+                continue
+            if node.kind == RECTIFIER:
+                gap = unit[OFFSET]
+            elif node.kind == S_CURVE:
+                gap = _gap(node.kind, shape, unit, (low + high) * 0.5)
+            else:
+                gap = _gap(
+                    node.kind,
+                    shape,
+                    unit,
+                    clamp(where(tile.c[v] > 0, shape[1], shape[0]), low, high),
+                )
+            gain[a] += size * abs(gap) + gain[v]
+    for k, v in enumerate(layout.slots.members):
+        scatter(proposal.gain, first, count, k, gain[v])
+        scatter(proposal.beta, first, count, k, tile.slots[k * SLOT_FIELDS + NOW])
+
+
+@formula
+def _gap(kind: int, shape: Floats, unit: View, y: Lanes) -> Lanes:
+    return activate(kind, shape, y, FLOAT32_TERMS) - unit[SLOPE] * y - unit[OFFSET]

@@ -1,0 +1,17 @@
+"""The command line. Commands import what is heavy only when they run, so `--help` is instant."""
+
+import io
+import os
+import sys
+
+from hybrid_verifier.runs.cores import ONE_THREAD
+
+
+def main() -> None:
+    os.environ.update(ONE_THREAD)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    from hybrid_verifier.cli.app import app
+
+    app(prog_name="hybrid-verifier")

@@ -1,0 +1,63 @@
+"""Gathers the commands, and turns whatever goes wrong in one into a message and an exit status."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from hybrid_verifier.cli import bounds, demo, export, inspect, run, sweep, verify
+from hybrid_verifier.cli.groups import with_groups
+from hybrid_verifier.cli.status import Status
+from hybrid_verifier.cli.terminal import complain
+from hybrid_verifier.errors import InputError
+
+
+class _Commands(TyperGroup):
+    def main(self, *args: Any, **named: Any) -> Any:
+        try:
+            status = super().main(*args, **named | {"standalone_mode": False})
+        except InputError as error:
+            status = Status.BAD_INPUT
+            complain(str(error))
+        except typer.TyperException as error:
+            status = Status.BAD_INPUT
+            context = getattr(error, "ctx", None)
+            command = context.command_path if context else "hybrid-verifier"
+            message = " ".join(error.format_message().split()).rstrip(".")
+            complain(f"{message}: see `{command} --help`.")
+        if status == Status.INTERRUPTED:
+            complain("Interrupted.", heading="")
+        sys.exit(status or 0)
+
+
+app = typer.Typer(cls=_Commands, add_completion=False, pretty_exceptions_enable=False)
+for _command in (
+    demo.demo,
+    verify.verify,
+    run.run,
+    inspect.inspect,
+    bounds.bounds,
+    sweep.sweep,
+    export.export,
+):
+    app.command()(with_groups(_command))
+
+
+@app.callback(invoke_without_command=True)
+def _start(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Prove that an RNN's label cannot change within a radius, or find an input that changes it.
+
+    New here? Try: hybrid-verifier demo
+    """
+    if version:
+        from importlib import metadata
+
+        typer.echo(metadata.version("hybrid-verifier"))
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        typer.echo(context.get_help())
+        raise typer.Exit(Status.BAD_INPUT)

@@ -1,0 +1,51 @@
+"""`export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from hybrid_verifier.cli import flags
+from hybrid_verifier.cli.terminal import console, plain, show_notes
+from hybrid_verifier.errors import InputError
+from hybrid_verifier.options import Device, Method, Mode, Options
+
+
+def export(
+    model: flags.ModelFile,
+    inputs: flags.InputsFile,
+    *,
+    eps: Annotated[str, flags.option(flags.QUESTION, "The radius.", metavar="E")],
+    norm: flags.NormName = "inf",
+    index: Annotated[
+        str | None, flags.option(flags.QUESTION, "Which input, if there are several.", metavar="I")
+    ] = None,
+    question: flags.QuestionFlags,
+    min_margin: flags.MinMargin = 0.0,
+    reading: flags.ModelFlags,
+    device: flags.DeviceName = Device.AUTO,
+    out: Annotated[Path, flags.option(flags.MACHINE, "A .lp, .mps or .smt2 file.", metavar="FILE")],
+) -> None:
+    """Write a MILP or SMT problem that is feasible just when a counterexample exists."""
+    from hybrid_verifier.bounds.enclosure import enclose
+    from hybrid_verifier.cli.progress import Progress
+    from hybrid_verifier.runs.files import writing_to
+    from hybrid_verifier.runs.job import prepare
+    from hybrid_verifier.solving import export as encoding
+
+    options = Options.of(mode=Mode.BOUNDS, attack=False, device=device)
+    subject = question.subject(
+        model, inputs, reading, norm=norm, index=index, min_margin=min_margin
+    )
+    instances = subject.instances(flags.radii([eps]), options)
+    if len(instances) > 1:
+        raise InputError("A file holds one problem: give one input with --index, and one radius.")
+    (instance,) = instances
+    posed = instance.claim.pose(instance.network, instance.x)
+    with Progress():
+        prepare(options)
+    (box,) = enclose([posed], Method.OPTIMISED, device)
+    with writing_to(out):
+        out.parent.mkdir(parents=True, exist_ok=True)
+        encoding.export(posed, box.lower, box.upper, out)
+    show_notes(console(), subject.notes)
+    claim = f"input {instance.index} can lose label {posed.label} within {instance.claim.eps:.10g}"
+    console().print(plain(f"Wrote {out}, which is feasible just when {claim}."))

@@ -1,0 +1,121 @@
+"""Shows on standard error how far long work has come."""
+
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Self
+
+from rich.console import RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from hybrid_verifier.cli.terminal import console, duration
+from hybrid_verifier.cli.verdicts import tally
+from hybrid_verifier.runs.result import Result
+from hybrid_verifier.runs.watcher import Phase, Watcher
+from hybrid_verifier.search.answer import Verdict
+
+_TITLES = {
+    Phase.RESUME: "Reading saved results",
+    Phase.PREPARE: "Loading the kernels",
+    Phase.TRIAGE: "Quick checks",
+    Phase.SEARCH: "Searching",
+    Phase.BOUND: "Bounding",
+}
+_COMPILING = "Compiling the kernels. This takes up to a minute or two, on the first run only."
+_SLOW_LOAD = 5.0
+"""Kernels that take longer than this to load are being compiled."""
+_LOG_EVERY = 30.0
+
+
+class Progress(Watcher):
+    """A live bar on a terminal, and elsewhere a line now and then. Use it in a `with`."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[Verdict] = Counter()
+        self.reused = 0
+        self._screen = console(stderr=True)
+        self._spinner = Spinner("dots", style="cyan")
+        self._over = threading.Event()
+        self.begin(Phase.PREPARE, 0)
+        self._live = Live(
+            console=self._screen,
+            get_renderable=self._bar,
+            transient=True,
+            redirect_stdout=False,
+            refresh_per_second=8,
+        )
+
+    def __enter__(self) -> Self:
+        if self._screen.is_interactive:
+            self._live.start()
+        else:
+            threading.Thread(target=self._log, daemon=True).start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._over.set()
+        self._live.stop()
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """Takes the bar off the screen while standard output is written to the same one."""
+        shared = self._live.is_started and sys.stdout.isatty()
+        if shared:
+            self._live.stop()
+        yield
+        if shared:
+            self._live.start()
+
+    def begin(self, phase: Phase, count: int) -> None:
+        self._phase, self._total, self._done = phase, count, 0
+        self._started = time.monotonic()
+
+    def defer(self) -> None:
+        self._done += 1
+
+    def finish(self, position: int, result: Result) -> None:
+        self.counts[result.verdict] += 1
+        self.defer()
+
+    def reuse(self, position: int, result: Result) -> None:
+        self.reused += 1
+        self.finish(position, result)
+
+    def _compiling(self) -> bool:
+        return self._phase == Phase.PREPARE and time.monotonic() - self._started > _SLOW_LOAD
+
+    def _state(self) -> Text:
+        now = time.monotonic()
+        state = Text(f"{self._done:,}/{self._total:,}")
+        if self._done:
+            left = (now - self._started) / self._done * (self._total - self._done)
+            state.append(f", {duration(max(1.0, left))} left", "dim")
+        else:
+            state.append(f", {now - self._started:.0f} s so far", "dim")
+        return Text("  ").join([state, tally(self.counts.copy())])
+
+    def _bar(self) -> RenderableType:
+        row = Table.grid(padding=(0, 1))
+        title = _COMPILING if self._compiling() else _TITLES[self._phase]
+        cells: list[RenderableType] = [self._spinner, title]
+        if self._total:
+            cells += [ProgressBar(self._total, self._done, width=12), self._state()]
+        row.add_row(*cells)
+        return row
+
+    def _log(self) -> None:
+        told, logged = False, time.monotonic()
+        while not self._over.wait(1):
+            if self._compiling() and not told:
+                told = True
+                self._screen.print(_COMPILING)
+            if self._total and time.monotonic() - logged > _LOG_EVERY:
+                logged = time.monotonic()
+                self._screen.print(f"{_TITLES[self._phase]}:", self._state())

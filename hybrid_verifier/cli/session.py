@@ -1,0 +1,157 @@
+"""Runs the jobs of `verify` or `run`, printing results as they come and a summary at the end."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.text import Text
+
+from hybrid_verifier.cli import verdicts
+from hybrid_verifier.cli.progress import Progress
+from hybrid_verifier.cli.status import Status
+from hybrid_verifier.cli.terminal import console, count, duration, plain, show_notes, show_table
+from hybrid_verifier.errors import InputError
+from hybrid_verifier.runs.job import Job
+from hybrid_verifier.runs.result import Result
+from hybrid_verifier.runs.schedule import work
+from hybrid_verifier.runs.store import EARLIER, RESULTS, Store, open_store
+from hybrid_verifier.search.answer import Verdict
+
+_PAGE = 200
+"""The rows of one table. A longer run that is saved prints only counts."""
+_CHANGES_SHOWN = 5
+_MESSAGES_SHOWN = 20
+_RADII_SHOWN = 20
+
+
+def run_jobs(
+    jobs: Sequence[Job], cores: int, folder: Path | None, *, as_json: bool, from_list: bool
+) -> Status:
+    session = _Session(len(jobs), folder, as_json, from_list)
+    with open_store(folder) as store:
+        try:
+            with session:
+                work(jobs, session, cores=cores, store=store)
+        except KeyboardInterrupt:
+            session.conclude(store)
+            raise
+        if not from_list:
+            session.refuse_if_nothing_ran()
+        session.conclude(store)
+    return session.status
+
+
+class _Session(Progress):
+    """Keeps a page of results and a few of each kind, however long the run."""
+
+    def __init__(self, total: int, folder: Path | None, as_json: bool, by_id: bool) -> None:
+        super().__init__()
+        self.total, self.folder, self.as_json, self.by_id = total, folder, as_json, by_id
+        self.screen = console(stderr=as_json)
+        self.began = time.monotonic()
+        self.page: dict[int, Result] = {}
+        self.changes: dict[int, Result] = {}
+        self.errors: list[Result] = []
+        self.notes: dict[str, None] = {}
+        self.by_radius: dict[float, Counter[Verdict]] = defaultdict(Counter)
+        self.fault: str | None = None
+
+    @property
+    def status(self) -> Status:
+        for applies, status in (
+            (self.fault, Status.FAULT),
+            (self.counts[Verdict.ERROR], Status.BAD_INPUT),
+            (self.counts[Verdict.FALSIFIED], Status.FALSIFIED),
+            (self.counts[Verdict.UNKNOWN], Status.UNKNOWN),
+        ):
+            if applies:
+                return status
+        return Status.DONE
+
+    def finish(self, position: int, result: Result) -> None:
+        super().finish(position, result)
+        self._remember(position, result)
+        if self.as_json:
+            with self.aside():
+                print(result.to_json(), flush=True)
+        elif self.total <= _PAGE or not self.folder:
+            self.page[position] = result
+            if len(self.page) == _PAGE < self.total:
+                with self.aside():
+                    self._show_page()
+
+    def refuse_if_nothing_ran(self) -> None:
+        if self.counts[Verdict.ERROR] == self.total and not self.fault:
+            raise InputError(self.errors[0].reason)
+
+    def conclude(self, store: Store | None) -> None:
+        if self.by_id:
+            show_notes(self.screen, self.notes)
+        if not self.as_json:
+            self._show_page()
+            for _, result in sorted(self.changes.items()):
+                name = verdicts.name_of(result, by_id=self.by_id)
+                verdicts.show_change(self.screen, name, result, self.folder)
+            several = 1 < len(self.by_radius) <= min(_RADII_SHOWN, self.total // 4)
+            if several:
+                show_table(self.screen, verdicts.radius_table(self.by_radius))
+        self._show_errors()
+        if not self.as_json:
+            self.screen.print()
+            self.screen.print(self._summary())
+        for line in self._advice(store):
+            self.screen.print(plain(line, "dim"))
+
+    def _remember(self, position: int, result: Result) -> None:
+        self.fault = self.fault or result.fault
+        if result.change:
+            self.changes[position] = result
+            if len(self.changes) > _CHANGES_SHOWN:
+                del self.changes[max(self.changes)]
+        if result.verdict == Verdict.ERROR and len(self.errors) < _MESSAGES_SHOWN:
+            self.errors.append(result)
+        if len(self.notes) < _MESSAGES_SHOWN:
+            self.notes |= dict.fromkeys(f"{result.model}: {note}" for note in result.notes)
+        if result.eps is not None and len(self.by_radius) <= _RADII_SHOWN:
+            self.by_radius[result.eps][result.verdict] += 1
+
+    def _show_page(self) -> None:
+        if results := [result for _, result in sorted(self.page.items())]:
+            show_table(self.screen, verdicts.results_table(results, by_id=self.by_id))
+        self.page.clear()
+
+    def _show_errors(self) -> None:
+        screen = console(stderr=True)
+        if self.errors:
+            screen.print()
+        for result in self.errors:
+            name = plain(verdicts.name_of(result, by_id=self.by_id), "bold")
+            screen.print(Text.assemble(("Error in ", "magenta"), name, ". ", plain(result.reason)))
+        if more := self.counts[Verdict.ERROR] - len(self.errors):
+            screen.print(f"… and {count(more, 'more error')}.")
+        if self.fault:
+            screen.print(Text("\n").join(plain(line) for line in self.fault.splitlines()))
+
+    def _summary(self) -> Text:
+        parts = [verdicts.tally(self.counts)] if self.counts.total() else []
+        if left := self.total - self.counts.total():
+            parts.append(Text(f"{left:,} not finished"))
+        took = f" in {duration(time.monotonic() - self.began)}"
+        reused = f" ({self.reused:,} from an earlier run)" if self.reused else ""
+        return Text.assemble(Text(", ").join(parts), took, reused, style="bold")
+
+    def _advice(self, store: Store | None) -> list[str]:
+        found = self.counts[Verdict.FALSIFIED]
+        if store is None:
+            them = "the counterexample" if found == 1 else f"all {found:,} counterexamples"
+            return [f"Add --out DIR to save {them}."] if found else []
+        lines = [] if self.as_json else [f"Results are in {store.folder / RESULTS}."]
+        if store.set_aside:
+            lines.append(
+                f"{count(store.set_aside, 'earlier result')} did not answer this run's questions, "
+                f"and moved to {store.folder / EARLIER}."
+            )
+        if self.counts.total() < self.total:
+            lines.append("Run the same command again to go on.")
+        return lines

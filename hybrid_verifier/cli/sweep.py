@@ -1,0 +1,136 @@
+"""`sweep`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from rich.console import Console
+from rich.text import Text
+
+from hybrid_verifier.cli import flags
+from hybrid_verifier.cli.status import Status
+from hybrid_verifier.cli.terminal import (
+    complain,
+    console,
+    count,
+    duration,
+    figure,
+    plain,
+    profile,
+    show_table,
+    table,
+)
+from hybrid_verifier.options import Mode, choose
+from hybrid_verifier.runs.cores import cores_for
+
+if TYPE_CHECKING:
+    from hybrid_verifier.runs.recovery import Recovery, Sweep
+
+_GATES_SHOWN = 8
+
+
+def sweep(
+    model: flags.ModelFile,
+    inputs: flags.InputsFile,
+    *,
+    first: Annotated[
+        float, flags.option(flags.QUESTION, "The first radius.", "--from", metavar="A")
+    ] = 0.005,
+    last: Annotated[
+        float, flags.option(flags.QUESTION, "The last radius.", "--to", metavar="B")
+    ] = 0.1,
+    step: Annotated[
+        float, flags.option(flags.QUESTION, "The gap between radii.", metavar="S")
+    ] = 0.001,
+    norm: flags.NormName = "inf",
+    index: flags.Index = None,
+    question: flags.QuestionFlags,
+    min_margin: flags.MinMargin = 0.0,
+    reading: flags.ModelFlags,
+    mode: Annotated[
+        str, flags.option(flags.SEARCH, "The modes to try where bounds fail.", metavar="LIST")
+    ] = "refine,complete",
+    search: flags.SearchFlags,
+    jobs: flags.Jobs = None,
+    as_json: flags.Json = False,
+    out: flags.Out = None,
+) -> int:
+    """Find the radius at which plain bounds first fail, and what each mode recovers there."""
+    modes = [choose(Mode, name, "mode") for name in mode.split(",")]
+    contenders, cores = {str(name): search.options(name) for name in modes}, cores_for(jobs)
+    from hybrid_verifier.cli.progress import Progress
+    from hybrid_verifier.cli.verdicts import show_subject
+    from hybrid_verifier.runs import sweep as protocol
+
+    radii = protocol.grid(first, last, step)
+    subject = question.subject(
+        model, inputs, reading, norm=norm, index=index, min_margin=min_margin
+    )
+    screen = console(stderr=as_json)
+    if not as_json:
+        show_subject(screen, subject)
+    baseline = protocol.plain_bounds(search.options(Mode.BOUNDS))
+    with Progress() as progress:
+        found = protocol.sweep(
+            subject, radii, baseline, contenders, cores=cores, folder=out, watcher=progress
+        )
+    if as_json:
+        for result in found.results:
+            print(result.to_json())
+    else:
+        _show(screen, found)
+    if out is None:
+        screen.print("Add --out DIR to save the figures and any counterexamples.", style="dim")
+    else:
+        screen.print(plain(f"The figures are in {out / 'sweep.json'} and sweep.csv.", "dim"))
+    errors = [result for result in found.results if result.verdict == "error"]
+    for result in errors:
+        complain(f"Input {result.index}: {result.reason}")
+    if any(result.fault for result in errors):
+        return Status.FAULT
+    return Status.BAD_INPUT if errors else Status.DONE
+
+
+def _show(screen: Console, found: "Sweep") -> None:
+    from hybrid_verifier.cli.verdicts import COLOURS
+
+    tried = {name: {r.index: r for r in results} for name, results in found.contenders.items()}
+    made = table("input", "label", "bounds fail at", *tried, words=list(tried))
+    for climb in found.baseline:
+        results = [by_index[climb.index] for by_index in tried.values() if climb.index in by_index]
+        cells = [
+            Text.assemble(
+                (f"{r.verdict:10}", COLOURS[r.verdict]), (f"{duration(r.seconds):>6}", "dim")
+            )
+            for r in results
+        ]
+        radius = (
+            figure(climb.eps) if results else "never" if climb.verdict == "verified" else "error"
+        )
+        made.add_row(str(climb.index), figure(climb.label), radius, *cells)
+    show_table(screen, made)
+    failed = f"{len(found.failures):,} of {count(len(found.baseline), 'input')}"
+    screen.print(
+        f"\nPlain bounds fail on {failed} by radius {figure(found.radii[-1])}.", style="bold"
+    )
+    screen.print(f"Climbing the radii took {duration(found.baseline_seconds)} an input.")
+    if found.failures:
+        _show_recoveries(screen, found.recoveries)
+    screen.print()
+
+
+def _show_recoveries(screen: Console, recoveries: dict[str, "Recovery"]) -> None:
+    columns = ("mode", "recovered", "rate", "falsified", "unknown", "mean time", "splits")
+    made = table(*columns, words=["mode"])
+    for name, of in recoveries.items():
+        rate, counts = f"{of.recovery_rate:.0%}", (str(of.falsified), str(of.unknown))
+        made.add_row(
+            name, str(of.recovered), rate, *counts, duration(of.mean_seconds), f"{of.splits:,}"
+        )
+    show_table(screen, made)
+    for name, of in recoveries.items():
+        if of.splits_by_gate:
+            steps = {int(step): n for step, n in of.splits_by_step.items() if step != "head"}
+            by_step = [steps.get(step, 0) for step in range(max(steps, default=-1) + 1)]
+            gates = list(of.splits_by_gate.items())[:_GATES_SHOWN]
+            screen.print(f"\nWhere {name} split", style="bold")
+            screen.print(f"  by step, from 0  {profile(by_step, max(by_step, default=0), most=14)}")
+            screen.print(plain("  by gate          " + ", ".join(f"{g}: {n:,}" for g, n in gates)))

@@ -1,0 +1,125 @@
+"""How results look in a terminal."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from hybrid_verifier.cli.terminal import count, duration, figure, plain, profile, show_notes, table
+from hybrid_verifier.runs.result import Result
+from hybrid_verifier.runs.subject import Subject
+from hybrid_verifier.search.answer import Trust, Verdict
+
+COLOURS = {
+    Verdict.VERIFIED: "green",
+    Verdict.FALSIFIED: "red",
+    Verdict.UNKNOWN: "yellow",
+    Verdict.ERROR: "magenta",
+}
+NORMS = {"inf": "L∞", "2": "L2", "1": "L1"}
+
+
+def show_subject(screen: Console, subject: Subject) -> None:
+    """What was read, so that a wrong reading shows before any verdict does."""
+    first = subject.inputs[subject.indices[0]]
+    region = subject.claim.region(first)
+    lengths = {len(subject.inputs[index]) for index in subject.indices}
+    steps = f"{min(lengths)} to " * (len(lengths) > 1) + count(max(lengths), "frame")
+    lines = {
+        "Model": f"{subject.model_name} ({'; '.join(subject.network.describe())})",
+        "Inputs": f"{count(len(subject.indices), 'sequence')} of {steps} × "
+        f"{count(first.shape[1], 'feature')}, each frame in an {NORMS[region.norm]} ball",
+    }
+    for heading, line in lines.items():
+        screen.print(Text.assemble((f"{heading:7}", "bold"), plain(line)))
+    show_notes(screen, subject.notes)
+
+
+def tally(counts: Mapping[Verdict, int]) -> Text:
+    parts = [Text(f"{counts[v]:,} {v}", COLOURS[v]) for v in Verdict if counts.get(v)]
+    return Text(", ").join(parts)
+
+
+def verdict_cells(result: Result) -> list[Text | str]:
+    """Under the headings verdict, how, margin and time."""
+    how = result.stage or (result.reason if result.verdict == Verdict.UNKNOWN else "")
+    if result.trust == Trust.SOLVER_TOLERANCE:
+        how = f"{how}*"
+    return [
+        Text(result.verdict, COLOURS[result.verdict]),
+        str(how),
+        _margin(result),
+        duration(result.seconds),
+    ]
+
+
+def results_table(results: Sequence[Result], *, by_id: bool) -> Table:
+    name = "id" if by_id else "input"
+    columns = (name, "label", "radius", "verdict", "how", "margin", "time")
+    made = table(*columns, words=("id", "verdict", "how"))
+    for result in results:
+        label = "" if result.label is None else str(result.label)
+        radius = "" if result.eps is None else f"{result.eps:.10g}"
+        made.add_row(
+            plain(result.id if by_id else result.index), label, radius, *verdict_cells(result)
+        )
+    if any(result.trust == Trust.SOLVER_TOLERANCE for result in results):
+        made.caption, made.caption_justify = "* rests on a solver's tolerances", "left"
+    return made
+
+
+def radius_table(counts: Mapping[float, Counter[Verdict]]) -> Table:
+    shown = [v for v in Verdict if v != Verdict.ERROR or any(c[v] for c in counts.values())]
+    made = table("radius", *shown)
+    for eps in sorted(counts):
+        made.add_row(f"{eps:.10g}", *(Text(f"{counts[eps][v]:,}", COLOURS[v]) for v in shown))
+    return made
+
+
+def name_of(result: Result, *, by_id: bool) -> str:
+    return result.id if by_id else f"Input {result.index} at radius {result.eps:.10g}"
+
+
+def show_change(screen: Console, name: str, result: Result, folder: Path | None) -> None:
+    """What a counterexample does to the input and to the answer."""
+    change = result.change
+    assert change
+    farthest = max(change.distances)
+    if change.margin > 0:
+        what = f"class {result.label} leads class {change.rival} by less than the minimum margin"
+    elif change.margin == 0:
+        what = f"class {change.rival} ties with class {result.label}"
+    elif change.clean_margin < 0:
+        what = (
+            f"class {change.rival} beats class {result.label}, which loses on the clean input too"
+        )
+    else:
+        what = f"class {result.label} becomes class {change.rival}"
+    moves = profile(change.distances, farthest) if farthest else "none"
+    if farthest and " " not in moves and len(change.distances) > 1:
+        moves += f"  (up to {figure(farthest)})"
+    lines = {
+        "margin": f"{figure(change.clean_margin)} clean, {figure(change.margin)} changed",
+        "frames moved": moves,
+    }
+    if not result.float32_confirms:
+        lines["float32"] = "a float32 run does not confirm it: it holds in exact arithmetic"
+    if folder:
+        lines["saved as"] = str(folder / result.files["counterexample"])
+    screen.print()
+    screen.print(Text.assemble(plain(name, "bold"), ": ", (what, "red")))
+    for heading, line in lines.items():
+        screen.print(Text.assemble((f"  {heading:14}", "dim"), plain(line)))
+
+
+def _margin(result: Result) -> str:
+    """The proved bound, the one that was reached, or both while the answer lies between them."""
+    lower, upper = figure(result.margin_lower), figure(result.margin_upper)
+    if result.verdict == Verdict.UNKNOWN and lower and upper:
+        return f"{lower} to {upper}"
+    if result.verdict == Verdict.FALSIFIED or not lower:
+        return upper and f"≤ {upper}"
+    return f"≥ {lower}"

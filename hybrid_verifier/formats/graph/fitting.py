@@ -1,0 +1,93 @@
+"""Finds which axes of a model's input are the batch, the steps and the features, by trying them."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from hybrid_verifier.arrays import Integers
+from hybrid_verifier.errors import InputError, UnsupportedModelError
+from hybrid_verifier.formats.graph.layout import Layout
+from hybrid_verifier.formats.graph.limits import LimitError
+from hybrid_verifier.formats.graph.network import Reading, read
+from hybrid_verifier.formats.graph.outputs import LayoutError
+from hybrid_verifier.formats.graph.source import Source
+from hybrid_verifier.formats.graph.tape import Kind, Tape, runs
+from hybrid_verifier.network.builder import Builder
+from hybrid_verifier.network.signal import Signal
+
+TRIAL_STEPS = 5
+"""The length at which a model that takes any length is first read."""
+
+
+class _Probe(Tape):
+    """Stops at the first weight matrix that reads the input, to see what it takes for a frame."""
+
+    width, crosses_frames = 0, False
+
+    def weigh(self, ids: Integers) -> Signal:
+        found = [(self._vectors[k].origin, stop - start) for k, start, stop in runs(ids)]
+        framed = [(origin.step, width) for origin, width in found if origin.kind == Kind.FRAME]
+        if not framed:
+            return super().weigh(ids)
+        self.width = sum(width for _, width in framed)
+        self.crosses_frames = len({step for step, _ in framed}) > 1
+        raise InputError("The probe has its answer.")
+
+
+def fit(source: Source, layouts: Iterable[Layout]) -> Reading:
+    """The first layout that can be read. If none can, the error of the one that got furthest."""
+    failures: list[tuple[tuple[bool, int], InputError]] = []
+    for guess in layouts:
+        tape = None
+        try:
+            layout = _framed(source, guess)
+            tape = Tape(_builder(layout))
+            reading = read(source, layout, tape)
+        except LimitError:
+            raise
+        except InputError as error:
+            progress = tape.progress if tape else 0
+            failures.append(((not isinstance(error, LayoutError), progress), error))
+        else:
+            return replace(reading, notes=(*_layout_notes(layout), *reading.notes))
+    if not failures:
+        raise UnsupportedModelError(
+            "The model's input does not have a fixed number of features: "
+            "export it with only the batch and the length left free."
+        )
+    raise max(reversed(failures), key=lambda failure: failure[0])[1]
+
+
+def _framed(source: Source, layout: Layout) -> Layout:
+    """Cuts the input into the frames that the model's first weights read, one at a time."""
+    if layout.steps is None:
+        return layout
+    first = _probe(source, layout)
+    if first.crosses_frames or (first.width and len(layout.long_axes) == 1):
+        for other in layout.reframed(first.width):
+            if not _probe(source, other).crosses_frames:
+                return other
+    return layout
+
+
+def _probe(source: Source, layout: Layout) -> _Probe:
+    probe = _Probe(_builder(layout))
+    try:
+        read(source, layout, probe)
+    except LimitError:
+        raise
+    except InputError:
+        pass  # The full reading meets the same error, if it is not the probe's own.
+    return probe
+
+
+def _builder(layout: Layout) -> Builder:
+    return Builder(layout.steps or TRIAL_STEPS, layout.features)
+
+
+def _layout_notes(layout: Layout) -> list[str]:
+    sizes = [layout.shape[axis] for axis in layout.long_axes]
+    if not layout.transposed and sizes == [n for n in (layout.steps, layout.features) if n != 1]:
+        return []
+    how = "transposed" if layout.transposed else "reshaped"
+    given = f"[{layout.steps or 'steps'}, {layout.features}]"
+    return [f"Each {given} sequence is {how} for the model, whose input is {layout}."]

@@ -1,0 +1,86 @@
+"""A network that interprets its source anew for each length."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hybrid_verifier.errors import UnsupportedModelError
+from hybrid_verifier.formats.graph.layout import Layout
+from hybrid_verifier.formats.graph.limits import check_shape
+from hybrid_verifier.formats.graph.outputs import Output, choose
+from hybrid_verifier.formats.graph.source import CannotRunError, Source, compare
+from hybrid_verifier.formats.graph.tape import Symbolic, Tape
+from hybrid_verifier.network.builder import Builder
+from hybrid_verifier.network.network import Network
+from hybrid_verifier.network.program import Place, Program
+from hybrid_verifier.network.signal import Signal
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """A source as it was read, and checked, at one length."""
+
+    layout: Layout
+    output: Output
+    logits: Signal
+    program: Program
+    lines: tuple[str, ...]
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class GraphNetwork(Network):
+    source: Source
+    layout: Layout
+    output: str
+    lines: tuple[str, ...]
+
+    @classmethod
+    def of(cls, source: Source, reading: Reading) -> "GraphNetwork":
+        network = cls(
+            features=reading.layout.features,
+            steps=reading.layout.steps,
+            squashing=reading.output.squashing,
+            notes=reading.notes,
+            source=source,
+            layout=reading.layout,
+            output=reading.output.name,
+            lines=reading.lines,
+        )
+        network._programs[reading.program.steps] = reading.program
+        return network
+
+    def describe(self) -> list[str]:
+        return list(self.lines)
+
+    def _build(self, build: Builder) -> Signal:
+        reading = read(self.source, self.layout, Tape(build))
+        if (reading.output.name, reading.output.squashing) != (self.output, self.squashing):
+            raise UnsupportedModelError(
+                f"The model ends differently at {build.steps} steps: load it for that length."
+            )
+        return reading.logits
+
+
+def read(source: Source, layout: Layout, tape: Tape) -> Reading:
+    """Traces the source onto the tape, and compares the result with the source's own run."""
+    shape = check_shape((layout.batch, *tape.frames.shape))
+    x = Symbolic(layout.arrange(np.broadcast_to(tape.frames, shape)))
+    with np.errstate(all="ignore"):
+        outputs = source.trace(tape, x, layout.batch)
+        output = choose(tape, outputs, layout.batch)
+        logits, tape.build.place = tape.read(output.logits), Place(tape.layer)
+        program = tape.build.finish(logits)
+        notes = [*_output_notes(output, len(outputs)), *source.notes(output.name)]
+        try:
+            compare(program, source, layout, output)
+        except CannotRunError as error:
+            notes.append(str(error))
+    return Reading(layout, output, logits, program, tuple(tape.lines), tuple(notes))
+
+
+def _output_notes(output: Output, count: int) -> list[str]:
+    notes = [f"Of the model's {count} outputs, {output.name!r} is read."] if count > 1 else []
+    if sum(size > 1 for size in output.shape) > 1:
+        notes.append(f"The output has shape {list(output.shape)}, and is read as one flat vector.")
+    return notes

@@ -1,0 +1,129 @@
+"""From an ONNX file's bytes to graphs of plain arrays."""
+
+import ast
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import AttributeProto, TensorProto, numpy_helper
+from onnx.external_data_helper import ExternalDataInfo
+
+from hybrid_verifier import limits
+from hybrid_verifier.errors import InputError, UnsupportedModelError
+from hybrid_verifier.formats.files import shown
+from hybrid_verifier.formats.graph.limits import NESTING, OPERATIONS
+from hybrid_verifier.formats.graph.onnx_node import Graph, Node
+
+STANDARD_DOMAINS = ("", "ai.onnx")
+
+
+def load_model(path: Path) -> onnx.ModelProto:
+    """The model, with its external weights brought in."""
+    model = onnx.load_model_from_string(path.read_bytes())
+    if not model.graph.output:
+        raise InputError(f"{path} holds no ONNX graph: export the model again.")
+    graphs = list(_graphs(model.graph, 0))
+    OPERATIONS.check(sum(len(graph.node) for graph in graphs), str(path))
+    tensors = [tensor for graph in graphs for tensor in _tensors(graph)]
+    limits.WEIGHTS.check(sum(abs(math.prod(tensor.dims)) for tensor in tensors), str(path))
+    for tensor in tensors:
+        if tensor.data_location == TensorProto.EXTERNAL:
+            _bring_in(tensor, path.parent)
+    return model
+
+
+def graph_of(proto: onnx.GraphProto) -> Graph:
+    weights = {tensor.name: _array(tensor) for tensor in proto.initializer}
+    inputs = tuple(value.name for value in proto.input if value.name not in weights)
+    outputs = tuple(value.name for value in proto.output)
+    return Graph(inputs, outputs, weights, tuple(map(_node, proto.node)))
+
+
+def element_types(model: onnx.ModelProto) -> set[int]:
+    """The element types of the stored tensors and the inputs."""
+    stored = (tensor for graph in _graphs(model.graph, 0) for tensor in _tensors(graph))
+    declared = (value.type.tensor_type.elem_type for value in model.graph.input)
+    return {*(tensor.data_type for tensor in stored), *declared}
+
+
+def widened(array: NDArray[Any]) -> NDArray[Any]:
+    """Reals in float64, which holds them exactly."""
+    return array if array.dtype.kind in "iub" else array.astype(np.float64)
+
+
+def _graphs(graph: onnx.GraphProto, depth: int) -> Iterator[onnx.GraphProto]:
+    NESTING.check(depth, "The model")
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from _graphs(attribute.g, depth + 1)
+
+
+def _tensors(graph: onnx.GraphProto) -> Iterator[TensorProto]:
+    yield from graph.initializer
+    for node in graph.node:
+        yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+
+
+def _bring_in(tensor: TensorProto, folder: Path) -> None:
+    """Reads no more than the tensor's shape calls for, and only from inside `folder`."""
+    info = ExternalDataInfo(tensor)
+    file, name = (folder / info.location).resolve(), shown(info.location)
+    if not file.is_relative_to(folder.resolve()):
+        raise InputError(
+            f"The weights in {name} lie outside the model's folder: copy them beside the model."
+        )
+    if not file.is_file():
+        raise InputError(f"The model's weights file {name} is missing: put it beside the model.")
+    itemsize = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    with file.open("rb") as stream:
+        stream.seek(info.offset or 0)
+        tensor.raw_data = stream.read(abs(math.prod(tensor.dims)) * itemsize)
+    tensor.data_location = TensorProto.DEFAULT
+    del tensor.external_data[:]
+
+
+def _array(tensor: TensorProto) -> NDArray[Any]:
+    if tensor.data_type in (TensorProto.STRING, TensorProto.COMPLEX64, TensorProto.COMPLEX128):
+        raise UnsupportedModelError(
+            f"The tensor {shown(tensor.name)!r} does not hold real numbers: export the network alone."
+        )
+    return widened(numpy_helper.to_array(tensor))
+
+
+def _node(proto: onnx.NodeProto) -> Node:
+    standard = proto.domain in STANDARD_DOMAINS
+    operator = proto.op_type if standard else f"{proto.domain}.{proto.op_type}"
+    name = proto.name or next((output for output in proto.output if output), "")
+    attributes = {attribute.name: _attribute(attribute) for attribute in proto.attribute}
+    layer = shown(_layer(proto, name))
+    return Node(operator, name, layer, tuple(proto.input), tuple(proto.output), attributes)
+
+
+def _layer(proto: onnx.NodeProto, name: str) -> str:
+    """The module that a node came from, so that the steps of an unrolled layer share a name."""
+    for entry in proto.metadata_props:
+        if entry.key == "pkg.torch.onnx.name_scopes":
+            return str(ast.literal_eval(entry.value)[-2:][0])
+    scope, _, own = name.strip("/").rpartition("/")
+    return scope or (own if proto.op_type in ("RNN", "LSTM", "GRU") else "")
+
+
+def _attribute(attribute: AttributeProto) -> Any:
+    match attribute.type:
+        case AttributeProto.TENSOR:
+            return _array(attribute.t)
+        case AttributeProto.GRAPH:
+            return graph_of(attribute.g)
+        case AttributeProto.STRING:
+            return attribute.s.decode()
+        case AttributeProto.STRINGS:
+            return [text.decode() for text in attribute.strings]
+        case AttributeProto.FLOAT | AttributeProto.FLOATS | AttributeProto.INT | AttributeProto.INTS:
+            return onnx.helper.get_attribute_value(attribute)
+    return None

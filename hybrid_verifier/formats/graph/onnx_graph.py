@@ -1,0 +1,128 @@
+"""Runs an ONNX graph on symbolic tensors, unrolling its loops."""
+
+from collections import ChainMap
+from collections.abc import Mapping
+from functools import partial
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from hybrid_verifier.errors import UnsupportedModelError, VerifierError
+from hybrid_verifier.formats.files import shown
+from hybrid_verifier.formats.graph.limits import AXES, TRIPS
+from hybrid_verifier.formats.graph.onnx_arithmetic import ARITHMETIC_OPERATORS
+from hybrid_verifier.formats.graph.onnx_cells import CELL_OPERATORS
+from hybrid_verifier.formats.graph.onnx_node import Call, Graph, Node, Operator
+from hybrid_verifier.formats.graph.onnx_shapes import SHAPE_OPERATORS, join
+from hybrid_verifier.formats.graph.tape import Tape, constant, raw
+
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+
+def interpret(
+    tape: Tape, opset: int, outer: Mapping[str, Any], graph: Graph, inputs: list[Any]
+) -> list[Any]:
+    """The graph's outputs. It sees the names of `outer`, the graphs around it."""
+    tape.budget.spend(operations=1 + len(graph.weights) // 16)
+    own = {**graph.weights, **dict(zip(graph.inputs, inputs, strict=True))}
+    values = ChainMap(own, outer)  # type: ignore[arg-type]
+    for node in graph.nodes:
+        try:
+            own.update(_apply(tape, opset, values, node))
+        except VerifierError:
+            raise
+        except _MALFORMED as error:
+            cause = f"{error} is not defined" if isinstance(error, KeyError) else str(error)
+            raise UnsupportedModelError(
+                f"The {node} cannot be read ({shown(cause)}): change the model there, and export it "
+                "again."
+            ) from error
+    return [values[name] for name in graph.outputs]
+
+
+def refuse_unknown(graph: Graph) -> None:
+    for node in graph.nodes:
+        if node.operator not in _OPERATORS:
+            raise UnsupportedModelError(
+                f"The {node} is not supported: export the model without it, or only the part "
+                "that is to be verified."
+            )
+        for nested in node.graphs:
+            refuse_unknown(nested)
+
+
+def _apply(tape: Tape, opset: int, values: Mapping[str, Any], node: Node) -> dict[str, Any]:
+    inputs = [values[name] if name else None for name in node.inputs]
+    tape.layer = node.layer
+    tape.progress += 1
+    call = Call(tape, node, inputs, opset, partial(interpret, tape, opset, values))
+    result = _OPERATORS[node.operator](call)
+    results = result if isinstance(result, list) else [result]
+    tape.budget.spend(operations=1, entries=sum(_cost(value, inputs) for value in results))
+    return dict(zip(node.outputs, results[: len(node.outputs)], strict=True))
+
+
+def _cost(value: Any, inputs: list[Any]) -> int:
+    """The entries that a result adds to memory. A view of an input adds none."""
+    if isinstance(value, tuple):
+        return len(value)
+    AXES.check(value.ndim, "The model")
+    arrays = (raw(tensor) for tensor in inputs if not isinstance(tensor, tuple | None))
+    return 0 if any(np.may_share_memory(raw(value), array) for array in arrays) else value.size
+
+
+def _if(call: Call) -> list[Any]:
+    taken = "then_branch" if constant(call[0], "condition").item() else "else_branch"
+    return call.run(call.get(taken), [])
+
+
+def _loop(call: Call) -> list[Any]:
+    most = None if call[0] is None else constant(call[0], "trip count").item()
+    going = np.array(True) if call[1] is None else call[1]
+    carried, trips = call.inputs[2:], []
+    for trip in count():
+        if (most is not None and trip >= most) or not constant(going, "condition").item():
+            break
+        TRIPS.check(trip + 1, f"The {call.node}")
+        going, *results = call.run(call.get("body"), [np.array(trip), going, *carried])
+        trips.append(results[len(carried) :])
+        carried = results[: len(carried)]
+    return [*carried, *(join(call.tape, parts, 0, True) for parts in zip(*trips, strict=True))]
+
+
+def _scan(call: Call) -> list[Any]:
+    if call.opset < 9:
+        raise ValueError("it is from an operator set before 9")
+    states = len(call.inputs) - call.get("num_scan_inputs")
+    carried, scanned, trips = call.inputs[:states], [], []
+    for k, tensor in enumerate(call.inputs[states:]):
+        axis, order = _scan_order(call, "input", k)
+        TRIPS.check(tensor.shape[axis], f"The {call.node}")
+        front = call.tape.move(partial(np.moveaxis, source=axis, destination=0), tensor)
+        picks = (partial(np.take, indices=step, axis=0) for step in range(front.shape[0]))
+        scanned.append([call.tape.move(pick, front) for pick in picks][::order])
+    for frames in zip(*scanned, strict=True):
+        results = call.run(call.get("body"), [*carried, *frames])
+        carried = results[:states]
+        trips.append(results[states:])
+    for k, parts in enumerate(zip(*trips, strict=True)):
+        axis, order = _scan_order(call, "output", k)
+        carried.append(join(call.tape, parts[::order], axis, True))
+    return carried
+
+
+def _scan_order(call: Call, side: str, k: int) -> tuple[int, int]:
+    """The axis that is scanned, and −1 if it is scanned from its end."""
+    axes, directions = call.get(f"scan_{side}_axes"), call.get(f"scan_{side}_directions")
+    return axes[k] if axes else 0, -1 if directions and directions[k] else 1
+
+
+_OPERATORS: dict[str, Operator] = {
+    **SHAPE_OPERATORS,
+    **ARITHMETIC_OPERATORS,
+    **CELL_OPERATORS,
+    "If": _if,
+    "Loop": _loop,
+    "Scan": _scan,
+}

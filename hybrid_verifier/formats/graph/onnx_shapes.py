@@ -1,0 +1,199 @@
+"""The ONNX operators that move entries about, or make tensors from shapes."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import TensorProto
+from onnx.helper import tensor_dtype_to_np_dtype
+
+from hybrid_verifier.formats.graph.limits import TRIPS, check_shape
+from hybrid_verifier.formats.graph.onnx_file import widened
+from hybrid_verifier.formats.graph.onnx_node import Call, Operator
+from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor, constant
+
+REALS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
+
+
+def join(tape: Tape, parts: Any, axis: int, new_axis: bool) -> Tensor:
+    check_shape([sum(part.size for part in parts)])
+    function = np.stack if new_axis else np.concatenate
+    return tape.move(lambda *arrays: function(arrays, axis), *parts)
+
+
+def _constant(call: Call) -> Tensor:
+    ((name, value),) = call.node.attributes.items()
+    if name not in ("value", "value_int", "value_ints", "value_float", "value_floats"):
+        raise ValueError(f"it holds a {name}")
+    return np.asarray(value)
+
+
+def _cast(call: Call) -> Tensor:
+    if not isinstance(call[0], Symbolic):
+        return widened(call[0].astype(tensor_dtype_to_np_dtype(call.get("to"))))
+    if call.get("to") not in REALS:
+        raise ValueError("it rounds a computed tensor to integers")
+    return call[0]
+
+
+def _cast_like(call: Call) -> Tensor:
+    if isinstance(call[1], Symbolic) or call[1].dtype.kind == "f":
+        return call[0] if isinstance(call[0], Symbolic) else call[0].astype(np.float64)
+    return constant(call[0], "input").astype(call[1].dtype)
+
+
+def _reshape(call: Call) -> Tensor:
+    keeps = not call.get("allowzero")
+    sizes = enumerate(call.integers("shape", 1))
+    shape = [call[0].shape[axis] if keeps and not size else size for axis, size in sizes]
+    return call.move(lambda x: x.reshape(check_shape(shape)))
+
+
+def _flatten(call: Call) -> Tensor:
+    return call.move(lambda x: x.reshape(math.prod(x.shape[: call.get("axis", 1)]), -1))
+
+
+def _expand(call: Call) -> Tensor:
+    shape = check_shape(np.broadcast_shapes(call[0].shape, call.integers("shape", 1)))
+    return call.move(lambda x: np.broadcast_to(x, shape))
+
+
+def _tile(call: Call) -> Tensor:
+    repeats = call.integers("repeats", 1)
+    check_shape(size * count for size, count in zip(call[0].shape, repeats, strict=True))
+    return call.move(lambda x: np.tile(x, repeats))
+
+
+def _slice(call: Call) -> Tensor:
+    starts, ends = call.integers("starts", 1), call.integers("ends", 2)
+    axes = call.integers("axes", 3) or range(len(starts))
+    strides = call.integers("steps", 4) or [1] * len(starts)
+    index = [slice(None)] * call[0].ndim
+    for axis, start, end, stride in zip(axes, starts, ends, strides, strict=True):
+        index[axis] = slice(max(start, -call[0].shape[axis]), end, stride)
+    return call.move(lambda x: x[tuple(index)])
+
+
+def _gather(call: Call) -> Tensor:
+    indices, axis, shape = constant(call[1], "indices"), call.get("axis", 0), list(call[0].shape)
+    shape[axis] = indices.size
+    check_shape(shape)
+    # Indexing gives a view where it can, which keeps a loop over a long input linear in time.
+    index = (*[slice(None)] * (axis % len(shape)), indices if indices.ndim else indices.item())
+    return call.move(lambda x: x[index])
+
+
+def _scatter(call: Call) -> Tensor:
+    if call.get("reduction", "none") != "none":
+        raise ValueError("it scatters with a reduction")
+
+    def scattered(x: NDArray[Any], updates: NDArray[Any]) -> NDArray[Any]:
+        x = x.copy()
+        x[tuple(np.moveaxis(constant(call[1], "indices"), -1, 0))] = updates
+        return x
+
+    return call.tape.move(scattered, call[0], call[2])
+
+
+def _where(call: Call) -> Tensor:
+    check_shape(np.broadcast_shapes(*(tensor.shape for tensor in call.inputs)))
+    return call.tape.move(partial(np.where, constant(call[0], "condition")), call[1], call[2])
+
+
+def _pieces(call: Call, sizes: list[int]) -> list[Tensor]:
+    TRIPS.check(len(sizes), "The model")
+    axis, edges = call.get("axis", 0), np.cumsum([0, *sizes]).tolist()
+    if edges[-1] != call[0].shape[axis] or min(sizes) < 0:
+        raise ValueError(f"its parts do not add up to {call[0].shape[axis]}")
+    lead = [slice(None)] * (axis % call[0].ndim)
+    indices = [(*lead, slice(edges[k], edges[k + 1])) for k in range(len(sizes))]
+    return [call.move(partial(_picked, index)) for index in indices]
+
+
+def _picked(index: tuple[slice, ...], x: NDArray[Any]) -> NDArray[Any]:
+    return x[index]
+
+
+def _equal_sizes(call: Call, size: int) -> list[int]:
+    length = call[0].shape[call.get("axis", 0)]
+    TRIPS.check(length // size, "The model")
+    return [min(size, length - start) for start in range(0, length, size)]
+
+
+def _split(call: Call) -> list[Tensor]:
+    size = math.ceil(call[0].shape[call.get("axis", 0)] / len(call.node.outputs))
+    return _pieces(call, call.integers("split", 1) or _equal_sizes(call, size))
+
+
+def _split_to_sequence(call: Call) -> tuple[Tensor, ...]:
+    sizes = call.integers("split", 1) or [1]
+    parts = _pieces(call, sizes if call[1] is not None and call[1].ndim else _equal_sizes(call, *sizes))
+    if call[1] is None and not call.get("keepdims", 1):
+        squeeze = partial(np.squeeze, axis=call.get("axis", 0))
+        parts = [call.tape.move(squeeze, part) for part in parts]
+    return tuple(parts)
+
+
+def _insert(call: Call) -> tuple[Tensor, ...]:
+    (position,) = call.integers("position", 2) or [len(call[0])]
+    return (*call[0][:position], call[1], *call[0][position:])
+
+
+def _reverse_sequence(call: Call) -> Tensor:
+    axis = call.get("time_axis", 0)
+    if (constant(call[1], "sequence_lens") != call[0].shape[axis]).any():
+        raise ValueError("its sequence_lens cut some sequences short")
+    return call.move(lambda x: np.flip(x, axis))
+
+
+def _range(call: Call) -> Tensor:
+    start, limit, delta = (constant(tensor, "limits").item() for tensor in call.inputs)
+    check_shape([math.ceil((limit - start) / delta)])
+    return np.arange(start, limit, delta)
+
+
+def _filled(call: Call) -> Tensor:
+    return np.full(check_shape(call.integers("shape", 0)), call.get("value", np.zeros(1)).item())
+
+
+def _shape(call: Call) -> Tensor:
+    return np.array(call[0].shape[call.get("start") : call.get("end")], np.int64)
+
+
+MOVES: dict[str, Operator] = {
+    "Cast": _cast,
+    "CastLike": _cast_like,
+    "Concat": lambda call: join(call.tape, call.inputs, call.get("axis"), False),
+    "Expand": _expand,
+    "Flatten": _flatten,
+    "Gather": _gather,
+    "Identity": lambda call: call[0],
+    "Reshape": _reshape,
+    "Slice": _slice,
+    "Split": _split,
+    "Squeeze": lambda call: call.move(lambda x: x.squeeze(tuple(call.integers("axes", 1)) or None)),
+    "Tile": _tile,
+    "Transpose": lambda call: call.move(lambda x: x.transpose(call.get("perm"))),
+    "Unsqueeze": lambda call: call.move(lambda x: np.expand_dims(x, call.integers("axes", 1))),
+}
+"""These pass on the entries of their data, and nothing else."""
+
+SHAPE_OPERATORS: dict[str, Operator] = MOVES | {
+    "ConcatFromSequence": lambda c: join(c.tape, c[0], c.get("axis"), bool(c.get("new_axis"))),
+    "Constant": _constant,
+    "ConstantOfShape": _filled,
+    "Range": _range,
+    "ReverseSequence": _reverse_sequence,
+    "ScatterND": _scatter,
+    "SequenceAt": lambda call: call[0][call.integers("position", 1)[0]],
+    "SequenceConstruct": lambda call: tuple(call.inputs),
+    "SequenceEmpty": lambda call: (),
+    "SequenceInsert": _insert,
+    "SequenceLength": lambda call: np.array(len(call[0])),
+    "Shape": _shape,
+    "Size": lambda call: np.array(call[0].size),
+    "SplitToSequence": _split_to_sequence,
+    "Where": _where,
+}

@@ -1,0 +1,97 @@
+"""What a reader supplies, and the check that a program agrees with the model's own framework."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Protocol
+
+import numpy as np
+
+from hybrid_verifier.arrays import Floats
+from hybrid_verifier.errors import UnsupportedModelError
+from hybrid_verifier.formats.graph.layout import Layout
+from hybrid_verifier.formats.graph.outputs import Output
+from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor
+from hybrid_verifier.network.activations import SIGMOID
+from hybrid_verifier.network.network import Squashing
+from hybrid_verifier.network.program import Program
+
+_SPREADS = (1.0, 0.05, 4.0)
+"""Of the trial inputs: small ones escape saturation, and large ones reach the clips."""
+
+_ROUNDING_ALLOWANCE = 30
+"""Times our own error in the source's precision. Larger refuses fewer, and misses more."""
+
+
+class CannotRunError(UnsupportedModelError):
+    """The model is valid, and its framework has no code to run it."""
+
+
+class Source(Protocol):
+    """A model in its own framework's terms."""
+
+    @property
+    def framework(self) -> str: ...
+
+    @property
+    def precision(self) -> type[np.floating]: ...
+
+    def trace(self, tape: Tape, x: Symbolic, batch: int) -> Mapping[str, Tensor]:
+        """The outputs by name, for the input `x`."""
+
+    def run(self, inputs: list[Floats], batch: int, output: str) -> list[Floats]:
+        """One output for each input, as the framework computes it."""
+
+    def notes(self, output: str) -> list[str]:
+        """What the last trace assumed, and which weights `output` does not use."""
+
+
+def compare(program: Program, source: Source, layout: Layout, output: Output) -> None:
+    """Refuses unless the two agree on seeded inputs, which differ from row to row of a batch."""
+    rng = np.random.default_rng(0)
+    shape = (layout.batch, program.steps, program.features)
+    x = np.stack([rng.normal(0, spread, shape).astype(source.precision) for spread in _SPREADS])
+    results = source.run([layout.arrange(rows) for rows in x], layout.batch, output.name)
+    if output.batch_axis is not None:
+        results = [np.moveaxis(result, output.batch_axis, 0) for result in results]
+    # The first and the last row show whether rows are mixed; more would only take time.
+    ends = sorted({0, layout.batch - 1})
+    trials = [*x[:, ends].reshape(-1, *shape[1:])]
+    expected = [row for result in results for row in result.reshape(layout.batch, -1)[ends]]
+    if layout.any_batch and layout.batch > 1:
+        # Some models fail on a batch of one, as where `squeeze` takes its axis away.
+        with suppress(UnsupportedModelError):
+            expected.append(source.run([layout.arrange(x[0, :1])], 1, output.name)[0].ravel())
+            trials.append(x[0, 0])
+    if not _agree(program, output.squashing, np.stack(trials), expected, source.precision):
+        raise UnsupportedModelError(
+            f"The model as it was read does not give the outputs that {source.framework} gives: "
+            "check that it keeps no state between calls and treats each sequence separately."
+        )
+
+
+def _agree(
+    program: Program,
+    squashing: Squashing | None,
+    x: Floats,
+    expected: list[Floats],
+    precision: type[np.floating],
+) -> bool:
+    """Trials on which the source overflows say nothing. At least one must be left."""
+    logits = program.run(x.astype(np.float64))
+    if any(row.shape != logits.shape[1:] for row in expected):
+        return False
+    usable = np.isfinite(expected).all(axis=1)
+    error = abs(_squashed(logits, squashing) - expected).max(axis=1)
+    allowed = np.sqrt(float(np.finfo(precision).eps)) * (1e-2 + abs(logits).max(axis=1))
+    if not (error <= allowed)[usable].all():
+        allowed += _ROUNDING_ALLOWANCE * abs(program.run(x, precision) - logits).max(axis=1)
+    return bool(usable.any() and (error <= allowed)[usable].all())
+
+
+def _squashed(logits: Floats, squashing: Squashing | None) -> Floats:
+    if squashing is None:
+        return logits
+    if squashing == "sigmoid":
+        return SIGMOID(logits)
+    logarithms = logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)
+    return np.exp(logarithms) if squashing == "softmax" else logarithms

@@ -1,0 +1,1 @@
+"""Many questions at once: their results, their order, the cores they share, and their folder."""

@@ -1,0 +1,23 @@
+"""How many cores are busy: `--jobs` alone says, and each numerical library keeps to one thread."""
+
+import os
+
+from hybrid_verifier.errors import InputError
+
+ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
+)
+"""Environment variables. A library reads them when it is first imported."""
+
+
+def cores_for(jobs: int | None) -> int:
+    """`jobs`, checked, or all the cores that this process may use."""
+    if jobs is None:
+        return (
+            len(os.sched_getaffinity(0))
+            if hasattr(os, "sched_getaffinity")
+            else os.cpu_count() or 1
+        )
+    if not (hasattr(jobs, "__index__") and jobs >= 1):
+        raise InputError(f"The number of jobs is {jobs!r}: give a whole number, 1 or more.")
+    return int(jobs)

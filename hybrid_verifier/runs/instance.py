@@ -1,0 +1,155 @@
+"""One input at one radius: the usual job."""
+
+import hashlib
+import pickle
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from hybrid_verifier.arrays import Floats
+from hybrid_verifier.network.network import Network
+from hybrid_verifier.options import Options
+from hybrid_verifier.question.question import Question
+from hybrid_verifier.question.robustness import unroll_for
+from hybrid_verifier.question.witness import Witness
+from hybrid_verifier.runs.claim import Claim
+from hybrid_verifier.runs.result import Change, Result, strict_json
+from hybrid_verifier.search import decide
+from hybrid_verifier.search.answer import Answer, Statistics
+
+_NO_PART_OF_THE_QUESTION = ("timeout", "device", "threads")
+"""A result stands when only these options change. The store has its own rule for the timeout."""
+_NETWORKS_KEPT = 16
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Instance:
+    """`x` is `[steps, features]`. `model` and `inputs` name the files, for the reader only."""
+
+    id: str
+    index: int
+    network: Network
+    x: Floats
+    claim: Claim
+    options: Options
+    model: str | None = None
+    inputs: str | None = None
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def blank(self) -> Result:
+        claim, region = self.claim, self.claim.region(self.x)
+        question = {
+            "target": claim.target,
+            "clip": claim.clip and [float(end) for end in claim.clip],
+            "frames": None if claim.frames is None else sorted(set(claim.frames)),
+            "scaled": claim.scale is not None,
+            "min_margin": claim.min_margin,
+        }
+        options = {name: value for name, value in vars(self.options).items() if name != "threads"}
+        method = {name: options[name] for name in options if name not in _NO_PART_OF_THE_QUESTION}
+        network = unroll_for(self.network, region).digest
+        x = _digest(region.center)
+        asked = [self.index, claim.label, region.norm, region.eps, _digest(region.scale), question]
+        return Result(
+            id=self.id,
+            index=self.index,
+            label=claim.label,
+            norm=str(region.norm),
+            eps=region.eps,
+            notes=self.network.notes + self.notes,
+            model=self.model,
+            inputs=self.inputs,
+            question=question,
+            options=options,
+            input_sha256=x,
+            network_sha256=network,
+            fingerprint=fingerprint(network, x, asked, method),
+        )
+
+    def triage(self) -> Result | None:
+        question = self.claim.pose(self.network, self.x)
+        answer = decide.triage(question, self.options)
+        return None if answer is None else self._result(question, answer)
+
+    def decide(self, options: Options) -> Result:
+        question = self.claim.pose(self.network, self.x)
+        return self._result(question, decide.decide(question, options))
+
+    def _result(self, question: Question, answer: Answer) -> Result:
+        result = replace(
+            self.blank,
+            label=question.label,
+            verdict=answer.verdict,
+            reason=answer.reason,
+            stage=answer.stage,
+            trust=answer.trust,
+            margin_lower=answer.margin_lower,
+            margin_upper=answer.margin_upper,
+            statistics=_counts(answer.statistics),
+            solver="+".join(answer.solvers) or None,
+            device=answer.device,
+        )
+        if (witness := answer.witness) is None:
+            return result
+        return replace(
+            result,
+            counterexample=witness.x,
+            clean=question.region.center,
+            float32_confirms=witness.float32_confirms,
+            change=_change(question, witness),
+        )
+
+    # Unrolled programs and the kernels' plans are cached by identity, so a worker that is sent
+    # the same network again must end up with the same object.
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"network": _packed(self.network)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, network=_unpacked(state["network"]))
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.sha256(strict_json(parts).encode()).hexdigest()
+
+
+def _digest(array: Floats) -> str:
+    return hashlib.sha256(repr(array.shape).encode() + array.astype("<f8").tobytes()).hexdigest()
+
+
+@lru_cache(maxsize=_NETWORKS_KEPT)
+def _packed(network: Network) -> bytes:
+    return pickle.dumps(network, pickle.HIGHEST_PROTOCOL)
+
+
+@lru_cache(maxsize=_NETWORKS_KEPT)
+def _unpacked(content: bytes) -> Network:
+    network: Network = pickle.loads(content)
+    return network
+
+
+def _counts(statistics: Statistics) -> dict[str, Any]:
+    units: dict[tuple[str, int | None, str], dict[str, int]] = defaultdict(dict)
+    for (layer, step, gate, unit), count in statistics.splits_at.items():
+        units[layer, step, gate][str(unit)] = count
+    places = [
+        {"layer": layer, "step": step, "gate": gate, "units": counts}
+        for (layer, step, gate), counts in units.items()
+    ]
+    return vars(statistics) | {"splits_at": places}
+
+
+def _change(question: Question, witness: Witness) -> Change:
+    values = question.program.evaluate(question.region.center)
+    clean_margin = question.rival_margins(values[question.program.outputs]).min()
+    return Change(
+        rival=witness.rival.name,
+        clean_margin=float(clean_margin) + question.min_margin,
+        margin=witness.margin + question.min_margin,
+        distances=question.region.distances(np.asarray(witness.x, np.float64)).tolist(),
+        clean_logits=values[question.logits].tolist(),
+        logits=witness.logits.tolist(),
+    )

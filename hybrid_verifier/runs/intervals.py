@@ -1,0 +1,120 @@
+"""Sound intervals for an instance's logits, margins and units, as `bounds` gives them."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import numpy as np
+
+from hybrid_verifier.arrays import Flags, Floats
+from hybrid_verifier.bounds.enclosure import crossing, enclose
+from hybrid_verifier.deadline import Deadline, OutOfTimeError
+from hybrid_verifier.network.program import Affine, Product, Program, Unary
+from hybrid_verifier.options import Method
+from hybrid_verifier.question.question import Question
+from hybrid_verifier.runs.instance import Instance
+from hybrid_verifier.runs.job import prepare
+from hybrid_verifier.runs.result import FORMAT, strict_json
+
+_KINDS = {Affine: "affine", Unary: "activation", Product: "product"}
+_OUT_OF_TIME = "Time ran out, so these are plain interval bounds: give a longer timeout."
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Bounds:
+    """Intervals that hold on the whole region. An end may be infinite.
+
+    The logits' ends are `[classes]`. `margin_lower` is the least of `rival_margins_lower`.
+    `unstable` counts the unstable units of each step, and `unstable_elsewhere` those of no step.
+    """
+
+    id: str
+    index: int
+    label: int | None
+    norm: str
+    eps: float
+    method: Method
+    logits_lower: Floats
+    logits_upper: Floats
+    margin_lower: float
+    rival_margins_lower: dict[str, float]
+    unstable: list[int]
+    unstable_elsewhere: int
+    seconds: float
+    notes: tuple[str, ...]
+    input_sha256: str | None
+    network_sha256: str | None
+    _every_value: tuple[Program, Floats, Floats, Flags] = field(repr=False)
+
+    def units(self) -> dict[str, Any]:
+        """Every unit's interval, as columns of one length. `step` is −1 outside the recurrence."""
+        program, lower, upper, unstable = self._every_value
+        nodes = program.nodes[:-1]
+        widths = [node.width for node in nodes]
+        values = slice(program.inputs, program.outputs.start)
+        steps = [-1 if node.place.step is None else node.place.step for node in nodes]
+        return {
+            "layer": np.repeat([node.place.layer for node in nodes], widths),
+            "step": np.repeat(steps, widths),
+            "gate": np.repeat([node.place.gate for node in nodes], widths),
+            "kind": np.repeat([_KINDS[type(node)] for node in nodes], widths),
+            "unit": np.concatenate([np.arange(width) for width in widths]),
+            "lower": lower[values],
+            "upper": upper[values],
+            "unstable": unstable[values],
+        }
+
+    def to_json(self, **more: object) -> str:
+        public = (item.name for item in fields(self) if item.repr)
+        return strict_json(
+            {"format": FORMAT} | {name: getattr(self, name) for name in public} | more
+        )
+
+
+def bound_each(instances: Sequence[Instance], method: Method) -> Iterator[Bounds]:
+    """One at a time, so that each has its own timeout and memory stays flat."""
+    for instance in instances:
+        prepare(instance.options)
+        started = time.monotonic()
+        question = instance.claim.pose(instance.network, instance.x)
+        used, notes = method, instance.blank.notes
+        try:
+            deadline = Deadline.after(instance.options.timeout)
+            (box,) = enclose([question], method, instance.options.device, deadline)
+        except OutOfTimeError:
+            used, notes = Method.INTERVAL, (*notes, _OUT_OF_TIME)
+            (box,) = enclose([question], used)
+        unstable = crossing(question.program, box)
+        margins = question.rival_margins(box.lower[question.program.outputs])
+        by_step = _by_step(question, unstable)
+        yield Bounds(
+            id=instance.id,
+            index=instance.index,
+            label=question.label,
+            norm=str(question.region.norm),
+            eps=question.region.eps,
+            method=used,
+            logits_lower=box.lower[question.logits].copy(),
+            logits_upper=box.upper[question.logits].copy(),
+            margin_lower=float(margins.min()),
+            rival_margins_lower={
+                rival.name: float(margin)
+                for rival, margin in zip(question.rivals, margins, strict=True)
+            },
+            unstable=[by_step[step] for step in range(question.program.steps)],
+            unstable_elsewhere=by_step[None],
+            seconds=round(time.monotonic() - started, 6),
+            notes=notes,
+            input_sha256=instance.blank.input_sha256,
+            network_sha256=instance.blank.network_sha256,
+            _every_value=(question.program, box.lower, box.upper, unstable),
+        )
+
+
+def _by_step(question: Question, unstable: Flags) -> Counter[int | None]:
+    counts: Counter[int | None] = Counter()
+    for node in question.program.nodes:
+        counts[node.place.step] += int(unstable[node.values].sum())
+    return counts

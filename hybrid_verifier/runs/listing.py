@@ -1,0 +1,127 @@
+"""A list of instances in a CSV file. A row that cannot be used becomes an `error` row."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from hybrid_verifier.errors import InputError
+from hybrid_verifier.formats import models
+from hybrid_verifier.formats.inputs import read_inputs, read_labels, read_scale
+from hybrid_verifier.formats.tables import read_records
+from hybrid_verifier.options import Options
+from hybrid_verifier.runs.claim import Claim
+from hybrid_verifier.runs.instance import Instance
+from hybrid_verifier.runs.job import Job, OnDemand, Refused
+from hybrid_verifier.runs.numbers import number, numbers, selection, whole
+from hybrid_verifier.runs.result import Result, failed
+
+T = TypeVar("T")
+
+REQUIRED = ("id", "model", "inputs", "index", "norm", "eps")
+_OF_THE_MODEL = ("activation", "head_activation", "readout")
+_OF_THE_QUESTION = ("label", "labels", "target", "clip", "frames", "scale", "min_margin")
+_REMARKS = ("expected", "basis", "note")
+_FILES_KEPT = 32
+
+
+class Listing:
+    """`defaults` stand in for empty cells of the optional columns, and are written like cells."""
+
+    def __init__(self, path: Path, options: Options, defaults: Mapping[str, str]) -> None:
+        self._path, self._options, self._defaults = path, options, dict(defaults)
+        self._rows = read_records(path, REQUIRED)
+        self._read = lru_cache(maxsize=_FILES_KEPT)(_outcome)
+        if not self._rows:
+            raise InputError(f"{path} lists no instances: add a row under its header.")
+        self._refuse_repeated_ids()
+
+    @property
+    def jobs(self) -> Sequence[Job]:
+        return OnDemand(len(self._rows), self._job)
+
+    @property
+    def ignored_columns(self) -> list[str]:
+        known = {*REQUIRED, *_OF_THE_MODEL, *_OF_THE_QUESTION, *_REMARKS}
+        return [column for column in self._rows[0][1] if column and _key(column) not in known]
+
+    def _refuse_repeated_ids(self) -> None:
+        lines: dict[str, int] = {}
+        for line, cells in self._rows:
+            name = _id(line, cells)
+            if lines.setdefault(name, line) != line:
+                raise InputError(
+                    f"Lines {lines[name]} and {line} of {self._path} both have the id {name!r}: "
+                    "give each row its own."
+                )
+
+    def _job(self, position: int) -> Job:
+        line, cells = self._rows[position]
+        filled = {_key(column): text for column, text in cells.items() if text}
+        try:
+            instance = self._instance(self._defaults | filled)
+            _ = instance.blank  # checks the region, and unrolls the model
+        except Exception as error:
+            if isinstance(error, InputError):
+                error = InputError(f"Line {line}: {error}")
+            blank = Result(id=_id(line, cells), model=cells["model"], inputs=cells["inputs"])
+            return Refused(failed(blank, error), self._options)
+        return instance
+
+    def _instance(self, cells: dict[str, str]) -> Instance:
+        if empty := [column for column in REQUIRED if column not in cells]:
+            raise InputError(f"The {empty[0]} is empty: fill it in.")
+
+        def cell(column: str, parse: Callable[[str, str], T]) -> T | None:
+            return parse(cells[column], column.replace("_", " ")) if column in cells else None
+
+        def file(column: str, reader: Callable[..., T], *args: Any, **named: Any) -> T:
+            path = self._path.parent / cells[column].replace("\\", "/")
+            if isinstance(outcome := self._read(reader, path, *args, **named), InputError):
+                raise outcome.with_traceback(None)
+            read: T = outcome
+            return read
+
+        network = file("model", models.load, **{name: cells.get(name) for name in _OF_THE_MODEL})
+        inputs = file("inputs", read_inputs, network)
+        (index,) = selection(whole(cells["index"], "index"), len(inputs), "input")
+        labels = file("labels", read_labels, len(inputs)) if "labels" in cells else inputs.labels
+        x, label = inputs[index], cell("label", whole)
+        clip: Any = cell("clip", numbers)
+        claim = Claim(
+            eps=number(cells["eps"], "radius"),
+            norm=cells["norm"],
+            label=int(labels[index]) if label is None and labels is not None else label,
+            target=cell("target", whole),
+            clip=clip,
+            frames=selection(cells["frames"], len(x), "frame") if "frames" in cells else None,
+            scale=file("scale", read_scale, network.features) if "scale" in cells else None,
+            min_margin=cell("min_margin", number) or 0.0,
+        )
+        return Instance(
+            id=cells["id"],
+            index=index,
+            network=network,
+            x=x,
+            claim=claim,
+            options=self._options,
+            model=cells["model"],
+            inputs=cells["inputs"],
+            notes=tuple(inputs.notes),
+        )
+
+
+def _id(line: int, cells: Mapping[str, str]) -> str:
+    return cells["id"] or f"line {line}"
+
+
+def _key(column: str) -> str:
+    return column.strip("-").replace("-", "_").replace(" ", "_")
+
+
+def _outcome(reader: Callable[..., Any], *args: Any, **named: Any) -> Any:
+    """What `reader` returns or refuses, so that a bad file too is read only once."""
+    try:
+        return reader(*args, **named)
+    except InputError as error:
+        return error

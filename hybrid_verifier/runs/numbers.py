@@ -1,0 +1,60 @@
+"""Numbers as people type them in options and in the cells of a list."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from hybrid_verifier.errors import InputError
+
+
+def number(text: str, name: str) -> float:
+    """One number, so that a comma can only be a decimal comma or mark thousands."""
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text.strip()):
+        raise InputError(f"The {name} {text!r} can be read in two ways: write it with no comma.")
+    try:
+        return float(text.replace(",", ".").replace("−", "-"))
+    except ValueError:
+        raise InputError(f"The {name} {text!r} is not a number: give one such as 0.02.") from None
+
+
+def whole(text: str, name: str) -> int:
+    """A whole number, which a spreadsheet may have saved as `3.0`."""
+    if not (match := re.fullmatch(r"\+?(\d{1,18})([.,]00?)?", text.strip())):
+        raise InputError(f"The {name} {text!r} is not usable: give a whole number, 0 or more.")
+    return int(match[1])
+
+
+def numbers(text: str, name: str) -> list[float]:
+    """Several numbers, as in `0.01,0.02` or `[0 1]`."""
+    if re.search(r"(?<![.\d])\d+,0\d", text):
+        raise InputError(f"The {name} {text!r} seems to have a decimal comma: use a point.")
+    return [number(entry, name) for entry in _entries(text)]
+
+
+def selection(given: Any, count: int, name: str) -> list[int]:
+    """Positions below `count`, without repeats, from `0,3-9`, a number, or several numbers."""
+    if isinstance(given, str):
+        entries = _entries(re.sub(r"\s*[-–]\s*", "-", given))
+        runs = [_run(entry, name) for entry in entries]
+    else:
+        given = given.tolist() if hasattr(given, "tolist") else given
+        entries = given if isinstance(given, Iterable) else [given]
+        runs = [_run(str(entry), name) for entry in entries]
+    if not runs:
+        raise InputError(f"No {name} is named: give some, as in 0,3-9.")
+    if (last := max(run[-1] for run in runs)) >= count:
+        raise InputError(f"There is no {name} {last}: give whole numbers from 0 to {count - 1}.")
+    return list(dict.fromkeys(position for run in runs for position in run))
+
+
+def _entries(text: str) -> list[str]:
+    return re.findall(r"[^\s,;()\[\]]+", text)
+
+
+def _run(entry: str, name: str) -> range:
+    match = re.fullmatch(r"(\d{1,18})(?:\.0|-(\d{1,18}))?", entry)
+    if not match or not (run := range(int(match[1]), int(match[2] or match[1]) + 1)):
+        raise InputError(
+            f"The {name} {entry!r} is not usable: give whole numbers and rising ranges, as in 0,3-9."
+        )
+    return run

@@ -1,0 +1,114 @@
+"""What a user gets for one instance, and its form as a line of JSON."""
+
+import json
+import math
+import traceback
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import Any
+
+from hybrid_verifier.arrays import Floats
+from hybrid_verifier.errors import InputError
+from hybrid_verifier.search.answer import Stage, Trust, Verdict
+
+FORMAT = 1
+ARRAYS = ("counterexample", "clean")
+"""The fields that a line gives as paths to `.npy` files."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """What a counterexample does. `distances` is `[steps]`, in the norm and the units of `eps`."""
+
+    rival: str
+    clean_margin: float
+    margin: float
+    distances: list[float]
+    clean_logits: list[float]
+    logits: list[float]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Result:
+    """The verdict on one input at one radius. docs/results.md describes each field.
+
+    `counterexample` and `clean` are `[steps, features]`, and `files` says where they were saved.
+    """
+
+    id: str
+    index: int | None = None
+    label: int | None = None
+    norm: str | None = None
+    eps: float | None = None
+    verdict: Verdict = Verdict.UNKNOWN
+    reason: str | None = None
+    stage: Stage | None = None
+    trust: Trust | None = None
+    margin_lower: float | None = None
+    margin_upper: float | None = None
+    seconds: float = 0.0
+    counterexample: Floats | None = None
+    clean: Floats | None = None
+    certificate: str | None = None
+    float32_confirms: bool | None = None
+    change: Change | None = None
+    statistics: dict[str, Any] = field(default_factory=dict)
+    solver: str | None = None
+    device: str | None = None
+    notes: tuple[str, ...] = ()
+    model: str | None = None
+    inputs: str | None = None
+    question: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
+    input_sha256: str | None = None
+    network_sha256: str | None = None
+    fingerprint: str | None = None
+    fault: str | None = None
+    files: dict[str, str] = field(default_factory=dict)
+
+    def to_json(self) -> str:
+        """The result's line in `results.jsonl`."""
+        line = {"format": FORMAT} | {item.name: getattr(self, item.name) for item in fields(self)}
+        del line["files"]
+        line |= {name: self.files.get(name) for name in ARRAYS}
+        line["change"] = self.change and asdict(self.change)
+        return strict_json(line)
+
+    def __repr__(self) -> str:
+        how = f"({self.reason})" if self.reason else f"by {self.stage}"
+        return f"<Result {self.id}: {self.verdict} {how}>"
+
+
+def from_line(line: dict[str, Any]) -> Result:
+    """The result that a parsed line stands for, without its arrays."""
+    known = {item.name for item in fields(Result)}.difference(ARRAYS)
+    given = {name: value for name, value in line.items() if name in known and value is not None}
+    for name, kind in (("verdict", Verdict), ("stage", Stage), ("trust", Trust), ("notes", tuple)):
+        if name in given:
+            given[name] = kind(given[name])
+    if "change" in given:
+        given["change"] = Change(**given["change"])
+    return Result(**given, files={name: line[name] for name in ARRAYS if line.get(name)})
+
+
+def failed(blank: Result, error: Exception) -> Result:
+    """`blank` as an `error` row. Anything but bad input is a fault of ours, and keeps its trace."""
+    if isinstance(error, InputError):
+        return replace(blank, verdict=Verdict.ERROR, reason=str(error))
+    reason = f"A fault in hybrid-verifier: {type(error).__name__}: {error}"
+    trace = "".join(traceback.format_exception(error))
+    return replace(blank, verdict=Verdict.ERROR, reason=reason, fault=trace)
+
+
+def strict_json(value: object) -> str:
+    """One line of JSON that any parser takes: NaN and the infinities become null."""
+    return json.dumps(_finite(value), allow_nan=False)
+
+
+def _finite(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _finite(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(entry) for entry in value]
+    if hasattr(value, "tolist"):
+        return _finite(value.tolist())
+    return None if isinstance(value, float) and not math.isfinite(value) else value

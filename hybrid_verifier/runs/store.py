@@ -1,0 +1,164 @@
+"""A folder of results, from which a run goes on where it stopped.
+
+`results.jsonl` only ever holds lines that answer the latest run's jobs, one each. Lines that
+answer other questions wait in `earlier.jsonl` until they are asked for again.
+"""
+
+import json
+import math
+import sqlite3
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from hybrid_verifier.errors import InputError
+from hybrid_verifier.runs.files import replacing, safe_name, sole_use_of, writing_to
+from hybrid_verifier.runs.instance import fingerprint
+from hybrid_verifier.runs.job import Job
+from hybrid_verifier.runs.result import FORMAT, Result, from_line
+from hybrid_verifier.search.answer import Verdict
+
+RESULTS = "results.jsonl"
+EARLIER = "earlier.jsonl"
+_FOLDERS = {"counterexample": "counterexamples", "clean": "clean"}
+_HASH_LENGTH = 16
+
+
+class Store:
+    """The caller holds the folder, as `open_store` does."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.set_aside = 0
+        """How many results `resume` moved out, because they answer none of the jobs."""
+
+    def resume(self, jobs: Sequence[Job], reuse: Callable[[int, Result], None]) -> Sequence[int]:
+        """Hands each result that still stands to `reuse`, and returns the other jobs' positions."""
+        # A database without a name lives in a temporary file, so memory stays flat.
+        with writing_to(self.folder), closing(sqlite3.connect("")) as old:
+            self.folder.mkdir(exist_ok=True)
+            try:
+                if self._collect(old):
+                    return self._sort_out(old, jobs, reuse)
+            except sqlite3.OperationalError as error:
+                raise OSError(f"temporary files: {error}") from None
+            (self.folder / RESULTS).write_bytes(b"")
+            return range(len(jobs))
+
+    def add(self, result: Result) -> Result:
+        """Saves the arrays, and then the line that names them."""
+        name = f"{safe_name(result.id)}-{_key(result)[:_HASH_LENGTH]}.npy"
+        files = {}
+        with writing_to(self.folder):
+            for kind, folder in _FOLDERS.items():
+                if (sequence := getattr(result, kind)) is not None:
+                    (self.folder / folder).mkdir(exist_ok=True)
+                    files[kind] = f"{folder}/{name}"
+                    np.save(self.folder / files[kind], sequence)
+            result = replace(result, files=files)
+            _append(self.folder / RESULTS, _encoded(result))
+        return result
+
+    def _collect(self, old: sqlite3.Connection) -> bool:
+        """Reads the lines of both files into `old`, and says whether there are any."""
+        old.execute("CREATE TABLE lines (key TEXT PRIMARY KEY, line BLOB, file TEXT)")
+        for file in (EARLIER, RESULTS):
+            rows = (
+                (_key(result), line, file)
+                for line, result in _read(self.folder / file)
+                if result.verdict != Verdict.ERROR
+            )
+            old.executemany("INSERT OR REPLACE INTO lines VALUES (?, ?, ?)", rows)
+        return old.total_changes > 0
+
+    def _sort_out(
+        self, old: sqlite3.Connection, jobs: Sequence[Job], reuse: Callable[[int, Result], None]
+    ) -> Sequence[int]:
+        waiting = array("q")
+        # The inner file is replaced first, so at every moment each line is in one of the two.
+        with replacing(self.folder / RESULTS) as results:
+            for position, job in enumerate(jobs):
+                key = _key(job.blank)
+                row = old.execute("SELECT line FROM lines WHERE key = ?", [key]).fetchone()
+                result = row and self._standing(from_line(json.loads(row[0])), job)
+                if result is None:
+                    waiting.append(position)
+                    old.execute("UPDATE lines SET file = ? WHERE key = ?", [EARLIER, key])
+                else:
+                    results.write(row[0])
+                    old.execute("DELETE FROM lines WHERE key = ? AND file = ?", [key, RESULTS])
+                    reuse(position, result)
+            with replacing(self.folder / EARLIER) as earlier:
+                for line, file in old.execute("SELECT line, file FROM lines ORDER BY rowid"):
+                    earlier.write(line)
+                    self.set_aside += file == RESULTS
+        if not (self.folder / EARLIER).stat().st_size:
+            (self.folder / EARLIER).unlink()
+        return waiting
+
+    def _standing(self, result: Result, job: Job) -> Result | None:
+        """An old result with its arrays, unless they are lost or more time might decide it."""
+        if result.verdict == Verdict.UNKNOWN:
+            allowed = result.options.get("timeout") or math.inf
+            return result if job.options.timeout <= allowed else None
+        try:
+            arrays = {kind: np.load(self.folder / path) for kind, path in result.files.items()}
+        except (OSError, ValueError, EOFError):
+            return None
+        return replace(result, **arrays)
+
+
+@contextmanager
+def open_store(folder: Path | None) -> Iterator[Store | None]:
+    """The folder's store, which no other run may use meanwhile. No folder, no store."""
+    if folder is None:
+        yield None
+        return
+    with sole_use_of(folder):
+        yield Store(folder)
+
+
+def _key(result: Result) -> str:
+    return fingerprint(result.id, result.fingerprint)
+
+
+def _encoded(result: Result) -> bytes:
+    return result.to_json().encode() + b"\n"
+
+
+def _append(path: Path, line: bytes) -> None:
+    """Adds the whole line or, when the disk is full, none of it."""
+    with path.open("ab", buffering=0) as file:
+        end = file.tell()
+        try:
+            while line:
+                line = line[file.write(line) :]
+        except OSError:
+            file.truncate(end)
+            raise
+
+
+def _read(path: Path) -> Iterator[tuple[bytes, Result]]:
+    """Each line and its result. A line that a crash cut short is left out, and so is run again."""
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        for number, line in enumerate(file, start=1):
+            try:
+                parsed = json.loads(line)
+            except ValueError:
+                continue
+            try:
+                if parsed["format"] != FORMAT:
+                    raise ValueError
+                result = from_line(parsed)
+            except (KeyError, TypeError, ValueError):
+                raise InputError(
+                    f"Line {number} of {path} was not written by this version of hybrid-verifier: "
+                    "name another folder."
+                ) from None
+            yield line.rstrip() + b"\n", result

@@ -1,0 +1,69 @@
+"""Multipliers for a leaf on which the network is linear, from the duals of its linear program.
+
+The ascent only approaches them. Here each round adds the bound's minimiser to a small LP that
+picks the best multipliers for the points met so far, which works alike for every norm.
+"""
+
+import numpy as np
+
+from hybrid_verifier.arrays import Floats
+from hybrid_verifier.bounds.intervals import Box
+from hybrid_verifier.bounds.schedule import Effort
+from hybrid_verifier.network.program import Program, Unary, evaluate_node
+from hybrid_verifier.search.bounding import Bounder
+from hybrid_verifier.search.frontier import Batch
+
+_ROUNDS = 400
+_LEAST_MARGIN_SHARE = 1e-6
+"""The margin keeps a share of the objective even where the limits alone leave no point."""
+
+
+def dual_bound(bounder: Bounder, leaf: Batch, box: Box) -> Floats:
+    """A proved positive bound, `[1]`, on the margin of a single leaf, or minus infinity."""
+    from scipy.optimize import linprog
+
+    program, slots = bounder.problem.question.program, bounder.layout.slots.members
+    others = slots != leaf.margin[0]
+    raised = np.flatnonzero(others & (leaf.lower[0] > bounder.box.lower[slots]))
+    lowered = np.flatnonzero(others & (leaf.upper[0] < bounder.box.upper[slots]))
+    limited = np.concatenate([raised, lowered])
+    limit = np.concatenate([leaf.lower[0, raised], leaf.upper[0, lowered]])
+    width = (bounder.box.upper - bounder.box.lower)[slots[limited]]
+    weight = np.repeat([1.0, -1.0], [len(raised), len(lowered)]) / width
+    shortfalls = []
+    for _ in range(0 if program.smooth_parts else _ROUNDS):
+        if (proved := bounder.margins(leaf, Effort(steps=0)).proved)[0] > 0:
+            return proved
+        values = _on_pieces(program, box, bounder.problem.fast.lift(bounder.minimisers(leaf))[0])
+        shortfalls.append([values[leaf.margin[0]], *(weight * (limit - values[slots[limited]]))])
+        if not np.isfinite(shortfalls[-1]).all() or shortfalls[-1] in shortfalls[:-1]:
+            break
+        # Maximise t, over shares that sum to one, with t ≤ shares · shortfall at every point.
+        best = linprog(
+            c=[-1, *np.zeros(len(limited) + 1)],
+            A_ub=np.column_stack([np.ones(len(shortfalls)), -np.array(shortfalls)]),
+            b_ub=np.zeros(len(shortfalls)),
+            A_eq=[[0, *np.ones(len(limited) + 1)]],
+            b_eq=[1],
+            bounds=[(None, None), (_LEAST_MARGIN_SHARE, 1), *[(0, 1)] * len(limited)],
+        )
+        if not (best.success and best.x[0] > 0):
+            break
+        leaf.beta[:] = np.bincount(limited, weight * best.x[2:] / best.x[1], len(slots))
+    return np.array([-np.inf])
+
+
+def _on_pieces(program: Program, box: Box, x: Floats) -> Floats:
+    """Every value at `x`, with each activation replaced by its linear piece on the box."""
+    values = np.zeros(program.size)
+    values[: program.inputs] = x.ravel()
+    for node in program.nodes:
+        if isinstance(node, Unary):
+            read = node.run_from(node.source)
+            low, high = box.lower[read], box.upper[read]
+            start, end = node.activation(low), node.activation(high)
+            slope = np.divide(end - start, high - low, np.zeros(node.width), where=high > low)
+            values[node.values] = start + slope * (values[read] - low)
+        else:
+            values[node.values] = evaluate_node(node, values)
+    return values

@@ -1,0 +1,48 @@
+"""Statuses of the real solvers that must prove nothing."""
+
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import pytest
+
+from hybrid_encodings.backends import scip
+from hybrid_encodings.task import Backend, Status, Task
+from hybrid_encodings.worker import answer
+from solving.oracles import hard_leaf, needs_gurobi
+
+
+def test_an_unfamiliar_scip_status(monkeypatch):
+    monkeypatch.setattr(scip, "_tune", lambda model: model.setParam("limits/nodes", 0))
+    assert answer(Task(Backend.SCIP, hard_leaf())).status == Status.UNDECIDED
+
+
+@needs_gurobi
+def test_an_unfamiliar_gurobi_status(monkeypatch):
+    from hybrid_encodings.backends import gurobi
+
+    def fill(model, milp, fill=gurobi._fill):
+        model.Params.IterationLimit = 0
+        return fill(model, milp)
+
+    monkeypatch.setattr(gurobi, "_fill", fill)
+    assert answer(Task(Backend.GUROBI, hard_leaf())).status == Status.UNDECIDED
+
+
+@pytest.mark.parametrize("backend", ["scip", "z3", pytest.param("gurobi", marks=needs_gurobi)])
+def test_an_exception_and_the_solver_s_own_time_limit(backend):
+    task = Task(Backend(backend), hard_leaf(), thorough=True)
+    failed = answer(replace(task, leaf=replace(task.leaf, lower=task.leaf.lower[:3])))
+    assert failed.status == Status.UNDECIDED
+    assert "Error" in failed.detail
+    assert answer(replace(task, moment=time.monotonic() + 0.2)).status == Status.TIMEOUT
+
+
+def test_the_package_stands_alone():
+    code = (
+        "import sys, hybrid_encodings.backends.scip, hybrid_encodings.backends.z3\n"
+        "import hybrid_encodings.pool, hybrid_encodings.worker\n"
+        "assert not {'torch', 'hybrid_verifier'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,0 +1,244 @@
+import json
+import os
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+
+from hybrid_verifier.errors import InputError, UnsupportedModelError
+from hybrid_verifier.formats.models import load
+
+os.environ["KERAS_BACKEND"] = "torch"
+
+import keras
+from keras import layers
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+X = np.random.default_rng(0).normal(size=(5, 4, 3)).astype(np.float32)
+
+
+def both(layer, **options):
+    return layers.Bidirectional(layer, **options)
+
+
+STACKS = {
+    "simple": lambda: [
+        layers.SimpleRNN(5, activation="relu", return_sequences=True, dropout=0.5),
+        layers.SimpleRNN(4, use_bias=False),
+    ],
+    "lstm": lambda: [
+        layers.LSTM(5, return_sequences=True, recurrent_activation="hard_sigmoid"),
+        layers.LSTM(4, activation="relu"),
+    ],
+    "gru": lambda: [
+        layers.GRU(5, return_sequences=True, reset_after=False),
+        layers.GRU(4, return_sequences=True, use_bias=False),
+        layers.GRU(4),
+    ],
+    "backwards": lambda: [
+        layers.GRU(4, go_backwards=True, return_sequences=True),
+        both(
+            layers.SimpleRNN(3, go_backwards=True, return_sequences=True),
+            backward_layer=layers.SimpleRNN(3, return_sequences=True),
+        ),
+        layers.LSTM(3, go_backwards=True),
+    ],
+    "merges": lambda: [
+        both(layers.LSTM(3, return_sequences=True), merge_mode="sum"),
+        both(layers.GRU(3, return_sequences=True), merge_mode="mul"),
+        both(layers.SimpleRNN(3), merge_mode="ave"),
+    ],
+    "unlike directions": lambda: [
+        both(layers.LSTM(3, use_bias=False), backward_layer=layers.GRU(2, go_backwards=True))
+    ],
+    "cell": lambda: [layers.RNN(layers.GRUCell(4))],
+    "around": lambda: [
+        layers.BatchNormalization(),
+        layers.TimeDistributed(layers.Dense(4, activation="leaky_relu")),
+        layers.LSTM(4, return_sequences=True),
+        layers.TimeDistributed(layers.BatchNormalization(center=False)),
+        layers.Dropout(0.5),
+        layers.GlobalAveragePooling1D(),
+        layers.Dense(5, use_bias=False),
+        layers.BatchNormalization(scale=False, epsilon=0.1),
+        layers.LeakyReLU(0.1),
+        layers.Dense(5, activation=layers.ReLU(max_value=0.5)),
+        layers.Activation("sigmoid"),
+    ],
+    "reshaped": lambda: [
+        layers.Reshape((-1, 6)),
+        layers.SimpleRNN(3, return_sequences=True),
+        layers.Flatten(),
+    ],
+}
+
+
+def randomised(model):
+    rng = np.random.default_rng(1)
+    for weight in model.weights:
+        low = 0.5 if "variance" in weight.name else -1
+        weight.assign(rng.uniform(low, 1, weight.shape))
+    return model
+
+
+def sequential(*stack, shape=(4, 3)):
+    return randomised(keras.Sequential([keras.Input(shape), *stack]))
+
+
+def saved(model, folder, suffix=".keras"):
+    model.save(folder / f"model{suffix}")
+    return folder / f"model{suffix}"
+
+
+def outputs(model, x=X):
+    return model(x).detach().numpy()
+
+
+def edited(path, edit, version=None):
+    with h5py.File(path, "r+") as file:
+        config = json.loads(file.attrs["model_config"])
+        edit(config)
+        file.attrs["model_config"] = json.dumps(config)
+        file.attrs["keras_version"] = version or file.attrs["keras_version"]
+    return path
+
+
+@pytest.mark.parametrize("name", STACKS)
+def test_a_sequential_model_gives_keras_outputs_from_both_formats(name, tmp_path):
+    model = sequential(*STACKS[name](), layers.Dense(3))
+    for suffix in (".keras", ".h5"):
+        network = load(saved(model, tmp_path, suffix))
+        assert (network.steps, network.features, network.squashing) == (4, 3, None)
+        np.testing.assert_allclose(network.logits(X), outputs(model), atol=1e-5)
+
+
+@pytest.mark.parametrize("suffix", [".keras", ".h5"])
+def test_a_functional_chain_takes_any_length(suffix, tmp_path):
+    start = keras.Input((None, 3))
+    state = both(layers.LSTM(3), name="backward_and_forward")(layers.Dense(4, name="z")(start))
+    model = randomised(keras.Model(start, layers.Dense(2, name="a")(layers.Dropout(0.5)(state))))
+    network = load(saved(model, tmp_path, suffix))
+    for x in (X, X[:, :2]):
+        np.testing.assert_allclose(network.logits(x), outputs(model, x), atol=1e-5)
+
+
+def test_a_flat_input_takes_the_frames_of_its_reshape(tmp_path):
+    model = sequential(layers.Reshape((4, 3)), layers.GRU(2), shape=(12,))
+    expected = outputs(model, X.reshape(5, 12))
+    np.testing.assert_allclose(load(saved(model, tmp_path)).logits(X), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("squashing", "ending"),
+    [
+        ("softmax", lambda: [layers.Dense(3, activation="softmax")]),
+        ("softmax", lambda: [layers.Dense(3), layers.Softmax()]),
+        ("log_softmax", lambda: [layers.Dense(3), layers.Activation("log_softmax")]),
+        ("sigmoid", lambda: [layers.Dense(1, activation="sigmoid"), layers.Flatten()]),
+        ("sigmoid", lambda: [layers.Dense(1), layers.Activation("sigmoid")]),
+    ],
+)
+def test_a_final_squashing_is_recorded_and_left_out(squashing, ending, tmp_path):
+    model = sequential(layers.SimpleRNN(3), *ending())
+    network = load(saved(model, tmp_path))
+    assert network.squashing == squashing
+    squashed = outputs(layers.Activation(squashing), network.logits(X))
+    np.testing.assert_allclose(squashed, outputs(model), atol=1e-5)
+
+
+def test_a_keras_2_file_has_its_own_layout_and_hard_sigmoid(tmp_path):
+    def as_keras_2(model):
+        start, *model["config"] = model["config"]["layers"]
+        model["config"][0]["config"]["batch_input_shape"] = start["config"]["batch_shape"]
+
+    def old_hard_sigmoid(y):
+        return keras.ops.clip(0.2 * y + 0.5, 0, 1)
+
+    path = saved(sequential(layers.LSTM(3, recurrent_activation="hard_sigmoid")), tmp_path, ".h5")
+    expected = outputs(sequential(layers.LSTM(3, recurrent_activation=old_hard_sigmoid)))
+    assert not np.allclose(load(path).logits(X), expected, atol=1e-3)
+    network = load(edited(path, as_keras_2, "2.1.6"))
+    np.testing.assert_allclose(network.logits(X), expected, atol=1e-5)
+
+
+def test_a_keras_2_functional_model_is_followed_through_its_nodes(tmp_path):
+    def with_keywords(keywords):
+        def edit(model):
+            model["class_name"] = "Model"
+            model["config"]["layers"][1]["inbound_nodes"] = [[["start", 0, 0, keywords]]]
+
+        return edited(path, edit, "2.4.0")
+
+    start = keras.Input((4, 3), name="start")
+    model = randomised(keras.Model(start, layers.GRU(2)(start)))
+    path = saved(model, tmp_path, ".h5")
+    np.testing.assert_allclose(load(with_keywords({})).logits(X), outputs(model), atol=1e-5)
+    with pytest.raises(UnsupportedModelError, match="called with training"):
+        load(with_keywords({"training": True}))
+
+
+@pytest.mark.parametrize(
+    "stack",
+    [
+        lambda: [layers.Masking(name="culprit"), layers.GRU(2)],
+        lambda: [layers.Conv1D(2, 2, name="culprit"), layers.GRU(2)],
+        lambda: [layers.GRU(2), layers.Dense(2, activation="gelu", name="culprit")],
+        lambda: [layers.GRU(2), layers.Softmax(), layers.Dense(2, name="culprit")],
+        lambda: [layers.GRU(2), layers.ReLU(threshold=0.5, name="culprit")],
+        lambda: [layers.BatchNormalization(axis=1, name="culprit"), layers.GRU(2)],
+        lambda: [layers.GRU(2, return_sequences=True), layers.Dense(2, name="culprit")],
+        lambda: [layers.GlobalAveragePooling1D("channels_first", name="culprit")],
+        lambda: [layers.TimeDistributed(layers.LayerNormalization(), name="culprit")],
+    ],
+)
+def test_anything_else_is_refused_by_name(stack, tmp_path):
+    with pytest.raises(UnsupportedModelError, match="layer culprit"):
+        load(saved(sequential(*stack()), tmp_path))
+
+
+def test_a_users_class_is_not_taken_for_keras_own(tmp_path):
+    class Dense(layers.Dense):
+        def call(self, x):
+            return 2 * super().call(x)
+
+    with pytest.raises(UnsupportedModelError, match="custom Dense"):
+        load(saved(sequential(layers.GRU(2), Dense(2)), tmp_path))
+
+
+def test_a_functional_model_that_is_no_chain_is_refused(tmp_path):
+    start, dense = keras.Input((4, 3)), layers.Dense(2, name="culprit")
+    state = layers.GRU(2)(start)
+    twice, noisy = dense(dense(state)), layers.Dropout(0.5, name="culprit")(state, training=True)
+    for ends in (twice, noisy, [state, layers.Dense(2, name="culprit")(state)]):
+        with pytest.raises(UnsupportedModelError, match="layer culprit"):
+            load(saved(keras.Model(start, ends), tmp_path))
+
+
+def test_flags_and_bare_weights_are_refused(tmp_path):
+    model = sequential(layers.GRU(2))
+    with pytest.raises(InputError, match="leave out --readout"):
+        load(saved(model, tmp_path), readout="last")
+    model.save_weights(tmp_path / "only.weights.h5")
+    with pytest.raises(InputError, match="not save_weights"):
+        load(tmp_path / "only.weights.h5")
+
+
+@pytest.mark.parametrize("trick", ["link", "storage", "virtual", "stray"])
+def test_no_weight_comes_from_outside_the_file_or_goes_unused(trick, tmp_path):
+    path = saved(sequential(layers.GRU(2)), tmp_path, ".h5")
+    other = str(shutil.copy(path, tmp_path / "other.h5"))
+    with h5py.File(path, "r+") as file:
+        group = file["model_weights"]
+        if trick == "link":
+            group["extra"] = h5py.ExternalLink(other, "/model_weights")
+        elif trick == "storage":
+            group.create_dataset("extra", (2,), "f4", external=[(other, 0, 8)])
+        elif trick == "virtual":
+            group.create_virtual_dataset("extra", h5py.VirtualLayout((2,), "f4"))
+        else:
+            group["extra"] = np.ones(2)
+    cause = "belong to no layer" if trick == "stray" else "never followed"
+    with pytest.raises(InputError, match=f"model_weights/extra .*{cause}"):
+        load(path)

@@ -1,0 +1,299 @@
+import subprocess
+import sys
+from collections import OrderedDict
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+from torch import nn
+from torch.nn import functional
+
+from hybrid_verifier.errors import InputError, UnsupportedModelError
+from hybrid_verifier.formats.models import load
+
+X = torch.tensor(np.random.default_rng(0).normal(size=(5, 4, 3)))
+
+CELLS = {
+    "relu": lambda **shape: nn.RNN(3, 5, nonlinearity="relu", batch_first=True, **shape),
+    "tanh": lambda **shape: nn.RNN(3, 5, bias=False, batch_first=True, **shape),
+    "gru": lambda **shape: nn.GRU(3, 5, batch_first=True, **shape),
+    "lstm": lambda **shape: nn.LSTM(3, 5, batch_first=True, **shape),
+    "projected": lambda **shape: nn.LSTM(3, 7, proj_size=5, batch_first=True, **shape),
+}
+
+
+def model(**members):
+    """The modules under these names, in float64, with seeded weights and statistics."""
+    whole = nn.ModuleDict(members).double().eval().requires_grad_(False)
+    rng = np.random.default_rng(1)
+    for name, tensor in whole.state_dict().items():
+        if tensor.is_floating_point():
+            tensor.copy_(torch.tensor(rng.uniform(0.5 if "var" in name else -1, 1, tensor.shape)))
+    return whole
+
+
+def plain(cell="gru", **members):
+    return model(rnn=CELLS[cell](), **(members or {"out": nn.Linear(5, 2)}))
+
+
+def last(rnn, x=X):
+    return rnn(x)[0][:, -1]
+
+
+def agrees(network, expected):
+    return np.allclose(network.logits(X.numpy()), expected.numpy(), rtol=1e-10, atol=1e-12)
+
+
+@pytest.fixture
+def pt(tmp_path):
+    def save(content, **options):
+        torch.save(content, tmp_path / "model.pt", **options)
+        return tmp_path / "model.pt"
+
+    return save
+
+
+@pytest.fixture
+def safe(tmp_path):
+    def save(module, **metadata):
+        save_file(module.state_dict(), tmp_path / "model.safetensors", metadata)
+        return tmp_path / "model.safetensors"
+
+    return save
+
+
+@pytest.mark.parametrize("ways", [1, 2])
+@pytest.mark.parametrize("cell", CELLS)
+def test_every_cell_and_readout_gives_torchs_logits(cell, ways, pt, safe):
+    for readout in ("last", "final", "mean", "all"):
+        rnn = CELLS[cell](num_layers=2, bidirectional=ways == 2)
+        m = model(z=rnn, a=nn.Linear(5 * ways * (4 if readout == "all" else 1), 3))
+        out, state = m.z(X)
+        final = torch.cat(list((state[0] if isinstance(state, tuple) else state)[-ways:]), 1)
+        read = {"last": out[:, -1], "final": final, "mean": out.mean(1), "all": out.flatten(1)}
+        activation = cell if cell in ("relu", "tanh") else None
+        for path in (pt(m.state_dict()), safe(m)):
+            network = load(path, activation=activation, readout=readout)
+            assert agrees(network, m.a(read[readout]))
+            assert (network.steps, network.notes) == (4 if readout == "all" else None, ())
+
+
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [
+        ("ReLU", torch.relu),
+        ("tanh", torch.tanh),
+        ("sigmoid", torch.sigmoid),
+        ("leaky_relu", functional.leaky_relu),
+        ("leaky-relu:0.25", lambda y: functional.leaky_relu(y, 0.25)),
+        ("hard_sigmoid", lambda y: (y / 6 + 0.5).clip(0, 1)),
+        ("hardtanh", functional.hardtanh),
+        ("none", lambda y: y),
+    ],
+)
+def test_each_activation_applies_to_cells_and_to_dense_layers(name, function, safe):
+    m = model(z=nn.Linear(3, 6), y=nn.RNNCell(6, 5), x=nn.Linear(5, 4), w=nn.Linear(4, 2, False))
+    h = torch.zeros(5, 5, dtype=X.dtype)
+    for frame in function(m.z(X)).unbind(1):
+        h = function(frame @ m.y.weight_ih.T + m.y.bias_ih + h @ m.y.weight_hh.T + m.y.bias_hh)
+    assert agrees(load(safe(m), activation=name, head_activation=name), m.w(function(m.x(h))))
+
+
+def test_cell_modules_are_stacked_by_the_numbers_in_their_names(safe):
+    m = model(cell2=nn.LSTMCell(3, 3), cell10=nn.GRUCell(3, 3), out=nn.Linear(3, 2))
+    lower = upper = None
+    for frame in X.unbind(1):
+        lower = m.cell2(frame, lower)
+        upper = m.cell10(lower[0], upper)
+    assert agrees(load(safe(m)), m.out(upper))
+
+
+def test_a_head_is_not_taken_for_a_first_layer_when_classes_equal_features(safe):
+    m = plain(out=nn.Linear(5, 3))
+    assert agrees(load(safe(m)), m.out(last(m.rnn)))
+
+
+def test_an_order_that_only_the_definition_gives_is_noted_or_refused(pt, safe):
+    m = model(rnn=nn.GRU(3, 3, batch_first=True), mix=nn.Linear(3, 3), out=nn.Linear(3, 2))
+    network = load(pt(m.state_dict()), head_activation="relu")
+    assert agrees(network, m.out(m.mix(last(m.rnn)).relu()))
+    assert "order of their definition: rnn, mix, out" in network.notes[0]
+    with pytest.raises(UnsupportedModelError, match="more than one order"):
+        load(safe(m), head_activation="relu")
+
+
+def test_batch_normalisation_next_to_its_dense_layer_comes_before_the_activation(safe):
+    m = plain(fc=nn.Sequential(nn.Linear(5, 4), nn.BatchNorm1d(4), nn.ReLU(), nn.Linear(4, 2)))
+    network = load(safe(m), head_activation="relu")
+    assert agrees(network, m.fc(last(m.rnn)))
+    assert "eps" in network.notes[-1]
+
+
+def test_an_activation_on_either_side_of_a_normalisation_is_asked_for(safe):
+    m = plain(fc=nn.Linear(5, 4), norm=nn.BatchNorm1d(4, affine=False), out=nn.Linear(4, 2))
+    with pytest.raises(InputError, match="4 names, for what follows each of rnn, fc, norm, out"):
+        load(safe(m), head_activation="relu")
+    network = load(safe(m), head_activation="tanh,relu,none,sigmoid")
+    assert agrees(network, m.out(m.norm(m.fc(last(m.rnn).tanh()).relu())))
+    assert network.squashing == "sigmoid"
+
+
+def test_a_stored_initial_state_is_used(pt):
+    m = model(rnn=CELLS["projected"](num_layers=2, bidirectional=True), out=nn.Linear(10, 2))
+    h0, c0 = (torch.linspace(-1, 1, 4 * n, dtype=X.dtype).reshape(4, 1, n) for n in (5, 7))
+    out, _ = m.rnn(X, (h0.repeat(1, 5, 1), c0.repeat(1, 5, 1)))
+    network = load(pt(m.state_dict() | {"h0": h0, "c0": c0}), readout="last")
+    assert agrees(network, m.out(out[:, -1]))
+
+
+def test_all_that_is_open_is_asked_for_at_once(safe):
+    m = model(rnn=CELLS["relu"](bidirectional=True), fc=nn.Linear(10, 4), out=nn.Linear(4, 2))
+    with pytest.raises(InputError, match=r"--activation.*--head-activation.*--readout"):
+        load(safe(m))
+
+
+def test_the_one_assumption_is_noted_and_metadata_stands_in_for_a_flag(safe):
+    m = plain("relu")
+    network = load(safe(m, cell="RNN", nonlinearity="relu"))
+    assert agrees(network, m.out(last(m.rnn)))
+    assert "out[:, -1]" in network.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("cell", "inputs", "metadata", "flags", "message"),
+    [
+        ("relu", 5, {"nonlinearity": "relu"}, {"activation": "tanh"}, "records the activation"),
+        ("relu", 5, {}, {"activation": "gelu"}, "'gelu' is unknown"),
+        ("relu", 5, {}, {"activation": "leaky_relu:2"}, "between 0 and 1"),
+        ("gru", 5, {"cell": "lstm"}, {}, "correct the metadata"),
+        ("gru", 5, {}, {"activation": "relu"}, "always use tanh"),
+        ("gru", 5, {}, {"head_activation": "relu"}, "no hidden dense layer"),
+        ("gru", 5, {}, {"head_activation": "relu,relu,none"}, "has 3 names"),
+        ("gru", 5, {}, {"readout": "max"}, "'max' is unknown"),
+        ("gru", 5, {}, {"example": X}, "live module"),
+        ("gru", 20, {}, {}, "add --readout all"),
+        ("gru", 20, {}, {"readout": "mean"}, "use --readout all"),
+    ],
+)
+def test_flags_that_do_not_fit_the_file_are_refused(cell, inputs, metadata, flags, message, safe):
+    with pytest.raises(InputError, match=message):
+        load(safe(plain(cell, out=nn.Linear(inputs, 2)), **metadata), **flags)
+
+
+@pytest.mark.parametrize(
+    ("name", "extra"),
+    [
+        ("attn", lambda: nn.Linear(5, 5)),
+        ("score", lambda: nn.Linear(7, 1)),
+        ("embedding", lambda: nn.Embedding(3, 9)),
+        ("norm", lambda: nn.LayerNorm(5)),
+        ("conv", lambda: nn.Conv1d(3, 3, 1)),
+        ("decoder", lambda: nn.GRU(5, 5)),
+    ],
+)
+def test_weights_that_fit_nowhere_are_named(name, extra, pt):
+    m = plain(out=nn.Linear(5, 2), **{name: extra()})
+    with pytest.raises(UnsupportedModelError, match=rf"The weights {name}\.weight"):
+        load(pt(m.state_dict()), head_activation="relu")
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_a_wrapped_state_dict_is_found_beside_the_optimiser(zipped, protocol, pt):
+    m = plain()
+    moments = {"state": {0: {"exp_avg": torch.ones(2)}}, "param_groups": [{"params": [0]}]}
+    weights = OrderedDict((f"_orig_mod.module.{k}", v) for k, v in m.state_dict().items())
+    content = {"run": {"net": weights}, "optimiser": moments, "mean": np.ones(3), "loss": [0.5]}
+    network = load(pt(content, _use_new_zipfile_serialization=zipped, pickle_protocol=protocol))
+    assert agrees(network, m.out(last(m.rnn)))
+    assert "not used: optimiser, mean, loss" in network.notes[0]
+    assert network.describe()[1].startswith("out:")
+
+
+def test_parts_saved_apart_are_joined_and_rival_versions_are_refused(pt):
+    m = plain()
+    network = load(pt({"head": m.out.state_dict(), "body": m.rnn.state_dict()}))
+    assert agrees(network, m.out(last(m.rnn)))
+    with pytest.raises(InputError, match="same layers under model, ema"):
+        load(pt({"model": m.state_dict(), "ema": m.state_dict()}))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+def test_each_precision_is_read_exactly(dtype, pt, safe):
+    m = plain().to(dtype)
+    networks = load(pt(m.state_dict())), load(safe(m))
+    m.double()
+    assert all(agrees(network, m.out(last(m.rnn))) for network in networks)
+
+
+def test_a_view_of_a_larger_storage_is_read_by_its_strides(pt):
+    m = plain()
+    view = torch.cat([m.out.weight.T * 0, m.out.weight.T]).T[:, 5:]
+    assert agrees(load(pt(m.state_dict() | {"out.weight": view})), m.out(last(m.rnn)))
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_whole_module_needs_no_flags_for_what_its_pickle_records(zipped, pt):
+    block = nn.Sequential(nn.Linear(5, 4), nn.LeakyReLU(0.3), nn.BatchNorm1d(4, eps=0.1))
+    tail = [nn.Dropout(), nn.Linear(4, 6), nn.ReLU6(), nn.Linear(6, 2), nn.LogSoftmax(1)]
+    m = plain("relu", fc=nn.Sequential(nn.Tanh(), block, *tail))
+    path = pt(m, _use_new_zipfile_serialization=zipped)
+    network = load(path)
+    assert agrees(network, m.fc[:-1](last(m.rnn).clone()))
+    assert network.squashing == "log_softmax"
+    assert "forward is not in the file" in network.notes[-1]
+    for flags in ({"activation": "tanh"}, {"head_activation": "relu"}):
+        with pytest.raises(InputError, match="The file records"):
+            load(path, **flags)
+
+
+def test_an_activation_used_twice_in_a_whole_module_applies_twice(pt):
+    relu = nn.ReLU()
+    m = plain(fc=nn.Sequential(nn.Linear(5, 4), relu, nn.Linear(4, 6), relu, nn.Linear(6, 2)))
+    assert agrees(load(pt(m)), m.fc(last(m.rnn)))
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        (lambda: {"fc": nn.Sequential(nn.Linear(5, 4), nn.GELU(), nn.Linear(4, 2))}, "GELU"),
+        (lambda: {"pool": nn.AdaptiveMaxPool1d(1), "out": nn.Linear(5, 2)}, "AdaptiveMaxPool1d"),
+        (lambda: {"act": nn.ReLU(), "out": nn.Linear(5, 2)}, "--head-activation with 2 names"),
+    ],
+)
+def test_a_whole_modules_weightless_members_are_not_passed_over(members, message, pt):
+    with pytest.raises(InputError, match=message):
+        load(pt(plain(**members())))
+
+
+def test_weights_that_are_not_finite_floats_are_refused(pt):
+    weights = plain().state_dict()
+    for bias, message in ((torch.tensor([0, np.nan]), "NaN"), (torch.tensor([0, 1]), "int64")):
+        with pytest.raises(InputError, match=f"out.bias holds {message}"):
+            load(pt(weights | {"out.bias": bias}))
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_pickles_code_is_not_run(zipped, pt, tmp_path):
+    mark = tmp_path / "mark"
+
+    class Payload:
+        def __reduce__(self):
+            return exec, (f"open({str(mark)!r}, 'w').close()",)
+
+    content = {"model": plain().state_dict(), "extra": Payload()}
+    path = pt(content, _use_new_zipfile_serialization=zipped)
+    assert load(path).features == 3
+    assert not mark.exists()
+    torch.load(path, weights_only=False)
+    assert mark.exists()
+
+
+def test_reading_files_imports_no_framework(pt, safe):
+    script = (
+        "import sys; from hybrid_verifier.formats.models import load;"
+        "[load(path) for path in sys.argv[1:]]; print({'torch', 'h5py', 'onnx'} & set(sys.modules))"
+    )
+    command = [sys.executable, "-c", script, pt(plain()), safe(plain())]
+    assert subprocess.run(command, capture_output=True, text=True).stdout == "set()\n"
