@@ -11,11 +11,6 @@ if TYPE_CHECKING:
     from hybrid_verifier.errors import InputError, VerifierError
     from hybrid_verifier.runs.result import Result
     from hybrid_verifier.search.answer import Verdict
-else:
-    # A subpackage's first import binds its name here. Get that over with for `bounds`, and take
-    # the name back for the function.
-    importlib.import_module(f"{__name__}.bounds")
-    del bounds
 
 __all__ = ["InputError", "Result", "Verdict", "VerifierError", "bounds", "load", "verify"]
 

@@ -6,7 +6,18 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from hybrid_verifier.cli import bounds, demo, export, inspect, run, sweep, verify
+from hybrid_verifier.cli import (
+    bounds,
+    check,
+    demo,
+    export,
+    inspect,
+    radius,
+    report,
+    run,
+    sweep,
+    verify,
+)
 from hybrid_verifier.cli.groups import with_groups
 from hybrid_verifier.cli.status import Status
 from hybrid_verifier.cli.terminal import complain
@@ -36,6 +47,9 @@ for _command in (
     demo.demo,
     verify.verify,
     run.run,
+    radius.radius,
+    report.report,
+    check.check,
     inspect.inspect,
     bounds.bounds,
     sweep.sweep,

@@ -25,7 +25,7 @@ def export(
     out: Annotated[Path, flags.option(flags.MACHINE, "A .lp, .mps or .smt2 file.", metavar="FILE")],
 ) -> None:
     """Write a MILP or SMT problem that is feasible just when a counterexample exists."""
-    from hybrid_verifier.bounds.enclosure import enclose
+    from hybrid_verifier.bounding.enclosure import enclose
     from hybrid_verifier.cli.progress import Progress
     from hybrid_verifier.runs.files import writing_to
     from hybrid_verifier.runs.job import prepare

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hybrid_verifier.arrays import Flags, Floats
-from hybrid_verifier.bounds.enclosure import crossing, enclose
+from hybrid_verifier.bounding.enclosure import crossing, enclose
 from hybrid_verifier.deadline import Deadline, OutOfTimeError
 from hybrid_verifier.network.program import Affine, Product, Program, Unary
 from hybrid_verifier.options import Method

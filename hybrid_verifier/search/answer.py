@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from hybrid_verifier.bounds.transcript import Transcript
+    from hybrid_verifier.bounding.transcript import Transcript
     from hybrid_verifier.question.witness import Witness
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hybrid_verifier.arrays import Floats, Integers
-from hybrid_verifier.bounds.problem import Problem
+from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.kernel import lanes
 from hybrid_verifier.kernel.balls import minimise
 from hybrid_verifier.kernel.compiling import entry

@@ -8,7 +8,7 @@ Their mean estimates the SHAP value, as `shap.GradientExplainer` does.
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.bounds.problem import Problem
+from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.kernel import lanes
 from hybrid_verifier.kernel.compiling import entry

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.bounds.problem import Problem
+from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.network.program import Program

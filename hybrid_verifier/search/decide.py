@@ -5,20 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from hybrid_verifier.bounds.devices import accelerator_for
-from hybrid_verifier.bounds.enclosure import crossing
-from hybrid_verifier.bounds.engine import Engine
-from hybrid_verifier.bounds.intervals import Box
-from hybrid_verifier.bounds.layout import plan
-from hybrid_verifier.bounds.problem import Problem
-from hybrid_verifier.bounds.root import PAPER_PASS, Pass, narrow, root_job, tighten
-from hybrid_verifier.bounds.schedule import Effort
-from hybrid_verifier.bounds.transcript import Transcript
+from hybrid_verifier.bounding.devices import accelerator_for
+from hybrid_verifier.bounding.enclosure import crossing
+from hybrid_verifier.bounding.engine import Engine
+from hybrid_verifier.bounding.intervals import Box
+from hybrid_verifier.bounding.layout import plan
+from hybrid_verifier.bounding.problem import Problem
+from hybrid_verifier.bounding.root import PAPER_PASS, Pass, narrow, root_job, tighten
+from hybrid_verifier.bounding.schedule import Effort
+from hybrid_verifier.bounding.transcript import Transcript
 from hybrid_verifier.deadline import Deadline, OutOfTimeError
 from hybrid_verifier.options import Branching, Device, Mode, Options, Preset
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.search.answer import Answer, Reason, Stage, Verdict
-from hybrid_verifier.search.bounding import Bounder
+from hybrid_verifier.search.bounder import Bounder
 from hybrid_verifier.search.branching import by_gain, make_rule
 from hybrid_verifier.search.exact import ExactLeaves
 from hybrid_verifier.search.frontier import Batch

@@ -7,10 +7,10 @@ picks the best multipliers for the points met so far, which works alike for ever
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.bounds.intervals import Box
-from hybrid_verifier.bounds.schedule import Effort
+from hybrid_verifier.bounding.intervals import Box
+from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.network.program import Program, Unary, evaluate_node
-from hybrid_verifier.search.bounding import Bounder
+from hybrid_verifier.search.bounder import Bounder
 from hybrid_verifier.search.frontier import Batch
 
 _ROUNDS = 400

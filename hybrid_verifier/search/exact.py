@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hybrid_verifier.bounds.intervals import Box
+from hybrid_verifier.bounding.intervals import Box
 from hybrid_verifier.options import Options
 from hybrid_verifier.search.answer import Reason, Trust
-from hybrid_verifier.search.bounding import Bounder
+from hybrid_verifier.search.bounder import Bounder
 from hybrid_verifier.search.branching import by_gain
 from hybrid_verifier.search.duals import dual_bound
 from hybrid_verifier.search.frontier import Batch

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hybrid_verifier.arrays import Flags, Floats, Integers
-from hybrid_verifier.bounds.rows import Leaves
+from hybrid_verifier.bounding.rows import Leaves
 
 
 class Batch(NamedTuple):

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hybrid_verifier.arrays import Floats, Integers
-from hybrid_verifier.bounds.intervals import Box, propagate
-from hybrid_verifier.bounds.problem import Problem
+from hybrid_verifier.bounding.intervals import Box, propagate
+from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.deadline import Deadline, OutOfTimeError
 from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.question.replay import replay, rounded_up

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hybrid_verifier.arrays import Flags, Floats, Integers
-from hybrid_verifier.bounds.layout import Layout
+from hybrid_verifier.bounding.layout import Layout
 from hybrid_verifier.network.activations import Ramp, Rectifier, Sigmoid
 from hybrid_verifier.network.program import Affine, Product, Program
 from hybrid_verifier.search.least_area import least_area_point

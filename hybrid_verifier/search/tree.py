@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hybrid_verifier.arrays import Flags, Floats
-from hybrid_verifier.bounds.schedule import Effort
+from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.search.answer import Stage
-from hybrid_verifier.search.bounding import Bounder
+from hybrid_verifier.search.bounder import Bounder
 from hybrid_verifier.search.branching import Rule
 from hybrid_verifier.search.frontier import Batch, Frontier
 from hybrid_verifier.search.hunt import Hunt

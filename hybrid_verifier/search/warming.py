@@ -4,11 +4,11 @@ from functools import cache
 
 import numpy as np
 
-from hybrid_verifier.bounds.engine import Engine
-from hybrid_verifier.bounds.intervals import Box
-from hybrid_verifier.bounds.problem import Problem
-from hybrid_verifier.bounds.root import Pass, tighten
-from hybrid_verifier.bounds.schedule import Effort
+from hybrid_verifier.bounding.engine import Engine
+from hybrid_verifier.bounding.intervals import Box
+from hybrid_verifier.bounding.problem import Problem
+from hybrid_verifier.bounding.root import Pass, tighten
+from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.deadline import NEVER
 from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.network.activations import RELU

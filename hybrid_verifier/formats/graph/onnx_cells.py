@@ -65,7 +65,9 @@ def _cells(call: Call) -> list[Cell]:
 
     def reordered(array: Floats) -> Floats:
         call.tape.budget.spend(entries=array.size)
-        return np.concatenate([array[gate * units : (gate + 1) * units] for gate in order], dtype=float)
+        return np.concatenate(
+            [array[gate * units : (gate + 1) * units] for gate in order], dtype=float
+        )
 
     cells: list[Cell] = []
     for k, functions in enumerate(_activations(call, count)):

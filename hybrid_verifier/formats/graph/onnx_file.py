@@ -124,6 +124,8 @@ def _attribute(attribute: AttributeProto) -> Any:
             return attribute.s.decode()
         case AttributeProto.STRINGS:
             return [text.decode() for text in attribute.strings]
-        case AttributeProto.FLOAT | AttributeProto.FLOATS | AttributeProto.INT | AttributeProto.INTS:
+        case (
+            AttributeProto.FLOAT | AttributeProto.FLOATS | AttributeProto.INT | AttributeProto.INTS
+        ):
             return onnx.helper.get_attribute_value(attribute)
     return None

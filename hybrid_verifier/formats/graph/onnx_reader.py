@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -71,7 +70,10 @@ class OnnxSource:
             return [session.run([output], feed)[0] for feed in feeds]
         except Exception as error:  # onnxruntime's errors share no narrower base
             cause = shown(str(error).split(" : ")[-1])
-            batch_first = (n.operator in CELL_OPERATORS and n.attributes.get("layout") for n in self.graph.nodes)
+            batch_first = (
+                n.operator in CELL_OPERATORS and n.attributes.get("layout")
+                for n in self.graph.nodes
+            )
             if isinstance(error, runtime_errors.NotImplemented) or any(batch_first):
                 raise CannotRunError(
                     f"The reading is not checked against onnxruntime, which says: {cause}"
@@ -111,7 +113,9 @@ def _source(model: onnx.ModelProto) -> OnnxSource:
     graph = replace(graph, inputs=tuple(given.name for given in inputs))
     # onnxruntime gets only what was read within the limits, and so nothing that names a file.
     given = [value for value in proto.input if value.name in graph.inputs]
-    bare = onnx.helper.make_graph([proto.node[k] for k in kept], "model", given, outputs, proto.initializer)
+    bare = onnx.helper.make_graph(
+        [proto.node[k] for k in kept], "model", given, outputs, proto.initializer
+    )
     (opset,) = {entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS}
     serialised = onnx.helper.make_model(
         bare, opset_imports=[onnx.helper.make_opsetid("", opset)], ir_version=_NEWEST_FORMAT

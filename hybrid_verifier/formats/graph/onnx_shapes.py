@@ -129,7 +129,9 @@ def _split(call: Call) -> list[Tensor]:
 
 def _split_to_sequence(call: Call) -> tuple[Tensor, ...]:
     sizes = call.integers("split", 1) or [1]
-    parts = _pieces(call, sizes if call[1] is not None and call[1].ndim else _equal_sizes(call, *sizes))
+    parts = _pieces(
+        call, sizes if call[1] is not None and call[1].ndim else _equal_sizes(call, *sizes)
+    )
     if call[1] is None and not call.get("keepdims", 1):
         squeeze = partial(np.squeeze, axis=call.get("axis", 0))
         parts = [call.tape.move(squeeze, part) for part in parts]

@@ -103,7 +103,9 @@ class Tape:
             [self.add(frame, Origin(Kind.FRAME, step)) for step, frame in enumerate(build.frames)]
         )
 
-    def add(self, signal: Signal, origin: Origin, recipe: str = "", *operands: Integers) -> Integers:
+    def add(
+        self, signal: Signal, origin: Origin, recipe: str = "", *operands: Integers
+    ) -> Integers:
         """The `[width]` ids of a new vector."""
         self.budget.spend(terms=1 + len(signal.terms) + len(signal.biases))
         return self._add(Vector(signal, origin, recipe, operands), signal.width)
@@ -142,7 +144,9 @@ class Tape:
     def logits(self, ids: Integers, recipe: str) -> Integers | None:
         """What a softmax was taken of, if `[entries]` ids are all of it, each entry once."""
         found = self.operands(ids, recipe)
-        whole = found and len(ids) == len(set(ids.tolist())) == len(self.vectors(ids)[0].operands[0])
+        whole = found and len(ids) == len(set(ids.tolist())) == len(
+            self.vectors(ids)[0].operands[0]
+        )
         return found[0] if whole else None
 
     def origin(self, parts: Iterable[Integers], kind: Kind | None = None) -> Origin:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from hybrid_verifier.arrays import Flags, Floats, Integers
-from hybrid_verifier.bounds.engine import Engine
-from hybrid_verifier.bounds.intervals import Box, propagate
-from hybrid_verifier.bounds.layout import Layout, linear_piece, plan
-from hybrid_verifier.bounds.problem import Job, Problem
-from hybrid_verifier.bounds.rows import Leaves, Rows
-from hybrid_verifier.bounds.schedule import Effort
-from hybrid_verifier.bounds.transcript import WHOLE_REGION
+from hybrid_verifier.bounding.engine import Engine
+from hybrid_verifier.bounding.intervals import Box, propagate
+from hybrid_verifier.bounding.layout import Layout, linear_piece, plan
+from hybrid_verifier.bounding.problem import Job, Problem
+from hybrid_verifier.bounding.rows import Leaves, Rows
+from hybrid_verifier.bounding.schedule import Effort
+from hybrid_verifier.bounding.transcript import WHOLE_REGION
 from hybrid_verifier.kernel.compiling import entry
 from hybrid_verifier.kernel.matrices import within
 from hybrid_verifier.kernel.packing import AFFINE, PRODUCT, RECTIFIER, S_CURVE, PackedProgram

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from hybrid_verifier.bounds.engine import Ascent
-from hybrid_verifier.bounds.problem import Problem
+from hybrid_verifier.bounding.engine import Ascent
+from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.options import Device
 

@@ -4,18 +4,18 @@ from math import inf, sqrt
 
 import numpy as np
 
-from hybrid_verifier.bounds.intervals import Box
-from hybrid_verifier.bounds.layout import Layout
-from hybrid_verifier.bounds.problem import Job, Proposal
-from hybrid_verifier.bounds.rows import NO_ANCHOR, Leaves, Multipliers, Rows
-from hybrid_verifier.bounds.schedule import (
+from hybrid_verifier.bounding.intervals import Box
+from hybrid_verifier.bounding.layout import Layout
+from hybrid_verifier.bounding.problem import Job, Proposal
+from hybrid_verifier.bounding.rows import NO_ANCHOR, Leaves, Multipliers, Rows
+from hybrid_verifier.bounding.schedule import (
     MEAN_DECAY,
     SQUARE_DECAY,
     WEIGHT_BRAKE,
     WEIGHT_STRIDE,
     Effort,
 )
-from hybrid_verifier.bounds.sweeps import (
+from hybrid_verifier.bounding.sweeps import (
     BEST,
     NOW,
     SLOT_FIELDS,
@@ -25,7 +25,7 @@ from hybrid_verifier.bounds.sweeps import (
     backward,
     forward,
 )
-from hybrid_verifier.bounds.tiles import (
+from hybrid_verifier.bounding.tiles import (
     ANCHOR_VALUE,
     ANCHORED,
     GOAL,

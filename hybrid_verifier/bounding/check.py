@@ -16,11 +16,11 @@ import numpy as np
 from numpy import uintp
 
 from hybrid_verifier.arrays import Flags, Floats
-from hybrid_verifier.bounds.intervals import UNDERFLOW, UNIT, Box
-from hybrid_verifier.bounds.layout import Layout
-from hybrid_verifier.bounds.minima import least_on_product, least_on_unary
-from hybrid_verifier.bounds.problem import Job
-from hybrid_verifier.bounds.rows import Leaves, Multipliers, Rows
+from hybrid_verifier.bounding.intervals import UNDERFLOW, UNIT, Box
+from hybrid_verifier.bounding.layout import Layout
+from hybrid_verifier.bounding.minima import least_on_product, least_on_unary
+from hybrid_verifier.bounding.problem import Job
+from hybrid_verifier.bounding.rows import Leaves, Multipliers, Rows
 from hybrid_verifier.kernel import lanes
 from hybrid_verifier.kernel.balls import price, room
 from hybrid_verifier.kernel.compiling import entry, formula, routine

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from hybrid_verifier.arrays import Flags
-from hybrid_verifier.bounds.devices import accelerator_for
-from hybrid_verifier.bounds.engine import Engine
-from hybrid_verifier.bounds.intervals import Box, propagate
-from hybrid_verifier.bounds.problem import Problem
-from hybrid_verifier.bounds.root import Pass, tighten
-from hybrid_verifier.bounds.schedule import Effort
+from hybrid_verifier.bounding.devices import accelerator_for
+from hybrid_verifier.bounding.engine import Engine
+from hybrid_verifier.bounding.intervals import Box, propagate
+from hybrid_verifier.bounding.problem import Problem
+from hybrid_verifier.bounding.root import Pass, tighten
+from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.deadline import NEVER, Deadline
 from hybrid_verifier.network.activations import Ramp
 from hybrid_verifier.network.program import Program, Unary

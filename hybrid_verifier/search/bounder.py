@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from hybrid_verifier.arrays import Floats, Integers
-from hybrid_verifier.bounds.engine import Engine, Outcome
-from hybrid_verifier.bounds.intervals import Box, propagate
-from hybrid_verifier.bounds.layout import Layout
-from hybrid_verifier.bounds.problem import Job, Problem
-from hybrid_verifier.bounds.root import PAPER_PASS, tighten, whole
-from hybrid_verifier.bounds.rows import Rows
-from hybrid_verifier.bounds.schedule import Effort
-from hybrid_verifier.bounds.transcript import Assumption, Half
+from hybrid_verifier.bounding.engine import Engine, Outcome
+from hybrid_verifier.bounding.intervals import Box, propagate
+from hybrid_verifier.bounding.layout import Layout
+from hybrid_verifier.bounding.problem import Job, Problem
+from hybrid_verifier.bounding.root import PAPER_PASS, tighten, whole
+from hybrid_verifier.bounding.rows import Rows
+from hybrid_verifier.bounding.schedule import Effort
+from hybrid_verifier.bounding.transcript import Assumption, Half
 from hybrid_verifier.search.frontier import Batch
 
 _NARROWING = Effort(steps=4)

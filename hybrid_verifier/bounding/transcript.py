@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hybrid_verifier.arrays import Floats, Integers
-from hybrid_verifier.bounds.problem import Job
-from hybrid_verifier.bounds.rows import Multipliers, by_row
+from hybrid_verifier.bounding.problem import Job
+from hybrid_verifier.bounding.rows import Multipliers, by_row
 
 WHOLE_REGION = 0
 _MOST_BYTES = 1 << 30

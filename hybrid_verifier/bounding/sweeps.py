@@ -8,9 +8,9 @@ from math import sqrt
 from typing import NamedTuple
 
 from hybrid_verifier.arrays import Flags, Floats, Integers
-from hybrid_verifier.bounds.layout import Layout
-from hybrid_verifier.bounds.lines import curve_line, product_plane, ramp_line, rectifier_line
-from hybrid_verifier.bounds.schedule import CURVE_RATE, MEAN_DECAY, SQUARE_DECAY
+from hybrid_verifier.bounding.layout import Layout
+from hybrid_verifier.bounding.lines import curve_line, product_plane, ramp_line, rectifier_line
+from hybrid_verifier.bounding.schedule import CURVE_RATE, MEAN_DECAY, SQUARE_DECAY
 from hybrid_verifier.kernel.balls import TINY, minimise
 from hybrid_verifier.kernel.compiling import formula, routine
 from hybrid_verifier.kernel.curves import clamp

@@ -4,12 +4,12 @@ from math import inf
 from typing import NamedTuple
 
 from hybrid_verifier.arrays import Flags, Floats, Integers
-from hybrid_verifier.bounds.intervals import Box
-from hybrid_verifier.bounds.layout import Layout
-from hybrid_verifier.bounds.lines import curve_ends
-from hybrid_verifier.bounds.problem import Proposal
-from hybrid_verifier.bounds.rows import NO_ANCHOR, Leaves, Multipliers, Rows
-from hybrid_verifier.bounds.sweeps import (
+from hybrid_verifier.bounding.intervals import Box
+from hybrid_verifier.bounding.layout import Layout
+from hybrid_verifier.bounding.lines import curve_ends
+from hybrid_verifier.bounding.problem import Proposal
+from hybrid_verifier.bounding.rows import NO_ANCHOR, Leaves, Multipliers, Rows
+from hybrid_verifier.bounding.sweeps import (
     BEST,
     CEILING,
     ENDS,
