@@ -1,8 +1,8 @@
 """The bound that given multipliers prove, in float64 with its rounding error subtracted. Trusted.
 
 A sweep keeps `objective = total + Σ c[v]·v` true up to rounding, and removes the values from last
-to first. An affine value is replaced by its definition. For a nonlinear one, any multiple `A` of its
-operand `y` is passed on, and the least that `c·f(y) − A·y` can be on `y`'s interval joins `total`.
+to first. An affine value is replaced by its definition. For a nonlinear one, any multiple `A` of
+its operand `y` is passed on, and the least `c·f(y) − A·y` on `y`'s interval joins `total`.
 Nothing is assumed of the multipliers or of the layout.
 
 Each rounding is a relative error in a quantity that `mass` dominates: a coefficient's error
@@ -130,7 +130,7 @@ def _check(
 
 @routine
 def _prepare(program: PackedProgram, box: Box, size: int, scratch: _Scratch) -> float:
-    """Spreads the root's box, lists the values that are not zero on it, and returns the top mass."""
+    """Spreads the root's box, lists the values that are not zero on it, and finds the top mass."""
     count, largest = 0, 1.0
     for v in range(size):
         if program.is_operand[v]:

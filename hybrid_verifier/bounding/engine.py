@@ -1,4 +1,4 @@
-"""Runs ascents, and has what they propose checked. The only source of bounds that prove anything."""
+"""Runs ascents, and has what they propose checked. No other bound proves anything."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor

@@ -78,7 +78,7 @@ def root_job(
     paper: bool = False,
     branch: int = WHOLE_REGION,
 ) -> Job:
-    """Rows for the lower bounds of `values` on the whole box, and with two `sides` the upper too."""
+    """Rows for the lower bounds of `values` on the box, and with two `sides` the upper too."""
     rows = Rows.of(values.repeat(sides), known=box.lower[values].repeat(sides))
     if sides == 2:
         rows.sign[1::2], rows.known[1::2] = -1, -box.upper[values]
@@ -121,9 +121,8 @@ def _first_lines(
             if node.kind == RECTIFIER:
                 choice = high / (high - low) if paper else 1.0 * (high > -low)
             elif node.kind == S_CURVE and paper and low < 0 < high:
-                choice = -low / (
-                    high - low
-                )  # zero, from where each line slides to its last tangent
+                # At zero, from where each line slides to its last tangent.
+                choice = -low / (high - low)
             alpha[layout.units.rank[v]] = choice
 
 

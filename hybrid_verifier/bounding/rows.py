@@ -30,9 +30,9 @@ class Leaves(NamedTuple):
 class Rows(NamedTuple):
     """Row r asks for a lower bound on `sign[r] · values[target[r]]` over leaf `leaf[r]`.
 
-    Only a bound above `known[r]` is of use, and one above `goal[r]` is enough. An `anchor` is a margin that the leaf
-    assumes to be at most zero. The ascent then bounds `anchor + weight · sign · target`, starting
-    from the given weight, which lets the margin's own multipliers serve as a warm start.
+    Only a bound above `known[r]` is of use, and one above `goal[r]` is enough. An `anchor` is a
+    margin that the leaf assumes to be at most zero. The ascent then bounds `anchor + weight · sign
+    · target`, from the given weight on, which lets the margin's multipliers serve as a warm start.
     """
 
     leaf: Integers

@@ -276,9 +276,8 @@ def scatter(typing: Any, table: Any, first: Any, count: Any, column: Any, lanes:
 
     def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
         array, start, length, index, values = operands
-        for lane in reversed(
-            range(LANES)
-        ):  # spare lanes land on the first row, and are overwritten
+        # Spare lanes land on the first row, and are overwritten.
+        for lane in reversed(range(LANES)):
             inside = builder.icmp_signed("<", length.type(lane), length)
             row = builder.add(start, builder.select(inside, length.type(lane), length.type(0)))
             cell = _cell(context, builder, table, array, row, index)
@@ -295,7 +294,7 @@ def _cell(context: Any, builder: Any, kind: Any, table: Any, row: Any, column: A
 
 @intrinsic
 def address(typing: Any, array: Any, index: Any) -> Any:
-    """A pointer to `array[index]` that LLVM keeps in a register, as it cannot see where it is from."""
+    """A pointer to `array[index]` that LLVM keeps in a register, not knowing its origin."""
 
     def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
         data = context.make_array(array)(context, builder, operands[0]).data

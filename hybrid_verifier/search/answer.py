@@ -45,16 +45,21 @@ class Trust(StrEnum):
     SOLVER_TOLERANCE = "solver-tolerance"
 
 
+Unit = tuple[str, int | None, str, int]
+"""A layer, a step, a gate, and the unit's number there."""
+
+
 @dataclass
 class Statistics:
-    """Counts kept during the search. `splits_at` is keyed by layer, step, gate and unit."""
+    """Counts kept during the search. `shap_at` has the units with the largest SHAP weights."""
 
     unstable: int = 0
     leaves: int = 0
     splits: int = 0
     depth: int = 0
     solver_leaves: int = 0
-    splits_at: Counter[tuple[str, int | None, str, int]] = field(default_factory=Counter)
+    splits_at: Counter[Unit] = field(default_factory=Counter)
+    shap_at: dict[Unit, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)

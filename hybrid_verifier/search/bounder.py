@@ -1,4 +1,4 @@
-"""Bounds on a batch of leaves: the margin's own, and tighter intervals for the units that matter."""
+"""Bounds on a batch of leaves: the margin's own, and tighter intervals for units that matter."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -137,7 +137,7 @@ class Bounder:
         return box
 
     def _assume_violation(self, batch: Batch) -> None:
-        """Keeps, of each leaf, only the points at which all its rival's margins are at most zero."""
+        """Keeps, of each leaf, only the points where all its rival's margins are at most zero."""
         for rival in np.unique(batch.rival[~batch.assumed]):
             slots = self.layout.slots.rank[self.problem.question.margins_of([rival])]
             cells = np.ix_(batch.rival == rival, slots)

@@ -1,4 +1,4 @@
-"""Which slot of each leaf to split. A rule scores the slots, and the highest positive score wins."""
+"""Which slot of each leaf to split. A rule scores the slots; the highest positive score wins."""
 
 import math
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from hybrid_verifier.options import Branching, Options
 from hybrid_verifier.search.attack import scattered
 from hybrid_verifier.search.attributions import shap_terms
 from hybrid_verifier.search.frontier import Batch
+from hybrid_verifier.search.ledger import Ledger
 from hybrid_verifier.search.splits import Operands
 
 Rule = Callable[[Batch, Floats], Floats]
@@ -28,7 +29,12 @@ def by_gain(_: Batch, gain: Floats) -> Floats:
 
 
 def make_rule(
-    problem: Problem, operands: Operands, root: Batch, options: Options, deadline: Deadline
+    problem: Problem,
+    operands: Operands,
+    root: Batch,
+    options: Options,
+    deadline: Deadline,
+    ledger: Ledger,
 ) -> Rule:
     rng = np.random.default_rng(options.seed)
     if options.branching == Branching.GAIN:
@@ -37,6 +43,7 @@ def make_rule(
         shares = (np.arange(LANES) + 0.5) / LANES
         terms = shap_terms(problem, scattered(problem, LANES, rng), shares, deadline)
         size = np.nan_to_num(np.abs(terms[operands.output]).mean(axis=1), posinf=0)
+        ledger.attribute(operands.output, size)
         weights = 1 + size / max(size.max(), np.finfo(np.float32).tiny)
         return lambda _, gain: gain * weights
     if options.branching == Branching.SHAP:
@@ -45,6 +52,7 @@ def make_rule(
         backgrounds = problem.fast.lift(scattered(problem, _PAPER_BACKGROUNDS, rng))
         values = shap_values(problem.question, backgrounds, options.seed, deadline)
         importance = np.abs(values[operands.output])
+        ledger.attribute(operands.output, importance)
     else:
         importance = rng.random(len(operands.output))
     return _in_time_order(problem.question.program, importance, operands, root, options)

@@ -59,7 +59,7 @@ def triage(question: Question, options: Options) -> Answer | None:
 
 
 class _OverBudget(Exception):
-    """A leaf stays open in a mode without a solver, so no more splitting can verify the question."""
+    """A leaf stays open in a mode without a solver, so no splitting can verify the question."""
 
 
 class Search:
@@ -133,7 +133,8 @@ class Search:
     def _strategy(self, operands: Operands, roots: Batch) -> Strategy:
         if self.options.mode == Mode.BOUNDS or self.options.depth == 0:
             return Strategy(by_gain, 0, self.paper)
-        rule = make_rule(self.problem, operands, roots, self.options, self.engine.deadline)
+        deadline = self.engine.deadline
+        rule = make_rule(self.problem, operands, roots, self.options, deadline, self.ledger)
         return Strategy(rule, self.options.depth, self.paper)
 
     def _bound_root(self, how: Pass) -> None:

@@ -25,7 +25,7 @@ _STEPS = 20
 
 @dataclass
 class Hunt:
-    """Raises `Falsified` as soon as the gate admits a candidate. Without `attack`, takes no step."""
+    """Raises `Falsified` as soon as the gate admits a candidate. Only `attack` takes steps."""
 
     problem: Problem
     attack: bool
@@ -45,7 +45,7 @@ class Hunt:
             self._replay(self.problem.question.region.center, stage)
 
     def from_random_points(self, rivals: Integers, rows: int = LANES, steps: int = _STEPS) -> None:
-        """Shares the rows among the rivals, nearest first. Each starts once from the clean input."""
+        """Shares the rows among the rivals, nearest first. Each starts once at the clean input."""
         if self.attack:
             ordered = rivals[np.argsort(self.clean[rivals])][:rows]
             starts = scattered(self.problem, rows, self.rng)

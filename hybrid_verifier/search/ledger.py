@@ -7,8 +7,10 @@ import numpy as np
 from hybrid_verifier.arrays import Flags, Floats, Integers
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.question.witness import Witness
-from hybrid_verifier.search.answer import Answer, Reason, Stage, Statistics, Trust, Verdict
+from hybrid_verifier.search.answer import Answer, Reason, Stage, Statistics, Trust, Unit, Verdict
 from hybrid_verifier.search.frontier import Batch
+
+_WEIGHTS_NOTED = 64
 
 
 class Falsified(Exception):
@@ -24,7 +26,7 @@ def _positive(bounds: Floats) -> Flags:
 
 @dataclass
 class Ledger:
-    """Each rival starts with one open leaf, the whole region. A split adds one; a proof removes one.
+    """Each rival starts with one open leaf, the whole region. A split adds one; a proof ends one.
 
     `known` bounds each rival's margin on the whole region, and `settled` on its closed leaves.
     """
@@ -50,6 +52,12 @@ class Ledger:
         np.add.at(self._splits, units, 1)
         self.statistics.splits += len(rivals)
         self.statistics.depth = max(self.statistics.depth, int(depths.max()) + 1)
+
+    def attribute(self, units: Integers, weights: Floats) -> None:
+        """Notes the largest SHAP weights, for reports."""
+        for k in np.argsort(-weights)[:_WEIGHTS_NOTED].tolist():
+            if weights[k] > 0:
+                self.statistics.shap_at[self._unit(int(units[k]))] = float(f"{weights[k]:.3g}")
 
     def close_rivals(self, proved: Floats) -> None:
         """Enters a bound on the whole region for every rival, before any has been split."""
@@ -93,10 +101,7 @@ class Ledger:
         else:
             reason = min(self.reasons, key=list(Reason).index, default=Reason.DEPTH)
         for value in np.flatnonzero(self._splits).tolist():
-            place, unit = self.question.program.locate(value)
-            self.statistics.splits_at[place.layer, place.step, place.gate, unit] += int(
-                self._splits[value]
-            )
+            self.statistics.splits_at[self._unit(value)] += int(self._splits[value])
         return Answer(
             verdict,
             reason,
@@ -108,6 +113,10 @@ class Ledger:
             statistics=self.statistics,
             solvers=tuple(sorted(self.solvers)),
         )
+
+    def _unit(self, value: int) -> Unit:
+        place, unit = self.question.program.locate(value)
+        return place.layer, place.step, place.gate, unit
 
     def _shifted(self, margin: float | None, outwards: float) -> float | None:
         """The margin as the user means it, with `min_margin` added back and rounded outwards."""
