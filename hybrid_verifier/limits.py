@@ -40,6 +40,10 @@ STEPS = Limit(10_000, "steps", "verify shorter sequences")
 VALUES = Limit(50_000_000, "values", _SHORTER)
 NODES = Limit(200_000, "operations", _SHORTER)
 
+_SPLIT = "split the property into several"
+
+COEFFICIENTS = Limit(4_000_000, "conditions times outputs", _SPLIT, InputError)
+
 
 def check_unrolled(values: int, nodes: int) -> None:
     VALUES.check(values, "The unrolled model")
