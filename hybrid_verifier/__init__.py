@@ -9,16 +9,30 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hybrid_verifier.api import bounds, load, verify
     from hybrid_verifier.errors import InputError, VerifierError
+    from hybrid_verifier.proof.api import check
+    from hybrid_verifier.radii.api import radius
     from hybrid_verifier.runs.result import Result
     from hybrid_verifier.search.answer import Verdict
 
-__all__ = ["InputError", "Result", "Verdict", "VerifierError", "bounds", "load", "verify"]
+__all__ = [
+    "InputError",
+    "Result",
+    "Verdict",
+    "VerifierError",
+    "bounds",
+    "check",
+    "load",
+    "radius",
+    "verify",
+]
 
 _HOMES = {
     "InputError": "errors",
     "VerifierError": "errors",
     "Result": "runs.result",
     "Verdict": "search.answer",
+    "check": "proof.api",
+    "radius": "radii.api",
 }
 
 

@@ -63,6 +63,7 @@ def verify(
     frames: Selection | None = None,
     scale: ArrayLike | File | None = None,
     min_margin: float = 0.0,
+    output_range: tuple[float, float] | None = None,
     mode: Literal["bounds", "refine", "complete", "solver"] = "complete",
     preset: Literal["paper"] | None = None,
     depth: int | None = None,
@@ -70,9 +71,12 @@ def verify(
     select_ratio: float | None = None,
     solver: Literal["auto", "scip", "gurobi", "z3"] = "auto",
     attack: bool | None = None,
+    certify: bool = False,
+    strict: bool = False,
     timeout: float = 60.0,
     device: DeviceName = "auto",
     jobs: int | None = None,
+    cluster: str | None = None,
     seed: int = 0,
     out: File | None = None,
 ) -> Result | Results:
@@ -90,19 +94,19 @@ def verify(
         select_ratio=select_ratio,
         solver=solver,
         attack=attack,
+        certify=certify,
+        strict=strict,
         timeout=timeout,
         device=device,
         seed=seed,
     )
     question = {"norm": norm, "target": target, "clip": clip, "frames": frames, "scale": scale}
-    subject = _subject(model, x, index, label, labels, min_margin=min_margin, **question)
-    instances, cores, collector = (
-        subject.instances(_radii(eps), options),
-        cores_for(jobs),
-        Collector(),
-    )
+    question |= {"min_margin": min_margin, "output_range": output_range}
+    subject = _subject(model, x, index, label, labels, **question)
+    instances = subject.instances(_radii(eps), options)
+    cores, collector = cores_for(jobs), Collector()
     with open_store(None if out is None else Path(out)) as store:
-        work(instances, collector, cores=cores, store=store)
+        work(instances, collector, cores=cores, store=store, cluster=cluster)
     results = Results(collector.results)
     if all(result.verdict == Verdict.ERROR for result in results):
         first = results[0]

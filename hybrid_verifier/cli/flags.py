@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from hybrid_verifier.errors import InputError
 from hybrid_verifier.options import Branching, Device, Mode, Options, Preset, Readout, Solver
+from hybrid_verifier.runs.cores import cores_for
 
 if TYPE_CHECKING:
     from hybrid_verifier.network.network import Network
@@ -74,6 +76,10 @@ class ModelFlags:
         option(MODEL, "What its head reads: last, final (h_n), mean or all.", metavar="NAME"),
     ] = None
 
+    @property
+    def given(self) -> dict[str, str]:
+        return {name: str(value) for name, value in vars(self).items() if value is not None}
+
     def load(self, path: Path) -> "Network":
         from hybrid_verifier.formats import models
 
@@ -97,7 +103,14 @@ class QuestionFlags:
     def subject(self, model: Path, inputs: Path, reading: ModelFlags, **more: Any) -> "Subject":
         from hybrid_verifier.runs.subject import Subject
 
-        return Subject.of(reading.load(model), inputs, model_name=str(model), **vars(self), **more)
+        return Subject.of(
+            reading.load(model),
+            inputs,
+            model_name=str(model),
+            reading=reading.given,
+            **vars(self),
+            **more,
+        )
 
 
 @dataclass(frozen=True)
@@ -123,12 +136,37 @@ class SearchFlags:
     attack: Annotated[
         bool | None, option(SEARCH, "Run the gradient attack.", "--attack/--no-attack")
     ] = None
+    certify: Annotated[
+        bool, option(SEARCH, "Save a checkable proof of each verified; needs --out.", "--certify")
+    ] = False
+    strict: Annotated[
+        bool, option(SEARCH, "Let no verified rest on a solver's tolerance.", "--strict")
+    ] = False
     seed: Annotated[int, option(SEARCH, "For every random choice.", metavar="N")] = 0
     timeout: Timeout = Options.timeout
     device: DeviceName = Device.AUTO
 
     def options(self, mode: str) -> Options:
         return Options.of(mode=mode, **vars(self))
+
+
+@dataclass(frozen=True)
+class RunFlags:
+    jobs: Jobs = None
+    cluster: Annotated[
+        str | None,
+        option(MACHINE, "Work on this Dask scheduler's workers.", metavar="ADDRESS"),
+    ] = None
+    as_json: Json = False
+    out: Out = None
+
+    @property
+    def cores(self) -> int:
+        return cores_for(self.jobs)
+
+    def check(self, options: Options) -> None:
+        if options.certify and not self.out:
+            raise InputError("--certify has nowhere to save its proofs: add --out DIR.")
 
 
 def radii(given: list[str]) -> list[float]:

@@ -8,7 +8,6 @@ import typer
 from hybrid_verifier.cli import flags
 from hybrid_verifier.cli.terminal import console, show_notes
 from hybrid_verifier.options import Mode
-from hybrid_verifier.runs.cores import cores_for
 
 
 def run(
@@ -24,15 +23,13 @@ def run(
     reading: flags.ModelFlags,
     mode: flags.ModeName = Mode.COMPLETE,
     search: flags.SearchFlags,
-    jobs: flags.Jobs = None,
-    as_json: flags.Json = False,
-    out: Annotated[Path, flags.option(flags.MACHINE, flags.OUT_HELP, metavar="DIR")],
+    running: flags.RunFlags,
 ) -> int:
     """Verify a list of instances, going on from where the last run stopped.
 
     Options of the question and the model apply to the rows that do not give their own.
     """
-    options, cores = search.options(mode), cores_for(jobs)
+    options = search.options(mode)
     from hybrid_verifier.cli.session import run_jobs
     from hybrid_verifier.runs.listing import Listing
 
@@ -47,4 +44,4 @@ def run(
         f"The column {name!r} means nothing here, and is ignored." for name in rows.ignored_columns
     )
     show_notes(console(stderr=True), notes)
-    return run_jobs(rows.jobs, cores, out, as_json=as_json, from_list=True)
+    return run_jobs(rows.jobs, running, from_list=True)

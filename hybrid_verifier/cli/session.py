@@ -8,6 +8,7 @@ from pathlib import Path
 from rich.text import Text
 
 from hybrid_verifier.cli import verdicts
+from hybrid_verifier.cli.flags import RunFlags
 from hybrid_verifier.cli.progress import Progress
 from hybrid_verifier.cli.status import Status
 from hybrid_verifier.cli.terminal import console, count, duration, plain, show_notes, show_table
@@ -15,7 +16,8 @@ from hybrid_verifier.errors import InputError
 from hybrid_verifier.runs.job import Job
 from hybrid_verifier.runs.result import Result
 from hybrid_verifier.runs.schedule import work
-from hybrid_verifier.runs.store import EARLIER, RESULTS, Store, open_store
+from hybrid_verifier.runs.store import EARLIER, RESULTS, open_store
+from hybrid_verifier.runs.watcher import Watcher
 from hybrid_verifier.search.answer import Verdict
 
 _PAGE = 200
@@ -25,20 +27,25 @@ _MESSAGES_SHOWN = 20
 _RADII_SHOWN = 20
 
 
-def run_jobs(
-    jobs: Sequence[Job], cores: int, folder: Path | None, *, as_json: bool, from_list: bool
-) -> Status:
-    session = _Session(len(jobs), folder, as_json, from_list)
-    with open_store(folder) as store:
-        try:
-            with session:
-                work(jobs, session, cores=cores, store=store)
-        except KeyboardInterrupt:
-            session.conclude(store)
-            raise
-        if not from_list:
-            session.refuse_if_nothing_ran()
-        session.conclude(store)
+def work_through(jobs: Sequence[Job], running: RunFlags, watcher: Watcher) -> None:
+    """Does the jobs where the flags say, saving and resuming if they name a folder."""
+    running.check(jobs[0].options)
+    cores = running.cores
+    with open_store(running.out) as store:
+        work(jobs, watcher, cores=cores, store=store, cluster=running.cluster)
+
+
+def run_jobs(jobs: Sequence[Job], running: RunFlags, *, from_list: bool) -> Status:
+    session = _Session(len(jobs), running.out, running.as_json, from_list)
+    try:
+        with session:
+            work_through(jobs, running, session)
+    except KeyboardInterrupt:
+        session.conclude()
+        raise
+    if not from_list:
+        session.refuse_if_nothing_ran()
+    session.conclude()
     return session.status
 
 
@@ -56,6 +63,7 @@ class _Session(Progress):
         self.notes: dict[str, None] = {}
         self.by_radius: dict[float, Counter[Verdict]] = defaultdict(Counter)
         self.fault: str | None = None
+        self.moved = 0
 
     @property
     def status(self) -> Status:
@@ -81,11 +89,14 @@ class _Session(Progress):
                 with self.aside():
                     self._show_page()
 
+    def set_aside(self, count: int) -> None:
+        self.moved = count
+
     def refuse_if_nothing_ran(self) -> None:
         if self.counts[Verdict.ERROR] == self.total and not self.fault:
             raise InputError(self.errors[0].reason)
 
-    def conclude(self, store: Store | None) -> None:
+    def conclude(self) -> None:
         if self.by_id:
             show_notes(self.screen, self.notes)
         if not self.as_json:
@@ -100,7 +111,7 @@ class _Session(Progress):
         if not self.as_json:
             self.screen.print()
             self.screen.print(self._summary())
-        for line in self._advice(store):
+        for line in self._advice():
             self.screen.print(plain(line, "dim"))
 
     def _remember(self, position: int, result: Result) -> None:
@@ -141,16 +152,16 @@ class _Session(Progress):
         reused = f" ({self.reused:,} from an earlier run)" if self.reused else ""
         return Text.assemble(Text(", ").join(parts), took, reused, style="bold")
 
-    def _advice(self, store: Store | None) -> list[str]:
+    def _advice(self) -> list[str]:
         found = self.counts[Verdict.FALSIFIED]
-        if store is None:
+        if self.folder is None:
             them = "the counterexample" if found == 1 else f"all {found:,} counterexamples"
             return [f"Add --out DIR to save {them}."] if found else []
-        lines = [] if self.as_json else [f"Results are in {store.folder / RESULTS}."]
-        if store.set_aside:
+        lines = [] if self.as_json else [f"Results are in {self.folder / RESULTS}."]
+        if self.moved:
             lines.append(
-                f"{count(store.set_aside, 'earlier result')} did not answer this run's questions, "
-                f"and moved to {store.folder / EARLIER}."
+                f"{count(self.moved, 'earlier result')} did not answer this run's questions, "
+                f"and moved to {self.folder / EARLIER}."
             )
         if self.counts.total() < self.total:
             lines.append("Run the same command again to go on.")

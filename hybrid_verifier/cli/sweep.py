@@ -19,7 +19,6 @@ from hybrid_verifier.cli.terminal import (
     table,
 )
 from hybrid_verifier.options import Mode, choose
-from hybrid_verifier.runs.cores import cores_for
 
 if TYPE_CHECKING:
     from hybrid_verifier.runs.recovery import Recovery, Sweep
@@ -49,13 +48,12 @@ def sweep(
         str, flags.option(flags.SEARCH, "The modes to try where bounds fail.", metavar="LIST")
     ] = "refine,complete",
     search: flags.SearchFlags,
-    jobs: flags.Jobs = None,
-    as_json: flags.Json = False,
-    out: flags.Out = None,
+    running: flags.RunFlags,
 ) -> int:
     """Find the radius at which plain bounds first fail, and what each mode recovers there."""
     modes = [choose(Mode, name, "mode") for name in mode.split(",")]
-    contenders, cores = {str(name): search.options(name) for name in modes}, cores_for(jobs)
+    contenders = {str(name): search.options(name) for name in modes}
+    cores, as_json, out = running.cores, running.as_json, running.out
     from hybrid_verifier.cli.progress import Progress
     from hybrid_verifier.cli.verdicts import show_subject
     from hybrid_verifier.runs import sweep as protocol

@@ -3,7 +3,6 @@
 from hybrid_verifier.cli import flags
 from hybrid_verifier.cli.terminal import console
 from hybrid_verifier.options import Mode
-from hybrid_verifier.runs.cores import cores_for
 
 
 def verify(
@@ -18,15 +17,13 @@ def verify(
     reading: flags.ModelFlags,
     mode: flags.ModeName = Mode.COMPLETE,
     search: flags.SearchFlags,
-    jobs: flags.Jobs = None,
-    as_json: flags.Json = False,
-    out: flags.Out = None,
+    running: flags.RunFlags,
 ) -> int:
     """Give a verdict for each input: verified, falsified or unknown.
 
     Exits 0 if all are verified, 3 if any is falsified, and else 4.
     """
-    radii, options, cores = flags.radii(eps), search.options(mode), cores_for(jobs)
+    radii, options = flags.radii(eps), search.options(mode)
     from hybrid_verifier.cli.session import run_jobs
     from hybrid_verifier.cli.verdicts import show_subject
 
@@ -34,6 +31,6 @@ def verify(
         model, inputs, reading, norm=norm, index=index, min_margin=min_margin
     )
     instances = subject.instances(radii, options)
-    if not as_json:
+    if not running.as_json:
         show_subject(console(), subject)
-    return run_jobs(instances, cores, out, as_json=as_json, from_list=False)
+    return run_jobs(instances, running, from_list=False)

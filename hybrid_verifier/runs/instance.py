@@ -3,7 +3,8 @@
 import hashlib
 import pickle
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -18,7 +19,7 @@ from hybrid_verifier.question.witness import Witness
 from hybrid_verifier.runs.claim import Claim
 from hybrid_verifier.runs.result import Change, Result, strict_json
 from hybrid_verifier.search import decide
-from hybrid_verifier.search.answer import Answer, Statistics
+from hybrid_verifier.search.answer import Answer, Statistics, Unit, Verdict
 
 _NO_PART_OF_THE_QUESTION = ("timeout", "device", "threads")
 """A result stands when only these options change. The store has its own rule for the timeout."""
@@ -27,7 +28,10 @@ _NETWORKS_KEPT = 16
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Instance:
-    """`x` is `[steps, features]`. `model` and `inputs` name the files, for the reader only."""
+    """`x` is `[steps, features]`. `model` and `inputs` name the files, for the reader only.
+
+    `reading` holds the flags that the model was loaded with, for its certificate.
+    """
 
     id: str
     index: int
@@ -38,17 +42,12 @@ class Instance:
     model: str | None = None
     inputs: str | None = None
     notes: tuple[str, ...] = ()
+    reading: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def blank(self) -> Result:
         claim, region = self.claim, self.claim.region(self.x)
-        question = {
-            "target": claim.target,
-            "clip": claim.clip and [float(end) for end in claim.clip],
-            "frames": None if claim.frames is None else sorted(set(claim.frames)),
-            "scaled": claim.scale is not None,
-            "min_margin": claim.min_margin,
-        }
+        question = claim.described()
         options = {name: value for name, value in vars(self.options).items() if name != "threads"}
         method = {name: options[name] for name in options if name not in _NO_PART_OF_THE_QUESTION}
         network = unroll_for(self.network, region).digest
@@ -93,6 +92,11 @@ class Instance:
             solver="+".join(answer.solvers) or None,
             device=answer.device,
         )
+        if answer.verdict == Verdict.VERIFIED and answer.transcript is not None:
+            from hybrid_verifier.proof.writing import certificate
+
+            proof = certificate(question, answer.transcript, dict(self.reading))
+            return replace(result, certificate=proof)
         if (witness := answer.witness) is None:
             return result
         return replace(
@@ -132,14 +136,21 @@ def _unpacked(content: bytes) -> Network:
 
 
 def _counts(statistics: Statistics) -> dict[str, Any]:
-    units: dict[tuple[str, int | None, str], dict[str, int]] = defaultdict(dict)
-    for (layer, step, gate, unit), count in statistics.splits_at.items():
-        units[layer, step, gate][str(unit)] = count
-    places = [
-        {"layer": layer, "step": step, "gate": gate, "units": counts}
-        for (layer, step, gate), counts in units.items()
+    places = {
+        "splits_at": _by_place(statistics.splits_at),
+        "shap_at": _by_place(statistics.shap_at),
+    }
+    return vars(statistics) | places
+
+
+def _by_place(amounts: Mapping[Unit, float]) -> list[dict[str, Any]]:
+    places: dict[tuple[str, int | None, str], dict[str, float]] = defaultdict(dict)
+    for (layer, step, gate, unit), amount in amounts.items():
+        places[layer, step, gate][str(unit)] = amount
+    return [
+        {"layer": layer, "step": step, "gate": gate, "units": units}
+        for (layer, step, gate), units in places.items()
     ]
-    return vars(statistics) | {"splits_at": places}
 
 
 def _change(question: Question, witness: Witness) -> Change:

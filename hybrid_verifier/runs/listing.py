@@ -20,7 +20,16 @@ T = TypeVar("T")
 
 REQUIRED = ("id", "model", "inputs", "index", "norm", "eps")
 _OF_THE_MODEL = ("activation", "head_activation", "readout")
-_OF_THE_QUESTION = ("label", "labels", "target", "clip", "frames", "scale", "min_margin")
+_OF_THE_QUESTION = (
+    "label",
+    "labels",
+    "target",
+    "clip",
+    "frames",
+    "scale",
+    "min_margin",
+    "output_range",
+)
 _REMARKS = ("expected", "basis", "note")
 _FILES_KEPT = 32
 
@@ -82,12 +91,15 @@ class Listing:
             read: T = outcome
             return read
 
-        network = file("model", models.load, **{name: cells.get(name) for name in _OF_THE_MODEL})
+        reading = {name: cells[name] for name in _OF_THE_MODEL if name in cells}
+        network = file("model", models.load, **reading)
         inputs = file("inputs", read_inputs, network)
         (index,) = selection(whole(cells["index"], "index"), len(inputs), "input")
-        labels = file("labels", read_labels, len(inputs)) if "labels" in cells else inputs.labels
+        carried = None if "output_range" in cells else inputs.labels
+        labels = file("labels", read_labels, len(inputs)) if "labels" in cells else carried
         x, label = inputs[index], cell("label", whole)
         clip: Any = cell("clip", numbers)
+        output_range: Any = cell("output_range", numbers)
         claim = Claim(
             eps=number(cells["eps"], "radius"),
             norm=cells["norm"],
@@ -97,6 +109,7 @@ class Listing:
             frames=selection(cells["frames"], len(x), "frame") if "frames" in cells else None,
             scale=file("scale", read_scale, network.features) if "scale" in cells else None,
             min_margin=cell("min_margin", number) or 0.0,
+            output_range=output_range,
         )
         return Instance(
             id=cells["id"],
@@ -108,6 +121,7 @@ class Listing:
             model=cells["model"],
             inputs=cells["inputs"],
             notes=tuple(inputs.notes),
+            reading=reading,
         )
 
 

@@ -55,6 +55,6 @@ def _run(entry: str, name: str) -> range:
     match = re.fullmatch(r"(\d{1,18})(?:\.0|-(\d{1,18}))?", entry)
     if not match or not (run := range(int(match[1]), int(match[2] or match[1]) + 1)):
         raise InputError(
-            f"The {name} {entry!r} is not usable: give whole numbers and rising ranges, as in 0,3-9."
+            f"The {name} {entry!r} is not usable: give numbers and rising ranges, as in 0,3-9."
         )
     return run

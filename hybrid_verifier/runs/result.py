@@ -12,7 +12,8 @@ from hybrid_verifier.search.answer import Stage, Trust, Verdict
 
 FORMAT = 1
 ARRAYS = ("counterexample", "clean")
-"""The fields that a line gives as paths to `.npy` files."""
+FILES = (*ARRAYS, "certificate")
+"""The fields that a line gives as paths: to `.npy` files, and to a `.hvc` file."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ class Change:
 class Result:
     """The verdict on one input at one radius. docs/results.md describes each field.
 
-    `counterexample` and `clean` are `[steps, features]`, and `files` says where they were saved.
+    `counterexample` and `clean` are `[steps, features]`. `files` says where they and the
+    `certificate` were saved.
     """
 
     id: str
@@ -45,10 +47,12 @@ class Result:
     trust: Trust | None = None
     margin_lower: float | None = None
     margin_upper: float | None = None
+    radius_lower: float | None = None
+    radius_upper: float | None = None
     seconds: float = 0.0
     counterexample: Floats | None = None
     clean: Floats | None = None
-    certificate: str | None = None
+    certificate: bytes | None = None
     float32_confirms: bool | None = None
     change: Change | None = None
     statistics: dict[str, Any] = field(default_factory=dict)
@@ -69,7 +73,7 @@ class Result:
         """The result's line in `results.jsonl`."""
         line = {"format": FORMAT} | {item.name: getattr(self, item.name) for item in fields(self)}
         del line["files"]
-        line |= {name: self.files.get(name) for name in ARRAYS}
+        line |= {name: self.files.get(name) for name in FILES}
         line["change"] = self.change and asdict(self.change)
         return strict_json(line)
 
@@ -79,15 +83,15 @@ class Result:
 
 
 def from_line(line: dict[str, Any]) -> Result:
-    """The result that a parsed line stands for, without its arrays."""
-    known = {item.name for item in fields(Result)}.difference(ARRAYS)
+    """The result that a parsed line stands for, without what its files hold."""
+    known = {item.name for item in fields(Result)}.difference(FILES)
     given = {name: value for name, value in line.items() if name in known and value is not None}
     for name, kind in (("verdict", Verdict), ("stage", Stage), ("trust", Trust), ("notes", tuple)):
         if name in given:
             given[name] = kind(given[name])
     if "change" in given:
         given["change"] = Change(**given["change"])
-    return Result(**given, files={name: line[name] for name in ARRAYS if line.get(name)})
+    return Result(**given, files={name: line[name] for name in FILES if line.get(name)})
 
 
 def failed(blank: Result, error: Exception) -> Result:

@@ -32,6 +32,7 @@ def work(
     *,
     cores: int = 1,
     store: Store | None = None,
+    cluster: str | None = None,
     start_pool: Callable[[int], Executor] = Workers,
 ) -> None:
     """Gives `watcher` one result for each job, after saving it.
@@ -42,6 +43,7 @@ def work(
     if store:
         watcher.begin(Phase.RESUME, len(jobs))
         waiting = store.resume(jobs, watcher.reuse)
+        watcher.set_aside(store.set_aside)
     if not waiting:
         return
     watcher.begin(Phase.PREPARE, 0)

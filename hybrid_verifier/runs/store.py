@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -19,12 +20,12 @@ from hybrid_verifier.errors import InputError
 from hybrid_verifier.runs.files import replacing, safe_name, sole_use_of, writing_to
 from hybrid_verifier.runs.instance import fingerprint
 from hybrid_verifier.runs.job import Job
-from hybrid_verifier.runs.result import FORMAT, Result, from_line
+from hybrid_verifier.runs.result import ARRAYS, FORMAT, Result, from_line
 from hybrid_verifier.search.answer import Verdict
 
 RESULTS = "results.jsonl"
 EARLIER = "earlier.jsonl"
-_FOLDERS = {"counterexample": "counterexamples", "clean": "clean"}
+_FOLDERS = {"counterexample": "counterexamples", "clean": "clean", "certificate": "certificates"}
 _HASH_LENGTH = 16
 
 
@@ -50,15 +51,15 @@ class Store:
             return range(len(jobs))
 
     def add(self, result: Result) -> Result:
-        """Saves the arrays, and then the line that names them."""
-        name = f"{safe_name(result.id)}-{_key(result)[:_HASH_LENGTH]}.npy"
+        """Saves the files, and then the line that names them."""
+        name = f"{safe_name(result.id)}-{_key(result)[:_HASH_LENGTH]}"
         files = {}
         with writing_to(self.folder):
             for kind, folder in _FOLDERS.items():
-                if (sequence := getattr(result, kind)) is not None:
+                if (content := getattr(result, kind)) is not None:
                     (self.folder / folder).mkdir(exist_ok=True)
-                    files[kind] = f"{folder}/{name}"
-                    np.save(self.folder / files[kind], sequence)
+                    files[kind] = f"{folder}/{name}.{'npy' if kind in ARRAYS else 'hvc'}"
+                    _save(self.folder / files[kind], content)
             result = replace(result, files=files)
             _append(self.folder / RESULTS, _encoded(result))
         return result
@@ -101,15 +102,15 @@ class Store:
         return waiting
 
     def _standing(self, result: Result, job: Job) -> Result | None:
-        """An old result with its arrays, unless they are lost or more time might decide it."""
+        """An old result with its files, unless they are lost or more time might decide it."""
         if result.verdict == Verdict.UNKNOWN:
             allowed = result.options.get("timeout") or math.inf
             return result if job.options.timeout <= allowed else None
         try:
-            arrays = {kind: np.load(self.folder / path) for kind, path in result.files.items()}
+            contents = {kind: _load(self.folder / at, kind) for kind, at in result.files.items()}
         except (OSError, ValueError, EOFError):
             return None
-        return replace(result, **arrays)
+        return replace(result, **contents)
 
 
 @contextmanager
@@ -124,6 +125,17 @@ def open_store(folder: Path | None) -> Iterator[Store | None]:
 
 def _key(result: Result) -> str:
     return fingerprint(result.id, result.fingerprint)
+
+
+def _save(path: Path, content: Any) -> None:
+    if isinstance(content, bytes):
+        path.write_bytes(content)
+    else:
+        np.save(path, content)
+
+
+def _load(path: Path, kind: str) -> Any:
+    return np.load(path) if kind in ARRAYS else path.read_bytes()
 
 
 def _encoded(result: Result) -> bytes:

@@ -1,13 +1,14 @@
 """A model, the inputs chosen for it, and what is claimed of them: all but the radii."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.inputs import Inputs, as_inputs, read_inputs, read_labels, read_scale
 from hybrid_verifier.network.network import Network
@@ -30,6 +31,7 @@ class Subject:
     claim: Claim
     model_name: str | None = None
     inputs_name: str | None = None
+    reading: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -38,6 +40,7 @@ class Subject:
         inputs: Any,
         *,
         model_name: str | None = None,
+        reading: Mapping[str, str] | None = None,
         index: Any = None,
         labels: Any = None,
         frames: Any = None,
@@ -51,14 +54,17 @@ class Subject:
             frames = selection(frames, max(len(read[k]) for k in indices), "frame")
         if is_path(scale):
             scale = read_scale(Path(scale), network.features)
+        # The labels that an inputs file carries are no part of a claim about a range.
+        unlabelled = claim.get("output_range") is not None and labels is None
         subject = cls(
             network=network,
             inputs=read,
             indices=indices,
-            labels=_labels(labels, read) if claim.get("label") is None else None,
+            labels=None if unlabelled or claim.get("label") is not None else _labels(labels, read),
             claim=Claim(frames=frames, scale=scale, **claim),
             model_name=model_name,
             inputs_name=str(inputs) if is_path(inputs) else None,
+            reading=reading or {},
         )
         subject._check()
         return subject
@@ -79,6 +85,7 @@ class Subject:
             model=self.model_name,
             inputs=self.inputs_name,
             notes=tuple(self.inputs.notes),
+            reading=self.reading,
         )
 
     def instances(self, radii: Sequence[float], options: Options) -> Sequence[Instance]:
@@ -101,17 +108,23 @@ class Subject:
         """Refuses now what would otherwise fail in the middle of the work."""
         x = self.inputs[self.indices[0]]
         anywhere = replace(self.claim, clip=None, frames=None)
+        if self.claim.output_range is not None:
+            anywhere.pose(self.network, x)
+        else:
+            self._check_classes(anywhere, x)
+        for index in self.indices:
+            try:
+                unroll_for(self.network, self.claim.region(self.inputs[index]))
+            except InputError as error:
+                raise type(error)(str(error).replace("The input ", f"Input {index} ")) from None
+
+    def _check_classes(self, anywhere: Claim, x: Floats) -> None:
         # Any label but the target will do to check the target and the margin.
         replace(anywhere, label=int(self.claim.target == 0)).pose(self.network, x)
         if self.labels is not None:
             given = [int(self.labels[index]) for index in self.indices]
             for label in (min(given), max(given)):
                 replace(anywhere, label=label, target=None).pose(self.network, x)
-        for index in self.indices:
-            try:
-                unroll_for(self.network, self.claim.region(self.inputs[index]))
-            except InputError as error:
-                raise type(error)(str(error).replace("The input ", f"Input {index} ")) from None
 
 
 def is_path(given: object) -> bool:

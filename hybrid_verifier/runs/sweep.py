@@ -1,4 +1,4 @@
-"""The paper's protocol: the first radius at which plain bounds fail, and what is recovered there."""
+"""The paper's protocol: the first radius where plain bounds fail, and what is recovered there."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext

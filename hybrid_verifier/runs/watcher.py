@@ -29,6 +29,9 @@ class Watcher:
         """A job had its result in the folder already."""
         self.finish(position, result)
 
+    def set_aside(self, count: int) -> None:
+        """So many of the folder's results answer none of the jobs, and were moved out."""
+
 
 class Collector(Watcher):
     """Keeps the results, and passes everything on."""
