@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hybrid_verifier.arrays import Floats
+from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.network.builder import Builder
 from hybrid_verifier.network.program import Program
@@ -53,6 +53,10 @@ class Network(ABC):
                 self._programs.clear()
             self._programs[steps] = program
         return program
+
+    def input_order(self, steps: int) -> Integers:
+        """For each entry of the source's own flat input, its index in flat `[steps, features]`."""
+        return np.arange(steps * self.features)
 
     def logits(self, x: ArrayLike) -> Floats:
         """`[..., classes]` in float64, for inputs `[..., steps, features]`."""

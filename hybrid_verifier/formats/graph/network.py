@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hybrid_verifier.arrays import Integers
 from hybrid_verifier.errors import UnsupportedModelError
 from hybrid_verifier.formats.graph.layout import Layout
 from hybrid_verifier.formats.graph.limits import check_shape
@@ -52,6 +53,10 @@ class GraphNetwork(Network):
 
     def describe(self) -> list[str]:
         return list(self.lines)
+
+    def input_order(self, steps: int) -> Integers:
+        indices = super().input_order(steps).reshape(1, steps, self.features)
+        return self.layout.arrange(indices).ravel()
 
     def _build(self, build: Builder) -> Signal:
         reading = read(self.source, self.layout, Tape(build))
