@@ -24,6 +24,7 @@ from hybrid_verifier.search.answer import Verdict
 _TITLES = {
     Phase.RESUME: "Reading saved results",
     Phase.PREPARE: "Loading the kernels",
+    Phase.CONNECT: "Waiting for the cluster and its first worker",
     Phase.TRIAGE: "Quick checks",
     Phase.SEARCH: "Searching",
     Phase.BOUND: "Bounding",

@@ -53,6 +53,7 @@ def sweep(
     """Find the radius at which plain bounds first fail, and what each mode recovers there."""
     modes = [choose(Mode, name, "mode") for name in mode.split(",")]
     contenders = {str(name): search.options(name) for name in modes}
+    running.check(contenders[modes[0]])
     cores, as_json, out = running.cores, running.as_json, running.out
     from hybrid_verifier.cli.progress import Progress
     from hybrid_verifier.cli.verdicts import show_subject
@@ -68,7 +69,14 @@ def sweep(
     baseline = protocol.plain_bounds(search.options(Mode.BOUNDS))
     with Progress() as progress:
         found = protocol.sweep(
-            subject, radii, baseline, contenders, cores=cores, folder=out, watcher=progress
+            subject,
+            radii,
+            baseline,
+            contenders,
+            cores=cores,
+            cluster=running.cluster,
+            folder=out,
+            watcher=progress,
         )
     if as_json:
         for result in found.results:

@@ -1,6 +1,7 @@
-"""How many cores are busy: `--jobs` alone says, and each numerical library keeps to one thread."""
+"""The cores and GPUs at hand. `--jobs` alone says how many cores are busy: no library adds any."""
 
 import os
+import subprocess
 
 from hybrid_verifier.errors import InputError
 
@@ -8,6 +9,7 @@ ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
 """Environment variables. A library reads them when it is first imported."""
+VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
 
 def cores_for(jobs: int | None) -> int:
@@ -21,3 +23,14 @@ def cores_for(jobs: int | None) -> int:
     if not (hasattr(jobs, "__index__") and jobs >= 1):
         raise InputError(f"The number of jobs is {jobs!r}: give a whole number, 1 or more.")
     return int(jobs)
+
+
+def gpus() -> list[str]:
+    """The GPUs that this process may use, as `CUDA_VISIBLE_DEVICES` names them."""
+    if (visible := os.environ.get(VISIBLE_GPUS)) is not None:
+        return visible.replace(",", " ").split()
+    try:
+        query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+        return subprocess.check_output(query, text=True, timeout=10).split()
+    except (OSError, subprocess.SubprocessError):
+        return []

@@ -50,6 +50,7 @@ def sweep(
     contenders: Mapping[str, Options],
     *,
     cores: int = 1,
+    cluster: str | None = None,
     folder: Path | None = None,
     watcher: Watcher | None = None,
 ) -> Sweep:
@@ -64,7 +65,7 @@ def sweep(
 
     def run(jobs: Sequence[Job], place: Path | None) -> list[Result]:
         collector = Collector(watcher)
-        work(jobs, collector, cores=cores, store=Store(place) if place else None)
+        work(jobs, collector, cores=cores, store=Store(place) if place else None, cluster=cluster)
         return collector.results
 
     with sole_use_of(folder) if folder else nullcontext():

@@ -8,6 +8,7 @@ from hybrid_verifier.runs.result import Result
 class Phase(Enum):
     RESUME = auto()
     PREPARE = auto()
+    CONNECT = auto()
     TRIAGE = auto()
     SEARCH = auto()
     BOUND = auto()
@@ -50,6 +51,9 @@ class Collector(Watcher):
 
     def defer(self) -> None:
         self._onward.defer()
+
+    def set_aside(self, count: int) -> None:
+        self._onward.set_aside(count)
 
     def finish(self, position: int, result: Result) -> None:
         self._results[position] = result
