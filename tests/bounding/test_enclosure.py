@@ -1,0 +1,100 @@
+"""Sampled and attacked points stay inside the interval of every value."""
+
+import numpy as np
+import pytest
+import tiny
+
+from hybrid_verifier.bounding.enclosure import crossing, enclose
+from hybrid_verifier.bounding.engine import Engine
+from hybrid_verifier.bounding.intervals import Box
+from hybrid_verifier.bounding.problem import Problem
+from hybrid_verifier.bounding.root import PAPER_PASS, tighten
+from hybrid_verifier.options import Device, Method
+from hybrid_verifier.question.robustness import region_around, robustness
+
+ROUNDING = 1e-12
+"""The points are evaluated in float64."""
+
+LIMITS = {
+    "plain": {},
+    "clip": {"clip": (-1, 1)},
+    "frames": {"frames": [0, 2]},
+    "scale": {"scale": [0.3, 0, 2.5, 1]},
+    "all": {"clip": (-1, 1), "frames": [1, 2], "scale": [3, 0.1, 0, 1]},
+}
+
+
+def ask(seed, kind, norm, eps, limits):
+    x = np.random.default_rng(seed).uniform(-1.3, 1.3, (3, 4)).clip(-1, 1)
+    model = tiny.network(seed, kind, features=4)
+    return robustness(model, region_around(x, eps, norm, **limits))
+
+
+def into(region, points):
+    moves = np.clip(points, *region.inner_box) - region.center
+    room = region.eps / np.maximum(region.distances(region.center + moves), region.eps)
+    return region.center + moves * room[..., None]
+
+
+def attacked(question, rounds=6):
+    """For each value and direction, a point pushed there by gradients from finite differences."""
+    program, region = question.program, question.region
+    value = np.arange(program.inputs, program.size).repeat(2)
+    sign, row = np.resize([1, -1], len(value)), np.arange(len(value))
+    nudges = 1e-6 * np.eye(program.inputs + 1, program.inputs).reshape(-1, 1, *region.center.shape)
+    points = np.tile(region.center, (len(value), 1, 1))
+    for stride in np.geomspace(1, 0.3, rounds):
+        reached = sign * program.evaluate(points + nudges)[:, row, value]
+        slope = (reached[:-1] - reached[-1]).T.reshape(points.shape) * region.scale
+        steep = np.abs(slope) / (np.abs(slope).max(-1, keepdims=True) + 1e-300)
+        move = np.sign(slope) * steep ** {"inf": 0, "2": 1, "1": 30}[region.norm]
+        points = into(region, points + move * region.scale * region.eps * stride)
+    return points
+
+
+def as_in_the_paper(question):
+    box = Box.around_inputs(question)
+    tighten([(Problem(question), box)], PAPER_PASS, Engine())
+    return box
+
+
+@pytest.mark.parametrize("limits", LIMITS)
+@pytest.mark.parametrize("norm", ["inf", "2", "1"])
+@pytest.mark.parametrize("kind", tiny.KINDS)
+def test_points_stay_inside_every_interval(kind, norm, limits):
+    seed = len(kind) + len(limits) + ord(norm[0])
+    question = ask(seed, kind, norm, [0.02, 0.4, 3.0][seed % 3], LIMITS[limits])
+    points = np.concatenate([tiny.sample(question.region, 200), attacked(question, 3)])
+    values = question.program.evaluate(points)
+    boxes = [enclose([question], method, Device.CPU)[0] for method in Method]
+    for box in (*boxes, as_in_the_paper(question)):
+        assert np.isfinite(box).all()
+        assert (box.lower <= values.min(axis=0) + ROUNDING).all()
+        assert (box.upper >= values.max(axis=0) - ROUNDING).all()
+        assert (box.mass >= np.abs(values).max(axis=0) - ROUNDING).all()
+    widths = np.array([box.upper - box.lower for box in boxes])
+    assert (np.diff(widths, axis=0) <= 0).all()
+
+
+@pytest.mark.parametrize("norm", ["inf", "2", "1"])
+@pytest.mark.parametrize("kind", tiny.KINDS)
+def test_margins_on_a_small_region_are_nearly_reached(kind, norm):
+    question = ask(1, kind, norm, 1e-3, {})
+    (box,) = enclose([question], Method.OPTIMISED, Device.CPU)
+    reached = np.ptp(question.program.run(attacked(question)), axis=0)
+    assert ((box.upper - box.lower)[question.program.outputs] <= 1.1 * reached + 1e-9).all()
+
+
+def test_a_batch_gets_the_boxes_of_its_questions_alone():
+    model = tiny.network(2, "gru")
+    inputs = np.random.default_rng(0).normal(size=(3, 3, 2))
+    questions = [robustness(model, region_around(x, 0.2, 2)) for x in inputs]
+    for question, box in zip(questions, enclose(questions, Method.LINEAR, Device.CPU), strict=True):
+        np.testing.assert_array_equal(box, enclose([question], Method.LINEAR, Device.CPU)[0])
+
+
+def test_units_cross_where_their_operand_holds_the_kink():
+    model = tiny.relu_network([[1], [1], [1]], np.zeros((3, 3)), [2, 0, -2], np.eye(3), [0, 0, 0])
+    question = robustness(model, region_around([[0.0]], 1))
+    marks = crossing(question.program, enclose([question], Method.INTERVAL, Device.CPU)[0])
+    assert [question.program.locate(value)[1] for value in np.flatnonzero(marks)] == [1]

@@ -1,0 +1,58 @@
+import math
+
+import mpmath
+import numba
+import numpy as np
+import pytest
+
+from hybrid_verifier.kernel import lanes
+from hybrid_verifier.kernel.curves import FLOAT32_TERMS, FLOAT64_TERMS, TANH_ERROR, tanh
+from hybrid_verifier.kernel.lanes import LANES, view
+
+
+@numba.njit
+def _in_place(tiles, terms):
+    for k in range(len(tiles)):
+        view(tiles)[k] = tanh(view(tiles)[k], terms)
+
+
+def kernel_tanh(points, dtype):
+    tiles = lanes.empty(-(-len(points) // LANES), dtype=dtype)
+    tiles[:] = np.resize(points, tiles.shape)
+    _in_place(tiles, FLOAT64_TERMS if dtype == np.float64 else FLOAT32_TERMS)
+    return tiles.ravel()[: len(points)]
+
+
+@pytest.fixture(scope="module")
+def points():
+    rng = np.random.default_rng(0)
+    # The series is worst half way between two powers of two.
+    seams = (np.arange(60) + 0.5) * math.log(2) / 2
+    sizes = [rng.uniform(0, 22, 1500), 10.0 ** rng.uniform(-320, 300, 300), rng.random(500)]
+    sizes += [seams, np.nextafter(seams, 0), np.nextafter(seams, 99), [0, 20, np.inf]]
+    return np.concatenate(sizes + [np.negative(part) for part in sizes])
+
+
+def worst_error(points, values):
+    with mpmath.workprec(120):
+        pairs = zip(points.tolist(), values.tolist(), strict=True)
+        return max(abs(mpmath.tanh(point) - value) for point, value in pairs)
+
+
+def test_float64_tanh_is_far_within_its_allowance(points):
+    values = kernel_tanh(points, np.float64)
+    assert (np.abs(values) <= 1).all()
+    assert worst_error(points, values) <= 2.0**-49 < TANH_ERROR
+
+
+def test_the_maths_library_is_within_the_same_allowance(points):
+    assert worst_error(points, np.array([math.tanh(point) for point in points])) <= TANH_ERROR / 8
+
+
+def test_float32_tanh_is_good_enough_to_propose(points):
+    single = points.clip(-1e30, 1e30).astype(np.float32)
+    assert worst_error(single, kernel_tanh(single, np.float32)) < 1e-6
+
+
+def test_nan_stays_nan():
+    assert np.isnan(kernel_tanh([np.nan], np.float64)).all()
