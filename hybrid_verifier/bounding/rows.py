@@ -24,7 +24,7 @@ class Leaves(NamedTuple):
     beta: Floats
 
     def take(self, chosen: Integers | slice) -> "Leaves":
-        return Leaves(*(array[chosen] for array in self))
+        return Leaves._make(array[chosen] for array in self)
 
 
 class Rows(NamedTuple):
@@ -60,7 +60,7 @@ class Rows(NamedTuple):
         return cls(whole[0], whole[1], real[0], real[1], real[2], whole[2], real[3])
 
     def take(self, chosen: Integers | slice) -> "Rows":
-        return Rows(*(array[chosen] for array in self))
+        return Rows._make(array[chosen] for array in self)
 
     @property
     def tiles(self) -> int:

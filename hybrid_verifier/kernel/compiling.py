@@ -11,6 +11,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Compiled code allocates nothing, so it needs no reference counts. No fast-math: NaN stays NaN.
 _SETTINGS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_jit: Any = numba.njit
 
 
 def _source_stamp() -> str:
@@ -25,7 +26,7 @@ _STAMP = _source_stamp()
 
 def entry(function: Function) -> Function:
     """A kernel that Python calls. It releases the GIL."""
-    kernel = numba.njit(function, cache=True, nogil=True, **_SETTINGS)
+    kernel = _jit(function, cache=True, nogil=True, **_SETTINGS)
     # Numba notices a change to the kernel's own file only. Stale helpers could be unsound ones.
     kernel._cache._cache_file._source_stamp = _STAMP
     return cast(Function, kernel)
@@ -33,15 +34,15 @@ def entry(function: Function) -> Function:
 
 def routine(function: Function) -> Function:
     """A loop that only compiled code calls."""
-    return cast(Function, numba.njit(function, no_cpython_wrapper=True, **_SETTINGS))
+    return cast(Function, _jit(function, no_cpython_wrapper=True, **_SETTINGS))
 
 
 def formula(function: Function) -> Function:
     """A few operations, always inlined into the compiled code that calls them."""
-    compiled = numba.njit(function, no_cpython_wrapper=True, forceinline=True, **_SETTINGS)
+    compiled = _jit(function, no_cpython_wrapper=True, forceinline=True, **_SETTINGS)
     return cast(Function, compiled)
 
 
 def slicing(function: Function) -> Function:
     """A formula that returns part of an array, which numba allows only of code pasted in early."""
-    return cast(Function, numba.njit(function, inline="always"))
+    return cast(Function, _jit(function, inline="always"))

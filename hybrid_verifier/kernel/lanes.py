@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 LANES = 16
 _LINE_BYTES = 64
@@ -22,6 +22,8 @@ _LINE_BYTES = 64
 Lanes = Any
 Mask = Any
 View = Any
+
+intrinsic: Any = extending.intrinsic  # callers do not pass the first argument
 
 
 def empty(*shape: int, dtype: type[np.floating] = np.float32) -> np.ndarray:

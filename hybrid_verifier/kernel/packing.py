@@ -67,11 +67,14 @@ class PackedRegion(NamedTuple):
 
 @lru_cache(maxsize=32)
 def pack_program(program: Program) -> PackedProgram:
-    nodes, terms, shapes = [], [], np.zeros((len(program.nodes), 4))
+    nodes: list[tuple[int, ...]] = []
+    terms: list[tuple[int, ...]] = []
+    weights: list[Floats] = [np.zeros(0)]
+    shapes = np.zeros((len(program.nodes), 4))
     bias, bias_mass = np.zeros((2, program.size))
     is_operand = np.zeros(program.size, bool)
     offsets: dict[int, int] = {}
-    weights, filled, summed = [np.zeros(0)], 0, 0
+    filled = summed = 0
     for n, node in enumerate(program.nodes):
         if not isinstance(node, Affine):
             kind, first, second, shapes[n] = _nonlinear(node)

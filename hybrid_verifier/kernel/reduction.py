@@ -74,8 +74,8 @@ def _readers(program: Program) -> list[list[tuple[Affine, Term]]] | None:
     if pack_program(program).is_operand[: program.inputs].any():
         return None
     readers = defaultdict(list)
-    for node in program.nodes:
-        for term in node.terms if isinstance(node, Affine) else ():
+    for node in (node for node in program.nodes if isinstance(node, Affine)):
+        for term in node.terms:
             if term.source < program.inputs:
                 step, inside = divmod(term.source, program.features)
                 if inside or term.weight.shape[1:] != (program.features,):

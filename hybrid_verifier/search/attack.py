@@ -58,6 +58,7 @@ def scattered(problem: Problem, count: int, rng: np.random.Generator) -> Floats:
     region = problem.fast.region
     moves = rng.random((count, region.steps, region.features), np.float32) * 2 - 1
     moves[..., region.width :] = 0
+    reach: Floats
     with np.errstate(all="ignore"):
         if problem.question.region.norm == "inf":
             reach = (region.upper - region.lower) / 2

@@ -44,7 +44,7 @@ class Batch(NamedTuple):
         return sum(array.nbytes for array in self)
 
     def take(self, chosen: Integers | Flags | slice) -> "Batch":
-        return Batch(*(array[chosen] for array in self))
+        return Batch._make(array[chosen] for array in self)
 
     @staticmethod
     def join(batches: Sequence["Batch"]) -> "Batch":
