@@ -1,0 +1,5 @@
+"""`check`."""
+
+
+def check() -> None:
+    """To come."""

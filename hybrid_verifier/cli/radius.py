@@ -1,0 +1,5 @@
+"""`radius`."""
+
+
+def radius() -> None:
+    """To come."""

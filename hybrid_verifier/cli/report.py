@@ -1,0 +1,45 @@
+"""`report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hybrid_verifier.cli.terminal import complain, console, count, plain
+from hybrid_verifier.errors import InputError
+
+
+def report(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A folder written with --out.")],
+    # An option takes a fixed number of values, so a third one arrives as an argument.
+    channels: Annotated[str | None, typer.Argument(metavar="", hidden=True)] = None,
+    image_shape: Annotated[
+        tuple[int, int] | None,
+        typer.Option(metavar="H W [C]", help="Draw sequences as images, filled row by row."),
+    ] = None,
+) -> None:
+    """Write a page to send, a table for a spreadsheet, and the counterexamples as one file."""
+    if channels is not None:
+        if folder.isdecimal() and not Path(folder).is_dir():
+            folder, channels = channels, folder
+        if image_shape is None or not channels.isdecimal():
+            raise InputError(f"{channels!r} is one word too many: give DIR --image-shape H W [C].")
+    from hybrid_verifier.report.drawings import ImageShape
+    from hybrid_verifier.report.exports import write_counterexamples, write_summary
+    from hybrid_verifier.report.folder import read_folder
+
+    shape = ImageShape(*image_shape, int(channels or 1)) if image_shape else None
+    results = read_folder(Path(folder))
+    for warning in results.warnings:
+        complain(warning, heading="Warning: ")
+    from hybrid_verifier.report.page import write_page
+
+    page = write_page(results, shape)
+    written = {
+        page: "open it in a browser",
+        write_summary(results): count(len(results.rows), "row"),
+    }
+    for path, held in write_counterexamples(results).items():
+        written[path] = count(held, "counterexample")
+    for path, what in written.items():
+        console().print(plain(f"Wrote {path}: {what}."))
