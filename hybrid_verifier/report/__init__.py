@@ -1,0 +1,1 @@
+"""A folder of results as one page, a spreadsheet and an array of counterexamples."""

@@ -1,0 +1,116 @@
+"""The counterexamples in a compact form, from which the page draws one at a time."""
+
+import base64
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from hybrid_verifier.arrays import Floats
+from hybrid_verifier.errors import InputError
+from hybrid_verifier.formats.files import listed
+from hybrid_verifier.report.folder import Folder
+from hybrid_verifier.report.rows import Row
+
+MOST_BYTES = 20_000_000
+"""Of sequences in one page, so that it can still be sent by mail."""
+_HUGE = 1e308
+_CHANNELS = (1, 3)
+
+
+@dataclass(frozen=True)
+class ImageShape:
+    """A sequence's values fill the image row by row, with a pixel's channels side by side."""
+
+    height: int
+    width: int
+    channels: int = 1
+
+    def __post_init__(self) -> None:
+        if min(self.height, self.width) < 1 or self.channels not in _CHANNELS:
+            raise InputError(
+                f"No image is {self}: give a height and a width from 1 up, and 1 or 3 channels."
+            )
+
+    def __str__(self) -> str:
+        return f"{self.height} × {self.width} × {self.channels}"
+
+    @property
+    def size(self) -> int:
+        return self.height * self.width * self.channels
+
+
+@dataclass
+class Drawings:
+    """`cases` is for the page's script. Each names its clean input's place in `cleans`."""
+
+    cases: list[dict[str, Any]] = field(default_factory=list)
+    cleans: list[dict[str, Any]] = field(default_factory=list)
+    past_the_cap: int = 0
+
+
+def drawings_of(folder: Folder, shape: ImageShape | None) -> Drawings:
+    """The smallest changes come first, and inputs that fail unchanged come last."""
+    sizes = {pair.changed.size for pair in folder.pairs.values()}
+    if shape and sizes and shape.size not in sizes:
+        raise InputError(
+            f"An image of {shape} has {shape.size} values and the counterexamples have "
+            f"{listed(map(str, sorted(sizes)))}: give --image-shape H W [C] with that product."
+        )
+    drawings, room = Drawings(), MOST_BYTES
+    known: dict[tuple[tuple[int, ...], bytes], int] = {}
+    found = [(at, row) for at, row in enumerate(folder.rows) if row.change and row in folder.pairs]
+    for at, row in sorted(found, key=lambda entry: _farthest(entry[1]) or math.inf):
+        pair = folder.pairs[row]
+        if pair.clean is None:
+            continue
+        is_image = shape is not None and shape.size == pair.clean.size
+        # An image has 256 shades anyway. Lines may zoom in on one small feature.
+        dtype = np.dtype("u1" if is_image else "<u2")
+        key = (pair.clean.shape, pair.clean.tobytes())
+        needed = pair.clean.size * dtype.itemsize * (1 if key in known else 2) * 4 // 3
+        if needed > room:
+            drawings.past_the_cap += 1
+            continue
+        room -= needed
+        if key not in known:
+            known[key] = len(drawings.cleans)
+            drawings.cleans.append(_packed(pair.clean, dtype) | {"shape": pair.clean.shape})
+        move = _packed(pair.changed.astype(np.float64) - pair.clean, dtype, signed=True)
+        case = {"row": at, "clean": known[key], "move": move, "image": is_image}
+        drawings.cases.append(case | _effect(row))
+    return drawings
+
+
+def _farthest(row: Row) -> float:
+    return max(row.change.distances, default=0.0) if row.change else 0.0
+
+
+def _packed(values: Floats, dtype: np.dtype[Any], *, signed: bool = False) -> dict[str, Any]:
+    """`values ≈ low + step × codes`. With `signed`, zero is kept exactly."""
+    top = np.iinfo(dtype).max - signed
+    high = float(np.abs(values).max() if signed else values.max())
+    low = -high if signed else float(values.min())
+    step = high / top - low / top
+    codes = np.rint(values / step - low / step) if step else np.zeros(values.shape)
+    text = base64.b64encode(codes.clip(0, top).astype(dtype).tobytes()).decode()
+    return {"low": low, "step": step, "bytes": dtype.itemsize, "codes": text}
+
+
+def _effect(row: Row) -> dict[str, Any]:
+    change = row.change
+    assert change
+    return {
+        "rival": change.rival,
+        "margins": _rounded([change.clean_margin, change.margin]),
+        "distances": _rounded(change.distances),
+        "logits": [_rounded(change.clean_logits), _rounded(change.logits)],
+        "confirmed": row.float32_confirms,
+    }
+
+
+def _rounded(values: Iterable[float]) -> list[float | None]:
+    """To the four digits that the page shows. JSON has no word for an overflow."""
+    return [float(f"{value:.4g}") if abs(value) < _HUGE else None for value in values]

@@ -1,0 +1,52 @@
+"""What the page says first, in words."""
+
+import statistics
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from hybrid_verifier.cli.terminal import count
+from hybrid_verifier.report.folder import Folder
+from hybrid_verifier.report.rows import Row
+from hybrid_verifier.report.table import shortened
+from hybrid_verifier.search.answer import Trust, Verdict
+
+
+def are_radii(rows: Sequence[Row]) -> bool:
+    """Whether the rows come from `radius`."""
+    return {row.is_radius for row in rows if row.verdict != Verdict.ERROR} == {True}
+
+
+def headline(folder: Folder) -> str:
+    rows, whole = folder.rows, not folder.lines_lost
+    if are_radii(rows):
+        searches = [row for row in rows if row.is_radius]
+        which = "proved radius" if len(searches) == 1 else "median proved radius"
+        return f"The {which} of {count(len(searches), 'input')} is {median_radius(searches):g}"
+    if whole and len(rows) == 1 and rows[0].verdict != Verdict.ERROR:
+        return f"The instance is {rows[0].verdict}"
+    verified = sum(row.verdict == Verdict.VERIFIED for row in rows)
+    if whole and verified == len(rows):
+        return f"All {verified:,} instances verified"
+    noun = "instance" if whole else "readable instance"
+    return f"{verified:,} of {count(len(rows), noun)} verified"
+
+
+def median_radius(rows: Sequence[Row]) -> float | None:
+    """A radius at which at least half of the rows are proved."""
+    return shortened(statistics.median_low(row.radius_lower or 0.0 for row in rows))
+
+
+def caveats(rows: Sequence[Row]) -> Iterator[str]:
+    """What a reader must know to weigh the verdicts."""
+    if tolerant := sum(row.trust == Trust.SOLVER_TOLERANCE for row in rows):
+        yield f"In {count(tolerant, 'instance')} the proof rests on a solver's tolerances."
+    if unchanged := sum(bool(row.change and row.change.clean_margin <= 0) for row in rows):
+        yield f"In {count(unchanged, 'instance')} the clean input fails already, with no change."
+    if unconfirmed := sum(row.float32_confirms is False for row in rows):
+        yield (
+            f"A float32 run does not confirm {count(unconfirmed, 'counterexample')}, though exact "
+            "arithmetic does."
+        )
+    for sentences in ((row.terms for row in rows), (row.notes for row in rows)):
+        for text, times in Counter(text for own in sentences for text in own).most_common():
+            yield text if times == len(rows) else f"{text} ({count(times, 'instance')})"

@@ -1,0 +1,116 @@
+"""The counts behind the page: by model, by radius and by stage."""
+
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import PureWindowsPath
+from typing import TypeVar
+
+import numpy as np
+
+from hybrid_verifier.arrays import Floats
+from hybrid_verifier.report.rows import Row
+from hybrid_verifier.search.answer import Stage, Verdict
+
+K = TypeVar("K", bound=Hashable)
+
+ORDER = (Verdict.VERIFIED, Verdict.UNKNOWN, Verdict.FALSIFIED, Verdict.ERROR)
+"""As drawn: what is unknown lies between what is proved and what is refuted."""
+NORMS = {"inf": "L∞", "2": "L2", "1": "L1"}
+MOST_BARS = 12
+_STAGES = {
+    Stage.ATTACK: "a gradient search found a counterexample",
+    Stage.BOUNDS: "linear bounds were enough",
+    Stage.REFINE: "unstable units had to be split",
+    Stage.MILP: "a mixed-integer solver was needed",
+    Stage.SMT: "Z3 decided in rationals",
+}
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some of the rows, under a name."""
+
+    name: str
+    rows: Sequence[Row]
+    detail: str = ""
+
+    @property
+    def counts(self) -> dict[Verdict, int]:
+        found = Counter(row.verdict for row in self.rows)
+        return {verdict: found[verdict] for verdict in ORDER}
+
+    @property
+    def seconds(self) -> float:
+        return sum(row.seconds for row in self.rows)
+
+    @property
+    def median_seconds(self) -> float:
+        return statistics.median(row.seconds for row in self.rows)
+
+
+def grouped(rows: Iterable[Row], key: Callable[[Row], K]) -> dict[K, list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[key(row)].append(row)
+    return dict(groups)
+
+
+def short_names(paths: Iterable[str | None]) -> dict[str | None, str]:
+    """Each file's name alone, unless another has the same."""
+    names = {path: PureWindowsPath(path or "").name for path in paths}  # splits at / and at \
+    uses = Counter(names.values())
+    return {path: name if uses[name] == 1 else path or "" for path, name in names.items()}
+
+
+def norm_of(row: Row) -> str:
+    return NORMS.get(row.norm or "", row.norm or "")
+
+
+def by_setting(rows: Sequence[Row]) -> list[Part]:
+    """The rows whose radii can be compared: those of one model, norm and mode."""
+    names = short_names(row.model for row in rows)
+    several_modes = len({row.mode for row in rows} - {None}) > 1
+    groups = grouped(rows, lambda row: (row.model, norm_of(row), row.mode, row.is_radius))
+    return [
+        Part(names[model], group, ", ".join(filter(None, (norm, several_modes and mode))))
+        for (model, norm, mode, _), group in groups.items()
+    ]
+
+
+def by_radius(rows: Sequence[Row]) -> list[Part]:
+    """One part for each radius or, past `MOST_BARS`, for each run of neighbouring radii."""
+    at = grouped((row for row in rows if row.eps is not None), lambda row: row.eps or 0.0)
+    parts = []
+    for run in np.array_split(sorted(at), min(len(at), MOST_BARS)) if at else ():
+        name = f"{run[0]:.4g}" if len(run) == 1 else f"{run[0]:.3g}–{run[-1]:.3g}"
+        parts.append(Part(name, [row for eps in run for row in at[eps]]))
+    return parts
+
+
+def by_stage(rows: Sequence[Row]) -> list[Part]:
+    """The stages in the order in which they are tried, then the reasons for no verdict."""
+    decided = grouped((row for row in rows if row.stage), lambda row: row.stage)
+    others = grouped((row for row in rows if not row.stage), _why_no_stage)
+    parts = [Part(stage, decided[stage], _STAGES[stage]) for stage in Stage if stage in decided]
+    return parts + [Part(name, group, detail) for (name, detail), group in sorted(others.items())]
+
+
+def _why_no_stage(row: Row) -> tuple[str, str]:
+    if row.verdict == Verdict.ERROR:
+        return "error", "could not be run"
+    if row.verdict == Verdict.UNKNOWN:
+        return "undecided", row.reason or ""
+    return "other", "no single stage is recorded"
+
+
+def certified_shares(rows: Sequence[Row]) -> tuple[Floats, Floats, Floats]:
+    """Radii from 0 up, and the shares that are proved and not refuted between each and the next."""
+    lower = np.sort([row.radius_lower or 0.0 for row in rows])
+    upper = np.sort([np.inf if row.radius_upper is None else row.radius_upper for row in rows])
+    radii = np.unique(np.concatenate([[0.0], lower, upper[np.isfinite(upper)]]))
+    proved, standing = (
+        1 - np.searchsorted(ends, radii, "right") / len(rows) for ends in (lower, upper)
+    )
+    return radii, proved, standing

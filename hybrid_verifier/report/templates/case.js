@@ -1,0 +1,84 @@
+// One counterexample at a time: what it changes in the input, and in the answer.
+
+const MOST_LOGITS = 14;
+
+const valueOf = (heading, row) =>
+  data.columns.find((column) => column.heading === heading)?.values[row] ?? null;
+
+function outcome({ row, rival, margins: [before, after] }) {
+  const label = valueOf("label", row);
+  if (label === null) return `The property fails: ${rival}`;
+  if (after > 0) return `Class ${label} leads class ${rival} by less than the minimum margin`;
+  if (after === 0) return `Class ${rival} ties with class ${label}`;
+  if (before < 0) return `Class ${rival} beats class ${label}, which loses on the clean input too`;
+  return `Class ${label} becomes class ${rival}`;
+}
+
+function about({ row, margins: [before, after], confirmed }) {
+  const [input, radius] = [valueOf("input", row), valueOf("radius", row)];
+  const where = [valueOf("model", row), input !== null && `input ${input}`, valueOf("norm", row)];
+  if (radius !== null) where.push(`radius ${exactly(radius)}`);
+  const place = where.filter(Boolean).join(", ");
+  return (
+    `${valueOf("id", row)}${place && ` (${place})`}. ` +
+    `The margin goes from ${short(before)} to ${short(after)}.` +
+    (confirmed === false ? " It holds in exact arithmetic; a float32 run does not confirm it." : "")
+  );
+}
+
+function frames({ distances }) {
+  const [count, label] = [distances.length, "Frames moved"];
+  const moved = distances.filter((distance) => distance > 0).length;
+  const chart = plot({ count, low: 0, high: largest(distances), height: 150, label }, (x, y, room) =>
+    bars(distances, x, y, Math.min(room * 0.7, 40), 0, "changed"),
+  );
+  return [caption(label, `${commas(moved)} of ${commas(count)}, and how far`), chart];
+}
+
+function logits({ row, logits: both }) {
+  const label = valueOf("label", row);
+  const rank = (k) => (k === label ? Number.MAX_VALUE : Math.max(both[0][k], both[1][k]));
+  const all = indices(both[0].length);
+  const kept = [...all].sort((a, b) => rank(b) - rank(a)).slice(0, MOST_LOGITS).sort((a, b) => a - b);
+  const [before, after] = both.map((values) => kept.map((k) => values[k]));
+  const values = [0, ...before, ...after];
+  const title = label === null ? "Outputs" : "Logits";
+  const frame = { count: kept.length, low: smallest(values), high: largest(values), height: 150 };
+  // A single logit is class 1's, against zero.
+  const name = (k) => (all.length > 1 ? String(kept[k]) : "");
+  const chart = plot({ ...frame, label: title, name }, (x, y, room) => {
+    const width = Math.min(room * 0.36, 30);
+    const reading = (k) => `${kept[k]}: ${short(before[k])} clean, ${short(after[k])} changed`;
+    const tip = (k) => ({ class: "tip", x: x(k) - room / 2, y: 0, width: room, height: 150 });
+    return [
+      bars(before, x, y, width, -width / 2, "clean"),
+      bars(after, x, y, width, width / 2, "changed"),
+      ...kept.map((_, k) => svg("rect", tip(k), svg("title", {}, reading(k)))),
+    ];
+  });
+  const which = kept.length < all.length && `${kept.length} leading, of ${commas(all.length)}`;
+  return [caption(title, which, keys()), chart];
+}
+
+function showCase(number) {
+  const found = data.cases[number];
+  byId("case-title").textContent = outcome(found);
+  byId("case-about").textContent = about(found);
+  byId("case-sequences").replaceChildren(...sequences(found));
+  byId("case-frames").replaceChildren(...frames(found));
+  byId("case-logits").replaceChildren(...logits(found));
+  const place = `${commas(number + 1)} of ${commas(data.cases.length)}, smallest change first`;
+  showPlace("case", place, number, data.cases.length, showCase);
+}
+
+/** Sets the words and the two buttons that lead through `count` things. */
+function showPlace(name, words, number, count, show) {
+  byId(`${name}-place`).textContent = words;
+  for (const [side, other] of [["previous", number - 1], ["next", number + 1]]) {
+    const button = byId(`${name}-${side}`);
+    button.disabled = other < 0 || other >= count;
+    button.onclick = () => show(other);
+  }
+}
+
+if (data.cases.length) showCase(0);

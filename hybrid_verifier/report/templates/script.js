@@ -1,0 +1,9 @@
+"use strict";
+const data = JSON.parse(document.getElementById("data").textContent);
+{% include "elements.js" %}
+
+{% include "sequences.js" %}
+
+{% include "case.js" %}
+
+{% include "table.js" %}

@@ -1,0 +1,76 @@
+// A clean sequence and its changed twin, as images or as lines.
+
+const MOST_LINES = 4;
+const [DOWN, STILL, UP] = [[21, 101, 168], [248, 248, 248], [217, 106, 0]];
+
+/** Values that drawings.py packed as evenly spaced codes of one or two bytes. */
+function unpacked({ low, step, bytes, codes }) {
+  const text = atob(codes);
+  const code = (at) => text.charCodeAt(at) + (bytes === 2 ? 256 * text.charCodeAt(at + 1) : 0);
+  return Float64Array.from(indices(text.length / bytes), (k) => low + step * code(k * bytes));
+}
+
+function picture(title, remark, height, width, colourAt, kind) {
+  const canvas = html("canvas", { width, height, class: kind, role: "img", "aria-label": title });
+  const pixels = new ImageData(width, height);
+  for (let k = 0; k < height * width; k++) pixels.data.set([...colourAt(k), 255], 4 * k);
+  canvas.getContext("2d").putImageData(pixels, 0, 0);
+  return html("figure", {}, canvas, caption(title, remark));
+}
+
+function pictures(clean, changed, move, { height, width, channels }, kind) {
+  const low = Math.min(smallest(clean), smallest(changed));
+  const range = Math.max(largest(clean), largest(changed)) - low || 1;
+  const reach = largest(move.map(Math.abs));
+  const shades = (values) => (k) =>
+    [0, 1, 2].map((c) => (255 * (values[k * channels + (c % channels)] - low)) / range);
+  const tint = (k) => {
+    const own = move.subarray(k * channels, (k + 1) * channels);
+    const share = own.reduce((a, b) => (Math.abs(b) > Math.abs(a) ? b : a)) / (reach || 1);
+    return (share < 0 ? DOWN : UP).map((end, c) => STILL[c] + Math.abs(share) * (end - STILL[c]));
+  };
+  const scale = reach ? `up to ${short(reach)}: orange is more, blue is less` : "none";
+  return html(
+    "div",
+    { class: "pictures" },
+    picture("Clean", "", height, width, shades(clean), kind),
+    picture("Changed", "", height, width, shades(changed), kind),
+    picture("Difference", scale, height, width, tint, kind),
+  );
+}
+
+function featureLines(feature, series) {
+  const count = series[0].length;
+  const [low, high] = [smallest(series.flat()), largest(series.flat())];
+  const label = `Feature ${feature}`;
+  const chart = plot({ count, low, high, height: 130, label }, (x, y) =>
+    series.map((values, k) => {
+      const points = values.map((value, step) => `${x(step)},${y(value)}`);
+      const kind = `line ${k ? "changed" : "clean"} ${count === 1 ? "dot" : ""}`;
+      return svg("path", { class: kind, d: `M${points.join("L")}h0` });
+    }),
+  );
+  return html("figure", {}, caption(label, "by frame", keys()), chart);
+}
+
+function sequences(found) {
+  const packed = data.cleans[found.clean];
+  const [clean, move] = [unpacked(packed), unpacked(found.move)];
+  const changed = clean.map((value, k) => value + move[k]);
+  if (found.image) return [pictures(clean, changed, move, data.image, "image")];
+
+  const [steps, features] = packed.shape;
+  const along = (values, feature) => indices(steps).map((step) => values[step * features + feature]);
+  const moved = indices(features).map((f) => along(move, f).reduce((a, b) => a + Math.abs(b), 0));
+  const chosen = indices(features).sort((a, b) => moved[b] - moved[a]).slice(0, MOST_LINES);
+  const lines = chosen
+    .sort((a, b) => a - b)
+    .map((feature) => featureLines(feature, [along(clean, feature), along(changed, feature)]));
+  const drawn = html("div", { class: "pair" }, lines);
+  if (features <= MOST_LINES) return [drawn];
+  const about =
+    `A row is a frame, and a column is one of the ${commas(features)} features. ` +
+    `The ${MOST_LINES} that moved most follow as lines.`;
+  const shape = { height: steps, width: features, channels: 1 };
+  return [pictures(clean, changed, move, shape, "map"), html("p", { class: "faint" }, about), drawn];
+}
