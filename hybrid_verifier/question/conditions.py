@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -35,8 +34,8 @@ class Condition:
         return Condition(weights, -self.constant, not self.strict)
 
 
-Unsafe = Mapping[str, Sequence[Condition]]
-"""The ways to violate a property, by name. Each needs all of its conditions to hold."""
+Unsafe = Sequence[tuple[str, Sequence[Condition]]]
+"""The ways to violate a property, with their names. Each needs all of its conditions to hold."""
 
 
 def avoiding(network: Network, region: Region, unsafe: Unsafe, min_margin: float = 0.0) -> Question:
@@ -45,7 +44,7 @@ def avoiding(network: Network, region: Region, unsafe: Unsafe, min_margin: float
     The conditions are on the model's own outputs, after any final softmax or sigmoid.
     """
     program = unroll_for(network, region)
-    rows = {row: k for k, row in enumerate(dict.fromkeys(chain(*unsafe.values())))}
+    rows = {row: k for k, row in enumerate(_distinct(unsafe))}
     limits.COEFFICIENTS.check(len(rows) * program.nodes[-1].width, "The property")
     lowered = tuple(replace(row, constant=row.constant - Fraction(min_margin)) for row in rows)
     rivals = tuple(
@@ -54,7 +53,7 @@ def avoiding(network: Network, region: Region, unsafe: Unsafe, min_margin: float
             tuple(sorted({rows[row] for row in way})),
             tuple(sorted({rows[row] for row in way if row.strict})),
         )
-        for name, way in unsafe.items()
+        for name, way in unsafe
     )
     squashing = network.squashing
     on_logits = tuple(found for row in lowered if (found := _on_logits(row, squashing)))
@@ -72,12 +71,12 @@ def within_range(
     low, high = parse_range(ends)
     if not 0 <= min_margin < math.inf:
         raise InputError(f"The minimum margin is {min_margin}: give one number, zero or more.")
-    unsafe = {
-        f"output {k} {sign} {end!r}": [Condition(((k, Fraction(side)),), -side * Fraction(end))]
+    unsafe = [
+        (f"output {k} {sign} {end!r}", [Condition(((k, Fraction(side)),), -side * Fraction(end))])
         for k in range(unroll_for(network, region).nodes[-1].width)
         for sign, side, end in (("≤", 1, low), ("≥", -1, high))
         if math.isfinite(end)
-    }
+    ]
     return avoiding(network, region, unsafe, float(min_margin))
 
 
@@ -99,10 +98,17 @@ def stretch(unsafe: Unsafe) -> Fraction:
 
     It changes no margin's sign, and lets proofs and witnesses share one exact program.
     """
-    rows = set(chain(*unsafe.values()))
+    rows = _distinct(unsafe)
     numbers = [row.constant for row in rows] + [w for row in rows for _, w in row.weights]
-    common = math.lcm(*(number.denominator for number in numbers))
+    common = 1
+    for denominator in {number.denominator for number in numbers}:
+        common = math.lcm(common, denominator)
+        limits.DIGITS.check(common.bit_length() * 3 // 10, "The conditions' common denominator")
     return Fraction(common, 2 ** (common.bit_length() - 1))
+
+
+def _distinct(unsafe: Unsafe) -> list[Condition]:
+    return list(dict.fromkeys(row for _, way in unsafe for row in way))
 
 
 @lru_cache(maxsize=64)

@@ -1,0 +1,71 @@
+"""VNN-LIB's text as nested forms, and its numbers as the rationals that they spell."""
+
+import re
+from dataclasses import dataclass, field
+from fractions import Fraction
+from pathlib import Path
+
+from hybrid_verifier import limits
+from hybrid_verifier.errors import InputError
+from hybrid_verifier.formats.files import shown
+
+# A list in square brackets, a shape or an index, is one word.
+_TOKEN = re.compile(r';.*|"[^"\n]*"|\[[^][();]*\]|[^][\s();"]+|\S|\n')
+_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Form:
+    """What stands between a pair of parentheses that opens on `line` of `path`."""
+
+    path: Path
+    line: int
+    items: "list[Form | str]" = field(default_factory=list)
+
+    @property
+    def head(self) -> str:
+        return self.items[0] if self.items and isinstance(self.items[0], str) else ""
+
+    @property
+    def arguments(self) -> "list[Form | str]":
+        return self.items[1:]
+
+    @property
+    def where(self) -> str:
+        return f"Line {self.line} of {self.path}"
+
+    def fault(self, problem: str) -> InputError:
+        return InputError(f"{self.where} {problem}.")
+
+
+def read_forms(path: Path) -> list[Form]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text: unpack it, or save it as UTF-8.") from None
+    line, forms, unclosed = 1, list[Form](), list[Form]()
+    for match in _TOKEN.finditer(text):
+        token = match[0]
+        if token == "(":
+            form = Form(path, line)
+            (unclosed[-1].items if unclosed else forms).append(form)
+            unclosed.append(form)
+            limits.PROPERTY_NESTING.check(len(unclosed), form.where)
+        elif token[0] in ";\n":
+            pass
+        elif not unclosed:
+            raise Form(path, line).fault(f"has a stray {shown(token)!r}: give a VNN-LIB file")
+        elif token == ")":
+            unclosed.pop()
+        else:
+            unclosed[-1].items.append(token)
+        line += token.count("\n")
+    if unclosed:
+        raise unclosed[0].fault("opens a parenthesis that is never closed: give the whole file")
+    return forms
+
+
+def number(word: str, form: Form) -> Fraction | None:
+    """The word's exact value, if it is a number."""
+    limits.DIGITS.check(len(word), form.where)
+    return Fraction(word) if _NUMBER.fullmatch(word) else None

@@ -1,0 +1,126 @@
+"""The input and the output that a VNN-LIB file declares, and the names of their entries."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hybrid_verifier import limits
+from hybrid_verifier.errors import InputError
+from hybrid_verifier.formats.files import shown
+from hybrid_verifier.formats.vnnlib.syntax import Form
+
+DECLARATIONS = ("declare-const", "declare-fun", "declare-network", "vnnlib-version")
+
+_NUMBERED = re.compile(r"([XY])_(0|[1-9][0-9]{0,8})")
+_LIST = re.compile(r"\[\s*([0-9]{1,9}(\s*,\s*[0-9]{1,9}){0,7}\s*)?\]")
+_REALS = ("real", "float16", "bfloat16", "float32", "float64")
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """`node` is its name in the ONNX file, where that is given. Version 1 has only flat ones."""
+
+    name: str
+    element: str
+    shape: tuple[int, ...]
+    node: str | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Variables:
+    """Entries are numbered row by row: first the input's, then the output's."""
+
+    version: int
+    input: Tensor
+    output: Tensor
+
+    def find(self, word: str, index: str | None) -> int | None:
+        """The entry that `word` names, with the `[…]` that follows it."""
+        name, place = word, _whole_numbers(index or "[]")
+        if self.version == 1 and index is None and (match := _NUMBERED.fullmatch(word)):
+            name, place = match[1], (int(match[2]),)
+        for tensor, start in ((self.input, 0), (self.output, self.input.size)):
+            if name == tensor.name and place is not None and len(place) == len(tensor.shape):
+                flat = 0
+                for at, size in zip(place, tensor.shape, strict=True):
+                    if at >= size:
+                        return None
+                    flat = flat * size + at
+                return start + flat
+        return None
+
+    def name_of(self, tensor: Tensor, flat: int) -> str:
+        if self.version == 1:
+            return f"{tensor.name}_{flat}"
+        place: list[int] = []
+        for size in reversed(tensor.shape):
+            flat, at = divmod(flat, size)
+            place.insert(0, at)
+        return shown(tensor.name) + (str(place).replace(" ", "") if place else "")
+
+
+def declared(forms: Sequence[Form], path: Path) -> Variables:
+    """From the forms whose heads are in `DECLARATIONS`."""
+    networks = [form for form in forms if form.head == "declare-network"]
+    rest = [form for form in forms if form.head not in ("declare-network", "vnnlib-version")]
+    for form in forms:
+        if form.head == "vnnlib-version" and not str(form.arguments).startswith("['<2."):
+            raise form.fault("names a version that is not read here: use VNN-LIB 1 or <2.0>")
+    if not networks:
+        return _numbered(rest, path)
+    if others := networks[1:] + rest:
+        raise others[0].fault("declares more than one network: verify one at a time")
+    return _tensors(networks[0])
+
+
+def _numbered(forms: Sequence[Form], path: Path) -> Variables:
+    found: dict[str, set[int]] = {"X": set(), "Y": set()}
+    for form in forms:
+        match form.arguments:
+            case [str(name), "Real"] | [str(name), Form(items=[]), "Real"] if (
+                parts := _NUMBERED.fullmatch(name)
+            ):
+                found[parts[1]].add(int(parts[2]))
+            case _:
+                raise form.fault("declares no input or output: write (declare-const X_0 Real)")
+    for name, numbers in found.items():
+        if missing := set(range(len(numbers) or 1)) - numbers:
+            raise InputError(
+                f"{path} does not declare {name}_{min(missing)}: declare every input and output."
+            )
+    return Variables(1, *(Tensor(name, "Real", (len(found[name]),)) for name in "XY"))
+
+
+def _tensors(network: Form) -> Variables:
+    match network.arguments:
+        case [str(), Form(head="declare-input") as first, Form(head="declare-output") as second]:
+            variables = Variables(2, _tensor(first), _tensor(second))
+            if variables.input.name == variables.output.name:
+                raise second.fault("gives the output the input's name: rename it")
+            return variables
+    raise network.fault("does not declare just one input and then one output: leave out the rest")
+
+
+def _tensor(form: Form) -> Tensor:
+    match form.arguments:
+        case [str(name), str(element), str(sizes), *node] if (
+            (shape := _whole_numbers(sizes)) is not None
+            and all(shape)
+            and len(node) <= 1
+            and all(isinstance(word, str) and word[0] == '"' for word in node)
+        ):
+            if element.lower() not in _REALS:
+                raise form.fault(f"declares {shown(element)} entries: use real or float32")
+            limits.PROPERTY_ENTRIES.check(math.prod(shape), form.where)
+            return Tensor(name, element, shape, str(node[0]).strip('"') if node else None)
+    raise form.fault(f"declares no tensor: write ({form.head} NAME float32 [1,4])")
+
+
+def _whole_numbers(text: str) -> tuple[int, ...] | None:
+    return tuple(map(int, re.findall("[0-9]+", text))) if _LIST.fullmatch(text) else None
