@@ -44,7 +44,7 @@ def load(
     path = existing_file(source, limits.MODEL_BYTES)
     match _format_of(path):
         case "onnx":
-            from hybrid_verifier.formats.graph.onnx_reader import read_onnx
+            from hybrid_verifier.formats.graph.onnx.reader import read_onnx
 
             _refuse(flags, "An ONNX file")
             return read_onnx(path)
@@ -66,7 +66,7 @@ def _load_module(module: Any, example: Any, flags: dict[str, str | None]) -> Net
             f"A {type(module).__name__} is not a model that can be loaded: give an nn.Module, or "
             "save it and give the file's path."
         )
-    from hybrid_verifier.formats.graph.module_reader import read_module
+    from hybrid_verifier.formats.graph.module.reader import read_module
 
     _refuse(flags, "A live module")
     return read_module(module, example)

@@ -6,8 +6,8 @@ import numpy as np
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.formats.graph.layers import recur
-from hybrid_verifier.formats.graph.onnx_arithmetic import PARAMETERS, activation
-from hybrid_verifier.formats.graph.onnx_node import Call, Operator
+from hybrid_verifier.formats.graph.onnx.arithmetic import PARAMETERS, activation
+from hybrid_verifier.formats.graph.onnx.node import Call, Operator
 from hybrid_verifier.formats.graph.tape import Symbolic, Tensor, constant
 from hybrid_verifier.network.activations import Activation
 from hybrid_verifier.network.cells import Cell, GruCell, LstmCell, SimpleCell, Weights

@@ -10,8 +10,8 @@ from onnx import TensorProto
 from onnx.helper import tensor_dtype_to_np_dtype
 
 from hybrid_verifier.formats.graph.limits import TRIPS, check_shape
-from hybrid_verifier.formats.graph.onnx_file import widened
-from hybrid_verifier.formats.graph.onnx_node import Call, Operator
+from hybrid_verifier.formats.graph.onnx.file import widened
+from hybrid_verifier.formats.graph.onnx.node import Call, Operator
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor, constant
 
 REALS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)

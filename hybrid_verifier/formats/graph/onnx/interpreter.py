@@ -11,10 +11,10 @@ import numpy as np
 from hybrid_verifier.errors import UnsupportedModelError, VerifierError
 from hybrid_verifier.formats.files import shown
 from hybrid_verifier.formats.graph.limits import AXES, TRIPS
-from hybrid_verifier.formats.graph.onnx_arithmetic import ARITHMETIC_OPERATORS
-from hybrid_verifier.formats.graph.onnx_cells import CELL_OPERATORS
-from hybrid_verifier.formats.graph.onnx_node import Call, Graph, Node, Operator
-from hybrid_verifier.formats.graph.onnx_shapes import SHAPE_OPERATORS, join
+from hybrid_verifier.formats.graph.onnx.arithmetic import ARITHMETIC_OPERATORS
+from hybrid_verifier.formats.graph.onnx.cells import CELL_OPERATORS
+from hybrid_verifier.formats.graph.onnx.node import Call, Graph, Node, Operator
+from hybrid_verifier.formats.graph.onnx.shapes import SHAPE_OPERATORS, join
 from hybrid_verifier.formats.graph.tape import Tape, constant, raw
 
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)

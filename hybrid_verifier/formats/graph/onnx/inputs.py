@@ -10,9 +10,9 @@ from hybrid_verifier.errors import UnsupportedModelError
 from hybrid_verifier.formats.files import listed, shown
 from hybrid_verifier.formats.graph.layout import Shape
 from hybrid_verifier.formats.graph.limits import check_shape
-from hybrid_verifier.formats.graph.onnx_cells import CELL_OPERATORS, INITIAL_STATES
-from hybrid_verifier.formats.graph.onnx_node import Graph
-from hybrid_verifier.formats.graph.onnx_shapes import MOVES, REALS
+from hybrid_verifier.formats.graph.onnx.cells import CELL_OPERATORS, INITIAL_STATES
+from hybrid_verifier.formats.graph.onnx.node import Graph
+from hybrid_verifier.formats.graph.onnx.shapes import MOVES, REALS
 
 _STATE_NAME = re.compile(r"(?<![a-z])(hidden|state|cell|[hc][x0]?)(?![a-z])", re.IGNORECASE)
 

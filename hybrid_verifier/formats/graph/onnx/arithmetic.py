@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hybrid_verifier.formats.graph import entrywise, layers
-from hybrid_verifier.formats.graph.onnx_node import Call, Operator
+from hybrid_verifier.formats.graph.onnx.node import Call, Operator
 from hybrid_verifier.formats.graph.tape import Symbolic, Tensor, constant, raw
 from hybrid_verifier.network.activations import RELU, SIGMOID, TANH, Activation, Ramp, Rectifier
 from hybrid_verifier.network.network import Squashing

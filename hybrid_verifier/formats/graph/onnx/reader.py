@@ -15,18 +15,18 @@ from hybrid_verifier.formats.files import Location, existing_file, listed, parsi
 from hybrid_verifier.formats.graph.fitting import fit
 from hybrid_verifier.formats.graph.layout import layouts
 from hybrid_verifier.formats.graph.network import GraphNetwork
-from hybrid_verifier.formats.graph.onnx_cells import CELL_OPERATORS
-from hybrid_verifier.formats.graph.onnx_file import (
+from hybrid_verifier.formats.graph.onnx.cells import CELL_OPERATORS
+from hybrid_verifier.formats.graph.onnx.file import (
     STANDARD_DOMAINS,
     element_types,
     graph_of,
     load_model,
     widened,
 )
-from hybrid_verifier.formats.graph.onnx_graph import interpret, refuse_unknown
-from hybrid_verifier.formats.graph.onnx_inputs import Input, inputs_of
-from hybrid_verifier.formats.graph.onnx_node import Graph
-from hybrid_verifier.formats.graph.onnx_shapes import REALS
+from hybrid_verifier.formats.graph.onnx.inputs import Input, inputs_of
+from hybrid_verifier.formats.graph.onnx.interpreter import interpret, refuse_unknown
+from hybrid_verifier.formats.graph.onnx.node import Graph
+from hybrid_verifier.formats.graph.onnx.shapes import REALS
 from hybrid_verifier.formats.graph.source import CannotRunError
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor
 from hybrid_verifier.network.network import Network

@@ -16,7 +16,7 @@ from hybrid_verifier import limits
 from hybrid_verifier.errors import InputError, UnsupportedModelError
 from hybrid_verifier.formats.files import shown
 from hybrid_verifier.formats.graph.limits import NESTING, OPERATIONS
-from hybrid_verifier.formats.graph.onnx_node import Graph, Node
+from hybrid_verifier.formats.graph.onnx.node import Graph, Node
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 
