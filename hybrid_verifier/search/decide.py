@@ -26,6 +26,7 @@ from hybrid_verifier.search.hunt import Hunt
 from hybrid_verifier.search.ledger import Falsified, Ledger
 from hybrid_verifier.search.splits import Operands
 from hybrid_verifier.search.tree import Strategy, Tree
+from hybrid_verifier.search.unfinished import RememberingFrontier, Unfinished
 from hybrid_verifier.search.warming import warm_kernels
 from hybrid_verifier.solving.leaf import require
 
@@ -76,6 +77,29 @@ class Search:
         self.hunt = Hunt(
             self.problem, options.attack, np.random.default_rng(options.seed), deadline
         )
+        self._inherited: Unfinished | None = None
+        self._frontier: RememberingFrontier | None = None
+
+    def shrunk(self, eps: float, options: Options, *, keep_tree: bool) -> "Search":
+        """A search at a radius no larger, that starts from what this undecided one has proved.
+
+        A certificate has to stand alone, so a search that writes one starts afresh.
+        """
+        question = self.problem.question
+        if not eps <= question.region.eps:
+            raise ValueError("what holds at one radius need not hold at a larger one")
+        later = Search(replace(question, region=replace(question.region, eps=eps)), options)
+        if not options.certify:
+            later.ledger.inherit(self.ledger)
+            rest = slice(question.program.inputs, None)
+            later.box.lower[rest], later.box.upper[rest] = (
+                self.box.lower[rest],
+                self.box.upper[rest],
+            )
+            if keep_tree:
+                own = self._frontier.unfinished() if self._frontier is not None else None
+                later._inherited = own or self._inherited
+        return later
 
     @np.errstate(all="ignore")  # overflow costs proofs, and is no fault
     def answer(self, thorough: bool) -> Answer:
@@ -120,6 +144,7 @@ class Search:
         self.hunt.from_random_points(rivals, rows=32, steps=40)
         question = self.problem.question
         layout = plan(self.problem.program, self.box, question.margins_of(rivals), with_slots=True)
+        layout = self._inherited.layout if self._inherited else layout
         bounder = Bounder(self.problem, self.box, layout, self.engine)
         operands, roots = Operands.of(question.program, layout), bounder.roots(rivals)
         exact = ExactLeaves(bounder, operands, self.options, self.ledger, self.hunt)
@@ -128,7 +153,9 @@ class Search:
             return
         finish = exact.finish if self.options.mode == Mode.COMPLETE else _give_up
         strategy = self._strategy(operands, roots)
-        Tree(bounder, operands, strategy, self.ledger, self.hunt, finish).search(roots)
+        self._frontier = frontier = RememberingFrontier(layout, self.ledger)
+        leaves = self._inherited.resume(self.box, self.ledger) if self._inherited else roots
+        Tree(bounder, operands, strategy, self.ledger, self.hunt, finish, frontier).search(leaves)
 
     def _strategy(self, operands: Operands, roots: Batch) -> Strategy:
         if self.options.mode == Mode.BOUNDS or self.options.depth == 0:

@@ -70,6 +70,10 @@ class Frontier:
     def __bool__(self) -> bool:
         return bool(self._stack)
 
+    @property
+    def batches(self) -> list[Batch]:
+        return list(self._stack)
+
     def push(self, batch: Batch) -> None:
         if batch.size:
             self._stack.append(batch)

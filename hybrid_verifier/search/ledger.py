@@ -47,6 +47,21 @@ class Ledger:
     def open_rivals(self) -> Integers:
         return np.flatnonzero(self._open)
 
+    @property
+    def open_leaves(self) -> Integers:
+        """How many each rival has."""
+        return self._open.copy()
+
+    def inherit(self, larger: "Ledger") -> None:
+        """Starts from what was proved of the same rivals on a region that holds this one."""
+        self._open = np.minimum(larger._open, 1)
+        self._known, self._settled = larger._known.copy(), larger._settled.copy()
+        self._stages, self._trusts = set(larger._stages), set(larger._trusts)
+
+    def replace_roots(self, rivals: Integers) -> None:
+        """Takes, for the open rivals, leaves that hold all their violations. None closes here."""
+        self._open = np.maximum(self._open, np.bincount(rivals, minlength=len(self._open)))
+
     def split(self, rivals: Integers, units: Integers, depths: Integers) -> None:
         np.add.at(self._open, rivals, 1)
         np.add.at(self._splits, units, 1)
