@@ -25,6 +25,8 @@ from hybrid_verifier.search.answer import Verdict
 
 RESULTS = "results.jsonl"
 EARLIER = "earlier.jsonl"
+PLAN = "plan.json"
+"""Says how many results the latest run will have, so that a report can tell if it has ended."""
 _FOLDERS = {"counterexample": "counterexamples", "clean": "clean", "certificate": "certificates"}
 _HASH_LENGTH = 16
 
@@ -42,6 +44,8 @@ class Store:
         # A database without a name lives in a temporary file, so memory stays flat.
         with writing_to(self.folder), closing(sqlite3.connect("")) as old:
             self.folder.mkdir(exist_ok=True)
+            with replacing(self.folder / PLAN) as plan:
+                plan.write(json.dumps({"format": FORMAT, "instances": len(jobs)}).encode())
             try:
                 if self._collect(old):
                     return self._sort_out(old, jobs, reuse)
