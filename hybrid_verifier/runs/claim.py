@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.network.network import Network
-from hybrid_verifier.question.conditions import parse_range, within_range
+from hybrid_verifier.question.conditions import Unsafe, avoiding, parse_range, within_range
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.question.region import Region
 from hybrid_verifier.question.robustness import region_around, robustness
@@ -63,3 +63,17 @@ class Claim:
             target=self.target,
             min_margin=self.min_margin,
         )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BoxClaim(Claim):
+    """That no input of `box` gives outputs that are `unsafe`. It has no clean input or radius."""
+
+    box: Region
+    unsafe: Unsafe
+
+    def region(self, x: Floats) -> Region:
+        return self.box
+
+    def pose(self, network: Network, x: Floats) -> Question:
+        return avoiding(network, self.box, self.unsafe)

@@ -1,5 +1,6 @@
 """Reads a VNN-LIB file for one model. The file asserts the unsafe case."""
 
+import hashlib
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
@@ -35,6 +36,8 @@ class Case:
 class Specification:
     """Violated if any case is. `entries` is `[steps, features]`: each one's number in the file."""
 
+    path: Path
+    digest: str
     variables: Variables
     entries: Integers
     cases: tuple[Case, ...]
@@ -61,7 +64,8 @@ def read_vnnlib(location: Location, network: Network) -> Specification:
         raise InputError(f"The assertions of {path} contradict one another: check their bounds.")
     if not any(way for _, ways in formula for way in ways):
         raise InputError(f"{path} says nothing of the outputs: assert what would be unsafe.")
-    return Specification(variables, entries, tuple(cases))
+    digest = hashlib.sha256(path.read_bytes()).hexdigest()
+    return Specification(path, digest, variables, entries, tuple(cases))
 
 
 def _entries(variables: Variables, network: Network, path: Path) -> Integers:

@@ -5,9 +5,25 @@ import numpy as np
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.formats.vnnlib.reader import Specification
 from hybrid_verifier.network.network import Network
+from hybrid_verifier.search.answer import Reason, Verdict
 
 
-def assignment(specification: Specification, network: Network, x: Floats) -> str:
+def report(
+    verdict: str,
+    reason: str | None,
+    specification: Specification,
+    network: Network,
+    x: Floats | None,
+) -> str:
+    """A specification asserts the unsafe case, so a counterexample `x` satisfies it."""
+    if x is not None:
+        return "sat\n" + _assignment(specification, network, x)
+    if verdict == Verdict.UNKNOWN and reason == Reason.TIMEOUT:
+        return "timeout\n"
+    return "unsat\n" if verdict == Verdict.VERIFIED else f"{verdict}\n"
+
+
+def _assignment(specification: Specification, network: Network, x: Floats) -> str:
     """The counterexample `x` and the model's outputs there, as the file's version spells them."""
     variables = specification.variables
     flat = x.ravel()[np.argsort(specification.entries.ravel())]

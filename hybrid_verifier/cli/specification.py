@@ -1,0 +1,113 @@
+"""`verify --vnnlib`."""
+
+from pathlib import Path
+
+from rich.text import Text
+
+from hybrid_verifier.cli.flags import ModelFlags, RunFlags
+from hybrid_verifier.cli.progress import Progress
+from hybrid_verifier.cli.session import work_through
+from hybrid_verifier.cli.status import Status
+from hybrid_verifier.cli.terminal import complain, console, count, plain, show_notes
+from hybrid_verifier.cli.verdicts import verdict_cells
+from hybrid_verifier.errors import InputError
+from hybrid_verifier.formats.vnnlib.reader import read_vnnlib
+from hybrid_verifier.formats.vnnlib.result_file import report
+from hybrid_verifier.options import Options
+from hybrid_verifier.runs.files import writing_to
+from hybrid_verifier.runs.result import Result
+from hybrid_verifier.runs.specification import SpecificationJob
+from hybrid_verifier.runs.watcher import Collector
+from hybrid_verifier.search.answer import Trust, Verdict
+
+_STATUS = {
+    Verdict.VERIFIED: Status.DONE,
+    Verdict.FALSIFIED: Status.FALSIFIED,
+    Verdict.UNKNOWN: Status.UNKNOWN,
+}
+_MEANING = {
+    Verdict.VERIFIED: "no input meets the file's assertions (unsat)",
+    Verdict.FALSIFIED: "an input meets the file's assertions (sat)",
+}
+
+
+def verify_specification(
+    model: Path,
+    vnnlib: Path,
+    reading: ModelFlags,
+    options: Options,
+    running: RunFlags,
+    result_file: Path | None,
+) -> Status:
+    if result_file and result_file.resolve() in (model.resolve(), vnnlib.resolve()):
+        raise InputError(f"The result would overwrite {result_file}: name another --result-file.")
+    # However this run ends, an earlier run's answer must not stand for it.
+    _write(result_file, "error\n")
+    network = reading.load(model)
+    job = SpecificationJob(
+        network=network,
+        specification=read_vnnlib(vnnlib, network),
+        options=options,
+        model=str(model),
+        reading=reading.given,
+    )
+    if not running.as_json:
+        _show_question(job)
+    with Progress() as progress:
+        work_through([job], running, collector := Collector(progress))
+    (result,) = collector.results
+    if result.fault:
+        console(stderr=True).print(Text("\n").join(map(plain, result.fault.splitlines())))
+    if result.verdict == Verdict.ERROR:
+        complain(result.reason or "")
+        return Status.FAULT if result.fault else Status.BAD_INPUT
+    x = result.counterexample
+    _write(result_file, report(result.verdict, result.reason, job.specification, network, x))
+    if running.as_json:
+        print(result.to_json())
+    else:
+        _show_result(result, len(network.notes), running.out, result_file)
+    return _STATUS[result.verdict]
+
+
+def _write(path: Path | None, text: str) -> None:
+    if path:
+        with writing_to(path):
+            path.write_text(text, encoding="utf-8")
+
+
+def _show_question(job: SpecificationJob) -> None:
+    specification, screen = job.specification, console()
+    steps, features = specification.entries.shape
+    ways = sum(len(case.unsafe) for case in specification.cases)
+    boxes = "1 box" if len(specification.cases) == 1 else f"{len(specification.cases):,} boxes"
+    lines = {
+        "Model": f"{job.model} ({'; '.join(job.network.describe())})",
+        "Property": f"{specification.path} ({boxes} of {count(steps, 'frame')} × "
+        f"{count(features, 'feature')}, {count(ways, 'unsafe case')})",
+    }
+    for heading, line in lines.items():
+        screen.print(Text.assemble((f"{heading:9}", "bold"), plain(line)))
+    show_notes(screen, job.network.notes)
+
+
+def _show_result(result: Result, told: int, folder: Path | None, result_file: Path | None) -> None:
+    """The first `told` notes have been shown already."""
+    screen, (verdict, how, margin, took) = console(), verdict_cells(result)
+    meaning = _MEANING.get(result.verdict)
+    screen.print()
+    screen.print(Text.assemble(verdict, f": {meaning or result.reason}", style="bold"))
+    lines = {"by": how if meaning else "", "margin": margin, "time": took}
+    if result.trust == Trust.SOLVER_TOLERANCE:
+        lines["by"] = f"{result.stage}, within a solver's tolerances"
+    if result.change:
+        lines["where"] = result.change.rival
+        if not result.float32_confirms:
+            lines["float32"] = "a float32 run does not confirm it: it holds in exact arithmetic"
+        saved = [folder / result.files["counterexample"]] if folder else []
+        places = " and ".join(str(place) for place in [*saved, result_file] if place)
+        lines["saved in"] = places or "nothing: add --out DIR or --result-file FILE"
+    for heading, line in lines.items():
+        if line:
+            screen.print(Text.assemble((f"  {heading:10}", "dim"), plain(line)))
+    show_notes(screen, result.notes[told:])
