@@ -4,6 +4,7 @@ import io
 import os
 import sys
 
+from hybrid_verifier.cli.status import Status
 from hybrid_verifier.runs.cores import ONE_THREAD
 
 
@@ -12,6 +13,10 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
-    from hybrid_verifier.cli.app import app
+    try:
+        from hybrid_verifier.cli.app import app
 
-    app(prog_name="hybrid-verifier")
+        app(prog_name="hybrid-verifier")
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        sys.exit(Status.INTERRUPTED)

@@ -4,7 +4,7 @@ import sys
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 from hybrid_verifier.cli import (
     bounds,
@@ -24,7 +24,15 @@ from hybrid_verifier.cli.terminal import complain
 from hybrid_verifier.errors import InputError
 
 
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _without_flag_types(super().get_params(ctx))
+
+
 class _Commands(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _without_flag_types(super().get_params(ctx))
+
     def main(self, *args: Any, **named: Any) -> Any:
         try:
             status = super().main(*args, **named | {"standalone_mode": False})
@@ -38,11 +46,24 @@ class _Commands(TyperGroup):
             message = " ".join(error.format_message().split()).rstrip(".")
             complain(f"{message}: see `{command} --help`.")
         if status == Status.INTERRUPTED:
-            complain("Interrupted.", heading="")
+            raise KeyboardInterrupt
         sys.exit(status or 0)
 
 
-app = typer.Typer(cls=_Commands, add_completion=False, pretty_exceptions_enable=False)
+def _without_flag_types(parameters: list[Any]) -> list[Any]:
+    """The help would show `<bool>` after a flag, as if it took a value."""
+    for parameter in parameters:
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    return parameters
+
+
+app = typer.Typer(
+    cls=_Commands,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"]},
+)
 for _command in (
     demo.demo,
     verify.verify,
@@ -55,7 +76,7 @@ for _command in (
     sweep.sweep,
     export.export,
 ):
-    app.command()(with_groups(_command))
+    app.command(cls=_Command)(with_groups(_command))
 
 
 @app.callback(invoke_without_command=True)

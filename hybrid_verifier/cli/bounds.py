@@ -1,7 +1,6 @@
 """`bounds`."""
 
 from collections.abc import Iterable
-from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,12 +11,13 @@ from hybrid_verifier.cli import flags
 from hybrid_verifier.cli.terminal import (
     console,
     duration,
-    figure,
+    lower_figure,
     plain,
     profile,
     show_notes,
     show_table,
     table,
+    upper_figure,
 )
 from hybrid_verifier.options import Device, Method, Mode, Options
 
@@ -49,7 +49,7 @@ def bounds(
     from hybrid_verifier.cli.progress import Progress
     from hybrid_verifier.cli.verdicts import show_subject
     from hybrid_verifier.runs.cores import cores_for
-    from hybrid_verifier.runs.files import replacing, sole_use_of
+    from hybrid_verifier.runs.files import sole_use_of
     from hybrid_verifier.runs.intervals import bound_each
     from hybrid_verifier.runs.job import prepare
     from hybrid_verifier.runs.watcher import Phase
@@ -61,17 +61,11 @@ def bounds(
     screen = console(stderr=as_json)
     if not as_json:
         show_subject(screen, subject)
-    with ExitStack() as stack:
-        if out:
-            stack.enter_context(sole_use_of(out))
-            lines = stack.enter_context(replacing(out / "bounds.jsonl"))
-        progress = stack.enter_context(Progress())
+    with sole_use_of(out), Progress() as progress:
         prepare(options)
         progress.begin(Phase.BOUND, len(instances))
-        for found in bound_each(instances, method):
-            line = found.to_json(units=out and _save_units(found, out))
-            if out:
-                lines.write(line.encode() + b"\n")
+        for position, found in enumerate(bound_each(instances, method)):
+            line = _save(found, out, first=position == 0) if out else found.to_json(units=None)
             progress.defer()
             with progress.aside():
                 if as_json:
@@ -82,13 +76,20 @@ def bounds(
         screen.print("\n", plain(f"Every unit's interval is in {out / 'units'}.", "dim"), sep="")
 
 
-def _save_units(found: "Bounds", folder: Path) -> str:
+def _save(found: "Bounds", folder: Path, *, first: bool) -> str:
+    """Saves the units' intervals, and then the line that names their file, which it returns."""
     import numpy as np
 
+    from hybrid_verifier.runs.files import writing_to
+
     name = f"units/{found.id}.npz"
-    (folder / "units").mkdir(exist_ok=True)
-    np.savez_compressed(folder / name, **found.units())
-    return name
+    line = found.to_json(units=name)
+    with writing_to(folder):
+        (folder / "units").mkdir(exist_ok=True)
+        np.savez_compressed(folder / name, **found.units())
+        with (folder / "bounds.jsonl").open("w" if first else "a") as lines:
+            print(line, file=lines)
+    return line
 
 
 def _show(screen: Console, found: "Bounds", notes_shown: Iterable[str]) -> None:
@@ -96,7 +97,7 @@ def _show(screen: Console, found: "Bounds", notes_shown: Iterable[str]) -> None:
     heading = Text.assemble(
         (f"\nInput {found.index} at radius {found.eps:.10g}", "bold"),
         f": label {found.label}, ",
-        (f"margin ≥ {figure(found.margin_lower)}", "green" if holds else "yellow"),
+        (f"margin ≥ {lower_figure(found.margin_lower)}", "green" if holds else "yellow"),
         (f" ({found.method} bounds, {duration(found.seconds)})", "dim"),
     )
     screen.print(heading)
@@ -106,9 +107,9 @@ def _show(screen: Console, found: "Bounds", notes_shown: Iterable[str]) -> None:
     screen.print(f"Unstable units: {sum(found.unstable):,} (by step: {steps}){elsewhere}")
     made = table("class", "logit from", "to", "margin at least")
     single = len(found.logits_lower) == 1
-    for rival, ends in enumerate(zip(found.logits_lower, found.logits_upper, strict=True)):
+    for rival, (low, high) in enumerate(zip(found.logits_lower, found.logits_upper, strict=True)):
         margin = found.margin_lower if single else found.rival_margins_lower.get(str(rival))
-        cell = Text(figure(margin), "green" if margin and margin > 0 else "yellow")
+        cell = Text(lower_figure(margin), "green" if margin and margin > 0 else "yellow")
         style = "bold" if rival == found.label else None
-        made.add_row(str(rival + single), *map(figure, ends), cell, style=style)
+        made.add_row(str(rival + single), lower_figure(low), upper_figure(high), cell, style=style)
     show_table(screen, made)

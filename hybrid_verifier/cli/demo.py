@@ -1,5 +1,6 @@
 """`demo`."""
 
+import shlex
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -20,14 +21,13 @@ if TYPE_CHECKING:
 
 _SHADES = " ░▒▓█"
 _INTRODUCTION = """\
-A ReLU RNN with 16 units reads a handwritten digit from MNIST, two rows of pixels at a time.
-Can a small change to every pixel make it read another digit?
-The first run compiles the kernels, which takes a minute or so. Later runs take seconds."""
+A ReLU RNN with 16 units reads a handwritten MNIST digit, two rows at a time.
+Can a small change to every pixel make it read another digit?"""
 _HEADINGS = {
     bundle.PROOF: "1. A proof: let each pixel move by up to {eps}",
     bundle.COUNTEREXAMPLE: "2. A counterexample: let each pixel move by up to {eps}",
-    bundle.TOO_HARD: "3. A hard case: {eps} is close to the edge, and only {depth} splits are allowed",
-    bundle.SETTLED: "   The complete mode hands the leaves that are still open to an exact solver",
+    bundle.TOO_HARD: "3. A hard case: {eps} is at the very edge, and only {depth} splits are allowed",
+    bundle.SETTLED: "   The complete mode hands what is still open to an exact solver",
 }
 
 
@@ -88,16 +88,13 @@ def _copy_files(folder: Path) -> None:
 def _show_case(screen: Console, case: bundle.Case, result: "Result") -> None:
     from hybrid_verifier.cli.verdicts import COLOURS
 
-    screen.print(
-        "\n" * (case != bundle.SETTLED) + _HEADINGS[case].format(**vars(case)), style="bold"
-    )
+    screen.print("\n" + _HEADINGS[case].format(**vars(case)), style="bold")
     screen.print(f"   $ {_command(case)}", style="dim")
     verdict = Text(result.verdict, f"bold {COLOURS[result.verdict]}")
     screen.print(Text.assemble("   ", verdict, f" in {duration(result.seconds)}: {_why(result)}"))
     if result.change and result.clean is not None and result.counterexample is not None:
-        made = table(
-            *(names := (f"read as {result.label}", f"read as {result.change.rival}")), words=names
-        )
+        names = (f"read as {result.label}", f"read as {result.change.rival}")
+        made = table(*names, words=names)
         made.add_row(_picture(result.clean), _picture(result.counterexample))
         show_table(screen, made, indent=3)
 
@@ -118,7 +115,7 @@ def _why(result: "Result") -> str:
     if result.verdict != "verified":
         return f"neither a proof nor a counterexample was found ({result.reason})."
     leaves = result.statistics["solver_leaves"]
-    how = f"the solver closed {count(leaves, 'leaf', 'leaves')}" if leaves else "bounds show it"
+    how = f"the solver closed {count(leaves, 'leaf', 'leaves')}" if leaves else "bounds prove it"
     return f"every such image is read as {result.label}; {how}."
 
 
@@ -132,7 +129,8 @@ def _show_next_steps(screen: Console, folder: Path | None) -> None:
     screen.print("\nNext", style="bold")
     if folder:
         screen.print(plain(f"   The model, the digits and these results are in {folder}."))
-        screen.print(plain(f"   See them as a page:   hybrid-verifier report {folder}"))
+        command = shlex.join(["hybrid-verifier", "report", str(folder)])
+        screen.print(plain(f"   See them as a page:   {command}"))
     else:
         screen.print("   Get these two files:  hybrid-verifier demo --out demo")
     screen.print("   Try your own model:   hybrid-verifier verify MODEL INPUTS --eps 0.01")

@@ -25,9 +25,7 @@ if TYPE_CHECKING:
 
 def inspect(
     model: flags.ModelFile,
-    inputs: Annotated[
-        Path | None, typer.Argument(metavar="[INPUTS]", help=flags.INPUTS_HELP)
-    ] = None,
+    inputs: Annotated[Path | None, typer.Argument(metavar="INPUTS", help=flags.INPUTS_HELP)] = None,
     *,
     index: flags.Index = None,
     labels: flags.LabelsFile = None,

@@ -1,13 +1,16 @@
 """Printing. Whatever came from a user's file is shown as text: never as markup or escape codes."""
 
+import decimal
 from collections.abc import Iterable, Sequence
 
 from rich import box
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
 _BARS = "▁▂▃▄▅▆▇█"
+_DIGITS = 4
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -40,15 +43,30 @@ def table(*columns: str, words: Sequence[str] = ()) -> Table:
     return made
 
 
-def show_table(screen: Console, made: Table) -> None:
+def show_table(screen: Console, made: Table, indent: int = 0) -> None:
     screen.print()
-    screen.print(made, soft_wrap=False)
+    screen.print(Padding.indent(made, indent), soft_wrap=False)
 
 
 def figure(number: float | None) -> str:
     if number is None:
         return ""
-    return str(number) if isinstance(number, int) else f"{number:.4g}"
+    return str(number) if isinstance(number, int) else f"{number:.{_DIGITS}g}"
+
+
+def lower_figure(bound: float | None) -> str:
+    """Rounded down, so that what is shown is still a lower bound."""
+    return _rounded(bound, decimal.ROUND_FLOOR)
+
+
+def upper_figure(bound: float | None) -> str:
+    return _rounded(bound, decimal.ROUND_CEILING)
+
+
+def _rounded(number: float | None, way: str) -> str:
+    if number is None:
+        return ""
+    return figure(float(decimal.Context(_DIGITS, way).create_decimal(str(number))))
 
 
 def duration(seconds: float | None) -> str:
@@ -61,8 +79,8 @@ def duration(seconds: float | None) -> str:
     return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def profile(values: Sequence[float], top: float, most: int = 8) -> str:

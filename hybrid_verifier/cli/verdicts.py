@@ -8,8 +8,18 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from hybrid_verifier.cli.terminal import count, duration, figure, plain, profile, show_notes, table
-from hybrid_verifier.runs.result import Result
+from hybrid_verifier.cli.terminal import (
+    count,
+    duration,
+    figure,
+    lower_figure,
+    plain,
+    profile,
+    show_notes,
+    table,
+    upper_figure,
+)
+from hybrid_verifier.runs.result import Change, Result
 from hybrid_verifier.runs.subject import Subject
 from hybrid_verifier.search.answer import Trust, Verdict
 
@@ -88,38 +98,45 @@ def show_change(screen: Console, name: str, result: Result, folder: Path | None)
     change = result.change
     assert change
     farthest = max(change.distances)
-    if change.margin > 0:
-        what = f"class {result.label} leads class {change.rival} by less than the minimum margin"
-    elif change.margin == 0:
-        what = f"class {change.rival} ties with class {result.label}"
-    elif change.clean_margin < 0:
-        what = (
-            f"class {change.rival} beats class {result.label}, which loses on the clean input too"
-        )
-    else:
-        what = f"class {result.label} becomes class {change.rival}"
-    moves = profile(change.distances, farthest) if farthest else "none"
-    if farthest and " " not in moves and len(change.distances) > 1:
-        moves += f"  (up to {figure(farthest)})"
-    lines = {
-        "margin": f"{figure(change.clean_margin)} clean, {figure(change.margin)} changed",
-        "frames moved": moves,
-    }
+    lines = {"margin": figure(change.margin)}
+    if farthest:
+        moves = profile([float(f"{move:.3g}") for move in change.distances], farthest)
+        as_bars = " " not in moves and len(change.distances) > 1
+        lines = {
+            "margin": f"{figure(change.clean_margin)} clean, {figure(change.margin)} changed",
+            "frames moved": moves + f"  (up to {farthest:.3g})" * as_bars,
+        }
+    what = _effect(change, result.label) + " with no change at all" * (not farthest)
     if not result.float32_confirms:
         lines["float32"] = "a float32 run does not confirm it: it holds in exact arithmetic"
     if folder:
         lines["saved as"] = str(folder / result.files["counterexample"])
     screen.print()
-    screen.print(Text.assemble(plain(name, "bold"), ": ", (what, "red")))
+    screen.print(Text.assemble(plain(name, "bold"), ": ", plain(what, "red")))
     for heading, line in lines.items():
         screen.print(Text.assemble((f"  {heading:14}", "dim"), plain(line)))
 
 
+def _effect(change: Change, label: int | None) -> str:
+    if label is None:
+        nearly = "within the minimum margin of " * (change.margin > 0)
+        return f"reaches {nearly}{change.rival}"
+    if change.margin > 0:
+        return f"class {label} leads class {change.rival} by no more than the minimum margin"
+    if change.margin == 0:
+        return f"class {change.rival} ties with class {label}"
+    if change.clean_margin < 0:
+        return f"class {change.rival} beats the label {label}"
+    return f"class {label} becomes class {change.rival}"
+
+
 def _margin(result: Result) -> str:
     """The proved bound, the one that was reached, or both while the answer lies between them."""
-    lower, upper = figure(result.margin_lower), figure(result.margin_upper)
+    lower, upper = lower_figure(result.margin_lower), upper_figure(result.margin_upper)
     if result.verdict == Verdict.UNKNOWN and lower and upper:
         return f"{lower} to {upper}"
     if result.verdict == Verdict.FALSIFIED or not lower:
         return upper and f"≤ {upper}"
-    return f"≥ {lower}"
+    # A proof by splits or by a solver shows only that the margin is above what was demanded.
+    bare = result.margin_lower == result.question.get("min_margin", 0)
+    return f"{'>' if bare and result.verdict == Verdict.VERIFIED else '≥'} {lower}"

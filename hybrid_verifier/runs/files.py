@@ -44,8 +44,11 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def sole_use_of(folder: Path) -> Iterator[None]:
-    """Makes the folder and keeps other runs out of it. The lock ends with the process."""
+def sole_use_of(folder: Path | None) -> Iterator[None]:
+    """Makes the folder, if any, and keeps other runs out of it. The lock ends with the process."""
+    if folder is None:
+        yield
+        return
     lock = FileLock(folder / ".lock")
     with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
+from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.options import Options
 from hybrid_verifier.question.question import Question
@@ -23,7 +24,7 @@ from hybrid_verifier.search.answer import Answer, Statistics, Unit, Verdict
 
 _NO_PART_OF_THE_QUESTION = ("timeout", "device", "threads")
 """A result stands when only these options change. The store has its own rule for the timeout."""
-_NETWORKS_KEPT = 16
+_NETWORKS_KEPT = 64
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -66,7 +67,7 @@ class Instance:
             options=options,
             input_sha256=x,
             network_sha256=network,
-            fingerprint=fingerprint(network, x, asked, method),
+            fingerprint=fingerprint(network, self.network.squashing, x, asked, method),
         )
 
     def triage(self) -> Result | None:
@@ -75,8 +76,10 @@ class Instance:
         return None if answer is None else self._result(question, answer)
 
     def decide(self, options: Options) -> Result:
+        deadline = Deadline.after(options.timeout)
         question = self.claim.pose(self.network, self.x)
-        return self._result(question, decide.decide(question, options))
+        left = replace(options, timeout=deadline.remaining)
+        return self._result(question, decide.decide(question, left))
 
     def _result(self, question: Question, answer: Answer) -> Result:
         result = replace(

@@ -1,5 +1,7 @@
 """A list of instances in a CSV file. A row that cannot be used becomes an `error` row."""
 
+import json
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -17,6 +19,8 @@ from hybrid_verifier.runs.numbers import number, numbers, selection, whole
 from hybrid_verifier.runs.result import Result, failed
 
 T = TypeVar("T")
+Record = tuple[int, dict[str, str]]
+"""A line's number, and its cells by column."""
 
 REQUIRED = ("id", "model", "inputs", "index", "norm", "eps")
 _OF_THE_MODEL = ("activation", "head_activation", "readout")
@@ -31,7 +35,9 @@ _OF_THE_QUESTION = (
     "output_range",
 )
 _REMARKS = ("expected", "basis", "note")
-_FILES_KEPT = 32
+_KNOWN = {*REQUIRED, *_OF_THE_MODEL, *_OF_THE_QUESTION, *_REMARKS}
+_FILES_KEPT = 128
+_PAGE = 256
 
 
 class Listing:
@@ -39,34 +45,20 @@ class Listing:
 
     def __init__(self, path: Path, options: Options, defaults: Mapping[str, str]) -> None:
         self._path, self._options, self._defaults = path, options, dict(defaults)
-        self._rows = read_records(path, REQUIRED)
         self._read = lru_cache(maxsize=_FILES_KEPT)(_outcome)
-        if not self._rows:
+        if not (records := read_records(path, REQUIRED)):
             raise InputError(f"{path} lists no instances: add a row under its header.")
-        self._refuse_repeated_ids()
+        _refuse_repeated_ids(records, path)
+        self.ignored_columns = [column for column in records[0][1] if column not in _KNOWN]
+        self._rows = _packed(records)
 
     @property
     def jobs(self) -> Sequence[Job]:
         return OnDemand(len(self._rows), self._job)
 
-    @property
-    def ignored_columns(self) -> list[str]:
-        known = {*REQUIRED, *_OF_THE_MODEL, *_OF_THE_QUESTION, *_REMARKS}
-        return [column for column in self._rows[0][1] if column and _key(column) not in known]
-
-    def _refuse_repeated_ids(self) -> None:
-        lines: dict[str, int] = {}
-        for line, cells in self._rows:
-            name = _id(line, cells)
-            if lines.setdefault(name, line) != line:
-                raise InputError(
-                    f"Lines {lines[name]} and {line} of {self._path} both have the id {name!r}: "
-                    "give each row its own."
-                )
-
     def _job(self, position: int) -> Job:
         line, cells = self._rows[position]
-        filled = {_key(column): text for column, text in cells.items() if text}
+        filled = {column: text for column, text in cells.items() if text}
         try:
             instance = self._instance(self._defaults | filled)
             _ = instance.blank  # checks the region, and unrolls the model
@@ -129,8 +121,25 @@ def _id(line: int, cells: Mapping[str, str]) -> str:
     return cells["id"] or f"line {line}"
 
 
-def _key(column: str) -> str:
-    return column.strip("-").replace("-", "_").replace(" ", "_")
+def _refuse_repeated_ids(records: Sequence[Record], path: Path) -> None:
+    lines: dict[str, int] = {}
+    for line, cells in records:
+        name = _id(line, cells)
+        if lines.setdefault(name, line) != line:
+            raise InputError(
+                f"Lines {lines[name]} and {line} of {path} both have the id {name!r}: "
+                "give each row its own."
+            )
+
+
+def _packed(records: Sequence[Record]) -> Sequence[Record]:
+    """The same records in a few bytes each, where a dictionary takes about a thousand."""
+    count = len(records)
+    pages = [
+        zlib.compress(json.dumps(records[k : k + _PAGE]).encode()) for k in range(0, count, _PAGE)
+    ]
+    page = lru_cache(maxsize=1)(lambda number: json.loads(zlib.decompress(pages[number])))
+    return OnDemand(count, lambda position: page(position // _PAGE)[position % _PAGE])
 
 
 def _outcome(reader: Callable[..., Any], *args: Any, **named: Any) -> Any:

@@ -5,16 +5,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from hybrid_verifier.errors import InputError
+from hybrid_verifier.formats.tables import parse_number
 
 
 def number(text: str, name: str) -> float:
     """One number, so that a comma can only be a decimal comma or mark thousands."""
-    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text.strip()):
-        raise InputError(f"The {name} {text!r} can be read in two ways: write it with no comma.")
-    try:
-        return float(text.replace(",", ".").replace("−", "-"))
-    except ValueError:
-        raise InputError(f"The {name} {text!r} is not a number: give one such as 0.02.") from None
+    return parse_number(text, f"The {name}")
 
 
 def whole(text: str, name: str) -> int:

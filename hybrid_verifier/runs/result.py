@@ -3,7 +3,7 @@
 import json
 import math
 import traceback
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from hybrid_verifier.arrays import Floats
@@ -14,6 +14,7 @@ FORMAT = 1
 ARRAYS = ("counterexample", "clean")
 FILES = (*ARRAYS, "certificate")
 """The fields that a line gives as paths: to `.npy` files, and to a `.hvc` file."""
+_STRICT = json.JSONEncoder(allow_nan=False, default=lambda array: array.tolist())
 
 
 @dataclass(frozen=True)
@@ -71,10 +72,10 @@ class Result:
 
     def to_json(self) -> str:
         """The result's line in `results.jsonl`."""
-        line = {"format": FORMAT} | {item.name: getattr(self, item.name) for item in fields(self)}
+        line = {"format": FORMAT} | vars(self)
         del line["files"]
         line |= {name: self.files.get(name) for name in FILES}
-        line["change"] = self.change and asdict(self.change)
+        line["change"] = self.change and vars(self.change)
         return strict_json(line)
 
     def __repr__(self) -> str:
@@ -105,7 +106,10 @@ def failed(blank: Result, error: Exception) -> Result:
 
 def strict_json(value: object) -> str:
     """One line of JSON that any parser takes: NaN and the infinities become null."""
-    return json.dumps(_finite(value), allow_nan=False)
+    try:
+        return _STRICT.encode(value)
+    except ValueError:
+        return _STRICT.encode(_finite(value))
 
 
 def _finite(value: object) -> object:

@@ -29,6 +29,7 @@ PLAN = "plan.json"
 """Says how many results the latest run will have, so that a report can tell if it has ended."""
 _FOLDERS = {"counterexample": "counterexamples", "clean": "clean", "certificate": "certificates"}
 _HASH_LENGTH = 16
+_LINE_START = b'{"format":'
 
 
 class Store:
@@ -120,11 +121,8 @@ class Store:
 @contextmanager
 def open_store(folder: Path | None) -> Iterator[Store | None]:
     """The folder's store, which no other run may use meanwhile. No folder, no store."""
-    if folder is None:
-        yield None
-        return
     with sole_use_of(folder):
-        yield Store(folder)
+        yield Store(folder) if folder else None
 
 
 def _key(result: Result) -> str:
@@ -158,6 +156,11 @@ def _append(path: Path, line: bytes) -> None:
             raise
 
 
+def _starts_as_ours(line: bytes) -> bool:
+    """A power cut may leave zeros in place of part of a line."""
+    return _LINE_START.startswith(line.strip(b"\0 \r\n")[: len(_LINE_START)])
+
+
 def _read(path: Path) -> Iterator[tuple[bytes, Result]]:
     """Each line and its result. A line that a crash cut short is left out, and so is run again."""
     if not path.exists():
@@ -165,14 +168,12 @@ def _read(path: Path) -> Iterator[tuple[bytes, Result]]:
     with path.open("rb") as file:
         for number, line in enumerate(file, start=1):
             try:
-                parsed = json.loads(line)
-            except ValueError:
-                continue
-            try:
-                if parsed["format"] != FORMAT:
-                    raise ValueError
+                if (parsed := json.loads(line.decode()))["format"] != FORMAT:
+                    raise KeyError
                 result = from_line(parsed)
-            except (KeyError, TypeError, ValueError):
+            except (KeyError, TypeError, ValueError) as error:
+                if isinstance(error, json.JSONDecodeError) and _starts_as_ours(line):
+                    continue
                 raise InputError(
                     f"Line {number} of {path} was not written by this version of hybrid-verifier: "
                     "name another folder."

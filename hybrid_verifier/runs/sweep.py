@@ -1,7 +1,6 @@
 """The paper's protocol: the first radius where plain bounds fail, and what is recovered there."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
@@ -68,7 +67,7 @@ def sweep(
         work(jobs, collector, cores=cores, store=Store(place) if place else None, cluster=cluster)
         return collector.results
 
-    with sole_use_of(folder) if folder else nullcontext():
+    with sole_use_of(folder):
         climbs = run(OnDemand(len(subject.indices), climb), folder and folder / "baseline")
         failures = Sweep(radii, climbs, {}).failures
         names = list(contenders)
