@@ -1,0 +1,152 @@
+"""Every mode and solver against enumeration in rationals, on seeded random tiny networks.
+
+usage: python benchmarks/differential.py [--start 0] [--count 10000]
+
+Each network's bias is set so that its least margin is zero, or just to one side of it. Prints a
+line for each disagreement, then a table, and exits 1 if there was any.
+"""
+
+import argparse
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from importlib.util import find_spec
+
+import numpy as np
+
+from enumeration import KINKS, Case, Minimum, Oracle, exact
+from hybrid_verifier.network.activations import HARD_SIGMOID, HARD_TANH, RELU, Rectifier
+from hybrid_verifier.network.cells import SimpleCell, Weights
+from hybrid_verifier.network.layers import Dense, LayeredNetwork, Recurrent
+from hybrid_verifier.options import Mode, Options, Readout
+from hybrid_verifier.question.question import Question
+from hybrid_verifier.question.robustness import region_around, robustness
+from hybrid_verifier.search.answer import Answer, Reason, Trust, Verdict
+from hybrid_verifier.search.decide import decide, prepare
+
+_ACTIVATIONS = dict(zip(KINKS, (RELU, Rectifier(1 / 8), HARD_TANH, HARD_SIGMOID), strict=True))
+_SHAPES = [(1, 2, 3), (2, 1, 2), (2, 2, 2), (3, 1, 2), (2, 1, 3), (1, 3, 2)]
+"""Steps, features and units."""
+STYLES = ["plain", "ties", "scaled units", "scaled weights", "narrow box"]
+_GAPS = [0, 0, 1e-15, 1e-11, 1e-7, 1e-4, 1e-2, 1e-2, 0.1, 0.3]
+"""How far the least margin is put from zero, as a share of the margin's range."""
+_L2_GAP = 1e-3
+"""The oracle only brackets the least margin on L2 balls, so there the gap is at least this."""
+
+SETTINGS = {
+    "bounds": {"mode": "bounds"},
+    "refine": {"mode": "refine", "attack": False},
+    "complete": {"solver": "scip"},
+    "complete, strict, no attack": {"solver": "scip", "strict": True, "attack": False},
+    "solver, SCIP": {"mode": "solver", "solver": "scip"},
+    "solver, Z3": {"mode": "solver", "solver": "z3"},
+}
+if find_spec("gurobipy"):
+    SETTINGS["solver, Gurobi"] = {"mode": "solver", "solver": "gurobi"}
+
+
+def random_case(rng: np.random.Generator, style: str) -> Case:
+    steps, features, units = _SHAPES[rng.integers(len(_SHAPES))]
+    classes = 2 + (rng.random() < 0.2)
+    shapes = (units, features), (units, units), (units,), (classes, units), (classes,)
+    w, u, b, head, bias = (rng.normal(size=shape).astype(np.float32) * 1.0 for shape in shapes)
+    x, eps = rng.uniform(-1, 1, (steps, features)), rng.uniform(0.1, 1.5)
+    activation = rng.choice(["relu", *KINKS])
+    # Kinks near the clean input, so that units are unstable.
+    b = b / 2 - w @ x.mean(0) + rng.choice(KINKS[activation], units)
+    if style == "ties":
+        w, u, b, head, bias, x, eps = (np.round(2 * a) / 2 for a in (w, u, b, head, bias, x, eps))
+        if rng.random() < 0.5:
+            w[0], u[0], b[0] = w[1], u[1], b[1]
+    elif style == "scaled units":
+        size, overall = 10.0 ** rng.integers(-8, 9, units), 10.0 ** rng.integers(-20, 21)
+        w, u, b = w * size[:, None], u * size[:, None] / size, b * size
+        head, bias = head * overall / size, bias * overall
+    elif style == "scaled weights":
+        w, u, b, head = (a * 10.0 ** rng.integers(-6, 7, a.shape) for a in (w, u, b, head))
+    elif style == "narrow box":
+        width, offset = 10.0 ** -rng.integers(4, 12), rng.choice([0.0, 1.0])
+        w, x, eps = w / width, x * width + offset, eps * width
+        b = b - w.sum(1) * offset
+    clip = (x.min() - eps / 4, x.max() + eps / 2) if rng.random() < 0.3 else None
+    w, u, b, head, bias = (np.array(a, np.float64) for a in (w, u, b, head, bias))
+    bias[0] = 0
+    return Case(activation, w, u, b, head, bias, x, rng.choice(["inf", "2", "1"]), float(eps), clip)
+
+
+def close_call(seed: int) -> tuple[Case, Minimum]:
+    """A random case whose least margin is near zero, and that margin."""
+    rng = np.random.default_rng(seed)
+    case = random_case(rng, STYLES[seed % len(STYLES)])
+    low, high, at, top = Oracle(case).minimum()
+    gap = max(rng.choice(_GAPS), _L2_GAP * (low < high)) * (float(top - low) or 1.0)
+    case.bias[0] = -float(low) + gap if rng.random() < 0.5 else -float(high) - gap
+    shift = exact(case.bias[0])
+    return case, Minimum(low + shift, high + shift, at, top + shift)
+
+
+def question_of(case: Case) -> Question:
+    cell = SimpleCell(Weights(case.w, case.u, case.b, 0 * case.b), _ACTIVATIONS[case.activation])
+    layers = Recurrent("rnn", cell, readout=Readout.LAST), Dense("out", case.head, case.bias)
+    network = LayeredNetwork(features=case.x.shape[1], layers=layers)
+    return robustness(network, region_around(case.x, case.eps, case.norm, clip=case.clip), label=0)
+
+
+def faults(case: Case, least: Minimum, options: Options, answer: Answer) -> Iterator[str]:
+    """Each way in which an answer disagrees with the oracle."""
+    oracle, verdict = Oracle(case), answer.verdict
+    if verdict == Verdict.VERIFIED and least.high <= 0:
+        yield "verified, but a counterexample exists"
+    if answer.witness and not oracle.is_counterexample(answer.witness.x):
+        yield "the witness is no counterexample"
+    if answer.margin_lower is not None and exact(answer.margin_lower) > least.high:
+        yield f"the lower bound {answer.margin_lower} is above the least margin"
+    if answer.margin_upper is not None and exact(answer.margin_upper) < least.low:
+        yield f"the upper bound {answer.margin_upper} is below the least margin"
+    if options.strict and answer.trust == Trust.SOLVER_TOLERANCE:
+        yield "a strict proof rests on a solver's tolerance"
+    if verdict == Verdict.UNKNOWN and options.mode in (Mode.COMPLETE, Mode.SOLVER):
+        # The one excuse: violations so few that rounding the worst to floats loses it.
+        rounded = np.array([float(entry) for entry in least.at])
+        near = rounded, np.nextafter(rounded, case.x.ravel())
+        excused = least.low <= 0 and not any(map(oracle.is_counterexample, near))
+        if not (excused and answer.reason == Reason.PRECISION):
+            yield f"unknown ({answer.reason}), in a mode that must decide"
+
+
+def campaign(seeds: range, timeout: float = 60.0) -> Counter[tuple[str, str]]:
+    """Counts by setting, of each verdict and of `disagreements`, which it also prints."""
+    counts: Counter[tuple[str, str]] = Counter()
+    chosen = {name: Options.of(device="cpu", timeout=timeout, **s) for name, s in SETTINGS.items()}
+    prepare(chosen["complete"])
+    for seed in seeds:
+        case, least = close_call(seed)
+        question = question_of(case)
+        for name, options in chosen.items():
+            answer = decide(question, replace(options, seed=seed))
+            counts[name, answer.verdict] += 1
+            for fault in faults(case, least, options, answer):
+                counts[name, "disagreements"] += 1
+                print(f"seed {seed}, {name}: {fault}", flush=True)
+    return counts
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--start", type=int, default=0, help="the first network's seed")
+    parser.add_argument("--count", type=int, default=10_000, help="how many networks")
+    parser.add_argument("--timeout", type=float, default=60.0, help="seconds for each answer")
+    given = parser.parse_args()
+    counts = campaign(range(given.start, given.start + given.count), given.timeout)
+    columns = Verdict.VERIFIED, Verdict.FALSIFIED, Verdict.UNKNOWN, "disagreements"
+    print(
+        f"| {given.count:,} networks | {' | '.join(columns)} |\n| --- |{' ---: |' * len(columns)}"
+    )
+    for name in SETTINGS:
+        print(f"| {name} | {' | '.join(f'{counts[name, column]:,}' for column in columns)} |")
+    return int(any(counts[name, "disagreements"] for name in SETTINGS))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
