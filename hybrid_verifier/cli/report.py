@@ -39,7 +39,7 @@ def report(
         page: "open it in a browser",
         write_summary(results): count(len(results.rows), "row"),
     }
-    for path, held in write_counterexamples(results).items():
-        written[path] = count(held, "counterexample")
+    for path, (held, _, features) in write_counterexamples(results).items():
+        written[path] = f"{count(held, 'counterexample')} of {count(features, 'feature')} a frame"
     for path, what in written.items():
         console().print(plain(f"Wrote {path}: {what}."))

@@ -41,17 +41,18 @@ def _cell(value: object) -> object:
     return _FORMULA.sub(r"\1'", value) if isinstance(value, str) else value
 
 
-def write_counterexamples(folder: Folder) -> dict[Path, int]:
-    """The files and how many each holds. Sequences that cannot share an array get another file."""
+def write_counterexamples(folder: Folder) -> dict[Path, tuple[int, ...]]:
+    """The files, and the shape of `x` in each. What cannot share an array gets another file."""
     kinds: dict[tuple[int, bool], list[Row]] = defaultdict(list)
     for row, pair in folder.pairs.items():
         kinds[pair.changed.shape[1], row.label is None].append(row)
     written = {}
     for number, rows in enumerate(sorted(kinds.values(), key=len, reverse=True), start=1):
         path = folder.path / f"counterexamples{f'.{number}' if number > 1 else ''}.npz"
+        arrays = _arrays(folder, rows)
         with replacing(path) as file:
-            np.savez(file, **_arrays(folder, rows))
-        written[path] = len(rows)
+            np.savez(file, **arrays)
+        written[path] = arrays["x"].shape
     # An earlier report's file would pass for this run's counterexamples.
     with writing_to(folder.path):
         for path in folder.path.glob("counterexamples*.npz"):

@@ -10,11 +10,12 @@ import numpy as np
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.array_files import read_arrays
-from hybrid_verifier.formats.files import existing_file, listed, parsing
+from hybrid_verifier.formats.files import listed, parsing
 from hybrid_verifier.report.rows import Row, row_of
 from hybrid_verifier.runs.result import FORMAT, from_line
+from hybrid_verifier.runs.store import PLAN, RESULTS
 
-_RESULTS = "results.jsonl"
+_BASELINE = "baseline/"
 _FIRST_RUN = "`verify`, `run`, `radius` or `sweep` with --out"
 
 
@@ -28,24 +29,87 @@ class Pair:
 
 @dataclass(frozen=True, eq=False)
 class Folder:
-    """`warnings` say what could not be read. `lines_lost` counts the results among that."""
+    """`baseline` holds those of the `rows` in which a sweep climbed the radii with plain bounds.
+
+    It is `whole` unless results are still to come or damaged. `warnings` say what is lacking.
+    """
 
     path: Path
     rows: list[Row]
+    baseline: list[Row]
     pairs: dict[Row, Pair]
-    lines_lost: int
+    whole: bool
     warnings: list[str]
 
 
 def read_folder(path: Path) -> Folder:
-    rows, lost = _read_rows(_results_file(path))
-    warnings = []
-    if lost:
-        lines = f"Line {lost[0]} is" if len(lost) == 1 else f"Lines {listed(map(str, lost))} are"
-        warnings.append(
-            f"Some results are left out. {lines} cut short or damaged in {_RESULTS}: let the run "
-            "finish, or run it again."
+    with parsing(path, "a folder of results"):
+        if not path.is_dir():
+            problem = "is not a folder" if path.exists() else "does not exist"
+            raise InputError(f"{path} {problem}: name the folder written by {_FIRST_RUN}.")
+        rows, gaps = _read_store(path)
+        baseline: list[Row] = []
+        # Another command may have used the folder since a sweep did.
+        if all(row.id.endswith(f":{row.mode}") for row in rows):
+            baseline, more = _read_store(path, _BASELINE)
+            gaps += more
+    rows = sorted(baseline + rows, key=_place)
+    if not rows:
+        raise InputError(f"{path} holds no result that can be read yet: first run {_FIRST_RUN}.")
+    pairs, unread = _read_pairs(path, rows)
+    return Folder(path, rows, baseline, pairs, not gaps, gaps + unread)
+
+
+def _place(row: Row) -> tuple[str, str, int, float, str]:
+    """Lines are in the order in which they ended, which differs from run to run."""
+    return row.model or "", row.inputs or "", row.index or 0, row.eps or 0.0, row.id
+
+
+def _read_store(path: Path, within: str = "") -> tuple[list[Row], list[str]]:
+    """The rows of one file of results, and a sentence for each way in which it is incomplete."""
+    file = path / within / RESULTS
+    if not file.exists():
+        return [], []
+    rows, damaged, gaps = [], [], []
+    with file.open("rb") as lines:
+        for number, line in enumerate(lines, start=1):
+            if line.isspace():
+                continue
+            try:
+                rows.append(_row(line, file, within))
+            except InputError:
+                raise
+            except Exception:  # damage fails in too many ways to list
+                damaged.append(str(number))
+    if (planned := _planned(file.with_name(PLAN))) > len(rows):
+        gaps.append(
+            f"The run has not finished: {within}{RESULTS} holds {len(rows):,} of its {planned:,} "
+            "results, and the hard instances end last. The same command goes on where it stopped."
         )
+    if damaged:
+        which = f"Line {damaged[0]} is" if len(damaged) == 1 else f"Lines {listed(damaged)} are"
+        gaps.append(f"{which} cut short or damaged in {within}{RESULTS}, and left out.")
+    return rows, gaps
+
+
+def _planned(file: Path) -> int:
+    if not file.exists():
+        return 0
+    with parsing(file, "the plan of a run"):
+        return int(json.loads(file.read_bytes())["instances"])
+
+
+def _row(line: bytes, file: Path, within: str) -> Row:
+    parsed = json.loads(line)
+    if parsed["format"] > FORMAT:
+        raise InputError(f"{file} was written by a later hybrid-verifier: upgrade this one.")
+    if parsed["verdict"] is None:
+        raise ValueError("A result has a verdict.")
+    return row_of(from_line(parsed), within)
+
+
+def _read_pairs(path: Path, rows: list[Row]) -> tuple[dict[Row, Pair], list[str]]:
+    """The counterexamples, and a warning if some cannot be read."""
     read, pairs, unread = cache(partial(_sequence, path.resolve())), {}, []
     for row in rows:
         if row.counterexample is None:
@@ -56,50 +120,11 @@ def read_folder(path: Path) -> Folder:
             clean = None
         if changed is not None:
             pairs[row] = Pair(changed, clean)
-    if unread:
-        warnings.append(
-            f"The arrays of {listed(unread)} are missing, damaged or outside the folder: run the "
-            "verification again to restore them."
-        )
-    return Folder(path, rows, pairs, len(lost), warnings)
-
-
-def _results_file(path: Path) -> Path:
-    file = path / _RESULTS
-    with parsing(path, "a folder that can be read"):
-        if not path.is_dir():
-            problem = "is not a folder" if path.exists() else "does not exist"
-            raise InputError(f"{path} {problem}: name the folder written by {_FIRST_RUN}.")
-        if not file.exists() or not file.stat().st_size:
-            raise InputError(f"{path} holds no results yet: first run {_FIRST_RUN}.")
-    return existing_file(file)
-
-
-def _read_rows(file: Path) -> tuple[list[Row], list[int]]:
-    """The rows, and the numbers of the lines that hold none."""
-    rows, lost = [], []
-    with parsing(file, "a file of results"), file.open("rb") as lines:
-        for number, line in enumerate(lines, start=1):
-            if line.isspace():
-                continue
-            try:
-                rows.append(_row(line, file))
-            except InputError:
-                raise
-            except Exception:  # damage fails in too many ways to list
-                lost.append(number)
-    if not rows:
-        raise InputError(f"{file} holds no result that can be read: run the verification again.")
-    return rows, lost
-
-
-def _row(line: bytes, file: Path) -> Row:
-    parsed = json.loads(line)
-    if parsed["format"] > FORMAT:
-        raise InputError(f"{file} was written by a later hybrid-verifier: upgrade this one.")
-    if parsed["verdict"] is None:
-        raise ValueError("A result has a verdict.")
-    return row_of(from_line(parsed))
+    warning = (
+        f"The arrays of {listed(unread)} are missing, damaged or outside the folder: run the "
+        "verification again to restore them."
+    )
+    return pairs, [warning] if unread else []
 
 
 def _sequence(root: Path, name: str | None) -> Floats | None:

@@ -17,18 +17,40 @@ def are_radii(rows: Sequence[Row]) -> bool:
 
 
 def headline(folder: Folder) -> str:
-    rows, whole = folder.rows, not folder.lines_lost
-    if are_radii(rows):
-        searches = [row for row in rows if row.is_radius]
-        which = "proved radius" if len(searches) == 1 else "median proved radius"
-        return f"The {which} of {count(len(searches), 'input')} is {median_radius(searches):g}"
+    if folder.baseline:
+        claim = _of_sweep(folder)
+    elif are_radii(folder.rows):
+        claim = _of_radii([row for row in folder.rows if row.is_radius])
+    else:
+        claim = _of_verdicts(folder.rows, whole=folder.whole)
+    return claim if folder.whole else f"{claim} so far"
+
+
+def _of_verdicts(rows: Sequence[Row], *, whole: bool) -> str:
     if whole and len(rows) == 1 and rows[0].verdict != Verdict.ERROR:
         return f"The instance is {rows[0].verdict}"
     verified = sum(row.verdict == Verdict.VERIFIED for row in rows)
     if whole and verified == len(rows):
         return f"All {verified:,} instances verified"
-    noun = "instance" if whole else "readable instance"
-    return f"{verified:,} of {count(len(rows), noun)} verified"
+    return f"{verified:,} of {count(len(rows), 'instance')} verified"
+
+
+def _of_radii(rows: Sequence[Row]) -> str:
+    if len(rows) == 1:
+        return f"The input is proved safe to radius {median_radius(rows):g}"
+    return f"The median proved radius of {count(len(rows), 'input')} is {median_radius(rows):g}"
+
+
+def _of_sweep(folder: Folder) -> str:
+    failed = {
+        row.index for row in folder.baseline if row.verdict in (Verdict.UNKNOWN, Verdict.FALSIFIED)
+    }
+    if not failed:
+        held = sum(row.verdict == Verdict.VERIFIED for row in folder.baseline)
+        inputs = count(len(folder.baseline), "input")
+        return f"Plain bounds verify {held:,} of {inputs} at every radius"
+    recovered = failed & {row.index for row in folder.rows if row.verdict == Verdict.VERIFIED}
+    return f"{len(recovered):,} of {count(len(failed), 'input')} recovered where plain bounds fail"
 
 
 def median_radius(rows: Sequence[Row]) -> float | None:

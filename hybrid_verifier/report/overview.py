@@ -4,12 +4,14 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from math import log
 from pathlib import PureWindowsPath
 from typing import TypeVar
 
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
+from hybrid_verifier.options import Mode
 from hybrid_verifier.report.rows import Row
 from hybrid_verifier.search.answer import Stage, Verdict
 
@@ -19,6 +21,7 @@ ORDER = (Verdict.VERIFIED, Verdict.UNKNOWN, Verdict.FALSIFIED, Verdict.ERROR)
 """As drawn: what is unknown lies between what is proved and what is refuted."""
 NORMS = {"inf": "L∞", "2": "L2", "1": "L1"}
 MOST_BARS = 12
+_EFFORT: dict[str | None, int] = {mode: rank for rank, mode in enumerate(Mode)}
 _STAGES = {
     Stage.ATTACK: "a gradient search found a counterexample",
     Stage.BOUNDS: "linear bounds were enough",
@@ -72,6 +75,7 @@ def by_setting(rows: Sequence[Row]) -> list[Part]:
     """The rows whose radii can be compared: those of one model, norm and mode."""
     names = short_names(row.model for row in rows)
     several_modes = len({row.mode for row in rows} - {None}) > 1
+    rows = sorted(rows, key=lambda row: (row.model or "", norm_of(row), _EFFORT.get(row.mode, 0)))
     groups = grouped(rows, lambda row: (row.model, norm_of(row), row.mode, row.is_radius))
     return [
         Part(names[model], group, ", ".join(filter(None, (norm, several_modes and mode))))
@@ -87,6 +91,24 @@ def by_radius(rows: Sequence[Row]) -> list[Part]:
         name = f"{run[0]:.4g}" if len(run) == 1 else f"{run[0]:.3g}–{run[-1]:.3g}"
         parts.append(Part(name, [row for eps in run for row in at[eps]]))
     return parts
+
+
+def radius_range(rows: Iterable[Row]) -> list[float]:
+    """The smallest and the largest radius asked about: one number if they are equal, or none."""
+    radii = sorted(row.eps for row in rows if row.eps is not None and not row.is_radius)
+    return sorted({*radii[:1], *radii[-1:]})
+
+
+def marks(rows: Sequence[Row], low: float, high: float) -> list[tuple[int, Verdict]]:
+    """Each verdict's places, from 0 to 100, on a logarithmic scale from `low` to `high`."""
+    span = log(high) - log(low)
+    return sorted(
+        {
+            (round(100 * (log(max(row.eps, low)) - log(low)) / span) if span else 50, row.verdict)
+            for row in rows
+            if row.eps is not None
+        }
+    )
 
 
 def by_stage(rows: Sequence[Row]) -> list[Part]:

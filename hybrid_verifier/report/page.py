@@ -18,7 +18,8 @@ from hybrid_verifier.report.rows import Row
 from hybrid_verifier.report.table import columns_of
 from hybrid_verifier.runs.files import replacing
 
-MOST_CHARTS = 8
+MOST_CHARTS = 6
+"""With more models, norms and modes than this, each gets a line of a table in place of a chart."""
 MOST_MAPS = 4
 _SITES_NAMED = 3
 
@@ -50,11 +51,12 @@ def _render(folder: Folder, shape: drawings.ImageShape | None) -> str:
         warnings=folder.warnings,
         everything=Part("", rows),
         of_radii=are_radii(rows),
+        of_sweep=bool(folder.baseline),
         facts=_facts(rows),
         caveats=list(caveats(rows)),
         colours=charts.COLOURS,
         settings=settings,
-        radius=_radius_section(settings),
+        radius=_radius_section(settings, rows),
         stages=overview.by_stage(rows),
         time_chart=charts.time_taken(rows),
         fragility=_fragility_section(rows),
@@ -76,34 +78,33 @@ def _facts(rows: Sequence[Row]) -> dict[str, str]:
         names = list(overview.short_names(paths - {None}).values())
         return "".join(names) if len(names) <= 1 else count(len(names), noun)
 
-    radii = sorted({row.eps for row in rows if row.eps is not None and not row.is_radius})
     facts = {
         "Model": one_or_count({row.model for row in rows}, "model"),
         "Inputs": one_or_count({row.inputs for row in rows}, "file"),
         "Norm per frame": ", ".join(sorted({overview.norm_of(row) for row in rows} - {""})),
-        "Radius": " to ".join(f"{eps:.10g}" for eps in sorted({*radii[:1], *radii[-1:]})),
+        "Radius": " to ".join(f"{eps:.10g}" for eps in overview.radius_range(rows)),
         "Time in all": duration(sum(row.seconds for row in rows)),
     }
     return {name: text for name, text in facts.items() if text}
 
 
-def _largest(parts: Sequence[Part], most: int) -> list[Part]:
-    return sorted(parts, key=lambda part: -len(part.rows))[:most]
-
-
-def _radius_section(settings: Sequence[Part]) -> dict[str, Any]:
-    with_radii = [
-        part for part in settings if any(row.is_radius or row.eps is not None for row in part.rows)
+def _radius_section(settings: Sequence[Part], rows: Sequence[Row]) -> dict[str, Any]:
+    drawn = [
+        part for part in settings if part.rows[0].is_radius or overview.radius_range(part.rows)
     ]
-    figures: list[dict[str, Any]] = []
-    for part in _largest(with_radii, MOST_CHARTS):
-        if part.rows[0].is_radius:
-            chart, median = charts.certified_accuracy(part.rows), median_radius(part.rows)
-            figures.append({"part": part, "chart": chart, "median": median, "bars": None})
-        else:
-            bars = overview.by_radius(part.rows)
-            figures.append({"part": part, "chart": charts.verdicts_by_radius(bars), "bars": bars})
-    return {"figures": figures, "of": len(with_radii)}
+    ends = overview.radius_range(row for row in rows if row.eps)
+    if len(drawn) > MOST_CHARTS and ends:
+        marks = [overview.marks(part.rows, ends[0], ends[-1]) for part in settings]
+        return {"figures": [], "scale": {"ends": ends, "marks": marks}}
+    return {"figures": [_radius_figure(part) for part in drawn[:MOST_CHARTS]], "scale": None}
+
+
+def _radius_figure(part: Part) -> dict[str, Any]:
+    if part.rows[0].is_radius:
+        chart, median = charts.certified_accuracy(part.rows), median_radius(part.rows)
+        return {"part": part, "chart": chart, "median": median, "bars": None}
+    bars = overview.by_radius(part.rows)
+    return {"part": part, "chart": charts.verdicts_by_radius(bars), "bars": bars}
 
 
 def _fragility_section(rows: Sequence[Row]) -> dict[str, Any]:
@@ -111,19 +112,22 @@ def _fragility_section(rows: Sequence[Row]) -> dict[str, Any]:
     searched = (row for row in rows if row.splits_at or row.shap_at)
     by_model = overview.grouped(searched, lambda row: row.model)
     parts = [Part(names[model], group) for model, group in by_model.items()]
-    return {"models": [_maps(part) for part in _largest(parts, MOST_MAPS)], "of": len(parts)}
+    parts.sort(key=lambda part: -sum(row.splits or 0 for row in part.rows))
+    return {"models": [_maps(part) for part in parts[:MOST_MAPS]], "of": len(parts)}
 
 
 def _maps(part: Part) -> dict[str, Any]:
+    split = [row.splits_at for row in part.rows if row.splits_at]
     explained = [row.shap_at for row in part.rows if row.shap_at]
     amounts = {
-        "Splits": fragility.summed(row.splits_at for row in part.rows),
+        "Splits": fragility.summed(split),
         "SHAP weight": fragility.summed(explained, 1 / max(1, len(explained))),
     }
     grid = fragility.Grid.around([site for own in amounts.values() for site in own])
     maps = [
         {
             "title": title,
+            "instances": len(split if title == "Splits" else explained),
             "chart": charts.heat_map(grid, own, whole=title == "Splits"),
             "largest": fragility.largest(own, _SITES_NAMED),
         }

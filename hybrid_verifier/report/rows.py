@@ -57,8 +57,12 @@ class Row:
         return self.radius_lower is not None or self.radius_upper is not None
 
 
-def row_of(result: Result) -> Row:
-    """Raises if a value is not of its field's kind, so that nothing later need check."""
+def row_of(result: Result, within: str) -> Row:
+    """Raises if a value is not of its field's kind, so that nothing later need check.
+
+    `within` leads from the report's folder to the one that the result's paths start at.
+    """
+    files = {kind: within + path for kind, path in result.files.items()}
     statistics, confirms = result.statistics, result.float32_confirms
     return Row(
         id=str(result.id),
@@ -80,9 +84,9 @@ def row_of(result: Result) -> Row:
         seconds=_size(result.seconds) or 0.0,
         splits=_count(statistics.get("splits")),
         float32_confirms=None if confirms is None else bool(confirms),
-        counterexample=_text(result.files.get("counterexample")),
-        certificate=_text(result.files.get("certificate")),
-        clean=_text(result.files.get("clean")),
+        counterexample=files.get("counterexample"),
+        certificate=files.get("certificate"),
+        clean=files.get("clean"),
         change=result.change and _change(result.change),
         terms=tuple(_terms(result.question)),
         notes=tuple(map(str, result.notes)),

@@ -22,16 +22,16 @@ def columns_of(rows: Sequence[Row]) -> list[dict[str, Any]]:
     """Each column that says something: its heading, its kind, and a value for each row."""
     names = short_names(row.model for row in rows)
     readers: dict[str, tuple[str, Callable[[Row], object]]] = {
-        "id": ("text", lambda row: row.id),
-        "model": ("text", lambda row: names[row.model]),
+        "id": ("name", lambda row: row.id),
+        "verdict": ("verdict", lambda row: row.verdict),
+        "how": ("text", _how),
+        "model": ("name", lambda row: names[row.model]),
         "input": ("number", lambda row: row.index),
         "label": ("number", lambda row: row.label),
         "norm": ("word", norm_of),
         "radius": ("number", lambda row: None if row.is_radius else row.eps),
         "radius ≥": ("number", lambda row: shortened(row.radius_lower)),
         "radius ≤": ("number", lambda row: shortened(row.radius_upper, up=True)),
-        "verdict": ("verdict", lambda row: row.verdict),
-        "how": ("text", _how),
         "margin ≥": ("number", lambda row: shortened(row.margin_lower)),
         "margin ≤": ("number", lambda row: shortened(row.margin_upper, up=True)),
         "splits": ("count", lambda row: row.splits),

@@ -35,7 +35,7 @@ function duration(seconds) {
 
 /** A chart of `count` columns of values from `low` to `high`. `draw` gets their positions. */
 function plot({ count, low, high, height, label, name = String }, draw) {
-  const [width, left, top, bottom] = [440, 52, 8, height - 20];
+  const [width, left, top, bottom] = [440, 62, 8, height - 20];
   const column = (width - left) / count;
   const x = (k) => left + (k + 0.5) * column;
   const y = (value) => bottom - ((value - low) / (high - low || 1)) * (bottom - top);

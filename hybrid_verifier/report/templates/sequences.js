@@ -1,6 +1,6 @@
 // A clean sequence and its changed twin, as images or as lines.
 
-const MOST_LINES = 4;
+const MOST_LINES = 3;
 const [DOWN, STILL, UP] = [[21, 101, 168], [248, 248, 248], [217, 106, 0]];
 
 /** Values that drawings.py packed as evenly spaced codes of one or two bytes. */
@@ -39,7 +39,7 @@ function pictures(clean, changed, move, { height, width, channels }, kind) {
   );
 }
 
-function featureLines(feature, series) {
+function featureLines(feature, ...series) {
   const count = series[0].length;
   const [low, high] = [smallest(series.flat()), largest(series.flat())];
   const label = `Feature ${feature}`;
@@ -53,6 +53,16 @@ function featureLines(feature, series) {
   return html("figure", {}, caption(label, "by frame", keys()), chart);
 }
 
+/** A change is often too small to see in the lines, so it also gets a scale of its own. */
+function featureMove(feature, move) {
+  const reach = largest(move.map(Math.abs));
+  const frame = { count: move.length, low: -reach, high: reach, height: 130 };
+  const chart = plot({ ...frame, label: `Change in feature ${feature}` }, (x, y, room) =>
+    bars(move, x, y, Math.min(room * 0.7, 24), 0, "changed"),
+  );
+  return html("figure", {}, caption("Its change", reach ? "on a scale of its own" : "none"), chart);
+}
+
 function sequences(found) {
   const packed = data.cleans[found.clean];
   const [clean, move] = [unpacked(packed), unpacked(found.move)];
@@ -62,15 +72,23 @@ function sequences(found) {
   const [steps, features] = packed.shape;
   const along = (values, feature) => indices(steps).map((step) => values[step * features + feature]);
   const moved = indices(features).map((f) => along(move, f).reduce((a, b) => a + Math.abs(b), 0));
-  const chosen = indices(features).sort((a, b) => moved[b] - moved[a]).slice(0, MOST_LINES);
-  const lines = chosen
+  // In a box many features move about as far. Of those, the ones that vary show the most.
+  const farthest = largest(moved) || 1;
+  const tier = moved.map((distance) => Math.ceil((20 * distance) / farthest));
+  const spread = indices(features).map((f) => largest(along(clean, f)) - smallest(along(clean, f)));
+  const lines = indices(features)
+    .sort((a, b) => tier[b] - tier[a] || spread[b] - spread[a])
+    .slice(0, MOST_LINES)
     .sort((a, b) => a - b)
-    .map((feature) => featureLines(feature, [along(clean, feature), along(changed, feature)]));
+    .flatMap((f) => [
+      featureLines(f, along(clean, f), along(changed, f)),
+      featureMove(f, along(move, f)),
+    ]);
   const drawn = html("div", { class: "pair" }, lines);
   if (features <= MOST_LINES) return [drawn];
   const about =
     `A row is a frame, and a column is one of the ${commas(features)} features. ` +
-    `The ${MOST_LINES} that moved most follow as lines.`;
+    `${MOST_LINES} of those that moved most follow as lines.`;
   const shape = { height: steps, width: features, channels: 1 };
   return [pictures(clean, changed, move, shape, "map"), html("p", { class: "faint" }, about), drawn];
 }

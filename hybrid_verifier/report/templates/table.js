@@ -22,12 +22,14 @@ function written(column, value) {
 
 function cell(column, row) {
   const text = written(column, column.values[row]);
-  const content = column.kind === "verdict" ? html("span", { class: `key ${text}` }, text) : text;
-  return html("td", { class: classOf(column) }, content);
+  if (column.kind === "name") return html("td", { class: "name", title: text }, text);
+  if (column.kind !== "verdict") return html("td", { class: classOf(column) }, text);
+  const verdict = html("span", { class: `key ${text}` }, text);
+  return html("td", {}, verdict, caseOfRow.has(row) && caseButton(row));
 }
 
 function caseButton(row) {
-  const button = html("button", { class: "link" }, "Show");
+  const button = html("button", { class: "link" }, "show");
   button.onclick = () => {
     showCase(caseOfRow.get(row));
     byId("counterexamples").scrollIntoView();
@@ -37,8 +39,7 @@ function caseButton(row) {
 
 function showPage(page) {
   const rows = listed.slice(page * PAGE, (page + 1) * PAGE);
-  const last = (row) => html("td", { class: "control" }, caseOfRow.has(row) && caseButton(row));
-  const line = (row) => html("tr", {}, columns.map((column) => cell(column, row)), last(row));
+  const line = (row) => html("tr", {}, columns.map((column) => cell(column, row)));
   byId("rows").tBodies[0].replaceChildren(...rows.map(line));
   const range = `${commas(page * PAGE + 1)}–${commas(page * PAGE + rows.length)}`;
   const matching = listed.length < allRows.length ? " that match" : "";
@@ -91,7 +92,7 @@ function menuOf(column) {
   return [menu];
 }
 
-byId("rows").tHead.rows[0].append(...columns.map(headingOf), html("td", { class: "control" }));
+byId("rows").tHead.rows[0].append(...columns.map(headingOf));
 byId("filters").append(
   ...FILTERED.flatMap((name) => columns.filter((column) => column.heading === name)).flatMap(menuOf),
 );

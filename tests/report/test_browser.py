@@ -1,0 +1,189 @@
+"""The page in headless Chromium. Any console message or network request fails a test."""
+
+import json
+import shutil
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from hybrid_verifier import demo
+
+playwright = pytest.importorskip("playwright.sync_api", reason="the page's tests need playwright")
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="the page's tests need chromium on PATH")
+
+# Markup, a template, a quotation's end and a formula for matplotlib, in a legal file name.
+HOSTILE = "<img src=x onerror=alert(1)>\"'{{7*7}}$\\frac$&amp;<!--<script>"
+
+
+@pytest.fixture(scope="module")
+def tab():
+    with playwright.sync_playwright() as driver:
+        quiet = ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND"]
+        browser = driver.chromium.launch(executable_path=CHROMIUM, args=quiet)
+        page = browser.new_page(offline=True)
+        page.set_default_timeout(120_000)
+        events = []
+        for kind in ("console", "pageerror", "request", "dialog"):
+            page.on(kind, lambda event: events.append(event))
+        yield page, events
+        browser.close()
+
+
+@pytest.fixture
+def show(tab, command):
+    """Reports on a folder, and opens a copy of the page that has no file beside it."""
+    page, events = tab
+    opened = []
+
+    def open_report(folder, *words, width=1200):
+        command("report", folder, *words)
+        alone = folder.with_name(f"{folder.name}-sent")
+        alone.mkdir()
+        opened.append(shutil.copyfile(folder / "report.html", alone / "page.html").as_uri())
+        page.set_viewport_size({"width": width, "height": 800})
+        page.goto(opened[-1])
+        assert page.evaluate("[...document.images].every((image) => image.naturalWidth > 0)")
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        return page
+
+    events.clear()
+    yield open_report
+    assert [getattr(event, "url", event) for event in events] == opened
+
+
+def column(page, heading):
+    at = page.locator("#rows th").all_text_contents().index(heading)
+    return page.locator(f"#rows tbody td:nth-child({at + 1})").all_text_contents()
+
+
+def sort_by(page, heading):
+    page.locator("#rows th").get_by_text(heading, exact=True).click()
+
+
+def test_it_counts_sorts_and_filters(show, folder, lines):
+    page, counts = show(folder), Counter(line["verdict"] for line in lines)
+    assert page.inner_text("h1") == f"{counts['verified']} of 24 instances verified"
+    totals = [str(counts[verdict]) for verdict in ("verified", "unknown", "falsified")]
+    assert page.locator(".totals b").all_text_contents() == totals
+    drawn = [page.locator(f"#{part} img").count() for part in ("radius", "stages", "fragility")]
+    assert drawn == [1, 1, 2]
+
+    margins = sorted(line["margin_upper"] for line in lines)
+    for expected in (margins, margins[::-1]):
+        sort_by(page, "margin ≤")
+        shown = [float(text.replace("−", "-")) for text in column(page, "margin ≤")]
+        assert shown == pytest.approx(expected[:20], rel=1e-3)
+    page.click("#rows-next")
+    assert len(column(page, "id")) == 4
+
+    page.get_by_label("verdict", exact=True).select_option("verified")
+    page.get_by_label("radius", exact=True).select_option("0.05")
+    wanted = {line["id"] for line in lines if (line["verdict"], line["eps"]) == ("verified", 0.05)}
+    assert set(column(page, "id")) == wanted != set()
+    page.fill("#search", min(wanted))
+    assert column(page, "id") == [min(wanted)]
+    page.fill("#search", "nothing like it")
+    assert page.inner_text("#rows-place") == "No row matches"
+
+
+def test_a_counterexample_is_drawn_as_the_image_that_it_is(show, folder, falsified):
+    page = show(folder, "--image-shape", 14, 14, width=360)
+    line = next(line for line in reversed(falsified) if line["change"]["clean_margin"] > 0)
+    page.fill("#search", line["id"])
+    page.click("#rows button.link")
+    change = line["change"]
+    assert (
+        page.inner_text("#case-title") == f"Class {line['label']} becomes class {change['rival']}"
+    )
+    assert f"{np.count_nonzero(change['distances'])} of 7" in page.inner_text("#case-frames")
+    readings = page.locator("#case-logits title").all_text_contents()
+    logits = [[float(word) for word in text.replace("−", "-").split()[1::2]] for text in readings]
+    assert np.allclose(np.transpose(logits), [change["clean_logits"], change["logits"]], rtol=0.01)
+
+    pair = np.array([np.load(folder / line[kind]).ravel() for kind in ("clean", "counterexample")])
+    pixels = page.locator("canvas").evaluate_all(
+        "(all) => all.map((one) => [...one.getContext('2d').getImageData(0, 0, 14, 14).data])"
+    )
+    shades = 255 * (pair - pair.min()) / np.ptp(pair)
+    assert np.allclose(np.array(pixels)[:2, ::4], shades, atol=2)
+
+
+def test_a_counterexample_with_few_features_is_drawn_as_lines(show, folder, falsified, rewrite):
+    line, clean = falsified[0], np.array([[0.0], [2.0], [1.0], [4.0]])
+    np.save(folder / line["clean"], clean)
+    np.save(folder / line["counterexample"], clean + np.array([[0], [1], [0], [0]]))
+    rewrite([line])
+    page = show(folder)
+    for kind, expected in (("clean", [0, 2, 1, 4]), ("changed", [0, 3, 1, 4])):
+        points = page.get_attribute(f"path.line.{kind}", "d").removesuffix("h0").split("L")
+        heights = np.array([float(point.split(",")[1]) for point in points])
+        assert 4 * (heights[0] - heights) / np.ptp(heights) == pytest.approx(expected, abs=0.01)
+
+
+def test_a_hostile_file_name_stays_text(show, command, tmp_path):
+    model = shutil.copy(demo.MODEL, tmp_path / f"{HOSTILE}.safetensors")
+    name, quoted = f"</script>{HOSTILE}", HOSTILE.replace('"', '""')
+    (tmp_path / "list.csv").write_text(
+        "id,model,inputs,index,norm,eps\n"
+        f'"</script>{quoted}","{quoted}.safetensors",{demo.DIGITS},6,inf,0.1\n'
+        f'lost,"{quoted}.gone",{demo.DIGITS},6,inf,0.1\n'
+    )
+    out = tmp_path / HOSTILE
+    command("run", tmp_path / "list.csv", "--out", out, "--jobs", 1, "--device", "cpu", status=2)
+    page = show(out, width=360)
+    assert sorted(column(page, "id")) == [name, "lost"]
+    assert model.name in column(page, "model")
+    assert any(f"{HOSTILE}.gone" in reason for reason in column(page, "how"))
+    assert page.inner_text(".totals .error b") == "1"
+    assert page.title().endswith(HOSTILE)
+    assert name in page.inner_text("#case-about")
+    assert page.locator("[onerror]").count() == 0
+    assert page.locator("script").count() == 2
+
+
+def test_a_hostile_layer_name_and_note_stay_text(show, folder, lines, rewrite):
+    places = [{"layer": name, "step": 0, "gate": "", "units": {"1": 2}} for name in (HOSTILE, "$x")]
+    rewrite([lines[0] | {"statistics": {"splits_at": places}, "notes": [HOSTILE]}])
+    page = show(folder)
+    assert HOSTILE in page.inner_text(".sites")
+    assert HOSTILE in page.inner_text(".conditions")
+
+
+def test_ten_thousand_rows_stay_usable(show, folder, lines, rewrite):
+    brief = [line | {"statistics": {}} for line in lines]
+    many = [brief[k % 24] | {"id": f"row-{k}", "model": f"{k % 10}.pt"} for k in range(10_000)]
+    rewrite(many)
+    page = show(folder)
+    assert (folder / "report.html").stat().st_size < 8_000_000
+    assert page.locator("*").count() < 1500
+    assert page.inner_text("#rows-place") == "1–20 of 10,000"
+    assert page.locator("td.scale").count() == 10
+    for _ in range(2):
+        sort_by(page, "id")
+    assert column(page, "id")[:2] == ["row-9999", "row-9998"]
+    page.fill("#search", "row-5000")
+    assert column(page, "id") == ["row-5000"]
+    page.click("#case-next")
+    broken = sum(line["verdict"] == "falsified" for line in many)
+    assert page.inner_text("#case-place").startswith(f"2 of {broken:,}")
+
+
+def test_a_sweep_says_what_was_recovered(show, on_digits, tmp_path):
+    out, grid = tmp_path / "sweep", ("--from", 0.01, "--to", 0.1, "--step", 0.01)
+    on_digits("sweep", "--index", "0-3", *grid, "--mode", "refine", "--depth", 4, "--out", out)
+    figures = json.loads((out / "sweep.json").read_text())
+    page = show(out)
+    recovered = figures["modes"]["refine"]["recovered"]
+    assert page.inner_text("h1").startswith(f"{recovered} of {figures['failed']} inputs recovered")
+    assert len(column(page, "id")) == len(figures["rows"])
+    assert page.locator(".warning").count() == 0
+
+
+def test_a_half_finished_run_of_errors_alone_says_both(show, folder):
+    line = {"format": 1, "id": "lost", "verdict": "error", "reason": "No such model."}
+    (folder / "results.jsonl").write_text(json.dumps(line) + "\n")
+    page = show(folder)
+    assert "1 of its 24" in page.inner_text(".warning")
+    assert column(page, "how") == ["No such model."]

@@ -1,0 +1,77 @@
+"""The numbers behind the page, against direct counts."""
+
+import base64
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from hybrid_verifier.report import drawings, fragility, overview
+from hybrid_verifier.report.folder import read_folder
+from hybrid_verifier.report.table import shortened
+
+
+@pytest.fixture(scope="module")
+def found(finished):
+    return read_folder(finished)
+
+
+def test_shortened_bounds_still_hold():
+    rng = np.random.default_rng(0)
+    for bound in (rng.normal(size=500) * 10.0 ** rng.integers(-30, 30, 500)).tolist():
+        low, high = shortened(bound), shortened(bound, up=True)
+        assert low <= bound <= high
+        assert high - low <= 1.01e-3 * abs(bound)
+
+
+def test_certified_shares_count_the_inputs_at_each_radius(found):
+    ends = [(0.0, 0.0), (0.1, 0.2), (0.1, 0.15), (0.3, None)]
+    rows = [replace(found.rows[0], radius_lower=low, radius_upper=high) for low, high in ends]
+    radii, proved, standing = overview.certified_shares(rows)
+    assert radii.tolist() == [0, 0.1, 0.15, 0.2, 0.3]
+    assert proved.tolist() == [0.75, 0.25, 0.25, 0.25, 0]
+    assert standing.tolist() == [0.75, 0.75, 0.5, 0.25, 0.25]
+
+
+def test_many_radii_share_bars_and_lose_no_row(found):
+    rows = [replace(found.rows[0], eps=k / 1000) for k in range(100)]
+    bars = overview.by_radius(rows)
+    assert len(bars) == overview.MOST_BARS
+    assert [row for bar in bars for row in bar.rows] == rows
+
+
+def test_models_of_one_name_are_told_apart():
+    names = overview.short_names(["a/net.pt", "b/net.pt", "c\\other.pt"])
+    assert list(names.values()) == ["a/net.pt", "b/net.pt", "other.pt"]
+
+
+def test_every_split_is_in_its_cell(found, lines):
+    amounts = fragility.summed(row.splits_at for row in found.rows)
+    cells = fragility.Grid.around(list(amounts)).cells(amounts)
+    expected = np.zeros_like(cells)
+    for place in (place for line in lines for place in line["statistics"]["splits_at"]):
+        for unit, times in place["units"].items():
+            expected[int(unit), place["step"]] += times
+    assert np.array_equal(cells, expected)
+    assert cells.sum() == sum(line["statistics"]["splits"] for line in lines) > 0
+
+
+def test_a_large_map_merges_cells_and_keeps_the_head_last():
+    amounts = {("rnn", 999, 511): 2.0, ("head", None, 0): 3.0}
+    cells = fragility.Grid.around(list(amounts)).cells(amounts)
+    assert cells.shape == (fragility.MOST_CELLS,) * 2
+    assert (cells[0, -1], cells[-1, -1], cells.sum()) == (3, 2, 5)
+
+
+def test_packed_moves_are_close_to_the_real_ones(found):
+    for case in drawings.drawings_of(found, None).cases:
+        pair, packed = found.pairs[found.rows[case["row"]]], case["move"]
+        codes = np.frombuffer(base64.b64decode(packed["codes"]), "<u2")
+        move = (pair.changed - pair.clean).ravel()
+        assert packed["low"] + packed["step"] * codes == pytest.approx(move, abs=1e-5)
+
+
+def test_counterexamples_past_the_cap_are_counted(found, monkeypatch):
+    monkeypatch.setattr(drawings, "MOST_BYTES", 2500)
+    drawn = drawings.drawings_of(found, None)
+    assert 0 < len(drawn.cases) == len(found.pairs) - drawn.past_the_cap < len(found.pairs)
