@@ -102,7 +102,7 @@ def verify(
     )
     question = {"norm": norm, "target": target, "clip": clip, "frames": frames, "scale": scale}
     question |= {"min_margin": min_margin, "output_range": output_range}
-    subject = _subject(model, x, index, label, labels, **question)
+    subject = subject_of(model, x, index, label, labels, **question)
     instances = subject.instances(_radii(eps), options)
     cores, collector = cores_for(jobs), Collector()
     with open_store(None if out is None else Path(out)) as store:
@@ -111,7 +111,7 @@ def verify(
     if all(result.verdict == Verdict.ERROR for result in results):
         first = results[0]
         raise VerifierError(first.fault) if first.fault else InputError(first.reason)
-    return results[0] if _is_one(subject, x, index, eps) else results
+    return results[0] if is_one(subject, x, index, eps) else results
 
 
 def bounds(
@@ -137,14 +137,14 @@ def bounds(
     """
     options = Options.of(mode="bounds", attack=False, timeout=timeout, device=device)
     question = {"norm": norm, "target": target, "clip": clip, "frames": frames, "scale": scale}
-    subject = _subject(model, x, index, label, labels, **question)
+    subject = subject_of(model, x, index, label, labels, **question)
     instances = subject.instances(_radii(eps), options)
     with threadpool_limits(1):
         batch = BoundsBatch(bound_each(instances, choose(Method, method, "method")))
-    return batch[0] if _is_one(subject, x, index, eps) else batch
+    return batch[0] if is_one(subject, x, index, eps) else batch
 
 
-def _subject(model: Any, x: Any, index: Any, label: Any, labels: Any, **claim: Any) -> Subject:
+def subject_of(model: Any, x: Any, index: Any, label: Any, labels: Any, **claim: Any) -> Subject:
     if label is not None and labels is not None:
         raise InputError("Both label and labels are given: give one of them.")
     name = str(model) if is_path(model) else None
@@ -161,7 +161,7 @@ def _is_scalar(given: Any) -> bool:
     return isinstance(given, str) or getattr(given, "ndim", isinstance(given, Iterable)) == 0
 
 
-def _is_one(subject: Subject, x: Any, index: Any, eps: Any) -> bool:
+def is_one(subject: Subject, x: Any, index: Any, eps: Any) -> bool:
     """Whether the call's form names one instance. A batch that happens to hold one does not."""
     if not _is_scalar(eps):
         return False

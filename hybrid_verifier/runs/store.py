@@ -108,9 +108,9 @@ class Store:
 
     def _standing(self, result: Result, job: Job) -> Result | None:
         """An old result with its files, unless they are lost or more time might decide it."""
-        if result.verdict == Verdict.UNKNOWN:
-            allowed = result.options.get("timeout") or math.inf
-            return result if job.options.timeout <= allowed else None
+        allowed = result.options.get("timeout") or math.inf
+        if result.verdict == Verdict.UNKNOWN and job.options.timeout > allowed:
+            return None
         try:
             contents = {kind: _load(self.folder / at, kind) for kind, at in result.files.items()}
         except (OSError, ValueError, EOFError):
