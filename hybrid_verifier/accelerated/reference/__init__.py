@@ -1,0 +1,1 @@
+"""The ascent in plain torch, for any device. The compiled kernels are tested against it."""

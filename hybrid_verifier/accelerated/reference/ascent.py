@@ -1,0 +1,164 @@
+"""The ascent for all of a launch's rows at once, as `bounding/ascent.py` defines it."""
+
+from dataclasses import dataclass
+from math import inf, sqrt
+
+import torch
+from torch import Tensor, where
+
+from hybrid_verifier.accelerated.launch import Found, Launch
+from hybrid_verifier.accelerated.reference.lines import activate
+from hybrid_verifier.accelerated.reference.rows import Multipliers, Spread, spread
+from hybrid_verifier.accelerated.reference.sweeps import (
+    Linear,
+    alpha_gradient,
+    backward,
+    beta_gradient,
+    forward,
+)
+from hybrid_verifier.bounding.problem import Job
+from hybrid_verifier.bounding.schedule import (
+    CURVE_RATE,
+    MEAN_DECAY,
+    SQUARE_DECAY,
+    WEIGHT_BRAKE,
+    WEIGHT_STRIDE,
+    Effort,
+)
+from hybrid_verifier.kernel.balls import TINY
+from hybrid_verifier.kernel.lanes import LANES
+from hybrid_verifier.kernel.packing import AFFINE, PRODUCT, RECTIFIER, S_CURVE
+
+_FLOATS_PER_VALUE = 48
+"""More than a row ever holds at once, for each value of the program."""
+
+
+def floats_per_row(job: Job) -> int:
+    return _FLOATS_PER_VALUE * len(job.box.lower)
+
+
+def climb(launch: Launch, effort: Effort) -> Found:
+    rows, start = spread(launch)
+    best = _best_multipliers(rows, start, launch.work.goal[:, None], effort)
+    linear = backward(rows, best)
+    units, slots = launch.work.alpha.shape[1], launch.work.beta.shape[1]
+    lines = [rows.units.collect(part, units) for part in (linear.slope, linear.second)]
+    # Dividing by the weight makes the anchor one more limit on a plain bound of the target.
+    limits = rows.slots.collect((best.beta - rows.anchor) / best.weight, slots)
+    searched = effort.for_search
+    return Found(
+        estimate=(linear.bound / best.weight)[:, 0],
+        lines=_tiled(torch.stack(lines, dim=2)),
+        limits=_tiled(limits),
+        alpha=rows.units.collect(best.alpha, units) if searched else lines[0][:0],
+        beta=rows.slots.collect(best.beta, slots) if searched else limits[:0],
+        gain=rows.slots.collect(_gain(rows, linear), slots) if searched else limits[:0],
+        points=linear.x[: None if effort.with_points else 0, rows.inputs],
+    )
+
+
+def _best_multipliers(rows: Spread, now: Multipliers, goal: Tensor, effort: Effort) -> Multipliers:
+    """A tile stops once all its rows have passed their goals."""
+    best, record = now, torch.full_like(goal, -inf)
+    going = torch.ones_like(goal, dtype=torch.bool)
+    mover = _Mover(rows, effort)
+    for step in range(effort.steps + 1 if effort.steps else 0):
+        linear = backward(rows, now)
+        bound = linear.bound / now.weight
+        at_best = (bound >= record) & going
+        record = where(at_best, bound, record)
+        best = Multipliers(*(where(at_best, *pair) for pair in zip(now, best, strict=True)))
+        going = (record <= goal).view(-1, LANES).any(1).repeat_interleave(LANES)[:, None]
+        if step == effort.steps or not going.any():
+            break
+        now = mover.step(now, linear)
+    return best
+
+
+@dataclass
+class _Adam:
+    mean: Tensor | float = 0.0
+    square: Tensor | float = 0.0
+    means: float = 0.0
+    squares: float = 0.0
+
+    def direction(self, gradient: Tensor) -> Tensor:
+        self.mean = self.mean * MEAN_DECAY + gradient
+        self.square = self.square * SQUARE_DECAY + gradient * gradient
+        self.means, self.squares = self.means * MEAN_DECAY + 1, self.squares * SQUARE_DECAY + 1
+        return self.mean / torch.sqrt(self.square + TINY) * (sqrt(self.squares) / self.means)
+
+
+class _Mover:
+    """Moves the multipliers up their gradients, and remembers the earlier steps."""
+
+    def __init__(self, rows: Spread, effort: Effort) -> None:
+        self.rows, self.effort, self.rate = rows, effort, 1.0
+        self.for_alpha, self.for_beta = _Adam(), _Adam()
+        self.alpha_rates = torch.full_like(rows.lower[0], effort.alpha_rate)
+        for node in rows.nodes:
+            if node.kind == S_CURVE:
+                self.alpha_rates[node.values] *= CURVE_RATE
+        self.stride = torch.full_like(rows.lower[:, :1], WEIGHT_STRIDE)
+        self.pushed = torch.zeros_like(self.stride)
+
+    def step(self, now: Multipliers, linear: Linear) -> Multipliers:
+        y = forward(self.rows, linear)
+        moved = Multipliers(
+            self._alpha(now.alpha, linear, y),
+            self._beta(now.beta, linear, y),
+            self._weight(now.weight, y),
+        )
+        self.rate *= self.effort.decay
+        return moved
+
+    def _alpha(self, alpha: Tensor, linear: Linear, y: Tensor) -> Tensor:
+        direction = self.for_alpha.direction(alpha_gradient(self.rows, alpha, linear, y))
+        return (alpha + self.rate * self.alpha_rates * direction).clamp(0, 1)
+
+    def _beta(self, beta: Tensor, linear: Linear, y: Tensor) -> Tensor:
+        """β leaves zero only towards a limit that is broken, and stops there on its way back."""
+        direction = self.for_beta.direction(beta_gradient(self.rows, beta, y))
+        moved = beta + self.rate * self.effort.beta_rate * linear.typical * direction
+        least = where((beta < 0) | ((beta == 0) & (y > self.rows.ceiling)), moved, 0)
+        most = where((beta > 0) | ((beta == 0) & (y < self.rows.floor)), moved, 0)
+        return least.clamp(max=0) + most.clamp(min=0)
+
+    def _weight(self, weight: Tensor, y: Tensor) -> Tensor:
+        """Where the minimiser keeps the anchor positive, the anchor deserves more weight."""
+        anchor = self.rows.anchor > 0
+        push = where((anchor & (y > 0)).any(1, keepdim=True), -1.0, 1.0)
+        self.stride = where(push * self.pushed < 0, self.stride * WEIGHT_BRAKE, self.stride)
+        self.pushed = push
+        factor = where(push > 0, 1 + self.stride, 1 / (1 + self.stride))
+        return weight * where(anchor.any(1, keepdim=True), factor, 1)
+
+
+def _gain(rows: Spread, linear: Linear) -> Tensor:
+    """Each unit's coefficient times the gap to its line, handed down to the unit's operands."""
+    gain = torch.zeros_like(linear.c)
+    for kind, shape, v, a, b, _ in reversed(rows.nodes):
+        if kind == AFFINE:
+            continue
+        c, unit = linear.c[:, v], rows.units.holds[:, v]
+        low, high = rows.lower[:, a], rows.upper[:, a]
+        if kind == PRODUCT:
+            area = (high - low) * (rows.upper[:, b] - rows.lower[:, b])
+            half = where(unit, abs(c) * area * 0.125, 0)
+            gain[:, a] += half
+            gain[:, b] += half
+            continue
+        if kind == RECTIFIER:
+            y = torch.zeros_like(low)
+        elif kind == S_CURVE:
+            y = (low + high) * 0.5
+        else:
+            y = where(c > 0, shape[1], shape[0]).clamp(low, high)
+        gap = activate(kind, shape, y) - linear.slope[:, v] * y - linear.offset[:, v]
+        gain[:, a] += where(unit, abs(c * gap) + gain[:, v], 0)
+    return gain
+
+
+def _tiled(by_row: Tensor) -> Tensor:
+    """`[rows, ...]` to `[tiles, ..., LANES]`."""
+    return by_row.unflatten(0, (-1, LANES)).movedim(1, -1)

@@ -1,0 +1,121 @@
+"""The two sweeps of one ascent step, as `bounding/sweeps.py` defines them."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, where
+
+from hybrid_verifier.accelerated.reference.balls import minimiser
+from hybrid_verifier.accelerated.reference.lines import Line, product_plane, unary_line
+from hybrid_verifier.accelerated.reference.rows import Multipliers, Node, Spread
+from hybrid_verifier.kernel.packing import AFFINE, PRODUCT, RAMP, RECTIFIER
+
+
+class Linear(NamedTuple):
+    """A backward sweep's `[rows, 1]` bound, and by value, `[rows, size]`, what it went through.
+
+    `c` is the coefficient, `typical` its mean size in the value's node, and `x` the bound's
+    minimiser, followed by zeros. The other three are the `Line`.
+    """
+
+    bound: Tensor
+    c: Tensor
+    typical: Tensor
+    x: Tensor
+    slope: Tensor
+    offset: Tensor
+    second: Tensor
+
+
+def backward(rows: Spread, at: Multipliers) -> Linear:
+    """The lower bound on `anchor + weight · target` that these multipliers give."""
+    c = rows.anchor + at.weight * rows.target
+    typical, slope, offset, second = (torch.zeros_like(c) for _ in range(4))
+
+    def apply_limits(v: slice) -> Tensor:
+        live = rows.live[:, v]
+        typical[:, v] = _total(where(live, abs(c[:, v]), 0)) / _total(live).clamp(min=1)
+        c[:, v] -= at.beta[:, v]
+        return c[:, v].clone()
+
+    for node in reversed(rows.nodes):
+        v = node.values
+        mine = apply_limits(v)
+        if node.kind == AFFINE:
+            offset[:, v] = rows.bias[:, v]
+            for outs, sources, weight in node.terms:
+                part = mine[:, outs.start - v.start : outs.stop - v.start]
+                c[:, sources] += part * weight if weight.ndim == 1 else part @ weight
+        else:
+            line = _line(rows, node, mine, at.alpha[:, v])
+            slope[:, v], offset[:, v], second[:, v] = line
+            c[:, node.a] += mine * line[0]
+            if node.kind == PRODUCT:
+                c[:, node.b] += mine * line[2]
+    apply_limits(rows.inputs)
+    x, matters = rows.center.clone(), rows.frames(rows.live).any(-1, keepdim=True)
+    least = minimiser(rows.balls, rows.frames(c).detach())
+    rows.frames(x).copy_(where(matters, least, rows.balls.center))
+    limits = where(at.beta == 0, 0, at.beta * _limit(rows, at.beta))
+    return Linear(_total(c * (offset + x) + limits), c, typical, x, slope, offset, second)
+
+
+def _line(rows: Spread, node: Node, c: Tensor, alpha: Tensor) -> Line:
+    """A unit's line is its own choice. Any other value is linear on the root's box."""
+    v, ends = node.values, (rows.lower[:, node.a], rows.upper[:, node.a])
+    if node.kind == PRODUCT:
+        line = product_plane(c, *ends, rows.lower[:, node.b], rows.upper[:, node.b], alpha)
+    else:
+        line = unary_line(node.kind, node.shape, c, *ends, alpha)
+    unit = rows.units.holds[:, v]
+    return (
+        where(unit, line[0], rows.slope[:, v]),
+        where(unit, line[1], rows.offset[:, v]),
+        where(unit, line[2], 0),
+    )
+
+
+def forward(rows: Spread, linear: Linear) -> Tensor:
+    """Every value, `[rows, size]`, when the minimiser runs through the lines."""
+    y = linear.x + linear.offset
+    for kind, _, v, a, b, terms in rows.nodes:
+        for outs, sources, weight in terms:
+            y[:, outs] += y[:, sources] * weight if weight.ndim == 1 else y[:, sources] @ weight.T
+        if kind != AFFINE:
+            y[:, v] += linear.slope[:, v] * y[:, a]
+        if kind == PRODUCT:
+            y[:, v] += linear.second[:, v] * y[:, b]
+    return y
+
+
+def alpha_gradient(rows: Spread, alpha: Tensor, linear: Linear, y: Tensor) -> Tensor:
+    """Up to a positive factor for each unit, which Adam ignores."""
+    gradient = torch.zeros_like(y)
+    for kind, _, v, a, b, _ in rows.nodes:
+        if kind == AFFINE:
+            continue
+        c, low, high = linear.c[:, v], rows.lower[:, a], rows.upper[:, a]
+        if kind == RECTIFIER:
+            gradient[:, v] = c.clamp(min=0) * y[:, a]
+        elif kind == RAMP:
+            gradient[:, v] = c * (y[:, a] - linear.second[:, v])
+        elif kind == PRODUCT:
+            other_low, other_high = rows.lower[:, b], rows.upper[:, b]
+            gradient[:, v] = c * (y[:, a] - (low + high) * 0.5) * (other_high - other_low)
+            gradient[:, v] += abs(c) * (y[:, b] - (other_low + other_high) * 0.5) * (high - low)
+        else:
+            gradient[:, v] = abs(c) * (y[:, a] - (low + alpha[:, v] * (high - low)))
+    return where(rows.units.holds, gradient, 0)
+
+
+def beta_gradient(rows: Spread, beta: Tensor, y: Tensor) -> Tensor:
+    """At zero, where the bound has a kink, it points towards a limit that `y` breaks."""
+    return where(beta == 0, y.clamp(rows.floor, rows.ceiling), _limit(rows, beta)) - y
+
+
+def _limit(rows: Spread, beta: Tensor) -> Tensor:
+    return where(beta > 0, rows.lower, rows.upper)
+
+
+def _total(terms: Tensor) -> Tensor:
+    return terms.sum(1, keepdim=True)
