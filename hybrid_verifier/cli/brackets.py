@@ -1,0 +1,154 @@
+"""Runs the jobs of `radius`, and prints their brackets and their certified accuracy."""
+
+import math
+import statistics
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from hybrid_verifier.cli.flags import RunFlags
+from hybrid_verifier.cli.progress import Progress
+from hybrid_verifier.cli.status import Status
+from hybrid_verifier.cli.terminal import (
+    complain,
+    console,
+    count,
+    duration,
+    figure,
+    plain,
+    show_table,
+    table,
+)
+from hybrid_verifier.cli.verdicts import COLOURS
+from hybrid_verifier.radii import curve
+from hybrid_verifier.radii.job import RadiusJob
+from hybrid_verifier.radii.results import Radii, Radius, measure
+from hybrid_verifier.runs.result import Result
+from hybrid_verifier.runs.store import RESULTS
+from hybrid_verifier.search.answer import Reason, Trust, Verdict
+
+_ROWS_SHOWN = 200
+"""A longer run that is saved prints only its curve."""
+_CURVE_FROM, _CURVE_ROWS = 5, 10
+_STATES = {
+    Verdict.VERIFIED: "closed",
+    Verdict.UNKNOWN: "open",
+    Verdict.FALSIFIED: "misclassified",
+    Verdict.ERROR: "error",
+}
+
+
+class _Session(Progress):
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self.as_json, self.finished = as_json, list[Radius]()
+
+    def finish(self, position: int, result: Result) -> None:
+        super().finish(position, result)
+        self.finished.append(Radius(**vars(result)))
+        if self.as_json:
+            with self.aside():
+                print(result.to_json(), flush=True)
+
+
+def run_radii(jobs: Sequence[RadiusJob], running: RunFlags) -> Status:
+    began, screen, out = time.monotonic(), console(stderr=running.as_json), running.out
+    session = _Session(running.as_json)
+    try:
+        with session:
+            radii = measure(
+                jobs, cores=running.cores, cluster=running.cluster, folder=out, watcher=session
+            )
+    except KeyboardInterrupt:
+        if session.finished and not running.as_json:
+            _show(screen, Radii(sorted(session.finished, key=lambda found: found.index or 0)), out)
+        if out:
+            screen.print("Run the same command again to go on.", style="dim")
+        raise
+    if not running.as_json:
+        _show(screen, radii, out)
+        screen.print()
+        screen.print(_summary(radii, time.monotonic() - began, session.reused), style="bold")
+        for line in _advice(radii, out):
+            screen.print(plain(line, "dim"))
+    errors = [found for found in radii if found.verdict == Verdict.ERROR]
+    for found in errors:
+        complain(f"Input {found.index}: {found.reason}")
+    if any(found.fault for found in errors):
+        return Status.FAULT
+    return Status.BAD_INPUT if errors else Status.DONE
+
+
+def _show(screen: Console, radii: Radii, folder: Path | None) -> None:
+    if len(radii) <= _ROWS_SHOWN or not folder:
+        show_table(screen, _brackets(radii))
+    if len(radii) >= _CURVE_FROM:
+        made = table("radius", "proved safe", "no counterexample")
+        for radius, *shares in zip(*radii.curve(_round_radii(radii)), strict=True):
+            made.add_row(f"{radius:g}", *(f"{share:.1%}" for share in shares))
+        show_table(screen, made)
+
+
+def _brackets(radii: Radii) -> Table:
+    columns = ("input", "label", "safe up to", "broken at", "by class", "bracket", "time")
+    made = table(*columns, words=["bracket"])
+    for found in radii:
+        doubt = "*" * (found.trust == Trust.SOLVER_TOLERANCE)
+        made.add_row(
+            str(found.index),
+            figure(found.label),
+            f"{found.lower:.10g}{doubt}" if found.lower else "",
+            "" if found.radius_upper is None else f"{found.upper:.10g}",
+            found.change.rival if found.change else "",
+            Text(_state(found), COLOURS[found.verdict]),
+            duration(found.seconds),
+        )
+        if doubt:
+            made.caption, made.caption_justify = "* rests on a solver's tolerances", "left"
+    return made
+
+
+def _state(found: Radius) -> str:
+    if found.verdict == Verdict.UNKNOWN:
+        return f"open: {found.reason}"
+    if found.verdict == Verdict.VERIFIED and found.radius_upper is None:
+        return "no counterexample"
+    if found.verdict == Verdict.FALSIFIED and found.change and found.change.margin > 0:
+        return "below the minimum margin"
+    return _STATES[found.verdict]
+
+
+def _round_radii(radii: Radii) -> list[float]:
+    """Multiples of 1, 2 or 5 times a power of ten, as far as the curve goes."""
+    top = curve.extent(radii.lower, radii.upper)
+    power = 10.0 ** math.floor(math.log10(top / _CURVE_ROWS))
+    step = next(k * power for k in (1, 2, 5, 10, 20) if k * power * _CURVE_ROWS >= top)
+    return [float(f"{k * step:.2g}") for k in range(math.ceil(top / step) + 1)]
+
+
+def _summary(radii: Radii, seconds: float, reused: int) -> Text:
+    counts = Counter(found.verdict for found in radii)
+    parts = (
+        Text(f"{counts[v]:,} {state}", COLOURS[v]) for v, state in _STATES.items() if counts[v]
+    )
+    earlier = f" ({reused:,} from an earlier run)" if reused else ""
+    summary = Text.assemble(Text(", ").join(parts), f" in {duration(seconds)}{earlier}.")
+    if len(radii) > 1:
+        summary.append(f" The median proved radius is {statistics.median_low(radii.lower):.10g}.")
+    return summary
+
+
+def _advice(radii: Radii, folder: Path | None) -> Iterator[str]:
+    if cut := sum(found.reason == Reason.TIMEOUT for found in radii):
+        yield f"A longer --timeout may narrow {count(cut, 'open bracket')}."
+    if folder is None:
+        yield f"Add --out DIR to save the counterexamples{' and the curve' * (len(radii) > 1)}."
+    else:
+        yield f"Results are in {folder / RESULTS}."
+        if len(radii) > 1:
+            yield f"The curve is in {folder / curve.DATA} and {curve.PLOT}."

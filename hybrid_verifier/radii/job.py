@@ -1,0 +1,94 @@
+"""The search for one input's radius, as a job that can be saved, resumed and sent to a worker."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from hybrid_verifier.deadline import Deadline, OutOfTimeError
+from hybrid_verifier.options import Options
+from hybrid_verifier.radii.bracket import Bracket, bracket, clean_violation
+from hybrid_verifier.radii.nearest import Sighting
+from hybrid_verifier.radii.ruler import Ruler, checked_tolerance
+from hybrid_verifier.runs.instance import Instance, fingerprint
+from hybrid_verifier.runs.job import OnDemand
+from hybrid_verifier.runs.result import Result
+from hybrid_verifier.runs.subject import Subject
+from hybrid_verifier.search.answer import Stage, Verdict
+from hybrid_verifier.search.ledger import Falsified, Ledger
+
+_TRIAGE_SECONDS = 0.25
+_OF_THE_WITNESS = ("counterexample", "clean", "float32_confirms", "change")
+_SUMMED = ("leaves", "splits", "solver_leaves")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RadiusJob(Instance):
+    """An instance whose radius is sought, and not given."""
+
+    tolerance: float
+
+    @cached_property
+    def blank(self) -> Result:
+        at_zero = super().blank
+        return replace(
+            at_zero,
+            eps=None,
+            options=at_zero.options | {"tolerance": self.tolerance},
+            fingerprint=fingerprint("radius", at_zero.fingerprint, self.tolerance),
+        )
+
+    def triage(self) -> Result | None:
+        """Only a misclassified input takes no search."""
+        ruler = self._ruler()
+        try:
+            clean = clean_violation(ruler, Deadline.after(_TRIAGE_SECONDS))
+        except OutOfTimeError:
+            return None
+        return self._bracketed(ruler, Bracket(nearest=Sighting(clean, 0.0))) if clean else None
+
+    def decide(self, options: Options) -> Result:
+        ruler = self._ruler()
+        return self._bracketed(ruler, bracket(ruler, options))
+
+    def _ruler(self) -> Ruler:
+        return Ruler(self.claim.pose(self.network, self.x), self.tolerance)
+
+    def _bracketed(self, ruler: Ruler, found: Bracket) -> Result:
+        """The proof's own result, with the witness added. It is `verified` if the bracket closed."""
+        result = replace(self.blank, label=ruler.question.label)
+        if found.proof:
+            result = self._result(ruler.at(found.lower), found.proof.answer)
+        if found.nearest:
+            question, met = ruler.at(found.upper), Falsified(found.nearest.witness, Stage.ATTACK)
+            broken = self._result(question, Ledger(question).answer(met, None))
+            shown = {name: getattr(broken, name) for name in _OF_THE_WITNESS}
+            result = replace(result, **shown) if found.upper else broken
+        if found.reason:
+            result = replace(result, verdict=Verdict.UNKNOWN, reason=found.reason)
+        counts = {
+            name: sum(getattr(answer.statistics, name) for answer in found.answers)
+            for name in _SUMMED
+        }
+        counts["searches"] = len(found.answers)
+        counts["whole_range"] = bool(found.proof) and found.lower >= ruler.whole_range
+        solvers = {solver for answer in found.answers for solver in answer.solvers}
+        return replace(
+            result,
+            margin_lower=None,
+            margin_upper=None,
+            radius_lower=found.lower,
+            radius_upper=found.upper if found.nearest else None,
+            statistics=result.statistics | counts,
+            solver="+".join(sorted(solvers)) or None,
+        )
+
+
+def radius_jobs(subject: Subject, tolerance: float, options: Options) -> Sequence[RadiusJob]:
+    tolerance = checked_tolerance(tolerance)
+
+    def make(position: int) -> RadiusJob:
+        index = subject.indices[position]
+        parts = vars(subject.instance(index, 0.0, options)) | {"id": f"{index}@radius"}
+        return RadiusJob(**parts, tolerance=tolerance)
+
+    return OnDemand(len(subject.indices), make)

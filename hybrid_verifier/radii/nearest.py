@@ -1,0 +1,143 @@
+"""A minimum-norm attack. It only proposes: each point that it returns has passed the witness gate.
+
+It attacks ever larger balls until one holds a violation. Then it takes turns to pull the violation
+straight towards the clean input, and to attack the ball that just holds it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from hybrid_verifier.arrays import Floats, Integers
+from hybrid_verifier.bounding.problem import Problem
+from hybrid_verifier.deadline import Deadline
+from hybrid_verifier.kernel.lanes import LANES
+from hybrid_verifier.question.witness import Witness, admit
+from hybrid_verifier.radii.ruler import Ruler
+from hybrid_verifier.search.attack import descend, scattered
+
+_FIRST_BALL = 1e-3
+"""Of the input's size. The network is nearly linear there, so the loss of margin extrapolates."""
+_LEAST_GROWTH, _MOST_GROWTH, _OVERSHOOT = 1.5, 100.0, 1.1
+_OUTWARD_STEPS, _INWARD_STEPS = 5, 20
+_MOST_TURNS = 30
+_POINTS_ON_A_LINE = 12
+
+_CONVERGED, _RESOLVED = 1 / 2, 1 / 16
+"""Shares of the tolerance: the gain below which turns end, and the precision of a pull."""
+
+_TIME_SHARE = 0.2
+"""Of the time that is left. The rest belongs to the gate and to the proofs."""
+
+
+class Sighting(NamedTuple):
+    """A witness, and a radius that holds it."""
+
+    witness: Witness
+    distance: float
+
+
+@dataclass(frozen=True, eq=False)
+class Nearest:
+    """Without `attack` no gradient steps are taken, and witnesses are only pulled in."""
+
+    ruler: Ruler
+    attack: bool
+    rng: np.random.Generator
+    deadline: Deadline
+
+    def find(self) -> Sighting | None:
+        budget = Deadline.after(self.deadline.remaining * _TIME_SHARE)
+        x = self._outwards(budget) if self.attack else None
+        return None if x is None else self._admit([x, *self._inwards(x, budget)])
+
+    def improve(self, known: Sighting) -> Sighting:
+        budget = Deadline.after(self.deadline.remaining * _TIME_SHARE)
+        x = np.asarray(known.witness.x, np.float64)
+        nearer = [y for y in self._inwards(x, budget) if self.ruler.reach(y) < known.distance]
+        return self._admit(nearer) or known
+
+    def _admit(self, path: list[Floats]) -> Sighting | None:
+        """The last point of `path` that the gate admits."""
+        for x in reversed(path):
+            eps = self.ruler.reach(x)
+            if witness := admit(self.ruler.at(eps), x, self.deadline):
+                return Sighting(witness, self.ruler.distance(witness.x, inside=eps))
+        return None
+
+    def _outwards(self, budget: Deadline) -> Floats | None:
+        eps = min(self.ruler.size * _FIRST_BALL, self.ruler.largest)
+        while budget.remaining:
+            x, lost = self._attack(eps, _OUTWARD_STEPS)
+            if self._violates(x):
+                return x
+            if eps >= self.ruler.largest:
+                break
+            growth = _OVERSHOOT / lost if lost > 0 else _MOST_GROWTH
+            eps = min(eps * min(max(growth, _LEAST_GROWTH), _MOST_GROWTH), self.ruler.largest)
+        return None
+
+    def _inwards(self, x: Floats, budget: Deadline) -> Iterator[Floats]:
+        """Ever nearer points that violate the property in float64."""
+        yield (x := self._pull(x))
+        for _ in range(_MOST_TURNS if self.attack else 0):
+            if not budget.remaining:
+                return
+            eps = self.ruler.reach(x)
+            deeper, _ = self._attack(eps, _INWARD_STEPS, start=x)
+            if not self._violates(deeper):
+                return
+            yield (x := self._pull(deeper))
+            if self.ruler.reach(x) * (1 + _CONVERGED * self.ruler.tolerance) > eps:
+                return
+
+    def _attack(self, eps: float, steps: int, start: Floats | None = None) -> tuple[Floats, float]:
+        """The point of the ball that loses the largest share of a clean margin, and that share."""
+        problem, rivals = Problem(self.ruler.at(eps)), self._rivals.copy()
+        starts = scattered(problem, LANES, self.rng)
+        starts[: len(self._clean)] = problem.fast.region.center
+        if start is not None:
+            rivals[-1] = self._margins(start).argmin()
+            starts[-1] = problem.fast.lower(start[None])[0]
+        margins, points = descend(problem, rivals, starts, steps)
+        lost = np.nan_to_num(1 - margins / self._clean[rivals], nan=-np.inf)
+        best = int(lost.argmax())
+        x = problem.fast.lift(points[best : best + 1])[0]
+        return problem.question.region.pull_inside(x, np.float64), float(lost[best])
+
+    def _pull(self, x: Floats) -> Floats:
+        """The first violation on the way from the clean input to the violation `x`."""
+        center, step = self.ruler.question.region.center, _RESOLVED * self.ruler.tolerance
+        safe, broken = 0.0, 1.0
+        for _ in range(_MOST_TURNS):
+            self.deadline.check()
+            shares = np.linspace(safe, broken, _POINTS_ON_A_LINE + 2)
+            hits = self._violates(center + shares[1:-1, None, None] * (x - center))
+            first = int(np.append(hits, True).argmax())
+            safe, broken = shares[first : first + 2]
+            if broken < safe * (1 + step):
+                break
+        # A point on the very boundary would not survive rounding to float32.
+        for share in (broken * (1 + step), broken):
+            if share < 1 and self._violates(nearer := center + share * (x - center)):
+                return nearer
+        return x
+
+    def _margins(self, x: Floats) -> Floats:
+        question = self.ruler.question
+        return question.rival_margins(question.program.run(x))
+
+    def _violates(self, x: Floats) -> Floats:
+        return self.ruler.question.margin_at(x) <= 0
+
+    @cached_property
+    def _clean(self) -> Floats:
+        return np.maximum(self._margins(self.ruler.question.region.center), np.finfo(float).tiny)
+
+    @cached_property
+    def _rivals(self) -> Integers:
+        """One for each row of an attack, nearest first."""
+        return np.resize(np.argsort(self._clean), LANES)
