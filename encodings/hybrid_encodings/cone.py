@@ -65,8 +65,10 @@ def with_tangents(leaf: Leaf, point: Floats, touching: bool = False) -> Leaf | N
         # A cut within the directions that are read removes far more than one across them.
         reduced = reduction(leaf, step)
         for direction in ([reduced.basis @ (move @ reduced.basis)] if reduced else []) + [move]:
-            if shortest + blur < (length := np.linalg.norm(direction)) < np.inf:
-                tangents.append((step, np.round(direction / length * _DIRECTION_STEPS)))
+            plane = np.round(direction / np.linalg.norm(direction) * _DIRECTION_STEPS)
+            # Judged after rounding: a plane that spares the point would be added for ever.
+            if shortest + blur < plane @ move / np.linalg.norm(plane) < np.inf:
+                tangents.append((step, plane))
                 break
     return replace(leaf, tangents=(*leaf.tangents, *tangents)) if tangents else None
 

@@ -1,6 +1,7 @@
 """SCIP, which needs no licence. It also writes the `.lp` and `.mps` files."""
 
 import math
+import re
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,8 @@ _STATUSES = {
     "timelimit": Status.TIMEOUT,
     "memlimit": Status.MEMORY,
 }
+_HALVED_SQUARE = re.compile(r"^( +(\S+) +\2 +)0\.5 *\n(?:\1)0\.5 *\n", re.MULTILINE)
+"""In an `.mps` file SCIP lists a square as two halves, which Gurobi refuses as duplicates."""
 
 
 def solve(task: Task) -> Result:
@@ -43,6 +46,7 @@ def write(leaf: Leaf, path: Path) -> None:
         x = model.addVar(leaf.input_name(value), lb=None)
         model.addCons(x - quicksum(w * variables[k] for w, k in moves) == form.constant)
     model.writeProblem(str(path), verbose=False)
+    path.write_text(_HALVED_SQUARE.sub(r"\g<1>1\n", path.read_text("ascii")), "ascii")
 
 
 def _optimise(milp: Milp, task: Task) -> Result:
