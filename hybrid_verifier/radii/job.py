@@ -54,7 +54,7 @@ class RadiusJob(Instance):
         return Ruler(self.claim.pose(self.network, self.x), self.tolerance)
 
     def _bracketed(self, ruler: Ruler, found: Bracket) -> Result:
-        """The proof's own result, with the witness added. It is `verified` if the bracket closed."""
+        """The proof's own result with the witness added: `verified` if the bracket closed."""
         result = replace(self.blank, label=ruler.question.label)
         if found.proof:
             result = self._result(ruler.at(found.lower), found.proof.answer)
