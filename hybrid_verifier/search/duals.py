@@ -1,7 +1,8 @@
 """Multipliers for a leaf on which the network is linear, from the duals of its linear program.
 
 The ascent only approaches them. Here each round adds the bound's minimiser to a small LP that
-picks the best multipliers for the points met so far, which works alike for every norm.
+picks the best multipliers for the points met so far, which works alike for every norm. On a smooth
+leaf, chords stand in for the curves. The LP only proposes: its multipliers are checked as any are.
 """
 
 import numpy as np
@@ -30,12 +31,16 @@ def dual_bound(bounder: Bounder, leaf: Batch, box: Box) -> Floats:
     limit = np.concatenate([leaf.lower[0, raised], leaf.upper[0, lowered]])
     width = (bounder.box.upper - bounder.box.lower)[slots[limited]]
     weight = np.repeat([1.0, -1.0], [len(raised), len(lowered)]) / width
-    shortfalls = []
-    for _ in range(0 if program.smooth_parts else _ROUNDS):
+    shortfalls, unit = [], 0.0
+    for _ in range(_ROUNDS):
         if (proved := bounder.margins(leaf, Effort(steps=0)).proved)[0] > 0:
             return proved
         values = _on_pieces(program, box, bounder.problem.fast.lift(bounder.minimisers(leaf))[0])
-        shortfalls.append([values[leaf.margin[0]], *(weight * (limit - values[slots[limited]]))])
+        # The LP's tolerances are absolute, so margins count in units of the first one met.
+        unit = unit or abs(values[leaf.margin[0]]) or 1.0
+        shortfalls.append(
+            [values[leaf.margin[0]] / unit, *(weight * (limit - values[slots[limited]]))]
+        )
         if not np.isfinite(shortfalls[-1]).all() or shortfalls[-1] in shortfalls[:-1]:
             break
         # Maximise t, over shares that sum to one, with t ≤ shares · shortfall at every point.
@@ -49,7 +54,7 @@ def dual_bound(bounder: Bounder, leaf: Batch, box: Box) -> Floats:
         )
         if not (best.success and best.x[0] > 0):
             break
-        leaf.beta[:] = np.bincount(limited, weight * best.x[2:] / best.x[1], len(slots))
+        leaf.beta[:] = np.bincount(limited, unit * weight * best.x[2:] / best.x[1], len(slots))
     return np.array([-np.inf])
 
 

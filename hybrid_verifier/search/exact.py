@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hybrid_verifier.arrays import Floats
 from hybrid_verifier.bounding.intervals import Box
 from hybrid_verifier.options import Options
 from hybrid_verifier.search.answer import Reason, Trust
@@ -17,6 +18,9 @@ from hybrid_verifier.search.splits import Operands
 from hybrid_verifier.search.tree import Strategy, Tree
 from hybrid_verifier.solving.leaf import LeafOutcome, solve_leaf
 
+_NARROWEST_SHARE = 2.0**-12
+"""A curve is straight to float32's precision on this share of its interval at the root."""
+
 
 @dataclass(frozen=True)
 class ExactLeaves:
@@ -28,7 +32,7 @@ class ExactLeaves:
 
     def finish(self, batch: Batch) -> None:
         """Gives each leaf to the solver. A proof that the options do not accept is done again."""
-        for k in np.argsort(batch.estimate):
+        for k in np.argsort(batch.estimate).tolist():
             outcome = self._solve(int(batch.rival[k]), self.bounder.expand(batch, k), strict=False)
             doubted = self.options.strict and outcome.trust == Trust.SOLVER_TOLERANCE
             if outcome.trust and (doubted or self.options.certify):
@@ -41,24 +45,36 @@ class ExactLeaves:
                 self._enter(int(batch.rival[k]), outcome)
 
     def _prove_again(self, batch: Batch) -> Batch:
-        """Splits on until the network is linear on the leaf, where duals are exact."""
-        kinked = self.operands.kinked(batch.lower, batch.upper)
-        linear = ~kinked.any(axis=1)
-        for k in np.flatnonzero(linear):
-            leaf, box = batch.take(np.array([k])), self.bounder.expand(batch, k)
-            if self.ledger.close_leaves(leaf, dual_bound(self.bounder, leaf, box)).all():
-                continue
-            if self.options.certify:
-                self.ledger.reasons.add(Reason.PRECISION)
+        """Returns the leaves to split on: those with a kink, and smooth ones that duals miss."""
+        going = np.ones(batch.size, bool)
+        for k in range(batch.size):
+            lower, upper = batch.lower[k], batch.upper[k]
+            points = self.operands.points(np.arange(len(lower)), lower, upper)
+            if (kinked := self.operands.kinked(lower, upper)).any():
+                slot = kinked.argmax()
             else:
-                self._enter(int(leaf.rival[0]), self._solve(int(leaf.rival[0]), box, strict=True))
-        rest = batch.take(~linear)
-        rest.slot[:] = slot = kinked[~linear].argmax(axis=1)
-        leaves = np.arange(rest.size)
-        rest.point[:] = self.operands.points(
-            slot, rest.lower[leaves, slot], rest.upper[leaves, slot]
-        )
-        return rest
+                shares = self._shares(lower, upper) * np.isfinite(points)
+                slot = shares.argmax()
+                going[k] = self._stays_open(batch, k, shares[slot] > _NARROWEST_SHARE)
+            batch.slot[k], batch.point[k] = slot, points[slot]
+        return batch.take(going)
+
+    def _shares(self, lower: Floats, upper: Floats) -> Floats:
+        """Each slot's width as a share of the root's, so that every slot gets its turn."""
+        root, slots = self.bounder.box, self.bounder.layout.slots.members
+        return np.nan_to_num((upper - lower) / (root.upper - root.lower)[slots])
+
+    def _stays_open(self, batch: Batch, k: int, can_split: bool) -> bool:
+        """Tries duals on a leaf without kinks, and then Z3, whose proof gives no certificate."""
+        leaf, box = batch.take(np.array([k])), self.bounder.expand(batch, k)
+        if self.ledger.close_leaves(leaf, dual_bound(self.bounder, leaf, box)).all():
+            return False
+        if not self.options.certify:
+            self._enter(int(leaf.rival[0]), self._solve(int(leaf.rival[0]), box, strict=True))
+            return False
+        if not can_split:
+            self.ledger.reasons.add(Reason.PRECISION)
+        return can_split
 
     def _solve(self, rival: int, box: Box, strict: bool) -> LeafOutcome:
         question, deadline = self.ledger.question, self.hunt.deadline
