@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-import tiny
 import torch
 
+import tiny
 from hybrid_verifier.accelerated import accelerator as accelerating
 from hybrid_verifier.accelerated.accelerator import Accelerator
 from hybrid_verifier.accelerated.reference import ascent as reference

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-import tiny
 import torch
 
+import tiny
 from hybrid_verifier.accelerated.accelerator import Accelerator
 from hybrid_verifier.accelerated.launch import launch_of
 from hybrid_verifier.accelerated.reference import sweeps

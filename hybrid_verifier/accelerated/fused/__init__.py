@@ -1,0 +1,1 @@
+"""The whole ascent as one Triton kernel, with one program for each tile of rows."""
