@@ -12,13 +12,8 @@ from hybrid_verifier.bounding.layout import Layout
 from hybrid_verifier.bounding.rows import Leaves, Multipliers, Rows
 from hybrid_verifier.kernel.packing import PackedProgram, PackedRegion, pack_program, pack_region
 from hybrid_verifier.kernel.reduction import FastProblem, fast_problem
-from hybrid_verifier.limits import Limit
+from hybrid_verifier.limits import BOUNDED_VALUES
 from hybrid_verifier.question.question import Question
-
-BOUNDED_VALUES = Limit(
-    1_000_000, "values that can be bounded in memory", "verify shorter sequences or a smaller model"
-)
-"""A tile takes up to 1.5 kB a value."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -37,6 +37,8 @@ def inspect(
     from hybrid_verifier.runs.subject import Subject
 
     network = reading.load(model)
+    if inputs and network.steps:
+        network.unroll(network.steps)  # A model that is too large to bound still has logits.
     subject = inputs and Subject.of(network, inputs, index=index, labels=labels)
     if not as_json:
         _show_network(model, network)

@@ -54,6 +54,14 @@ class Network(ABC):
             self._programs[steps] = program
         return program
 
+    def expected_size(self, steps: int) -> int | None:
+        """About how many values `unroll` would make, where that can be told much more quickly."""
+        return None
+
+    def portable(self, steps: int) -> "Network":
+        """What another process is sent, to work on inputs of this length."""
+        return self
+
     def input_order(self, steps: int) -> Integers:
         """For each entry of the source's own flat input, its index in flat `[steps, features]`."""
         return np.arange(steps * self.features)

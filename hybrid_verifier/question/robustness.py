@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
+from hybrid_verifier.limits import BOUNDED_VALUES
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.network.program import Program
 from hybrid_verifier.question.question import Question, Rival, with_margins
@@ -107,6 +108,8 @@ def unroll_for(network: Network, region: Region) -> Program:
             f"The input has {features} features a frame and the model reads {network.features}: "
             f"give sequences of shape [steps, {network.features}]."
         )
+    if size := network.expected_size(steps):
+        BOUNDED_VALUES.check(size, f"Unrolled to about {size:,} values, the model")
     return network.unroll(steps)
 
 

@@ -113,7 +113,7 @@ class Instance:
     # Unrolled programs and the kernels' plans are cached by identity, so a worker that is sent
     # the same network again must end up with the same object.
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"network": _packed(self.network)}
+        return vars(self) | {"network": _packed(self.network.portable(len(self.x)))}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, network=_unpacked(state["network"]))

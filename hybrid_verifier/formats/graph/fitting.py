@@ -1,13 +1,14 @@
 """Finds which axes of a model's input are the batch, the steps and the features, by trying them."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 from hybrid_verifier.arrays import Integers
 from hybrid_verifier.errors import InputError, UnsupportedModelError
 from hybrid_verifier.formats.graph.layout import Layout
 from hybrid_verifier.formats.graph.limits import LimitError
-from hybrid_verifier.formats.graph.network import Reading, read
+from hybrid_verifier.formats.graph.network import LONG, Reading, read, read_at
 from hybrid_verifier.formats.graph.outputs import LayoutError
 from hybrid_verifier.formats.graph.source import Source
 from hybrid_verifier.formats.graph.tape import Kind, Tape, runs
@@ -41,7 +42,7 @@ def fit(source: Source, layouts: Iterable[Layout]) -> Reading:
         try:
             layout = _framed(source, guess)
             tape = Tape(_builder(layout))
-            reading = read(source, layout, tape)
+            reading = _read_short(source, layout) or read(source, layout, tape)
         except LimitError:
             raise
         except InputError as error:
@@ -55,6 +56,16 @@ def fit(source: Source, layouts: Iterable[Layout]) -> Reading:
             "export it with only the batch and the length left free."
         )
     raise max(reversed(failures), key=lambda failure: failure[0])[1]
+
+
+def _read_short(source: Source, layout: Layout) -> Reading | None:
+    """A long model's reading at a few steps. The full length is checked when it is unrolled."""
+    if (layout.steps or 0) >= LONG and (free := layout.of_any_length()):
+        with suppress(InputError):
+            one, other = (read_at(source, free, steps) for steps in (TRIAL_STEPS, TRIAL_STEPS + 2))
+            if one.output.shape == other.output.shape:
+                return replace(one, layout=layout)
+    return None
 
 
 def _framed(source: Source, layout: Layout) -> Layout:

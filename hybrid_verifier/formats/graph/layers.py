@@ -137,7 +137,7 @@ def _unroll(tape: Tape, cell: Cell, frames: Integers, start: list[Integers]) -> 
 
 
 def _dense(tape: Tape, weight: Floats) -> Callable[[Integers], Integers]:
-    """Multiplies rows by `[outputs, inputs]`, whose columns move to keep scattered vectors whole."""
+    """Multiplies rows by `[outputs, inputs]`. Columns move to keep scattered vectors whole."""
     permuted: dict[bytes, Floats] = {}
 
     def of_row(row: Integers) -> Integers:

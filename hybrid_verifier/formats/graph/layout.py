@@ -56,6 +56,8 @@ class Layout:
 
     def of_any_length(self) -> "Layout | None":
         """The same with a free time axis, if time has an axis to itself."""
+        if self.steps is None:
+            return self
         axes = [axis for axis, size in enumerate(self.shape) if size == self.steps]
         if not axes or len(self.shape) < 2:
             return None

@@ -1,4 +1,4 @@
-"""What reading a graph may cost. A small file can ask for any amount of work, so work is counted."""
+"""What reading a graph may cost. A small file can ask for any amount of work, so it is counted."""
 
 import math
 from collections.abc import Iterable

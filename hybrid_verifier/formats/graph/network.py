@@ -1,11 +1,13 @@
 """A network that interprets its source anew for each length."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from hybrid_verifier.arrays import Integers
-from hybrid_verifier.errors import UnsupportedModelError
+from hybrid_verifier.errors import InputError, UnsupportedModelError
 from hybrid_verifier.formats.graph.layout import Layout
 from hybrid_verifier.formats.graph.limits import check_shape
 from hybrid_verifier.formats.graph.outputs import Output, choose
@@ -15,6 +17,11 @@ from hybrid_verifier.network.builder import Builder
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.network.program import Place, Program
 from hybrid_verifier.network.signal import Signal
+
+LONG = 500
+"""From this many steps on, unrolling takes long enough to be put off until it is needed."""
+
+_SHORT = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +38,9 @@ class Reading:
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class GraphNetwork(Network):
-    source: Source
+    """`source` is None in a copy that has one length, and carries its program."""
+
+    source: Source | None
     layout: Layout
     output: str
     lines: tuple[str, ...]
@@ -58,13 +67,47 @@ class GraphNetwork(Network):
         indices = super().input_order(steps).reshape(1, steps, self.features)
         return self.layout.arrange(indices).ravel()
 
+    def expected_size(self, steps: int) -> int | None:
+        if steps < LONG or steps in self._programs or not self._short_sizes:
+            return None
+        one, two = self._short_sizes
+        return one + (two - one) * (steps - _SHORT) // _SHORT
+
+    def without_source(self, steps: int) -> "GraphNetwork":
+        network = GraphNetwork(
+            features=self.features,
+            steps=steps,
+            squashing=self.squashing,
+            notes=self.notes,
+            source=None,
+            layout=self.layout,
+            output=self.output,
+            lines=self.lines,
+        )
+        network._programs[steps] = self.unroll(steps)
+        return network
+
+    @cached_property
+    def _short_sizes(self) -> list[int]:
+        """The program's size at `_SHORT` steps and at twice as many, if it can be read there."""
+        free = self.layout.of_any_length()
+        if self.source and free:
+            with suppress(InputError):
+                return [read_at(self.source, free, n * _SHORT).program.size for n in (1, 2)]
+        return []
+
     def _build(self, build: Builder) -> Signal:
+        assert self.source
         reading = read(self.source, self.layout, Tape(build))
         if (reading.output.name, reading.output.squashing) != (self.output, self.squashing):
             raise UnsupportedModelError(
                 f"The model ends differently at {build.steps} steps: load it for that length."
             )
         return reading.logits
+
+
+def read_at(source: Source, layout: Layout, steps: int) -> Reading:
+    return read(source, layout, Tape(Builder(steps, layout.features)))
 
 
 def read(source: Source, layout: Layout, tape: Tape) -> Reading:

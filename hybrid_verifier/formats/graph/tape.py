@@ -60,7 +60,7 @@ class Origin:
 
 @dataclass(eq=False)
 class Vector:
-    """A softmax has no signal. `recipe` names the operation that made the vector from `operands`."""
+    """A softmax has no signal. `recipe` is the operation that made the vector from `operands`."""
 
     signal: Signal | None
     origin: Origin

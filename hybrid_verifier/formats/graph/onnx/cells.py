@@ -20,7 +20,7 @@ _BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, Tr
 
 
 def _recurrent(call: Call) -> list[Tensor]:
-    """Y is `[steps, directions, batch, units]`, and each final state `[directions, batch, units]`."""
+    """Y is `[steps, directions, batch, units]`, and a final state `[directions, batch, units]`."""
     tape, batch_first = call.tape, call.get("layout", 0)
     swap = partial(tape.move, lambda array: array.swapaxes(0, 1) if batch_first else array)
     x, directions = swap(call[0]), _BACKWARDS[call.get("direction", "forward")]

@@ -91,7 +91,7 @@ def _bring_in(tensor: TensorProto, folder: Path) -> None:
 def _array(tensor: TensorProto) -> NDArray[Any]:
     if tensor.data_type in (TensorProto.STRING, TensorProto.COMPLEX64, TensorProto.COMPLEX128):
         raise UnsupportedModelError(
-            f"The tensor {shown(tensor.name)!r} does not hold real numbers: export the network alone."
+            f"The tensor {shown(tensor.name)!r} does not hold reals: export the network alone."
         )
     return widened(numpy_helper.to_array(tensor))
 

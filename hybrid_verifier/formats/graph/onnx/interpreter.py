@@ -35,8 +35,8 @@ def interpret(
         except _MALFORMED as error:
             cause = f"{error} is not defined" if isinstance(error, KeyError) else str(error)
             raise UnsupportedModelError(
-                f"The {node} cannot be read ({shown(cause)}): change the model there, and export it "
-                "again."
+                f"The {node} cannot be read ({shown(cause)}): change the model there, and export "
+                "it again."
             ) from error
     return [values[name] for name in graph.outputs]
 

@@ -116,6 +116,8 @@ def _source(model: onnx.ModelProto) -> OnnxSource:
     bare = onnx.helper.make_graph(
         [proto.node[k] for k in kept], "model", given, outputs, proto.initializer
     )
+    for value in (*bare.input, *bare.output):
+        value.type.tensor_type.ClearField("shape")  # so that a long model can be tried short
     (opset,) = {entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS}
     serialised = onnx.helper.make_model(
         bare, opset_imports=[onnx.helper.make_opsetid("", opset)], ir_version=_NEWEST_FORMAT
