@@ -12,11 +12,12 @@ from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, PowerNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator, PercentFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
 from hybrid_verifier.formats.files import shown
+from hybrid_verifier.radii import curve
 from hybrid_verifier.report.fragility import Amounts, Grid
-from hybrid_verifier.report.overview import ORDER, Part, certified_shares
+from hybrid_verifier.report.overview import ORDER, Part
 from hybrid_verifier.report.rows import Row
 from hybrid_verifier.search.answer import Verdict
 
@@ -90,14 +91,9 @@ def verdicts_by_radius(axes: Axes, parts: Sequence[Part]) -> None:
 
 @_chart
 def certified_accuracy(axes: Axes, rows: Sequence[Row]) -> None:
-    radii, proved, standing = certified_shares(rows)
-    edges = np.append(radii, radii[-1] * 1.05 or 1.0)
-    for verdict, top in ((Verdict.FALSIFIED, 1), (Verdict.UNKNOWN, standing), (ORDER[0], proved)):
-        axes.stairs(np.broadcast_to(top, radii.shape), edges, fill=True, color=COLOURS[verdict])
-    axes.set(xlabel="radius", ylabel="share of inputs", xlim=(0, edges[-1]), ylim=(0, 1))
-    axes.xaxis.set_major_locator(MaxNLocator(6))
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    lower = [np.inf if row.whole_range else row.radius_lower or 0.0 for row in rows]
+    upper = [np.inf if row.radius_upper is None else row.radius_upper for row in rows]
+    curve.draw(axes, lower, upper)
 
 
 @_chart

@@ -36,9 +36,10 @@ def _of_verdicts(rows: Sequence[Row], *, whole: bool) -> str:
 
 
 def _of_radii(rows: Sequence[Row]) -> str:
+    radius = median_radius(rows)
     if len(rows) == 1:
-        return f"The input is proved safe to radius {median_radius(rows):g}"
-    return f"The median proved radius of {count(len(rows), 'input')} is {median_radius(rows):g}"
+        return f"The input is proved safe to radius {radius:g}" if radius else "No radius is proved"
+    return f"The median proved radius of {count(len(rows), 'input')} is {radius:g}"
 
 
 def _of_sweep(folder: Folder) -> str:

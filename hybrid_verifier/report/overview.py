@@ -10,7 +10,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from hybrid_verifier.arrays import Floats
 from hybrid_verifier.options import Mode
 from hybrid_verifier.report.rows import Row
 from hybrid_verifier.search.answer import Stage, Verdict
@@ -23,7 +22,7 @@ NORMS = {"inf": "L∞", "2": "L2", "1": "L1"}
 MOST_BARS = 12
 _EFFORT: dict[str | None, int] = {mode: rank for rank, mode in enumerate(Mode)}
 _STAGES = {
-    Stage.ATTACK: "a gradient search found a counterexample",
+    Stage.ATTACK: "a quick search found a counterexample",
     Stage.BOUNDS: "linear bounds were enough",
     Stage.REFINE: "unstable units had to be split",
     Stage.MILP: "a mixed-integer solver was needed",
@@ -125,14 +124,3 @@ def _why_no_stage(row: Row) -> tuple[str, str]:
     if row.verdict == Verdict.UNKNOWN:
         return "undecided", row.reason or ""
     return "other", "no single stage is recorded"
-
-
-def certified_shares(rows: Sequence[Row]) -> tuple[Floats, Floats, Floats]:
-    """Radii from 0 up, and the shares that are proved and not refuted between each and the next."""
-    lower = np.sort([row.radius_lower or 0.0 for row in rows])
-    upper = np.sort([np.inf if row.radius_upper is None else row.radius_upper for row in rows])
-    radii = np.unique(np.concatenate([[0.0], lower, upper[np.isfinite(upper)]]))
-    proved, standing = (
-        1 - np.searchsorted(ends, radii, "right") / len(rows) for ends in (lower, upper)
-    )
-    return radii, proved, standing

@@ -39,6 +39,7 @@ class Row:
     margin_upper: float | None
     radius_lower: float | None
     radius_upper: float | None
+    whole_range: bool
     seconds: float
     splits: int | None
     float32_confirms: bool | None
@@ -81,6 +82,7 @@ def row_of(result: Result, within: str) -> Row:
         margin_upper=_number(result.margin_upper),
         radius_lower=_size(result.radius_lower),
         radius_upper=_size(result.radius_upper),
+        whole_range=bool(statistics.get("whole_range")),
         seconds=_size(result.seconds) or 0.0,
         splits=_count(statistics.get("splits")),
         float32_confirms=None if confirms is None else bool(confirms),
@@ -129,6 +131,8 @@ def _change(change: Change) -> Change:
 
 def _terms(question: dict[str, Any]) -> Iterator[str]:
     """Whatever makes the question differ from the usual one, in words."""
+    if question.get("vnnlib"):
+        yield "The property is a VNN-LIB file's. Its clean input is the middle of its box."
     if question.get("output_range"):
         yield f"Every output must stay strictly {_between(*question['output_range'])}."
     if question.get("clip"):

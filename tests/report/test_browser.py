@@ -14,7 +14,7 @@ CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="the page's tests need chromium on PATH")
 
 # Markup, a template, a quotation's end and a formula for matplotlib, in a legal file name.
-HOSTILE = "<img src=x onerror=alert(1)>\"'{{7*7}}$\\frac$&amp;<!--<script>"
+HOSTILE = "<img src=x onerror=alert(1)>\"'{{7*7}}$^$&amp;<!--<script>"
 
 
 @pytest.fixture(scope="module")
@@ -144,7 +144,9 @@ def test_a_hostile_file_name_stays_text(show, command, tmp_path):
 
 
 def test_a_hostile_layer_name_and_note_stay_text(show, folder, lines, rewrite):
-    places = [{"layer": name, "step": 0, "gate": "", "units": {"1": 2}} for name in (HOSTILE, "$x")]
+    places = [
+        {"layer": name, "step": 0, "gate": "", "units": {"1": 2}} for name in (HOSTILE, "$^$")
+    ]
     rewrite([lines[0] | {"statistics": {"splits_at": places}, "notes": [HOSTILE]}])
     page = show(folder)
     assert HOSTILE in page.inner_text(".sites")
@@ -179,6 +181,27 @@ def test_a_sweep_says_what_was_recovered(show, on_digits, tmp_path):
     assert page.inner_text("h1").startswith(f"{recovered} of {figures['failed']} inputs recovered")
     assert len(column(page, "id")) == len(figures["rows"])
     assert page.locator(".warning").count() == 0
+
+
+def test_radii_are_drawn_as_certified_accuracy(show, on_digits, tmp_path):
+    out = tmp_path / "radius"
+    on_digits("radius", "--index", "0-2", "--mode", "bounds", "--out", out)
+    lines = [json.loads(line) for line in (out / "results.jsonl").read_text().splitlines()]
+    lower = sorted(line["radius_lower"] for line in lines)
+    page = show(out)
+    assert page.inner_text("#radius h2") == "Certified accuracy"
+    assert 0.999 * lower[1] <= float(page.inner_text("h1").split()[-1]) <= lower[1]
+    sort_by(page, "radius ≥")
+    assert [float(text) for text in column(page, "radius ≥")] == pytest.approx(lower, rel=1e-3)
+
+
+def test_a_property_without_labels_or_radius_is_shown(show, falsified, folder, rewrite):
+    unlabelled = dict.fromkeys(("index", "label", "norm", "eps")) | {"question": {"vnnlib": 1}}
+    change = falsified[0]["change"] | {"rival": "Y_0 ≥ 1", "clean_logits": [None], "logits": [2]}
+    rewrite([falsified[0] | unlabelled | {"change": change}])
+    assert show(folder).inner_text("#case-title") == "The property fails: Y_0 ≥ 1"
+    with np.load(folder / "counterexamples.npz") as saved:
+        assert "y" not in saved
 
 
 def test_a_half_finished_run_of_errors_alone_says_both(show, folder):

@@ -24,15 +24,6 @@ def test_shortened_bounds_still_hold():
         assert high - low <= 1.01e-3 * abs(bound)
 
 
-def test_certified_shares_count_the_inputs_at_each_radius(found):
-    ends = [(0.0, 0.0), (0.1, 0.2), (0.1, 0.15), (0.3, None)]
-    rows = [replace(found.rows[0], radius_lower=low, radius_upper=high) for low, high in ends]
-    radii, proved, standing = overview.certified_shares(rows)
-    assert radii.tolist() == [0, 0.1, 0.15, 0.2, 0.3]
-    assert proved.tolist() == [0.75, 0.25, 0.25, 0.25, 0]
-    assert standing.tolist() == [0.75, 0.75, 0.5, 0.25, 0.25]
-
-
 def test_many_radii_share_bars_and_lose_no_row(found):
     rows = [replace(found.rows[0], eps=k / 1000) for k in range(100)]
     bars = overview.by_radius(rows)
