@@ -1,5 +1,30 @@
 """`check`."""
 
+from pathlib import Path
+from typing import Annotated
 
-def check() -> None:
-    """To come."""
+import typer
+
+from hybrid_verifier.cli import flags
+from hybrid_verifier.cli.status import Status
+from hybrid_verifier.cli.terminal import console, plain
+
+
+def check(
+    certificate: Annotated[
+        Path, typer.Argument(metavar="CERTIFICATE", help="A .hvc file that --certify wrote.")
+    ],
+    model: flags.ModelFile,
+    *,
+    reading: flags.ModelFlags,
+) -> None:
+    """Prove a certificate's claim again, with none of the search's code."""
+    from hybrid_verifier.proof import api
+
+    checked = api.check(certificate, model, **vars(reading))
+    screen = console()
+    screen.print(plain(checked.lines[0], "bold" if checked else "bold red"))
+    for line in checked.lines[1:]:
+        screen.print(plain(line))
+    if not checked:
+        raise typer.Exit(Status.REJECTED)

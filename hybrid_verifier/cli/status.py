@@ -9,4 +9,5 @@ class Status(IntEnum):
     BAD_INPUT = 2
     FALSIFIED = 3
     UNKNOWN = 4
+    REJECTED = 5
     INTERRUPTED = 130

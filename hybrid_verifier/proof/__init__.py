@@ -1,0 +1,1 @@
+"""Certificates: writing them from a search, and checking them without it."""

@@ -1,0 +1,108 @@
+"""`check`: a certificate's claim, proved again from the model alone."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from hybrid_verifier.arrays import Floats
+from hybrid_verifier.errors import InputError
+from hybrid_verifier.formats import models
+from hybrid_verifier.formats.files import existing_file
+from hybrid_verifier.network.network import Network
+from hybrid_verifier.proof.certificate import CERTIFICATE_BYTES, Certificate, read_certificate
+from hybrid_verifier.proof.checker import words
+from hybrid_verifier.proof.checker.claim import Rejected, margins_of
+from hybrid_verifier.proof.checker.replay import replay
+from hybrid_verifier.proof.checker.tree import follow
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Checked:
+    """True if the certificate was accepted. Its text says what was proved, or why nothing was.
+
+    `verdict` is what an accepted certificate establishes, and `reason` why another was rejected.
+    `x`, `[steps, features]`, is the input that the certificate is about.
+    """
+
+    verdict: Literal["verified", "falsified"] | None
+    reason: str | None
+    x: Floats
+    lines: tuple[str, ...]
+
+    @property
+    def accepted(self) -> bool:
+        return self.verdict is not None
+
+    def __bool__(self) -> bool:
+        return self.accepted
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines)
+
+    def __repr__(self) -> str:
+        return f"<Checked: {self.lines[0]}>"
+
+
+def check(
+    certificate: bytes | str | os.PathLike[str],
+    model: Any,
+    *,
+    activation: str | None = None,
+    head_activation: str | None = None,
+    readout: Literal["last", "final", "mean", "all"] | None = None,
+) -> Checked:
+    """Checks a certificate, as a file or as a result's bytes, with none of the search's code.
+
+    `model` is a file or what `load` returned. A file is read with the flags that the certificate
+    records, and the keywords override them. What is not a certificate raises `InputError`.
+    """
+    given = _read(certificate)
+    flags = {"activation": activation, "head_activation": head_activation, "readout": readout}
+    reading = given.reading if isinstance(model, str | os.PathLike) else {}
+    reading = reading | {name: value for name, value in flags.items() if value is not None}
+    network = models.load(model, **reading)
+    try:
+        return _accepted(given, network)
+    except Rejected as rejection:
+        lines = f"Rejected: {rejection}.", "Nothing is proved."
+        return Checked(verdict=None, reason=str(rejection), x=given.center, lines=lines)
+
+
+def _read(certificate: object) -> Certificate:
+    if isinstance(certificate, bytes):
+        return read_certificate(certificate, "The certificate")
+    if not isinstance(certificate, str | os.PathLike):
+        raise InputError(
+            "No certificate is given: verify with certify=True, and give its result's."
+        )
+    path = existing_file(certificate, CERTIFICATE_BYTES)
+    if path.suffix == ".npy":
+        raise InputError(
+            f"{path} holds an input without its question: verify with --certify, and check the "
+            ".hvc file that the result names."
+        )
+    return read_certificate(path.read_bytes(), str(path))
+
+
+def _accepted(given: Certificate, network: Network) -> Checked:
+    margins = margins_of(given, network)
+    if given.witness is None:
+        extent = follow(given, margins)
+        heading = "Accepted: verified. The claim holds on the whole region."
+        work = ", ".join(f"{name} {count:,}" for name, count in vars(extent).items())
+        work = f"rivals {len(margins.rivals):,}, {work}"
+    else:
+        replay(given, given.witness, margins)
+        heading = "Accepted: falsified. The claim FAILS at an input of the region."
+        work = "the counterexample, replayed without rounding error"
+    outputs = network.unroll(len(given.center)).nodes[-1].width
+    lines = (
+        heading,
+        f"Claim:   {words.claim_in_words(given.claim, network, outputs)}",
+        f"Region:  {words.region_in_words(given)}",
+        f"Input:   SHA-256 {words.input_sha256(given)}",
+        f"Model:   {'; '.join(network.describe())}",
+        f"Checked: {work}",
+    )
+    verdict: Literal["verified", "falsified"] = "verified" if given.witness is None else "falsified"
+    return Checked(verdict=verdict, reason=None, x=given.center, lines=lines)
