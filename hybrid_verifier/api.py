@@ -7,14 +7,13 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
-from threadpoolctl import threadpool_limits
 
 from hybrid_verifier.errors import InputError, VerifierError
 from hybrid_verifier.formats import models
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.options import Method, Options, choose
 from hybrid_verifier.runs.batches import BoundsBatch, Results
-from hybrid_verifier.runs.cores import cores_for
+from hybrid_verifier.runs.cores import cores_for, one_thread
 from hybrid_verifier.runs.intervals import Bounds, bound_each
 from hybrid_verifier.runs.result import Result
 from hybrid_verifier.runs.schedule import work
@@ -139,7 +138,7 @@ def bounds(
     question = {"norm": norm, "target": target, "clip": clip, "frames": frames, "scale": scale}
     subject = subject_of(model, x, index, label, labels, **question)
     instances = subject.instances(_radii(eps), options)
-    with threadpool_limits(1):
+    with one_thread():
         batch = BoundsBatch(bound_each(instances, choose(Method, method, "method")))
     return batch[0] if is_one(subject, x, index, eps) else batch
 

@@ -1,5 +1,6 @@
 """The command line. Commands import what is heavy only when they run, so `--help` is instant."""
 
+import gc
 import io
 import os
 import sys
@@ -20,3 +21,5 @@ def main() -> None:
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         sys.exit(Status.INTERRUPTED)
+    finally:
+        gc.freeze()  # a last collection of numba's objects would take a fifth of a short command

@@ -1,5 +1,7 @@
 """Gathers the commands, and turns whatever goes wrong in one into a message and an exit status."""
 
+import errno
+import os
 import sys
 from typing import Annotated, Any
 
@@ -23,6 +25,8 @@ from hybrid_verifier.cli.status import Status
 from hybrid_verifier.cli.terminal import complain
 from hybrid_verifier.errors import InputError
 
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 class _Command(TyperCommand):
     def get_params(self, ctx: Any) -> list[Any]:
@@ -43,8 +47,15 @@ class _Commands(TyperGroup):
             status = Status.BAD_INPUT
             context = getattr(error, "ctx", None)
             command = context.command_path if context else "hybrid-verifier"
-            message = " ".join(error.format_message().split()).rstrip(".")
-            complain(f"{message}: see `{command} --help`.")
+            message = " ".join(error.format_message().replace("Value error, ", "").split())
+            complain(f"{message.rstrip('.')}: see `{command} --help`.")
+        except OSError as error:
+            if error.errno not in _DISK_FULL:
+                raise
+            status = Status.BAD_INPUT
+            # Python would try to print the rest as it exits, and fail again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+            complain(f"{error.strerror}: make room, and run the command again.")
         if status == Status.INTERRUPTED:
             raise KeyboardInterrupt
         sys.exit(status or 0)

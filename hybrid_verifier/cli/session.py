@@ -11,7 +11,15 @@ from hybrid_verifier.cli import verdicts
 from hybrid_verifier.cli.flags import RunFlags
 from hybrid_verifier.cli.progress import Progress
 from hybrid_verifier.cli.status import Status
-from hybrid_verifier.cli.terminal import console, count, duration, plain, show_notes, show_table
+from hybrid_verifier.cli.terminal import (
+    complain,
+    console,
+    count,
+    duration,
+    plain,
+    show_notes,
+    show_table,
+)
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.runs.job import Job
 from hybrid_verifier.runs.result import Result
@@ -137,8 +145,7 @@ class _Session(Progress):
         if self.errors:
             screen.print()
         for result in self.errors:
-            name = plain(verdicts.name_of(result, by_id=self.by_id), "bold")
-            screen.print(Text.assemble(("Error in ", "magenta"), name, ". ", plain(result.reason)))
+            complain(f"{verdicts.name_of(result, by_id=self.by_id)}: {result.reason}")
         if more := self.counts[Verdict.ERROR] - len(self.errors):
             screen.print(f"… and {count(more, 'more error')}.")
         if self.fault:

@@ -98,12 +98,12 @@ def show_change(screen: Console, name: str, result: Result, folder: Path | None)
     change = result.change
     assert change
     farthest = max(change.distances)
-    lines = {"margin": figure(change.margin)}
+    lines = {"margin": upper_figure(change.margin)}
     if farthest:
         moves = profile([float(f"{move:.3g}") for move in change.distances], farthest)
         as_bars = " " not in moves and len(change.distances) > 1
         lines = {
-            "margin": f"{figure(change.clean_margin)} clean, {figure(change.margin)} changed",
+            "margin": f"{figure(change.clean_margin)} clean, {upper_figure(change.margin)} changed",
             "frames moved": moves + f"  (up to {farthest:.3g})" * as_bars,
         }
     what = _effect(change, result.label) + " with no change at all" * (not farthest)

@@ -2,6 +2,10 @@
 
 import os
 import subprocess
+import sys
+from contextlib import AbstractContextManager
+from functools import lru_cache
+from typing import Any
 
 from hybrid_verifier.errors import InputError
 
@@ -23,6 +27,19 @@ def cores_for(jobs: int | None) -> int:
     if not (hasattr(jobs, "__index__") and jobs >= 1):
         raise InputError(f"The number of jobs is {jobs!r}: give a whole number, 1 or more.")
     return int(jobs)
+
+
+def one_thread() -> AbstractContextManager[object]:
+    """Holds the libraries that are already loaded to one thread."""
+    return _thread_pools(len(sys.modules)).limit(limits=1)
+
+
+@lru_cache(maxsize=1)
+def _thread_pools(modules: int) -> Any:
+    """Finding them takes longer than an easy instance, so it is done only after new imports."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def gpus() -> list[str]:

@@ -49,6 +49,8 @@ def sole_use_of(folder: Path | None) -> Iterator[None]:
     if folder is None:
         yield
         return
+    if folder.is_file():
+        raise InputError(f"{folder} is a file: name a folder for the results.")
     lock = FileLock(folder / ".lock")
     with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)

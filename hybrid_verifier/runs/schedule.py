@@ -5,10 +5,8 @@ from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from threadpoolctl import threadpool_limits
-
 from hybrid_verifier.runs.cluster import Cluster
-from hybrid_verifier.runs.cores import gpus
+from hybrid_verifier.runs.cores import gpus, one_thread
 from hybrid_verifier.runs.job import Attempt, Job, Outcome, perform, prepare
 from hybrid_verifier.runs.sharing import Pool, Sharing
 from hybrid_verifier.runs.store import Store
@@ -52,7 +50,7 @@ def work(
         else:
             watcher.begin(Phase.CONNECT, 0)
             schedule.pool = Cluster(cluster)
-        with threadpool_limits(1):
+        with one_thread():
             schedule.search(schedule.triage(waiting) if len(waiting) > 1 else waiting)
     finally:
         if schedule.pool:

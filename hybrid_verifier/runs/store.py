@@ -45,10 +45,11 @@ class Store:
         # A database without a name lives in a temporary file, so memory stays flat.
         with writing_to(self.folder), closing(sqlite3.connect("")) as old:
             self.folder.mkdir(exist_ok=True)
-            with replacing(self.folder / PLAN) as plan:
-                plan.write(json.dumps({"format": FORMAT, "instances": len(jobs)}).encode())
             try:
-                if self._collect(old):
+                any_lines = self._collect(old)
+                with replacing(self.folder / PLAN) as plan:
+                    plan.write(json.dumps({"format": FORMAT, "instances": len(jobs)}).encode())
+                if any_lines:
                     return self._sort_out(old, jobs, reuse)
             except sqlite3.OperationalError as error:
                 raise OSError(f"temporary files: {error}") from None
