@@ -23,11 +23,8 @@ from hybrid_verifier.search.decide import Search
 from hybrid_verifier.search.hunt import Hunt
 from hybrid_verifier.search.ledger import Falsified
 
-_DIRECT_SHARE, _FIRST_PATIENCE = 1 / 4, 1 / 64
+_DIRECT_SHARE, _FIRST_PATIENCE = 1 / 4, 1 / 32
 """Shares of the time: for closing the bracket at once, and for the first radius from below."""
-
-_MISSES_FORGIVEN = 2
-"""After so many witnesses in a row, each just inside the last, the radius falls ever faster."""
 
 _TREE_KEPT = 0.95
 """Below this share of the radius that it grew at, a tree is more work than a new one."""
@@ -101,37 +98,22 @@ class _Closing:
         with suppress(OutOfTimeError):
             clean = clean_violation(self.ruler, self.deadline)
             self.found.nearest = Sighting(clean, 0.0) if clean else self.nearest.find()
-            self._from_above()
-            reason = self._from_below()
+            reason = self._close_in()
         return replace(self.found, reason=None if self.closed else reason)
 
-    def _from_above(self) -> None:
-        share, misses = Deadline.after(self.deadline.remaining * _DIRECT_SHARE), 0
-        while not self.closed and share.remaining:
-            lower, upper = self.found.lower, self.found.upper
-            eps = self.ruler.enough(upper)
-            if misses > _MISSES_FORGIVEN:
-                fall = np.power(1 + self.ruler.tolerance, 2.0 ** (misses - _MISSES_FORGIVEN))
-                least = math.sqrt(lower) * math.sqrt(upper) or upper / 2
-                eps = min(eps, self.ruler.rounded_up(max(upper / fall, least)))
-            verdict = self._try(eps, share.remaining).verdict
-            if verdict == Verdict.UNKNOWN:
-                return
-            misses = min(misses + 1, 64) if verdict == Verdict.FALSIFIED else 0
-
-    def _from_below(self) -> Reason:
+    def _close_in(self) -> Reason:
         """Why it stopped, if the bracket is still open."""
         found, ladder = self.found, self.ladder
+        direct = Deadline.after(self.deadline.remaining * _DIRECT_SHARE)
         while not self.closed:
             self.deadline.check()
-            allowance = ladder.allowance(self.deadline.remaining)
-            eps = ladder.next_radius(found.lower, found.upper, allowance)
-            if eps is None:
-                return ladder.reasons[min(eps for eps in ladder.reasons if eps > found.lower)]
-            ladder.climbed(self._try(eps, allowance))
+            if (eps := ladder.next_radius(found.lower, found.upper)) is None:
+                return ladder.reason(found.lower)
+            seconds = ladder.allowance(self.deadline.remaining)
+            self._try(eps, seconds if ladder.waited else max(seconds, direct.remaining))
         return Reason.TIMEOUT
 
-    def _try(self, eps: float, seconds: float) -> Answer:
+    def _try(self, eps: float, seconds: float) -> None:
         search = self._search(eps, replace(self.options, timeout=seconds))
         answer = search.answer(thorough=True)
         self.ladder.note(eps, answer)
@@ -148,7 +130,6 @@ class _Closing:
         if self.found.proof and not self.found.lower < self.found.upper:
             raise RuntimeError(f"radius {self.found.lower} is proved, and holds a counterexample")
         self._forget()
-        return answer
 
     def _search(self, eps: float, options: Options) -> Search:
         larger = min((radius for radius in self.searches if radius >= eps), default=None)

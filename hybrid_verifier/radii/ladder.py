@@ -1,7 +1,7 @@
-"""Which radius to try next, and for how long, once the one that would close the bracket has failed.
+"""Which radius to try next, and for how long.
 
-It is bisection with growing patience. A radius that ran out of time stands in the way only until
-the patience exceeds what it was given, and is then taken up again where it stopped.
+First the one that would close the bracket. Once a radius has stayed undecided, it is a wall, and
+the ladder bisects between the proved radius and the nearest wall, with growing patience.
 """
 
 import math
@@ -14,58 +14,88 @@ _LONGEST_STRIDE = 4.0
 _AFTER_A_PROOF, _AFTER_A_TIMEOUT = 3.0, 1.5
 """The patience grows to this many times what a proof took, or what a timeout was given."""
 
+_FAIR_TRIAL = 1.5
+"""A timeout says something of a radius only if it lasted this many times the latest proof."""
+
+_PROOFS_TO_DOUBT = 2
+"""So many proofs in a row below a wall suggest that it lacked only a little time."""
+
+_MISSES_FORGIVEN, _STEEPEST_FALL = 2, 16.0
+"""After so many witnesses, each just inside the last, the radius falls ever faster."""
+
 
 @dataclass
 class Ladder:
-    """`waited` has the seconds spent on each undecided radius: infinite if more would not help."""
+    """`waited` has the seconds spent on each wall: infinite where more would not help."""
 
     ruler: Ruler
     patience: float
     waited: dict[float, float] = field(default_factory=dict)
     reasons: dict[float, Reason] = field(default_factory=dict)
     _last_proof: float = 0.0
+    _proofs_in_a_row: int = 0
+    _misses: int = 0
 
     def note(self, eps: float, answer: Answer) -> None:
-        if answer.verdict == Verdict.VERIFIED:
+        proved = answer.verdict == Verdict.VERIFIED
+        self._proofs_in_a_row = (
+            self._proofs_in_a_row + 1 if proved and eps not in self.waited else 0
+        )
+        self._misses += answer.verdict == Verdict.FALSIFIED
+        if proved:
             self._last_proof = answer.seconds
-        if answer.reason:
-            spent = answer.seconds if answer.reason == Reason.TIMEOUT else math.inf
-            self.waited[eps], self.reasons[eps] = self.waited.get(eps, 0.0) + spent, answer.reason
-
-    def climbed(self, answer: Answer) -> None:
-        if answer.verdict == Verdict.VERIFIED:
             self.patience = max(self.patience, _AFTER_A_PROOF * answer.seconds)
-        elif answer.reason == Reason.TIMEOUT:
-            self.patience *= _AFTER_A_TIMEOUT
+        elif answer.reason:
+            timed_out = answer.reason == Reason.TIMEOUT
+            self.patience *= _AFTER_A_TIMEOUT if timed_out and self.waited else 1
+            self.waited[eps] = self.waited.get(eps, 0) + answer.seconds if timed_out else math.inf
+            self.reasons[eps] = answer.reason
 
     def allowance(self, remaining: float) -> float:
         """Half of the time is held back for a smaller radius, while that could be proved in it."""
         spare = remaining / 2 > self._last_proof + self.patience / 8
         return min(self.patience, remaining / 2) if spare else remaining
 
-    def next_radius(self, lower: float, upper: float, allowance: float) -> float | None:
+    def next_radius(self, lower: float, upper: float) -> float | None:
         """None if no radius that is left can narrow the bracket."""
         ruler, goal = self.ruler, self.ruler.enough(upper)
-        ahead = sorted(eps for eps in self.waited if lower < eps <= goal)
-        wall = next((eps for eps in ahead if self.waited[eps] >= allowance), None)
-        if wall is None:
-            return min([*ahead, goal])
+        if not (walls := [eps for eps in self.waited if lower < eps <= goal]):
+            return min(goal, self._backed_off(lower, upper))
+        wall = min(walls)
         if wall <= max(lower, ruler.smallest) * (1 + ruler.tolerance):
-            return wall if self.waited[wall] < math.inf else self._past_ties(upper)
+            return wall if self.waited[wall] < math.inf else self._past_a_tie(upper)
+        if self._deserves_more(wall):
+            return wall
         if lower:
-            radius = min(_middle(lower, wall), lower * _LONGEST_STRIDE)
-        else:
-            radius = max(ruler.smallest, min(wall, ruler.size) / _LONGEST_STRIDE ** len(ahead))
-        return min(ahead[0], ruler.rounded_up(radius))
+            return ruler.rounded_up(min(_middle(lower, wall), lower * _LONGEST_STRIDE))
+        fallen = min(wall, ruler.size) / _LONGEST_STRIDE ** max(1, len(walls) - 1)
+        return ruler.rounded_up(max(fallen, ruler.smallest))
 
-    def _past_ties(self, upper: float) -> float | None:
+    def reason(self, lower: float) -> Reason:
+        """Why the nearest wall above `lower` stayed undecided."""
+        return self.reasons[min(eps for eps in self.reasons if eps > lower)]
+
+    def _backed_off(self, lower: float, upper: float) -> float:
+        """Keeps to the pace of bisection where witnesses cannot be pulled in."""
+        if self._misses <= _MISSES_FORGIVEN or self._proofs_in_a_row:
+            return math.inf
+        steps = 2.0 ** min(self._misses - _MISSES_FORGIVEN, 64)
+        fall = min(math.log1p(self.ruler.tolerance) * steps, math.log(_STEEPEST_FALL))
+        return self.ruler.rounded_up(max(upper * math.exp(-fall), _middle(lower, upper)))
+
+    def _deserves_more(self, wall: float) -> bool:
+        doubted = self._proofs_in_a_row >= _PROOFS_TO_DOUBT
+        return self.waited[wall] < (self.patience if doubted else _FAIR_TRIAL * self._last_proof)
+
+    def _past_a_tie(self, upper: float) -> float | None:
         """Just past a radius that is too close to call, a witness is likely."""
-        ties = [eps for eps, why in self.reasons.items() if why == Reason.PRECISION and eps < upper]
-        stuck = max((eps for eps in self.waited if eps < upper), default=0.0)
-        if stuck not in ties or not stuck * (1 + self.ruler.tolerance / 4) < upper < math.inf:
-            return None
-        return self.ruler.rounded_up(_middle(stuck, upper))
+        stuck = max(eps for eps in self.reasons if eps < upper)
+        room = stuck * (1 + self.ruler.tolerance / 4) < upper < math.inf
+        if room and self.reasons[stuck] == Reason.PRECISION:
+            return self.ruler.rounded_up(_middle(stuck, upper))
+        return None
 
 
 def _middle(low: float, high: float) -> float:
+    """The geometric mean, without overflow."""
     return math.sqrt(low) * math.sqrt(high)
