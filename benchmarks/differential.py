@@ -10,7 +10,6 @@ import argparse
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from importlib.util import find_spec
 
 import numpy as np
@@ -26,7 +25,7 @@ from hybrid_verifier.search.answer import Answer, Reason, Trust, Verdict
 from hybrid_verifier.search.decide import decide, prepare
 
 _ACTIVATIONS = dict(zip(KINKS, (RELU, Rectifier(1 / 8), HARD_TANH, HARD_SIGMOID), strict=True))
-_SHAPES = [(1, 2, 3), (2, 1, 2), (2, 2, 2), (3, 1, 2), (2, 1, 3), (1, 3, 2)]
+_SHAPES = [(1, 2, 3), (1, 3, 1), (2, 1, 2), (2, 2, 1), (2, 2, 2), (3, 1, 1), (3, 1, 2)]
 """Steps, features and units."""
 STYLES = ["plain", "ties", "scaled units", "scaled weights", "narrow box"]
 _GAPS = [0, 0, 1e-15, 1e-11, 1e-7, 1e-4, 1e-2, 1e-2, 0.1, 0.3]
@@ -36,9 +35,8 @@ _L2_GAP = 1e-3
 
 SETTINGS = {
     "bounds": {"mode": "bounds"},
-    "refine": {"mode": "refine", "attack": False},
-    "complete": {"solver": "scip"},
-    "complete, strict, no attack": {"solver": "scip", "strict": True, "attack": False},
+    "refine": {"mode": "refine"},
+    "complete": {"mode": "complete", "solver": "scip"},
     "solver, SCIP": {"mode": "solver", "solver": "scip"},
     "solver, Z3": {"mode": "solver", "solver": "z3"},
 }
@@ -48,7 +46,7 @@ if find_spec("gurobipy"):
 
 def random_case(rng: np.random.Generator, style: str) -> Case:
     steps, features, units = _SHAPES[rng.integers(len(_SHAPES))]
-    classes = 2 + (rng.random() < 0.2)
+    classes = 2 + (rng.random() < 0.15)
     shapes = (units, features), (units, units), (units,), (classes, units), (classes,)
     w, u, b, head, bias = (rng.normal(size=shape).astype(np.float32) * 1.0 for shape in shapes)
     x, eps = rng.uniform(-1, 1, (steps, features)), rng.uniform(0.1, 1.5)
@@ -58,7 +56,7 @@ def random_case(rng: np.random.Generator, style: str) -> Case:
     if style == "ties":
         w, u, b, head, bias, x, eps = (np.round(2 * a) / 2 for a in (w, u, b, head, bias, x, eps))
         if rng.random() < 0.5:
-            w[0], u[0], b[0] = w[1], u[1], b[1]
+            w[0], u[0], b[0] = w[-1], u[-1], b[-1]
     elif style == "scaled units":
         size, overall = 10.0 ** rng.integers(-8, 9, units), 10.0 ** rng.integers(-20, 21)
         w, u, b = w * size[:, None], u * size[:, None] / size, b * size
@@ -93,6 +91,16 @@ def question_of(case: Case) -> Question:
     return robustness(network, region_around(case.x, case.eps, case.norm, clip=case.clip), label=0)
 
 
+def options_for(setting: str, seed: int, timeout: float) -> Options:
+    """The setting's mode and solver. The seed draws the other options."""
+    rng = np.random.default_rng([seed, 1])
+    drawn = {"attack": rng.random() < 0.3, "strict": rng.random() < 0.1}
+    drawn["depth"] = rng.choice([None, None, None, 0, 2])
+    if rng.random() < 0.1:
+        drawn |= {"preset": "paper", "branching": "random"}
+    return Options.of(device="cpu", timeout=timeout, seed=seed, **drawn, **SETTINGS[setting])
+
+
 def faults(case: Case, least: Minimum, options: Options, answer: Answer) -> Iterator[str]:
     """Each way in which an answer disagrees with the oracle."""
     oracle, verdict = Oracle(case), answer.verdict
@@ -118,17 +126,22 @@ def faults(case: Case, least: Minimum, options: Options, answer: Answer) -> Iter
 def campaign(seeds: range, timeout: float = 60.0) -> Counter[tuple[str, str]]:
     """Counts by setting, of each verdict and of `disagreements`, which it also prints."""
     counts: Counter[tuple[str, str]] = Counter()
-    chosen = {name: Options.of(device="cpu", timeout=timeout, **s) for name, s in SETTINGS.items()}
-    prepare(chosen["complete"])
+    prepare(Options.of(device="cpu"))
     for seed in seeds:
         case, least = close_call(seed)
         question = question_of(case)
-        for name, options in chosen.items():
-            answer = decide(question, replace(options, seed=seed))
-            counts[name, answer.verdict] += 1
-            for fault in faults(case, least, options, answer):
+        for name in SETTINGS:
+            try:
+                answer = decide(question, options := options_for(name, seed, timeout))
+                counts[name, answer.verdict] += 1
+                found = list(faults(case, least, options, answer))
+            except Exception as error:
+                found = [f"raised {error!r}"]
+            for fault in found:
                 counts[name, "disagreements"] += 1
                 print(f"seed {seed}, {name}: {fault}", flush=True)
+        if (done := seed + 1 - seeds.start) % 500 == 0:
+            print(f"{done:,} of {len(seeds):,} networks", file=sys.stderr)
     return counts
 
 
