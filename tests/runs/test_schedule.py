@@ -1,0 +1,84 @@
+"""The order of work, and workers on this machine."""
+
+import os
+import time
+import tracemalloc
+from dataclasses import dataclass
+
+import psutil
+import pytest
+
+from cli.commands import DIGITS, answers, invoke
+from hybrid_verifier.options import Options
+from hybrid_verifier.runs import schedule
+from hybrid_verifier.runs.job import OnDemand
+from hybrid_verifier.runs.store import open_store
+from hybrid_verifier.runs.watcher import Watcher
+from runs.toys import Killer, Reporter, Toy, run
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    """Workers are started at the first chance, however little there is to do."""
+    for name in ("_TINY", "_SAMPLE_SECONDS", "_START_UP"):
+        monkeypatch.setattr(schedule, name, 0)
+
+
+def test_every_easy_job_ends_before_any_hard_one_starts():
+    assert run([Toy(k, needs=k % 2 == 0) for k in range(6)]).ran == [1, 3, 5, 0, 2, 4]
+
+
+def test_triage_counts_against_the_timeout():
+    @dataclass(frozen=True)
+    class Slow(Reporter):
+        def triage(self):
+            time.sleep(0.05)
+
+    for result in run([Slow(1), Slow(2)]).results:
+        assert result.statistics["timeout"] <= Options.timeout - 0.05
+        assert result.seconds >= 0.05
+
+
+@pytest.mark.parametrize("cores", [1, 4])
+def test_a_lone_hard_job_gets_every_core_and_no_worker(cores):
+    _, hard = run([Toy(0), Reporter(1, needs=1)], cores=cores).results
+    assert (hard.statistics["threads"], hard.statistics["pid"]) == (cores, os.getpid())
+
+
+def test_workers_divide_the_cores_and_the_gpus(eager, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
+    seen = [r.statistics for r in run([Reporter(k, needs=1) for k in (1, 2)], cores=5).results]
+    assert [of["threads"] for of in seen] == [2, 3]
+    assert {of["gpu"] for of in seen} == {"3", "5"}
+    assert not any(psutil.pid_exists(of["pid"]) for of in seen)
+
+
+def test_a_job_that_kills_workers_is_an_error_row_and_its_batch_is_not(eager):
+    jobs = [Killer(k) if k == 40 else Toy(k) for k in range(80)]
+    record = run(jobs, cores=2)
+    assert sorted(record.ran) == list(range(80))
+    (error,) = (result for result in record.results if result.verdict == "error")
+    assert error.id == "40"
+    assert "Its worker died 3 times" in error.reason
+
+
+def test_workers_give_the_answers_of_one_core(eager):
+    words = ("verify", *DIGITS, "--eps", "0.001,0.04", "--index", "0-5", "--mode", "refine")
+    one, two = (invoke(*words, "--json", "--jobs", jobs).lines for jobs in (1, 2))
+    assert {"verified", "falsified"} <= {line["verdict"] for line in one}
+    assert answers(one) == answers(two)
+
+
+def test_memory_grows_by_no_more_than_a_few_numbers_a_job(tmp_path):
+    def peak(count):
+        """Of a run, and of the same run resumed."""
+        tracemalloc.start()
+        for _ in range(2):
+            with open_store(tmp_path / str(count)) as store:
+                schedule.work(OnDemand(count, lambda k: Toy(3 * k + 1)), Watcher(), store=store)
+        _, most = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return most
+
+    run([Toy(0)], tmp_path / "imports")
+    assert peak(1100) - peak(100) < 1000 * 200
