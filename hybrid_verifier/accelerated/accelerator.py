@@ -15,7 +15,7 @@ from hybrid_verifier.bounding.rows import Multipliers
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.kernel.lanes import LANES
 
-_HOST_BYTES, _MOST_BYTES = 1 << 28, 1 << 33
+_HOST_BYTES, _MOST_BYTES = 1 << 28, 1 << 31
 _FREE_SHARE = 0.5
 """A launch takes this share of the free memory at most, since other workers share the card."""
 
@@ -101,15 +101,23 @@ def _cut(spans: list[_Span], tiles: int) -> tuple[list[_Span], list[_Span]]:
 
 def _download(jobs: list[Job], found: Found) -> list[np.ndarray]:
     """`Found` on the host. Tiles with no row worth checking leave their multipliers behind."""
-    estimate = found.estimate.cpu().numpy()
+    estimate, *by_row = _to_host([found.estimate, *found[3:]])
     padding = [np.full(-len(job.rows.known) % LANES, np.inf) for job in jobs]
     known = np.concatenate([np.append(j.rows.known, p) for j, p in zip(jobs, padding, strict=True)])
     wanted = np.flatnonzero((estimate > known).reshape(-1, LANES).any(axis=1))
-    multipliers = []
-    for tiled in (found.lines, found.limits):
-        multipliers.append(np.zeros(tiled.shape, np.float32))
-        multipliers[-1][wanted] = tiled[torch.from_numpy(wanted)].cpu().numpy()
-    return [estimate, *multipliers, *(table.cpu().numpy() for table in found[3:])]
+    lines, limits = (np.zeros(tiled.shape, np.float32) for tiled in found[1:3])
+    if len(wanted):
+        tiles = torch.from_numpy(wanted).to(found.lines.device, non_blocking=True)
+        lines[wanted], limits[wanted] = _to_host([found.lines[tiles], found.limits[tiles]])
+    return [estimate, lines, limits, *by_row]
+
+
+def _to_host(tensors: list[torch.Tensor]) -> list[np.ndarray]:
+    """Queues every copy, and waits once."""
+    copies = [tensor.to("cpu", non_blocking=True) for tensor in tensors]
+    if tensors[0].is_cuda:
+        torch.cuda.current_stream(tensors[0].device).synchronize()
+    return [copy.numpy() for copy in copies]
 
 
 def _pieces(spans: list[_Span], found: list[np.ndarray]) -> Iterator[tuple[int, Job, Proposal]]:

@@ -9,14 +9,38 @@ from hybrid_verifier.bounding.problem import Job, Problem, Proposal
 from hybrid_verifier.bounding.root import Pass, tighten, whole
 from hybrid_verifier.bounding.rows import Multipliers, Rows, by_row
 from hybrid_verifier.bounding.schedule import Effort
-from hybrid_verifier.question.question import Question
+from hybrid_verifier.network.activations import HARD_TANH, RELU, TANH
+from hybrid_verifier.network.builder import Builder
+from hybrid_verifier.network.signal import Signal
+from hybrid_verifier.question.question import Question, Rival, with_margins
+from hybrid_verifier.question.region import Norm
+from hybrid_verifier.question.robustness import region_around
 
+_WIDTH = 40
 _SPLITS = 3
 _SLACK = 0.04
 """On an exact interval many gradients are zero, and rounding then picks a full step's direction."""
 
 _NOISE = 1e-3
 """Float32's error after a few steps, relative to the largest number of its kind in the row."""
+
+
+def mixed_question(norm: Norm) -> Question:
+    """Two clipped frames, then every kind of node and of term, each wider than a GPU's block."""
+    rng, build = np.random.default_rng(0), Builder(steps=2, features=_WIDTH)
+
+    def dense(signal: Signal, outputs: int = _WIDTH) -> Signal:
+        weight = rng.normal(size=(outputs, _WIDTH)) / _WIDTH**0.5
+        return build.dense(weight, signal, rng.normal(size=outputs) / 4)
+
+    first = build.apply(RELU, dense(build.frames[0]))
+    total = build.store(dense(build.frames[1]) + first)
+    gated = build.multiply(build.apply(TANH, total), build.apply(HARD_TANH, total))
+    program = with_margins(build.finish(dense(gated, 2)), np.eye(2), np.zeros(2))
+    eps = {Norm.INF: 0.05, Norm.L2: 0.3, Norm.L1: 0.7}[norm]
+    center = rng.uniform(-1, 1, (2, _WIDTH)).astype(np.float32)
+    rivals = Rival("first", (0,)), Rival("second", (1,))
+    return Question(program, region_around(center, eps, norm, clip=(-1, 1)), rivals)
 
 
 def leaf_job(question: Question, count: int, seed: int = 0, anchored: bool = False) -> Job:

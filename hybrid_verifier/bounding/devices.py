@@ -1,15 +1,65 @@
-"""Chooses where the ascent runs."""
+"""Chooses where the ascent runs. Torch takes seconds to import, so the CPU never waits for it."""
 
+import ctypes
+import sys
 from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
 
 from hybrid_verifier.bounding.engine import Ascent
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.errors import InputError
+from hybrid_verifier.kernel.lanes import LANES
+from hybrid_verifier.kernel.packing import AFFINE
 from hybrid_verifier.options import Device
+
+_WORTH_A_GPU = 200_000_000
+"""Multiplications by a tile in one sweep for each end of every interval. Optimising the intervals
+takes some twenty such sweeps, which then keep a core busy for as long as CUDA takes to start."""
 
 
 def accelerator_for(device: Device, problems: Sequence[Problem]) -> Ascent | None:
-    """The GPU's ascent, or None for the CPU kernel."""
+    """The GPU's ascent, or None for the CPU kernel. The GPU starts on the first call to need it."""
     if device == Device.CUDA:
-        raise InputError("No CUDA device was found: use --device cpu.")
+        if missing := _what_is_missing():
+            raise InputError(f"--device cuda cannot be used: {missing}, or use --device cpu.")
+    elif device == Device.CPU or not _worth_a_gpu(problems) or _what_is_missing():
+        return None
+    from hybrid_verifier.accelerated.choice import on_the_gpu
+
+    fused, reference = on_the_gpu()
+    # The reference makes dozens of launches a node, and so has no claim to beat the CPU.
+    return fused or (reference if device == Device.CUDA else None)
+
+
+def _worth_a_gpu(problems: Sequence[Problem]) -> bool:
+    return _has_driver() and sum(map(_root_work, problems)) >= _WORTH_A_GPU
+
+
+def _root_work(problem: Problem) -> float:
+    nodes = problem.program.nodes
+    tiles = np.ceil(2 * (nodes["stop"] - nodes["start"]) / LANES)
+    return float((tiles * problem.products_until)[nodes["kind"] == AFFINE].sum())
+
+
+def _what_is_missing() -> str | None:
+    """What keeps CUDA from working, and the fix."""
+    if not _has_driver():
+        return "this machine has no CUDA driver, so install NVIDIA's"
+    import torch
+
+    if not torch.backends.cuda.is_built():
+        return f"torch {torch.__version__} has no CUDA, so install a build that has"
+    if not torch.cuda.is_available():
+        return "torch finds no GPU that it can use, so check nvidia-smi and CUDA_VISIBLE_DEVICES"
     return None
+
+
+@cache
+def _has_driver() -> bool:
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    return True

@@ -91,17 +91,17 @@ def run(first: Block, stop: Block) -> Blocks:
 
 @triton.jit
 def read(plane: Block, index: Block, wanted: Block) -> Block:
-    return tl.load(plane + index * LANES + tl.arange(0, LANES)[None, :], wanted, other=0.0)
+    return tl.load(plane + (index * LANES + tl.arange(0, LANES)[None, :]), wanted, other=0.0)
 
 
 @triton.jit
 def write(plane: Block, index: Block, block: Block, wanted: Block) -> None:
-    tl.store(plane + index * LANES + tl.arange(0, LANES)[None, :], block, wanted)
+    tl.store(plane + (index * LANES + tl.arange(0, LANES)[None, :]), block, wanted)
 
 
 @triton.jit
 def add(plane: Block, index: Block, block: Block, wanted: Block) -> None:
-    at = plane + index * LANES + tl.arange(0, LANES)[None, :]
+    at = plane + (index * LANES + tl.arange(0, LANES)[None, :])
     tl.store(at, tl.load(at, wanted, other=0.0) + block, wanted)
 
 
