@@ -52,6 +52,7 @@ class Engine:
 
     def run(self, jobs: Sequence[Job], effort: Effort) -> list[Outcome]:
         if self.accelerator:
+            effort = min((_affordable(job, effort) for job in jobs), default=effort)
             proposed = self.accelerator(jobs, effort)
             done = ((index, self._check(piece, proposal)) for index, piece, proposal in proposed)
         else:
@@ -68,8 +69,7 @@ class Engine:
     def _pieces(self, job: Job, effort: Effort) -> Iterator[tuple[Job, Effort]]:
         """Whole tiles, so that the result does not depend on the number of threads."""
         sweep = int(job.problem.products_until[job.layout.nodes - 1])
-        if 2 * effort.steps * sweep > _LONGEST_ASCENT:
-            effort = effort._replace(steps=max(1, _LONGEST_ASCENT // (2 * sweep)))
+        effort = _affordable(job, effort)
         tile, tiles = (2 * effort.steps + 4) * sweep, job.rows.tiles
         count = -(-tiles * tile // _PIECE)
         if self.threads > 1:
@@ -92,6 +92,11 @@ class Engine:
         if self.transcript:
             self.transcript.bounded(job, proposal.multipliers, proved)
         return Outcome(proved, proposal.estimate, *proposal[2:])
+
+
+def _affordable(job: Job, effort: Effort) -> Effort:
+    sweep = int(job.problem.products_until[job.layout.nodes - 1])
+    return effort._replace(steps=min(effort.steps, max(1, _LONGEST_ASCENT // (2 * sweep))))
 
 
 def _joined(outcomes: list[Outcome]) -> Outcome:

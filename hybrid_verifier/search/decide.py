@@ -67,11 +67,12 @@ class Search:
     """The state of one question's search. `box` holds on the whole region."""
 
     def __init__(self, question: Question, options: Options) -> None:
+        self.problem, self.ledger = Problem(question), Ledger(question)
+        # Before the clock starts: this may start the GPU, which is to count no more than an import.
+        accelerator = accelerator_for(options.device, [self.problem])
         self.started, deadline = time.perf_counter(), Deadline.after(options.timeout)
         self.options, self.paper = options, options.preset == Preset.PAPER
-        self.problem, self.ledger = Problem(question), Ledger(question)
         self.box = Box.around_inputs(question)
-        accelerator = accelerator_for(options.device, [self.problem])
         transcript = Transcript() if options.certify else None
         self.engine = Engine(deadline, options.threads, accelerator, transcript)
         self.hunt = Hunt(
