@@ -118,24 +118,30 @@ def _is_text(path: Path) -> bool:
 def _text_inputs(path: Path, network: Network) -> tuple[Arrays, tuple[str, ...]]:
     table = read_table(path)
     labels = table.named(_LABEL_COLUMNS)
-    skipped = table.named(_ROW_NAMES)
+    skipped = sorted({*table.named(_ROW_NAMES), *table.worded()} - {*labels})
     if table.width - len(labels + skipped) != network.features:
-        skipped += table.named(_TIME_NAMES)
-    arrays = {"x": table.numbers([k for k in range(table.width) if k not in labels + skipped])}
+        skipped = sorted({*skipped, *table.named(_TIME_NAMES)})
+    read = [k for k in range(table.width) if k not in labels + skipped]
+    arrays = {"x": table.numbers(read)}
     if labels:
         y = table.numbers(labels[:1])
         # One sequence repeats its label on every row.
         single = arrays["x"].shape[1] == network.features and (y == y[0]).all()
         arrays["y"] = y[:1] if single and network.steps != 1 else y
-    names = listed(table.header[k] or "(unnamed)" for k in skipped)
-    return arrays, (f"Columns not read as features: {names}.",) * bool(skipped)
+    names = table.header or [""] * table.width
+    lists = {"read as features, in this order": read if table.header else [], "not read": skipped}
+    return arrays, table.notes + tuple(
+        f"Columns {how}: {listed(names[k] or f'column {k + 1}' for k in columns)}."
+        for how, columns in lists.items()
+        if columns
+    )
 
 
 def _read_vector(path: Path, names: Collection[str]) -> NDArray[Any]:
     if not _is_text(path):
         return _choose(read_arrays(path), names, path)
     table = read_table(path)
-    others = [k for k in range(table.width) if k not in table.named(_ROW_NAMES)]
+    others = sorted({*range(table.width)} - {*table.named(_ROW_NAMES), *table.worded()})
     return table.numbers(table.named(names)[:1] or others)
 
 

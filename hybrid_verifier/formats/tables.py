@@ -24,6 +24,7 @@ _THOUSANDS = {
     ",": re.compile(r"[-+−]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"),
 }
 """For each decimal mark, a number whose digits the other mark groups."""
+_SUMMARIES = ("total", "totals", "grand_total", "sum", "mean", "average")
 
 
 def read_records(path: Location, required: Sequence[str]) -> list[tuple[int, dict[str, str]]]:
@@ -73,6 +74,7 @@ class Table:
     path: Path
     header: list[str]
     rows: list[Row]
+    notes: tuple[str, ...] = ()
 
     @property
     def width(self) -> int:
@@ -80,6 +82,14 @@ class Table:
 
     def named(self, names: Collection[str]) -> list[int]:
         return [k for k, name in enumerate(self.header) if name in names]
+
+    def worded(self) -> list[int]:
+        """The columns that hold words and not one digit, such as remarks."""
+        return [
+            k
+            for k, cells in enumerate(zip(*(row for _, row in self.rows), strict=True))
+            if any(cells) and _is_heading(cells) and not re.search(r"\d", "".join(cells))
+        ]
 
     def numbers(self, columns: Sequence[int]) -> Floats:
         """`[rows, columns]`, with NaN for an empty cell."""
@@ -112,8 +122,13 @@ def read_table(path: Path) -> Table:
     if start is None:
         raise InputError(f"{path} holds no rows of numbers: put one row of numbers on each line.")
     above, body = rows[:start], rows[start:]
-    if len(body) > 1 and _counts_columns(body, path):
-        above, body = body[:1], body[1:]
+    header = _header(above, max(_filled(cells) for _, cells in body))
+    if not header and len(body) > 1 and _counts_columns(body, path):
+        header, body = body[0][1], body[1:]
+    summaries = [row for row in body[1:] if _column_name(row[1][0]).rstrip(":") in _SUMMARIES]
+    if summaries != body[len(body) - len(summaries) :]:
+        summaries = []
+    del body[len(body) - len(summaries) :]
     for line, cells in body:
         if len(cells) != len(body[0][1]) and _filled(cells) != _filled(body[0][1]):
             raise InputError(
@@ -121,7 +136,7 @@ def read_table(path: Path) -> Table:
                 f"{_filled(body[0][1])}: give every row the same number."
             )
     width = max(_filled(cells) for _, cells in body)
-    header = above[-1][1] if above and _filled(above[-1][1]) >= width else []
+    header = header if _filled(header) >= width else []
     width = max(width, _filled(header)) if len(header) == len(body[0][1]) else width
     if separator == "," and not header and _may_be_decimal_commas(body, width):
         raise InputError(
@@ -133,7 +148,18 @@ def read_table(path: Path) -> Table:
         path,
         [_column_name(header[k]) for k in kept if header],
         [(line, [cells[k] for k in kept]) for line, cells in body],
+        tuple(f"Line {line} of {path} is a summary, and is not read." for line, _ in summaries),
     )
+
+
+def _header(above: list[Row], width: int) -> list[str]:
+    """The last row that names the most columns: titles name few, and a row of units no more."""
+
+    def names(cells: list[str]) -> int:
+        return len({_column_name(cell) for cell in cells if not cell.startswith(("(", "["))} - {""})
+
+    wide = [cells for _, cells in reversed(above) if _filled(cells) >= width]
+    return max(wide, key=names, default=[])
 
 
 def _text(path: Path) -> str:
@@ -145,13 +171,17 @@ def _text(path: Path) -> str:
 
 def _rows(text: str, separator: str, path: Location) -> list[Row]:
     """The rows that hold something."""
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(text + "\n\n"), delimiter=separator, skipinitialspace=True)
     try:
         rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise InputError(
             f"Line {reader.line_num} of {path} is not CSV ({error}): fix it."
         ) from None
+    # An open quote swallows the rest of the file, and so the empty line that was added.
+    if rows[-1][1]:
+        line = rows[-2][0] + 1 if len(rows) > 1 else 1
+        raise InputError(f"Line {line} of {path} is not CSV (a quote is never closed): fix it.")
     return [(line, cells) for line, cells in rows if any(cells)]
 
 
@@ -185,21 +215,24 @@ def _filled(cells: list[str]) -> int:
 
 
 def _is_error(cell: str) -> bool:
-    """Whether a cell is a spreadsheet's failed formula, such as `#N/A`, and not a comment."""
-    return bool(re.fullmatch(r"#[A-Z/0]+[!?]?", cell))
+    """Whether a cell is a missing value, such as `#N/A`, and neither a comment nor a name."""
+    return bool(re.fullmatch(r"#[A-Z/0]+[!?]?|[Nn]/[Aa]", cell))
 
 
-def _is_heading(cells: list[str]) -> bool:
+def _is_heading(cells: Iterable[str]) -> bool:
     return not any(_NUMBER.fullmatch(cell) or _is_error(cell) for cell in cells)
 
 
 def _counts_columns(body: list[Row], path: Path) -> bool:
     """Whether the first row is the header 0, 1, 2 … that pandas gives to unnamed columns."""
     line, cells = body[0]
-    names = cells[not cells[0] : _filled(cells)]
-    if names != [str(k) for k in range(len(names))] or (cells[0] and len(names) < 2):
+    names = [cell for cell in cells if _NUMBER.fullmatch(cell)]
+    if names != [str(k) for k in range(len(names))] or len(names) < 1 + bool(cells[0]):
         return False
-    if not cells[0] or (len(names) > 2 and not all(map(str.isdecimal, body[1][1][: len(names)]))):
+    # An index column has no name, and a column that was added later has a word.
+    if len(names) < _filled(cells) or (
+        len(names) > 2 and not all(map(str.isdecimal, body[1][1][: len(names)]))
+    ):
         return True
     raise InputError(
         f"Line {line} of {path} may be a header or data: delete it if it is a header, or else "

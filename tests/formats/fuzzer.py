@@ -6,6 +6,7 @@ other outcome.
 
 import io
 import random
+import re
 import resource
 import sys
 import zipfile
@@ -14,14 +15,18 @@ from pathlib import Path
 
 import numpy as np
 
+import tiny
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.formats.inputs import read_inputs, read_labels
+from hybrid_verifier.formats.inputs import read_inputs, read_labels, read_scale
 from hybrid_verifier.formats.models import load
 from hybrid_verifier.formats.tables import read_records
+from hybrid_verifier.formats.vnnlib.reader import read_vnnlib
 from hybrid_verifier.network.layers import LayeredNetwork
+from hybrid_verifier.question.conditions import avoiding
 
 MEMORY = 2**31
 SPLICES = [b"\xff" * 4, b"\0" * 4, b"9" * 12, b"-1", b"null", b"[" * 5000, b'"', b",", b"\n", b"0"]
+SPLICES += [b"(", b")", b" ", b"e999", b"e-999", b"(or ", b"(* ", b"_"]
 
 
 def mutated(data, rng):
@@ -35,8 +40,18 @@ def mutated(data, rng):
     return data
 
 
+def reworded(data, rng):
+    """Most changes to a byte break the syntax. Moving whole words reaches what lies behind it."""
+    words = re.split(rb"([\s()]+)", data)
+    for _ in range(rng.choice([1, 2, 4])):
+        words[rng.randrange(0, len(words), 2)] = rng.choice([*words[::2], b"0", b"1e999", b"()"])
+    return b"".join(words)
+
+
 def damaged(data, rng):
     """An archive's checksums would catch most damage, so most is done before packing."""
+    if data.startswith(b"(") and rng.random() < 0.5:
+        return reworded(data, rng)
     if not data.startswith(b"PK") or rng.random() < 0.2:
         return mutated(data, rng)
     packed = io.BytesIO()
@@ -55,6 +70,12 @@ def read(path):
         network.logits(np.zeros((network.steps or 2, network.features)))
     elif path.stem == "labels":
         read_labels(path, 3)
+    elif path.stem == "scale":
+        read_scale(path, 3)
+    elif path.stem == "property":
+        network = tiny.network(0)
+        for case in read_vnnlib(path, network).cases:
+            avoiding(network, case.box.inner, case.unsafe)
     elif path.stem == "list":
         read_records(path, ["id", "eps"])
     else:

@@ -7,13 +7,18 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pytest
 import torch
 from safetensors.torch import save_file
 from torch import nn
 
+import properties
+
 os.environ["KERAS_BACKEND"] = "torch"
 
 import keras
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
 ROUNDS = os.environ.get("FUZZ_ROUNDS", "100")
 SECONDS = 120
@@ -23,7 +28,8 @@ def fuzz(folder, rounds=ROUNDS):
     """The numbers of files that were read and that were refused."""
     command = [sys.executable, Path(__file__).with_name("fuzzer.py"), rounds]
     command += sorted(folder.glob("*/*"))
-    done = subprocess.run(command, capture_output=True, text=True, timeout=SECONDS)
+    paths = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run(command, capture_output=True, text=True, timeout=SECONDS, env=paths)
     assert done.returncode == 0, done.stderr[-3000:]
     return [int(count) for count in done.stdout.split()]
 
@@ -57,8 +63,37 @@ def test_damaged_files_are_read_or_refused(tmp_path):
     place(tmp_path, "inputs.csv").write_text(",0,1,2\n0,0.5,1,2\n1,3,4,5\n")
     place(tmp_path, "labels.csv").write_text("label\n0\n1\n2\n")
     place(tmp_path, "list.csv").write_text('id,eps\n"a",0.5\nb,1\n')
+    place(tmp_path, "scale.csv").write_text("feature,scale\na,0.5\nb,1\nc,2\n")
     read, refused = fuzz(tmp_path)
     assert min(read, refused) > int(ROUNDS)
+
+
+def test_damaged_properties_are_read_or_refused(tmp_path):
+    unsafe = "(assert (or (and (<= Y_0 Y_1) (> (+ Y_2 (* 0.5 Y_1)) -1.0)) (== (- Y_0) 0.1)))"
+    boxes = f"(assert (or {properties.box(0, 1, 2)} {properties.box(-0.1, -0.1, 2)}))"
+    for version in (1, 2):
+        text = properties.text(boxes + unsafe, version, steps=1)
+        place(tmp_path, "property.vnnlib").write_text(text)
+    read, refused = fuzz(tmp_path, str(5 * int(ROUNDS)))
+    assert min(read, refused) > int(ROUNDS) / 5
+
+
+def test_properties_that_multiply_out_or_nest_without_end_are_refused(tmp_path):
+    endless = [
+        "(assert (or (<= Y_0 0) (<= Y_1 0)))" * 200,
+        "(assert (or (<= X_0 0.5) (<= X_1 0.5)))" * 200,
+        "(assert " + "(not " * 30_000 + "(<= Y_0 0)" + ")" * 30_001,
+        "(assert (<= Y_0 (* " + "1e999 " * 30_000 + ")))",
+        "(assert (<= Y_0 " + "9" * 100_000 + "))",
+        "(assert (<= Y_0 1e999999999))",
+        "".join(f"(assert (<= Y_0 (/ 1 {10**20 + k})))" for k in range(5000)),
+    ]
+    for assertions in endless:
+        text = properties.text(f"(assert {properties.box(0, 1, 2)})" + assertions, steps=1)
+        place(tmp_path, "property.vnnlib").write_text(text)
+    huge = properties.text("", 2, steps=10**8)
+    place(tmp_path, "property.vnnlib").write_text(huge)
+    assert fuzz(tmp_path, rounds="0") == [0, len(endless) + 1]
 
 
 def test_deeply_nested_and_swollen_files_are_refused(tmp_path):

@@ -135,6 +135,17 @@ def test_a_time_column_is_a_feature_only_if_the_model_has_room_for_it(tmp_path):
     assert read_inputs(path, NETWORK)[0].tolist() == [[1, 2, 3, 4]]
 
 
+def test_remarks_units_and_totals_are_left_out_and_named(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text(
+        "id,a,b,c,d,Remark\n,-,(m),-,-,-\np,1,2,3,4,fine\nq,5,6,7,8,\nTotal,6,8,10,12,\n"
+    )
+    inputs = read_inputs(path, NETWORK)
+    assert inputs[0].tolist() == [[1, 2, 3, 4], [5, 6, 7, 8]]
+    for told in ("Line 5", "in this order: a, b, c, d.", "not read: id, remark."):
+        assert told in " ".join(inputs.notes)
+
+
 def test_labels_come_as_numbers_one_hot_rows_or_text(npy, tmp_path):
     for stored in (Y, Y.astype("f4")[:, None], np.eye(3)[Y]):
         assert read_labels(npy(stored), 5).tolist() == Y.tolist()

@@ -29,11 +29,16 @@ def numbers(path):
         '"0,5","−2","1250"\n"1,125","0","3"\n',
         '0.5,-2,"1,250"\n1.125,0,3\n',
         "# a b c\n5e-1  -2   1.25E+03\n1.125  0   3\n# 2 rows\n",
+        "a,b,c\n-,(m),[s]\n0.5,-2,1250\n1.125,0,3\n",
         "\t0.5\t-2\t1250\n\t1.125\t0\t3\n",
     ],
 )
 def test_the_ways_of_saving_a_table_agree(text, csv):
     assert numbers(csv(text)).tolist() == [[0.5, -2, 1250], [1.125, 0, 3]]
+
+
+def test_a_row_that_counts_is_data_below_a_header(csv):
+    assert numbers(csv("a,b,c\n0,1,2\n0.5,1,2\n")).tolist() == [[0, 1, 2], [0.5, 1, 2]]
 
 
 def test_an_empty_cell_is_nan(csv):
@@ -50,6 +55,8 @@ def test_an_empty_cell_is_nan(csv):
         ("1,250;2\n3;4\n", "decimals or thousands"),
         ("0,5\n1,25\n", "two columns, or one with decimal commas"),
         ("0,1,2\n3,4,5\n", "header or data"),
+        ("n/a\n1\n2\n", "Line 1 .* holds 'n/a'"),
+        ('1,2\n"3,4\n5,6\n', "Line 2 .* quote is never closed"),
         ("a,b\n", "no rows of numbers"),
     ],
 )

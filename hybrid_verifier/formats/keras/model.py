@@ -38,10 +38,12 @@ def _network(model: SavedModel) -> LayeredNetwork:
     for layer in model.layers:
         stack.add(layer)
     if stack.steps != 1:
-        raise model.layers[-1].refusal(
-            "gives an output at every step",
-            "end the model with return_sequences=False, pooling or Flatten",
-        )
+        if stack.squashing and not stack.squashed_whole:
+            raise model.layers[-1].refusal(
+                "gives a class at every step",
+                "end the model with return_sequences=False, pooling or Flatten",
+            )
+        stack.notes.append("The output is a sequence, and is read as one flat vector.")
     _drop_final_sigmoid(stack)
     return LayeredNetwork(
         features=features,

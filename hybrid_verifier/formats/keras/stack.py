@@ -38,19 +38,27 @@ _ON_EACH_STEP = ("Dense", "Activation", "ReLU", "LeakyReLU", "BatchNormalization
 
 @dataclass
 class Stack:
-    """The layers so far. They give `steps` vectors of `width`, on a time axis if `timed`."""
+    """The layers so far. They give `steps` vectors of `width`, on a time axis if `timed`.
+
+    `squashed_whole` says that a softmax took all the values at once, and not each step's apart.
+    """
 
     steps: int | None
     width: int
     timed: bool = True
     squashing: Squashing | None = None
+    squashed_whole: bool = False
     layers: list[Layer] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     def add(self, layer: SavedLayer) -> None:
-        if self.squashing and layer.kind not in INERT:
-            raise layer.refusal(f"follows a {self.squashing}", "make that the last layer")
+        before = self.squashing
+        keeps_order = self.squashed_whole and layer.kind in ("Reshape", "Flatten")
+        if before and layer.kind not in INERT and not keeps_order:
+            raise layer.refusal(f"follows a {before}", "make that the last layer")
         READERS[layer.kind](self, layer)
+        if self.squashing and not before:
+            self.squashed_whole = self.steps == 1
 
     def require_time(self, layer: SavedLayer) -> None:
         if not self.timed:

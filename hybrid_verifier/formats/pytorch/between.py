@@ -38,6 +38,8 @@ _SQUASHING: dict[str | None, Squashing] = {
     "Sigmoid": "sigmoid",
 }
 _INERT = {"Dropout", "Dropout1d", "Dropout2d", "AlphaDropout", "Identity", "Flatten"}
+_CONTAINERS = {"Sequential", "ModuleList", "ModuleDict"}
+_AVERAGES = {"AdaptiveAvgPool1d"}
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ def between(chain: Chain, modules: dict[str, Module], flag: str | None) -> Betwe
     The flag holds one name for all hidden dense layers, or a name for each part.
     """
     recorded, squashing = _recorded(chain, modules)
+    loose = _loose_activations(chain, modules)
     names = [] if flag is None else [named_activation(name) for name in flag.split(",")]
     hidden = [k for k, part in enumerate(chain[:-1]) if isinstance(part.content, Dense)]
     layers = listed(part.name for part in chain)
@@ -77,7 +80,11 @@ def between(chain: Chain, modules: dict[str, Module], flag: str | None) -> Betwe
             raise InputError(f"--head-activation has {len(names)} names: give {each}.")
         given = dict(enumerate(names))
     elif names and not hidden and names != [None]:
-        raise InputError("The model has no hidden dense layer: leave out --head-activation.")
+        raise InputError(
+            f"The model has no hidden dense layer: leave out the flag, or give {each}."
+        )
+    elif not names and not hidden and loose:
+        return f"{each} (the module has {listed(loose)}, and does not say where it applies)"
     else:
         spots = {k: _spot(chain, k) for k in hidden}
         unknown = [k for k in hidden if not _is_recorded(chain, k, recorded)]
@@ -99,6 +106,31 @@ def between(chain: Chain, modules: dict[str, Module], flag: str | None) -> Betwe
     if activations[-1] == SIGMOID and not squashing:
         return Between([*activations[:-1], None], "sigmoid")
     return Between(activations, squashing)
+
+
+def averages(modules: dict[str, Module]) -> bool:
+    """Whether a pickled module has a member that may pool the states over time."""
+    return any(module.torch_class in _AVERAGES for module in modules.values())
+
+
+def unplaced(chain: Chain, modules: dict[str, Module]) -> dict[str, Module]:
+    """A pickled module's weightless members that only its `forward` could place."""
+    placed = {name for part in chain for row in _neighbours(part, modules) for name in row}
+    placed |= {part.name for part in chain}
+    harmless = _INERT | _CONTAINERS | _AVERAGES
+    return {
+        name: module
+        for name, module in modules.items()
+        if not (module.members or name in placed or module.torch_class in harmless)
+        and not module.kind.endswith("Loss")
+        and not module.kind.startswith("torchmetrics.")
+    }
+
+
+def _loose_activations(chain: Chain, modules: dict[str, Module]) -> list[str]:
+    """Their names. A softmax or sigmoid is taken to be last, and any other kind is refused."""
+    loose = unplaced(chain, modules).items()
+    return [name for name, m in loose if m.torch_class not in _SQUASHING and _activation_of(m)]
 
 
 def _is_recorded(chain: Chain, dense: int, recorded: dict[int, Activation | None]) -> bool:

@@ -27,8 +27,9 @@ def order(parts: list[Part], as_defined: bool) -> tuple[Chain, tuple[str, ...]]:
     if exhausted and not whole:
         best = max(filter(_is_model, chains), key=lambda chain: len(chain))
         raise misfit(key for part in parts if part not in best for key in part.keys)
+    # A head is likelier than a first layer with no head, unless the definition says otherwise.
     defined = as_defined and tuple(parts) in whole
-    if not defined:
+    if not (defined and parts[-1].is_recurrent):
         whole = [chain for chain in whole if not chain[-1].is_recurrent] or whole
     if exhausted and len(whole) == 1:
         return whole[0], ()

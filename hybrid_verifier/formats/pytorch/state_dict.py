@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from hybrid_verifier import limits
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError, UnsupportedModelError
 from hybrid_verifier.formats.files import listed, shown
-from hybrid_verifier.formats.pytorch.between import between, named_activation
+from hybrid_verifier.formats.pytorch.between import averages, between, named_activation, unplaced
 from hybrid_verifier.formats.pytorch.checkpoint import Checkpoint
 from hybrid_verifier.formats.pytorch.ordering import Chain, order
 from hybrid_verifier.formats.pytorch.parts import (
@@ -51,7 +52,7 @@ def read_state_dict(
     last = max(k for k, part in enumerate(chain) if part.is_recurrent)
     cells = _cell_activations(chain, checkpoint, activation)
     following = between(chain, checkpoint.modules, head_activation)
-    reading = _readout(chain[last:], readout)
+    reading = _readout(chain[last:], readout, averages(checkpoint.modules))
     if isinstance(cells, str) or isinstance(following, str) or isinstance(reading, str):
         wanted = [answer for answer in (cells, following, reading) if isinstance(answer, str)]
         raise InputError(f"The file does not record all of the model: add {', and '.join(wanted)}.")
@@ -74,7 +75,7 @@ def read_state_dict(
         features=chain[0].inputs,
         steps=steps,
         squashing=following.squashing,
-        notes=notes + _caveats(chain, checkpoint),
+        notes=notes + _caveats(chain, checkpoint, head_activation),
         layers=tuple(layers),
     )
 
@@ -102,11 +103,21 @@ def _chain(checkpoint: Checkpoint) -> tuple[Chain, dict[int, tuple[str, Floats]]
     return chain, initial, checkpoint.notes + notes
 
 
-def _caveats(chain: Chain, checkpoint: Checkpoint) -> tuple[str, ...]:
+def _caveats(chain: Chain, checkpoint: Checkpoint, flag: str | None) -> tuple[str, ...]:
     if checkpoint.modules:
-        return ("The module's forward is not in the file: its layers are read as a plain stack.",)
+        loose = listed(unplaced(chain, checkpoint.modules))
+        rest = f" It alone says where {loose} applies." * bool(loose)
+        return (f"The module's forward is not in the file: it is read as a plain stack.{rest}",)
     norms = listed(part.name for part in chain if isinstance(part.content, Normalise))
-    return (f"Assumed torch's default eps, {DEFAULT_NORM_EPS:g}, in {norms}.",) * bool(norms)
+    notes = (f"Assumed torch's default eps, {DEFAULT_NORM_EPS:g}, in {norms}.",) * bool(norms)
+    # A head that starts at `fc.1` follows something without weights in its Sequential.
+    head = next((b for a, b in pairwise(chain) if a.is_recurrent and not b.is_recurrent), None)
+    if head and re.search(r"\.[1-9]$", head.name) and "," not in (flag or ""):
+        notes += (
+            f"Assumed that no activation comes just before {shown(head.name)}; --head-activation "
+            f"with {len(chain)} names, one for each layer, says otherwise.",
+        )
+    return notes
 
 
 def _cell_activations(
@@ -143,15 +154,18 @@ def _cell_activations(
     return activations
 
 
-def _readout(tail: Chain, flag: str | None) -> tuple[Readout, int | None] | str:
+def _readout(tail: Chain, flag: str | None, pools: bool) -> tuple[Readout, int | None] | str:
     """How the head reads `tail[0]` and the length that this fixes, or else the flag to ask for."""
     stack, *head = tail
     states = head[0].inputs // stack.outputs if head else None
     if flag is None:
         one_way = isinstance(stack.content, Stack) and len(stack.content.levels[-1]) == 1
         if states and states > 1:
-            return f"--readout all if {shown(head[0].name)} reads the states of {states} steps"
-        if head and one_way:
+            layers = len(stack.content.levels) if isinstance(stack.content, Stack) else 0
+            other = " (if it reads each layer's h_n, export the model to ONNX)" * (states == layers)
+            name = shown(head[0].name)
+            return f"--readout all if {name} reads the states of {states} steps{other}"
+        if head and one_way and not pools:
             return Readout.LAST, None
         return "--readout last for out[:, -1], final for h_n, or mean"
     readout = choose(Readout, flag, "readout")

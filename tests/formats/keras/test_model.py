@@ -5,6 +5,7 @@ import shutil
 import h5py
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 from hybrid_verifier.errors import InputError, UnsupportedModelError
 from hybrid_verifier.formats.models import load
@@ -124,6 +125,22 @@ def test_a_functional_chain_takes_any_length(suffix, tmp_path):
         np.testing.assert_allclose(network.logits(x), outputs(model, x), atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "stack",
+    [
+        lambda: [layers.GRU(2, return_sequences=True), layers.TimeDistributed(layers.Dense(2))],
+        lambda: [layers.GRU(2), layers.Dense(6), layers.Reshape((3, 2))],
+        lambda: [layers.GRU(2), layers.Dense(3, activation="softmax"), layers.Reshape((3, 1))],
+    ],
+)
+def test_a_sequence_of_outputs_is_one_flat_vector(stack, tmp_path):
+    model = sequential(*stack())
+    network = load(saved(model, tmp_path))
+    ours = softmax(network.logits(X), axis=1) if network.squashing else network.logits(X)
+    np.testing.assert_allclose(ours, outputs(model).reshape(5, -1), atol=1e-5)
+    assert "one flat vector" in network.notes[0]
+
+
 def test_a_flat_input_takes_the_frames_of_its_reshape(tmp_path):
     model = sequential(layers.Reshape((4, 3)), layers.GRU(2), shape=(12,))
     expected = outputs(model, X.reshape(5, 12))
@@ -188,7 +205,7 @@ def test_a_keras_2_functional_model_is_followed_through_its_nodes(tmp_path):
         lambda: [layers.GRU(2), layers.Softmax(), layers.Dense(2, name="culprit")],
         lambda: [layers.GRU(2), layers.ReLU(threshold=0.5, name="culprit")],
         lambda: [layers.BatchNormalization(axis=1, name="culprit"), layers.GRU(2)],
-        lambda: [layers.GRU(2, return_sequences=True), layers.Dense(2, name="culprit")],
+        lambda: [layers.GRU(2, return_sequences=True), layers.Softmax(name="culprit")],
         lambda: [layers.GlobalAveragePooling1D("channels_first", name="culprit")],
         lambda: [layers.TimeDistributed(layers.LayerNormalization(), name="culprit")],
     ],

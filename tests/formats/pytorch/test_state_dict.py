@@ -267,6 +267,20 @@ def test_a_whole_modules_weightless_members_are_not_passed_over(members, message
         load(pt(plain(**members())))
 
 
+def test_a_whole_modules_loose_members_are_placed_by_flags(pt):
+    m = plain(act=nn.ReLU(), pool=nn.AdaptiveAvgPool1d(1), out=nn.Linear(5, 2), loss=nn.MSELoss())
+    with pytest.raises(InputError, match="--head-activation with 2 names.* --readout"):
+        load(pt(m))
+    network = load(pt(m), head_activation="relu,none", readout="mean")
+    assert agrees(network, m.out(m.rnn(X)[0].mean(1).relu()))
+
+
+def test_a_gap_before_the_head_is_noted(safe):
+    m = plain(fc=nn.Sequential(nn.ReLU(), nn.Linear(5, 2)))
+    assert "no activation comes just before fc.1" in load(safe(m)).notes[-1]
+    assert agrees(load(safe(m), head_activation="relu,none"), m.fc(last(m.rnn)))
+
+
 def test_weights_that_are_not_finite_floats_are_refused(pt):
     weights = plain().state_dict()
     for bias, message in ((torch.tensor([0, np.nan]), "NaN"), (torch.tensor([0, 1]), "int64")):
