@@ -12,23 +12,26 @@ from hybrid_verifier.errors import InputError
 def report(
     folder: Annotated[str, typer.Argument(metavar="DIR", help="A folder written with --out.")],
     # An option takes a fixed number of values, so a third one arrives as an argument.
-    channels: Annotated[str | None, typer.Argument(metavar="", hidden=True)] = None,
+    third: Annotated[str | None, typer.Argument(metavar="C", hidden=True)] = None,
     image_shape: Annotated[
         tuple[int, int] | None,
-        typer.Option(metavar="H W [C]", help="Draw sequences as images, filled row by row."),
+        typer.Option(
+            metavar="H W [C]",
+            help="Draw sequences as images. Channels may come first too: 3 32 32.",
+        ),
     ] = None,
 ) -> None:
     """Write a page to send, a table for a spreadsheet, and the counterexamples as one file."""
-    if channels is not None:
+    if third is not None:
         if folder.isdecimal() and not Path(folder).is_dir():
-            folder, channels = channels, folder
-        if image_shape is None or not channels.isdecimal():
-            raise InputError(f"{channels!r} is one word too many: give DIR --image-shape H W [C].")
+            folder, third = third, folder
+        if image_shape is None or not third.isdecimal():
+            raise InputError(f"{third!r} is one word too many: give DIR --image-shape H W [C].")
     from hybrid_verifier.report.drawings import ImageShape
     from hybrid_verifier.report.exports import write_counterexamples, write_summary
     from hybrid_verifier.report.folder import read_folder
 
-    shape = ImageShape(*image_shape, int(channels or 1)) if image_shape else None
+    shape = ImageShape.of(*image_shape, int(third or 1)) if image_shape else None
     results = read_folder(Path(folder))
     for warning in results.warnings:
         complain(warning, heading="Warning: ")

@@ -22,17 +22,29 @@ _CHANNELS = (1, 3)
 
 @dataclass(frozen=True)
 class ImageShape:
-    """A sequence's values fill the image row by row, with a pixel's channels side by side."""
+    """A sequence's values fill the image row by row: with `planar`, one channel after another."""
 
     height: int
     width: int
-    channels: int = 1
+    channels: int
+    planar: bool = False
 
-    def __post_init__(self) -> None:
-        if min(self.height, self.width) < 1 or self.channels not in _CHANNELS:
-            raise InputError(
-                f"No image is {self}: give a height and a width from 1 up, and 1 or 3 channels."
-            )
+    @classmethod
+    def of(cls, first: int, second: int, last: int) -> "ImageShape":
+        """From `H W C` or `C H W`."""
+        if min(first, second, last) >= 1:
+            if last in _CHANNELS:
+                return cls(first, second, last)
+            if first in _CHANNELS:
+                return cls(second, last, first, planar=True)
+        raise InputError(
+            f"No image is {first} × {second} × {last}: give a height and a width from 1 up, and "
+            "1 or 3 channels after or before them."
+        )
+
+    def pixels(self, values: Floats) -> Floats:
+        """The values with each pixel's channels side by side, as the page draws them."""
+        return values.reshape(self.channels, -1).T if self.planar else values
 
     def __str__(self) -> str:
         return f"{self.height} × {self.width} × {self.channels}"
@@ -75,10 +87,14 @@ def drawings_of(folder: Folder, shape: ImageShape | None) -> Drawings:
             drawings.past_the_cap += 1
             continue
         room -= needed
+        clean = pair.clean
+        moves: Floats = pair.changed.astype(np.float64) - clean
+        if shape and is_image:
+            clean, moves = shape.pixels(clean), shape.pixels(moves)
         if key not in known:
             known[key] = len(drawings.cleans)
-            drawings.cleans.append(_packed(pair.clean, dtype) | {"shape": pair.clean.shape})
-        move = _packed(pair.changed.astype(np.float64) - pair.clean, dtype, signed=True)
+            drawings.cleans.append(_packed(clean, dtype) | {"shape": pair.clean.shape})
+        move = _packed(moves, dtype, signed=True)
         case = {"row": at, "clean": known[key], "move": move, "image": is_image}
         drawings.cases.append(case | _effect(row))
     return drawings

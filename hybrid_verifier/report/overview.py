@@ -77,7 +77,7 @@ def by_setting(rows: Sequence[Row]) -> list[Part]:
     rows = sorted(rows, key=lambda row: (row.model or "", norm_of(row), _EFFORT.get(row.mode, 0)))
     groups = grouped(rows, lambda row: (row.model, norm_of(row), row.mode, row.is_radius))
     return [
-        Part(names[model], group, ", ".join(filter(None, (norm, several_modes and mode))))
+        Part(names[model], group, ", ".join(filter(None, (norm, mode if several_modes else None))))
         for (model, norm, mode, _), group in groups.items()
     ]
 

@@ -62,6 +62,15 @@ def test_packed_moves_are_close_to_the_real_ones(found):
         assert packed["low"] + packed["step"] * codes == pytest.approx(move, abs=1e-5)
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1)])
+def test_channels_may_come_last_or_first(order):
+    image = np.arange(24).reshape(2, 4, 3)
+    stored = image.transpose(order)
+    shape = drawings.ImageShape.of(*stored.shape)
+    assert (shape.height, shape.width, shape.channels) == image.shape
+    assert shape.pixels(stored.reshape(6, 4)).tobytes() == image.tobytes()
+
+
 def test_counterexamples_past_the_cap_are_counted(found, monkeypatch):
     monkeypatch.setattr(drawings, "MOST_BYTES", 2500)
     drawn = drawings.drawings_of(found, None)
