@@ -129,7 +129,8 @@ def _show_next_steps(screen: Console, folder: Path | None) -> None:
     screen.print("\nNext", style="bold")
     if folder:
         screen.print(plain(f"   The model, the digits and these results are in {folder}."))
-        command = shlex.join(["hybrid-verifier", "report", str(folder)])
+        shape = ["--image-shape", str(bundle.SIDE), str(bundle.SIDE)]
+        command = shlex.join(["hybrid-verifier", "report", str(folder), *shape])
         screen.print(plain(f"   See them as a page:   {command}"))
     else:
         screen.print("   Get these two files:  hybrid-verifier demo --out demo")
