@@ -1,0 +1,92 @@
+"""A search that goes on from one that was cut short gives the verdict of a fresh one."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import tiny
+from hybrid_verifier.deadline import Deadline, OutOfTimeError
+from hybrid_verifier.options import Options
+from hybrid_verifier.radii.bracket import bracket
+from hybrid_verifier.radii.ruler import Ruler
+from hybrid_verifier.search.decide import Search
+from hybrid_verifier.search.frontier import Batch
+from hybrid_verifier.search.hunt import Hunt
+from hybrid_verifier.search.unfinished import RememberingFrontier
+
+OPTIONS = Options.of(solver="scip", device="cpu", attack=False)
+
+
+@pytest.fixture(scope="module", params=[("relu", "inf"), ("relu", "2"), ("tanh", "inf")], ids=str)
+def known(request):
+    """A question that needs a tree, and its bracket."""
+    kind, norm = request.param
+    for seed in range(50):
+        ruler = Ruler(tiny.question(seed, kind, norm=norm, steps=5, features=4, units=8), 0.01)
+        found = bracket(ruler, Options.of(solver="scip", device="cpu"))
+        if found.proof.answer.statistics.splits > 30:
+            return ruler, found
+    pytest.fail("bounds alone prove all these questions: use larger networks")
+
+
+def cut_short(question, looks, monkeypatch):
+    """A search whose time runs out at that look at the clock, and that meets no witness."""
+    counter = itertools.count()
+
+    def check(_):
+        if next(counter) >= looks:
+            raise OutOfTimeError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Deadline, "check", check)
+        patch.setattr(Hunt, "from_points", lambda *_, **__: None)
+        search = Search(question, OPTIONS)
+        return search, search.answer(thorough=True), next(counter)
+
+
+@pytest.mark.parametrize("share", [0.05, 0.6, 0.8, 0.97])
+@pytest.mark.parametrize("keep_tree", [False, True])
+def test_going_on_changes_no_verdict(known, share, keep_tree, monkeypatch):
+    ruler, found = known
+    *_, looks = cut_short(ruler.at(found.lower), np.inf, monkeypatch)
+    earlier, answer, _ = cut_short(ruler.at(found.upper * 1.01), share * looks, monkeypatch)
+    assert answer.reason == "timeout"
+    for eps, verdict in ((found.lower, "verified"), (found.upper * 1.002, "falsified")):
+        later = earlier.shrunk(eps, OPTIONS, keep_tree=keep_tree)
+        assert later.answer(thorough=True).verdict == verdict
+
+
+def test_the_leaves_that_are_handed_on_hold_the_witness(known, monkeypatch):
+    ruler, found = known
+    *_, looks = cut_short(ruler.at(found.lower), np.inf, monkeypatch)
+    earlier, *_ = cut_short(ruler.at(found.upper * 1.01), looks - 3, monkeypatch)
+    layout, leaves = earlier.shrunk(found.upper, OPTIONS, keep_tree=True)._inherited
+    witness = found.nearest.witness
+    values = ruler.question.program.evaluate(witness.x.astype(float))[layout.slots.members]
+    inside = ((leaves.lower <= values + 1e-9) & (values - 1e-9 <= leaves.upper)).all(axis=1)
+    assert leaves.depth.any()
+    assert ruler.question.rivals.index(witness.rival) in leaves.rival[inside]
+
+
+def test_a_tree_that_is_kept_saves_splits(known, monkeypatch):
+    ruler, found = known
+    _, whole, looks = cut_short(ruler.at(found.lower), np.inf, monkeypatch)
+    earlier, *_ = cut_short(ruler.at(found.lower), looks - 3, monkeypatch)
+    rest = earlier.shrunk(found.lower, OPTIONS, keep_tree=True).answer(thorough=True)
+    assert rest.verdict == "verified"
+    assert rest.statistics.splits < whole.statistics.splits / 2
+
+
+def test_leaves_are_not_handed_on_unless_the_ledger_has_no_others():
+    search = Search(tiny.question(0), OPTIONS)
+    for rivals, whole in (([0, 1], True), ([0], False)):
+        frontier = RememberingFrontier(None, search.ledger)
+        frontier.push(Batch._make(np.array(rivals) for _ in Batch._fields))
+        frontier.pop(1)
+        assert (frontier.unfinished() is not None) == whole
+
+
+def test_nothing_is_handed_on_to_a_larger_radius():
+    with pytest.raises(ValueError, match="larger"):
+        Search(tiny.question(0, eps=0.2), OPTIONS).shrunk(0.21, OPTIONS, keep_tree=True)
