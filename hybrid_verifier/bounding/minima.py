@@ -54,7 +54,9 @@ def least_on_product(
 ) -> Lanes:
     """`c·x·y − a·x − b·y` is linear in each operand, so it is least at a corner."""
     on_low, on_high = c * x_low - b, c * x_high - b
-    return lesser(
+    least = lesser(
         lesser(on_low * y_low, on_low * y_high) - a * x_low,
         lesser(on_high * y_low, on_high * y_high) - a * x_high,
     )
+    # Where y is tiny, c·x can overflow though no mass does. Then this is NaN, and proves nothing.
+    return least + (on_low * 0 + on_high * 0)
