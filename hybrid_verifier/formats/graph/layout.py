@@ -76,9 +76,11 @@ def layouts(shape: Shape) -> Iterator[Layout]:
     """Each reading of an input's shape, to be tried in turn.
 
     An axis along which the model treats entries separately is the batch, so those come first.
+    In `[1, n, features]` the batch is the 1.
     """
     axes = range(min(2, len(shape) - 1))
-    yield from batched(shape, [axis for axis in axes if shape[axis] != 1], FREE_BATCH)
+    several = [axis for axis in axes if shape[axis] is None or 1 not in (shape[0], shape[axis])]
+    yield from batched(shape, several, FREE_BATCH)
     if shape[0] == 1 or sum(size != 1 for size in shape) <= 2:
         yield from _if_usable(Layout(shape))
     yield from batched(shape, [axis for axis in axes if shape[axis] is None], 1)

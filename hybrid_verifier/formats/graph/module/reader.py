@@ -36,11 +36,7 @@ def read_module(module: nn.Module, example: Any) -> Network:
     shape = _shape_of(example)
     _refuse_unreadable(module)
     source = ModuleSource(module)
-    reading = fit(source, _layouts(shape))
-    if len(shape) == 2 and shape[0] > 1 and reading.layout.features != shape[1]:
-        # As with inputs: rows that are not the model's frames are flattened sequences.
-        with suppress(InputError):
-            reading = fit(source, _as_given(shape))
+    reading = _as_flattened(source, shape) or fit(source, _layouts(shape))
     return ModuleNetwork.of(source, _of_any_length(source, reading))
 
 
@@ -63,6 +59,15 @@ def _refuse_unreadable(module: nn.Module) -> None:
     limits.WEIGHTS.check(sum(tensor.numel() for tensor in module.parameters()), "The module")
     if any(tensor.is_meta for tensor in module.parameters()):
         raise UnsupportedModelError("The module is on the meta device: load its weights first.")
+
+
+def _as_flattened(source: ModuleSource, shape: tuple[int, ...]) -> Reading | None:
+    """As with inputs, rows that are not the model's frames are one flattened sequence each."""
+    if len(shape) == 2:
+        with suppress(InputError):
+            reading = fit(source, batched((None, shape[1]), [0], FREE_BATCH))
+            return None if reading.layout.features == shape[1] else reading
+    return None
 
 
 def _layouts(shape: tuple[int, ...]) -> Iterator[Layout]:

@@ -18,7 +18,7 @@ _CONSTANT = -1
 
 
 @dataclass
-class Shadow:
+class _Shadow:
     """One entry for each of a storage's. `numbers` count where `ids` is None or `_CONSTANT`."""
 
     dtype: torch.dtype
@@ -29,19 +29,22 @@ class Shadow:
 class Shadows:
     def __init__(self, tape: Tape) -> None:
         self._tape = tape
-        self._by_storage: dict[torch.UntypedStorage, Shadow] = {}
+        self._by_storage: dict[torch.UntypedStorage, _Shadow] = {}
 
     def is_computed(self, tensor: torch.Tensor) -> bool:
-        """Whether any of the tensor's entries depends on the input."""
-        shadow = self._known(tensor)
-        if shadow is None or shadow.ids is None:
+        """Whether any entry depends on the input. Ask before torch overwrites a constant."""
+        storage = tensor.untyped_storage()
+        if storage not in self._by_storage:
+            if tensor.is_floating_point() and np.isnan(self._shadow(tensor).numbers).any():
+                raise ValueError("it reads NaN, from a weight or from a tensor made of others")
             return False
-        return bool((_window(shadow.ids, tensor) != _CONSTANT).any())
+        ids = self._shadow(tensor).ids
+        return ids is not None and bool((_window(ids, tensor) != _CONSTANT).any())
 
     def get(self, tensor: torch.Tensor) -> Tensor:
         if not tensor.is_floating_point():
             return tensor.numpy(force=True).copy()
-        shadow = self.cast(tensor)
+        shadow = self._shadow(tensor)
         numbers = _window(shadow.numbers, tensor)
         if shadow.ids is None or not self.is_computed(tensor):
             return numbers
@@ -51,7 +54,7 @@ class Shadows:
         return Symbolic(ids)
 
     def put(self, tensor: torch.Tensor, value: Tensor) -> None:
-        shadow = self.cast(tensor)
+        shadow = self._shadow(tensor)
         if isinstance(value, Symbolic):
             if shadow.ids is None:
                 shadow.ids = np.full(len(shadow.numbers), _CONSTANT)
@@ -63,22 +66,16 @@ class Shadows:
         if shadow.ids is not None:
             _window(shadow.ids, tensor)[...] = _CONSTANT
 
-    def cast(self, tensor: torch.Tensor) -> Shadow:
-        """The storage's shadow. A new one copies its numbers, so ask before torch writes there."""
-        if shadow := self._known(tensor):
-            return shadow
+    def _shadow(self, tensor: torch.Tensor) -> _Shadow:
         storage = tensor.untyped_storage()
-        entries = storage.nbytes() // tensor.element_size()
-        self._tape.budget.spend(entries=entries)
-        numbers = tensor.as_strided([entries], [1], 0).to(torch.float64, copy=True)
-        self._by_storage[storage] = Shadow(tensor.dtype, numbers.numpy(force=True))
-        return self._by_storage[storage]
-
-    def _known(self, tensor: torch.Tensor) -> Shadow | None:
-        shadow = self._by_storage.get(tensor.untyped_storage())
-        if shadow and shadow.dtype != tensor.dtype:
+        if storage not in self._by_storage:
+            entries = storage.nbytes() // tensor.element_size()
+            self._tape.budget.spend(entries=entries)
+            numbers = tensor.as_strided([entries], [1], 0).to(torch.float64, copy=True)
+            self._by_storage[storage] = _Shadow(tensor.dtype, numbers.numpy(force=True))
+        if self._by_storage[storage].dtype != tensor.dtype:
             raise ValueError("it reads a tensor's bytes as another type")
-        return shadow
+        return self._by_storage[storage]
 
 
 def _window(flat: NDArray[Any], tensor: torch.Tensor) -> NDArray[Any]:

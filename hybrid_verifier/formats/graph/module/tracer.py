@@ -1,7 +1,7 @@
 """Runs a module's `forward`, and repeats on the tape each operation that reaches torch's kernels.
 
 Torch's own tensors only supply shapes and constants. Whatever depends on the input holds NaN, so
-no value that slipped past the tracer could pass for a constant.
+a value that slips past the tracer cannot pass for a constant.
 """
 
 from collections.abc import Callable, Iterator
@@ -31,18 +31,21 @@ _FILLS = {"fill", "zero", "new_empty_strided"}.union(
 _EXPORTS = {"__array__", "__dlpack__", "numpy", "tolist"}
 """These hand a tensor's values to Python without going through a kernel."""
 
-_BRANCHES = "it is a test of the input's values, or control flow that depends on them"
+_TESTS = {"_local_scalar_dense", "all", "any", "eq", "equal", "ge", "gt", "isnan", "le", "lt", "ne"}
 
 
 class Tracer(TorchDispatchMode):
-    """`scopes` names the submodules that are running. `used` holds the storages that were read."""
+    """`scopes` and `running` name the submodules and the operations under way, outermost first.
+
+    `used` holds the storages that were read.
+    """
 
     def __init__(self, tape: Tape, precision: type[np.floating]) -> None:
         super().__init__()
         self.tape, self.precision, self.shadows = tape, precision, Shadows(tape)
         self.scopes = [""]
         self.used: set[torch.UntypedStorage] = set()
-        self._running: list[str] = []
+        self.running: list[str] = []
         self._refusal: VerifierError | None = None
 
     @classmethod
@@ -63,14 +66,14 @@ class Tracer(TorchDispatchMode):
     @contextmanager
     def reading(self, name: str) -> Iterator[None]:
         """Blames what goes wrong on the outermost operation, which is the one the user wrote."""
-        self._running.append(name)
+        self.running.append(name)
         try:
             yield
         except ValueError as error:
             self._refusal = self._refusal or self._blamed(error)
             raise self._refusal from error
         finally:
-            self._running.pop()
+            self.running.pop()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = func.overloadpacket.__name__
@@ -85,7 +88,7 @@ class Tracer(TorchDispatchMode):
         if (named.get("train") or named.get("training")) and named.get("p") != 0:
             raise ValueError("it stays in training mode after eval()")
         tensors = _tensors((args[1:] if name in _FILLS else args, kwargs))
-        computed = any(map(self.shadows.is_computed, tensors))
+        computed = sum(map(self.shadows.is_computed, tensors))
         if not (computed and name in _OPERATIONS):
             with self:
                 if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
@@ -95,24 +98,24 @@ class Tracer(TorchDispatchMode):
             if func.is_view or torch.Tag.inplace_view in func.tags or name in _UNMARKED_VIEWS:
                 return func(*args, **kwargs)
         self.used.update(tensor.untyped_storage() for tensor in tensors)
-        for tensor in filter(_is_real, tensors):
-            self.shadows.cast(tensor)
         if computed:
             return self._compute(func, name, named, args, kwargs)
         return self._fold(func, name, args, kwargs)
 
     def _compute(self, func: Any, name: str, named: dict[str, Any], args: Any, kwargs: Any) -> Any:
+        if name in _TESTS:
+            raise ValueError("what the module does then depends on the input's values")
+        if name not in MOVES and name not in _OPERATIONS:
+            raise ValueError("it is not supported")
         result = func(*args, **kwargs)
         outputs = tree_leaves(result)
         if not all(map(_is_real, outputs)):
-            raise ValueError(_BRANCHES)
+            raise ValueError("it rounds a computed tensor to integers")
         if name in MOVES:
             ids = self._on_shadows(func, args, kwargs, self.tape.ids)
             values = [Symbolic(ids.numpy(force=True))]
-        elif name in _OPERATIONS:
-            values = tree_leaves(_OPERATIONS[name](self.tape, self._arguments(named)))
         else:
-            raise ValueError("it is not supported")
+            values = tree_leaves(_OPERATIONS[name](self.tape, self._arguments(named)))
         for output, value in zip(outputs, values, strict=True):
             self.shadows.put(output, value)
         self.tape.progress += 1
@@ -152,7 +155,7 @@ class Tracer(TorchDispatchMode):
             return error
         place = f"the layer {shown(self.scopes[-1])!r}" if self.scopes[-1] else "forward"
         return UnsupportedModelError(
-            f"The operation {self._running[0].strip('_')} in {place} cannot be read "
+            f"The operation {self.running[0].strip('_')} in {place} cannot be read "
             f"({shown(str(error))}): change the module there, or load only the part that is to be "
             "verified."
         )
@@ -163,7 +166,7 @@ class _ExportGuard(TorchFunctionMode):
         self._tracer = tracer
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if (name := getattr(func, "__name__", "")) in _EXPORTS:
+        if (name := getattr(func, "__name__", "")) in _EXPORTS and not self._tracer.running:
             with self._tracer.reading(name):
                 if self._tracer.shadows.is_computed(args[0]):
                     raise ValueError("it takes values that depend on the input out of torch")
