@@ -53,6 +53,12 @@ BOXES = Limit(10_000, "boxes of inputs", _SPLIT, InputError)
 ALTERNATIVES = Limit(100_000, "ways to violate a property", _SPLIT, InputError)
 COEFFICIENTS = Limit(4_000_000, "conditions times outputs", _SPLIT, InputError)
 
+_EASIER = "certify a smaller radius"
+
+CERTIFICATE_BYTES = Limit(2**31, "bytes of certificate", _EASIER, InputError)
+CLAIM_BYTES = Limit(2**26, "bytes of a certificate's claim", _SPLIT, InputError)
+OPEN_INTERVALS = Limit(2**26, "intervals in open leaves", _EASIER, InputError)
+
 
 def check_unrolled(values: int, nodes: int) -> None:
     VALUES.check(values, "The unrolled model")

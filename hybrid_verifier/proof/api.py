@@ -8,8 +8,9 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats import models
 from hybrid_verifier.formats.files import existing_file
+from hybrid_verifier.limits import CERTIFICATE_BYTES
 from hybrid_verifier.network.network import Network
-from hybrid_verifier.proof.certificate import CERTIFICATE_BYTES, Certificate, read_certificate
+from hybrid_verifier.proof.certificate import Certificate, read_certificate
 from hybrid_verifier.proof.checker import words
 from hybrid_verifier.proof.checker.claim import Rejected, margins_of
 from hybrid_verifier.proof.checker.replay import replay

@@ -15,12 +15,9 @@ from numpy.typing import NDArray
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.files import parsing, unpack
-from hybrid_verifier.limits import Limit
+from hybrid_verifier.limits import CERTIFICATE_BYTES, CLAIM_BYTES
 
 FORMAT = 1
-
-CERTIFICATE_BYTES = Limit(2**31, "bytes", "certify a smaller radius", InputError)
-HEADER_BYTES = Limit(2**26, "bytes of JSON", "split the property into several", InputError)
 
 STEP = np.dtype(
     [("kind", "u1"), ("index", "<u4"), ("number", "<f8"), ("count", "<u4"), ("limits", "<u4")]
@@ -116,7 +113,7 @@ def read_certificate(content: bytes, name: str) -> Certificate:
     with parsing(Path(name), "a certificate"), zipfile.ZipFile(io.BytesIO(content)) as archive:
         members = archive.infolist()
         CERTIFICATE_BYTES.check(sum(member.file_size for member in members), f"Unpacked, {name}")
-        HEADER_BYTES.check(archive.getinfo(_HEADER).file_size, name)
+        CLAIM_BYTES.check(archive.getinfo(_HEADER).file_size, name)
         packings = {member.compress_type for member in members}
         _expect(packings <= {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}, "compression")
         header = json.loads(unpack(archive, _HEADER))

@@ -14,6 +14,7 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.options import Options
+from hybrid_verifier.proof.writing import certificate, refutation
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.question.robustness import unroll_for
 from hybrid_verifier.question.witness import Witness
@@ -96,12 +97,13 @@ class Instance:
             device=answer.device,
         )
         if answer.verdict == Verdict.VERIFIED and answer.transcript is not None:
-            from hybrid_verifier.proof.writing import certificate
-
             proof = certificate(question, answer.transcript, dict(self.reading))
             return replace(result, certificate=proof)
         if (witness := answer.witness) is None:
             return result
+        if self.options.certify:
+            proof = refutation(question, witness.x, dict(self.reading))
+            result = replace(result, certificate=proof)
         return replace(
             result,
             counterexample=witness.x,

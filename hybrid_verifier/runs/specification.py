@@ -13,6 +13,7 @@ from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.vnnlib.reader import Case, Specification
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.options import Options
+from hybrid_verifier.proof.writing import refutation
 from hybrid_verifier.question.conditions import avoiding, stretch
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.question.witness import Witness, admit
@@ -132,8 +133,10 @@ class SpecificationJob:
             distances=case.box.outer.distances(witness.x.astype(np.float64)).tolist(),
             logits=witness.logits.tolist(),
         )
+        certified = options.certify and exact
         return replace(
             found,
+            certificate=refutation(inner, witness.x, self.reading) if certified else None,
             counterexample=witness.x,
             float32_confirms=witness.float32_confirms,
             margin_upper=margin if exact else 0.0,

@@ -23,8 +23,8 @@ def column(numbers: Floats) -> arb_mat:
 
 
 def below(ball: arb) -> float:
-    """A float that no point of the ball is below."""
-    nearest = float(ball.lower())
+    """A float that no point of the ball is below. NaN and infinity give minus infinity."""
+    nearest = float(ball.lower()) if ball.is_finite() else math.nan
     for number in (nearest, math.nextafter(nearest, -math.inf)):
         if math.isfinite(number) and ball >= number:
             return number

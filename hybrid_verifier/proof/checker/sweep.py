@@ -5,6 +5,7 @@ are removed from last to first. `c` holds floats, worked out with ordinary round
 rounding changes is found again in balls and charged to `total`, so no float needs to be right.
 """
 
+import math
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.network.activations import Activation, Ramp, Rectifier
 from hybrid_verifier.network.program import Affine, Product, Unary
-from hybrid_verifier.proof.checker.balls import column, matrix
+from hybrid_verifier.proof.checker.balls import below, column, matrix
 from hybrid_verifier.proof.checker.model import Model
 from hybrid_verifier.proof.checker.region import Frame
 from hybrid_verifier.proof.checker.units import least_product
@@ -36,8 +37,8 @@ class Row(NamedTuple):
     box: Floats
 
 
-def unproved(model: Model, frames: list[Frame], rows: list[Row]) -> list[Row]:
-    """The rows whose bound does not follow from their multipliers."""
+def proved(model: Model, frames: list[Frame], rows: list[Row]) -> list[float]:
+    """The bound that each row's multipliers prove, or minus infinity."""
     sweep = _Sweep(model, rows)
     for node in reversed(model.program.nodes):
         if len(live := sweep.using(node.values)):
@@ -53,9 +54,7 @@ def unproved(model: Model, frames: list[Frame], rows: list[Row]) -> list[Row]:
             sweep.total[live] += frame.least(sweep.c[live, inputs]).entries()
     finite = np.isfinite(sweep.c).all(axis=1)
     return [
-        row
-        for row, total, fine in zip(rows, sweep.total, finite, strict=True)
-        if not (fine and total.is_finite() and total >= row.bound)
+        below(total) if fine else -math.inf for total, fine in zip(sweep.total, finite, strict=True)
     ]
 
 
@@ -109,8 +108,11 @@ class _Sweep:
         old, new = self._pass_on(live, sources, c * slope)
         vanishes = (c == 0) & (new == old)
         if isinstance(f, Rectifier):
+            # The least is exactly 0 for an active unit, a dead one, and a line through the kink.
             vanishes |= (low >= 0) & (old == 0) & (new == c)
-            vanishes |= (high <= 0) & (new == old) & (f.leak == 0)
+            if f.leak == 0:
+                vanishes |= (high <= 0) & (new == old)
+                vanishes |= (low <= 0) & (high >= 0) & (old == 0) & (new >= 0) & (new <= c)
         least, hint = self.model.curve(f).least, self.second[live, node.values]
         for r, weight, before, after, *rest in _each(~vanishes, live, c, old, new, low, high, hint):
             self.total[r] += least(weight, _gain(before, after), *rest)

@@ -10,16 +10,13 @@ import numpy as np
 from flint import ctx
 
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.errors import InputError
-from hybrid_verifier.limits import Limit
+from hybrid_verifier.limits import OPEN_INTERVALS
 from hybrid_verifier.proof.certificate import Certificate, Kind
 from hybrid_verifier.proof.checker.balls import BITS
 from hybrid_verifier.proof.checker.claim import Margins, Rejected
 from hybrid_verifier.proof.checker.model import Model
 from hybrid_verifier.proof.checker.region import Frame
-from hybrid_verifier.proof.checker.sweep import Row, unproved
-
-OPEN_INTERVALS = Limit(2**26, "intervals in waiting halves", "certify a smaller radius", InputError)
+from hybrid_verifier.proof.checker.sweep import Row, proved
 
 _BATCH_VALUES, _BATCH_ROWS = 2**19, 512
 
@@ -127,8 +124,10 @@ class _Proof:
 
     def _prove_waiting(self) -> None:
         rows, self.waiting = self.waiting, []
-        for row in unproved(self.model, self.frames, rows) if rows else []:
-            raise Rejected(f"the bound of step {row.step} does not follow from its multipliers")
+        if not rows:
+            return
+        for row, bound in zip(rows, proved(self.model, self.frames, rows), strict=True):
+            _require(bound >= row.bound, row.step, "states a bound that its multipliers miss")
         self.extent.bounds += len(rows)
 
 
