@@ -73,6 +73,19 @@ def with_tangents(leaf: Leaf, point: Floats, touching: bool = False) -> Leaf | N
     return replace(leaf, tangents=(*leaf.tangents, *tangents)) if tangents else None
 
 
+@np.errstate(all="ignore")
+def shortened(leaf: Leaf, point: Floats) -> Floats:
+    """`point`, `[values]`, without the parts of its frames' moves that the network never reads."""
+    balls, point = leaf.balls, point.copy()
+    for step in range(len(balls.center)):
+        if reduced := reduction(leaf, step):
+            movable = balls.movable(step)
+            center, scale = balls.center.flat[movable], balls.scale.flat[movable]
+            move = (point[movable] - center) / scale
+            point[movable] = center + scale * (reduced.basis @ (move @ reduced.basis))
+    return point
+
+
 def support(direction: Floats) -> Fraction:
     """At least the largest `direction · d` in the unit ball, for a direction of whole numbers."""
     square = sum(int(entry) ** 2 for entry in direction) << 2 * _ROOT_BITS

@@ -73,8 +73,7 @@ def refine(leaf: Leaf, point: Floats, resolution: float) -> Leaf | None:
         value: cells
         for node in nodes
         for value in node.values
-        if chosen[value]
-        and (cells := _split(_cells(leaf, node, value), point[node.operands(value)])) is not None
+        if chosen[value] and (cells := _split(leaf, node, value, point, gaps[value])) is not None
     }
     return replace(leaf, cells={**leaf.cells, **split}) if split else None
 
@@ -121,11 +120,17 @@ def _curve_bands(kind: str, cells: Floats) -> tuple[Floats, Floats]:
     return slopes[..., None], np.clip(points, ends[:, :1, None], ends[:, 1:, None])[..., None]
 
 
-def _split(cells: Floats, point: Floats) -> Floats | None:
-    """The partition, with the cell nearest to `point` cut in two across its widest side."""
+def _split(leaf: Leaf, node: Smooth, value: int, values: Floats, gap: float) -> Floats | None:
+    """The partition, with the cell that lets the point in cut in two across its widest side.
+
+    Solvers' points lie on the borders of cells, so nearness alone cannot say which cell that is.
+    """
+    bands, point = enclosure_of(leaf, node, value), values[node.operands(value)]
+    cells, heights = bands.cells, values[value] - bands.slopes @ point
     whole = cells[:, 1].max(0) - cells[:, 0].min(0)
-    outside = np.maximum(cells[:, 0] - point, point - cells[:, 1]) / whole
-    index = np.nan_to_num(outside).max(-1).argmin()
+    beside = np.maximum(cells[:, 0] - point, point - cells[:, 1]) / whole
+    above = np.maximum(bands.low - heights, heights - bands.high) / gap
+    index = np.nan_to_num(np.hstack([beside, above])).max(-1).argmin()
     axis = np.nan_to_num((cells[index, 1] - cells[index, 0]) / whole, nan=0.5).argmax()
     low, high = cells[index, :, axis]
     edge = np.nan_to_num(_THINNEST_CUT * (high - low), posinf=0.0)

@@ -9,6 +9,7 @@ from fractions import Fraction
 import numpy as np
 import z3
 
+from hybrid_encodings.cone import shortened
 from hybrid_encodings.leaf import Floats
 from hybrid_encodings.smt import Script, script
 from hybrid_encodings.task import MEMORY_MEGABYTES, Result, Status, Task
@@ -44,7 +45,10 @@ def solve(task: Task) -> Result:
             now = time.monotonic()
             brief = replace(task, moment=min(task.moment, now + _POLISH * (now - started + 0.25)))
             models += _deepest(solver, models[-1], written, brief)
-        return Result(Status.FOUND, tuple(_point(m, written) for m in reversed(models)))
+        points = [_point(m, written) for m in reversed(models)]
+        if task.leaf.has_cones:
+            points.append(shortened(task.leaf, points[0]))
+        return Result(Status.FOUND, tuple(points))
     except z3.Z3Exception as error:
         return _gave_up(str(error), task)
 
