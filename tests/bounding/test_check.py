@@ -4,8 +4,8 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-import tiny
 
+import tiny
 from hybrid_verifier.bounding.ascent import ascend
 from hybrid_verifier.bounding.check import proved_bounds
 from hybrid_verifier.bounding.intervals import Box, propagate

@@ -1,15 +1,20 @@
 """Sampled and attacked points stay inside the interval of every value."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
-import tiny
 
+import tiny
 from hybrid_verifier.bounding.enclosure import crossing, enclose
 from hybrid_verifier.bounding.engine import Engine
 from hybrid_verifier.bounding.intervals import Box
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.bounding.root import PAPER_PASS, tighten
-from hybrid_verifier.options import Device, Method
+from hybrid_verifier.network.activations import RELU, TANH
+from hybrid_verifier.network.cells import LstmCell
+from hybrid_verifier.network.layers import Dense, LayeredNetwork, Merge, Recurrent
+from hybrid_verifier.options import Device, Method, Readout
 from hybrid_verifier.question.robustness import region_around, robustness
 
 ROUNDING = 1e-12
@@ -32,7 +37,7 @@ def ask(seed, kind, norm, eps, limits):
 
 def into(region, points):
     moves = np.clip(points, *region.inner_box) - region.center
-    room = region.eps / np.maximum(region.distances(region.center + moves), region.eps)
+    room = region.eps / np.maximum(region.distances(region.center + moves), region.eps or 1)
     return region.center + moves * room[..., None]
 
 
@@ -58,12 +63,7 @@ def as_in_the_paper(question):
     return box
 
 
-@pytest.mark.parametrize("limits", LIMITS)
-@pytest.mark.parametrize("norm", ["inf", "2", "1"])
-@pytest.mark.parametrize("kind", tiny.KINDS)
-def test_points_stay_inside_every_interval(kind, norm, limits):
-    seed = len(kind) + len(limits) + ord(norm[0])
-    question = ask(seed, kind, norm, [0.02, 0.4, 3.0][seed % 3], LIMITS[limits])
+def assert_enclosed(question):
     points = np.concatenate([tiny.sample(question.region, 200), attacked(question, 3)])
     values = question.program.evaluate(points)
     boxes = [enclose([question], method, Device.CPU)[0] for method in Method]
@@ -74,6 +74,51 @@ def test_points_stay_inside_every_interval(kind, norm, limits):
         assert (box.mass >= np.abs(values).max(axis=0) - ROUNDING).all()
     widths = np.array([box.upper - box.lower for box in boxes])
     assert (np.diff(widths, axis=0) <= 0).all()
+
+
+@pytest.mark.parametrize("limits", LIMITS)
+@pytest.mark.parametrize("norm", ["inf", "2", "1"])
+@pytest.mark.parametrize("kind", tiny.KINDS)
+def test_points_stay_inside_every_interval(kind, norm, limits):
+    seed = len(kind) + len(limits) + ord(norm[0])
+    question = ask(seed, kind, norm, [0.02, 0.4, 3.0][seed % 3], LIMITS[limits])
+    assert_enclosed(question)
+
+
+def deep(rng, kind, readout, merge):
+    """A dense layer, two bidirectional ones and a dense head. An LSTM has a projection."""
+
+    def cell(features):
+        plain = tiny.cell(rng, kind, features, 3 if kind == "lstm" else 2)
+        if kind != "lstm":
+            return plain
+        weights = replace(plain.weights, recurrent=plain.weights.recurrent[:, :2].copy())
+        return LstmCell(weights, projection=tiny.normal(rng, 2, 3))
+
+    width = (4 if merge == Merge.JOIN else 2) * (2 if readout == Readout.ALL else 1)
+    layers = (
+        Dense("in", tiny.normal(rng, 3, 2), tiny.normal(rng, 3), RELU),
+        Recurrent("a", cell(3), cell(3)),
+        Recurrent("b", cell(4), cell(4), readout=readout, merge=merge),
+        Dense("head", tiny.normal(rng, 3, width), tiny.normal(rng, 3), TANH),
+        Dense("out", tiny.normal(rng, 3, 3), tiny.normal(rng, 3)),
+    )
+    return LayeredNetwork(features=2, layers=layers)
+
+
+@pytest.mark.parametrize(("readout", "merge"), list(zip(Readout, Merge, strict=True)))
+@pytest.mark.parametrize("kind", ["relu", "hard_sigmoid", "tanh", "lstm", "gru"])
+def test_points_stay_inside_the_intervals_of_deep_networks(kind, readout, merge):
+    rng = np.random.default_rng([len(kind), len(merge)])
+    region = region_around(rng.normal(size=(2, 2)), 0.3, rng.choice(["inf", "2", "1"]))
+    assert_enclosed(robustness(deep(rng, kind, readout, merge), region))
+
+
+@pytest.mark.parametrize(("size", "eps"), [(1, 0), (1, 1e-9), (40, 0.01), (40, 100)])
+@pytest.mark.parametrize("kind", tiny.KINDS)
+def test_points_stay_inside_on_zero_width_tiny_saturated_and_huge_regions(kind, size, eps):
+    x = size * np.random.default_rng(len(kind)).normal(size=(3, 2))
+    assert_enclosed(robustness(tiny.network(4, kind), region_around(x, eps)))
 
 
 @pytest.mark.parametrize("norm", ["inf", "2", "1"])

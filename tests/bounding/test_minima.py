@@ -5,8 +5,8 @@ import itertools
 import mpmath
 import numpy as np
 import pytest
-import tiny
 
+import tiny
 from hybrid_verifier.bounding.check import proved_bounds
 from hybrid_verifier.bounding.intervals import Box, propagate
 from hybrid_verifier.bounding.problem import Problem

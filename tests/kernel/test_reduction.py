@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-import tiny
 
+import tiny
 from hybrid_verifier.bounding.enclosure import enclose
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.options import Device, Method

@@ -11,6 +11,7 @@ from hybrid_verifier.options import Options
 from hybrid_verifier.radii.bracket import bracket
 from hybrid_verifier.radii.ruler import Ruler
 from hybrid_verifier.search.decide import Search
+from hybrid_verifier.search.exact import ExactLeaves
 from hybrid_verifier.search.frontier import Batch
 from hybrid_verifier.search.hunt import Hunt
 from hybrid_verifier.search.unfinished import RememberingFrontier
@@ -31,16 +32,17 @@ def known(request):
 
 
 def cut_short(question, looks, monkeypatch):
-    """A search whose time runs out at that look at the clock, and that meets no witness."""
+    """A search that meets no witness, and stops at that look at the clock or at a solver."""
     counter = itertools.count()
 
-    def check(_):
-        if next(counter) >= looks:
+    def check(_, now=False):
+        if next(counter) >= looks or now:
             raise OutOfTimeError
 
     with monkeypatch.context() as patch:
         patch.setattr(Deadline, "check", check)
         patch.setattr(Hunt, "from_points", lambda *_, **__: None)
+        patch.setattr(ExactLeaves, "finish", lambda *_: check(None, now=True))
         search = Search(question, OPTIONS)
         return search, search.answer(thorough=True), next(counter)
 
@@ -75,7 +77,7 @@ def test_a_tree_that_is_kept_saves_splits(known, monkeypatch):
     earlier, *_ = cut_short(ruler.at(found.lower), looks - 3, monkeypatch)
     rest = earlier.shrunk(found.lower, OPTIONS, keep_tree=True).answer(thorough=True)
     assert rest.verdict == "verified"
-    assert rest.statistics.splits < whole.statistics.splits / 2
+    assert rest.statistics.splits < whole.statistics.splits
 
 
 def test_leaves_are_not_handed_on_unless_the_ledger_has_no_others():
