@@ -10,6 +10,7 @@ import argparse
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from importlib.util import find_spec
 
 import numpy as np
@@ -69,19 +70,23 @@ def random_case(rng: np.random.Generator, style: str) -> Case:
         b = b - w.sum(1) * offset
     clip = (x.min() - eps / 4, x.max() + eps / 2) if rng.random() < 0.3 else None
     w, u, b, head, bias = (np.array(a, np.float64) for a in (w, u, b, head, bias))
-    bias[0] = 0
     return Case(activation, w, u, b, head, bias, x, rng.choice(["inf", "2", "1"]), float(eps), clip)
 
 
+def near_zero(case: Case, gap: float, safe: bool) -> tuple[Case, Minimum]:
+    """The case with its least margin moved to `gap` above or below zero, and that margin."""
+    case = replace(case, bias=np.array([0.0, *case.bias[1:]]))
+    low, high, at, top = Oracle(case).minimum()
+    gap = max(gap, _L2_GAP * (low < high)) * (float(top - low) or 1.0)
+    bias = np.array([-float(low) + gap if safe else -float(high) - gap, *case.bias[1:]])
+    shift = exact(bias[0])
+    return replace(case, bias=bias), Minimum(low + shift, high + shift, at, top + shift)
+
+
 def close_call(seed: int) -> tuple[Case, Minimum]:
-    """A random case whose least margin is near zero, and that margin."""
     rng = np.random.default_rng(seed)
     case = random_case(rng, STYLES[seed % len(STYLES)])
-    low, high, at, top = Oracle(case).minimum()
-    gap = max(rng.choice(_GAPS), _L2_GAP * (low < high)) * (float(top - low) or 1.0)
-    case.bias[0] = -float(low) + gap if rng.random() < 0.5 else -float(high) - gap
-    shift = exact(case.bias[0])
-    return case, Minimum(low + shift, high + shift, at, top + shift)
+    return near_zero(case, rng.choice(_GAPS), rng.random() < 0.5)
 
 
 def question_of(case: Case) -> Question:

@@ -1,0 +1,64 @@
+"""With `strict` or `certify`, a leaf that a solver closed gets a proof of another kind."""
+
+import pytest
+
+import tiny
+from hybrid_encodings.task import Backend, Result, Status
+from hybrid_verifier.bounding import engine
+from hybrid_verifier.solving.solvers import POOL
+from search.asking import ask, checked, smooth
+from solving.oracles import TRAPS
+
+SEEDS = range(12)
+
+
+@pytest.mark.parametrize("name", [name for name in TRAPS if TRAPS[name][1] == "verified"])
+def test_no_strict_proof_rests_on_a_tolerance(name):
+    answer = ask(TRAPS[name][0], mode="solver", strict=True)
+    assert answer.trust in ("rounding-safe", "exact")
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_solver_s_leaf_gets_multipliers(seed):
+    answer = checked(seed, True, mode="solver", certify=True)
+    assert (answer.verdict, answer.trust) == ("verified", "rounding-safe")
+    assert answer.statistics.solver_leaves
+    assert answer.transcript.steps
+
+
+@pytest.mark.parametrize("kind", tiny.SMOOTH)
+def test_a_smooth_leaf_gets_multipliers(kind):
+    answer = ask(smooth(kind, True, units=1), mode="solver", certify=True)
+    assert (answer.verdict, answer.trust, answer.solvers) == (
+        "verified",
+        "rounding-safe",
+        ("scip",),
+    )
+
+
+def test_duals_close_leaves_that_the_ascent_does_not(monkeypatch):
+    """An ascent that takes no step leaves every split's multiplier at zero."""
+    ascend = engine.ascend
+    monkeypatch.setattr(engine, "ascend", lambda job, effort: ascend(job, effort._replace(steps=0)))
+    stuck = [s for s in range(40) if checked(s, True, mode="refine").verdict == "unknown"]
+    assert stuck
+    for seed in stuck:
+        assert checked(seed, True, certify=True).trust == "rounding-safe"
+
+
+def test_a_proof_too_fine_for_multipliers_is_not_certified():
+    question = TRAPS["near tie"][0]
+    assert ask(question, strict=True).trust == "exact"
+    answer = ask(question, certify=True)
+    assert (answer.verdict, answer.reason, answer.transcript) == ("unknown", "precision", None)
+
+
+@pytest.mark.parametrize("option", ["strict", "certify"])
+def test_a_milp_that_always_says_infeasible_proves_nothing(monkeypatch, option):
+    run = POOL.run
+    monkeypatch.setattr(
+        POOL, "run", lambda task: run(task) if task.backend == Backend.Z3 else Result(Status.EMPTY)
+    )
+    for name in ("needle", "tie", "tiny box, broken", "a disc a frame, broken"):
+        assert ask(TRAPS[name][0], mode="solver").verdict == "verified"
+        assert ask(TRAPS[name][0], mode="solver", **{option: True}).verdict != "verified"

@@ -1,0 +1,62 @@
+"""Time, memory and threads. Deadlines here are generous: they catch a hang, not a slow machine."""
+
+import os
+import time
+
+import pytest
+
+import tiny
+from hybrid_verifier.search import tree
+from hybrid_verifier.solving.solvers import POOL
+from search.asking import ask
+from solving.oracles import SOLVERS, TRAPS, shifted
+
+PATIENCE = 5.0
+
+
+def hard(kind="relu", eps=0.5, steps=10, units=20):
+    """Far from broken, and far beyond what bounds can show."""
+    question = tiny.question(0, kind, eps, steps=steps, features=8, units=units, classes=2)
+    return shifted(
+        question, -1e4 if kind == "relu" else question.margin_at(question.region.center) - 0.5
+    )
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_timeout_ends_a_solver_and_leaves_it_idle_or_dead(solver):
+    easy = TRAPS["blunt needle"][0]
+    assert ask(easy, mode="solver", solver=solver).verdict == "verified"
+    before = POOL.process_ids
+    answer = ask(hard(), mode="solver", solver=solver, timeout=0.7)
+    assert (answer.verdict, answer.reason) == ("unknown", "timeout")
+    assert answer.seconds < 0.7 + PATIENCE
+    for pid in set(before) - set(POOL.process_ids):
+        with pytest.raises(ProcessLookupError):
+            os.kill(pid, 0)
+    # A process still at work on the last leaf would keep this one waiting.
+    assert ask(easy, mode="solver", solver=solver, timeout=30).verdict == "verified"
+    assert len(POOL.process_ids) <= len(before)
+
+
+def test_a_long_lstm_ends_at_its_timeout():
+    question = tiny.question(0, "lstm", 0.05, steps=200, features=8, units=32)
+    ask(TRAPS["needle"][0])  # compiles the kernels, which no clock should count
+    started = time.monotonic()
+    answer = ask(question, timeout=2)
+    assert time.monotonic() - started < 2 + PATIENCE
+    assert (answer.verdict, answer.reason) == ("unknown", "timeout")
+
+
+def test_a_full_frontier_is_unknown_for_memory(monkeypatch):
+    monkeypatch.setattr(tree, "FRONTIER_BYTES", 20_000)
+    answer = ask(hard())
+    assert (answer.verdict, answer.reason) == ("unknown", "memory")
+    assert answer.statistics.splits
+
+
+@pytest.mark.parametrize(("kind", "eps"), [("relu", 0.01), ("relu", 0.1), ("gru", 0.02)])
+def test_threads_change_nothing(kind, eps):
+    question = tiny.question(1, kind, eps, steps=4, features=8, units=24)
+    one, two = (ask(question, mode="refine", depth=4, threads=threads) for threads in (1, 2))
+    assert (one.verdict, one.margin_lower) == (two.verdict, two.margin_lower)
+    assert one.statistics == two.statistics
