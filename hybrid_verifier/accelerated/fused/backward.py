@@ -15,6 +15,7 @@ from hybrid_verifier.accelerated.fused.tile import (
     Block,
     Blocks,
     Frames,
+    Outputs,
     Planes,
     add,
     blank,
@@ -22,6 +23,7 @@ from hybrid_verifier.accelerated.fused.tile import (
     interval,
     member,
     node,
+    outputs,
     read,
     run,
     shape_of,
@@ -47,27 +49,17 @@ def backward(network: Network, nodes: Block, root: Roots, frames: Frames, planes
         else:
             shape = shape_of(network, n)
             for block in range(start, stop, BLOCK):
-                v, inside = run(block, stop)
-                a, b = v - start + first, v - start + second
-                total += _through_lines(root, planes, kind, shape, v, a, b, inside)
+                out = outputs(root, block, stop, first - start, second - start)
+                total += _through_lines(root, planes, kind, shape, out)
     total += _apply_limits(root, planes, 0, 0, frames.steps * frames.features)
     return tl.sum(total + minimise(root, frames, planes.by_value), 0)
 
 
 @triton.jit
-def _through_lines(
-    root: Roots,
-    planes: Planes,
-    kind: Block,
-    shape: Blocks,
-    v: Block,
-    a: Block,
-    b: Block,
-    inside: Block,
-) -> Block:
+def _through_lines(root: Roots, planes: Planes, kind: Block, shape: Blocks, out: Outputs) -> Block:
     """Chooses these values' lines, and hands their coefficients on to the operands `a` and `b`."""
     values, lines = planes.by_value, planes.lines
-    k, unit = member(root.units, v, inside)
+    v, a, b, inside, k, unit = out
     c, alpha = read(values.c, v, inside), read(planes.alpha.now, k, unit)
     low, high = interval(values, a, unit)
     if kind == PRODUCT:

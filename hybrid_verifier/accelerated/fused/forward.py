@@ -20,6 +20,7 @@ from hybrid_verifier.accelerated.fused.tile import (
     TINY,
     Block,
     Frames,
+    Outputs,
     Planes,
     Records,
     blank,
@@ -28,6 +29,7 @@ from hybrid_verifier.accelerated.fused.tile import (
     interval,
     member,
     node,
+    outputs,
     read,
     run,
     write,
@@ -62,8 +64,8 @@ def forward(
             if kind == AFFINE:
                 y = blank() + tl.load(root.bias + v, inside, other=0.0)
             else:
-                a, b = v - start + first, v - start + second
-                y = _move_units(root, planes, step, kind, v, a, b, inside)
+                out = outputs(root, block, stop, first - start, second - start)
+                y = _move_units(root, planes, step, kind, out)
             write(planes.by_value.y, v, y, inside)
         tl.debug_barrier()
         if kind == AFFINE:
@@ -73,19 +75,10 @@ def forward(
 
 
 @triton.jit
-def _move_units(
-    root: Roots,
-    planes: Planes,
-    step: Step,
-    kind: Block,
-    v: Block,
-    a: Block,
-    b: Block,
-    inside: Block,
-) -> Block:
+def _move_units(root: Roots, planes: Planes, step: Step, kind: Block, out: Outputs) -> Block:
     """Returns the values `v`. Adam ignores a gradient's scale, so each is given up to a factor."""
     values, lines = planes.by_value, planes.lines
-    k, unit = member(root.units, v, inside)
+    v, a, b, inside, k, unit = out
     c, y = read(values.c, v, unit), read(values.y, a, inside)
     alpha = read(planes.alpha.now, k, unit)
     slope = tl.where(unit, read(lines.slope, k, unit), tl.load(root.slope + v, inside, other=0.0))

@@ -16,6 +16,7 @@ from hybrid_verifier.accelerated.fused.tile import (
     S_CURVE,
     Block,
     Blocks,
+    Outputs,
     Planes,
     Records,
     Values,
@@ -25,6 +26,7 @@ from hybrid_verifier.accelerated.fused.tile import (
     interval,
     member,
     node,
+    outputs,
     read,
     run,
     shape_of,
@@ -141,9 +143,8 @@ def save_gains(
         if kind != AFFINE:
             shape = shape_of(network, nodes - 1 - done)
             for block in range(start, stop, BLOCK):
-                v, inside = run(block, stop)
-                a, b = v - start + first, v - start + second
-                _hand_down_gain(root, planes, kind, shape, v, a, b, inside)
+                out = outputs(root, block, stop, first - start, second - start)
+                _hand_down_gain(planes, kind, shape, out)
     for block in range(0, tile.size, BLOCK):
         v, inside = run(block, tile.size)
         k, slot = member(root.slots, v, inside)
@@ -151,18 +152,9 @@ def save_gains(
 
 
 @triton.jit
-def _hand_down_gain(
-    root: Roots,
-    planes: Planes,
-    kind: Block,
-    shape: Blocks,
-    v: Block,
-    a: Block,
-    b: Block,
-    inside: Block,
-) -> None:
+def _hand_down_gain(planes: Planes, kind: Block, shape: Blocks, out: Outputs) -> None:
     values, lines = planes.by_value, planes.lines
-    k, unit = member(root.units, v, inside)
+    v, a, b, _, k, unit = out
     c = read(values.c, v, unit)
     low, high = interval(values, a, unit)
     if kind == PRODUCT:

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 import triton
 import triton.language as tl
 
-from hybrid_verifier.accelerated.launch import Network
+from hybrid_verifier.accelerated.launch import Network, Roots
 from hybrid_verifier.bounding import schedule
 from hybrid_verifier.kernel import balls, lanes, packing
 
@@ -82,6 +82,17 @@ class Frames(NamedTuple):
     eps: Block
 
 
+class Outputs(NamedTuple):
+    """Columns: a nonlinear node's values `v`, their operands, and the ranks `k` of its units."""
+
+    v: Block
+    a: Block
+    b: Block
+    inside: Block
+    k: Block
+    unit: Block
+
+
 @triton.jit
 def run(first: Block, stop: Block) -> Blocks:
     """A column of the indices from `first` on, and which of them come before `stop`."""
@@ -110,6 +121,14 @@ def member(ranks: Block, v: Block, inside: Block) -> Blocks:
     """The values' ranks in a subset, and which of them it holds."""
     rank = tl.load(ranks + v, inside, other=0)
     return rank, tl.load(ranks + v + 1, inside, other=0) > rank
+
+
+@triton.jit
+def outputs(root: Roots, block: Block, stop: Block, to_a: Block, to_b: Block) -> Outputs:
+    """The values from `block` on, whose operands lie at these distances."""
+    v, inside = run(block, stop)
+    k, unit = member(root.units, v, inside)
+    return Outputs(v, v + to_a, v + to_b, inside, k, unit)
 
 
 @triton.jit

@@ -1,0 +1,155 @@
+"""Times the compiled CPU kernel beside torch autograd, and beside a float32 matrix product.
+
+Every ascent takes 20 steps on random leaves of a question from the suite's `hard.csv`. Times are
+CPU seconds on one thread, and the best of a few runs.
+"""
+
+import argparse
+import csv
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+from torch import Tensor, where
+
+import hybrid_verifier as hv
+from hybrid_verifier.accelerated.launch import launch_of
+from hybrid_verifier.accelerated.reference.balls import minimiser
+from hybrid_verifier.accelerated.reference.lines import unary_line
+from hybrid_verifier.accelerated.reference.rows import Spread, spread
+from hybrid_verifier.accelerated.samples import leaf_job
+from hybrid_verifier.bounding.ascent import ascend
+from hybrid_verifier.bounding.problem import Job
+from hybrid_verifier.bounding.schedule import MEAN_DECAY, SQUARE_DECAY, Effort
+from hybrid_verifier.kernel.packing import AFFINE
+from hybrid_verifier.question.question import Question
+from hybrid_verifier.question.robustness import region_around, robustness
+
+EFFORT = Effort(steps=20, decay=0.88)
+BESIDE_AUTOGRAD = (
+    "mnist_relu_m7_h16",
+    "mnist_relu_m28_h32",
+    "cifar_relu_m8_h64",
+    "mnist_tanh_m7_h32",
+)
+HIDDEN_64 = "cifar_relu_m8_h64", "strokes_relu_m45_h64", "cifar_tanh_m24_h64"
+
+
+def hard_question(suite: Path, model: str) -> Question:
+    """The model's first L∞ row."""
+    with (suite / "hard.csv").open(newline="") as file:
+        rows = (row for row in csv.DictReader(file) if Path(row["model"]).stem == model)
+        row = next(row for row in rows if row["norm"] == "inf")
+    x = np.load(suite / row["inputs"])[int(row["index"])]
+    return robustness(hv.load(suite / row["model"]), region_around(x, float(row["eps"])))
+
+
+def seconds(work: Callable[[], object], clock: Callable[[], float] = time.process_time) -> float:
+    """The best of two runs, or of as many as fit in half a second."""
+    times: list[float] = []
+    while len(times) < 2 or sum(times) < 0.5:
+        started = clock()
+        work()
+        times.append(clock() - started)
+    return min(times)
+
+
+def differentiable_bound(rows: Spread, multipliers: list[Tensor]) -> Tensor:
+    """A plain RNN's backward sweep, with `β` for each affine node and `α` for each other.
+
+    The reference writes into one wide tensor, which would slow autograd down unfairly.
+    """
+    c: dict[int, Tensor] = defaultdict(lambda: torch.zeros(()))
+    c[rows.nodes[-1].values.start] = rows.target[:, rows.nodes[-1].values]
+    total = torch.zeros(())
+    for (kind, shape, v, a, _, terms), own in zip(rows.nodes[::-1], multipliers[::-1], strict=True):
+        if kind == AFFINE:
+            mine, limit = c[v.start] - own, where(own > 0, rows.lower[:, v], rows.upper[:, v])
+            total = total + (mine * rows.bias[:, v] + own * limit).sum(1)
+            for _, sources, weight in terms:
+                c[sources.start] = c[sources.start] + mine @ weight
+        else:
+            mine = c[v.start]
+            slope, offset, _ = unary_line(
+                kind, shape, mine, rows.lower[:, a], rows.upper[:, a], own
+            )
+            total, c[a.start] = total + (mine * offset).sum(1), mine * slope
+    frames = torch.stack([c[i] for i in range(0, rows.inputs.stop, rows.features)], dim=1)
+    return total + (frames * minimiser(rows.balls, frames.detach())).sum((1, 2))
+
+
+def by_autograd(job: Job, effort: Effort) -> np.ndarray:
+    """Each row's best bound under projected Adam."""
+    rows, start = spread(launch_of([job], torch.device("cpu")))
+    multipliers, ranges = [], []
+    for kind, _, v, *_ in rows.nodes:
+        own = start.beta if kind == AFFINE else start.alpha
+        multipliers.append(own[:, v].clone().requires_grad_())
+        signs = where(rows.ceiling[:, v].isinf(), 0, -1e9), where(rows.floor[:, v].isinf(), 0, 1e9)
+        ranges.append(signs if kind == AFFINE else (0, 1))
+    adam = torch.optim.Adam(multipliers, 0.1, (MEAN_DECAY, SQUARE_DECAY), maximize=True)
+    bound = differentiable_bound(rows, multipliers)
+    best = bound.detach()
+    for _ in range(effort.steps):
+        adam.zero_grad()
+        bound.sum().backward()
+        adam.step()
+        for own, allowed in zip(multipliers, ranges, strict=True):
+            own.data.clamp_(*allowed)
+        bound = differentiable_bound(rows, multipliers)
+        best = best.maximum(bound.detach())
+    return best.numpy()[: len(job.rows.leaf)]
+
+
+def beside_autograd(suite: Path) -> None:
+    print("| Model | Rows | Kernel, ms | Autograd, ms | Times as fast |\n" + "| --- " * 5 + "|")
+    for model in BESIDE_AUTOGRAD:
+        for count in (16, 1024):
+            job = leaf_job(hard_question(suite, model), count)
+            if not np.allclose(
+                by_autograd(job, Effort(0)), ascend(job, Effort(0)).estimate, 0.01, 0.01
+            ):
+                raise SystemExit(f"On {model} the two do not start from the same bounds.")
+            ours, theirs = (seconds(partial(run, job, EFFORT)) for run in (ascend, by_autograd))
+            times = f"{1e3 * ours:.2f} | {1e3 * theirs:.0f} | {theirs / ours:.1f}"
+            print(f"| {model} | {count:,} | {times} |", flush=True)
+
+
+def matrix_operations(job: Job, effort: Effort) -> int:
+    """Two for each multiplication by a weight that the kernel really does: dead units get none."""
+    rank, terms = job.layout.live.rank, job.problem.fast.program.terms
+    rows = rank[terms["row"] + terms["rows"]] - rank[terms["row"]]
+    sources = rank[terms["source"] + terms["sources"]] - rank[terms["source"]]
+    in_a_sweep = int((rows * np.where(terms["diagonal"], 1, sources)).sum())
+    return 2 * in_a_sweep * (2 * effort.steps + 1) * len(job.rows.leaf)
+
+
+def beside_a_matrix_product(suite: Path) -> None:
+    square = np.random.default_rng(0).random((1024, 1024), np.float32)
+    print("| Model, 1,024 rows | Kernel, GFLOP/s | 1,024³ product, GFLOP/s | Share |")
+    print("| --- " * 4 + "|")
+    for model in HIDDEN_64:
+        job = leaf_job(hard_question(suite, model), 1024)
+        ours = matrix_operations(job, EFFORT) / seconds(partial(ascend, job, EFFORT))
+        peak = 2 * len(square) ** 3 / seconds(partial(np.matmul, square, square))
+        print(f"| {model} | {ours / 1e9:.1f} | {peak / 1e9:.1f} | {ours / peak:.2f} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suite", type=Path)
+    suite = parser.parse_args().suite
+    torch.set_num_threads(1)
+    with threadpool_limits(1):
+        beside_autograd(suite)
+        print()
+        beside_a_matrix_product(suite)
+
+
+if __name__ == "__main__":
+    main()
