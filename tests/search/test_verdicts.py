@@ -7,7 +7,7 @@ import pytest
 
 import hybrid_verifier as hv
 import tiny
-from differential import SETTINGS, campaign, faults, question_of
+from differential import SETTINGS, campaign, close_call, faults, question_of
 from enumeration import Case, Oracle
 from hybrid_verifier.options import Options
 from hybrid_verifier.question.robustness import region_around, robustness
@@ -56,6 +56,12 @@ def test_a_slice_of_the_differential_campaign(monkeypatch):
     counts = campaign(range(50))
     assert not [key for key in counts if key[1] == "disagreements"]
     assert all(counts[name, verdict] for name in SETTINGS for verdict in ("verified", "falsified"))
+
+
+@pytest.mark.parametrize("seed", [792], ids=["a witness within a rounding of an L1 corner"])
+def test_what_the_campaign_once_found(seed):
+    case, least = close_call(seed)
+    assert not list(faults(case, least, Options.of(), ask(question_of(case), depth=0)))
 
 
 @pytest.mark.parametrize("name", TRAPS)

@@ -10,7 +10,7 @@ import numpy as np
 import z3
 
 from hybrid_encodings.cone import shortened
-from hybrid_encodings.leaf import Floats
+from hybrid_encodings.leaf import Floats, Leaf
 from hybrid_encodings.smt import Script, script
 from hybrid_encodings.task import MEMORY_MEGABYTES, Result, Status, Task
 
@@ -46,7 +46,9 @@ def solve(task: Task) -> Result:
             brief = replace(task, moment=min(task.moment, now + _POLISH * (now - started + 0.25)))
             models += _deepest(solver, models[-1], written, brief)
         points = [_point(m, written) for m in reversed(models)]
-        if task.leaf.has_cones:
+        if task.thorough:
+            points.append(_inwards(task.leaf, points[0]))
+        elif task.leaf.has_cones:
             points.append(shortened(task.leaf, points[0]))
         return Result(Status.FOUND, tuple(points))
     except z3.Z3Exception as error:
@@ -131,6 +133,12 @@ def _neighbours(number: Fraction) -> Iterator[float]:
 
 def _point(model: z3.ModelRef, written: Script) -> Floats:
     return np.array([_float(_value(model, z3.Real(name))) for name in written.names])
+
+
+def _inwards(leaf: Leaf, point: Floats) -> Floats:
+    """Rounding to the nearest float can leave a ball, and one step towards its centre returns."""
+    inputs = np.nextafter(point[: leaf.inputs], leaf.balls.center.ravel())
+    return np.concatenate([inputs, point[leaf.inputs :]])
 
 
 def _value(model: z3.ModelRef, constant: z3.ArithRef) -> Fraction:
