@@ -44,10 +44,10 @@ BOUNDED_VALUES = Limit(1_000_000, "values that can be bounded in memory", _SHORT
 
 _SPLIT = "split the property into several"
 
-PROPERTY_BYTES = Limit(2**25, "bytes of VNN-LIB", _SPLIT, InputError)
+PROPERTY_BYTES = Limit(2**24, "bytes of VNN-LIB", _SPLIT, InputError)
 PROPERTY_NESTING = Limit(64, "nested parentheses", "flatten the property", InputError)
 PROPERTY_ENTRIES = Limit(1_000_000, "entries in a declared tensor", _SHORTER, InputError)
-PROPERTY_TERMS = Limit(5_000_000, "comparisons once multiplied out", _SPLIT, InputError)
+PROPERTY_TERMS = Limit(2_000_000, "comparisons once multiplied out", _SPLIT, InputError)
 DIGITS = Limit(1_000, "digits in a number", "round it", InputError)
 BOXES = Limit(10_000, "boxes of inputs", _SPLIT, InputError)
 ALTERNATIVES = Limit(100_000, "ways to violate a property", _SPLIT, InputError)

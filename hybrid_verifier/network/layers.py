@@ -15,7 +15,7 @@ from hybrid_verifier.network.activations import Activation
 from hybrid_verifier.network.builder import Builder
 from hybrid_verifier.network.cells import Cell, unroll
 from hybrid_verifier.network.network import Network
-from hybrid_verifier.network.program import Place
+from hybrid_verifier.network.program import Place, Program
 from hybrid_verifier.network.signal import Signal
 from hybrid_verifier.options import Readout
 
@@ -227,24 +227,30 @@ class LayeredNetwork(Network):
     def describe(self) -> list[str]:
         return [f"{layer.name}: {layer}" for layer in self.layers]
 
+    def expected_size(self, steps: int) -> int | None:
+        if steps < _STEPS_WORTH_A_FORECAST or steps in self._programs:
+            return None
+        return self._forecast(steps)[0]
+
     def _build(self, build: Builder) -> Signal:
         if build.steps >= _STEPS_WORTH_A_FORECAST:
-            # Each step after the first adds as much as the one before it.
-            two, three = self._extent(2), self._extent(3)
-            values, nodes = (
-                a + (b - a) * (build.steps - 2) for a, b in zip(two, three, strict=True)
-            )
-            limits.check_unrolled(values, nodes)
+            limits.check_unrolled(*self._forecast(build.steps))
         sequence = build.frames
         for layer in self.layers:
             sequence = layer(build, sequence)
         return Signal.join(sequence)
 
-    def _extent(self, steps: int) -> tuple[int, int]:
-        """The values and nodes of the first layers, as far as they take any number of steps."""
+    def _forecast(self, steps: int) -> tuple[int, int]:
+        """The values and the nodes. Each step after the first adds as much as the one before."""
+        two, three = self._front(2), self._front(3)
+        values = two.size + (three.size - two.size) * (steps - 2)
+        return values, len(two.nodes) + (len(three.nodes) - len(two.nodes)) * (steps - 2)
+
+    def _front(self, steps: int) -> Program:
+        """The first layers, as far as they take any number of steps."""
         build = Builder(steps, self.features)
         sequence = build.frames
         for layer in takewhile(lambda layer: not isinstance(layer, Reshape), self.layers):
             if len(sequence) == steps:
                 sequence = layer(build, sequence)
-        return build.extent
+        return build.finish(Signal.join(sequence))

@@ -20,6 +20,7 @@ from hybrid_verifier.formats.vnnlib.syntax import read_forms
 from hybrid_verifier.formats.vnnlib.variables import DECLARATIONS, Variables, declared
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.question.conditions import Condition, Unsafe
+from hybrid_verifier.question.robustness import region_around, unroll_for
 
 _FOR_SOLVERS = ("set-logic", "set-info", "set-option", "check-sat", "get-model", "exit")
 _CERTAIN = Condition((), Fraction(-1))
@@ -51,7 +52,7 @@ def read_vnnlib(location: Location, network: Network) -> Specification:
             raise form.fault(f"holds ({shown(form.head)} …): use declarations and assertions")
     variables = declared([form for form in forms if form.head in DECLARATIONS], path)
     entries = _entries(variables, network, path)
-    _check_output(variables, network, len(entries), path)
+    _check_output(variables, network, entries, path)
     formula = Logic(variables).asserted(form for form in forms if form.head == "assert")
     limits.BOXES.check(len(formula), str(path))
     limits.ALTERNATIVES.check(sum(len(ways) for _, ways in formula), str(path))
@@ -91,8 +92,9 @@ def _entries(variables: Variables, network: Network, path: Path) -> Integers:
     return np.argsort(ours.ravel()).reshape(steps, features)
 
 
-def _check_output(variables: Variables, network: Network, steps: int, path: Path) -> None:
-    tensor, outputs = variables.output, network.unroll(steps).nodes[-1].width
+def _check_output(variables: Variables, network: Network, entries: Integers, path: Path) -> None:
+    program = unroll_for(network, region_around(np.zeros(entries.shape), 0))
+    tensor, outputs = variables.output, program.nodes[-1].width
     if tensor.size != outputs:
         raise InputError(
             f"{path} declares {tensor.size} outputs, and the model has {outputs}: give a "

@@ -269,7 +269,7 @@ def test_a_whole_modules_weightless_members_are_not_passed_over(members, message
 
 def test_a_whole_modules_loose_members_are_placed_by_flags(pt):
     m = plain(act=nn.ReLU(), pool=nn.AdaptiveAvgPool1d(1), out=nn.Linear(5, 2), loss=nn.MSELoss())
-    with pytest.raises(InputError, match="--head-activation with 2 names.* --readout"):
+    with pytest.raises(InputError, match=r"--head-activation with 2 names.* --readout"):
         load(pt(m))
     network = load(pt(m), head_activation="relu,none", readout="mean")
     assert agrees(network, m.out(m.rnn(X)[0].mean(1).relu()))
