@@ -5,18 +5,24 @@ for a process of its own. So threads do not share a lock, a crash is pinned on t
 that caused it, and work that nobody waits for any more can be stopped.
 """
 
+import itertools
 import logging
 import pickle
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from functools import cache, partial
 from importlib import metadata
+from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from hybrid_verifier.errors import InputError, VerifierError
 from hybrid_verifier.runs.cores import gpus
+from hybrid_verifier.runs.files import safe_name
 from hybrid_verifier.runs.workers import WorkerDied, Workers
 
 _CONNECT_SECONDS = 10
@@ -128,13 +134,13 @@ def _relay(version: str, task: bytes) -> bytes | None:
             f"The worker at {worker.address} has version {_version()}, not {version}: {_INSTALL}."
         )
     if not hasattr(_own, "process"):
-        _own.process = Workers(1, _gpu_of(worker.address))
+        _own.process = Workers(1, _claim_gpu(Path(worker.local_directory).parent))
     state = worker.state.tasks[worker.get_current_task()]
     future: Future[bytes] = _own.process.submit(_run, task)
     while not wait([future], _POLL_SECONDS).done:
         if state.state == "cancelled":
             _own.process.shutdown()
-            del _own.process
+            vars(_own).clear()
             return None
     return future.result()
 
@@ -143,12 +149,17 @@ def _run(task: bytes) -> bytes:
     return pickle.dumps(pickle.loads(task)(), pickle.HIGHEST_PROTOCOL)
 
 
-def _gpu_of(address: str) -> list[str]:
-    """Where a machine has several GPUs, its Dask workers take one each, in turn."""
-    from distributed import get_client
-    from distributed.comm import get_address_host as host
+def _claim_gpu(scratch: Path) -> list[str]:
+    """The GPU that the fewest threads of this machine's Dask workers have, if there is any.
 
+    A claim is a lock in the workers' common `scratch` folder, so it ends when its worker is lost.
+    """
     if len(seen := gpus()) < 2:
         return seen
-    neighbours = sorted(other for other in get_client().nthreads() if host(other) == host(address))
-    return [seen[neighbours.index(address) % len(seen)]]
+    for turn in itertools.count():
+        gpu = seen[turn % len(seen)]
+        _own.claim = FileLock(scratch / f"gpu-{safe_name(gpu)}-{turn // len(seen)}.lock")
+        with suppress(Timeout):
+            _own.claim.acquire(blocking=False)
+            break
+    return [gpu]

@@ -75,19 +75,13 @@ def test_a_cluster_gives_this_machines_answers_with_no_shared_disk(dask, tmp_pat
     assert answers(saved(tmp_path / "there")) == answers(saved(tmp_path / "here"))
 
 
-def test_the_workers_of_one_machine_take_a_gpu_each(dask):
-    results = run([Reporter(k, needs=1) for k in range(30)], cluster=dask.address).results
-    places = {(result.statistics["pid"], result.statistics["gpu"]) for result in results}
-    assert sorted(gpu for _, gpu in places) == ["8", "9"]
-
-
 def test_a_job_that_keeps_killing_its_process_is_an_error_row(dask):
     results = run([Toy(0), Killer(1, needs=1), Toy(2, needs=1)], cluster=dask.address).results
     assert [result.verdict for result in results] == ["falsified", "error", "verified"]
     assert "Its worker died 3 times" in results[1].reason
 
 
-def test_a_lost_workers_job_is_run_again(dask, tmp_path):
+def test_a_lost_workers_job_is_run_again_and_its_gpu_is_free_for_the_next(dask, tmp_path):
     marker = tmp_path / "marker"
     jobs = [Stuck(0, needs=1, marker=marker), *(Toy(k, needs=k % 2) for k in range(1, 9))]
     with ThreadPoolExecutor(1) as background:
@@ -99,6 +93,9 @@ def test_a_lost_workers_job_is_run_again(dask, tmp_path):
     assert answers(saved(tmp_path / "lost")) == answers(saved(tmp_path / "calm"))
     wait_until(lambda: has_ended(stuck))
     dask.add_workers(1)
+    results = run([Reporter(k, needs=1) for k in range(30)], cluster=dask.address).results
+    places = {(result.statistics["pid"], result.statistics["gpu"]) for result in results}
+    assert sorted(gpu for _, gpu in places) == ["8", "9"]
 
 
 def test_leaving_stops_the_work_and_not_the_cluster(dask, tmp_path):
