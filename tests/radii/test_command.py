@@ -120,3 +120,11 @@ def test_a_target_that_is_every_label_is_refused(files):
     ran = radius(files, "--target", 0)
     assert ran.exit_code == 2
     assert "own label" in ran.output
+
+
+def test_the_certificate_is_of_the_lower_end(files):
+    found = hv.radius(*files, index=1, certify=True, jobs=1)
+    checked = hv.check(found.certificate, files[0])
+    assert checked.verdict == "verified"
+    assert any(f"within {found.lower} " in line for line in checked.lines)
+    assert found.counterexample.sum() >= 1
