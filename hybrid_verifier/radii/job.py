@@ -88,7 +88,7 @@ def radius_jobs(subject: Subject, tolerance: float, options: Options) -> Sequenc
 
     def make(position: int) -> RadiusJob:
         index = subject.indices[position]
-        parts = vars(subject.instance(index, 0.0, options)) | {"id": f"{index}@radius"}
-        return RadiusJob(**parts, tolerance=tolerance)
+        instance = replace(subject.instance(index, 0.0, options), id=f"{index}@radius")
+        return RadiusJob(**vars(instance), tolerance=tolerance)
 
     return OnDemand(len(subject.indices), make)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybrid_verifier.arrays import Floats, Integers
+from hybrid_verifier.arrays import Flags, Floats, Integers
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.kernel.lanes import LANES
@@ -130,7 +130,7 @@ class Nearest:
         question = self.ruler.question
         return question.rival_margins(question.program.run(x))
 
-    def _violates(self, x: Floats) -> Floats:
+    def _violates(self, x: Floats) -> Flags:
         return self.ruler.question.margin_at(x) <= 0
 
     @cached_property

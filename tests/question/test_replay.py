@@ -3,9 +3,9 @@ from fractions import Fraction
 import mpmath
 import numpy as np
 import pytest
-import tiny
 from flint import arb, fmpq
 
+import tiny
 from hybrid_verifier.deadline import Deadline, OutOfTimeError
 from hybrid_verifier.question.replay import replay, rounded_up
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-import tiny
 
+import tiny
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.question.region import Norm
 from hybrid_verifier.question.robustness import parse_norm, predict, region_around, robustness

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import tiny
 
+import tiny
 from hybrid_verifier.network.activations import TANH
 from hybrid_verifier.network.builder import Builder
 from hybrid_verifier.question.question import Question, Rival, with_margins
