@@ -1,0 +1,127 @@
+"""Sets the time of `check` beside that of the search whose certificate it checks.
+
+The ReLU rows are all those that the suite's `exact.csv` lists as verified. The smooth rows are
+the first of each tanh, LSTM and GRU model and norm in `paper.csv` and `hard.csv` that the search
+verifies in time, for models of at most `--units` units. Times are CPU seconds of this process.
+Exits 1 if a certificate is rejected, or if a row listed as verified gives none.
+"""
+
+import argparse
+import csv
+import re
+import statistics
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import hybrid_verifier as hv
+
+ONE_CORE: dict[str, Any] = {"solver": "scip", "device": "cpu", "jobs": 1}
+TIMES_THE_SEARCH, ALWAYS_ALLOWED = 10, 2.0
+
+
+class Run(NamedTuple):
+    """Seconds for the plain search, for it with its certificate written, and for the check."""
+
+    search: float
+    certify: float
+    check: float
+    kilobytes: float
+    accepted: bool
+
+    @property
+    def share(self) -> float:
+        """Of the time that the check is allowed."""
+        return self.check / max(TIMES_THE_SEARCH * self.search, ALWAYS_ALLOWED)
+
+
+def measure(suite: Path, row: dict[str, str], timeout: float) -> Run | None:
+    model, x = hv.load(suite / row["model"]), np.load(suite / row["inputs"])[int(row["index"])]
+    asked = {"eps": float(row["eps"]), "norm": row["norm"], **ONE_CORE}
+    started = time.process_time()
+    if hv.verify(model, x, timeout=timeout, **asked).verdict != "verified":
+        return None
+    searched = time.process_time()
+    certificate = hv.verify(model, x, certify=True, **asked).certificate
+    if certificate is None:
+        return None
+    written = time.process_time()
+    checked = hv.check(certificate, suite / row["model"])
+    times = searched - started, written - searched, time.process_time() - written
+    return Run(*times, len(certificate) / 1000, checked.verdict == "verified")
+
+
+def rows_of(suite: Path, *names: str) -> Iterator[dict[str, str]]:
+    for name in names:
+        with (suite / name).open(newline="") as file:
+            yield from csv.DictReader(file)
+
+
+def smooth_runs(suite: Path, units: int, each: int, timeout: float) -> Iterator[tuple[str, Run]]:
+    done: Counter[tuple[str, str]] = Counter()
+    for row in rows_of(suite, "paper.csv", "hard.csv"):
+        named, group = re.search(r"_(tanh|lstm|gru)_m\d+_h(\d+)", row["model"]), row["model"]
+        wanted = named and int(named[2]) <= units and done[group, row["norm"]] < each
+        if wanted and (run := measure(suite, row, timeout)):
+            done[group, row["norm"]] += 1
+            yield row["id"], run
+
+
+def show(name: str, run: Run) -> Run:
+    outcome = "accepted" if run.accepted else "REJECTED"
+    times = " | ".join(f"{seconds:.3f}" for seconds in run[:3])
+    print(f"| {name} | {times} | {run.kilobytes:,.0f} | {outcome} |", flush=True)
+    return run
+
+
+def summary(name: str, runs: list[Run]) -> str:
+    def median(column: str) -> float:
+        return float(statistics.median(getattr(run, column) for run in runs))
+
+    times = " | ".join(f"{median(column):.3f}" for column in ("search", "certify", "check"))
+    return (
+        f"| {name} | {sum(run.accepted for run in runs)} of {len(runs)} | {times} "
+        f"| {max(run.check for run in runs):.1f} | {median('share'):.2f} "
+        f"| {median('kilobytes'):,.0f} |"
+    )
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suite", type=Path)
+    parser.add_argument("--only", default="", help="ReLU rows whose id holds this text")
+    parser.add_argument("--units", type=int, default=16, help="of the widest smooth model")
+    parser.add_argument("--each", type=int, default=2, help="rows a smooth model and norm")
+    parser.add_argument("--timeout", type=float, default=1, help="for a smooth row's search")
+    given = parser.parse_args()
+    listed = [row for row in rows_of(given.suite, "exact.csv") if row["expected"] == "verified"]
+    measure(given.suite, listed[0], 60)  # loads the kernels
+    print("| Row | Search, s | With certificate, s | Check, s | kB | |\n" + "| --- " * 6 + "|")
+    relu, missing = [], []
+    for row in (row for row in listed if given.only in row["id"]):
+        if run := measure(given.suite, row, 60):
+            relu.append(show(row["id"], run))
+        else:
+            missing.append(row["id"])
+    found = smooth_runs(given.suite, given.units, given.each, given.timeout)
+    smooth = [show(*pair) for pair in found]
+    print(
+        f"\nMedians. A check is allowed {TIMES_THE_SEARCH} times its search, or "
+        f"{ALWAYS_ALLOWED:g} s.\n\n| Rows | Accepted | Search, s | With certificate, s | Check, s "
+        "| Longest check, s | Share of allowance | kB |\n" + "| --- " * 8 + "|"
+    )
+    for name, runs in (("ReLU", relu), ("tanh, LSTM, GRU", smooth)):
+        if runs:
+            print(summary(name, runs))
+    for name in missing:
+        print(f"\nNo certificate for {name}.")
+    return int(bool(missing) or not all(run.accepted for run in relu + smooth))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
