@@ -9,11 +9,12 @@ import torch
 
 from hybrid_verifier.accelerated.accelerator import Accelerator
 from hybrid_verifier.accelerated.samples import agreement, leaf_job, mixed_question, propose
-from hybrid_verifier.bounding.problem import Job
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.question.region import Norm
 
-_EFFORT = Effort(steps=2, for_search=True, with_points=True)
+_STEPS = {Norm.INF: 0, Norm.L2: 2, Norm.L1: 0}
+"""A norm only picks the minimiser, so one of them is enough to try the steps."""
+
 _ROWS = 16
 _LEAST_AGREEMENT = 0.75
 """Rounding can turn a row or two another way. A fault in the kernel spoils nearly all of them."""
@@ -34,7 +35,7 @@ def checked_kernel(device: torch.device) -> Accelerator | None:
         from hybrid_verifier.accelerated.fused.ascent import climb, floats_per_row
 
         fused = Accelerator(device, climb, floats_per_row)
-        if all(_matches_the_reference(fused, job) for job in _trials()):
+        if all(_matches_the_reference(fused, norm) for norm in Norm):
             return fused
         fault = "it disagrees with the torch reference"
     except Exception as error:  # Triton has no one class for a missing compiler or an old card
@@ -43,12 +44,10 @@ def checked_kernel(device: torch.device) -> Accelerator | None:
     return None
 
 
-def _trials() -> list[Job]:
-    return [leaf_job(mixed_question(norm), _ROWS, anchored=norm == Norm.L2) for norm in Norm]
-
-
 @np.errstate(all="ignore")
-def _matches_the_reference(fused: Accelerator, job: Job) -> bool:
-    """The reference runs on the CPU, where no setting of the caller's lowers its precision."""
-    (expected,) = propose(Accelerator(torch.device("cpu")), [job], _EFFORT)
-    return agreement(propose(fused, [job], _EFFORT)[0], expected) >= _LEAST_AGREEMENT
+def _matches_the_reference(fused: Accelerator, norm: Norm) -> bool:
+    """The reference runs on the CPU, where the caller's choice of TF32 cannot blur it."""
+    job = leaf_job(mixed_question(norm), _ROWS, anchored=norm == Norm.L2)
+    effort = Effort(_STEPS[norm], for_search=True, with_points=True)
+    (expected,) = propose(Accelerator(torch.device("cpu")), [job], effort)
+    return agreement(propose(fused, [job], effort)[0], expected) >= _LEAST_AGREEMENT

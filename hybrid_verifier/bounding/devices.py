@@ -23,7 +23,7 @@ def accelerator_for(device: Device, problems: Sequence[Problem]) -> Ascent | Non
     """The GPU's ascent, or None for the CPU kernel. The GPU starts on the first call to need it."""
     if device == Device.CUDA:
         if missing := _what_is_missing():
-            raise InputError(f"--device cuda cannot be used: {missing}, or use --device cpu.")
+            raise InputError(f"--device cuda cannot be used: {missing} or use --device cpu.")
     elif device == Device.CPU or not _worth_a_gpu(problems) or _what_is_missing():
         return None
     from hybrid_verifier.accelerated.choice import on_the_gpu
@@ -46,7 +46,7 @@ def _root_work(problem: Problem) -> float:
 def _what_is_missing() -> str | None:
     """What keeps CUDA from working, and the fix."""
     if not _has_driver():
-        return "this machine has no CUDA driver, so install NVIDIA's"
+        return "this machine has no CUDA driver, so install one"
     import torch
 
     if not torch.backends.cuda.is_built():

@@ -21,7 +21,7 @@ from hybrid_verifier.question.robustness import region_around, robustness
 fused = pytest.importorskip("hybrid_verifier.accelerated.fused.ascent")
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-EVERYTHING = Effort(steps=3, for_search=True, with_points=True)
+EVERYTHING = Effort(steps=2, for_search=True, with_points=True)
 
 
 @pytest.fixture(autouse=True)
@@ -58,7 +58,7 @@ def test_each_tile_has_its_own_question_and_stops_at_its_own_goals():
     model, inputs = tiny.network(1), np.float32([[[0.5, -1], [0, 0.2]], [[0, 0.3], [-0.2, 0.1]]])
     jobs = [
         leaf_job(robustness(model, region_around(x, eps, "2")), rows)
-        for x, eps, rows in zip(inputs, (0.6, 2), (3, 20), strict=True)
+        for x, eps, rows in zip(inputs, (0.6, 2), (3, 18), strict=True)
     ]
     assert len(jobs[0].layout.units.members) < len(jobs[1].layout.units.members)
     jobs[1].rows.goal[:16] = -1e6

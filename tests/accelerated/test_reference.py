@@ -44,13 +44,13 @@ def on(device, job, effort):
 @pytest.mark.parametrize("kind", tiny.KINDS)
 def test_the_cpu_kernel_climbs_as_the_reference_does(device, kind, region):
     question = question_for(kind, region)
-    for anchored in (False, True):
-        job = leaf_job(question, ROWS, anchored=anchored)
-        assert len(job.layout.units.members)
-        # Behind a saturated unit a gradient is rounding noise, which the steps then follow.
-        for steps, share in ((0, 1), (4, 0.9 if kind in tiny.PIECEWISE else 0.75)):
-            effort = EVERYTHING._replace(steps=steps)
-            assert agreement(ascend(job, effort), on(device, job, effort)) >= share
+    jobs = [leaf_job(question, ROWS, anchored=anchored) for anchored in (False, True)]
+    assert len(jobs[0].layout.units.members)
+    # Behind a saturated unit a gradient is rounding noise, which the steps then follow.
+    for steps, share in ((0, 1), (4, 0.9 if kind in tiny.PIECEWISE else 0.75)):
+        effort = EVERYTHING._replace(steps=steps)
+        for job, expected in zip(jobs, propose(Accelerator(device), jobs, effort), strict=True):
+            assert agreement(ascend(job, effort), expected) >= share
 
 
 @pytest.mark.parametrize("kind", ["relu", "lstm"])
