@@ -89,11 +89,15 @@ def close_call(seed: int) -> tuple[Case, Minimum]:
     return near_zero(case, rng.choice(_GAPS), rng.random() < 0.5)
 
 
-def question_of(case: Case) -> Question:
+def network_of(case: Case) -> LayeredNetwork:
     cell = SimpleCell(Weights(case.w, case.u, case.b, 0 * case.b), _ACTIVATIONS[case.activation])
     layers = Recurrent("rnn", cell, readout=Readout.LAST), Dense("out", case.head, case.bias)
-    network = LayeredNetwork(features=case.x.shape[1], layers=layers)
-    return robustness(network, region_around(case.x, case.eps, case.norm, clip=case.clip), label=0)
+    return LayeredNetwork(features=case.x.shape[1], layers=layers)
+
+
+def question_of(case: Case) -> Question:
+    region = region_around(case.x, case.eps, case.norm, clip=case.clip)
+    return robustness(network_of(case), region, label=0)
 
 
 def options_for(setting: str, seed: int, timeout: float) -> Options:

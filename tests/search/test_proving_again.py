@@ -1,15 +1,20 @@
 """With `strict` or `certify`, a leaf that a solver closed gets a proof of another kind."""
 
+from itertools import islice
+
+import numpy as np
 import pytest
 
 import tiny
+from differential import network_of, question_of
 from hybrid_encodings.task import Backend, Result, Status
 from hybrid_verifier.bounding import engine
+from hybrid_verifier.proof.api import check
+from hybrid_verifier.proof.writing import certificate
+from hybrid_verifier.search import exact
 from hybrid_verifier.solving.solvers import POOL
-from search.asking import ask, checked, smooth
+from search.asking import ask, checked, enumerated, smooth
 from solving.oracles import TRAPS
-
-SEEDS = range(12)
 
 
 @pytest.mark.parametrize("name", [name for name in TRAPS if TRAPS[name][1] == "verified"])
@@ -18,12 +23,22 @@ def test_no_strict_proof_rests_on_a_tolerance(name):
     assert answer.trust in ("rounding-safe", "exact")
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+def ask_certified(seed):
+    return ask(question_of(enumerated(seed, True)[0]), certify=True)
+
+
+def is_accepted(seed, answer):
+    """By the independent checker, which knows only multipliers."""
+    case, _ = enumerated(seed, True)
+    return check(certificate(question_of(case), answer.transcript, {}), network_of(case)).accepted
+
+
+@pytest.mark.parametrize("seed", range(8))
 def test_a_solver_s_leaf_gets_multipliers(seed):
     answer = checked(seed, True, mode="solver", certify=True)
     assert (answer.verdict, answer.trust) == ("verified", "rounding-safe")
     assert answer.statistics.solver_leaves
-    assert answer.transcript.steps
+    assert is_accepted(seed, answer)
 
 
 @pytest.mark.parametrize("kind", tiny.SMOOTH)
@@ -40,10 +55,11 @@ def test_duals_close_leaves_that_the_ascent_does_not(monkeypatch):
     """An ascent that takes no step leaves every split's multiplier at zero."""
     ascend = engine.ascend
     monkeypatch.setattr(engine, "ascend", lambda job, effort: ascend(job, effort._replace(steps=0)))
-    stuck = [s for s in range(40) if checked(s, True, mode="refine").verdict == "unknown"]
-    assert stuck
-    for seed in stuck:
-        assert checked(seed, True, certify=True).trust == "rounding-safe"
+    with monkeypatch.context() as without_duals:
+        without_duals.setattr(exact, "dual_bound", lambda *_: np.array([-np.inf]))
+        stuck = (s for s in range(100) if ask_certified(s).verdict == "unknown")
+        seeds = list(islice(stuck, 3))
+    assert [is_accepted(seed, ask_certified(seed)) for seed in seeds] == [True] * 3
 
 
 def test_a_proof_too_fine_for_multipliers_is_not_certified():
