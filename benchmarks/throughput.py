@@ -94,7 +94,7 @@ def main() -> None:
     given = parser.parse_args()
     suite = given.suite.resolve()
     measure(suite, easy_rows(1), 1, given.timeout)  # compiles the kernels
-    mixed = mixed_rows(suite, 4 * given.easy, given.stride)
+    mixed = mixed_rows(suite, 6 * given.easy, given.stride)
     pairs = {
         "easy": [(easy_rows(given.easy), 1), (easy_rows(10 * given.easy), 1)],
         "mixed": [(mixed, 1), (mixed, 2)],

@@ -33,7 +33,10 @@ Index = Annotated[
     str | None, option(QUESTION, "Only these inputs: 0,3-9.", "--index", metavar="LIST")
 ]
 LabelsFile = Annotated[
-    Path | None, option(QUESTION, "One label an input.", metavar="FILE", show_default="predicted")
+    Path | None,
+    option(
+        QUESTION, "One label an input.", metavar="FILE", show_default="the inputs' y, or predicted"
+    ),
 ]
 MinMargin = Annotated[
     float, option(QUESTION, "Demand a margin above M, not just above 0.", metavar="M")

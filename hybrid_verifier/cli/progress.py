@@ -30,8 +30,8 @@ _TITLES = {
     Phase.BOUND: "Bounding",
 }
 _COMPILING = "Compiling the kernels. This takes up to a minute or two, on the first run only."
-_SLOW_LOAD = 5.0
-"""Kernels that take longer than this to load are being compiled."""
+_SLOW = 5.0
+"""A longer wait is explained. Kernels that take so long to load are being compiled."""
 _LOG_EVERY = 30.0
 
 
@@ -89,8 +89,12 @@ class Progress(Watcher):
         self.reused += 1
         self.finish(position, result)
 
-    def _compiling(self) -> bool:
-        return self._phase == Phase.PREPARE and time.monotonic() - self._started > _SLOW_LOAD
+    def _is_slow(self) -> bool:
+        return time.monotonic() - self._started > _SLOW
+
+    def _title(self) -> str:
+        compiling = self._phase == Phase.PREPARE and self._is_slow()
+        return _COMPILING if compiling else _TITLES[self._phase]
 
     def _state(self) -> Text:
         now = time.monotonic()
@@ -104,19 +108,18 @@ class Progress(Watcher):
 
     def _bar(self) -> RenderableType:
         row = Table.grid(padding=(0, 1))
-        title = _COMPILING if self._compiling() else _TITLES[self._phase]
-        cells: list[RenderableType] = [self._spinner, title]
+        cells: list[RenderableType] = [self._spinner, self._title()]
         if self._total:
             cells += [ProgressBar(self._total, self._done, width=12), self._state()]
         row.add_row(*cells)
         return row
 
     def _log(self) -> None:
-        told, logged = False, time.monotonic()
+        told, logged = None, time.monotonic()
         while not self._over.wait(1):
-            if self._compiling() and not told:
-                told = True
-                self._screen.print(_COMPILING)
+            if not self._total and self._is_slow() and told != self._phase:
+                told = self._phase
+                self._screen.print(self._title())
             if self._total and time.monotonic() - logged > _LOG_EVERY:
                 logged = time.monotonic()
                 self._screen.print(f"{_TITLES[self._phase]}:", self._state())

@@ -162,7 +162,7 @@ class _Session(Progress):
     def _advice(self) -> list[str]:
         found = self.counts[Verdict.FALSIFIED]
         if self.folder is None:
-            them = "the counterexample" if found == 1 else f"all {found:,} counterexamples"
+            them = "the counterexample" if found == 1 else f"the {found:,} counterexamples"
             return [f"Add --out DIR to save {them}."] if found else []
         lines = [] if self.as_json else [f"Results are in {self.folder / RESULTS}."]
         if self.moved:

@@ -44,7 +44,8 @@ class Cluster:
         self._tasks = self._client.get_executor(pure=False)
         self._cores, self._counted = 1, -_COUNT_EVERY
         try:
-            self._client.wait_for_workers(1)
+            while not self._count():
+                time.sleep(_POLL_SECONDS)
         except BaseException:
             self._client.close()
             raise
@@ -53,11 +54,7 @@ class Cluster:
     def cores(self) -> int:
         """As workers come and go. It stays above 0, so that a task waits for the next to come."""
         if time.monotonic() - self._counted > _COUNT_EVERY:
-            try:
-                self._cores = max(1, sum(self._client.nthreads().values()))
-            except Exception as error:
-                raise self._explained(error) from None
-            self._counted = time.monotonic()
+            self._cores, self._counted = max(1, self._count()), time.monotonic()
         return self._cores
 
     def submit(self, function: Callable[..., Any], /, *args: Any) -> Future[Any]:
@@ -75,6 +72,12 @@ class Cluster:
         """Leaves the cluster running. Its workers drop this run's tasks."""
         self._tasks.shutdown(wait=False)
         self._client.close()
+
+    def _count(self) -> int:
+        try:
+            return sum(self._client.nthreads().values())
+        except Exception as error:
+            raise self._explained(error) from None
 
     def _pass_on(self, local: Future[Any], remote: Future[bytes]) -> None:
         try:
@@ -109,7 +112,8 @@ def _connect(address: str) -> Any:
     if not address:
         raise InputError(f"The cluster's address is empty: {example}.")
     # Whatever goes wrong is told in one sentence, where Dask would log its traceback.
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    for name in ("distributed", "distributed.client"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from cli.commands import DIGITS, PATIENCE, answers, has_ended, invoke, saved, wait_until
+from cli.commands import DIGITS, PATIENCE, answers, has_ended, invoke, saved, started, wait_until
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.runs import cluster
 from runs.toys import Killer, Reporter, Stuck, Toy, run
@@ -27,7 +27,9 @@ class Dask:
 
     def __init__(self, folder, stack):
         self.folder, self.stack = folder, stack
-        self._start("scheduler", "--port", "0", "--scheduler-file", "scheduler.json")
+        self.scheduler = self._start(
+            "scheduler", "--port", "0", "--scheduler-file", "scheduler.json"
+        )
         self.address = wait_until(self._announced)
         self.client = stack.enter_context(distributed.Client(self.address, set_as_default=False))
 
@@ -51,6 +53,7 @@ class Dask:
         )
         self.stack.enter_context(process)
         self.stack.callback(process.kill)
+        return process
 
 
 @pytest.fixture(scope="module")
@@ -111,6 +114,19 @@ def test_a_worker_of_another_version_is_refused(dask, monkeypatch):
     monkeypatch.setattr(cluster, "_version", lambda: "0.0.0")
     with pytest.raises(InputError, match=r"not 0\.0\.0: install this version"):
         run([Toy(0)], cluster=dask.address)
+
+
+def test_a_lost_scheduler_ends_the_run_with_one_sentence(tmp_path):
+    with contextlib.ExitStack() as stack:
+        dask = Dask(tmp_path, stack)
+        dask.client.close()
+        with started("verify", *DIGITS, "--eps", 0, "--cluster", dask.address) as process:
+            assert process.stderr.readline().startswith("Waiting for the cluster")
+            assert "LISTEN" not in {link.status for link in process.net_connections()}
+            dask.scheduler.kill()
+            _, err = process.communicate(timeout=PATIENCE)
+    (line,) = err.splitlines()
+    assert (process.returncode, dask.address in line) == (2, True)
 
 
 def test_an_address_where_nothing_answers_is_bad_input(monkeypatch):
