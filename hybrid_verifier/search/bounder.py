@@ -1,4 +1,4 @@
-"""Bounds on a batch of leaves: the margin's own, and tighter intervals for units that matter."""
+"""Makes and splits batches of leaves, and bounds their margins."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,16 +16,6 @@ from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.bounding.transcript import Assumption, Half
 from hybrid_verifier.search.frontier import Batch
 
-_NARROWING = Effort(steps=4)
-_NARROWED_GAIN, _NARROWED_SLOTS = 0.5, 48
-"""A leaf narrows the fewest slots that hold this share of its gain, and no more than so many."""
-
-_WORTH_KEEPING = 0.01
-"""The share of its width that an interval must lose for the change to be checked and kept."""
-
-_FIRST_WEIGHT = 5.0
-"""An anchored row starts with its target's width weighing this many times what the leaf lacks."""
-
 
 class Bounded(NamedTuple):
     """Leaves after an ascent, each with a proved bound or minus infinity, and its slots' gains."""
@@ -37,7 +27,7 @@ class Bounded(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Bounder:
-    """Makes, splits and bounds leaves of the root's `box`."""
+    """Its leaves are parts of the root's `box`."""
 
     problem: Problem
     box: Box
@@ -62,7 +52,7 @@ class Bounder:
             branch=transcript.grow([Assumption(int(k)) for k in rivals]) if transcript else zeros,
         )
         if any(len(values) > 1 for values in margins):
-            self._assume_violation(batch)
+            self.assume_violation(batch)
         return batch
 
     def split(self, parents: Batch) -> Batch:
@@ -79,37 +69,14 @@ class Bounder:
 
     def margins(self, batch: Batch, effort: Effort) -> Bounded:
         rows = Rows.of(batch.margin, leaf=np.arange(batch.size), known=0.0, goal=0.0)
-        found = self._run(batch, rows, effort._replace(for_search=True))
+        found = self.run(batch, rows, effort._replace(for_search=True))
         moved = batch._replace(alpha=found.alpha, beta=found.beta, estimate=found.estimate)
         return Bounded(moved, found.proved, found.gain)
 
     def minimisers(self, batch: Batch) -> Floats:
         """Where each leaf's linear bound is least, in the fast problem's terms."""
         rows = Rows.of(batch.margin, leaf=np.arange(batch.size), known=np.inf)
-        return self._run(batch, rows, Effort(0, with_points=True)).points
-
-    def narrow(self, batch: Batch, gain: Floats) -> None:
-        """Tightens, in place, the slots with the most gain, assuming that the margin is at most 0.
-
-        From then on the leaf's intervals hold only for its own rival.
-        """
-        self._assume_violation(batch)
-        leaf, slot = _most_gain(gain)
-        if not len(leaf):
-            return
-        lower, upper = batch.lower[leaf, slot], batch.upper[leaf, slot]
-        width = (upper - lower).repeat(2)
-        rows = Rows.of(
-            target=self.layout.slots.members[slot].repeat(2),
-            sign=np.tile([1.0, -1.0], len(slot)),
-            leaf=leaf.repeat(2),
-            known=np.stack([lower, -upper], axis=1).ravel() + _WORTH_KEEPING * width,
-            anchor=batch.margin[leaf].repeat(2),
-            weight=_FIRST_WEIGHT * np.abs(batch.estimate[leaf]).repeat(2) / width,
-        )
-        proved = self._run(batch, rows, _NARROWING).proved
-        batch.lower[leaf, slot] = np.maximum(lower, proved[::2])
-        batch.upper[leaf, slot] = np.minimum(upper, -proved[1::2])
+        return self.run(batch, rows, Effort(0, with_points=True)).points
 
     def as_in_the_paper(self, batch: Batch) -> Bounded:
         """Propagates each leaf's intervals again from its last split on, with fixed lines."""
@@ -123,7 +90,7 @@ class Bounder:
             batch.lower[k], batch.upper[k] = box.lower[slots], box.upper[slots]
             proved[k] = box.lower[batch.margin[k]]
         rows = Rows.of(batch.margin, leaf=np.arange(batch.size), known=np.inf)
-        gain = self._run(batch, rows, Effort(0, for_search=True)).gain
+        gain = self.run(batch, rows, Effort(0, for_search=True)).gain
         return Bounded(batch._replace(estimate=proved.astype(np.float32)), proved, gain)
 
     def expand(self, batch: Batch, k: int) -> Box:
@@ -136,7 +103,7 @@ class Bounder:
             self.engine.transcript.propagated(int(batch.branch[k]), nodes)
         return box
 
-    def _assume_violation(self, batch: Batch) -> None:
+    def assume_violation(self, batch: Batch) -> None:
         """Keeps, of each leaf, only the points where all its rival's margins are at most zero."""
         for rival in np.unique(batch.rival[~batch.assumed]):
             slots = self.layout.slots.rank[self.problem.question.margins_of([rival])]
@@ -144,15 +111,6 @@ class Bounder:
             batch.upper[cells] = np.minimum(batch.upper[cells], 0)
         batch.assumed[:] = True
 
-    def _run(self, batch: Batch, rows: Rows, effort: Effort) -> Outcome:
+    def run(self, batch: Batch, rows: Rows, effort: Effort) -> Outcome:
         job = Job(self.problem, self.box, self.layout, batch.leaves, rows, batch.branch)
         return self.engine.run([job], effort)[0]
-
-
-def _most_gain(gain: Floats) -> tuple[Integers, Integers]:
-    """The leaves and slots to narrow, from `[leaves, slots]` gains."""
-    top = -np.sort(-gain, axis=1)[:, :_NARROWED_SLOTS]
-    short = np.cumsum(top, axis=1) < _NARROWED_GAIN * gain.sum(axis=1, keepdims=True)
-    least = top[np.arange(len(gain)), np.minimum(short.sum(axis=1), top.shape[1] - 1)]
-    leaf, slot = np.nonzero((gain >= least[:, None]) & (gain > 0))
-    return leaf, slot

@@ -1,4 +1,4 @@
-"""The open leaves. They are taken last in, first out, so their number grows only with the depth."""
+"""The open leaves. Taking them last in, first out makes their number grow only with the depth."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,6 +7,9 @@ import numpy as np
 
 from hybrid_verifier.arrays import Flags, Floats, Integers
 from hybrid_verifier.bounding.rows import Leaves
+
+NO_SPLIT = -1
+"""As a leaf's next slot: it is to be narrowed again, whole."""
 
 
 class Batch(NamedTuple):
@@ -78,6 +81,10 @@ class Frontier:
         if batch.size:
             self._stack.append(batch)
             self.nbytes += batch.nbytes
+
+    def hardest_on_top(self) -> None:
+        leaves = Batch.join(self._stack)
+        self._stack = [leaves.take(np.argsort(-leaves.estimate, kind="stable"))]
 
     def pop(self, count: int) -> Batch:
         """Up to `count` of the leaves pushed last."""

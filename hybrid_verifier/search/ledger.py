@@ -66,6 +66,7 @@ class Ledger:
         np.add.at(self._open, rivals, 1)
         np.add.at(self._splits, units, 1)
         self.statistics.splits += len(rivals)
+        self.statistics.leaves += 2 * len(rivals)
         self.statistics.depth = max(self.statistics.depth, int(depths.max()) + 1)
 
     def attribute(self, units: Integers, weights: Floats) -> None:

@@ -67,6 +67,11 @@ class Operands:
                 point = np.where((lower < kink) & (kink < upper), kink, point)
             return np.where((lower < point) & (point < upper), point, np.nan)
 
+    @property
+    def rectified(self) -> Flags:
+        """The slots that only a ReLU reads, leaky or not."""
+        return (self.kinks[:, 0] == 0) & np.isnan(self.kinks[:, 1]) & ~self.smooth
+
     def kinked(self, lower: Floats, upper: Floats) -> Flags:
         """Which of `[leaves, slots]` intervals hold a kink."""
         first, second = self.kinks.T

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -11,9 +12,10 @@ from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.search.answer import Stage
 from hybrid_verifier.search.bounder import Bounder
 from hybrid_verifier.search.branching import Rule
-from hybrid_verifier.search.frontier import Batch, Frontier
+from hybrid_verifier.search.frontier import NO_SPLIT, Batch, Frontier
 from hybrid_verifier.search.hunt import Hunt
 from hybrid_verifier.search.ledger import Ledger
+from hybrid_verifier.search.narrowing import Narrower, worth_repeating
 from hybrid_verifier.search.splits import Operands
 
 FRONTIER_BYTES = 1 << 30
@@ -30,6 +32,9 @@ _STALLED = 0.05
 """A leaf has stalled when all its splits together promise less than this share of what it lacks."""
 
 _HUNT_EVERY = 16
+
+_SORTED_BYTES = 1 << 25
+"""A dive can get lost far from a counterexample, so a small frontier is sorted now and then."""
 
 
 @dataclass(frozen=True)
@@ -60,15 +65,30 @@ class Tree:
 
     def search(self, roots: Batch) -> None:
         """Returns once no leaf is left to work on. The ledger says whether all were closed."""
+        self.ledger.statistics.leaves += roots.size
         self._advance(roots, _FIRST)
-        rounds = 0
+        rounds, next_sort = 0, _HUNT_EVERY
         while self.frontier:
+            if rounds == next_sort and self.frontier.nbytes < _SORTED_BYTES:
+                self.frontier.hardest_on_top()
+                next_sort *= 2
             parents = self.frontier.pop(self._batch_size(roots.nbytes // roots.size))
             rounds += 1
             if rounds % _HUNT_EVERY == 0 or rounds in (1, _HUNT_EVERY // 2):
                 self._try_minimisers(parents)
-            self.ledger.split(parents.rival, self.operands.output[parents.slot], parents.depth)
-            self._advance(self.bounder.split(parents), _AFTER_A_CHANGE)
+            self._advance(self._successors(parents), _AFTER_A_CHANGE)
+
+    @cached_property
+    def _narrower(self) -> Narrower:
+        return Narrower(self.bounder, self.operands)
+
+    def _successors(self, leaves: Batch) -> Batch:
+        whole = leaves.slot == NO_SPLIT
+        if whole.all():
+            return leaves
+        parents = leaves.take(~whole)
+        self.ledger.split(parents.rival, self.operands.output[parents.slot], parents.depth)
+        return Batch.join([leaves.take(whole), self.bounder.split(parents)])
 
     def _batch_size(self, leaf_bytes: int) -> int:
         if self.frontier.nbytes > FRONTIER_BYTES:
@@ -80,34 +100,37 @@ class Tree:
         return max(1, min(_CPU_BATCH, _BATCH_BYTES // leaf_bytes))
 
     def _advance(self, batch: Batch, effort: Effort) -> None:
-        """Bounds new leaves, and queues or finishes those that stay open."""
-        self.ledger.statistics.leaves += batch.size
-        batch, gain = self._bound(batch, effort)
+        """Bounds leaves, and queues or finishes those that stay open."""
+        batch, gain, _ = self._bound(batch, effort)
+        again = np.zeros(batch.size, bool)
         if batch.size and self.strategy.narrowing and not self.strategy.paper:
-            self.bounder.narrow(batch, gain)
-            batch, gain = self._bound(batch, _AFTER_A_CHANGE)
-        stuck = self._queue(batch, gain)
+            self._narrower.narrow(batch, gain)
+            batch, gain, before = self._bound(batch, _AFTER_A_CHANGE)
+            again = worth_repeating(before, batch.estimate, gain)
+        stuck = self._queue(batch, gain, again)
         if stuck.size and not self.strategy.paper:
-            stuck = self._queue(*self._bound(stuck, _PATIENT))
+            batch, gain, _ = self._bound(stuck, _PATIENT)
+            stuck = self._queue(batch, gain, np.zeros(batch.size, bool))
         if stuck.size:
             self._try_minimisers(stuck)
-            if (again := self.finish(stuck)) is not None:
-                self.frontier.push(again)
+            if (returned := self.finish(stuck)) is not None:
+                self.frontier.push(returned)
 
-    def _bound(self, batch: Batch, effort: Effort) -> tuple[Batch, Floats]:
-        """The leaves that stay open, and their slots' gains."""
-        paper, bounder = self.strategy.paper, self.bounder
+    def _bound(self, batch: Batch, effort: Effort) -> tuple[Batch, Floats, Floats]:
+        """The leaves that stay open, their slots' gains, and their estimates before."""
+        paper, bounder, before = self.strategy.paper, self.bounder, batch.estimate
         batch, proved, gain = (
             bounder.as_in_the_paper(batch) if paper else bounder.margins(batch, effort)
         )
         closed = self.ledger.close_leaves(batch, proved)
-        return batch.take(~closed), gain[~closed]
+        return batch.take(~closed), gain[~closed], before[~closed]
 
-    def _queue(self, batch: Batch, gain: Floats) -> Batch:
-        """Queues leaves with their next split, the hardest on top. Returns those that get none."""
+    def _queue(self, batch: Batch, gain: Floats, again: Flags) -> Batch:
+        """Queues leaves to be split, or narrowed `again`, the hardest on top. Returns the rest."""
         if not batch.size:
             return batch
-        stuck = self._choose_splits(batch, gain)
+        stuck = self._choose_splits(batch, gain) & ~again
+        batch.slot[again] = NO_SPLIT
         going = np.flatnonzero(~stuck)
         self.frontier.push(batch.take(going[np.argsort(-batch.estimate[going])]))
         return batch.take(stuck)

@@ -12,6 +12,7 @@ from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.options import Device, Method
 from hybrid_verifier.question.robustness import region_around, robustness
 from hybrid_verifier.search.bounder import Bounder
+from hybrid_verifier.search.narrowing import Narrower
 from hybrid_verifier.search.splits import Operands
 
 ROUNDING = 1e-11
@@ -47,7 +48,7 @@ def test_each_violation_stays_inside_all_the_intervals_of_an_open_leaf(kind, nor
         batch, proved, gain = bounder.margins(batch, Effort(steps=10))
         batch, gain = batch.take(~(proved > 0)), gain[~(proved > 0)]
         before = batch.lower.copy()
-        bounder.narrow(batch, gain)
+        Narrower(bounder, operands).narrow(batch, gain)
         narrowed += (batch.lower > before).sum()
         held = np.zeros(len(values), bool)
         for k in range(batch.size):

@@ -1,0 +1,95 @@
+"""Tightens the intervals that cost a leaf's bound the most, at the points that violate it.
+
+A leaf only has to exclude points where its margin is at most zero. Under that assumption its
+intervals shrink, the relaxations on them tighten, and so the assumption bites harder next time.
+"""
+
+import numpy as np
+
+from hybrid_verifier.arrays import Flags, Floats, Integers
+from hybrid_verifier.bounding.rows import Rows
+from hybrid_verifier.bounding.schedule import Effort
+from hybrid_verifier.search.bounder import Bounder
+from hybrid_verifier.search.frontier import Batch
+from hybrid_verifier.search.splits import Operands
+
+_EFFORT = Effort(steps=5, alpha_rate=0.3, beta_rate=0.45)
+
+_SHARE, _MOST_ENDS = 0.75, 192
+"""A leaf narrows the fewest ends that promise what it lacks, or this share of all they promise."""
+
+_WORTH_KEEPING = 0.01
+"""The share of its width that an interval must lose for the change to be checked and kept."""
+
+_FIRST_WEIGHT = 5.0
+"""An anchored row starts with its target's width weighing this many times what the leaf lacks."""
+
+_USUAL_LOSS, _LARGEST_LOSS, _PRIOR_ROWS, _FORGETTING = 0.15, 0.9, 3.0, 0.03
+"""An end's expected loss drifts back to the usual one, so that each is tried again in time."""
+
+_AGAINST_A_SPLIT, _LEAST_PROGRESS = 0.7, 0.005
+
+
+class Narrower:
+    """Learns as it goes what share of a slot's width each of its two ends tends to lose."""
+
+    def __init__(self, bounder: Bounder, operands: Operands) -> None:
+        self._bounder, self._rectified = bounder, operands.rectified
+        self._loss = np.full((len(operands.output), 2), _USUAL_LOSS, np.float32)
+
+    def narrow(self, batch: Batch, gain: Floats) -> None:
+        """Works in place. From then on a leaf's intervals hold only for its own rival."""
+        self._bounder.assume_violation(batch)
+        leaf, end = _most_promising(self._promise(batch, gain), np.abs(batch.estimate))
+        if not len(leaf):
+            return
+        slot, top = end // 2, end % 2 == 1
+        lower, upper = batch.lower[leaf, slot], batch.upper[leaf, slot]
+        known, width = np.where(top, -upper, lower), upper - lower
+        rows = Rows.of(
+            target=self._bounder.layout.slots.members[slot],
+            sign=np.where(top, -1.0, 1.0),
+            leaf=leaf,
+            known=known + _WORTH_KEEPING * width,
+            anchor=batch.margin[leaf],
+            weight=_FIRST_WEIGHT * np.abs(batch.estimate[leaf]) / width,
+        )
+        proved = np.maximum(known, self._bounder.run(batch, rows, _EFFORT).proved)
+        batch.lower[leaf[~top], slot[~top]] = proved[~top]
+        batch.upper[leaf[top], slot[top]] = -proved[top]
+        self._learn(end, np.fmin((proved - known) / width, _LARGEST_LOSS))
+
+    def _promise(self, batch: Batch, gain: Floats) -> Floats:
+        """`[leaves, 2 · slots]`: the gain that each end should remove, at its expected loss.
+
+        A ReLU's gap is `a·b / (a + b)` on `[−a, b]`, so its shorter side matters far more.
+        """
+        a, b = (np.asarray(end, np.float32) for end in (-batch.lower, batch.upper))
+        promise = np.empty((*gain.shape, 2), np.float32)
+        for end, side in enumerate((a, b)):
+            loss = self._loss[:, end]
+            of_gap = np.fmin(1, loss * ((a + b) / side - 1) / (1 - loss))
+            promise[..., end] = gain * np.where(self._rectified, of_gap, loss)
+        return np.fmax(promise, 0).reshape(len(gain), -1)
+
+    def _learn(self, ends: Integers, losses: Floats) -> None:
+        loss = self._loss.ravel()
+        rows, total = (np.bincount(ends, weights, len(loss)) for weights in (None, losses))
+        loss += (total - rows * loss) / (rows + _PRIOR_ROWS)
+        loss += (_USUAL_LOSS - loss) * _FORGETTING
+
+
+def worth_repeating(before: Floats, after: Floats, gain: Floats) -> Flags:
+    """Where narrowing raised the estimate by about what a split could, and doubled no work."""
+    enough = np.maximum(_AGAINST_A_SPLIT * gain.max(axis=1), _LEAST_PROGRESS * np.abs(before))
+    return (after < 0) & (after - before > enough)
+
+
+def _most_promising(promise: Floats, lacking: Floats) -> tuple[Integers, Integers]:
+    """The leaves and ends to narrow."""
+    top = np.sort(promise, axis=1)[:, : -_MOST_ENDS - 1 : -1]
+    wanted = np.minimum(_SHARE * promise.sum(axis=1), lacking)
+    short = (np.cumsum(top, axis=1) < wanted[:, None]).sum(axis=1)
+    least = top[np.arange(len(top)), np.minimum(short, top.shape[1] - 1)]
+    leaf, end = np.nonzero((promise >= least[:, None]) & (promise > 0))
+    return leaf, end
