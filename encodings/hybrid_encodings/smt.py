@@ -62,8 +62,8 @@ class _Writer:
     def region(self) -> Iterator[str]:
         balls = self.leaf.balls
         for value, name in enumerate(self.names[: self.leaf.inputs]):
-            center, scale = Fraction(balls.center.flat[value]), Fraction(balls.scale.flat[value])
-            yield from _between(name, balls.floor.flat[value], balls.ceiling.flat[value])
+            center, scale = Fraction(balls.center.item(value)), Fraction(balls.scale.item(value))
+            yield from _between(name, balls.floor.item(value), balls.ceiling.item(value))
             if not scale or math.isfinite(balls.eps):
                 reach = scale and scale * Fraction(balls.eps)
                 yield from _between(name, center - reach, center + reach)
