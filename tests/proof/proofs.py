@@ -34,7 +34,6 @@ def edge(pose, halvings=7):
         verdict = answer(pose(eps), mode="refine", depth=4).verdict
         low, high = (eps, high) if verdict == "verified" else (low, eps)
         broken = pose(eps) if verdict == "falsified" else broken
-    assert low > 0
     return pose(low), broken
 
 

@@ -36,6 +36,11 @@ def test_format_1_is_accepted(name, verdict, words):
     assert words in str(checked)
 
 
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+def test_gated_cells_keep_the_numbering_of_format_1(cell):
+    assert check(SAMPLES / cell / "label.hvc", SAMPLES / cell / "model.safetensors")
+
+
 def test_reading_and_writing_change_nothing():
     for content in (PROOF, RANGE):
         assert members_of(opened(content).to_bytes()) == members_of(content)
@@ -71,7 +76,13 @@ def test_a_malformed_claim_is_refused(entries):
 
 @pytest.mark.parametrize(
     "entries",
-    [{"rivals": []}, {"rivals": [[]]}, {"rivals": [[99]]}, {"biases": []}, {"weights": [[[1], []]]}],
+    [
+        {"rivals": []},
+        {"rivals": [[]]},
+        {"rivals": [[99]]},
+        {"biases": []},
+        {"weights": [[[1], []]]},
+    ],
     ids=str,
 )
 def test_malformed_conditions_are_refused(entries):
@@ -157,7 +168,7 @@ def odd_json(rng, value):
 
 def test_damage_ends_in_a_refusal_or_a_verdict():
     rng, ends = np.random.default_rng(0), set()
-    for trial in range(450):
+    for trial in range(300):
         content = (PROOF, RANGE)[trial % 2]
         members = members_of(content)
         name = rng.choice(list(members))

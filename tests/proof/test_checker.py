@@ -66,7 +66,9 @@ def test_checking_loads_none_of_the_search():
     ours = {name.split(".")[1] for name in loaded if name.startswith("hybrid_verifier.")}
     assert ours <= SHARED | {"proof", "options"}
     assert "hybrid_verifier.proof.checker.sweep" in loaded
-    assert {"hybrid_encodings", "numba", "torch", "hybrid_verifier.proof.writing"}.isdisjoint(loaded)
+    assert {"hybrid_encodings", "numba", "torch", "hybrid_verifier.proof.writing"}.isdisjoint(
+        loaded
+    )
 
 
 def test_balls_are_rounded_outwards():
@@ -153,7 +155,9 @@ def chain(*weights):
 def least_output(program, x):
     region = Region(x, Norm.INF, 0.0, np.ones_like(x), x, x)
     model, frames = Model(program), frames_of(region)
-    row = Row(0, program.size - 1, 1, 0.0, *(np.empty(0, t) for t in (LINE, LIMIT)), box_of(model, frames))
+    row = Row(
+        0, program.size - 1, 1, 0.0, *(np.empty(0, t) for t in (LINE, LIMIT)), box_of(model, frames)
+    )
     return proved(model, frames, [row])[0]
 
 

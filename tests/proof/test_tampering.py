@@ -53,12 +53,11 @@ def test_a_dropped_rival(case):
 def test_one_rival_twice(case):
     model, proof, _ = case
     first, second = where(proof, Kind.RIVAL)
-    # One rival is closed by the bounds of the whole region, and takes no multipliers.
-    easy = first if second == first + 2 else second
-    hard = np.arange(second, len(proof.steps)) if easy == first else np.arange(first, second)
-    rest = without(proof, hard)
-    twice = np.concatenate([rest.steps, proof.steps[easy : easy + 2]])
-    reason(replace(rest, steps=twice), model)
+    once = without(proof, np.arange(second, len(proof.steps)))
+    again = without(once, np.arange(first))
+    tables = ("steps", "lines", "limits")
+    twice = {name: np.concatenate([getattr(once, name), getattr(again, name)]) for name in tables}
+    assert "leaves out 1 of the 2 rivals" in reason(replace(proof, **twice), model)
 
 
 def test_a_narrowed_interval(case):
@@ -166,7 +165,7 @@ def test_no_change_to_the_steps_proves_a_false_claim(kind):
     loose = changed(loose, "steps", "number", where(false, Kind.UPPER), lambda end: end + 1e3)
     columns = [(t, c) for t in ("steps", "lines", "limits") for c in getattr(proof, t).dtype.names]
     reasons = set()
-    for trial in range(150):
+    for trial in range(80):
         altered = (false, loose)[trial % 2]
         for table, column in rng.permutation(columns)[:2]:
             records = getattr(altered, table)

@@ -23,6 +23,7 @@ from proof.proofs import X, answer, at_the_edge, edge, network, opened, where, w
 def both_ways(model, pose):
     """Checks a proof and a counterexample, and returns what is said of the proof."""
     safe, broken = edge(pose)
+    assert np.ptp(safe.region.outer_box, axis=0).any()
     proof = check(written(safe), model)
     assert proof.verdict == "verified", proof
     assert check(written(broken), model).verdict == "falsified"
