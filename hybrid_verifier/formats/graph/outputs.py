@@ -76,5 +76,5 @@ def _batch_axis(ids: Integers, batch: int) -> int | None:
             return axis
     raise LayoutError(
         "The model's output does not have one entry for each sequence of a batch: "
-        "give the model a batch of one."
+        "check that its layers agree on the batch axis (batch_first), or give it a batch of one."
     )

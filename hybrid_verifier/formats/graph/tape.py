@@ -86,7 +86,7 @@ def raw(tensor: Tensor) -> NDArray[Any]:
 
 def constant(tensor: Tensor, what: str) -> NDArray[Any]:
     if isinstance(tensor, Symbolic):
-        raise ValueError(f"its {what} must be a stored constant")
+        raise ValueError(f"its {what} must not depend on the input")
     return tensor
 
 

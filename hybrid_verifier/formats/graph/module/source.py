@@ -1,8 +1,9 @@
 """A private copy of a user's module, to be traced and run."""
 
 import copy
+import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,8 @@ class ModuleSource:
     framework = "the module"
 
     def __init__(self, module: nn.Module) -> None:
-        self._module = _copy(_unwrapped(module)).eval()
+        parallel = isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel)
+        self._module = _copy(module.get_submodule("module" if parallel else "")).eval()
         first = next((t for _, t in _weights(self._module)), torch.zeros(()))
         double = first.dtype == torch.float64
         self.precision: type[np.floating] = np.float64 if double else np.float32
@@ -38,14 +40,14 @@ class ModuleSource:
         _track_scopes(module, tracer.scopes)
         given = self._tensor(np.full(x.shape, np.nan))
         tracer.shadows.put(given, x)
-        with _failures(x.shape), tracer.watching():
+        with _running(x.shape), tracer.watching():
             outputs = dict(_outputs(module(given)))
         self._unused = [name for name, storage in weights if storage not in tracer.used]
         return {name: tracer.shadows.get(tensor) for name, tensor in outputs.items()}
 
     def run(self, inputs: list[Floats], batch: int, output: str) -> list[Floats]:
         module = _copy(self._module)
-        with _failures(inputs[0].shape), torch.no_grad(), _without_cudnn():
+        with _running(inputs[0].shape), torch.no_grad():
             results = [dict(_outputs(module(self._tensor(x))))[output] for x in inputs]
         return [result.double().numpy(force=True) for result in results]
 
@@ -55,14 +57,6 @@ class ModuleSource:
 
     def _tensor(self, x: Floats) -> torch.Tensor:
         return torch.from_numpy(np.array(x, self.precision, order="C")).to(self._device)
-
-
-def _unwrapped(module: nn.Module) -> nn.Module:
-    """Without the wrappers that only change where, or how fast, a module runs."""
-    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        return _unwrapped(module.module)
-    compiled = dict(module.named_children()).get("_orig_mod")
-    return module if compiled is None else _unwrapped(compiled)
 
 
 def _copy(module: nn.Module) -> nn.Module:
@@ -102,15 +96,15 @@ def _outputs(result: Any, name: str = "output") -> Iterator[tuple[str, torch.Ten
             yield from _outputs(part, f"{name}[{key}]")
 
 
-def _without_cudnn() -> Any:
-    """cuDNN multiplies in TF32, whose rounding would look like a misreading."""
-    return torch.backends.cudnn.flags(enabled=False)
-
-
 @contextmanager
-def _failures(shape: tuple[int, ...]) -> Iterator[None]:
+def _running(shape: tuple[int, ...]) -> Iterator[None]:
+    """Without torch's compiler, and without cuDNN, whose TF32 would look like a misreading."""
+    # Setting the stance imports the compiler. If nothing has yet, nothing is compiled.
+    compiled = "torch._dynamo" in sys.modules
+    eager = torch.compiler.set_stance("force_eager") if compiled else nullcontext()
     try:
-        yield
+        with eager, torch.backends.cudnn.flags(enabled=False):
+            yield
     except VerifierError:
         raise
     except Exception as error:  # `forward` is the user's code

@@ -85,7 +85,8 @@ class Tracer(TorchDispatchMode):
 
     def _dispatch(self, func: Any, name: str, args: Any, kwargs: Any) -> Any:
         named = _named(func, args, kwargs)
-        if (named.get("train") or named.get("training")) and named.get("p") != 0:
+        dropped = named.get("p", named.get("dropout"))
+        if (named.get("train") or named.get("training")) and dropped != 0:
             raise ValueError("it stays in training mode after eval()")
         tensors = _tensors((args[1:] if name in _FILLS else args, kwargs))
         computed = sum(map(self.shadows.is_computed, tensors))

@@ -32,7 +32,7 @@ def inputs_of(proto: onnx.GraphProto, graph: Graph) -> list[Input]:
     needed = set(graph.inputs) & graph.reads
     inputs = [_input(value) for value in proto.input if value.name in needed]
     fed = _fed_to_cells(graph)
-    sequences = [given for given in inputs if given.name not in fed]
+    sequences = [given for given in inputs if given.name not in fed or len(inputs) == 1]
     if len(sequences) > 1:
         sequences = [given for given in sequences if not _STATE_NAME.search(given.name)]
     if len(sequences) != 1:

@@ -69,15 +69,11 @@ class OnnxSource:
             session = self._session()
             return [session.run([output], feed)[0] for feed in feeds]
         except Exception as error:  # onnxruntime's errors share no narrower base
-            cause = shown(str(error).split(" : ")[-1])
-            batch_first = (
-                n.operator in CELL_OPERATORS and n.attributes.get("layout")
-                for n in self.graph.nodes
-            )
-            if isinstance(error, runtime_errors.NotImplemented) or any(batch_first):
+            if isinstance(error, runtime_errors.NotImplemented) or self._has_cell_it_lacks():
                 raise CannotRunError(
-                    f"The reading is not checked against onnxruntime, which says: {cause}"
+                    "The reading is not checked against onnxruntime, which cannot run this model."
                 ) from error
+            cause = shown(str(error).split(" : ")[-1].split("Status Message: ")[-1])
             raise UnsupportedModelError(
                 f"onnxruntime cannot run the model ({cause}): export it again."
             ) from error
@@ -92,12 +88,21 @@ class OnnxSource:
             *([f"The output does not use these weights: {listed(unused)}."] if unused else []),
         ]
 
+    def _has_cell_it_lacks(self) -> bool:
+        """onnxruntime's recurrent nodes are neither batch-first nor in float64."""
+        double = self.inputs[0].dtype == np.float64
+        cells = (node for node in self.graph.nodes if node.operator in CELL_OPERATORS)
+        return any(double or node.attributes.get("layout") for node in cells)
+
     def _session(self) -> onnxruntime.InferenceSession:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = 4
-        return onnxruntime.InferenceSession(self.serialised, options, ["CPUExecutionProvider"])
+        # Its fallback prints to standard output.
+        return onnxruntime.InferenceSession(
+            self.serialised, options, ["CPUExecutionProvider"], enable_fallback=False
+        )
 
 
 def _source(model: onnx.ModelProto) -> OnnxSource:

@@ -242,7 +242,9 @@ def test_other_precisions(dtype):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
-@pytest.mark.parametrize("wrap", [nn.DataParallel, lambda m: torch.jit.trace(m, sequences())])
+@pytest.mark.parametrize(
+    "wrap", [nn.DataParallel, torch.compile, lambda m: torch.jit.trace(m, sequences())]
+)
 def test_wrapped_modules(wrap):
     module = classifier("gru")
     assert_same_logits(load(wrap(module)), module)

@@ -92,6 +92,12 @@ def test_a_flat_input_is_cut_into_the_frames_that_the_cell_reads(exported):
     assert_same_logits(network, inner)
 
 
+def test_double_precision_is_read_though_onnxruntime_lacks_it(exported):
+    network = exported(classifier("lstm").double(), arguments=(sequences(1).double(),))
+    assert_same_logits(network, classifier("lstm"))
+    assert "not checked against onnxruntime" in network.notes[-1]
+
+
 class Scripted(nn.Module):
     def __init__(self):
         super().__init__()
