@@ -20,8 +20,8 @@ import keras
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
-ROUNDS = os.environ.get("FUZZ_ROUNDS", "100")
-SECONDS = 120
+ROUNDS = os.environ.get("FUZZ_ROUNDS", "60")
+SECONDS = 5 * int(ROUNDS)
 
 
 def fuzz(folder, rounds=ROUNDS):

@@ -11,9 +11,13 @@ from numpy.typing import NDArray
 from hybrid_verifier import limits
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.files import shown
+from hybrid_verifier.formats.keras.isolation import isolated
 
 _TRAINING_ONLY = ("optimizer", "optimizer_weights", "metrics", "_metrics", "_compile_metrics")
 _ATTRIBUTES = ("model_config", "keras_version", "weight_names")
+_SECONDS = 5
+_BYTES_A_SECOND = 2**24
+"""Far slower than any sound file is read."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,10 @@ class Contents:
 
 
 def read_hdf5(data: bytes) -> Contents:
+    return isolated(lambda: _contents(data), _SECONDS + len(data) / _BYTES_A_SECOND)
+
+
+def _contents(data: bytes) -> Contents:
     contents = Contents()
     weights = 0
     with h5py.File(io.BytesIO(data)) as file:

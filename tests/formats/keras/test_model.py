@@ -8,6 +8,7 @@ import pytest
 from scipy.special import softmax
 
 from hybrid_verifier.errors import InputError, UnsupportedModelError
+from hybrid_verifier.formats.keras import hdf5
 from hybrid_verifier.formats.models import load
 
 os.environ["KERAS_BACKEND"] = "torch"
@@ -213,6 +214,18 @@ def test_a_keras_2_functional_model_is_followed_through_its_nodes(tmp_path):
 def test_anything_else_is_refused_by_name(stack, tmp_path):
     with pytest.raises(UnsupportedModelError, match="layer culprit"):
         load(saved(sequential(*stack()), tmp_path))
+
+
+def test_damage_that_hangs_the_hdf5_library_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(hdf5, "_SECONDS", 0.2)
+    path = saved(sequential(layers.GRU(2)), tmp_path, ".h5")
+    data = bytearray(path.read_bytes())
+    # The heap of texts now starts with an entry of no length.
+    first = data.index(b"GCOL") + 16
+    data[first : first + 16] = bytes(16)
+    path.write_bytes(data)
+    with pytest.raises(InputError, match="is damaged"):
+        load(path)
 
 
 def test_a_users_class_is_not_taken_for_keras_own(tmp_path):
