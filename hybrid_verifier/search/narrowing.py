@@ -59,6 +59,7 @@ class Narrower:
         batch.upper[leaf[top], slot[top]] = -proved[top]
         self._learn(end, np.fmin((proved - known) / width, _LARGEST_LOSS))
 
+    @np.errstate(all="ignore")  # a stable unit has no gain, whatever this makes of its gap
     def _promise(self, batch: Batch, gain: Floats) -> Floats:
         """`[leaves, 2 · slots]`: the gain that each end should remove, at its expected loss.
 
