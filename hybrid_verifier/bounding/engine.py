@@ -1,10 +1,10 @@
 """Runs ascents, and has what they propose checked. No other bound proves anything."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.bounding.transcript import Transcript
 from hybrid_verifier.deadline import NEVER, Deadline
 from hybrid_verifier.kernel.lanes import LANES
+
+T = TypeVar("T")
 
 Ascent = Callable[[Sequence[Job], Effort], Iterator[tuple[int, Job, Proposal]]]
 """Yields, in order, pieces of the jobs: the job's index, the piece, and its proposal."""
@@ -41,6 +43,10 @@ class Outcome(NamedTuple):
     points: Floats
 
 
+Done = tuple[int, Outcome]
+"""A piece's outcome, after the index of its job."""
+
+
 @dataclass(frozen=True)
 class Engine:
     """Proposals come from `accelerator` if there is one, and else from the compiled CPU kernel."""
@@ -53,18 +59,19 @@ class Engine:
     def run(self, jobs: Sequence[Job], effort: Effort) -> list[Outcome]:
         if self.accelerator:
             effort = min((_affordable(job, effort) for job in jobs), default=effort)
-            proposed = self.accelerator(jobs, effort)
-            done = ((index, self._check(piece, proposal)) for index, piece, proposal in proposed)
+            done = self._spread(self._checked, self.accelerator(jobs, effort))
         else:
             pieces = [
                 (k, *piece) for k, job in enumerate(jobs) for piece in self._pieces(job, effort)
             ]
-            spread = _pool(self.threads).map if self.threads > 1 and len(pieces) > 1 else map
-            done = spread(self._on_cpu, pieces)  # type: ignore[assignment]
+            done = (self._spread if len(pieces) > 1 else map)(self._on_cpu, pieces)
         parts: list[list[Outcome]] = [[] for _ in jobs]
         for index, outcome in done:
             parts[index].append(outcome)
         return [_joined(outcomes) for outcomes in parts]
+
+    def _spread(self, work: Callable[[T], Done], pieces: Iterable[T]) -> Iterator[Done]:
+        return (thread_pool(self.threads).map if self.threads > 1 else map)(work, pieces)
 
     def _pieces(self, job: Job, effort: Effort) -> Iterator[tuple[Job, Effort]]:
         """Whole tiles, so that the result does not depend on the number of threads."""
@@ -79,19 +86,20 @@ class Engine:
             rows = slice(tiles * k // count * LANES, tiles * (k + 1) // count * LANES)
             yield job if count == 1 else job._replace(rows=job.rows.take(rows)), effort
 
-    def _on_cpu(self, piece: tuple[int, Job, Effort]) -> tuple[int, Outcome]:
+    def _on_cpu(self, piece: tuple[int, Job, Effort]) -> Done:
         index, job, effort = piece
         self.deadline.check()
-        return index, self._check(job, ascend(job, effort))
+        return self._checked((index, job, ascend(job, effort)))
 
-    def _check(self, job: Job, proposal: Proposal) -> Outcome:
+    def _checked(self, piece: tuple[int, Job, Proposal]) -> Done:
+        index, job, proposal = piece
         self.deadline.check()
         promising = proposal.estimate > job.rows.known
         proved = proved_bounds(job, proposal.multipliers, promising)
         proved[~(proved > job.rows.known)] = -np.inf
         if self.transcript:
             self.transcript.bounded(job, proposal.multipliers, proved)
-        return Outcome(proved, proposal.estimate, *proposal[2:])
+        return index, Outcome(proved, proposal.estimate, *proposal[2:])
 
 
 def _affordable(job: Job, effort: Effort) -> Effort:
@@ -106,5 +114,5 @@ def _joined(outcomes: list[Outcome]) -> Outcome:
 
 
 @cache
-def _pool(threads: int) -> ThreadPoolExecutor:
+def thread_pool(threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, "ascent")

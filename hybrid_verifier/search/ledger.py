@@ -1,6 +1,7 @@
 """The account of one search. Only here does a question become `verified` or `falsified`."""
 
 from dataclasses import dataclass, field
+from threading import Lock
 
 import numpy as np
 
@@ -42,6 +43,7 @@ class Ledger:
         self._known, self._settled = np.full(rivals, -np.inf), np.full(rivals, np.inf)
         self._splits = np.zeros(self.question.program.size, np.int64)
         self._stages, self._trusts = {Stage.BOUNDS}, set[Trust]()
+        self._closing = Lock()
 
     @property
     def open_rivals(self) -> Integers:
@@ -97,7 +99,9 @@ class Ledger:
         self._remove(np.array([rival]), np.zeros(1), stage, trust)
 
     def _remove(self, rivals: Integers, margins: Floats, stage: Stage, trust: Trust) -> None:
-        if len(rivals):
+        if not len(rivals):
+            return
+        with self._closing:
             np.subtract.at(self._open, rivals, 1)
             np.minimum.at(self._settled, rivals, margins)
             self._stages.add(stage)

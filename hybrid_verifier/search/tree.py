@@ -15,8 +15,8 @@ from hybrid_verifier.search.branching import Rule
 from hybrid_verifier.search.frontier import NO_SPLIT, Batch, Frontier
 from hybrid_verifier.search.hunt import Hunt
 from hybrid_verifier.search.ledger import Ledger
-from hybrid_verifier.search.narrowing import Narrower, worth_repeating
 from hybrid_verifier.search.splits import Operands
+from hybrid_verifier.search.tightening import AFTER_A_CHANGE, Tightener
 
 FRONTIER_BYTES = 1 << 30
 """Past a quarter of this, leaves are split one at a time. At all of it the search gives up."""
@@ -25,7 +25,6 @@ _BATCH_BYTES = 1 << 22
 _CPU_BATCH, _GPU_BATCH = 64, 4096
 
 _FIRST = Effort(steps=20, alpha_rate=0.4, decay=0.88)
-_AFTER_A_CHANGE = Effort(steps=5, alpha_rate=0.25, decay=0.85)
 _PATIENT = Effort(steps=200, alpha_rate=0.2, decay=0.97)
 
 _STALLED = 0.05
@@ -76,11 +75,11 @@ class Tree:
             rounds += 1
             if rounds % _HUNT_EVERY == 0 or rounds in (1, _HUNT_EVERY // 2):
                 self._try_minimisers(parents)
-            self._advance(self._successors(parents), _AFTER_A_CHANGE)
+            self._advance(self._successors(parents), AFTER_A_CHANGE)
 
     @cached_property
-    def _narrower(self) -> Narrower:
-        return Narrower(self.bounder, self.operands)
+    def _tightener(self) -> Tightener:
+        return Tightener(self.bounder, self.operands, self.ledger)
 
     def _successors(self, leaves: Batch) -> Batch:
         whole = leaves.slot == NO_SPLIT
@@ -95,35 +94,25 @@ class Tree:
             raise MemoryError
         if self.frontier.nbytes > FRONTIER_BYTES / 4 or self.strategy.paper:
             return 1
-        if self.bounder.engine.accelerator:
+        engine = self.bounder.engine
+        if engine.accelerator:
             return max(1, min(_GPU_BATCH, 4 * _BATCH_BYTES // leaf_bytes))
-        return max(1, min(_CPU_BATCH, _BATCH_BYTES // leaf_bytes))
+        return max(1, min(_CPU_BATCH * engine.threads, _BATCH_BYTES // leaf_bytes))
 
     def _advance(self, batch: Batch, effort: Effort) -> None:
         """Bounds leaves, and queues or finishes those that stay open."""
-        batch, gain, _ = self._bound(batch, effort)
-        again = np.zeros(batch.size, bool)
-        if batch.size and self.strategy.narrowing and not self.strategy.paper:
-            self._narrower.narrow(batch, gain)
-            batch, gain, before = self._bound(batch, _AFTER_A_CHANGE)
-            again = worth_repeating(before, batch.estimate, gain)
-        stuck = self._queue(batch, gain, again)
-        if stuck.size and not self.strategy.paper:
-            batch, gain, _ = self._bound(stuck, _PATIENT)
-            stuck = self._queue(batch, gain, np.zeros(batch.size, bool))
+        tightener = self._tightener
+        if self.strategy.paper:
+            stuck = self._queue(*tightener.as_in_the_paper(batch))
+        else:
+            work = tightener.bound_and_narrow if self.strategy.narrowing else tightener.bound
+            stuck = self._queue(*work(batch, effort))
+            if stuck.size:
+                stuck = self._queue(*tightener.bound(stuck, _PATIENT))
         if stuck.size:
             self._try_minimisers(stuck)
             if (returned := self.finish(stuck)) is not None:
                 self.frontier.push(returned)
-
-    def _bound(self, batch: Batch, effort: Effort) -> tuple[Batch, Floats, Floats]:
-        """The leaves that stay open, their slots' gains, and their estimates before."""
-        paper, bounder, before = self.strategy.paper, self.bounder, batch.estimate
-        batch, proved, gain = (
-            bounder.as_in_the_paper(batch) if paper else bounder.margins(batch, effort)
-        )
-        closed = self.ledger.close_leaves(batch, proved)
-        return batch.take(~closed), gain[~closed], before[~closed]
 
     def _queue(self, batch: Batch, gain: Floats, again: Flags) -> Batch:
         """Queues leaves to be split, or narrowed `again`, the hardest on top. Returns the rest."""
