@@ -14,7 +14,6 @@ from hybrid_verifier.formats.vnnlib.reader import Case, Specification
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.options import Options
 from hybrid_verifier.proof.writing import refutation
-from hybrid_verifier.proof.writing import refutation
 from hybrid_verifier.question.conditions import avoiding, stretch
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.question.witness import Witness, admit
@@ -137,7 +136,6 @@ class SpecificationJob:
         certified = options.certify and exact
         return replace(
             found,
-            certificate=found.certificate and refutation(inner, witness.x, self.reading),
             certificate=refutation(inner, witness.x, self.reading) if certified else None,
             counterexample=witness.x,
             float32_confirms=witness.float32_confirms,
