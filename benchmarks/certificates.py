@@ -2,7 +2,8 @@
 
 The ReLU rows are all those that the suite's `exact.csv` lists as verified. The smooth rows are
 the first of each tanh, LSTM and GRU model and norm in `paper.csv` and `hard.csv` that the search
-verifies in time, for models of at most `--units` units. Times are CPU seconds of this process.
+verifies within `--timeout`, for models of at most `--units` units. Longer searches give larger
+trees, whose checks take far more than their allowance. Times are CPU seconds of this process.
 Exits 1 if a certificate is rejected, or if a row listed as verified gives none.
 """
 
@@ -97,7 +98,7 @@ def main() -> int:
     parser.add_argument("--only", default="", help="ReLU rows whose id holds this text")
     parser.add_argument("--units", type=int, default=16, help="of the widest smooth model")
     parser.add_argument("--each", type=int, default=2, help="rows a smooth model and norm")
-    parser.add_argument("--timeout", type=float, default=1, help="for a smooth row's search")
+    parser.add_argument("--timeout", type=float, default=0.1, help="for a smooth row's search")
     given = parser.parse_args()
     listed = [row for row in rows_of(given.suite, "exact.csv") if row["expected"] == "verified"]
     measure(given.suite, listed[0], 60)  # loads the kernels

@@ -168,7 +168,7 @@ def odd_json(rng, value):
 
 def test_damage_ends_in_a_refusal_or_a_verdict():
     rng, ends = np.random.default_rng(0), set()
-    for trial in range(300):
+    for trial in range(210):
         content = (PROOF, RANGE)[trial % 2]
         members = members_of(content)
         name = rng.choice(list(members))

@@ -15,7 +15,8 @@ BITS = 128
 
 
 def matrix(numbers: Floats) -> arb_mat:
-    return arb_mat(*numbers.shape, numbers.ravel().tolist())
+    rows, columns = numbers.shape
+    return arb_mat(rows, columns, numbers.ravel().tolist())
 
 
 def column(numbers: Floats) -> arb_mat:

@@ -46,7 +46,8 @@ def _inside(given: Certificate, x: Floats) -> bool:
     if given.eps is None:
         return True
     exact, eps = np.frompyfunc(_rational, 1, 1), _rational(given.eps)
-    moves = abs(exact(x) - exact(given.center)) / exact(np.where(given.scale > 0, given.scale, 1))
+    scale = np.where(given.scale > 0, given.scale, 1)
+    moves: Floats = np.abs(exact(x) - exact(given.center)) / exact(scale)
     if given.norm == "2":
         return all(sum(frame * frame) <= eps * eps for frame in moves)
     return all((sum(frame) if given.norm == "1" else max(frame)) <= eps for frame in moves)
