@@ -1,15 +1,20 @@
 """The command line. Commands import what is heavy only when they run, so `--help` is instant."""
 
+import _thread
 import gc
 import io
 import os
 import sys
+import threading
 
 from hybrid_verifier.cli.status import Status
 from hybrid_verifier.runs.cores import ONE_THREAD
 
+_RETRY_SECONDS = 0.01
+
 
 def main() -> None:
+    sys.unraisablehook = _interrupt_again
     os.environ.update(ONE_THREAD)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -23,3 +28,11 @@ def main() -> None:
         sys.exit(Status.INTERRUPTED)
     finally:
         gc.freeze()  # a last collection of numba's objects would take a fifth of a short command
+
+
+def _interrupt_again(ignored: "sys.UnraisableHookArgs") -> None:
+    """Python drops a Ctrl-C that lands in one of the compiler's callbacks."""
+    if ignored.exc_type is KeyboardInterrupt:
+        threading.Timer(_RETRY_SECONDS, _thread.interrupt_main).start()
+    else:
+        sys.__unraisablehook__(ignored)

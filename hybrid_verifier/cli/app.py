@@ -38,8 +38,9 @@ class _Commands(TyperGroup):
         return _without_flag_types(super().get_params(ctx))
 
     def main(self, *args: Any, **named: Any) -> Any:
+        named["standalone_mode"] = False
         try:
-            status = super().main(*args, **named | {"standalone_mode": False})
+            status = super().main(*args, **named)
         except InputError as error:
             status = Status.BAD_INPUT
             complain(str(error))

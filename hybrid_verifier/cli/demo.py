@@ -100,7 +100,7 @@ def _show_case(screen: Console, case: bundle.Case, result: "Result") -> None:
 
 
 def _command(case: bundle.Case) -> str:
-    words = ["hybrid-verifier verify", bundle.MODEL.name, bundle.DIGITS.name]
+    words: list[object] = ["hybrid-verifier verify", bundle.MODEL.name, bundle.DIGITS.name]
     words += ["--index", bundle.INDEX, "--clip", *bundle.CLIP, "--eps", case.eps]
     if case.mode != Mode.COMPLETE:
         words += ["--mode", case.mode]

@@ -57,6 +57,10 @@ def run_jobs(jobs: Sequence[Job], running: RunFlags, *, from_list: bool) -> Stat
     return session.status
 
 
+def _about(note: str, models: set[str | None]) -> str:
+    return f"{next(iter(models)) if len(models) == 1 else count(len(models), 'model')}: {note}"
+
+
 class _Session(Progress):
     """Keeps a page of results and a few of each kind, however long the run."""
 
@@ -68,7 +72,7 @@ class _Session(Progress):
         self.page: dict[int, Result] = {}
         self.changes: dict[int, Result] = {}
         self.errors: list[Result] = []
-        self.notes: dict[str, None] = {}
+        self.notes: dict[str, set[str | None]] = defaultdict(set)
         self.by_radius: dict[float, Counter[Verdict]] = defaultdict(Counter)
         self.fault: str | None = None
         self.moved = 0
@@ -106,7 +110,7 @@ class _Session(Progress):
 
     def conclude(self) -> None:
         if self.by_id:
-            show_notes(self.screen, self.notes)
+            show_notes(self.screen, (_about(*entry) for entry in self.notes.items()))
         if not self.as_json:
             self._show_page()
             for _, result in sorted(self.changes.items()):
@@ -130,8 +134,9 @@ class _Session(Progress):
                 del self.changes[max(self.changes)]
         if result.verdict == Verdict.ERROR and len(self.errors) < _MESSAGES_SHOWN:
             self.errors.append(result)
-        if len(self.notes) < _MESSAGES_SHOWN:
-            self.notes |= dict.fromkeys(f"{result.model}: {note}" for note in result.notes)
+        for note in result.notes:
+            if note in self.notes or len(self.notes) < _MESSAGES_SHOWN:
+                self.notes[note].add(result.model)
         if result.eps is not None and len(self.by_radius) <= _RADII_SHOWN:
             self.by_radius[result.eps][result.verdict] += 1
 

@@ -34,8 +34,8 @@ def selection(given: Any, count: int, name: str) -> list[int]:
         runs = [_run(entry, name) for entry in entries]
     else:
         given = given.tolist() if hasattr(given, "tolist") else given
-        entries = given if isinstance(given, Iterable) else [given]
-        runs = [_run(str(entry), name) for entry in entries]
+        several = given if isinstance(given, Iterable) else [given]
+        runs = [_run(str(entry), name) for entry in several]
     if not runs:
         raise InputError(f"No {name} is named: give some, as in 0,3-9.")
     if (last := max(run[-1] for run in runs)) >= count:

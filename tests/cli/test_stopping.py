@@ -2,13 +2,16 @@
 
 import os
 import signal
+import subprocess
+import sys
 
 import pytest
 
 from cli.commands import DIGITS, PATIENCE, answers, has_ended, invoke, saved, started, wait_until
 
-# At radius 0 the answer is immediate. At 0.3, Z3 will not finish with an L2 ball on 196 inputs.
-ENDLESS = ("verify", *DIGITS, "--norm", 2, "--mode", "solver", "--solver", "z3", "--timeout", 900)
+# At radius 0 the answer is quick. At 0.3, Z3 will not finish with an L2 ball on 196 inputs.
+ON_Z3 = ("--mode", "solver", "--solver", "z3", "--timeout", 900)
+ENDLESS = ("verify", *DIGITS, "--norm", 2, "--target", 3, *ON_Z3)
 
 
 def busy_solvers(process):
@@ -37,6 +40,23 @@ def test_stopping_keeps_results_and_leaves_no_process(jobs, how, status, tmp_pat
     if how == signal.SIGINT:
         assert "1 verified, 3 not finished" in out
         assert "Run the same command again" in out
+
+
+def test_ctrl_c_in_a_callback_from_c_is_not_lost():
+    script = """
+import ctypes, signal, time
+from hybrid_verifier.cli import app, main
+
+def compile_kernels(**_):
+    ctypes.CFUNCTYPE(None)(lambda: signal.raise_signal(signal.SIGINT))()
+    for _ in range(3000):
+        time.sleep(0.01)
+
+app.app = compile_kernels
+main()
+"""
+    ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (ran.returncode, ran.stderr) == (130, "Interrupted.\n")
 
 
 def test_a_run_that_is_killed_again_and_again_ends_as_an_undisturbed_one(tmp_path):

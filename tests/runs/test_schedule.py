@@ -3,6 +3,7 @@
 import os
 import time
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import psutil
@@ -11,9 +12,11 @@ import pytest
 from cli.commands import DIGITS, answers, invoke
 from hybrid_verifier.options import Options
 from hybrid_verifier.runs import schedule
-from hybrid_verifier.runs.job import OnDemand
+from hybrid_verifier.runs.job import Attempt, OnDemand
+from hybrid_verifier.runs.sharing import Sharing
 from hybrid_verifier.runs.store import open_store
 from hybrid_verifier.runs.watcher import Watcher
+from hybrid_verifier.runs.workers import Workers
 from runs.toys import Killer, Reporter, Toy, run
 
 
@@ -45,12 +48,28 @@ def test_a_lone_hard_job_gets_every_core_and_no_worker(cores):
     assert (hard.statistics["threads"], hard.statistics["pid"]) == (cores, os.getpid())
 
 
-def test_workers_divide_the_cores_and_the_gpus(eager, monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
-    seen = [r.statistics for r in run([Reporter(k, needs=1) for k in (1, 2)], cores=5).results]
-    assert [of["threads"] for of in seen] == [2, 3]
-    assert {of["gpu"] for of in seen} == {"3", "5"}
-    assert not any(psutil.pid_exists(of["pid"]) for of in seen)
+def test_the_last_few_searches_divide_the_free_cores():
+    class FiveCores(ThreadPoolExecutor):
+        cores = largest_share = 5
+
+    def attempt(position, threads):
+        return Attempt(Reporter(position), Options(threads=threads))
+
+    with FiveCores(1) as pool:
+        outcomes = dict(Sharing(pool, range(2), attempt, quick=False).outcomes())
+    assert [outcomes[k][0].statistics["threads"] for k in range(2)] == [2, 3]
+
+
+def test_workers_take_the_gpus_in_turn_and_one_thread_each():
+    pool = Workers(2, ["3", "5"])
+    try:
+        gpus = [pool.submit(os.getenv, "CUDA_VISIBLE_DEVICES") for _ in range(2)]
+        assert {gpu.result() for gpu in gpus} == {"3", "5"}
+        assert pool.submit(os.getenv, "OMP_NUM_THREADS").result() == "1"
+        worker = pool.submit(os.getpid).result()
+    finally:
+        pool.shutdown()
+    assert not psutil.pid_exists(worker)
 
 
 def test_a_job_that_kills_workers_is_an_error_row_and_its_batch_is_not(eager):
