@@ -5,6 +5,7 @@ import math
 import subprocess
 import sys
 from fractions import Fraction
+from itertools import product
 from pathlib import Path
 
 import mpmath
@@ -15,7 +16,7 @@ from scipy.optimize import linprog
 
 import tiny
 from hybrid_verifier.network.activations import Ramp, Rectifier, Tanh
-from hybrid_verifier.network.program import Affine, Place, Program, Term
+from hybrid_verifier.network.program import Affine, Place, Program, Term, Unary
 from hybrid_verifier.proof import api
 from hybrid_verifier.proof.certificate import LIMIT, LINE
 from hybrid_verifier.proof.checker.balls import BITS, above, below
@@ -175,3 +176,18 @@ def test_overflow_proves_nothing():
 def test_a_wide_diagonal_keeps_its_order():
     diagonal, x = np.arange(70.0), np.arange(70.0)[None] % 7
     assert least_output(chain(diagonal, np.ones((1, 70))), x) == diagonal @ x[0]
+
+
+@pytest.mark.parametrize("leak", [0.0, 0.25])
+@pytest.mark.parametrize("read", [0, 1], ids=["input", "operand"])
+def test_a_rectifier_less_its_line_is_bounded_exactly(leak, read):
+    f, one = Rectifier(leak), np.ones(1)
+    for slope, ends in product([-1, 0, 0.25, 1, 2], [(-2, -1), (-1, 0), (-1, 2), (0, 1), (1, 2)]):
+        gap = Affine(3, 1, Place(), (Term(0, 2, one), Term(0, read, -slope * one)), ())
+        model = Model(Program(1, 1, (*chain(one).nodes, Unary(2, 1, Place(), 1, f), gap)))
+        frames = frames_of(region_around([[np.mean(ends)]], np.ptp(ends) / 2))
+        tables = np.array([(2, slope, 0)], LINE), np.empty(0, LIMIT)
+        rows = [Row(0, 3, sign, 0.0, *tables, box_of(model, frames)) for sign in (1, -1)]
+        y = np.linspace(*ends, 7)
+        gaps = f(y) - slope * y
+        assert proved(model, frames, rows) == pytest.approx([gaps.min(), -gaps.max()], abs=1e-15)

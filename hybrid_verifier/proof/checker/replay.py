@@ -45,9 +45,9 @@ def _inside(given: Certificate, x: Floats) -> bool:
         return False
     if given.eps is None:
         return True
-    exact, eps = np.frompyfunc(_rational, 1, 1), _rational(given.eps)
-    scale = np.where(given.scale > 0, given.scale, 1)
-    moves: Floats = np.abs(exact(x) - exact(given.center)) / exact(scale)
+    exact: Callable[[Floats], Floats] = np.frompyfunc(_rational, 1, 1)
+    eps, scale = _rational(given.eps), np.where(given.scale > 0, given.scale, 1)
+    moves = np.abs(exact(x) - exact(given.center)) / exact(scale)
     if given.norm == "2":
         return all(sum(frame * frame) <= eps * eps for frame in moves)
     return all((sum(frame) if given.norm == "1" else max(frame)) <= eps for frame in moves)
