@@ -1,5 +1,6 @@
 """External weights, and files that are damaged or ask for endless work."""
 
+import copy
 import os
 import random
 import subprocess
@@ -113,7 +114,7 @@ def rewired(proto, rng):
         case 1:
             victim.input[rng.randrange(len(victim.input))] = rng.choice([*other.input, ""])
         case 2:
-            victim.attribute.extend(other.attribute)
+            victim.attribute.extend(copy.deepcopy(other).attribute)
         case 3:
             array = np.full(numpy_helper.to_array(tensor).shape, number)
             tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
