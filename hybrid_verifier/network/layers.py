@@ -42,7 +42,7 @@ def _each(
 
 
 def _mean(build: Builder, vectors: list[Signal]) -> Signal:
-    return build.scale(1 / len(vectors), sum(vectors[1:], vectors[0]))
+    return build.divide(sum(vectors[1:], vectors[0]), len(vectors))
 
 
 @dataclass(frozen=True, eq=False)

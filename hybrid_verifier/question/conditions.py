@@ -153,7 +153,7 @@ def _squashed(logits: Node, squashing: Squashing) -> list[Node]:
 
 def _addends(entries: Mapping[Any, Fraction], shape: tuple[int, ...]) -> list[Floats]:
     """Float64 arrays whose exact sum holds these binary fractions, and zeros elsewhere."""
-    arrays = [np.zeros(shape)]
+    arrays: list[Floats] = [np.zeros(shape)]
     for index, rest in entries.items():
         taken = 0
         while rest:

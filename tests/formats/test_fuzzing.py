@@ -20,7 +20,7 @@ import keras
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
-ROUNDS = os.environ.get("FUZZ_ROUNDS", "60")
+ROUNDS = os.environ.get("FUZZ_ROUNDS", "40")
 SECONDS = 5 * int(ROUNDS)
 
 

@@ -67,7 +67,8 @@ def _input_shape(model: SavedModel) -> tuple[int | None, int]:
     """The steps and the features. A flat or image input takes those of its first Reshape."""
     first = model.layers[0].config
     declared = [first.get("batch_shape"), first.get("batch_input_shape")]
-    _, *shape = next(filter(None, [*declared, model.config.get("build_input_shape")]), [None])
+    known = filter(None, [*declared, model.config.get("build_input_shape")])
+    shape: list[Any] = list(next(known, []))[1:]
     working = next(layer for layer in model.layers if layer.kind not in INERT)
     if not shape:
         shape = [None, len(next(layer for layer in model.layers if layer.weights).weights[0])]

@@ -16,7 +16,7 @@ os.environ["KERAS_BACKEND"] = "torch"
 import keras
 from keras import layers
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:.*with a mask")
 
 X = np.random.default_rng(0).normal(size=(5, 4, 3)).astype(np.float32)
 
