@@ -3,13 +3,14 @@
 usage: python benchmarks/differential.py [--start 0] [--count 10000]
 
 Each network's bias is set so that its least margin is zero, or just to one side of it. Prints a
-line for each disagreement, then a table, and exits 1 if there was any.
+line for each disagreement, then a table, and exits 1 if there was any, or after Ctrl-C.
 """
 
 import argparse
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
 
@@ -132,25 +133,21 @@ def faults(case: Case, least: Minimum, options: Options, answer: Answer) -> Iter
             yield f"unknown ({answer.reason}), in a mode that must decide"
 
 
-def campaign(seeds: range, timeout: float = 60.0) -> Counter[tuple[str, str]]:
+def trial(seed: int, timeout: float = 60.0) -> Counter[tuple[str, str]]:
     """Counts by setting, of each verdict and of `disagreements`, which it also prints."""
     counts: Counter[tuple[str, str]] = Counter()
-    prepare(Options.of(device="cpu"))
-    for seed in seeds:
-        case, least = close_call(seed)
-        question = question_of(case)
-        for name in SETTINGS:
-            try:
-                answer = decide(question, options := options_for(name, seed, timeout))
-                counts[name, answer.verdict] += 1
-                found = list(faults(case, least, options, answer))
-            except Exception as error:
-                found = [f"raised {error!r}"]
-            for fault in found:
-                counts[name, "disagreements"] += 1
-                print(f"seed {seed}, {name}: {fault}", flush=True)
-        if (done := seed + 1 - seeds.start) % 500 == 0:
-            print(f"{done:,} of {len(seeds):,} networks", file=sys.stderr)
+    case, least = close_call(seed)
+    question = question_of(case)
+    for name in SETTINGS:
+        try:
+            answer = decide(question, options := options_for(name, seed, timeout))
+            counts[name, answer.verdict] += 1
+            found = list(faults(case, least, options, answer))
+        except Exception as error:
+            found = [f"raised {error!r}"]
+        for fault in found:
+            counts[name, "disagreements"] += 1
+            print(f"seed {seed}, {name}: {fault}", flush=True)
     return counts
 
 
@@ -160,14 +157,18 @@ def main() -> int:
     parser.add_argument("--count", type=int, default=10_000, help="how many networks")
     parser.add_argument("--timeout", type=float, default=60.0, help="seconds for each answer")
     given = parser.parse_args()
-    counts = campaign(range(given.start, given.start + given.count), given.timeout)
+    prepare(Options.of(device="cpu"))
+    counts, done = Counter[tuple[str, str]](), 0
+    with suppress(KeyboardInterrupt):
+        while done < given.count:
+            counts, done = counts + trial(given.start + done, given.timeout), done + 1
+            if done % 500 == 0:
+                print(f"{done:,} of {given.count:,} networks", file=sys.stderr)
     columns = Verdict.VERIFIED, Verdict.FALSIFIED, Verdict.UNKNOWN, "disagreements"
-    print(
-        f"| {given.count:,} networks | {' | '.join(columns)} |\n| --- |{' ---: |' * len(columns)}"
-    )
+    print(f"| {done:,} networks | {' | '.join(columns)} |\n| --- |{' ---: |' * len(columns)}")
     for name in SETTINGS:
         print(f"| {name} | {' | '.join(f'{counts[name, column]:,}' for column in columns)} |")
-    return int(any(counts[name, "disagreements"] for name in SETTINGS))
+    return int(done < given.count or any(counts[name, "disagreements"] for name in SETTINGS))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Verdicts of every mode, against answers worked out by hand and against enumeration."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 
 import hybrid_verifier as hv
 import tiny
-from differential import SETTINGS, campaign, close_call, faults, question_of
+from differential import SETTINGS, close_call, faults, question_of, trial
 from enumeration import Case, Oracle
 from hybrid_verifier.options import Options
 from hybrid_verifier.question.robustness import region_around, robustness
@@ -53,13 +54,13 @@ def test_the_oracle_objects_to_each_kind_of_wrong_answer():
 def test_a_slice_of_the_differential_campaign(monkeypatch):
     if gurobi_refusal():
         monkeypatch.delitem(SETTINGS, "solver, Gurobi", raising=False)
-    counts = campaign(range(50))
+    counts = sum(map(trial, range(50)), Counter())
     assert not [key for key in counts if key[1] == "disagreements"]
     assert all(counts[name, verdict] for name in SETTINGS for verdict in ("verified", "falsified"))
 
 
-@pytest.mark.parametrize("seed", [792], ids=["a witness within a rounding of an L1 corner"])
-def test_what_the_campaign_once_found(seed):
+@pytest.mark.parametrize("seed", [792, 2328, 2484])
+def test_a_witness_within_a_rounding_of_a_ball_s_corner_is_found(seed):
     case, least = close_call(seed)
     assert not list(faults(case, least, Options.of(), ask(question_of(case), depth=0)))
 
