@@ -26,7 +26,7 @@ Can a small change to every pixel make it read another digit?"""
 _HEADINGS = {
     bundle.PROOF: "1. A proof: let each pixel move by up to {eps}",
     bundle.COUNTEREXAMPLE: "2. A counterexample: let each pixel move by up to {eps}",
-    bundle.TOO_HARD: "3. A hard case: {eps} is at the very edge, and only {depth} splits may nest",
+    bundle.TOO_HARD: "3. A hard case: {eps} is at the very edge, and splits go only {depth} deep",
     bundle.SETTLED: "   The complete mode hands what is still open to an exact solver",
 }
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import os
 import shutil
 import socket
@@ -12,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from cli.commands import DIGITS, PATIENCE, answers, has_ended, invoke, saved, started, wait_until
+from cli.commands import DIGITS, PATIENCE, answers, has_ended, invoke, saved, wait_until
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.runs import cluster
 from runs.toys import Killer, Reporter, Stuck, Toy, run
@@ -38,6 +39,9 @@ class Dask:
         for _ in range(count):
             self._start("worker", self.address, "--nthreads", "1", "--no-nanny")
         self.client.wait_for_workers(wanted, PATIENCE)
+
+    def count_clients(self):
+        return self.client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.clients))
 
     def _announced(self):
         with contextlib.suppress(OSError, ValueError):
@@ -116,17 +120,19 @@ def test_a_worker_of_another_version_is_refused(dask, monkeypatch):
         run([Toy(0)], cluster=dask.address)
 
 
-def test_a_lost_scheduler_ends_the_run_with_one_sentence(tmp_path):
-    with contextlib.ExitStack() as stack:
+def test_a_lost_scheduler_ends_the_run_with_one_sentence(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 2)
+    monkeypatch.setattr(logging.getLogger("distributed"), "propagate", True)
+    with ThreadPoolExecutor(1) as background, contextlib.ExitStack() as stack:
         dask = Dask(tmp_path, stack)
+        waiting = background.submit(run, [Toy(0)], cluster=dask.address)
+        # The scheduler counts itself, the test and then the run.
+        wait_until(lambda: waiting.done() or dask.count_clients() == 3)
         dask.client.close()
-        with started("verify", *DIGITS, "--eps", 0, "--cluster", dask.address) as process:
-            assert process.stderr.readline().startswith("Waiting for the cluster")
-            assert "LISTEN" not in {link.status for link in process.net_connections()}
-            dask.scheduler.kill()
-            _, err = process.communicate(timeout=PATIENCE)
-    (line,) = err.splitlines()
-    assert (process.returncode, dask.address in line) == (2, True)
+        dask.scheduler.kill()
+        with pytest.raises(InputError, match=dask.address):
+            waiting.result(PATIENCE)
+    assert "Traceback" not in caplog.text
 
 
 def test_an_address_where_nothing_answers_is_bad_input(monkeypatch):

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,7 +14,11 @@ from hybrid_verifier.runs.result import Result
 from hybrid_verifier.runs.schedule import work
 from hybrid_verifier.runs.store import open_store
 from hybrid_verifier.runs.watcher import Collector
+from hybrid_verifier.search import decide
 from hybrid_verifier.search.answer import Reason, Verdict
+
+if "pytest" not in sys.modules:  # a worker that is sent toys need not load the kernels
+    decide.prepare = lambda options: None
 
 
 @dataclass(frozen=True)
