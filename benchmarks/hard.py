@@ -7,9 +7,9 @@ take the speed-up from a file made on this one.
 from pathlib import Path
 from statistics import geometric_mean
 
-import lists
 from matplotlib.figure import Figure
 
+import lists
 from hybrid_verifier.runs.result import Result
 
 PEER, PEER_TIMEOUT = "α,β-CROWN", 60

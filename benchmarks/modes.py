@@ -3,7 +3,6 @@
 from statistics import median
 
 import lists
-
 from hybrid_verifier.options import Mode
 
 

@@ -9,7 +9,6 @@ import re
 from collections import Counter
 
 import lists
-
 from hybrid_verifier.formats import models
 from hybrid_verifier.runs.subject import Subject
 from hybrid_verifier.runs.sweep import grid, plain_bounds, sweep

@@ -1,0 +1,89 @@
+"""How time and memory grow with the steps and the leaves, and what a second core adds."""
+
+import resource
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from multiprocessing import get_context
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import lists
+from hybrid_verifier.network.activations import RELU
+from hybrid_verifier.network.cells import SimpleCell, Weights
+from hybrid_verifier.network.layers import Dense, LayeredNetwork, Recurrent
+from hybrid_verifier.options import Options, Readout
+from hybrid_verifier.question.question import Question
+from hybrid_verifier.question.robustness import region_around, robustness
+from hybrid_verifier.search.decide import decide, prepare
+
+UNITS, FEATURES, CLASSES = 32, 8, 10
+NEVER_DECIDED = "mnist_relu_m14_h32-2-linf"
+JUST_DECIDED = "cifar_relu_m8_h64-7-linf|mnist_lstm_m4_h16-3-linf|mnist_relu_m7_h32-7-linf"
+
+
+class Measured(NamedTuple):
+    verdict: str
+    seconds: float
+    leaves: int
+    megabytes: float
+
+
+def random_question(steps: int, eps: float) -> Question:
+    rng = np.random.default_rng(0)
+    w, u, out = (
+        rng.normal(size=(rows, columns)) / columns**0.5
+        for rows, columns in ((UNITS, FEATURES), (UNITS, UNITS), (CLASSES, UNITS))
+    )
+    cell = SimpleCell(Weights(w, u / 2, np.zeros(UNITS), np.zeros(UNITS)), RELU)
+    layers = Recurrent("rnn", cell, readout=Readout.LAST), Dense("out", out, np.zeros(CLASSES))
+    # Every length ends in the same frames, and so is about as hard.
+    x = rng.normal(size=(steps, FEATURES))[::-1]
+    return robustness(
+        LayeredNetwork(features=FEATURES, layers=layers), region_around(x, eps, "inf")
+    )
+
+
+def listed(suite: Path, only: str) -> dict[str, Question]:
+    jobs = lists.instances(suite / "hard.csv", Options(), only)
+    return {job.id: job.claim.pose(job.network, job.x) for job in jobs}
+
+
+def measure(question: Question, options: Options) -> Measured:
+    """In a process of its own, so that the peak of memory is this question's."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(_measure, question, options).result()
+
+
+def _measure(question: Question, options: Options) -> Measured:
+    prepare(options)
+    answer = decide(question, options)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return Measured(answer.verdict, answer.seconds, answer.statistics.leaves, peak)
+
+
+def show(name: str, found: Measured) -> None:
+    lists.row(name, found.verdict, f"{found.seconds:.2f}", found.leaves, f"{found.megabytes:.0f}")
+
+
+def main() -> None:
+    given = lists.parser(__doc__, timeout=20).parse_args()
+    options = lists.on_one_core(timeout=given.timeout)
+    lists.header("Question", "Verdict", "Seconds", "Leaves", "Peak MB")
+    for steps, eps in ((50, 0.01), (500, 0.01), (500, 0.2)):
+        found = measure(random_question(steps, eps), replace(options, attack=False))
+        show(f"{steps} steps, {UNITS} units, radius {eps}", found)
+    ((name, question),) = listed(given.suite, NEVER_DECIDED).items()
+    for timeout in (given.timeout / 10, given.timeout):
+        show(name, measure(question, replace(options, timeout=timeout)))
+    print()
+    lists.header("Instance", "Seconds on one core", "On two", "Ratio")
+    for name, question in listed(given.suite, given.only or JUST_DECIDED).items():
+        one, two = (measure(question, replace(options, threads=n)) for n in (1, 2))
+        ratio = one.seconds / two.seconds if one.verdict in lists.DECIDED else np.nan
+        lists.row(name, f"{one.seconds:.2f}", f"{two.seconds:.2f}", f"{ratio:.2f}")
+
+
+if __name__ == "__main__":
+    main()
