@@ -27,8 +27,18 @@ class Layout(NamedTuple):
     offset: Floats
 
 
-def plan(program: PackedProgram, box: Box, targets: Integers, with_slots: bool = False) -> Layout:
-    """The layout for bounding the values `targets`, which are slots too if there are any."""
+def plan(
+    program: PackedProgram,
+    box: Box,
+    targets: Integers,
+    with_slots: bool = False,
+    far: Flags | None = None,
+) -> Layout:
+    """The layout for bounding the values `targets`, which are slots too if there are any.
+
+    A sweep ends at the nonlinear nodes that `far` marks: their values count by their intervals.
+    """
+    far = np.zeros(len(program.nodes), bool) if far is None else far
     size = len(box.lower)
     nodes = int(np.searchsorted(program.nodes["start"], targets.max(), side="right"))
     marks = np.zeros((3, size), bool)
@@ -36,7 +46,7 @@ def plan(program: PackedProgram, box: Box, targets: Integers, with_slots: bool =
     marks[2, targets] = with_slots
     members, rank = np.empty((3, size), np.int64), np.empty((3, size + 1), np.int64)
     line = np.zeros((2, size))
-    _mark(program, box, nodes, with_slots, marks, line, members, rank)
+    _mark(program, box, nodes, with_slots, far, marks, line, members, rank)
     live, units, slots = (Subset(members[k, : rank[k, size]], rank[k]) for k in range(3))
     return Layout(nodes, live, units, slots, line[0], line[1])
 
@@ -62,6 +72,7 @@ def _mark(
     box: Box,
     nodes: int,
     with_slots: bool,
+    far: Flags,
     marks: Flags,
     line: Floats,
     members: Integers,
@@ -74,6 +85,9 @@ def _mark(
         for v in range(node.start, node.stop):
             if node.kind == AFFINE or not live[v]:
                 wanted |= live[v]
+                continue
+            if far[n]:
+                line[1, v] = (box.lower[v] + box.upper[v]) / 2
                 continue
             a, b = v - node.start + node.first, v - node.start + node.second
             exact, line[0, v], line[1, v] = linear_piece(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybrid_verifier.arrays import Floats, Integers
+from hybrid_verifier.arrays import Flags, Floats, Integers
 from hybrid_verifier.bounding.intervals import Box
 from hybrid_verifier.bounding.layout import Layout
 from hybrid_verifier.bounding.rows import Leaves, Multipliers, Rows
@@ -37,6 +37,14 @@ class Problem:
     @cached_property
     def fast(self) -> FastProblem:
         return fast_problem(self.question.program, self.question.region)
+
+    def far_from(self, node: int, horizon: int) -> Flags:
+        """The nodes more than `horizon` steps from this one. The head is far from none."""
+        return np.abs(self._steps - self._steps[node]) > horizon
+
+    @cached_property
+    def _steps(self) -> Floats:
+        return np.array([node.place.step for node in self.question.program.nodes], float)
 
     @cached_property
     def products_until(self) -> Integers:

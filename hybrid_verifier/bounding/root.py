@@ -27,11 +27,13 @@ class Pass:
 
     With `everything` each affine value is tightened, and otherwise the operands of relaxed units.
     As in the `paper`, a ReLU's two lines are parallel, and margins follow from logits' intervals.
+    With a `horizon`, sweeps go back so many steps and no further.
     """
 
     effort: Effort
     everything: bool = False
     paper: bool = False
+    horizon: int | None = None
 
 
 PAPER_PASS = Pass(Effort(steps=0), everything=True, paper=True)
@@ -57,7 +59,8 @@ def tighten(
             loose = np.full(node.width, every)
             _mark_loose(problem.program, box, n, loose)
             if len(values := loose.nonzero()[0] + node.start):
-                jobs.append(root_job(problem, box, values, 2, how.paper, branch))
+                far = problem.far_from(n, how.horizon) if how.horizon else None
+                jobs.append(root_job(problem, box, values, 2, how.paper, branch, far))
         if engine.transcript:
             engine.transcript.propagated(branch, range(first, n + 1))
         narrow(jobs, how.effort, engine)
@@ -77,12 +80,13 @@ def root_job(
     sides: int,
     paper: bool = False,
     branch: int = WHOLE_REGION,
+    far: Flags | None = None,
 ) -> Job:
     """Rows for the lower bounds of `values` on the box, and with two `sides` the upper too."""
     rows = Rows.of(values.repeat(sides), known=box.lower[values].repeat(sides))
     if sides == 2:
         rows.sign[1::2], rows.known[1::2] = -1, -box.upper[values]
-    layout = plan(problem.program, box, values)
+    layout = plan(problem.program, box, values, far=far)
     return Job(problem, box, layout, whole(problem, box, layout, paper), rows, np.array([branch]))
 
 

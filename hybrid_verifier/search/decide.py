@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from hybrid_verifier.arrays import Floats
 from hybrid_verifier.bounding.devices import accelerator_for
 from hybrid_verifier.bounding.enclosure import crossing
 from hybrid_verifier.bounding.engine import Engine
@@ -22,6 +23,7 @@ from hybrid_verifier.search.bounder import Bounder
 from hybrid_verifier.search.branching import by_gain, make_rule
 from hybrid_verifier.search.exact import ExactLeaves
 from hybrid_verifier.search.frontier import Batch
+from hybrid_verifier.search.horizons import enough, horizons
 from hybrid_verifier.search.hunt import Hunt
 from hybrid_verifier.search.ledger import Falsified, Ledger
 from hybrid_verifier.search.splits import Operands
@@ -78,6 +80,7 @@ class Search:
         self.hunt = Hunt(
             self.problem, options.attack, np.random.default_rng(options.seed), deadline
         )
+        self._horizon: int | None = None
         self._inherited: Unfinished | None = None
         self._frontier: RememberingFrontier | None = None
 
@@ -131,15 +134,22 @@ class Search:
         if self.options.mode == Mode.SOLVER:
             return
         self.hunt.try_clean_input(Stage.ATTACK if self.options.attack else Stage.BOUNDS)
-        self._bound_root(PAPER_PASS if self.paper else _LINEAR)
-        if len(self.ledger.open_rivals):
+        lacking = {}
+        for horizon in [None] if self.paper else horizons(self.problem.question.program.steps):
+            margins = self._bound_root(
+                replace(PAPER_PASS if self.paper else _LINEAR, horizon=horizon)
+            )
+            if not len(self.ledger.open_rivals):
+                return
             self.hunt.from_random_points(self.ledger.open_rivals)
+            lacking[horizon] = -float(margins.min())
+        self._horizon = enough(lacking)
 
     def _costly_steps(self) -> None:
         if self.options.mode == Mode.SOLVER:
             self._tighten(replace(_OPTIMISED, everything=True))
         elif not self.paper:
-            self._bound_root(_OPTIMISED)
+            self._bound_root(replace(_OPTIMISED, horizon=self._horizon))
         if not len(rivals := self.ledger.open_rivals):
             return
         self.hunt.from_random_points(rivals, rows=32, steps=40)
@@ -165,14 +175,16 @@ class Search:
         rule = make_rule(self.problem, operands, roots, self.options, deadline, self.ledger)
         return Strategy(rule, self.options.depth, self.paper)
 
-    def _bound_root(self, how: Pass) -> None:
-        """Tightens the whole region's box, and closes the rivals that it excludes."""
+    def _bound_root(self, how: Pass) -> Floats:
+        """Tightens the region's box, closes the rivals that it excludes, and gives their bounds."""
         question, rivals = self.problem.question, self.ledger.open_rivals
         self._tighten(how)
         if not how.paper:
             job = root_job(self.problem, self.box, question.margins_of(rivals), sides=1)
             narrow([job], _MARGINS, self.engine)
-        self.ledger.close_rivals(question.rival_margins(self.box.lower[question.program.outputs]))
+        proved = question.rival_margins(self.box.lower[question.program.outputs])
+        self.ledger.close_rivals(proved)
+        return proved
 
     def _tighten(self, how: Pass) -> None:
         tighten([(self.problem, self.box)], how, self.engine)
