@@ -2,11 +2,13 @@
 
 import os
 import time
+from unittest.mock import Mock
 
+import numpy as np
 import pytest
 
 import tiny
-from hybrid_verifier.search import tree
+from hybrid_verifier.search import tightening, tree
 from hybrid_verifier.solving.solvers import POOL
 from search.asking import ask
 from solving.oracles import SOLVERS, TRAPS, shifted
@@ -55,8 +57,23 @@ def test_a_full_frontier_is_unknown_for_memory(monkeypatch):
 
 
 @pytest.mark.parametrize(("kind", "eps"), [("relu", 0.01), ("relu", 0.1), ("gru", 0.02)])
-def test_threads_change_nothing(kind, eps):
+def test_threads_that_share_rows_change_nothing(kind, eps, monkeypatch):
+    monkeypatch.setattr(tightening, "_SMALL_SWEEP", 0)
     question = tiny.question(1, kind, eps, steps=4, features=8, units=24)
     one, two = (ask(question, mode="refine", depth=4, threads=threads) for threads in (1, 2))
     assert (one.verdict, one.margin_lower) == (two.verdict, two.margin_lower)
     assert one.statistics == two.statistics
+
+
+@pytest.mark.parametrize("kind", ["relu", "gru"])
+@pytest.mark.parametrize(("room", "verdict"), [(0.02, "verified"), (-0.02, "falsified")])
+def test_threads_that_take_whole_leaves_give_the_verdict(kind, room, verdict, monkeypatch):
+    monkeypatch.setattr(tightening, "_LEAVES_A_THREAD", 1)
+    in_parts = Mock(side_effect=tightening.Tightener._in_parts)
+    monkeypatch.setattr(tightening.Tightener, "_in_parts", lambda *given: in_parts(*given))
+    question = tiny.question(2, kind, 0.3, steps=4, features=1, units=6, classes=4)
+    axes = np.linspace(*question.region.inner_box, 15).reshape(15, -1).T
+    grid = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 4, 1)
+    question = shifted(question, question.margin_at(grid).min() - room)
+    assert ask(question, attack=False, threads=2).verdict == verdict
+    assert in_parts.called or verdict == "falsified"
