@@ -48,6 +48,13 @@ class Builder:
         terms = self._selection(signal).terms
         return Signal(signal.width, tuple(replace(t, weight=vector[t.rows]) for t in terms))
 
+    def divide(self, signal: Signal, divisors: Floats | float) -> Signal:
+        """`signal / divisors`, exactly: no float64 is a fifth."""
+        vector = np.broadcast_to(np.asarray(divisors, np.float64), signal.width)
+        terms = (Term(0, self._start_of(signal), self._shared(1 / vector)),)
+        node = Affine(self._size, signal.width, self.place, terms, (), self._shared(vector))
+        return self._append(node)
+
     def apply(self, activation: Activation | None, signal: Signal, gate: str = "") -> Signal:
         """`activation(signal)`. None is the identity."""
         if activation is None:

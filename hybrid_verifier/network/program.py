@@ -61,10 +61,15 @@ class _Run:
 
 @dataclass(frozen=True, eq=False)
 class Affine(_Run):
-    """The sum of its terms and of its `[width]` biases, which stay apart to keep it exact."""
+    """The sum of its terms and of its `[width]` biases, which stay apart to keep it exact.
+
+    With `[width]` divisors, it is the sources of its one term divided by them. That term's weight
+    is then their rounded reciprocals, for code that allows for rounding.
+    """
 
     terms: tuple[Term, ...]
     biases: tuple[Floats, ...]
+    divisors: Floats | None = None
 
     @property
     def bias(self) -> Floats:
@@ -146,6 +151,8 @@ class Program:
             if isinstance(node, Affine):
                 terms = [(term.row, term.source, content(term.weight)) for term in node.terms]
                 yield node.width, terms, [content(bias) for bias in node.biases]
+                if node.divisors is not None:
+                    yield "divided by", content(node.divisors)
             elif isinstance(node, Unary):
                 corners = [float(number) for number in vars(node.activation).values()]
                 yield node.width, node.source, type(node.activation).__name__, corners

@@ -56,6 +56,9 @@ def _run(
 
 
 def _node(node: Node, values: list[Number], number: Callable[[float], Number]) -> list[Number]:
+    if isinstance(node, Affine) and node.divisors is not None:
+        pairs = zip(values[node.terms[0].sources], node.divisors.tolist(), strict=True)
+        return [y / number(divisor) for y, divisor in pairs]
     if isinstance(node, Affine):
         total = [number(0)] * node.width
         for bias in node.biases:

@@ -28,7 +28,19 @@ def describe(question: Question, rivals: Iterable[Rival], lower: Floats, upper: 
     balls = Balls(
         region.center, float(region.norm), region.eps, region.scale, region.floor, region.ceiling
     )
-    return Leaf(balls, tuple(map(_node, question.program.nodes)), lower, upper, tuple(goals))
+    nodes = tuple(part for node in question.program.nodes for part in _parts(node))
+    return Leaf(balls, nodes, lower, upper, tuple(goals))
+
+
+def _parts(node: program.Node) -> list[Node]:
+    """A quotient is a line for each value, since only a line's slope is a fraction."""
+    if not isinstance(node, program.Affine) or node.divisors is None:
+        return [_node(node)]
+    source = node.terms[0].source
+    return [
+        Piecewise(node.start + k, 1, (source + k,), (), ((1 / Fraction(divisor), Fraction(0)),))
+        for k, divisor in enumerate(node.divisors.tolist())
+    ]
 
 
 def _node(node: program.Node) -> Node:

@@ -51,7 +51,7 @@ def multiply(tape: Tape, a: Tensor, b: Tensor) -> Tensor:
 def divide(tape: Tape, a: Tensor, b: Tensor) -> Tensor:
     divisor = constant(b, "divisor")
     if isinstance(a, Symbolic):
-        return multiply(tape, a, np.asarray(1 / divisor))
+        return _by_vector(partial(_quotient, tape), a, divisor)
     return fold(np.divide, a, divisor)
 
 
@@ -163,8 +163,17 @@ def _scale(tape: Tape, ids: Integers, factors: Floats) -> Integers:
     return tape.add(scaled, origin)
 
 
+def _quotient(tape: Tape, ids: Integers, divisors: Floats) -> Integers:
+    """A product, where the reciprocals are exact: those of powers of two and of infinity."""
+    divisors, origin = divisors.astype(np.float64), tape.origin([ids])
+    if np.isin(abs(np.frexp(divisors)[0]), (0.5, np.inf)).all():
+        return _scale(tape, ids, 1 / divisors)
+    tape.enter(origin)
+    return tape.add(tape.build.divide(tape.stored(ids), divisors), origin)
+
+
 def _scaled_exactly(signal: Signal, factors: Floats) -> Signal | None:
-    """`factors ⊙ signal` with no node between, where that rounds nothing, as in (x − mean)/std."""
+    """`factors ⊙ signal` with no node between, where that rounds nothing, as in (x − mean)·k."""
     if not all(term.weight.ndim == 1 and (abs(term.weight) == 1).all() for term in signal.terms):
         return None
     if not ((abs(factors) >= _FLOAT32.tiny) & (abs(factors) <= _FLOAT32.max)).all():

@@ -83,7 +83,10 @@ class Model:
             for offset in (
                 range(0, len(term.weight), _DIAGONAL_BLOCK) if term.weight.ndim == 1 else [0]
             ):
-                weight = self._weight(term, offset)
+                if node.divisors is None:
+                    weight = self._weight(term, offset)
+                else:
+                    weight = _reciprocals(node.divisors[offset : offset + _DIAGONAL_BLOCK])
                 row, source = node.start + term.row + offset, term.source + offset
                 height, width = weight.floats.shape
                 blocks.append(
@@ -99,3 +102,11 @@ class Model:
                 floats = np.diag(floats[offset : offset + _DIAGONAL_BLOCK])
             self._weights[key] = Weight(floats, matrix(floats), matrix(np.maximum(floats, 0)))
         return self._weights[key]
+
+
+def _reciprocals(divisors: Floats) -> Weight:
+    balls, positive = (arb_mat(len(divisors), len(divisors)) for _ in range(2))
+    for k, divisor in enumerate(divisors.tolist()):
+        balls[k, k] = 1 / arb(divisor)
+        positive[k, k] = balls[k, k] if divisor > 0 else 0
+    return Weight(np.diag(1 / divisors), balls, positive)

@@ -60,7 +60,9 @@ def _outputs(program: Program, x: Floats, exactly: Callable[[float], Any]) -> Fl
     values[: program.inputs] = exact(x.ravel())
     for node in program.nodes:
         own = values[node.values]
-        if isinstance(node, Affine):
+        if isinstance(node, Affine) and node.divisors is not None:
+            own[:] = values[node.terms[0].sources] / exact(node.divisors)
+        elif isinstance(node, Affine):
             for bias in node.biases:
                 own += exact(bias)
             for term in node.terms:
