@@ -18,7 +18,7 @@ from cli.commands import PATIENCE, invoke, saved
 from hybrid_verifier.deadline import Deadline
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning"
+    "ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning", "ignore:Exporting a model"
 )
 
 SCRIPTS = Path(__file__).parents[2] / "vnncomp"
