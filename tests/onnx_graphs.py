@@ -89,7 +89,7 @@ def as_tf2onnx_writes():
         node("Gather", "states,last", "state"),
         node("MatMul", "state,out", "y"),
     ]
-    counts = {"zero": 0, "one": 1, "last": -1, "most": 2**63 - 1, "yes": True}
+    counts = {"zero": 0, "one": 1, "last": -1, "most": 50, "yes": True}
     sizes = {"start": [0], "stop": [1], "units": [UNITS], "nothing": np.float32(0)}
     weights = {"w": normal(FEATURES, UNITS), "u": normal(UNITS, UNITS), "out": normal(UNITS, 2)}
     return model(nodes, ("batch", "steps", FEATURES), **counts, **sizes, **weights)

@@ -111,7 +111,7 @@ class Tape:
         return self._add(Vector(signal, origin, recipe, operands), signal.width)
 
     def add_softmax(self, recipe: str, logits: Integers) -> Integers:
-        self.budget.spend(terms=1)
+        self.read(logits)  # which refuses a softmax of a softmax
         return self._add(Vector(None, Origin(Kind.HIDDEN), recipe, (logits,)), len(logits))
 
     def ids(self, tensor: Tensor) -> Integers:

@@ -40,10 +40,12 @@ class ModuleSource:
         _track_scopes(module, tracer.scopes)
         given = self._tensor(np.full(x.shape, np.nan))
         tracer.shadows.put(given, x)
-        with _running(x.shape), tracer.watching():
-            outputs = dict(_outputs(module(given)))
+        with _running(x.shape):
+            with tracer.watching():
+                result = module(given)
+            outputs = {name: tracer.shadows.get(tensor) for name, tensor in _outputs(result)}
         self._unused = [name for name, storage in weights if storage not in tracer.used]
-        return {name: tracer.shadows.get(tensor) for name, tensor in outputs.items()}
+        return outputs
 
     def run(self, inputs: list[Floats], batch: int, output: str) -> list[Floats]:
         module = _copy(self._module)

@@ -56,6 +56,7 @@ def test_control_flow_that_depends_on_the_input_is_refused(condition):
         (lambda m, h: h.max(1).values, r"max in forward cannot be read \(it is not supported"),
         (lambda m, h: (h @ h.transpose(1, 2) @ h)[:, -1], "as in attention"),
         (lambda m, h: (h.softmax(1) * h).sum(1), "reads a softmax"),
+        (lambda m, h: h[:, 0].softmax(1).log_softmax(1), "log_softmax .* reads a softmax"),
         (lambda m, h: h[:, 0] / h[:, 1], "divisor must not depend on the input"),
         (lambda m, h: h[:, 0].div(2, rounding_mode="floor"), "it rounds"),
         (lambda m, h: h[:, 0] + torch.randn(UNITS) * 1e-9, "randn .* random"),
