@@ -71,7 +71,7 @@ def test_threads_that_take_whole_leaves_give_the_verdict(kind, room, verdict, mo
     monkeypatch.setattr(tightening, "_LEAVES_A_THREAD", 1)
     in_parts = Mock(side_effect=tightening.Tightener._in_parts)
     monkeypatch.setattr(tightening.Tightener, "_in_parts", lambda *given: in_parts(*given))
-    question = tiny.question(2, kind, 0.3, steps=4, features=1, units=6, classes=4)
+    question = tiny.question(2, kind, 0.5, steps=4, features=1, units=12, classes=2)
     axes = np.linspace(*question.region.inner_box, 15).reshape(15, -1).T
     grid = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 4, 1)
     question = shifted(question, question.margin_at(grid).min() - room)
