@@ -9,7 +9,7 @@ import numpy as np
 from torch import nn
 
 from hybrid_verifier import limits
-from hybrid_verifier.errors import InputError, UnsupportedModelError
+from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.files import shown
 from hybrid_verifier.formats.graph.fitting import TRIAL_STEPS, fit
 from hybrid_verifier.formats.graph.layout import FREE_BATCH, Layout, batched, layouts
@@ -53,12 +53,10 @@ def _shape_of(example: Any) -> tuple[int, ...]:
 
 
 def _refuse_unreadable(module: nn.Module) -> None:
-    for name, part in module.named_modules():
-        if isinstance(part, nn.modules.lazy.LazyModuleMixin) and part.has_uninitialized_params():
-            raise InputError(f"The layer {shown(name)!r} has no weights yet: train the module.")
+    for name, tensor in module.named_parameters():
+        if nn.parameter.is_lazy(tensor) or tensor.is_meta:
+            raise InputError(f"{shown(name)} holds no numbers yet: load or train the weights.")
     limits.WEIGHTS.check(sum(tensor.numel() for tensor in module.parameters()), "The module")
-    if any(tensor.is_meta for tensor in module.parameters()):
-        raise UnsupportedModelError("The module is on the meta device: load its weights first.")
 
 
 def _as_flattened(source: ModuleSource, shape: tuple[int, ...]) -> Reading | None:

@@ -111,7 +111,7 @@ def test_modules_without_usable_weights():
     broken = classifier("gru")
     nn.init.constant_(broken.out.bias, np.nan)
     lazy = nn.Sequential(classifier("gru"), nn.LazyLinear(2))
-    cases = {"NaN": broken, "no weights yet": lazy, "meta device": classifier("gru").to("meta")}
+    cases = {"NaN": broken, "1.weight holds no": lazy, "l0 holds no": classifier("gru").to("meta")}
     for message, module in cases.items():
         with pytest.raises(InputError, match=message):
             hv.load(module, example=sequences())
