@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from hybrid_verifier.options import Options
+from hybrid_verifier.runs.asking.listing import Listing
 from hybrid_verifier.runs.job import Job
-from hybrid_verifier.runs.listing import Listing
 from hybrid_verifier.runs.result import Result
-from hybrid_verifier.runs.schedule import work
-from hybrid_verifier.runs.store import Store
+from hybrid_verifier.runs.scheduling.schedule import work
+from hybrid_verifier.runs.storing.store import Store
 from hybrid_verifier.runs.watcher import Collector
 
 DECIDED = ("verified", "falsified")

@@ -10,8 +10,8 @@ from collections import Counter
 
 import lists
 from hybrid_verifier.formats import models
-from hybrid_verifier.runs.subject import Subject
-from hybrid_verifier.runs.sweep import grid, plain_bounds, sweep
+from hybrid_verifier.runs.asking.subject import Subject
+from hybrid_verifier.runs.sweep.protocol import grid, plain_bounds, sweep
 
 _NAME = re.compile(r"(?P<data>[^_]+)_[^_]+_m(?P<steps>\d+)_h\d+")
 _PAPER = {"preset": "paper", "mode": "refine"}

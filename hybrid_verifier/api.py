@@ -12,13 +12,13 @@ from hybrid_verifier.errors import InputError, VerifierError
 from hybrid_verifier.formats import models
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.options import Method, Options, choose
+from hybrid_verifier.runs.asking.subject import Subject, is_path
 from hybrid_verifier.runs.batches import BoundsBatch, Results
-from hybrid_verifier.runs.cores import cores_for, one_thread
 from hybrid_verifier.runs.intervals import Bounds, bound_each
 from hybrid_verifier.runs.result import Result
-from hybrid_verifier.runs.schedule import work
-from hybrid_verifier.runs.store import open_store
-from hybrid_verifier.runs.subject import Subject, is_path
+from hybrid_verifier.runs.scheduling.cores import cores_for, one_thread
+from hybrid_verifier.runs.scheduling.schedule import work
+from hybrid_verifier.runs.storing.store import open_store
 from hybrid_verifier.runs.watcher import Collector
 from hybrid_verifier.search.answer import Verdict
 

@@ -8,7 +8,7 @@ import sys
 import threading
 
 from hybrid_verifier.cli.status import Status
-from hybrid_verifier.runs.cores import ONE_THREAD
+from hybrid_verifier.runs.scheduling.cores import ONE_THREAD
 
 _RETRY_SECONDS = 0.01
 

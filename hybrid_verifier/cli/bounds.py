@@ -48,10 +48,10 @@ def bounds(
     """Print sound intervals for the logits and margins, and the unstable units of each step."""
     from hybrid_verifier.cli.progress import Progress
     from hybrid_verifier.cli.verdicts import show_subject
-    from hybrid_verifier.runs.cores import cores_for
-    from hybrid_verifier.runs.files import sole_use_of
     from hybrid_verifier.runs.intervals import bound_each
     from hybrid_verifier.runs.job import prepare
+    from hybrid_verifier.runs.scheduling.cores import cores_for
+    from hybrid_verifier.runs.storing.files import sole_use_of
     from hybrid_verifier.runs.watcher import Phase
 
     cores_for(jobs)
@@ -80,7 +80,7 @@ def _save(found: "Bounds", folder: Path, *, first: bool) -> str:
     """Saves the units' intervals, and then the line that names their file, which it returns."""
     import numpy as np
 
-    from hybrid_verifier.runs.files import writing_to
+    from hybrid_verifier.runs.storing.files import writing_to
 
     name = f"units/{found.id}.npz"
     line = found.to_json(units=name)

@@ -29,7 +29,7 @@ from hybrid_verifier.radii import curve
 from hybrid_verifier.radii.job import RadiusJob
 from hybrid_verifier.radii.results import Radii, Radius, measure
 from hybrid_verifier.runs.result import Result
-from hybrid_verifier.runs.store import RESULTS
+from hybrid_verifier.runs.storing.store import RESULTS
 from hybrid_verifier.search.answer import Reason, Trust, Verdict
 
 _ROWS_SHOWN = 200

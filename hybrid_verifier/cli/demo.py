@@ -55,7 +55,7 @@ def _decide(device: Device, running: flags.RunFlags) -> list["Result"]:
     from hybrid_verifier.cli.progress import Progress
     from hybrid_verifier.cli.session import work_through
     from hybrid_verifier.formats import models
-    from hybrid_verifier.runs.subject import Subject
+    from hybrid_verifier.runs.asking.subject import Subject
     from hybrid_verifier.runs.watcher import Collector
 
     network = models.load(bundle.MODEL)
@@ -76,7 +76,7 @@ def _decide(device: Device, running: flags.RunFlags) -> list["Result"]:
 
 
 def _copy_files(folder: Path) -> None:
-    from hybrid_verifier.runs.files import writing_to
+    from hybrid_verifier.runs.storing.files import writing_to
 
     for file in (bundle.MODEL, bundle.DIGITS):
         with writing_to(folder):

@@ -27,8 +27,8 @@ def export(
     """Write a MILP or SMT problem that is feasible just when a counterexample exists."""
     from hybrid_verifier.bounding.enclosure import enclose
     from hybrid_verifier.cli.progress import Progress
-    from hybrid_verifier.runs.files import writing_to
     from hybrid_verifier.runs.job import prepare
+    from hybrid_verifier.runs.storing.files import writing_to
     from hybrid_verifier.solving import export as encoding
 
     options = Options.of(mode=Mode.BOUNDS, attack=False, device=device)

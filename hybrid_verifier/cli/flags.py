@@ -8,11 +8,11 @@ import typer
 
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.options import Branching, Device, Mode, Options, Preset, Readout, Solver
-from hybrid_verifier.runs.cores import cores_for
+from hybrid_verifier.runs.scheduling.cores import cores_for
 
 if TYPE_CHECKING:
     from hybrid_verifier.network.network import Network
-    from hybrid_verifier.runs.subject import Subject
+    from hybrid_verifier.runs.asking.subject import Subject
 
 QUESTION, MODEL, SEARCH, MACHINE = "Question", "Model", "Search", "Running"
 
@@ -104,7 +104,7 @@ class QuestionFlags:
     ] = None
 
     def subject(self, model: Path, inputs: Path, reading: ModelFlags, **more: Any) -> "Subject":
-        from hybrid_verifier.runs.subject import Subject
+        from hybrid_verifier.runs.asking.subject import Subject
 
         return Subject.of(
             reading.load(model),
@@ -173,6 +173,6 @@ class RunFlags:
 
 
 def radii(given: list[str]) -> list[float]:
-    from hybrid_verifier.runs.numbers import numbers
+    from hybrid_verifier.runs.asking.numbers import numbers
 
     return [radius for text in given for radius in numbers(text, "radius")]

@@ -20,7 +20,7 @@ from hybrid_verifier.cli.terminal import (
 
 if TYPE_CHECKING:
     from hybrid_verifier.network.network import Network
-    from hybrid_verifier.runs.subject import Subject
+    from hybrid_verifier.runs.asking.subject import Subject
 
 
 def inspect(
@@ -33,8 +33,8 @@ def inspect(
     as_json: flags.Json = False,
 ) -> None:
     """Show a model as it was read and, with inputs, its logits."""
+    from hybrid_verifier.runs.asking.subject import Subject
     from hybrid_verifier.runs.result import strict_json
-    from hybrid_verifier.runs.subject import Subject
 
     network = reading.load(model)
     if inputs and network.steps:

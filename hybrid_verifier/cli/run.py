@@ -31,7 +31,7 @@ def run(
     """
     options = search.options(mode)
     from hybrid_verifier.cli.session import run_jobs
-    from hybrid_verifier.runs.listing import Listing
+    from hybrid_verifier.runs.asking.listing import Listing
 
     given = vars(question) | vars(reading) | {"min_margin": min_margin}
     defaults = {

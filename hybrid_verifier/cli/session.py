@@ -23,8 +23,8 @@ from hybrid_verifier.cli.terminal import (
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.runs.job import Job
 from hybrid_verifier.runs.result import Result
-from hybrid_verifier.runs.schedule import work
-from hybrid_verifier.runs.store import EARLIER, RESULTS, open_store
+from hybrid_verifier.runs.scheduling.schedule import work
+from hybrid_verifier.runs.storing.store import EARLIER, RESULTS, open_store
 from hybrid_verifier.runs.watcher import Watcher
 from hybrid_verifier.search.answer import Verdict
 

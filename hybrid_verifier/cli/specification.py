@@ -14,9 +14,9 @@ from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.vnnlib.reader import read_vnnlib
 from hybrid_verifier.formats.vnnlib.result_file import report
 from hybrid_verifier.options import Options
-from hybrid_verifier.runs.files import writing_to
+from hybrid_verifier.runs.asking.specification import SpecificationJob
 from hybrid_verifier.runs.result import Result
-from hybrid_verifier.runs.specification import SpecificationJob
+from hybrid_verifier.runs.storing.files import writing_to
 from hybrid_verifier.runs.watcher import Collector
 from hybrid_verifier.search.answer import Trust, Verdict
 

@@ -21,7 +21,7 @@ from hybrid_verifier.cli.terminal import (
 from hybrid_verifier.options import Mode, choose
 
 if TYPE_CHECKING:
-    from hybrid_verifier.runs.recovery import Recovery, Sweep
+    from hybrid_verifier.runs.sweep.recovery import Recovery, Sweep
 
 _GATES_SHOWN = 8
 
@@ -57,7 +57,7 @@ def sweep(
     cores, as_json, out = running.cores, running.as_json, running.out
     from hybrid_verifier.cli.progress import Progress
     from hybrid_verifier.cli.verdicts import show_subject
-    from hybrid_verifier.runs import sweep as protocol
+    from hybrid_verifier.runs.sweep import protocol
 
     radii = protocol.grid(first, last, step)
     subject = question.subject(

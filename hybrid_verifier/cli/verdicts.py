@@ -19,8 +19,8 @@ from hybrid_verifier.cli.terminal import (
     table,
     upper_figure,
 )
+from hybrid_verifier.runs.asking.subject import Subject
 from hybrid_verifier.runs.result import Change, Result
-from hybrid_verifier.runs.subject import Subject
 from hybrid_verifier.search.answer import Trust, Verdict
 
 COLOURS = {

@@ -11,7 +11,7 @@ from hybrid_verifier.network.network import Network
 from hybrid_verifier.options import Options
 from hybrid_verifier.radii.job import radius_jobs
 from hybrid_verifier.radii.results import Radii, Radius, measure
-from hybrid_verifier.runs.cores import cores_for
+from hybrid_verifier.runs.scheduling.cores import cores_for
 
 
 def radius(

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.runs.files import replacing
+from hybrid_verifier.runs.storing.files import replacing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

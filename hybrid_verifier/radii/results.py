@@ -13,8 +13,8 @@ from hybrid_verifier.errors import InputError
 from hybrid_verifier.radii import curve
 from hybrid_verifier.radii.job import RadiusJob
 from hybrid_verifier.runs.result import Result
-from hybrid_verifier.runs.schedule import work
-from hybrid_verifier.runs.store import open_store
+from hybrid_verifier.runs.scheduling.schedule import work
+from hybrid_verifier.runs.storing.store import open_store
 from hybrid_verifier.runs.watcher import Collector, Watcher
 from hybrid_verifier.search.answer import Verdict
 

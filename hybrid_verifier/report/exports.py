@@ -12,7 +12,7 @@ import numpy as np
 from hybrid_verifier import limits
 from hybrid_verifier.report.folder import Folder
 from hybrid_verifier.report.rows import Row
-from hybrid_verifier.runs.files import replacing, writing_to
+from hybrid_verifier.runs.storing.files import replacing, writing_to
 
 COLUMNS = (
     *("id", "model", "inputs", "index", "label", "norm", "eps", "mode"),

@@ -13,7 +13,7 @@ from hybrid_verifier.formats.array_files import read_arrays
 from hybrid_verifier.formats.files import listed, parsing
 from hybrid_verifier.report.rows import Row, row_of
 from hybrid_verifier.runs.result import FORMAT, from_line
-from hybrid_verifier.runs.store import PLAN, RESULTS
+from hybrid_verifier.runs.storing.store import PLAN, RESULTS
 
 _BASELINE = "baseline/"
 _FIRST_RUN = "`verify`, `run`, `radius` or `sweep` with --out"

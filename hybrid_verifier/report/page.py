@@ -16,7 +16,7 @@ from hybrid_verifier.report.headline import are_radii, caveats, headline, median
 from hybrid_verifier.report.overview import Part
 from hybrid_verifier.report.rows import Row
 from hybrid_verifier.report.table import columns_of
-from hybrid_verifier.runs.files import replacing
+from hybrid_verifier.runs.storing.files import replacing
 
 MOST_CHARTS = 6
 """With more models, norms and modes than this, each gets a line of a table in place of a chart."""

@@ -14,7 +14,7 @@ from hybrid_verifier.deadline import Deadline, OutOfTimeError
 from hybrid_verifier.network.program import Affine, Product, Program, Unary
 from hybrid_verifier.options import Method
 from hybrid_verifier.question.question import Question
-from hybrid_verifier.runs.instance import Instance
+from hybrid_verifier.runs.asking.instance import Instance
 from hybrid_verifier.runs.job import prepare
 from hybrid_verifier.runs.result import FORMAT, strict_json
 

@@ -12,7 +12,7 @@ import hybrid_verifier as hv
 from hybrid_verifier.cli.app import app
 from hybrid_verifier.options import Options
 from hybrid_verifier.radii import job
-from hybrid_verifier.runs.subject import Subject
+from hybrid_verifier.runs.asking.subject import Subject
 
 LEVELS = np.array([0, 0.125, 0.25, 0.375, 0.75])
 RADII = np.maximum(0.5 - LEVELS, 0)

@@ -15,7 +15,7 @@ import pytest
 
 from cli.commands import DIGITS, PATIENCE, answers, has_ended, invoke, saved, wait_until
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.runs import cluster
+from hybrid_verifier.runs.scheduling import cluster
 from runs.toys import Killer, Reporter, Stuck, Toy, run
 
 distributed = pytest.importorskip("distributed")

@@ -9,8 +9,8 @@ import pytest
 from hybrid_verifier import demo
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.options import Options
-from hybrid_verifier.runs.listing import Listing
-from hybrid_verifier.runs.numbers import numbers, selection
+from hybrid_verifier.runs.asking.listing import Listing
+from hybrid_verifier.runs.asking.numbers import numbers, selection
 
 HEADER = "id,model,inputs,index,norm,eps"
 FILES = "files/rnn.safetensors,files/digits.npz"

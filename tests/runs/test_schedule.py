@@ -11,12 +11,12 @@ import pytest
 
 from cli.commands import DIGITS, answers, invoke
 from hybrid_verifier.options import Options
-from hybrid_verifier.runs import schedule
 from hybrid_verifier.runs.job import Attempt, OnDemand
-from hybrid_verifier.runs.sharing import Sharing
-from hybrid_verifier.runs.store import open_store
+from hybrid_verifier.runs.scheduling import schedule
+from hybrid_verifier.runs.scheduling.sharing import Sharing
+from hybrid_verifier.runs.scheduling.workers import Workers
+from hybrid_verifier.runs.storing.store import open_store
 from hybrid_verifier.runs.watcher import Watcher
-from hybrid_verifier.runs.workers import Workers
 from runs.toys import Killer, Reporter, Toy, run
 
 

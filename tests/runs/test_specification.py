@@ -10,7 +10,7 @@ import tiny
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.vnnlib.reader import read_vnnlib
 from hybrid_verifier.options import Options
-from hybrid_verifier.runs.specification import SpecificationJob
+from hybrid_verifier.runs.asking.specification import SpecificationJob
 
 IDENTITY = tiny.relu_network([[1], [-1]], np.zeros((2, 2)), [0, 0], [[1, -1]], [0])
 """Y_0 = X_0."""

@@ -15,9 +15,9 @@ import tiny
 from cli.commands import answers, saved
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.options import Options
-from hybrid_verifier.runs.claim import Claim
-from hybrid_verifier.runs.instance import Instance
-from hybrid_verifier.runs.store import open_store
+from hybrid_verifier.runs.asking.claim import Claim
+from hybrid_verifier.runs.asking.instance import Instance
+from hybrid_verifier.runs.storing.store import open_store
 from runs.toys import Toy, run
 
 JOBS = [Toy(number, needs=number % 2) for number in range(5)]

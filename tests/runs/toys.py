@@ -11,8 +11,8 @@ import numpy as np
 
 from hybrid_verifier.options import Options
 from hybrid_verifier.runs.result import Result
-from hybrid_verifier.runs.schedule import work
-from hybrid_verifier.runs.store import open_store
+from hybrid_verifier.runs.scheduling.schedule import work
+from hybrid_verifier.runs.storing.store import open_store
 from hybrid_verifier.runs.watcher import Collector
 from hybrid_verifier.search import decide
 from hybrid_verifier.search.answer import Reason, Verdict

@@ -14,10 +14,10 @@ from hybrid_verifier.formats.inputs import Inputs, as_inputs, read_inputs, read_
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.options import Options
 from hybrid_verifier.question.robustness import unroll_for
-from hybrid_verifier.runs.claim import Claim
-from hybrid_verifier.runs.instance import Instance
+from hybrid_verifier.runs.asking.claim import Claim
+from hybrid_verifier.runs.asking.instance import Instance
+from hybrid_verifier.runs.asking.numbers import selection, whole
 from hybrid_verifier.runs.job import OnDemand
-from hybrid_verifier.runs.numbers import selection, whole
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -9,14 +9,14 @@ from pathlib import Path
 
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.options import Mode, Options
-from hybrid_verifier.runs.files import sole_use_of
-from hybrid_verifier.runs.instance import Instance, fingerprint
+from hybrid_verifier.runs.asking.instance import Instance, fingerprint
+from hybrid_verifier.runs.asking.subject import Subject
 from hybrid_verifier.runs.job import Job, OnDemand
-from hybrid_verifier.runs.recovery import Sweep
 from hybrid_verifier.runs.result import Result
-from hybrid_verifier.runs.schedule import work
-from hybrid_verifier.runs.store import Store
-from hybrid_verifier.runs.subject import Subject
+from hybrid_verifier.runs.scheduling.schedule import work
+from hybrid_verifier.runs.storing.files import sole_use_of
+from hybrid_verifier.runs.storing.store import Store
+from hybrid_verifier.runs.sweep.recovery import Sweep
 from hybrid_verifier.runs.watcher import Collector, Watcher
 from hybrid_verifier.search.answer import Verdict
 

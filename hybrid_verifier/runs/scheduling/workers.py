@@ -18,7 +18,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from hybrid_verifier.errors import VerifierError
-from hybrid_verifier.runs.cores import ONE_THREAD, VISIBLE_GPUS
+from hybrid_verifier.runs.scheduling.cores import ONE_THREAD, VISIBLE_GPUS
 
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 

@@ -12,10 +12,10 @@ from hybrid_verifier.formats import models
 from hybrid_verifier.formats.inputs import read_inputs, read_labels, read_scale
 from hybrid_verifier.formats.tables import read_records
 from hybrid_verifier.options import Options
-from hybrid_verifier.runs.claim import Claim
-from hybrid_verifier.runs.instance import Instance
+from hybrid_verifier.runs.asking.claim import Claim
+from hybrid_verifier.runs.asking.instance import Instance
+from hybrid_verifier.runs.asking.numbers import number, numbers, selection, whole
 from hybrid_verifier.runs.job import Job, OnDemand, Refused
-from hybrid_verifier.runs.numbers import number, numbers, selection, whole
 from hybrid_verifier.runs.result import Result, failed
 
 T = TypeVar("T")

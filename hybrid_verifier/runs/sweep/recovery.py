@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hybrid_verifier.runs.files import replacing
 from hybrid_verifier.runs.result import FORMAT, Result, strict_json
+from hybrid_verifier.runs.storing.files import replacing
 from hybrid_verifier.search.answer import Verdict
 
 _COLUMNS = ("index", "label", "eps", "verdict", "reason", "stage", "seconds", "margin_lower")

@@ -5,13 +5,13 @@ from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from hybrid_verifier.runs.cluster import Cluster
-from hybrid_verifier.runs.cores import gpus, one_thread
 from hybrid_verifier.runs.job import Attempt, Job, Outcome, perform, prepare
-from hybrid_verifier.runs.sharing import Pool, Sharing
-from hybrid_verifier.runs.store import Store
+from hybrid_verifier.runs.scheduling.cluster import Cluster
+from hybrid_verifier.runs.scheduling.cores import gpus, one_thread
+from hybrid_verifier.runs.scheduling.sharing import Pool, Sharing
+from hybrid_verifier.runs.scheduling.workers import Workers
+from hybrid_verifier.runs.storing.store import Store
 from hybrid_verifier.runs.watcher import Phase, Watcher
-from hybrid_verifier.runs.workers import Workers
 from hybrid_verifier.search.answer import Reason
 
 _START_UP = 1.0

@@ -18,7 +18,7 @@ from hybrid_verifier.proof.writing import certificate, refutation
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.question.robustness import unroll_for
 from hybrid_verifier.question.witness import Witness
-from hybrid_verifier.runs.claim import Claim
+from hybrid_verifier.runs.asking.claim import Claim
 from hybrid_verifier.runs.result import Change, Result, strict_json
 from hybrid_verifier.search import decide
 from hybrid_verifier.search.answer import Answer, Statistics, Unit, Verdict

@@ -21,9 +21,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from hybrid_verifier.errors import InputError, VerifierError
-from hybrid_verifier.runs.cores import gpus
-from hybrid_verifier.runs.files import safe_name
-from hybrid_verifier.runs.workers import WorkerDied, Workers
+from hybrid_verifier.runs.scheduling.cores import gpus
+from hybrid_verifier.runs.scheduling.workers import WorkerDied, Workers
+from hybrid_verifier.runs.storing.files import safe_name
 
 _CONNECT_SECONDS = 10
 _POLL_SECONDS = 0.25

@@ -1,0 +1,1 @@
+"""What a user asks, made into jobs: chosen inputs, a list's rows or a VNN-LIB property."""

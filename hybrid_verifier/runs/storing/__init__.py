@@ -1,0 +1,1 @@
+"""The folder of results, which survives a kill or a full disk."""

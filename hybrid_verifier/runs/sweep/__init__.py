@@ -1,0 +1,1 @@
+"""The paper's experiment: where plain bounds fail, and what each mode recovers there."""
