@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from hybrid_verifier.cli import (
+from hybrid_verifier.cli.commands import (
     bounds,
     check,
     demo,
@@ -20,9 +20,9 @@ from hybrid_verifier.cli import (
     sweep,
     verify,
 )
+from hybrid_verifier.cli.display.terminal import complain
 from hybrid_verifier.cli.groups import with_groups
 from hybrid_verifier.cli.status import Status
-from hybrid_verifier.cli.terminal import complain
 from hybrid_verifier.errors import InputError
 
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

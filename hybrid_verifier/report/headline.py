@@ -4,7 +4,7 @@ import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from hybrid_verifier.cli.terminal import count
+from hybrid_verifier.cli.display.terminal import count
 from hybrid_verifier.report.folder import Folder
 from hybrid_verifier.report.rows import Row
 from hybrid_verifier.report.table import shortened

@@ -9,7 +9,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from hybrid_verifier.cli.terminal import count, duration
+from hybrid_verifier.cli.display.terminal import count, duration
 from hybrid_verifier.report import charts, drawings, fragility, overview
 from hybrid_verifier.report.folder import Folder
 from hybrid_verifier.report.headline import are_radii, caveats, headline, median_radius

@@ -11,7 +11,7 @@ import typer
 
 from cli.commands import DIGITS, PATIENCE, invoke, started
 from hybrid_verifier.cli.app import app
-from hybrid_verifier.cli.terminal import duration, lower_figure, plain, upper_figure
+from hybrid_verifier.cli.display.terminal import duration, lower_figure, plain, upper_figure
 
 MODEL, INPUTS = DIGITS
 COMMANDS = typer.main.get_command(app).commands

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cli.commands import DIGITS, invoke, saved, torch_logits
-from hybrid_verifier.cli import progress
+from hybrid_verifier.cli.display import progress
 from hybrid_verifier.runs.result import Result
 from hybrid_verifier.runs.watcher import Phase
 from hybrid_verifier.search import decide

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from hybrid_verifier.cli import flags
-from hybrid_verifier.cli.terminal import console, plain, show_notes
+from hybrid_verifier.cli.display.terminal import console, plain, show_notes
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.options import Device, Method, Mode, Options
 
@@ -26,7 +26,7 @@ def export(
 ) -> None:
     """Write a MILP or SMT problem that is feasible just when a counterexample exists."""
     from hybrid_verifier.bounding.enclosure import enclose
-    from hybrid_verifier.cli.progress import Progress
+    from hybrid_verifier.cli.display.progress import Progress
     from hybrid_verifier.runs.job import prepare
     from hybrid_verifier.runs.storing.files import writing_to
     from hybrid_verifier.solving import export as encoding

@@ -6,8 +6,7 @@ from rich.console import Console
 from rich.text import Text
 
 from hybrid_verifier.cli import flags
-from hybrid_verifier.cli.status import Status
-from hybrid_verifier.cli.terminal import (
+from hybrid_verifier.cli.display.terminal import (
     complain,
     console,
     count,
@@ -18,6 +17,7 @@ from hybrid_verifier.cli.terminal import (
     show_table,
     table,
 )
+from hybrid_verifier.cli.status import Status
 from hybrid_verifier.options import Mode, choose
 
 if TYPE_CHECKING:
@@ -55,8 +55,8 @@ def sweep(
     contenders = {str(name): search.options(name) for name in modes}
     running.check(contenders[modes[0]])
     cores, as_json, out = running.cores, running.as_json, running.out
-    from hybrid_verifier.cli.progress import Progress
-    from hybrid_verifier.cli.verdicts import show_subject
+    from hybrid_verifier.cli.display.progress import Progress
+    from hybrid_verifier.cli.display.verdicts import show_subject
     from hybrid_verifier.runs.sweep import protocol
 
     radii = protocol.grid(first, last, step)
@@ -96,7 +96,7 @@ def sweep(
 
 
 def _show(screen: Console, found: "Sweep") -> None:
-    from hybrid_verifier.cli.verdicts import COLOURS
+    from hybrid_verifier.cli.display.verdicts import COLOURS
 
     tried = {name: {r.index: r for r in results} for name, results in found.contenders.items()}
     made = table("input", "label", "bounds fail at", *tried, words=list(tried))

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from hybrid_verifier.cli import flags
-from hybrid_verifier.cli.terminal import (
+from hybrid_verifier.cli.display.terminal import (
     console,
     duration,
     lower_figure,
@@ -46,8 +46,8 @@ def bounds(
     ] = None,
 ) -> None:
     """Print sound intervals for the logits and margins, and the unstable units of each step."""
-    from hybrid_verifier.cli.progress import Progress
-    from hybrid_verifier.cli.verdicts import show_subject
+    from hybrid_verifier.cli.display.progress import Progress
+    from hybrid_verifier.cli.display.verdicts import show_subject
     from hybrid_verifier.runs.intervals import bound_each
     from hybrid_verifier.runs.job import prepare
     from hybrid_verifier.runs.scheduling.cores import cores_for

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from rich.text import Text
 
+from hybrid_verifier.cli.display.progress import Progress
+from hybrid_verifier.cli.display.session import work_through
+from hybrid_verifier.cli.display.terminal import complain, console, count, plain, show_notes
+from hybrid_verifier.cli.display.verdicts import verdict_cells
 from hybrid_verifier.cli.flags import ModelFlags, RunFlags
-from hybrid_verifier.cli.progress import Progress
-from hybrid_verifier.cli.session import work_through
 from hybrid_verifier.cli.status import Status
-from hybrid_verifier.cli.terminal import complain, console, count, plain, show_notes
-from hybrid_verifier.cli.verdicts import verdict_cells
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.vnnlib.reader import read_vnnlib
 from hybrid_verifier.formats.vnnlib.result_file import report

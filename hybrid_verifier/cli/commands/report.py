@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from hybrid_verifier.cli.terminal import complain, console, count, plain
+from hybrid_verifier.cli.display.terminal import complain, console, count, plain
 from hybrid_verifier.errors import InputError
 
 

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from hybrid_verifier.cli import flags
-from hybrid_verifier.cli.terminal import console
+from hybrid_verifier.cli.display.terminal import console
 from hybrid_verifier.options import Mode
 
 _Tolerance = Annotated[
@@ -29,8 +29,8 @@ def radius(
     """Find how far each input is from its nearest counterexample, from below and from above."""
     options = search.options(mode)
     running.check(options)
-    from hybrid_verifier.cli.brackets import run_radii
-    from hybrid_verifier.cli.verdicts import show_subject
+    from hybrid_verifier.cli.display.brackets import run_radii
+    from hybrid_verifier.cli.display.verdicts import show_subject
     from hybrid_verifier.radii.job import radius_jobs
 
     subject = question.subject(

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from hybrid_verifier.cli import flags
-from hybrid_verifier.cli.terminal import console, show_notes
+from hybrid_verifier.cli.display.terminal import console, show_notes
 from hybrid_verifier.options import Mode
 
 
@@ -30,7 +30,7 @@ def run(
     Options of the question and the model apply to the rows that do not give their own.
     """
     options = search.options(mode)
-    from hybrid_verifier.cli.session import run_jobs
+    from hybrid_verifier.cli.display.session import run_jobs
     from hybrid_verifier.runs.asking.listing import Listing
 
     given = vars(question) | vars(reading) | {"min_margin": min_margin}

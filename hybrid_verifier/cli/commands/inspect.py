@@ -8,7 +8,7 @@ import typer
 from rich.text import Text
 
 from hybrid_verifier.cli import flags
-from hybrid_verifier.cli.terminal import (
+from hybrid_verifier.cli.display.terminal import (
     console,
     count,
     figure,

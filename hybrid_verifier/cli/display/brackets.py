@@ -11,10 +11,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from hybrid_verifier.cli.flags import RunFlags
-from hybrid_verifier.cli.progress import Progress
-from hybrid_verifier.cli.status import Status
-from hybrid_verifier.cli.terminal import (
+from hybrid_verifier.cli.display.progress import Progress
+from hybrid_verifier.cli.display.terminal import (
     complain,
     console,
     count,
@@ -24,7 +22,9 @@ from hybrid_verifier.cli.terminal import (
     show_table,
     table,
 )
-from hybrid_verifier.cli.verdicts import COLOURS
+from hybrid_verifier.cli.display.verdicts import COLOURS
+from hybrid_verifier.cli.flags import RunFlags
+from hybrid_verifier.cli.status import Status
 from hybrid_verifier.radii import curve
 from hybrid_verifier.radii.job import RadiusJob
 from hybrid_verifier.radii.results import Radii, Radius, measure

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from hybrid_verifier.cli import flags
-from hybrid_verifier.cli.terminal import console
+from hybrid_verifier.cli.display.terminal import console
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.options import Mode
 
@@ -50,7 +50,7 @@ def verify(
     options = search.options(mode)
     claim = {"index": index, "min_margin": min_margin, "output_range": output_range}
     if vnnlib:
-        from hybrid_verifier.cli.specification import verify_specification
+        from hybrid_verifier.cli.commands.specification import verify_specification
 
         asked = {"eps": eps or None, "norm": None if norm == "inf" else norm} | vars(question)
         _refuse_beside_vnnlib(inputs, asked | claim | {"min_margin": min_margin or None})
@@ -59,8 +59,8 @@ def verify(
     if output_range and question.labels:
         raise InputError("An output range has no classes: leave out --labels.")
     radii = flags.radii(eps)
-    from hybrid_verifier.cli.session import run_jobs
-    from hybrid_verifier.cli.verdicts import show_subject
+    from hybrid_verifier.cli.display.session import run_jobs
+    from hybrid_verifier.cli.display.verdicts import show_subject
 
     subject = question.subject(model, inputs, reading, norm=norm, **claim)
     instances = subject.instances(radii, options)

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from hybrid_verifier.cli import flags
+from hybrid_verifier.cli.display.terminal import console, plain
 from hybrid_verifier.cli.status import Status
-from hybrid_verifier.cli.terminal import console, plain
 
 
 def check(

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from hybrid_verifier import demo as bundle
 from hybrid_verifier.cli import flags
-from hybrid_verifier.cli.terminal import console, count, duration, plain, show_table, table
+from hybrid_verifier.cli.display.terminal import console, count, duration, plain, show_table, table
 from hybrid_verifier.errors import VerifierError
 from hybrid_verifier.options import Device, Mode, Options
 
@@ -52,8 +52,8 @@ def demo(*, device: flags.DeviceName = Device.AUTO, running: flags.RunFlags) -> 
 
 
 def _decide(device: Device, running: flags.RunFlags) -> list["Result"]:
-    from hybrid_verifier.cli.progress import Progress
-    from hybrid_verifier.cli.session import work_through
+    from hybrid_verifier.cli.display.progress import Progress
+    from hybrid_verifier.cli.display.session import work_through
     from hybrid_verifier.formats import models
     from hybrid_verifier.runs.asking.subject import Subject
     from hybrid_verifier.runs.watcher import Collector
@@ -86,7 +86,7 @@ def _copy_files(folder: Path) -> None:
 
 
 def _show_case(screen: Console, case: bundle.Case, result: "Result") -> None:
-    from hybrid_verifier.cli.verdicts import COLOURS
+    from hybrid_verifier.cli.display.verdicts import COLOURS
 
     screen.print("\n" + _HEADINGS[case].format(**vars(case)), style="bold")
     screen.print(f"   $ {_command(case)}", style="dim")

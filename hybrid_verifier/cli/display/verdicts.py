@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from hybrid_verifier.cli.terminal import (
+from hybrid_verifier.cli.display.terminal import (
     count,
     duration,
     figure,

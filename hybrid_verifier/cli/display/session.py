@@ -7,11 +7,9 @@ from pathlib import Path
 
 from rich.text import Text
 
-from hybrid_verifier.cli import verdicts
-from hybrid_verifier.cli.flags import RunFlags
-from hybrid_verifier.cli.progress import Progress
-from hybrid_verifier.cli.status import Status
-from hybrid_verifier.cli.terminal import (
+from hybrid_verifier.cli.display import verdicts
+from hybrid_verifier.cli.display.progress import Progress
+from hybrid_verifier.cli.display.terminal import (
     complain,
     console,
     count,
@@ -20,6 +18,8 @@ from hybrid_verifier.cli.terminal import (
     show_notes,
     show_table,
 )
+from hybrid_verifier.cli.flags import RunFlags
+from hybrid_verifier.cli.status import Status
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.runs.job import Job
 from hybrid_verifier.runs.result import Result
