@@ -1,5 +1,6 @@
 """The arguments and options that several commands share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,6 +14,8 @@ from hybrid_verifier.runs.scheduling.cores import cores_for
 if TYPE_CHECKING:
     from hybrid_verifier.network.network import Network
     from hybrid_verifier.runs.asking.subject import Subject
+    from hybrid_verifier.runs.job import Job
+    from hybrid_verifier.runs.watcher import Watcher
 
 QUESTION, MODEL, SEARCH, MACHINE = "Question", "Model", "Search", "Running"
 
@@ -170,6 +173,16 @@ class RunFlags:
     def check(self, options: Options) -> None:
         if options.certify and not self.out:
             raise InputError("--certify has nowhere to save its proofs: add --out DIR.")
+
+    def work(self, jobs: Sequence["Job"], watcher: "Watcher") -> None:
+        """Does the jobs where the flags say, saving and resuming if they name a folder."""
+        from hybrid_verifier.runs.scheduling.schedule import work
+        from hybrid_verifier.runs.storing.store import open_store
+
+        self.check(jobs[0].options)
+        cores = self.cores
+        with open_store(self.out) as store:
+            work(jobs, watcher, cores=cores, store=store, cluster=self.cluster)
 
 
 def radii(given: list[str]) -> list[float]:

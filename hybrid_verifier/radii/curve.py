@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hybrid_verifier.arrays import Floats
+from hybrid_verifier.runs.colours import COLOURS
 from hybrid_verifier.runs.storing.files import replacing
+from hybrid_verifier.search.answer import Verdict
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 DATA, PLOT = "curve.csv", "curve.png"
-_BLUE, _GREY, _ORANGE = "#1565a8", "#cbd1d8", "#e8801a"
 
 
 class Curve(NamedTuple):
@@ -57,12 +58,12 @@ def draw(axes: "Axes", lower: ArrayLike, upper: ArrayLike) -> None:
     ends, last = certified_accuracy(lower, upper).radius, 1.05 * extent(lower, upper)
     edges = np.append(ends[ends < last], last)
     curve = certified_accuracy(lower, upper, edges[:-1] + np.diff(edges) / 2)
-    for name, colour, top in (
-        ("counterexample found", _ORANGE, np.ones(len(curve.radius))),
-        ("open", _GREY, curve.unrefuted),
-        ("proved safe", _BLUE, curve.certified),
+    for name, verdict, top in (
+        ("counterexample found", Verdict.FALSIFIED, np.ones(len(curve.radius))),
+        ("open", Verdict.UNKNOWN, curve.unrefuted),
+        ("proved safe", Verdict.VERIFIED, curve.certified),
     ):
-        axes.stairs(top, edges, fill=True, color=colour, label=name)
+        axes.stairs(top, edges, fill=True, color=COLOURS[verdict], label=name)
     axes.set(xlabel="radius", ylabel="share of inputs", xlim=(0, last), ylim=(0, 1))
     axes.xaxis.set_major_locator(MaxNLocator(6))
     axes.xaxis.set_major_formatter("{x:g}")

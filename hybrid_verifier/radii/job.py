@@ -9,10 +9,10 @@ from hybrid_verifier.options import Options
 from hybrid_verifier.radii.bracket import Bracket, bracket, clean_violation
 from hybrid_verifier.radii.nearest import Sighting
 from hybrid_verifier.radii.ruler import Ruler, checked_tolerance
-from hybrid_verifier.runs.asking.instance import Instance, fingerprint
+from hybrid_verifier.runs.asking.instance import Instance
 from hybrid_verifier.runs.asking.subject import Subject
 from hybrid_verifier.runs.job import OnDemand
-from hybrid_verifier.runs.result import Result
+from hybrid_verifier.runs.result import Result, fingerprint
 from hybrid_verifier.search.answer import Stage, Verdict
 from hybrid_verifier.search.ledger import Falsified, Ledger
 

@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
-from decimal import ROUND_CEILING, Context
 from functools import cached_property
 
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
+from hybrid_verifier.notation import shortened
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.question.witness import contains
 
@@ -45,7 +45,7 @@ class Ruler:
     def rounded_up(self, radius: float) -> float:
         """To as many decimal digits as the tolerance needs, so that what is printed is exact."""
         digits = math.ceil(-math.log10(self.tolerance)) + _SPARE_DIGITS
-        return float(Context(digits, ROUND_CEILING).create_decimal(repr(float(radius))))
+        return shortened(radius, digits, up=True)
 
     def reach(self, x: Floats) -> float:
         """A radius that should just hold `x`, `[steps, features]`."""

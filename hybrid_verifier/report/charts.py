@@ -19,17 +19,10 @@ from hybrid_verifier.radii import curve
 from hybrid_verifier.report.fragility import Amounts, Grid
 from hybrid_verifier.report.overview import ORDER, Part
 from hybrid_verifier.report.rows import Row
+from hybrid_verifier.runs.colours import COLOURS
 from hybrid_verifier.search.answer import Verdict
 
 P = ParamSpec("P")
-
-COLOURS = {
-    Verdict.VERIFIED: "#1565a8",
-    Verdict.UNKNOWN: "#cbd1d8",
-    Verdict.FALSIFIED: "#e8801a",
-    Verdict.ERROR: "#33223b",
-}
-"""Blue against orange, and four lightnesses: apart for the colour-blind, and in grey print."""
 
 _INK, _FAINT, _RULE = "#1b2430", "#56616f", "#e2e6ea"
 _HEAT = LinearSegmentedColormap.from_list("heat", ["#f6f4f9", "#b9a6d6", "#6f4aa8", "#24104a"])

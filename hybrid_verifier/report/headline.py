@@ -4,10 +4,9 @@ import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from hybrid_verifier.cli.display.terminal import count
+from hybrid_verifier.notation import count, shortened
 from hybrid_verifier.report.folder import Folder
 from hybrid_verifier.report.rows import Row
-from hybrid_verifier.report.table import shortened
 from hybrid_verifier.search.answer import Trust, Verdict
 
 
@@ -54,7 +53,7 @@ def _of_sweep(folder: Folder) -> str:
     return f"{len(recovered):,} of {count(len(failed), 'input')} recovered where plain bounds fail"
 
 
-def median_radius(rows: Sequence[Row]) -> float | None:
+def median_radius(rows: Sequence[Row]) -> float:
     """A radius at which at least half of the rows are proved."""
     return shortened(statistics.median_low(row.radius_lower or 0.0 for row in rows))
 

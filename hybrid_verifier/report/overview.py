@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from hybrid_verifier.notation import NORMS
 from hybrid_verifier.options import Mode
 from hybrid_verifier.report.rows import Row
 from hybrid_verifier.search.answer import Stage, Verdict
@@ -18,7 +19,6 @@ K = TypeVar("K", bound=Hashable)
 
 ORDER = (Verdict.VERIFIED, Verdict.UNKNOWN, Verdict.FALSIFIED, Verdict.ERROR)
 """As drawn: what is unknown lies between what is proved and what is refuted."""
-NORMS = {"inf": "L∞", "2": "L2", "1": "L1"}
 MOST_BARS = 12
 _EFFORT: dict[str | None, int] = {mode: rank for rank, mode in enumerate(Mode)}
 _STAGES = {

@@ -9,13 +9,14 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from hybrid_verifier.cli.display.terminal import count, duration
+from hybrid_verifier.notation import count, duration
 from hybrid_verifier.report import charts, drawings, fragility, overview
 from hybrid_verifier.report.folder import Folder
 from hybrid_verifier.report.headline import are_radii, caveats, headline, median_radius
 from hybrid_verifier.report.overview import Part
 from hybrid_verifier.report.rows import Row
 from hybrid_verifier.report.table import columns_of
+from hybrid_verifier.runs.colours import COLOURS
 from hybrid_verifier.runs.storing.files import replacing
 
 MOST_CHARTS = 6
@@ -54,7 +55,7 @@ def _render(folder: Folder, shape: drawings.ImageShape | None) -> str:
         of_sweep=bool(folder.baseline),
         facts=_facts(rows),
         caveats=list(caveats(rows)),
-        colours=charts.COLOURS,
+        colours=COLOURS,
         settings=settings,
         radius=_radius_section(settings, rows),
         stages=overview.by_stage(rows),

@@ -1,21 +1,15 @@
 """Every row, column by column, for the page's script to sort, filter and page."""
 
 from collections.abc import Callable, Sequence
-from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from typing import Any
 
+from hybrid_verifier.notation import shortened
 from hybrid_verifier.report.overview import norm_of, short_names
 from hybrid_verifier.report.rows import Row
 from hybrid_verifier.search.answer import Trust
 
-_DOWN, _UP = Context(4, ROUND_FLOOR), Context(4, ROUND_CEILING)
 _SAID_ABOVE = ("model", "norm")
 """Columns that the top of the page makes needless when all rows agree."""
-
-
-def shortened(bound: float | None, *, up: bool = False) -> float | None:
-    """Four digits, rounded outwards, so that the page claims no more than was shown."""
-    return None if bound is None else float((_UP if up else _DOWN).create_decimal(repr(bound)))
 
 
 def columns_of(rows: Sequence[Row]) -> list[dict[str, Any]]:
@@ -30,10 +24,10 @@ def columns_of(rows: Sequence[Row]) -> list[dict[str, Any]]:
         "label": ("number", lambda row: row.label),
         "norm": ("word", norm_of),
         "radius": ("number", lambda row: None if row.is_radius else row.eps),
-        "radius ≥": ("number", lambda row: shortened(row.radius_lower)),
-        "radius ≤": ("number", lambda row: shortened(row.radius_upper, up=True)),
-        "margin ≥": ("number", lambda row: shortened(row.margin_lower)),
-        "margin ≤": ("number", lambda row: shortened(row.margin_upper, up=True)),
+        "radius ≥": ("number", lambda row: _bound(row.radius_lower)),
+        "radius ≤": ("number", lambda row: _bound(row.radius_upper, up=True)),
+        "margin ≥": ("number", lambda row: _bound(row.margin_lower)),
+        "margin ≤": ("number", lambda row: _bound(row.margin_upper, up=True)),
         "splits": ("count", lambda row: row.splits),
         "time": ("seconds", lambda row: float(f"{row.seconds:.3g}")),
     }
@@ -44,6 +38,10 @@ def columns_of(rows: Sequence[Row]) -> list[dict[str, Any]]:
         if len(different) > (heading in _SAID_ABOVE):
             columns.append({"heading": heading, "kind": kind, "values": values})
     return columns
+
+
+def _bound(bound: float | None, *, up: bool = False) -> float | None:
+    return None if bound is None else shortened(bound, up=up)
 
 
 def _how(row: Row) -> str | None:

@@ -1,4 +1,4 @@
-"""What Python calls on several instances return: tuples that also answer for the whole."""
+"""The results of several instances: tuples that also answer for the whole."""
 
 from collections import Counter
 
@@ -12,6 +12,10 @@ from hybrid_verifier.search.answer import Verdict
 _WORST_FIRST = (Verdict.ERROR, Verdict.FALSIFIED, Verdict.UNKNOWN, Verdict.VERIFIED)
 
 
+def worst(counts: Counter[Verdict]) -> Verdict:
+    return min(+counts, key=_WORST_FIRST.index)
+
+
 class Results(tuple[Result, ...]):
     """One `Result` for each input and radius, input by input."""
 
@@ -22,7 +26,7 @@ class Results(tuple[Result, ...]):
     @property
     def verdict(self) -> Verdict:
         """The first of error, falsified, unknown and verified that any result has."""
-        return min(self.counts, key=_WORST_FIRST.index)
+        return worst(self.counts)
 
     @property
     def counterexample(self) -> Floats | None:

@@ -1,5 +1,6 @@
 """What a user gets for one instance, and its form as a line of JSON."""
 
+import hashlib
 import json
 import math
 import traceback
@@ -102,6 +103,10 @@ def failed(blank: Result, error: Exception) -> Result:
     reason = f"A fault in hybrid-verifier: {type(error).__name__}: {error}"
     trace = "".join(traceback.format_exception(error))
     return replace(blank, verdict=Verdict.ERROR, reason=reason, fault=trace)
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.sha256(strict_json(parts).encode()).hexdigest()
 
 
 def strict_json(value: object) -> str:

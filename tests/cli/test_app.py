@@ -11,7 +11,8 @@ import typer
 
 from cli.commands import DIGITS, PATIENCE, invoke, started
 from hybrid_verifier.cli.app import app
-from hybrid_verifier.cli.display.terminal import duration, lower_figure, plain, upper_figure
+from hybrid_verifier.cli.display.terminal import lower_figure, plain, upper_figure
+from hybrid_verifier.notation import duration
 
 MODEL, INPUTS = DIGITS
 COMMANDS = typer.main.get_command(app).commands

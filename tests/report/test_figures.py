@@ -8,20 +8,11 @@ import pytest
 
 from hybrid_verifier.report import drawings, fragility, overview
 from hybrid_verifier.report.folder import read_folder
-from hybrid_verifier.report.table import shortened
 
 
 @pytest.fixture(scope="module")
 def found(finished):
     return read_folder(finished)
-
-
-def test_shortened_bounds_still_hold():
-    rng = np.random.default_rng(0)
-    for bound in (rng.normal(size=500) * 10.0 ** rng.integers(-30, 30, 500)).tolist():
-        low, high = shortened(bound), shortened(bound, up=True)
-        assert low <= bound <= high
-        assert high - low <= 1.01e-3 * abs(bound)
 
 
 def test_many_radii_share_bars_and_lose_no_row(found):

@@ -10,7 +10,6 @@ from rich.text import Text
 from hybrid_verifier.cli import flags
 from hybrid_verifier.cli.display.terminal import (
     console,
-    duration,
     lower_figure,
     plain,
     profile,
@@ -19,6 +18,7 @@ from hybrid_verifier.cli.display.terminal import (
     table,
     upper_figure,
 )
+from hybrid_verifier.notation import duration
 from hybrid_verifier.options import Device, Method, Mode, Options
 
 if TYPE_CHECKING:

@@ -11,8 +11,9 @@ from rich.text import Text
 
 from hybrid_verifier import demo as bundle
 from hybrid_verifier.cli import flags
-from hybrid_verifier.cli.display.terminal import console, count, duration, plain, show_table, table
+from hybrid_verifier.cli.display.terminal import console, plain, show_table, table
 from hybrid_verifier.errors import VerifierError
+from hybrid_verifier.notation import count, duration
 from hybrid_verifier.options import Device, Mode, Options
 
 if TYPE_CHECKING:
@@ -53,7 +54,6 @@ def demo(*, device: flags.DeviceName = Device.AUTO, running: flags.RunFlags) -> 
 
 def _decide(device: Device, running: flags.RunFlags) -> list["Result"]:
     from hybrid_verifier.cli.display.progress import Progress
-    from hybrid_verifier.cli.display.session import work_through
     from hybrid_verifier.formats import models
     from hybrid_verifier.runs.asking.subject import Subject
     from hybrid_verifier.runs.watcher import Collector
@@ -68,7 +68,7 @@ def _decide(device: Device, running: flags.RunFlags) -> list["Result"]:
     with Progress() as progress:
         collector = Collector(progress)
         # These few are done before a second core would be ready.
-        work_through(instances, replace(running, jobs=running.jobs or 1), collector)
+        replace(running, jobs=running.jobs or 1).work(instances, collector)
     for result in collector.results:
         if result.verdict == "error":
             raise VerifierError(result.fault or result.reason)

@@ -10,13 +10,13 @@ from rich.text import Text
 from hybrid_verifier.cli import flags
 from hybrid_verifier.cli.display.terminal import (
     console,
-    count,
     figure,
     plain,
     show_notes,
     show_table,
     table,
 )
+from hybrid_verifier.notation import count
 
 if TYPE_CHECKING:
     from hybrid_verifier.network.network import Network

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from hybrid_verifier.cli.display.terminal import complain, console, count, plain
+from hybrid_verifier.cli.display.terminal import complain, console, plain
 from hybrid_verifier.errors import InputError
+from hybrid_verifier.notation import count
 
 
 def report(

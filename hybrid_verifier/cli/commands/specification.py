@@ -5,14 +5,21 @@ from pathlib import Path
 from rich.text import Text
 
 from hybrid_verifier.cli.display.progress import Progress
-from hybrid_verifier.cli.display.session import work_through
-from hybrid_verifier.cli.display.terminal import complain, console, count, plain, show_notes
-from hybrid_verifier.cli.display.verdicts import verdict_cells
+from hybrid_verifier.cli.display.terminal import (
+    complain,
+    console,
+    show_details,
+    show_facts,
+    show_notes,
+    show_trace,
+)
+from hybrid_verifier.cli.display.verdicts import STATUSES, UNCONFIRMED, verdict_cells
 from hybrid_verifier.cli.flags import ModelFlags, RunFlags
 from hybrid_verifier.cli.status import Status
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.vnnlib.reader import read_vnnlib
 from hybrid_verifier.formats.vnnlib.result_file import report
+from hybrid_verifier.notation import count
 from hybrid_verifier.options import Options
 from hybrid_verifier.runs.asking.specification import SpecificationJob
 from hybrid_verifier.runs.result import Result
@@ -20,11 +27,6 @@ from hybrid_verifier.runs.storing.files import writing_to
 from hybrid_verifier.runs.watcher import Collector
 from hybrid_verifier.search.answer import Trust, Verdict
 
-_STATUS = {
-    Verdict.VERIFIED: Status.DONE,
-    Verdict.FALSIFIED: Status.FALSIFIED,
-    Verdict.UNKNOWN: Status.UNKNOWN,
-}
 _MEANING = {
     Verdict.VERIFIED: "no input meets the file's assertions (unsat)",
     Verdict.FALSIFIED: "an input meets the file's assertions (sat)",
@@ -54,10 +56,10 @@ def verify_specification(
     if not running.as_json:
         _show_question(job)
     with Progress() as progress:
-        work_through([job], running, collector := Collector(progress))
+        running.work([job], collector := Collector(progress))
     (result,) = collector.results
     if result.fault:
-        console(stderr=True).print(Text("\n").join(map(plain, result.fault.splitlines())))
+        show_trace(result.fault)
     if result.verdict == Verdict.ERROR:
         complain(result.reason or "")
         return Status.FAULT if result.fault else Status.BAD_INPUT
@@ -67,7 +69,7 @@ def verify_specification(
         print(result.to_json())
     else:
         _show_result(result, len(network.notes), running.out, result_file)
-    return _STATUS[result.verdict]
+    return STATUSES[result.verdict]
 
 
 def _write(path: Path | None, text: str) -> None:
@@ -80,14 +82,13 @@ def _show_question(job: SpecificationJob) -> None:
     specification, screen = job.specification, console()
     steps, features = specification.entries.shape
     ways = sum(len(case.unsafe) for case in specification.cases)
-    boxes = "1 box" if len(specification.cases) == 1 else f"{len(specification.cases):,} boxes"
+    boxes = count(len(specification.cases), "box", "boxes")
     lines = {
         "Model": f"{job.model} ({'; '.join(job.network.describe())})",
         "Property": f"{specification.path} ({boxes} of {count(steps, 'frame')} × "
         f"{count(features, 'feature')}, {count(ways, 'unsafe case')})",
     }
-    for heading, line in lines.items():
-        screen.print(Text.assemble((f"{heading:9}", "bold"), plain(line)))
+    show_facts(screen, lines)
     show_notes(screen, job.network.notes)
 
 
@@ -103,11 +104,9 @@ def _show_result(result: Result, told: int, folder: Path | None, result_file: Pa
     if result.change:
         lines["where"] = result.change.rival
         if not result.float32_confirms:
-            lines["float32"] = "a float32 run does not confirm it: it holds in exact arithmetic"
+            lines["float32"] = UNCONFIRMED
         saved = [folder / result.files["counterexample"]] if folder else []
         places = " and ".join(str(place) for place in [*saved, result_file] if place)
         lines["saved in"] = places or "nothing: add --out DIR or --result-file FILE"
-    for heading, line in lines.items():
-        if line:
-            screen.print(Text.assemble((f"  {heading:10}", "dim"), plain(line)))
+    show_details(screen, lines, width=10)
     show_notes(screen, result.notes[told:])

@@ -7,17 +7,14 @@ from rich.text import Text
 
 from hybrid_verifier.cli import flags
 from hybrid_verifier.cli.display.terminal import (
-    complain,
     console,
-    count,
-    duration,
     figure,
     plain,
     profile,
     show_table,
     table,
 )
-from hybrid_verifier.cli.status import Status
+from hybrid_verifier.notation import count, duration
 from hybrid_verifier.options import Mode, choose
 
 if TYPE_CHECKING:
@@ -56,7 +53,7 @@ def sweep(
     running.check(contenders[modes[0]])
     cores, as_json, out = running.cores, running.as_json, running.out
     from hybrid_verifier.cli.display.progress import Progress
-    from hybrid_verifier.cli.display.verdicts import show_subject
+    from hybrid_verifier.cli.display.verdicts import show_errors, show_subject
     from hybrid_verifier.runs.sweep import protocol
 
     radii = protocol.grid(first, last, step)
@@ -87,12 +84,7 @@ def sweep(
         screen.print("Add --out DIR to save the figures and any counterexamples.", style="dim")
     else:
         screen.print(plain(f"The figures are in {out / 'sweep.json'} and sweep.csv.", "dim"))
-    errors = [result for result in found.results if result.verdict == "error"]
-    for result in errors:
-        complain(f"Input {result.index}: {result.reason}")
-    if any(result.fault for result in errors):
-        return Status.FAULT
-    return Status.BAD_INPUT if errors else Status.DONE
+    return show_errors(found.results)
 
 
 def _show(screen: Console, found: "Sweep") -> None:

@@ -12,19 +12,11 @@ from rich.table import Table
 from rich.text import Text
 
 from hybrid_verifier.cli.display.progress import Progress
-from hybrid_verifier.cli.display.terminal import (
-    complain,
-    console,
-    count,
-    duration,
-    figure,
-    plain,
-    show_table,
-    table,
-)
-from hybrid_verifier.cli.display.verdicts import COLOURS
+from hybrid_verifier.cli.display.terminal import console, figure, plain, show_table, table
+from hybrid_verifier.cli.display.verdicts import COLOURS, show_errors, with_footnote
 from hybrid_verifier.cli.flags import RunFlags
 from hybrid_verifier.cli.status import Status
+from hybrid_verifier.notation import count, duration
 from hybrid_verifier.radii import curve
 from hybrid_verifier.radii.job import RadiusJob
 from hybrid_verifier.radii.results import Radii, Radius, measure
@@ -76,12 +68,7 @@ def run_radii(jobs: Sequence[RadiusJob], running: RunFlags) -> Status:
         screen.print(_summary(radii, time.monotonic() - began, session.reused), style="bold")
         for line in _advice(radii, out):
             screen.print(plain(line, "dim"))
-    errors = [found for found in radii if found.verdict == Verdict.ERROR]
-    for found in errors:
-        complain(f"Input {found.index}: {found.reason}")
-    if any(found.fault for found in errors):
-        return Status.FAULT
-    return Status.BAD_INPUT if errors else Status.DONE
+    return show_errors(radii)
 
 
 def _show(screen: Console, radii: Radii, folder: Path | None) -> None:
@@ -108,9 +95,7 @@ def _brackets(radii: Radii) -> Table:
             Text(_state(found), COLOURS[found.verdict]),
             duration(found.seconds),
         )
-        if doubt:
-            made.caption, made.caption_justify = "* rests on a solver's tolerances", "left"
-    return made
+    return with_footnote(made, radii)
 
 
 def _state(found: Radius) -> str:

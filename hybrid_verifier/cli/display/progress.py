@@ -15,8 +15,9 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from hybrid_verifier.cli.display.terminal import console, duration
+from hybrid_verifier.cli.display.terminal import console
 from hybrid_verifier.cli.display.verdicts import tally
+from hybrid_verifier.notation import duration
 from hybrid_verifier.runs.result import Result
 from hybrid_verifier.runs.watcher import Phase, Watcher
 from hybrid_verifier.search.answer import Verdict

@@ -12,20 +12,19 @@ from hybrid_verifier.cli.display.progress import Progress
 from hybrid_verifier.cli.display.terminal import (
     complain,
     console,
-    count,
-    duration,
     plain,
     show_notes,
     show_table,
+    show_trace,
 )
 from hybrid_verifier.cli.flags import RunFlags
 from hybrid_verifier.cli.status import Status
 from hybrid_verifier.errors import InputError
+from hybrid_verifier.notation import count, duration
+from hybrid_verifier.runs.batches import worst
 from hybrid_verifier.runs.job import Job
 from hybrid_verifier.runs.result import Result
-from hybrid_verifier.runs.scheduling.schedule import work
-from hybrid_verifier.runs.storing.store import EARLIER, RESULTS, open_store
-from hybrid_verifier.runs.watcher import Watcher
+from hybrid_verifier.runs.storing.store import EARLIER, RESULTS
 from hybrid_verifier.search.answer import Verdict
 
 _PAGE = 200
@@ -35,19 +34,11 @@ _MESSAGES_SHOWN = 20
 _RADII_SHOWN = 20
 
 
-def work_through(jobs: Sequence[Job], running: RunFlags, watcher: Watcher) -> None:
-    """Does the jobs where the flags say, saving and resuming if they name a folder."""
-    running.check(jobs[0].options)
-    cores = running.cores
-    with open_store(running.out) as store:
-        work(jobs, watcher, cores=cores, store=store, cluster=running.cluster)
-
-
 def run_jobs(jobs: Sequence[Job], running: RunFlags, *, from_list: bool) -> Status:
     session = _Session(len(jobs), running.out, running.as_json, from_list)
     try:
         with session:
-            work_through(jobs, running, session)
+            running.work(jobs, session)
     except KeyboardInterrupt:
         session.conclude()
         raise
@@ -79,15 +70,7 @@ class _Session(Progress):
 
     @property
     def status(self) -> Status:
-        for applies, status in (
-            (self.fault, Status.FAULT),
-            (self.counts[Verdict.ERROR], Status.BAD_INPUT),
-            (self.counts[Verdict.FALSIFIED], Status.FALSIFIED),
-            (self.counts[Verdict.UNKNOWN], Status.UNKNOWN),
-        ):
-            if applies:
-                return status
-        return Status.DONE
+        return Status.FAULT if self.fault else verdicts.STATUSES[worst(self.counts)]
 
     def finish(self, position: int, result: Result) -> None:
         super().finish(position, result)
@@ -154,7 +137,7 @@ class _Session(Progress):
         if more := self.counts[Verdict.ERROR] - len(self.errors):
             screen.print(f"… and {count(more, 'more error')}.")
         if self.fault:
-            screen.print(Text("\n").join(plain(line) for line in self.fault.splitlines()))
+            show_trace(self.fault)
 
     def _summary(self) -> Text:
         parts = [verdicts.tally(self.counts)] if self.counts.total() else []

@@ -1,7 +1,6 @@
 """Printing. Whatever came from a user's file is shown as text: never as markup or escape codes."""
 
-import decimal
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from rich import box
 from rich.console import Console
@@ -9,8 +8,9 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from hybrid_verifier.notation import DIGITS, shortened
+
 _BARS = "▁▂▃▄▅▆▇█"
-_DIGITS = 4
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -34,6 +34,23 @@ def show_notes(screen: Console, notes: Iterable[str]) -> None:
         screen.print(Text.assemble(("Note: ", "yellow"), plain(note)))
 
 
+def show_facts(screen: Console, facts: Mapping[str, object]) -> None:
+    width = max(map(len, facts))
+    for heading, fact in facts.items():
+        screen.print(Text.assemble((f"{heading:{width}} ", "bold"), plain(fact)))
+
+
+def show_details(screen: Console, details: Mapping[str, object], width: int) -> None:
+    """Those that are not empty, set in under the line before."""
+    for heading, detail in details.items():
+        if detail:
+            screen.print(Text.assemble((f"  {heading:{width}}", "dim"), plain(detail)))
+
+
+def show_trace(trace: str) -> None:
+    console(stderr=True).print(Text("\n").join(map(plain, trace.splitlines())))
+
+
 def table(*columns: str, words: Sequence[str] = ()) -> Table:
     """Columns hold numbers, set to the right, unless they are among `words`."""
     made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
@@ -51,36 +68,15 @@ def show_table(screen: Console, made: Table, indent: int = 0) -> None:
 def figure(number: float | None) -> str:
     if number is None:
         return ""
-    return str(number) if isinstance(number, int) else f"{number:.{_DIGITS}g}"
+    return str(number) if isinstance(number, int) else f"{number:.{DIGITS}g}"
 
 
 def lower_figure(bound: float | None) -> str:
-    """Rounded down, so that what is shown is still a lower bound."""
-    return _rounded(bound, decimal.ROUND_FLOOR)
+    return "" if bound is None else figure(shortened(bound))
 
 
 def upper_figure(bound: float | None) -> str:
-    return _rounded(bound, decimal.ROUND_CEILING)
-
-
-def _rounded(number: float | None, way: str) -> str:
-    if number is None:
-        return ""
-    return figure(float(decimal.Context(_DIGITS, way).create_decimal(str(number))))
-
-
-def duration(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    if seconds < 1:
-        return f"{max(1, round(seconds * 1000))} ms"
-    if seconds < 120:
-        return f"{seconds:.1f} s"
-    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
-
-
-def count(number: int, noun: str, plural: str | None = None) -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+    return "" if bound is None else figure(shortened(bound, up=True))
 
 
 def profile(values: Sequence[float], top: float, most: int = 8) -> str:

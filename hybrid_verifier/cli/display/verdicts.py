@@ -1,7 +1,7 @@
 """How results look in a terminal."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -9,16 +9,20 @@ from rich.table import Table
 from rich.text import Text
 
 from hybrid_verifier.cli.display.terminal import (
-    count,
-    duration,
+    complain,
     figure,
     lower_figure,
     plain,
     profile,
+    show_details,
+    show_facts,
     show_notes,
+    show_trace,
     table,
     upper_figure,
 )
+from hybrid_verifier.cli.status import Status
+from hybrid_verifier.notation import NORMS, count, duration
 from hybrid_verifier.runs.asking.subject import Subject
 from hybrid_verifier.runs.result import Change, Result
 from hybrid_verifier.search.answer import Trust, Verdict
@@ -29,7 +33,13 @@ COLOURS = {
     Verdict.UNKNOWN: "yellow",
     Verdict.ERROR: "magenta",
 }
-NORMS = {"inf": "L∞", "2": "L2", "1": "L1"}
+STATUSES = {
+    Verdict.ERROR: Status.BAD_INPUT,
+    Verdict.FALSIFIED: Status.FALSIFIED,
+    Verdict.UNKNOWN: Status.UNKNOWN,
+    Verdict.VERIFIED: Status.DONE,
+}
+UNCONFIRMED = "a float32 run does not confirm it: it holds in exact arithmetic"
 
 
 def show_subject(screen: Console, subject: Subject) -> None:
@@ -43,8 +53,7 @@ def show_subject(screen: Console, subject: Subject) -> None:
         "Inputs": f"{count(len(subject.indices), 'sequence')} of {steps} × "
         f"{count(first.shape[1], 'feature')}, each frame in an {NORMS[region.norm]} ball",
     }
-    for heading, line in lines.items():
-        screen.print(Text.assemble((f"{heading:7}", "bold"), plain(line)))
+    show_facts(screen, lines)
     show_notes(screen, subject.notes)
 
 
@@ -76,6 +85,10 @@ def results_table(results: Sequence[Result], *, by_id: bool) -> Table:
         made.add_row(
             plain(result.id if by_id else result.index), label, radius, *verdict_cells(result)
         )
+    return with_footnote(made, results)
+
+
+def with_footnote(made: Table, results: Iterable[Result]) -> Table:
     if any(result.trust == Trust.SOLVER_TOLERANCE for result in results):
         made.caption, made.caption_justify = "* rests on a solver's tolerances", "left"
     return made
@@ -108,13 +121,23 @@ def show_change(screen: Console, name: str, result: Result, folder: Path | None)
         }
     what = _effect(change, result.label) + " with no change at all" * (not farthest)
     if not result.float32_confirms:
-        lines["float32"] = "a float32 run does not confirm it: it holds in exact arithmetic"
+        lines["float32"] = UNCONFIRMED
     if folder:
         lines["saved as"] = str(folder / result.files["counterexample"])
     screen.print()
     screen.print(Text.assemble(plain(name, "bold"), ": ", plain(what, "red")))
-    for heading, line in lines.items():
-        screen.print(Text.assemble((f"  {heading:14}", "dim"), plain(line)))
+    show_details(screen, lines, width=14)
+
+
+def show_errors(results: Iterable[Result]) -> Status:
+    """For a command whose exit status does not depend on the verdicts."""
+    errors = [result for result in results if result.verdict == Verdict.ERROR]
+    for result in errors:
+        complain(f"Input {result.index}: {result.reason}")
+    if trace := next((result.fault for result in errors if result.fault), None):
+        show_trace(trace)
+        return Status.FAULT
+    return Status.BAD_INPUT if errors else Status.DONE
 
 
 def _effect(change: Change, label: int | None) -> str:

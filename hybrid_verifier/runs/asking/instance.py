@@ -19,7 +19,7 @@ from hybrid_verifier.question.question import Question
 from hybrid_verifier.question.robustness import unroll_for
 from hybrid_verifier.question.witness import Witness
 from hybrid_verifier.runs.asking.claim import Claim
-from hybrid_verifier.runs.result import Change, Result, strict_json
+from hybrid_verifier.runs.result import Change, Result, fingerprint
 from hybrid_verifier.search import decide
 from hybrid_verifier.search.answer import Answer, Statistics, Unit, Verdict
 
@@ -119,10 +119,6 @@ class Instance:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, network=_unpacked(state["network"]))
-
-
-def fingerprint(*parts: object) -> str:
-    return hashlib.sha256(strict_json(parts).encode()).hexdigest()
 
 
 def _digest(array: Floats) -> str:

@@ -18,8 +18,8 @@ from hybrid_verifier.question.conditions import avoiding, stretch
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.question.witness import Witness, admit
 from hybrid_verifier.runs.asking.claim import BoxClaim
-from hybrid_verifier.runs.asking.instance import Instance, fingerprint
-from hybrid_verifier.runs.result import Result
+from hybrid_verifier.runs.asking.instance import Instance
+from hybrid_verifier.runs.result import Result, fingerprint
 from hybrid_verifier.search import decide
 from hybrid_verifier.search.answer import Reason, Stage, Trust, Verdict
 

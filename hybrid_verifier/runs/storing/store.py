@@ -17,9 +17,8 @@ from typing import Any
 import numpy as np
 
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.runs.asking.instance import fingerprint
 from hybrid_verifier.runs.job import Job
-from hybrid_verifier.runs.result import ARRAYS, FORMAT, Result, from_line
+from hybrid_verifier.runs.result import ARRAYS, FORMAT, Result, fingerprint, from_line
 from hybrid_verifier.runs.storing.files import replacing, safe_name, sole_use_of, writing_to
 from hybrid_verifier.search.answer import Verdict
 

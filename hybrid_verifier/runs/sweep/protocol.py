@@ -9,10 +9,10 @@ from pathlib import Path
 
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.options import Mode, Options
-from hybrid_verifier.runs.asking.instance import Instance, fingerprint
+from hybrid_verifier.runs.asking.instance import Instance
 from hybrid_verifier.runs.asking.subject import Subject
 from hybrid_verifier.runs.job import Job, OnDemand
-from hybrid_verifier.runs.result import Result
+from hybrid_verifier.runs.result import Result, fingerprint
 from hybrid_verifier.runs.scheduling.schedule import work
 from hybrid_verifier.runs.storing.files import sole_use_of
 from hybrid_verifier.runs.storing.store import Store

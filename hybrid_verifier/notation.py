@@ -1,0 +1,26 @@
+"""How counts, times and bounds are written for a reader, in the terminal and in the report."""
+
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+
+DIGITS = 4
+NORMS = {"inf": "L∞", "2": "L2", "1": "L1"}
+
+
+def shortened(bound: float, digits: int = DIGITS, *, up: bool = False) -> float:
+    """Rounded down or `up` to a few decimal digits, so that what is shown is still a bound."""
+    rounding = Context(digits, ROUND_CEILING if up else ROUND_FLOOR)
+    return float(rounding.create_decimal(repr(float(bound))))
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    if seconds < 1:
+        return f"{max(1, round(seconds * 1000))} ms"
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
