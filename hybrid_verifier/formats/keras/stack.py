@@ -58,6 +58,8 @@ class Stack:
             raise layer.refusal(f"follows a {before}", "make that the last layer")
         READERS[layer.kind](self, layer)
         if self.squashing and not before:
+            if self.width == 1:
+                raise layer.refusal("is a constant softmax, over a single number", "use a sigmoid")
             self.squashed_whole = self.steps == 1
 
     def require_time(self, layer: SavedLayer) -> None:

@@ -32,11 +32,8 @@ _NAMED: dict[str, Activation | None] = {
     "none": None,
 }
 _CHOICES = "relu, tanh, sigmoid, leaky_relu[:slope], hard_sigmoid, hard_tanh or none"
-_SQUASHING: dict[str | None, Squashing] = {
-    "Softmax": "softmax",
-    "LogSoftmax": "log_softmax",
-    "Sigmoid": "sigmoid",
-}
+_SOFTMAXES: dict[str | None, Squashing] = {"LogSoftmax": "log_softmax", "Softmax": "softmax"}
+_SQUASHING: dict[str | None, Squashing] = {**_SOFTMAXES, "Sigmoid": "sigmoid"}
 _INERT = {"Dropout", "Dropout1d", "Dropout2d", "AlphaDropout", "Identity", "Flatten"}
 _CONTAINERS = {"Sequential", "ModuleList", "ModuleDict"}
 _AVERAGES = {"AdaptiveAvgPool1d"}
@@ -70,9 +67,10 @@ def between(chain: Chain, modules: dict[str, Module], flag: str | None) -> Betwe
     The flag holds one name for all hidden dense layers, or a name for each part.
     """
     recorded, squashing = _recorded(chain, modules)
-    loose = _loose_activations(chain, modules)
     names = [] if flag is None else [named_activation(name) for name in flag.split(",")]
     hidden = [k for k, part in enumerate(chain[:-1]) if isinstance(part.content, Dense)]
+    unknown = [k for k in hidden if not _is_recorded(chain, k, recorded)]
+    loose = _loose_activations(chain, modules, have_a_place=bool(names or unknown))
     layers = listed(part.name for part in chain)
     each = f"--head-activation with {len(chain)} names, for what follows each of {layers}"
     if len(names) > 1:
@@ -83,11 +81,10 @@ def between(chain: Chain, modules: dict[str, Module], flag: str | None) -> Betwe
         raise InputError(
             f"The model has no hidden dense layer: leave out the flag, or give {each}."
         )
-    elif not names and not hidden and loose:
+    elif loose and len(names) < len(chain):
         return f"{each} (the module has {listed(loose)}, and does not say where it applies)"
     else:
         spots = {k: _spot(chain, k) for k in hidden}
-        unknown = [k for k in hidden if not _is_recorded(chain, k, recorded)]
         if any(spots[k] is None for k in unknown) and names != [None]:
             return f"{each} (such as none,none,relu,none)"
         if unknown and not names:
@@ -105,7 +102,7 @@ def between(chain: Chain, modules: dict[str, Module], flag: str | None) -> Betwe
     activations = [(given | recorded).get(k) for k in range(len(chain))]
     if activations[-1] == SIGMOID and not squashing:
         return Between([*activations[:-1], None], "sigmoid")
-    return Between(activations, squashing)
+    return Between(activations, squashing or _loose_softmax(chain, modules))
 
 
 def averages(modules: dict[str, Module]) -> bool:
@@ -127,10 +124,20 @@ def unplaced(chain: Chain, modules: dict[str, Module]) -> dict[str, Module]:
     }
 
 
-def _loose_activations(chain: Chain, modules: dict[str, Module]) -> list[str]:
-    """Their names. A softmax or sigmoid is taken to be last, and any other kind is refused."""
+def _loose_activations(chain: Chain, modules: dict[str, Module], have_a_place: bool) -> list[str]:
+    """The names of those whose place is open. A loose member of an unknown kind is refused.
+
+    A sigmoid's place is open even if hidden layers could take it, since it may well be last.
+    """
     loose = unplaced(chain, modules).items()
-    return [name for name, m in loose if m.torch_class not in _SQUASHING and _activation_of(m)]
+    found = {name: _activation_of(m) for name, m in loose if m.torch_class not in _SOFTMAXES}
+    return [name for name, f in found.items() if f == SIGMOID or not have_a_place]
+
+
+def _loose_softmax(chain: Chain, modules: dict[str, Module]) -> Squashing | None:
+    """A softmax can only be last."""
+    kinds = {module.torch_class for module in unplaced(chain, modules).values()}
+    return next((name for kind, name in _SOFTMAXES.items() if kind in kinds), None)
 
 
 def _is_recorded(chain: Chain, dense: int, recorded: dict[int, Activation | None]) -> bool:
@@ -153,6 +160,9 @@ def _recorded(
     """What a pickled module's `nn.Sequential`s say follows each part, by its place in the chain."""
     recorded: dict[int, Activation | None] = {}
     squashing = None
+    for name in _neighbours(chain[0], modules)[0]:
+        if modules[name].torch_class not in _INERT:
+            raise _unsupported(modules[name])
     for k, part in enumerate(chain):
         successor = chain[k + 1] if k + 1 < len(chain) else None
         members, closed = _members_between(part, successor, modules)

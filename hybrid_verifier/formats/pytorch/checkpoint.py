@@ -79,7 +79,9 @@ def torch_checkpoint(path: Path) -> Checkpoint:
         merged = {key: array for model in arrays.values() for key, array in model.items()}
         weights, notes = _weights(merged, search.unused)
         modules = {
-            _unwrapped(f"{name(keys)}.")[:-1]: module for keys, module in search.modules.items()
+            _unwrapped(f"{name(keys)}.")[:-1]: module
+            for keys, module in search.modules.items()
+            if keys[: len(outside)] == outside
         }
     return Checkpoint(weights, ordered=True, modules=modules, notes=notes)
 

@@ -56,6 +56,10 @@ def read_state_dict(
     if isinstance(cells, str) or isinstance(following, str) or isinstance(reading, str):
         wanted = [answer for answer in (cells, following, reading) if isinstance(answer, str)]
         raise InputError(f"The file does not record all of the model: add {', and '.join(wanted)}.")
+    if following.squashing not in (None, "sigmoid") and chain[-1].outputs == 1:
+        raise UnsupportedModelError(
+            "The model ends in a softmax over a single number, which is constant: use a sigmoid."
+        )
     read_at, steps = reading
     layers: list[Layer] = []
     for k, (part, after) in enumerate(zip(chain, following.activations, strict=True)):

@@ -272,3 +272,10 @@ def test_no_weight_comes_from_outside_the_file_or_goes_unused(trick, tmp_path):
     cause = "belong to no layer" if trick == "stray" else "never followed"
     with pytest.raises(InputError, match=f"model_weights/extra .*{cause}"):
         load(path)
+
+
+@pytest.mark.filterwarnings("ignore:You are using a softmax")
+def test_a_softmax_over_one_number_is_refused(tmp_path):
+    sequential(layers.GRU(2), layers.Dense(1, activation="softmax")).save(tmp_path / "one.keras")
+    with pytest.raises(UnsupportedModelError, match="over a single number"):
+        load(tmp_path / "one.keras")

@@ -254,12 +254,19 @@ def test_an_activation_used_twice_in_a_whole_module_applies_twice(pt):
     assert agrees(load(pt(m)), m.fc(last(m.rnn)))
 
 
+def two_layers():
+    return nn.Sequential(nn.Linear(5, 4), nn.Tanh(), nn.Linear(4, 2))
+
+
 @pytest.mark.parametrize(
     ("members", "message"),
     [
         (lambda: {"fc": nn.Sequential(nn.Linear(5, 4), nn.GELU(), nn.Linear(4, 2))}, "GELU"),
         (lambda: {"pool": nn.AdaptiveMaxPool1d(1), "out": nn.Linear(5, 2)}, "AdaptiveMaxPool1d"),
         (lambda: {"act": nn.ReLU(), "out": nn.Linear(5, 2)}, "--head-activation with 2 names"),
+        (lambda: {"out": nn.Linear(5, 1), "act": nn.Sigmoid()}, "--head-activation with 2 names"),
+        (lambda: {"act": nn.ReLU(), "fc": two_layers()}, "--head-activation with 3 names"),
+        (lambda: {"out": nn.Linear(5, 1), "act": nn.Softmax(1)}, "over a single number"),
     ],
 )
 def test_a_whole_modules_weightless_members_are_not_passed_over(members, message, pt):
@@ -273,6 +280,26 @@ def test_a_whole_modules_loose_members_are_placed_by_flags(pt):
         load(pt(m))
     network = load(pt(m), head_activation="relu,none", readout="mean")
     assert agrees(network, m.out(m.rnn(X)[0].mean(1).relu()))
+
+
+def test_what_comes_before_the_first_layer_is_not_passed_over(pt):
+    front = nn.Sequential(nn.LayerNorm(3, elementwise_affine=False), CELLS["gru"]())
+    with pytest.raises(UnsupportedModelError, match="LayerNorm"):
+        load(pt(model(rnn=front, out=nn.Linear(5, 2))))
+
+
+def test_a_loose_softmax_is_last_and_a_loose_sigmoid_is_asked_about(pt):
+    assert load(pt(plain(out=nn.Linear(5, 2), end=nn.Softmax(1)))).squashing == "softmax"
+    path = pt(plain(fc1=nn.Linear(5, 4), fc2=nn.Linear(4, 1), end=nn.Sigmoid()))
+    with pytest.raises(InputError, match="--head-activation with 3 names"):
+        load(path, head_activation="relu")
+    assert load(path, head_activation="none,relu,sigmoid").squashing == "sigmoid"
+
+
+def test_a_module_beside_the_model_is_no_part_of_it(pt):
+    m = plain(fc=two_layers())
+    network = load(pt({"model": m, "augmentation": nn.Sequential(nn.ReLU())}))
+    assert agrees(network, m.fc(last(m.rnn)))
 
 
 def test_a_gap_before_the_head_is_noted(safe):
