@@ -65,13 +65,13 @@ def test_threads_that_share_rows_change_nothing(kind, eps, monkeypatch):
     assert one.statistics == two.statistics
 
 
-@pytest.mark.parametrize("kind", ["relu", "gru"])
+@pytest.mark.parametrize(("kind", "eps"), [("relu", 0.5), ("tanh", 0.15)])
 @pytest.mark.parametrize(("room", "verdict"), [(0.02, "verified"), (-0.02, "falsified")])
-def test_threads_that_take_whole_leaves_give_the_verdict(kind, room, verdict, monkeypatch):
+def test_threads_that_take_whole_leaves_give_the_verdict(kind, eps, room, verdict, monkeypatch):
     monkeypatch.setattr(tightening, "_LEAVES_A_THREAD", 1)
     in_parts = Mock(side_effect=tightening.Tightener._in_parts)
     monkeypatch.setattr(tightening.Tightener, "_in_parts", lambda *given: in_parts(*given))
-    question = tiny.question(2, kind, 0.5, steps=4, features=1, units=12, classes=2)
+    question = tiny.question(2, kind, eps, steps=4, features=1, units=12, classes=2)
     axes = np.linspace(*question.region.inner_box, 15).reshape(15, -1).T
     grid = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 4, 1)
     question = shifted(question, question.margin_at(grid).min() - room)
