@@ -15,10 +15,13 @@ _jit: Any = numba.njit
 
 
 def _source_stamp() -> str:
-    """A hash of every module that holds compiled code."""
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].glob("*/*.py")))
-    compiled = (text for text in sources if b"kernel.compiling" in text or b"numba" in text)
-    return hashlib.sha256(b"".join(compiled)).hexdigest()
+    """A hash of every module that holds compiled code, or constants that are compiled in."""
+    root, digest = Path(__file__).parents[1], hashlib.sha256()
+    for path in sorted(root.glob("*/*.py")):
+        text = path.read_bytes()
+        if path.parent.name in ("kernel", "bounding") or b"kernel.compiling" in text:
+            digest.update(text)
+    return digest.hexdigest()
 
 
 _STAMP = _source_stamp()

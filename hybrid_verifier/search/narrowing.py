@@ -13,7 +13,9 @@ from hybrid_verifier.search.bounder import Bounder
 from hybrid_verifier.search.frontier import Batch
 from hybrid_verifier.search.splits import Operands
 
-_EFFORT = Effort(steps=5, alpha_rate=0.3, beta_rate=0.45)
+_FEWEST_STEPS, _MOST_STEPS = 5.0, 40.0
+_UNSETTLED, _SHORT, _MORE, _FEWER = 0.25, 0.003, 1.5, 0.85
+"""Ascents get more steps while over this share of them ends short of what was known before."""
 
 _SHARE, _MOST_ENDS = 0.75, 192
 """A leaf narrows the fewest ends that promise what it lacks, or this share of all they promise."""
@@ -31,11 +33,12 @@ _AGAINST_A_SPLIT, _LEAST_PROGRESS = 0.7, 0.005
 
 
 class Narrower:
-    """Learns as it goes what share of a slot's width each of its two ends tends to lose."""
+    """Learns what share of a slot's width each end tends to lose, and how long ascents must be."""
 
     def __init__(self, bounder: Bounder, operands: Operands) -> None:
         self._bounder, self._rectified = bounder, operands.rectified
         self._loss = np.full((len(operands.output), 2), _USUAL_LOSS, np.float32)
+        self._steps = _FEWEST_STEPS
 
     def narrow(self, batch: Batch, gain: Floats) -> None:
         """Works in place. From then on a leaf's intervals hold only for its own rival."""
@@ -54,10 +57,18 @@ class Narrower:
             anchor=batch.margin[leaf],
             weight=_FIRST_WEIGHT * np.abs(batch.estimate[leaf]) / width,
         )
-        proved = np.maximum(known, self._bounder.run(batch, rows, _EFFORT).proved)
+        found = self._bounder.run(batch, rows, self._effort())
+        proved = np.maximum(known, found.proved)
         batch.lower[leaf[~top], slot[~top]] = proved[~top]
         batch.upper[leaf[top], slot[top]] = -proved[top]
         self._learn(end, np.fmin((proved - known) / width, _LARGEST_LOSS))
+        change = _MORE if np.mean(found.estimate < known - _SHORT * width) > _UNSETTLED else _FEWER
+        self._steps = min(max(self._steps * change, _FEWEST_STEPS), _MOST_STEPS)
+
+    def _effort(self) -> Effort:
+        """A longer ascent also ends in smaller steps."""
+        steps = round(self._steps)
+        return Effort(steps, alpha_rate=0.3, beta_rate=0.45, decay=(1.6 / steps) ** (1 / steps))
 
     @np.errstate(all="ignore")  # a stable unit has no gain, whatever this makes of its gap
     def _promise(self, batch: Batch, gain: Floats) -> Floats:
