@@ -13,7 +13,7 @@ from hybrid_verifier.options import Solver
 
 _PACKAGES = {
     Solver.SCIP: ("pyscipopt", "pyscipopt"),
-    Solver.GUROBI: ("gurobipy", "'hybrid-verifier[gurobi]'"),
+    Solver.GUROBI: ("gurobipy", "gurobipy"),
     Solver.Z3: ("z3", "z3-solver"),
 }
 """Each solver's module, and what pip installs it by."""

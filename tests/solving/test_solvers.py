@@ -35,7 +35,7 @@ def test_importing_loads_no_solver_and_starts_no_process():
 
 def test_without_gurobipy(monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "gurobipy", None)
-    with pytest.raises(InputError, match=r"pip install 'hybrid-verifier\[gurobi\]'"):
+    with pytest.raises(InputError, match="pip install gurobipy"):
         require(Solver.GUROBI)
     assert [solve(SAFE, Solver.AUTO).solvers for _ in range(2)] == [("scip",)] * 2
     assert len(caplog.records) == 1

@@ -28,7 +28,7 @@ from hybrid_verifier.runs.storing.files import safe_name
 _CONNECT_SECONDS = 10
 _POLL_SECONDS = 0.25
 _COUNT_EVERY = 1.0
-_INSTALL = "install this version of hybrid-verifier[cluster] on its scheduler and every worker"
+_INSTALL = "install this version of hybrid-verifier, with its cluster extra, on its scheduler and every worker"
 _own = threading.local()
 
 
@@ -104,9 +104,7 @@ def _connect(address: str) -> Any:
     try:
         from distributed import Client
     except ImportError:
-        raise InputError(
-            "A cluster needs Dask: run pip install 'hybrid-verifier[cluster]'."
-        ) from None
+        raise InputError("A cluster needs Dask: run pip install distributed.") from None
     example = "give the address that `dask scheduler` prints, such as tcp://10.0.0.5:8786"
     # Given no address, Dask would start a cluster here, and listen.
     if not address:
