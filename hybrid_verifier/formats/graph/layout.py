@@ -42,6 +42,13 @@ class Layout:
     def long_axes(self) -> list[int]:
         return [axis for axis, size in enumerate(self.shape) if size != 1]
 
+    @property
+    def is_time_major(self) -> bool:
+        """Whether the model takes `[steps, batch, features]`, perhaps with a batch fixed at 1."""
+        if self.batch_axis is None:
+            return self.shape[1:] == (1, self.features) and self.shape[0] != 1
+        return self.batch_axis == 1
+
     def arrange(self, x: NDArray[Any]) -> NDArray[Any]:
         """The model's input for `[batch, steps, features]`."""
         x = x.swapaxes(1, 2) if self.transposed else x

@@ -22,7 +22,9 @@ from forwards import (
     nonlinear_values,
     sequences,
 )
+from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.graph.network import LONG
+from hybrid_verifier.formats.inputs import as_inputs
 
 
 def load(module):
@@ -214,6 +216,26 @@ def test_the_example_is_laid_out_as_the_module_takes_it(name, samples):
     module = Model(forward, rnn=CELLS["tanh"](), out=head())
     network = hv.load(module, example=arrange(sequences(samples)))
     assert_same_logits(network, lambda x: module(arrange(x)))
+
+
+@pytest.mark.parametrize("shape", [(2, FEATURES, FEATURES), (2, FEATURES * STEPS)])
+def test_a_features_first_input_is_not_taken_for_its_transpose(shape):
+    def forward(m, x):
+        return channels_first(m, x.view(len(x), FEATURES, -1))
+
+    x = torch.zeros(shape)
+    network = hv.load(Model(forward, rnn=CELLS["tanh"](), out=head()), example=x)
+    with pytest.raises(InputError, match="could be in either order"):
+        as_inputs(x, network)
+    if len(shape) == 2:
+        assert len(as_inputs(sequences(2), network)) == 2
+
+
+def test_a_time_major_input_is_not_taken_for_many_short_sequences():
+    module, x = Model(time_major, rnn=CELLS["tanh"](), out=head()), sequences(1).transpose(0, 1)
+    with pytest.raises(InputError, match="with the steps first"):
+        hv.verify(module, x, 0.1)
+    assert f"each has {STEPS} steps" in as_inputs(sequences(2), hv.load(module, example=x)).notes[0]
 
 
 @pytest.mark.parametrize("steps", [2, STEPS, UNITS])
