@@ -168,6 +168,15 @@ def test_what_floats_round_away_is_charged():
     assert -2 < least_output(program, np.array([[2.0**60]])) <= -1
 
 
+@pytest.mark.parametrize("divisor", [5.0, -5.0, 3.0, -3.0])
+@pytest.mark.parametrize("sign", [1.0, -1.0])
+def test_a_rounded_reciprocal_does_not_break_a_tie(divisor, sign):
+    divisors, signs = np.array([divisor]), np.array([sign])
+    quotient = Affine(1, 1, Place(), (Term(0, 0, 1 / divisors),), (), divisors)
+    margin = Affine(2, 1, Place(), (Term(0, 1, signs),), (-signs,))
+    assert -1e-15 < least_output(Program(1, 1, (quotient, margin)), divisors[None]) <= 0
+
+
 def test_overflow_proves_nothing():
     program = chain(np.array([[1e300]]), np.array([[1e300]]))
     assert least_output(program, np.array([[1e-300]])) == -math.inf

@@ -104,7 +104,7 @@ def test_a_range_of_probabilities_is_certified(squashing, classes):
     y = 1 / (1 + np.exp(-(logits - logits[::-1] * (classes - 1))))
     ends = y.min() * 0.9, 1 - (1 - y.max()) * 0.9
     said = both_ways(model, lambda eps: within_range(model, region_around(X, eps), ends))
-    assert "the outputs y meet none of these: y[0] ≤ " in said
+    assert f"the outputs y, after the final {squashing}, meet none of these: y[0] ≤ " in said
 
 
 def test_conditions_on_a_box_are_told_in_their_own_numbers():

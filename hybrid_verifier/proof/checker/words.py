@@ -61,8 +61,8 @@ def _conditions(claim: Conditions, network: Network) -> str:
     ]
     if rest := len(claim.rivals) - len(ways):
         ways.append(f"{rest} more in the certificate's claim.json")
-    hidden = network.squashing and not claim.squashing
-    outputs = f"logits y, before the final {network.squashing}," if hidden else "outputs y"
+    outputs = "outputs y, after" if claim.squashing else "logits y, before"
+    outputs = f"{outputs} the final {network.squashing}," if network.squashing else "outputs y"
     return f"the {outputs} meet none of these: " + "; ".join(ways)
 
 
