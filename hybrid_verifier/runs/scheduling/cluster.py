@@ -28,7 +28,7 @@ from hybrid_verifier.runs.storing.files import safe_name
 _CONNECT_SECONDS = 10
 _POLL_SECONDS = 0.25
 _COUNT_EVERY = 1.0
-_INSTALL = "install this version of hybrid-verifier, with its cluster extra, on its scheduler and every worker"
+_INSTALL = "install this version of hybrid-verifier and Dask on its scheduler and every worker"
 _own = threading.local()
 
 
