@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import sys
 from typing import Annotated, Any
 
@@ -26,11 +27,19 @@ from hybrid_verifier.cli.status import Status
 from hybrid_verifier.errors import InputError
 
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_EXTRA_NUMBER = re.compile(r"extra argument\S* \([\d., e-]+\)")
 
 
 class _Command(TyperCommand):
     def get_params(self, ctx: Any) -> list[Any]:
         return _without_flag_types(super().get_params(ctx))
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except typer.TyperException as error:
+            vars(error)["ctx"] = ctx  # the parser's own errors do not say which command they are of
+            raise
 
 
 class _Commands(TyperGroup):
@@ -46,10 +55,7 @@ class _Commands(TyperGroup):
             complain(str(error))
         except typer.TyperException as error:
             status = Status.BAD_INPUT
-            context = getattr(error, "ctx", None)
-            command = context.command_path if context else "hybrid-verifier"
-            message = " ".join(error.format_message().replace("Value error, ", "").split())
-            complain(f"{message.rstrip('.')}: see `{command} --help`.")
+            complain(_usage_message(error))
         except OSError as error:
             if error.errno not in _DISK_FULL:
                 raise
@@ -60,6 +66,15 @@ class _Commands(TyperGroup):
         if status == Status.INTERRUPTED:
             raise KeyboardInterrupt
         sys.exit(status or 0)
+
+
+def _usage_message(error: Any) -> str:
+    context = getattr(error, "ctx", None)
+    command = context.command_path if context else "hybrid-verifier"
+    message = " ".join(error.format_message().replace("Value error, ", "").split()).rstrip(".")
+    if context and _EXTRA_NUMBER.search(message) and context.params.get("eps"):
+        return f"{message}: join several values with commas, as in --eps 0.01,0.02."
+    return f"{message}{' See' if message.endswith('?') else ': see'} `{command} --help`."
 
 
 def _without_flag_types(parameters: list[Any]) -> list[Any]:

@@ -143,7 +143,7 @@ class SearchFlags:
         bool | None, option(SEARCH, "Run the gradient attack.", "--attack/--no-attack")
     ] = None
     certify: Annotated[
-        bool, option(SEARCH, "Save a checkable proof of each verified; needs --out.", "--certify")
+        bool, option(SEARCH, "Save a checkable proof of each verdict; needs --out.", "--certify")
     ] = False
     strict: Annotated[
         bool, option(SEARCH, "Let no verified rest on a solver's tolerance.", "--strict")

@@ -42,7 +42,12 @@ def test_each_command_has_help_and_the_manual_names_its_options(name):
     ("words", "cause"),
     [
         (["prove"], "No such command"),
+        (["verfy"], "'verify'? See"),
         (["verify", *DIGITS], "--eps"),
+        ([*VERIFY, "0.02"], "--eps 0.01,0.02"),
+        ([*VERIFY, "--clip", "0,1"], "hybrid-verifier verify --help"),
+        (["check", ".", MODEL], "one .hvc file"),
+        (["check", MODEL, "proof.hvc"], "and then its model"),
         (["verify", "absent.pt", INPUTS, "--eps", "1"], "absent.pt does not exist"),
         (["verify", "cut.safetensors", INPUTS, "--eps", "1"], "cut.safetensors"),
         (["verify", INPUTS, MODEL, "--eps", "1"], "is not a model"),

@@ -71,6 +71,14 @@ def test_the_table_says_what_was_read_and_what_changed():
     assert "1 verified, 3 falsified in " in shown
 
 
+def test_the_last_lines_say_what_to_do_next(tmp_path):
+    proved = invoke(*VERIFY, "--index", 6, "--eps", 0.001, "--certify", "--out", tmp_path).out
+    assert f"are in {tmp_path / 'certificates'}." in proved
+    assert "--timeout" not in proved
+    cut_short = invoke(*VERIFY, "--index", 6, "--eps", 0.0507, "--timeout", 1e-9).out
+    assert "A longer --timeout may decide 1 instance." in cut_short
+
+
 def test_a_second_run_says_what_it_reused_and_what_it_set_aside(tmp_path):
     invoke(*VERIFY, "--index", "0-2", "--eps", 0.001, "--out", tmp_path)
     shown = invoke(*VERIFY, "--index", "1-3", "--eps", 0.001, "--out", tmp_path).words

@@ -8,6 +8,7 @@ import typer
 from hybrid_verifier.cli import flags
 from hybrid_verifier.cli.display.terminal import console, plain
 from hybrid_verifier.cli.status import Status
+from hybrid_verifier.errors import InputError
 
 
 def check(
@@ -19,6 +20,10 @@ def check(
     reading: flags.ModelFlags,
 ) -> None:
     """Prove a certificate's claim again, with none of the search's code."""
+    if certificate.is_dir():
+        raise InputError(f"{certificate} is a folder: name one .hvc file in DIR/certificates.")
+    if model.suffix.lower() == ".hvc":
+        raise InputError(f"{model} is a certificate: give one certificate, and then its model.")
     from hybrid_verifier.proof import api
 
     checked = api.check(certificate, model, **vars(reading))

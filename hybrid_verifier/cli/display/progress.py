@@ -121,6 +121,6 @@ class Progress(Watcher):
             if not self._total and self._is_slow() and told != self._phase:
                 told = self._phase
                 self._screen.print(self._title())
-            if self._total and time.monotonic() - logged > _LOG_EVERY:
+            if self._total and time.monotonic() - max(logged, self._started) > _LOG_EVERY:
                 logged = time.monotonic()
                 self._screen.print(f"{_TITLES[self._phase]}:", self._state())

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rich.text import Text
@@ -24,8 +24,8 @@ from hybrid_verifier.notation import count, duration
 from hybrid_verifier.runs.batches import worst
 from hybrid_verifier.runs.job import Job
 from hybrid_verifier.runs.result import Result
-from hybrid_verifier.runs.storing.store import EARLIER, RESULTS
-from hybrid_verifier.search.answer import Verdict
+from hybrid_verifier.runs.storing.store import CERTIFICATES, EARLIER, RESULTS
+from hybrid_verifier.search.answer import Reason, Verdict
 
 _PAGE = 200
 """The rows of one table. A longer run that is saved prints only counts."""
@@ -66,7 +66,7 @@ class _Session(Progress):
         self.notes: dict[str, set[str | None]] = defaultdict(set)
         self.by_radius: dict[float, Counter[Verdict]] = defaultdict(Counter)
         self.fault: str | None = None
-        self.moved = 0
+        self.moved = self.timeouts = self.certificates = 0
 
     @property
     def status(self) -> Status:
@@ -111,6 +111,8 @@ class _Session(Progress):
 
     def _remember(self, position: int, result: Result) -> None:
         self.fault = self.fault or result.fault
+        self.timeouts += result.reason == Reason.TIMEOUT
+        self.certificates += result.certificate is not None
         if result.change:
             self.changes[position] = result
             if len(self.changes) > _CHANGES_SHOWN:
@@ -147,17 +149,22 @@ class _Session(Progress):
         reused = f" ({self.reused:,} from an earlier run)" if self.reused else ""
         return Text.assemble(Text(", ").join(parts), took, reused, style="bold")
 
-    def _advice(self) -> list[str]:
-        found = self.counts[Verdict.FALSIFIED]
+    def _advice(self) -> Iterator[str]:
+        if self.timeouts and not self.as_json:
+            yield f"A longer --timeout may decide {count(self.timeouts, 'instance')}."
         if self.folder is None:
-            them = "the counterexample" if found == 1 else f"the {found:,} counterexamples"
-            return [f"Add --out DIR to save {them}."] if found else []
-        lines = [] if self.as_json else [f"Results are in {self.folder / RESULTS}."]
+            if found := self.counts[Verdict.FALSIFIED]:
+                them = "the counterexample" if found == 1 else f"the {found:,} counterexamples"
+                yield f"Add --out DIR to save {them}."
+            return
+        if not self.as_json:
+            yield f"Results are in {self.folder / RESULTS}."
+            if self.certificates:
+                yield f"Certificates to `check` are in {self.folder / CERTIFICATES}."
         if self.moved:
-            lines.append(
+            yield (
                 f"{count(self.moved, 'earlier result')} did not answer this run's questions, "
                 f"and moved to {self.folder / EARLIER}."
             )
         if self.counts.total() < self.total:
-            lines.append("Run the same command again to go on.")
-        return lines
+            yield "Run the same command again to go on."

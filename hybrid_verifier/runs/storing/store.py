@@ -26,7 +26,8 @@ RESULTS = "results.jsonl"
 EARLIER = "earlier.jsonl"
 PLAN = "plan.json"
 """Says how many results the latest run will have, so that a report can tell if it has ended."""
-_FOLDERS = {"counterexample": "counterexamples", "clean": "clean", "certificate": "certificates"}
+CERTIFICATES = "certificates"
+_FOLDERS = {"counterexample": "counterexamples", "clean": "clean", "certificate": CERTIFICATES}
 _HASH_LENGTH = 16
 _LINE_START = b'{"format":'
 
