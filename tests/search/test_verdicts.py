@@ -14,7 +14,7 @@ from hybrid_verifier.options import Options
 from hybrid_verifier.question.robustness import region_around, robustness
 from hybrid_verifier.search.answer import Answer, Reason, Verdict
 from search.asking import ask, checked, enumerated, smooth
-from solving.oracles import TRAPS, gurobi_refusal
+from solving.oracles import SOLVERS, TRAPS, gurobi_refusal
 
 # Cat scores 0.2 + relu(a + b − 0.5), and the other class relu(a − b).
 APRIL = np.array([[1, 1], [1, -1]]), np.zeros((2, 2)), [-0.5, 0], np.eye(2), [0.2, 0]
@@ -63,6 +63,12 @@ def test_a_slice_of_the_differential_campaign(monkeypatch):
 def test_a_witness_within_a_rounding_of_a_ball_s_corner_is_found(seed):
     case, least = close_call(seed)
     assert not list(faults(case, least, Options.of(), ask(question_of(case), depth=0)))
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_weights_near_the_tolerance_beside_a_cone_hide_no_counterexample(solver):
+    case, _ = close_call(3693)
+    assert ask(question_of(case), mode="solver", solver=solver).verdict == "falsified"
 
 
 @pytest.mark.parametrize("name", TRAPS)

@@ -59,6 +59,8 @@ def _optimise(milp: Milp, task: Task) -> Result:
         variables = _fill(model, milp)
         settings = {
             "Threads": 1,
+            # Substituting through small weights, presolve has called a feasible leaf infeasible.
+            "Presolve": 0,
             "FeasibilityTol": TOLERANCE,
             "IntFeasTol": TOLERANCE,
             "OptimalityTol": TOLERANCE,
