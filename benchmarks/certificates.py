@@ -1,14 +1,12 @@
 """Sets the time of `check` beside that of the search whose certificate it checks.
 
-The ReLU rows are all those that the suite's `exact.csv` lists as verified. The smooth rows are
+The ReLU rows are those of `exact.csv` that are verified and match `--only`. The smooth rows are
 the first of each tanh, LSTM and GRU model and norm in `paper.csv` and `hard.csv` that the search
 verifies within `--timeout`, for models of at most `--units` units. Longer searches give larger
 trees, whose checks take far more than their allowance. Times are CPU seconds of this process.
 Exits 1 if a certificate is rejected, or if a row listed as verified gives none.
 """
 
-import argparse
-import csv
 import re
 import statistics
 import sys
@@ -21,9 +19,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import hybrid_verifier as hv
+import lists
 
 ONE_CORE: dict[str, Any] = {"solver": "scip", "device": "cpu", "jobs": 1}
 TIMES_THE_SEARCH, ALWAYS_ALLOWED = 10, 2.0
+TIMES = "Search, s", "With certificate, s", "Check, s"
 
 
 class Run(NamedTuple):
@@ -57,15 +57,9 @@ def measure(suite: Path, row: dict[str, str], timeout: float) -> Run | None:
     return Run(*times, len(certificate) / 1000, checked.verdict == "verified")
 
 
-def rows_of(suite: Path, *names: str) -> Iterator[dict[str, str]]:
-    for name in names:
-        with (suite / name).open(newline="") as file:
-            yield from csv.DictReader(file)
-
-
 def smooth_runs(suite: Path, units: int, each: int, timeout: float) -> Iterator[tuple[str, Run]]:
     done: Counter[tuple[str, str]] = Counter()
-    for row in rows_of(suite, "paper.csv", "hard.csv"):
+    for row in lists.records(suite / "paper.csv") + lists.records(suite / "hard.csv"):
         named, group = re.search(r"_(tanh|lstm|gru)_m\d+_h(\d+)", row["model"]), row["model"]
         wanted = named and int(named[2]) <= units and done[group, row["norm"]] < each
         if wanted and (run := measure(suite, row, timeout)):
@@ -75,50 +69,47 @@ def smooth_runs(suite: Path, units: int, each: int, timeout: float) -> Iterator[
 
 def show(name: str, run: Run) -> Run:
     outcome = "accepted" if run.accepted else "REJECTED"
-    times = " | ".join(f"{seconds:.3f}" for seconds in run[:3])
-    print(f"| {name} | {times} | {run.kilobytes:,.0f} | {outcome} |", flush=True)
+    lists.row(name, *(f"{seconds:.3f}" for seconds in run[:3]), f"{run.kilobytes:,.0f}", outcome)
     return run
 
 
-def summary(name: str, runs: list[Run]) -> str:
+def summarise(name: str, runs: list[Run]) -> None:
     def median(column: str) -> float:
         return float(statistics.median(getattr(run, column) for run in runs))
 
-    times = " | ".join(f"{median(column):.3f}" for column in ("search", "certify", "check"))
-    return (
-        f"| {name} | {sum(run.accepted for run in runs)} of {len(runs)} | {times} "
-        f"| {max(run.check for run in runs):.1f} | {median('share'):.2f} "
-        f"| {median('kilobytes'):,.0f} |"
+    lists.row(
+        name,
+        f"{sum(run.accepted for run in runs)} of {len(runs)}",
+        *(f"{median(column):.3f}" for column in ("search", "certify", "check")),
+        f"{max(run.check for run in runs):.1f}",
+        f"{median('share'):.2f}",
+        f"{median('kilobytes'):,.0f}",
     )
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suite", type=Path)
-    parser.add_argument("--only", default="", help="ReLU rows whose id holds this text")
+    parser = lists.parser(__doc__, timeout=0.1)
     parser.add_argument("--units", type=int, default=16, help="of the widest smooth model")
     parser.add_argument("--each", type=int, default=2, help="rows a smooth model and norm")
-    parser.add_argument("--timeout", type=float, default=0.1, help="for a smooth row's search")
     given = parser.parse_args()
-    listed = [row for row in rows_of(given.suite, "exact.csv") if row["expected"] == "verified"]
+    exact = lists.records(given.suite / "exact.csv")
+    listed = [row for row in exact if row["expected"] == "verified"]
     measure(given.suite, listed[0], 60)  # loads the kernels
-    print("| Row | Search, s | With certificate, s | Check, s | kB | |\n" + "| --- " * 6 + "|")
+    lists.header("Row", *TIMES, "kB", "Outcome")
     relu, missing = [], []
-    for row in (row for row in listed if given.only in row["id"]):
+    for row in (row for row in listed if re.search(given.only, row["id"])):
         if run := measure(given.suite, row, 60):
             relu.append(show(row["id"], run))
         else:
             missing.append(row["id"])
     found = smooth_runs(given.suite, given.units, given.each, given.timeout)
     smooth = [show(*pair) for pair in found]
-    print(
-        f"\nMedians. A check is allowed {TIMES_THE_SEARCH} times its search, or "
-        f"{ALWAYS_ALLOWED:g} s.\n\n| Rows | Accepted | Search, s | With certificate, s | Check, s "
-        "| Longest check, s | Share of allowance | kB |\n" + "| --- " * 8 + "|"
-    )
+    allowance = f"{TIMES_THE_SEARCH} times its search, or {ALWAYS_ALLOWED:g} s"
+    print(f"\nMedians. A check is allowed {allowance}.\n")
+    lists.header("Rows", "Accepted", *TIMES, "Longest check, s", "Share of allowance", "kB")
     for name, runs in (("ReLU", relu), ("tanh, LSTM, GRU", smooth)):
         if runs:
-            print(summary(name, runs))
+            summarise(name, runs)
     for name in missing:
         print(f"\nNo certificate for {name}.")
     return int(bool(missing) or not all(run.accepted for run in relu + smooth))

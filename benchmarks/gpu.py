@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 
+import lists
 from hybrid_verifier.accelerated.accelerator import Accelerator
 from hybrid_verifier.accelerated.choice import checked_kernel
 from hybrid_verifier.accelerated.launch import launch_of
@@ -68,11 +69,11 @@ def main() -> None:
     if not (fused := checked_kernel(device)):
         raise SystemExit("This benchmark needs Triton, and a kernel that passes its self-check.")
     print(torch.cuda.get_device_name(device) if device.type == "cuda" else "A dry run", end="\n\n")
-    print("| " + " | ".join(COLUMNS) + " |\n" + "| --- " * len(COLUMNS) + "|")
+    lists.header(*COLUMNS)
     effort = EFFORT._replace(steps=given.steps, for_search=True)
     for model in given.models:
         job = leaf_job(hard_question(given.suite, model), given.leaves)
-        print("| " + " | ".join([model, *cells(fused, job, effort)]) + " |", flush=True)
+        lists.row(model, *cells(fused, job, effort))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ CPU seconds on one thread, and the best of a few runs.
 """
 
 import argparse
-import csv
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -18,6 +17,7 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor, where
 
 import hybrid_verifier as hv
+import lists
 from hybrid_verifier.accelerated.launch import launch_of
 from hybrid_verifier.accelerated.reference.balls import minimiser
 from hybrid_verifier.accelerated.reference.lines import unary_line
@@ -42,9 +42,8 @@ HIDDEN_64 = "cifar_relu_m8_h64", "strokes_relu_m45_h64", "cifar_tanh_m24_h64"
 
 def hard_question(suite: Path, model: str) -> Question:
     """The model's first L∞ row."""
-    with (suite / "hard.csv").open(newline="") as file:
-        rows = (row for row in csv.DictReader(file) if Path(row["model"]).stem == model)
-        row = next(row for row in rows if row["norm"] == "inf")
+    rows = (row for row in lists.records(suite / "hard.csv") if Path(row["model"]).stem == model)
+    row = next(row for row in rows if row["norm"] == "inf")
     x = np.load(suite / row["inputs"])[int(row["index"])]
     return robustness(hv.load(suite / row["model"]), region_around(x, float(row["eps"])))
 
@@ -107,7 +106,7 @@ def by_autograd(job: Job, effort: Effort) -> np.ndarray:
 
 
 def beside_autograd(suite: Path) -> None:
-    print("| Model | Rows | Kernel, ms | Autograd, ms | Times as fast |\n" + "| --- " * 5 + "|")
+    lists.header("Model", "Rows", "Kernel, ms", "Autograd, ms", "Times as fast")
     for model in BESIDE_AUTOGRAD:
         for count in (16, 1024):
             job = leaf_job(hard_question(suite, model), count)
@@ -116,8 +115,8 @@ def beside_autograd(suite: Path) -> None:
             ):
                 raise SystemExit(f"On {model} the two do not start from the same bounds.")
             ours, theirs = (seconds(partial(run, job, EFFORT)) for run in (ascend, by_autograd))
-            times = f"{1e3 * ours:.2f} | {1e3 * theirs:.0f} | {theirs / ours:.1f}"
-            print(f"| {model} | {count:,} | {times} |", flush=True)
+            times = f"{1e3 * ours:.2f}", f"{1e3 * theirs:.0f}", f"{theirs / ours:.1f}"
+            lists.row(model, f"{count:,}", *times)
 
 
 def matrix_operations(job: Job, effort: Effort) -> int:
@@ -131,13 +130,12 @@ def matrix_operations(job: Job, effort: Effort) -> int:
 
 def beside_a_matrix_product(suite: Path) -> None:
     square = np.random.default_rng(0).random((1024, 1024), np.float32)
-    print("| Model, 1,024 rows | Kernel, GFLOP/s | 1,024³ product, GFLOP/s | Share |")
-    print("| --- " * 4 + "|")
+    lists.header("Model, 1,024 rows", "Kernel, GFLOP/s", "1,024³ product, GFLOP/s", "Share")
     for model in HIDDEN_64:
         job = leaf_job(hard_question(suite, model), 1024)
         ours = matrix_operations(job, EFFORT) / seconds(partial(ascend, job, EFFORT))
         peak = 2 * len(square) ** 3 / seconds(partial(np.matmul, square, square))
-        print(f"| {model} | {ours / 1e9:.1f} | {peak / 1e9:.1f} | {ours / peak:.2f} |", flush=True)
+        lists.row(model, f"{ours / 1e9:.1f}", f"{peak / 1e9:.1f}", f"{ours / peak:.2f}")
 
 
 def main() -> None:

@@ -5,9 +5,8 @@ out a solver's own process; the table says whether any ran. Exits 1 if a bracket
 list or the other bracket, or if `radius` leaves one open.
 """
 
-import argparse
-import csv
 import math
+import re
 import statistics
 import sys
 import time
@@ -18,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import hybrid_verifier as hv
+import lists
 
 ONE_CORE: dict[str, Any] = {"solver": "scip", "device": "cpu", "jobs": 1}
 FIRST_GUESS = 0.1
@@ -55,25 +55,23 @@ def by_bisection(model: Any, x: Any, norm: str, tolerance: float, timeout: float
 def listed_brackets(suite: Path, pattern: str) -> dict[tuple[str, ...], list[float]]:
     """For each model, inputs, index and norm: the list's verified and falsified radius."""
     brackets: dict[tuple[str, ...], list[float]] = defaultdict(lambda: [0.0, math.inf])
-    with (suite / "exact.csv").open(newline="") as file:
-        for row in csv.DictReader(file):
-            if pattern in row["id"]:
-                key = row["model"], row["inputs"], row["index"], row["norm"]
-                brackets[key][row["expected"] == "falsified"] = float(row["eps"])
+    for row in lists.records(suite / "exact.csv"):
+        if re.search(pattern, row["id"]):
+            key = row["model"], row["inputs"], row["index"], row["norm"]
+            brackets[key][row["expected"] == "falsified"] = float(row["eps"])
     return brackets
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suite", type=Path)
-    parser.add_argument("--only", default="mnist", help="rows whose id holds this text")
+    parser = lists.parser(__doc__, timeout=60)
+    parser.set_defaults(only="mnist")
     parser.add_argument("--tolerance", type=float, default=0.01)
-    parser.add_argument("--timeout", type=float, default=60.0)
     given = parser.parse_args()
     if not (listed := listed_brackets(given.suite, given.only)):
-        parser.error(f"no id of exact.csv holds {given.only!r}")
-    print("| Model | Input | Norm | Bracket | Agrees | `radius` | Bisection | Searches | Ratio |")
-    print("| --- | ---: | --- | --- | --- | ---: | ---: | ---: | ---: |")
+        parser.error(f"no id of exact.csv matches {given.only!r}")
+    lists.header(
+        "Model", "Input", "Norm", "Bracket", "Agrees", "`radius`", "Bisection", "Searches", "Ratio"
+    )
     pairs, good = [], True
     for (path, inputs, index, norm), (safe, broken) in listed.items():
         model, x = hv.load(given.suite / path), np.load(given.suite / inputs)[int(index)]
@@ -83,11 +81,10 @@ def main() -> int:
         agrees = max(safe, ours.lower, plain.lower) < min(broken, ours.upper, plain.upper)
         good &= agrees and ours.upper <= ours.lower * (1 + given.tolerance)
         pairs.append((ours, plain))
-        print(
-            f"| {Path(path).stem} | {index} | {norm} | {ours.lower:g} to {ours.upper:g} "
-            f"| {'yes' if agrees else 'NO'} | {ours.seconds:.3f} s | {plain.seconds:.3f} s "
-            f"| {ours.searches} : {plain.searches} | {plain.seconds / ours.seconds:.1f} |",
-            flush=True,
+        lists.row(
+            *(Path(path).stem, index, norm, f"{ours.lower:g} to {ours.upper:g}"),
+            *("yes" if agrees else "NO", f"{ours.seconds:.3f} s", f"{plain.seconds:.3f} s"),
+            *(f"{ours.searches} : {plain.searches}", f"{plain.seconds / ours.seconds:.1f}"),
         )
     typical = statistics.geometric_mean(plain.seconds / ours.seconds for ours, plain in pairs)
     print(f"\nBisection takes {typical:.1f} times as long (geometric mean).")

@@ -19,6 +19,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import lists
+
 COLUMNS = ("id", "model", "inputs", "index", "norm", "eps")
 EASY = {"model": "models/mnist_relu_m4_h16.safetensors", "inputs": "inputs/mnist_m4.npy"}
 EASY_INPUTS = 50
@@ -48,8 +50,7 @@ def easy_rows(count: int) -> list[Row]:
 def mixed_rows(suite: Path, easy: int, stride: int) -> list[Row]:
     rows = easy_rows(easy)
     for name in ("exact", "paper"):
-        with (suite / f"{name}.csv").open(newline="") as file:
-            listed = list(csv.DictReader(file))[::stride]
+        listed = lists.records(suite / f"{name}.csv")[::stride]
         rows += [row | {"id": f"{name}:{row['id']}"} for row in listed]
     random.Random(0).shuffle(rows)
     return rows
@@ -78,10 +79,9 @@ def measure(suite: Path, rows: list[Row], cores: int, timeout: float) -> Run:
 def show(name: str, run: Run, first: Run) -> None:
     """`first` is the run that the ratios are taken against."""
     speed = (run.instances / run.seconds) / (first.instances / first.seconds)
-    print(
-        f"| {name} | {run.instances:,} | {run.cores} | {run.decided:,} | {run.seconds:.1f} "
-        f"| {run.seconds / first.seconds:.2f} | {speed:.2f} | {run.megabytes:.0f} |",
-        flush=True,
+    lists.row(
+        *(name, f"{run.instances:,}", run.cores, f"{run.decided:,}", f"{run.seconds:.1f}"),
+        *(f"{run.seconds / first.seconds:.2f}", f"{speed:.2f}", f"{run.megabytes:.0f}"),
     )
 
 
@@ -99,8 +99,9 @@ def main() -> None:
         "easy": [(easy_rows(given.easy), 1), (easy_rows(10 * given.easy), 1)],
         "mixed": [(mixed, 1), (mixed, 2)],
     }
-    print("| List | Instances | Cores | Decided | Seconds | Time ratio | Rate ratio | Peak MB |")
-    print("| --- |" + " ---: |" * 7)
+    lists.header(
+        "List", "Instances", "Cores", "Decided", "Seconds", "Time ratio", "Rate ratio", "Peak MB"
+    )
     for name, pair in pairs.items():
         runs = [measure(suite, rows, cores, given.timeout) for rows, cores in pair]
         for run in runs:
