@@ -36,6 +36,9 @@ _LINEAR = Pass(Effort(steps=0))
 _OPTIMISED = Pass(Effort(steps=10, decay=0.82))
 _MARGINS = Effort(steps=20, decay=0.88)
 
+_ATTACK_FIRST = 20_000
+"""From this many values on, one attack costs far less than the cheapest bounds."""
+
 _TRIAGE_SECONDS = 0.25
 _GRACE_SECONDS = 0.2
 """For working out the margin reached, once the search has ended."""
@@ -134,8 +137,10 @@ class Search:
         if self.options.mode == Mode.SOLVER:
             return
         self.hunt.try_clean_input(Stage.ATTACK if self.options.attack else Stage.BOUNDS)
-        lacking = {}
-        for horizon in [None] if self.paper else horizons(self.problem.question.program.steps):
+        program, lacking = self.problem.question.program, {}
+        if program.size - program.inputs >= _ATTACK_FIRST:
+            self.hunt.from_random_points(self.ledger.open_rivals)
+        for horizon in [None] if self.paper else horizons(program.steps):
             margins = self._bound_root(
                 replace(PAPER_PASS if self.paper else _LINEAR, horizon=horizon)
             )

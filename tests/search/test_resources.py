@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import tiny
-from hybrid_verifier.search import tightening, tree
+from hybrid_verifier.deadline import OutOfTimeError
+from hybrid_verifier.search import decide, tightening, tree
 from hybrid_verifier.solving.solvers import POOL
 from search.asking import ask
 from solving.oracles import SOLVERS, TRAPS, shifted
@@ -47,6 +48,13 @@ def test_a_long_lstm_ends_at_its_timeout():
     answer = ask(question, timeout=2)
     assert time.monotonic() - started < 2 + PATIENCE
     assert (answer.verdict, answer.reason) == ("unknown", "timeout")
+
+
+def test_a_model_too_large_to_bound_in_time_is_still_attacked(monkeypatch):
+    monkeypatch.setattr(decide, "tighten", Mock(side_effect=OutOfTimeError))
+    question = tiny.question(0, "lstm", 2.0, steps=100, features=8, units=32)
+    answer = ask(question, attack=True)
+    assert (answer.verdict, answer.stage) == ("falsified", "attack")
 
 
 def test_a_full_frontier_is_unknown_for_memory(monkeypatch):
