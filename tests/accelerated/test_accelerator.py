@@ -103,7 +103,7 @@ def test_a_device_without_room_for_one_tile_leaves_the_question_open(device, mon
 SEARCHES = [
     (4, "relu", "2", 0.78, 0.95),
     (4, "hard_tanh", "1", 0.29, 0.36),
-    (2, "gru", "2", 0.41, 0.9),
+    (2, "gru", "2", 0.45, 0.9),
 ]
 """A radius that takes splits to prove, and one at which there is a counterexample."""
 

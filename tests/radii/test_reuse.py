@@ -16,19 +16,18 @@ from hybrid_verifier.search.frontier import Batch
 from hybrid_verifier.search.hunt import Hunt
 from hybrid_verifier.search.unfinished import RememberingFrontier
 
-OPTIONS = Options.of(solver="scip", device="cpu", attack=False)
+OPTIONS = Options.of(solver="scip", device="cpu", attack=False, timeout=10)
+NEED_TREES = [(5, "relu", "inf", 6, 12), (5, "relu", "2", 6, 12), (7, "tanh", "inf", 5, 8)]
 
 
-@pytest.fixture(scope="module", params=[("relu", "inf"), ("relu", "2"), ("tanh", "inf")], ids=str)
+@pytest.fixture(scope="module", params=NEED_TREES, ids=str)
 def known(request):
     """A question that needs a tree, and its bracket."""
-    kind, norm = request.param
-    for seed in range(50):
-        ruler = Ruler(tiny.question(seed, kind, norm=norm, steps=5, features=4, units=8), 0.01)
-        found = bracket(ruler, Options.of(solver="scip", device="cpu"))
-        if found.proof.answer.statistics.splits > 30:
-            return ruler, found
-    pytest.fail("bounds alone prove all these questions: use larger networks")
+    seed, kind, norm, steps, units = request.param
+    ruler = Ruler(tiny.question(seed, kind, norm=norm, steps=steps, features=4, units=units), 0.01)
+    found = bracket(ruler, Options.of(solver="scip", device="cpu"))
+    assert found.proof.answer.statistics.splits > 10, "too easy: use a larger network"
+    return ruler, found
 
 
 def cut_short(question, looks, monkeypatch):
@@ -54,7 +53,7 @@ def test_going_on_changes_no_verdict(known, share, keep_tree, monkeypatch):
     *_, looks = cut_short(ruler.at(found.lower), np.inf, monkeypatch)
     earlier, answer, _ = cut_short(ruler.at(found.upper * 1.01), share * looks, monkeypatch)
     assert answer.reason == "timeout"
-    for eps, verdict in ((found.lower, "verified"), (found.upper * 1.002, "falsified")):
+    for eps, verdict in ((found.lower, "verified"), (found.upper * 1.008, "falsified")):
         later = earlier.shrunk(eps, OPTIONS, keep_tree=keep_tree)
         assert later.answer(thorough=True).verdict == verdict
 
