@@ -42,10 +42,6 @@ class Signal:
         return cls(edges[-1], tuple(terms), tuple(biases))
 
     @property
-    def is_zero(self) -> bool:
-        return not self.terms and not self.biases
-
-    @property
     def is_selection(self) -> bool:
         """Whether each entry is one of the program's values, or zero."""
         ordered = sorted(self.terms, key=lambda term: term.row)
