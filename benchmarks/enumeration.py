@@ -24,7 +24,9 @@ _CURVES = {
     "hard_sigmoid": lambda y: min(max(y / 6 + fmpq(1, 2), fmpq(0)), fmpq(1)),
 }
 _BRACKET = fmpq(1, 2**12)
-"""On L2 balls, the least margin is found to within this share of the margin's range."""
+"""On L2 balls, the least margin is sought to within this share of the margin's range."""
+_MOST_CUTS = 500
+"""Beside a cliff in the margin, the bracket stays wider."""
 
 
 def exact(numbers: Any) -> Any:
@@ -113,6 +115,7 @@ class Oracle:
         # The margin is the least of the rivals' affine functions, so it is concave on a cell.
         queue = sorted((_lowest(cell).values[-1], next(order), cell) for cell in cells)
         best = self.run(self.center)[-1], self.center
+        cuts = count()
         while True:
             low, _, cell = heapq.heappop(queue)
             point = _lowest(cell).point
@@ -120,7 +123,7 @@ class Oracle:
                 return Minimum(low, low, point, top)
             inside = self._pulled_inside(point)
             best = min(best, (self.run(inside)[-1], inside))
-            if best[0] - low <= _BRACKET * (top - low):
+            if best[0] - low <= _BRACKET * (top - low) or next(cuts) == _MOST_CUTS:
                 return Minimum(low, *best, top)
             frame = max(self.frames, key=lambda frame: _length(self._move(point, frame)))
             normal = [fmpq(round(2**24 * float(d / self.eps))) for d in self._move(point, frame)]
