@@ -21,7 +21,7 @@ def main() -> None:
     for group, members in groupby(lists.run(jobs, given.out), lambda r: r.id.split("-")[0]):
         verdicts, seconds = zip(*((r.verdict, r.seconds) for r in members), strict=True)
         counts = (verdicts.count(verdict) for verdict in (*lists.DECIDED, "unknown"))
-        lists.row(group, published[group], *counts, f"{sum(seconds):.1f}")
+        lists.row(group, published.get(group, ""), *counts, f"{sum(seconds):.1f}")
 
 
 _KEYS = ("group", "of")
