@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from hybrid_encodings.big_m import CUTOFF
 from hybrid_encodings.cone import with_tangents
 from hybrid_encodings.enclosure import refine
@@ -120,6 +122,8 @@ class _Attempt:
             if refined is self.leaf:
                 break
             self.leaf = refined
+        if witness := self._among_candidates():
+            return witness
         if self.leaf.is_smooth:
             return Reason.PRECISION
         return self._finding(self._ask(Backend.Z3, thorough=True), Trust.EXACT) or Reason.PRECISION
@@ -134,6 +138,14 @@ class _Attempt:
             solvers=tuple(dict.fromkeys(map(str, self.ran))),
             candidates=tuple(self.candidates[-_CANDIDATES_KEPT:]),
         )
+
+    def _among_candidates(self) -> Witness | None:
+        """Rounding loses corners, which lie on the violations' edge. Their means lie inside."""
+        for count in range(2, min(len(self.candidates), _CANDIDATES_KEPT) + 1):
+            mean = np.mean(self.candidates[-count:], axis=0)
+            if witness := admit(self.question, mean, self.deadline):
+                return witness
+        return None
 
     def _ask(self, backend: Backend, thorough: bool) -> Result:
         self.deadline.check()

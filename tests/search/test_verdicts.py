@@ -59,10 +59,17 @@ def test_a_slice_of_the_differential_campaign(monkeypatch):
     assert all(counts[name, verdict] for name in SETTINGS for verdict in ("verified", "falsified"))
 
 
-@pytest.mark.parametrize("seed", [792, 2328, 2484])
+@pytest.mark.parametrize("seed", [792, 2328, 2484, 6405])
 def test_a_witness_within_a_rounding_of_a_ball_s_corner_is_found(seed):
     case, least = close_call(seed)
     assert not list(faults(case, least, Options.of(), ask(question_of(case), depth=0)))
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("seed", [5624, 6405])
+def test_a_flat_tie_is_found_though_rounding_loses_its_corners(seed, solver):
+    case, _ = close_call(seed)
+    assert ask(question_of(case), mode="solver", solver=solver, timeout=10).verdict == "falsified"
 
 
 @pytest.mark.parametrize("solver", SOLVERS)

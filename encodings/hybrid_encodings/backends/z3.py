@@ -19,6 +19,7 @@ _DIGITS = 400
 """An irrational number is read to this many decimal places, which is finer than any float."""
 _POLISH = 4
 """Improving a model may take about this many times as long as finding it did."""
+_DEAD_ENDS_AN_INPUT = 16
 _DEPTHS = (2.0**-10, 2.0**-30, 0.0)
 """Shares of a margin's interval by which a thorough search asks it to lie below zero."""
 
@@ -106,20 +107,25 @@ def _inner_models(solver: z3.Solver, written: Script, task: Task) -> Iterator[z3
 def _snapped(
     solver: z3.Solver, model: z3.ModelRef, written: Script, task: Task
 ) -> Iterator[z3.ModelRef]:
-    """A model whose inputs are floats, from fixing one after another to a float beside it."""
+    """A model whose inputs are floats, from fixing one after another to a float beside it.
+
+    An early choice can use up the room that a later input needs, so dead ends are backed out of.
+    """
     inputs = [z3.Real(name) for name in written.names[: task.leaf.inputs]]
-    fixed: list[z3.BoolRef] = []
-    while loose := [x for x in inputs if _value(model, x) != _float(_value(model, x))]:
-        trials = (x == _rational(near) for x in loose for near in _neighbours(_value(model, x)))
-        for trial in trials:
-            if (moved := _model_with(solver, [*fixed, trial], task)) is not None:
-                fixed.append(trial)
-                model = moved
-                break
-        else:
+    choices: list[list[z3.BoolRef]] = [[]]
+    dead_ends = 0
+    while choices and task.remaining and dead_ends < _DEAD_ENDS_AN_INPUT * len(inputs):
+        fixed = choices.pop()
+        if (moved := _model_with(solver, fixed, task) if fixed else model) is None:
+            dead_ends += 1
+            continue
+        values = [(x, _value(moved, x)) for x in inputs]
+        loose = [(x, value) for x, value in values if value != _float(value)]
+        if not loose:
+            yield moved
             return
-    if fixed:
-        yield model
+        x, value = loose[0]
+        choices += [[*fixed, x == _rational(near)] for near in reversed(list(_neighbours(value)))]
 
 
 def _neighbours(number: Fraction) -> Iterator[float]:
