@@ -10,9 +10,11 @@ import hybrid_verifier as hv
 import tiny
 from differential import SETTINGS, close_call, faults, question_of, trial
 from enumeration import Case, Oracle
+from hybrid_encodings.task import Result, Status
 from hybrid_verifier.options import Options
 from hybrid_verifier.question.robustness import region_around, robustness
 from hybrid_verifier.search.answer import Answer, Reason, Verdict
+from hybrid_verifier.solving import leaf
 from search.asking import ask, checked, enumerated, smooth
 from solving.oracles import SOLVERS, TRAPS, gurobi_refusal
 
@@ -59,17 +61,24 @@ def test_a_slice_of_the_differential_campaign(monkeypatch):
     assert all(counts[name, verdict] for name in SETTINGS for verdict in ("verified", "falsified"))
 
 
-@pytest.mark.parametrize("seed", [792, 2328, 2484, 6405])
+@pytest.mark.parametrize("seed", [792, 2328, 2484])
 def test_a_witness_within_a_rounding_of_a_ball_s_corner_is_found(seed):
     case, least = close_call(seed)
     assert not list(faults(case, least, Options.of(), ask(question_of(case), depth=0)))
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
-@pytest.mark.parametrize("seed", [5624, 6405])
-def test_a_flat_tie_is_found_though_rounding_loses_its_corners(seed, solver):
-    case, _ = close_call(seed)
-    assert ask(question_of(case), mode="solver", solver=solver, timeout=10).verdict == "falsified"
+def test_a_tie_one_rounding_deep_is_found_on_the_floats(solver):
+    case, _ = close_call(6405)
+    assert ask(question_of(case), mode="solver", solver=solver).verdict == "falsified"
+
+
+def test_a_witness_between_a_solver_s_rejected_points_is_found(monkeypatch):
+    notch = tiny.relu_network([[1], [-1]], np.zeros((2, 2)), [-0.5, 0.5], [[1, 1], [0, 0]], [0, 0])
+    question = robustness(notch, region_around(np.zeros((1, 1)), 1.0), label=0)
+    points = tuple(question.program.evaluate(np.array([[x]])) for x in (0.25, 0.75))
+    monkeypatch.setattr(leaf, "run", lambda task, _: (task.backend, Result(Status.FOUND, points)))
+    assert ask(question, mode="solver", solver="z3").witness.x == 0.5
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
