@@ -20,7 +20,11 @@ from hybrid_verifier.search.decide import decide, prepare
 
 UNITS, FEATURES, CLASSES = 32, 8, 10
 NEVER_DECIDED = "mnist_relu_m14_h32-2-linf"
-JUST_DECIDED = "cifar_relu_m8_h64-7-linf|mnist_lstm_m4_h16-3-linf|mnist_relu_m7_h32-7-linf"
+SLOWEST_DECIDED = (
+    "cifar_relu_m8_h64-7-linf|cifar_tanh_m8_h16-2-l2|mnist_gru_m4_h16-6-linf"
+    "|mnist_lstm_m4_h16-3|mnist_relu_m7_h32-7-linf"
+)
+REPEATS = 3
 
 
 class Measured(NamedTuple):
@@ -71,7 +75,7 @@ def main() -> None:
     given = lists.parser(__doc__, timeout=20).parse_args()
     options = lists.on_one_core(timeout=given.timeout)
     lists.header("Question", "Verdict", "Seconds", "Leaves", "Peak MB")
-    for steps, eps in ((50, 0.01), (500, 0.01), (500, 0.2)):
+    for steps, eps in ((50, 0.002), (500, 0.002), (500, 0.2)):
         found = measure(random_question(steps, eps), replace(options, attack=False))
         show(f"{steps} steps, {UNITS} units, radius {eps}", found)
     ((name, question),) = listed(given.suite, NEVER_DECIDED).items()
@@ -79,10 +83,12 @@ def main() -> None:
         show(name, measure(question, replace(options, timeout=timeout)))
     print()
     lists.header("Instance", "Seconds on one core", "On two", "Ratio")
-    for name, question in listed(given.suite, given.only or JUST_DECIDED).items():
-        one, two = (measure(question, replace(options, threads=n)) for n in (1, 2))
-        ratio = one.seconds / two.seconds if one.verdict in lists.DECIDED else np.nan
-        lists.row(name, f"{one.seconds:.2f}", f"{two.seconds:.2f}", f"{ratio:.2f}")
+    for name, question in listed(given.suite, given.only or SLOWEST_DECIDED).items():
+        pair = [replace(options, threads=count) for count in (1, 2)]
+        runs = [[_measure(question, each) for each in pair] for _ in range(REPEATS)]
+        one, two = (min(run.seconds for run in column) for column in zip(*runs, strict=True))
+        ratio = one / two if one < given.timeout else np.nan
+        lists.row(name, f"{one:.2f}", f"{two:.2f}", f"{ratio:.2f}")
 
 
 if __name__ == "__main__":
