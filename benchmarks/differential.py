@@ -16,6 +16,7 @@ from importlib.util import find_spec
 
 import numpy as np
 
+import lists
 from enumeration import KINKS, Case, Minimum, Oracle, exact
 from hybrid_verifier.network.activations import HARD_SIGMOID, HARD_TANH, RELU, Rectifier
 from hybrid_verifier.network.cells import SimpleCell, Weights
@@ -165,9 +166,9 @@ def main() -> int:
             if done % 500 == 0:
                 print(f"{done:,} of {given.count:,} networks", file=sys.stderr)
     columns = Verdict.VERIFIED, Verdict.FALSIFIED, Verdict.UNKNOWN, "disagreements"
-    print(f"| {done:,} networks | {' | '.join(columns)} |\n| --- |{' ---: |' * len(columns)}")
+    lists.header(f"{done:,} networks", *columns)
     for name in SETTINGS:
-        print(f"| {name} | {' | '.join(f'{counts[name, column]:,}' for column in columns)} |")
+        lists.row(name, *(f"{counts[name, column]:,}" for column in columns))
     return int(done < given.count or any(counts[name, "disagreements"] for name in SETTINGS))
 
 
