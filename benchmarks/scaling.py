@@ -87,7 +87,8 @@ def main() -> None:
         pair = [replace(options, threads=count) for count in (1, 2)]
         runs = [[_measure(question, each) for each in pair] for _ in range(REPEATS)]
         one, two = (min(run.seconds for run in column) for column in zip(*runs, strict=True))
-        ratio = one / two if one < given.timeout else np.nan
+        decided = all(alone.verdict in lists.DECIDED for alone, _ in runs)
+        ratio = one / two if decided else np.nan
         lists.row(name, f"{one:.2f}", f"{two:.2f}", f"{ratio:.2f}")
 
 
