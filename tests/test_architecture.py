@@ -8,11 +8,13 @@ import hybrid_verifier
 PACKAGE = Path(hybrid_verifier.__file__).parent
 ORDER = """
     errors arrays deadline notation limits options demo
-    network question kernel bounding accelerated solving search
+    network question kernel trusted bounding accelerated solving search
     formats proof runs api radii report cli __init__ __main__
 """.split()  # noqa: SIM905
 """Each part may import only those before it."""
 UPWARDS = {
+    # The types that a check is handed.
+    *(("trusted/backward.py", f"bounding.{name}") for name in ("layout", "problem", "rows")),
     # The one place that asks for a GPU, and only once it is wanted.
     ("bounding/devices.py", "accelerated.choice"),
     # A solver's outcome is told in the search's words.

@@ -3,7 +3,6 @@
 import numpy as np
 
 from hybrid_verifier.bounding.engine import Ascent, Engine
-from hybrid_verifier.bounding.intervals import Box
 from hybrid_verifier.bounding.layout import plan
 from hybrid_verifier.bounding.problem import Job, Problem, Proposal
 from hybrid_verifier.bounding.root import Pass, tighten, whole
@@ -15,6 +14,7 @@ from hybrid_verifier.network.signal import Signal
 from hybrid_verifier.question.question import Question, Rival, with_margins
 from hybrid_verifier.question.region import Norm
 from hybrid_verifier.question.robustness import region_around
+from hybrid_verifier.trusted.intervals import Box
 
 _WIDTH = 40
 _SPLITS = 3

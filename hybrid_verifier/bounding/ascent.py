@@ -4,7 +4,6 @@ from math import inf, sqrt
 
 import numpy as np
 
-from hybrid_verifier.bounding.intervals import Box
 from hybrid_verifier.bounding.layout import Layout
 from hybrid_verifier.bounding.problem import Job, Proposal
 from hybrid_verifier.bounding.rows import NO_ANCHOR, Leaves, Multipliers, Rows
@@ -52,6 +51,7 @@ from hybrid_verifier.kernel.lanes import (
     where,
 )
 from hybrid_verifier.kernel.packing import PackedProgram, PackedRegion
+from hybrid_verifier.trusted.intervals import Box
 
 
 def ascend(job: Job, effort: Effort) -> Proposal:

@@ -8,7 +8,6 @@ import numpy as np
 from hybrid_verifier.arrays import Flags
 from hybrid_verifier.bounding.devices import accelerator_for
 from hybrid_verifier.bounding.engine import Engine
-from hybrid_verifier.bounding.intervals import Box, propagate
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.bounding.root import Pass, tighten
 from hybrid_verifier.bounding.schedule import Effort
@@ -17,6 +16,7 @@ from hybrid_verifier.network.activations import Ramp
 from hybrid_verifier.network.program import Program, Unary
 from hybrid_verifier.options import Device, Method
 from hybrid_verifier.question.question import Question
+from hybrid_verifier.trusted.intervals import Box, propagate
 
 _PASSES = {
     Method.INTERVAL: [],

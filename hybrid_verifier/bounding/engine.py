@@ -10,12 +10,12 @@ import numpy as np
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.bounding.ascent import ascend
-from hybrid_verifier.bounding.check import proved_bounds
 from hybrid_verifier.bounding.problem import Job, Proposal
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.bounding.transcript import Transcript
 from hybrid_verifier.deadline import NEVER, Deadline
 from hybrid_verifier.kernel.lanes import LANES
+from hybrid_verifier.trusted.backward import proved_bounds
 
 T = TypeVar("T")
 

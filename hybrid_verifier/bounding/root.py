@@ -7,7 +7,6 @@ import numpy as np
 
 from hybrid_verifier.arrays import Flags, Floats, Integers
 from hybrid_verifier.bounding.engine import Engine
-from hybrid_verifier.bounding.intervals import Box, propagate
 from hybrid_verifier.bounding.layout import Layout, linear_piece, plan
 from hybrid_verifier.bounding.problem import Job, Problem
 from hybrid_verifier.bounding.rows import Leaves, Rows
@@ -16,6 +15,7 @@ from hybrid_verifier.bounding.transcript import WHOLE_REGION
 from hybrid_verifier.kernel.compiling import entry
 from hybrid_verifier.kernel.matrices import within
 from hybrid_verifier.kernel.packing import AFFINE, PRODUCT, RECTIFIER, S_CURVE, PackedProgram
+from hybrid_verifier.trusted.intervals import Box, propagate
 
 _RUNAWAY = 2.0**20
 """Through linear steps, plain intervals grow without end, and the rounding allowance with them."""

@@ -4,7 +4,6 @@ from math import inf
 from typing import NamedTuple
 
 from hybrid_verifier.arrays import Flags, Floats, Integers
-from hybrid_verifier.bounding.intervals import Box
 from hybrid_verifier.bounding.layout import Layout
 from hybrid_verifier.bounding.lines import curve_ends
 from hybrid_verifier.bounding.problem import Proposal
@@ -41,6 +40,7 @@ from hybrid_verifier.kernel.lanes import (
 )
 from hybrid_verifier.kernel.matrices import holds, within
 from hybrid_verifier.kernel.packing import PRODUCT, RECTIFIER, S_CURVE, PackedProgram
+from hybrid_verifier.trusted.intervals import Box
 
 GOAL, WEIGHT, ANCHORED, ANCHOR_VALUE = range(4)
 ROW_FIELDS = 4

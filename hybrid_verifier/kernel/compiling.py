@@ -19,7 +19,7 @@ def _source_stamp() -> str:
     root, digest = Path(__file__).parents[1], hashlib.sha256()
     for path in sorted(root.glob("*/*.py")):
         text = path.read_bytes()
-        if path.parent.name in ("kernel", "bounding") or b"kernel.compiling" in text:
+        if path.parent.name in ("kernel", "trusted", "bounding") or b"kernel.compiling" in text:
             digest.update(text)
     return digest.hexdigest()
 

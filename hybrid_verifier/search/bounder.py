@@ -7,7 +7,6 @@ import numpy as np
 
 from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.bounding.engine import Engine, Outcome
-from hybrid_verifier.bounding.intervals import Box, propagate
 from hybrid_verifier.bounding.layout import Layout
 from hybrid_verifier.bounding.problem import Job, Problem
 from hybrid_verifier.bounding.root import PAPER_PASS, tighten, whole
@@ -15,6 +14,7 @@ from hybrid_verifier.bounding.rows import Rows
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.bounding.transcript import Assumption, Half
 from hybrid_verifier.search.frontier import Batch
+from hybrid_verifier.trusted.intervals import Box, propagate
 
 
 class Bounded(NamedTuple):

@@ -9,7 +9,6 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.bounding.devices import accelerator_for
 from hybrid_verifier.bounding.enclosure import crossing
 from hybrid_verifier.bounding.engine import Engine
-from hybrid_verifier.bounding.intervals import Box
 from hybrid_verifier.bounding.layout import plan
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.bounding.root import PAPER_PASS, Pass, narrow, root_job, tighten
@@ -31,6 +30,7 @@ from hybrid_verifier.search.tree import Strategy, Tree
 from hybrid_verifier.search.unfinished import RememberingFrontier, Unfinished
 from hybrid_verifier.search.warming import warm_kernels
 from hybrid_verifier.solving.leaf import require
+from hybrid_verifier.trusted.intervals import Box
 
 _LINEAR = Pass(Effort(steps=0))
 _OPTIMISED = Pass(Effort(steps=10, decay=0.82))

@@ -8,11 +8,11 @@ leaf, chords stand in for the curves. The LP only proposes: its multipliers are 
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.bounding.intervals import Box
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.network.program import Program, Unary, evaluate_node
 from hybrid_verifier.search.bounder import Bounder
 from hybrid_verifier.search.frontier import Batch
+from hybrid_verifier.trusted.intervals import Box
 
 _ROUNDS = 400
 _LEAST_MARGIN_SHARE = 1e-6

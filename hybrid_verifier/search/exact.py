@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.bounding.intervals import Box
 from hybrid_verifier.options import Options
 from hybrid_verifier.search.answer import Reason, Trust
 from hybrid_verifier.search.bounder import Bounder
@@ -17,6 +16,7 @@ from hybrid_verifier.search.ledger import Falsified, Ledger
 from hybrid_verifier.search.splits import Operands
 from hybrid_verifier.search.tree import Strategy, Tree
 from hybrid_verifier.solving.leaf import LeafOutcome, solve_leaf
+from hybrid_verifier.trusted.intervals import Box
 
 _NARROWEST_SHARE = 2.0**-12
 """A curve is straight to float32's precision on this share of its interval at the root."""

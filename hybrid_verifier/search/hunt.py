@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hybrid_verifier.arrays import Floats, Integers
-from hybrid_verifier.bounding.intervals import Box, propagate
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.deadline import Deadline, OutOfTimeError
 from hybrid_verifier.kernel.lanes import LANES
@@ -14,6 +13,7 @@ from hybrid_verifier.question.witness import admit, contains
 from hybrid_verifier.search.answer import Stage
 from hybrid_verifier.search.attack import descend, scattered
 from hybrid_verifier.search.ledger import Falsified
+from hybrid_verifier.trusted.intervals import Box, propagate
 
 _WORTH_REPLAYING = 1e-5
 """Float32 margins up to this share of the logits' size may be violations. Errs towards replay."""

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybrid_verifier.bounding.intervals import Box
 from hybrid_verifier.bounding.layout import Layout
 from hybrid_verifier.search.frontier import Batch, Frontier
 from hybrid_verifier.search.ledger import Ledger
+from hybrid_verifier.trusted.intervals import Box
 
 
 class Unfinished(NamedTuple):

@@ -5,7 +5,6 @@ from functools import cache
 import numpy as np
 
 from hybrid_verifier.bounding.engine import Engine
-from hybrid_verifier.bounding.intervals import Box
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.bounding.root import Pass, tighten
 from hybrid_verifier.bounding.schedule import Effort
@@ -17,6 +16,7 @@ from hybrid_verifier.question.question import Question, Rival, with_margins
 from hybrid_verifier.question.region import Region
 from hybrid_verifier.search.attack import descend, scattered
 from hybrid_verifier.search.attributions import shap_terms
+from hybrid_verifier.trusted.intervals import Box
 
 
 @cache

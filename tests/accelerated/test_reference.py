@@ -11,10 +11,10 @@ from hybrid_verifier.accelerated.reference import sweeps
 from hybrid_verifier.accelerated.reference.rows import Multipliers, spread
 from hybrid_verifier.accelerated.samples import agreement, leaf_job, propose
 from hybrid_verifier.bounding.ascent import ascend
-from hybrid_verifier.bounding.check import proved_bounds
 from hybrid_verifier.bounding.root import root_job
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.kernel.packing import PRODUCT
+from hybrid_verifier.trusted.backward import proved_bounds
 
 ROWS = 40
 CLOSE = {"rtol": 1e-3, "atol": 1e-4}

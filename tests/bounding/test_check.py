@@ -7,8 +7,6 @@ import pytest
 
 import tiny
 from hybrid_verifier.bounding.ascent import ascend
-from hybrid_verifier.bounding.check import proved_bounds
-from hybrid_verifier.bounding.intervals import Box, propagate
 from hybrid_verifier.bounding.layout import plan
 from hybrid_verifier.bounding.problem import Job, Problem
 from hybrid_verifier.bounding.root import root_job, whole
@@ -18,6 +16,8 @@ from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.network.builder import Builder
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.question.robustness import region_around, robustness
+from hybrid_verifier.trusted.backward import proved_bounds
+from hybrid_verifier.trusted.intervals import Box, propagate
 
 exact = np.vectorize(Fraction, otypes=[object])
 

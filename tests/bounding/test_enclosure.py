@@ -8,7 +8,6 @@ import pytest
 import tiny
 from hybrid_verifier.bounding.enclosure import crossing, enclose
 from hybrid_verifier.bounding.engine import Engine
-from hybrid_verifier.bounding.intervals import Box
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.bounding.root import PAPER_PASS, tighten
 from hybrid_verifier.network.activations import RELU, TANH
@@ -16,6 +15,7 @@ from hybrid_verifier.network.cells import LstmCell
 from hybrid_verifier.network.layers import Dense, LayeredNetwork, Merge, Recurrent
 from hybrid_verifier.options import Device, Method, Readout
 from hybrid_verifier.question.robustness import region_around, robustness
+from hybrid_verifier.trusted.intervals import Box
 
 ROUNDING = 1e-12
 """The points are evaluated in float64."""

@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 
 import tiny
-from hybrid_verifier.bounding.check import proved_bounds
-from hybrid_verifier.bounding.intervals import Box, propagate
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.bounding.root import root_job
 from hybrid_verifier.bounding.rows import Multipliers
@@ -17,6 +15,8 @@ from hybrid_verifier.network.activations import Ramp, Rectifier, Tanh
 from hybrid_verifier.network.builder import Builder
 from hybrid_verifier.question.question import Question, Rival
 from hybrid_verifier.question.region import Region
+from hybrid_verifier.trusted.backward import proved_bounds
+from hybrid_verifier.trusted.intervals import Box, propagate
 
 COUNT = 4 * LANES
 CURVES = tiny.ACTIVATIONS | {"steep_ramp": Ramp(0.1, 0.1 + 1e-9, -7.3, 1e4)}

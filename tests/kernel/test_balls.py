@@ -5,13 +5,13 @@ import pytest
 from scipy.optimize import linprog, minimize
 
 from hybrid_verifier.bounding.engine import Engine
-from hybrid_verifier.bounding.intervals import Box, propagate
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.bounding.root import root_job
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.network.builder import Builder
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.question.robustness import region_around
+from hybrid_verifier.trusted.intervals import Box, propagate
 
 FEATURES, ROWS = 6, 5
 

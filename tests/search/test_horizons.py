@@ -5,11 +5,11 @@ import pytest
 
 import tiny
 from hybrid_verifier.bounding.engine import Engine
-from hybrid_verifier.bounding.intervals import Box
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.bounding.root import Pass, tighten
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.search.horizons import enough, horizons
+from hybrid_verifier.trusted.intervals import Box
 
 
 def box_after(question, horizon):

@@ -10,10 +10,10 @@ import torch
 
 import hybrid_verifier as hv
 import tiny
-from hybrid_verifier.bounding.intervals import Box
 from hybrid_verifier.options import Readout
 from hybrid_verifier.proof.checker.model import Model
 from hybrid_verifier.question.robustness import region_around, robustness
+from hybrid_verifier.trusted.intervals import Box
 from proof.proofs import written
 from search.asking import ask
 

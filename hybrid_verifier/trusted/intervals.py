@@ -7,17 +7,12 @@ import numpy as np
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.kernel.compiling import entry, formula, routine
-from hybrid_verifier.kernel.curves import TANH_ERROR
 from hybrid_verifier.kernel.matrices import at
-from hybrid_verifier.kernel.packing import AFFINE, PRODUCT, RAMP, RECTIFIER, PackedProgram
+from hybrid_verifier.kernel.packing import AFFINE, PRODUCT, PackedProgram
 from hybrid_verifier.network.program import Program
 from hybrid_verifier.question.question import Question
-
-UNIT = 2.0**-52
-"""Twice the error of one rounding. The spare half covers second-order terms and errs upwards."""
-
-UNDERFLOW = 2.0**-480
-"""More than all that underflow can lose in a sweep, in squares too, per unit of the top mass."""
+from hybrid_verifier.trusted.images import activation_range
+from hybrid_verifier.trusted.rounding import UNDERFLOW, UNIT
 
 
 class Box(NamedTuple):
@@ -59,18 +54,13 @@ def propagate(program: PackedProgram, box: Box, first: int, stop: int) -> None:
             elif node.kind == PRODUCT:
                 low, high, mass = _product(box, a, b)
             else:
-                low, high, mass = _activation(node.kind, shape, box.lower[a], box.upper[a])
+                low, high, mass = activation_range(node.kind, shape, box.lower[a], box.upper[a])
             # Every comparison with NaN is false, which leaves the interval as it was.
             if low > box.lower[v] and low < math.inf:
                 box.lower[v] = low
             if high < box.upper[v] and high > -math.inf:
                 box.upper[v] = high
             box.mass[v] = mass
-
-
-@formula
-def _size(low: float, high: float) -> float:
-    return max(abs(low), abs(high))
 
 
 @routine
@@ -99,35 +89,3 @@ def _product(box: Box, a: int, b: int) -> tuple[float, float, float]:
     mass = abs(p) + abs(q) + abs(r) + abs(s)
     error = 2 * UNIT * mass + UNDERFLOW
     return min(p, q, r, s) - error, max(p, q, r, s) + error, mass + error
-
-
-@routine
-def _activation(kind: int, shape: Floats, low: float, high: float) -> tuple[float, float, float]:
-    """Every activation rises, so the ends map to the ends."""
-    if kind == RECTIFIER:
-        leak = shape[0]
-        return _leak(low, leak, -1), _leak(high, leak, 1), _size(low, high)
-    if kind == RAMP:
-        left, right, bottom, top = shape[0], shape[1], shape[2], shape[3]
-        slope = (top - bottom) / (right - left)
-        mass = abs(bottom) + abs(top) + slope * (abs(left) + abs(right))
-        error = 8 * UNIT * mass + UNDERFLOW
-        least = (
-            top if low >= right else max(bottom, bottom + (max(low, left) - left) * slope - error)
-        )
-        most = (
-            bottom if high <= left else min(top, bottom + (min(high, right) - left) * slope + error)
-        )
-        return least, most, mass + slope * _size(low, high)
-    k, middle = shape[0], shape[1]
-    least = max(middle - k, middle + k * math.tanh(k * low) - TANH_ERROR)
-    most = min(middle + k, middle + k * math.tanh(k * high) + TANH_ERROR)
-    return least, most, 1 + _size(low, high)
-
-
-@formula
-def _leak(y: float, leak: float, direction: int) -> float:
-    """A leaky ReLU, rounded in `direction`. A plain ReLU is exact, so dead units are exactly 0."""
-    if y >= 0:
-        return y
-    return 0.0 if leak == 0 else leak * y + direction * (2 * UNIT * abs(leak * y) + UNDERFLOW)

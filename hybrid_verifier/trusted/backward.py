@@ -9,20 +9,17 @@ Each rounding is a relative error in a quantity that `mass` dominates: a coeffic
 counts once it is multiplied by a value, and `Box.mass` bounds those products for a whole node.
 """
 
-from math import inf, sqrt
+from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import uintp
 
 from hybrid_verifier.arrays import Flags, Floats
-from hybrid_verifier.bounding.intervals import UNDERFLOW, UNIT, Box
 from hybrid_verifier.bounding.layout import Layout
-from hybrid_verifier.bounding.minima import least_on_product, least_on_unary
 from hybrid_verifier.bounding.problem import Job
 from hybrid_verifier.bounding.rows import Leaves, Multipliers, Rows
 from hybrid_verifier.kernel import lanes
-from hybrid_verifier.kernel.balls import price, room
 from hybrid_verifier.kernel.compiling import entry, formula, routine
 from hybrid_verifier.kernel.curves import FLOAT64_TERMS, TANH_ERROR, activate
 from hybrid_verifier.kernel.lanes import (
@@ -38,7 +35,11 @@ from hybrid_verifier.kernel.lanes import (
     widen,
 )
 from hybrid_verifier.kernel.matrices import Subset, holds, pull_back
-from hybrid_verifier.kernel.packing import AFFINE, L2, LINF, PRODUCT, PackedProgram, PackedRegion
+from hybrid_verifier.kernel.packing import AFFINE, PRODUCT, PackedProgram, PackedRegion
+from hybrid_verifier.trusted.input_sets import least_on_frame
+from hybrid_verifier.trusted.intervals import Box
+from hybrid_verifier.trusted.minima import least_on_product, least_on_unary
+from hybrid_verifier.trusted.rounding import UNDERFLOW, UNIT
 
 _LOCAL_ROUNDINGS = 512
 """Covers the few operations within one unit's minimum, and `TANH_ERROR` in value and slope."""
@@ -119,7 +120,7 @@ def _check(
             added, weight = _node(program, n, box, layout, view(multipliers.lines[tile]), scratch)
             total, mass = total + added, mass + weight
         for step in range(region.steps):
-            added, weight = _frame(region, step * region.features, box, c)
+            added, weight = least_on_frame(region, step * region.features, box, c)
             total, mass = total + added, mass + weight
         # In this order, the product overflows well before any term of the sweep can.
         error = (mass * (program.roundings + _LOCAL_ROUNDINGS)) * UNIT + UNDERFLOW * (
@@ -222,31 +223,3 @@ def _node(
         terms = program.terms[node.first : node.second]
         pull_back(terms, program.weights, scratch.weighed, scratch.nonzero, c)
     return total, mass
-
-
-@routine
-def _frame(region: PackedRegion, start: int, box: Box, c: View) -> tuple[Lanes, Lanes]:
-    """The least of `c·x` on one frame: part of each |c| goes to the ball, and the rest to the box.
-
-    Hölder's inequality bounds the ball's part, so any division between the two is sound.
-    """
-    total = mass = dual = full(c, 0)
-    cap = price(region, start, c)[1] if region.norm != LINF and region.clipped else total
-    for i in range(start, start + region.features):
-        size = abs(c[i])
-        mass += size * box.mass[i]
-        if region.norm == LINF:
-            total += c[i] * where(c[i] > 0, full(c, region.lower[i]), region.upper[i])
-            continue
-        part, reach = size, room(region, i, c[i])
-        if region.clipped:
-            limit = cap * region.unscale[i]
-            limit = limit * reach * region.unscale[i] if region.norm == L2 else limit
-            part = lesser(size, greater(0, limit))
-        total += c[i] * region.center[i] - (size - part) * reach
-        part = part * region.scale[i]
-        dual = dual + part * part if region.norm == L2 else greater(dual, part)
-    if region.norm == LINF:
-        return total, mass
-    ball = region.eps * ((sqrt(dual) if region.norm == L2 else dual) + UNDERFLOW)
-    return total - ball, mass + ball

@@ -1,0 +1,1 @@
+"""All that `verified` trusts beyond the program itself."""
