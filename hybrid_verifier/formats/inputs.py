@@ -1,6 +1,6 @@
 """Inputs, labels and per-feature scales, from files or from arrays."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -25,14 +25,41 @@ _SCALE_NAMES = ("scale", "scales", "factor")
 _LARGEST_WHOLE = 2**31
 
 
+@dataclass(frozen=True)
+class DataOptions:
+    """What the user says of the columns: names, or positions from 0. `columns` may be `a,b,c`."""
+
+    columns: str | Sequence[str | int] | None = None
+    label_column: str | int | None = None
+    group_by: str | int | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """`values` is `[samples, steps, features]` as stored, and may be mapped from the file."""
+    """`values` is `[samples, steps, features]` as stored, and may be mapped from the file.
+
+    `targets` is `[samples, ...]`: the user's labels as stored, which may be classes, rows of 0 and
+    1, or a regressor's values. `outputs` is `[samples, ...]` too: what the user's framework gave.
+    """
 
     values: NDArray[Any]
     lengths: Integers | None = None
-    labels: Integers | None = None
+    feature_names: tuple[str, ...] = ()
+    ids: tuple[str, ...] = ()
+    targets: NDArray[Any] | None = None
+    targets_source: str = ""
+    outputs: Floats | None = None
     notes: tuple[str, ...] = ()
+
+    @property
+    def labels(self) -> Integers | None:
+        return self.classes()
+
+    def classes(self, count: int | None = None) -> Integers | None:
+        """`targets` as `[samples]` classes below `count`, from whole numbers or one-hot rows."""
+        if self.targets is None:
+            return None
+        return _labels(self.targets, len(self), Path(self.targets_source))
 
     def __len__(self) -> int:
         return len(self.values)
@@ -54,14 +81,42 @@ class Inputs:
         return np.array(stored, np.float32 if np.can_cast(stored.dtype, "f4") else np.float64)
 
 
-def read_inputs(path: Location, network: Network) -> Inputs:
+def read_inputs(
+    source: Any, network: Network, options: DataOptions | None = None, labels: Any = None
+) -> Inputs:
+    """`source` and `labels` are files or arrays."""
+    is_file = isinstance(source, str | Path)
+    inputs = _file_inputs(source, network) if is_file else as_inputs(source, network)
+    if isinstance(labels, str | Path):
+        targets = read_labels(labels, len(inputs))
+        return replace(inputs, targets=targets, targets_source=str(labels))
+    if labels is not None:
+        return replace(inputs, targets=np.asarray(labels), targets_source="the labels given")
+    return inputs
+
+
+def scale_for(inputs: Inputs, source: Any) -> Floats:
+    """`[features]` factors on the radius, from a file or an array."""
+    if isinstance(source, str | Path):
+        return read_scale(source, inputs.values.shape[2])
+    return np.asarray(source, np.float64)
+
+
+def outputs_for(inputs: Inputs, source: Any) -> Floats:
+    """`[samples, outputs]`: the framework's own outputs, from a file or an array."""
+    if isinstance(source, str | Path):
+        source = _read_vector(existing_file(source), ("outputs",))
+    return np.asarray(source, np.float64).reshape(len(inputs), -1)
+
+
+def _file_inputs(path: Location, network: Network) -> Inputs:
     path = existing_file(path)
     arrays, notes = _text_inputs(path, network) if _is_text(path) else (read_arrays(path), ())
     by_name = {name.lower(): array for name, array in arrays.items()}
     x = _choose(arrays, ("x",), path)
     lengths = by_name.get("lengths")
     values, how = as_sequences(_numeric(x, str(path)), network, has_lengths=lengths is not None)
-    inputs = Inputs(values, notes=notes + how)
+    inputs = Inputs(values, outputs=by_name.get("outputs"), notes=notes + how)
     if lengths is not None:
         inputs = replace(inputs, lengths=_lengths(lengths, values.shape, path))
     y = next((by_name[name] for name in _LABEL_NAMES if name in by_name), x)
@@ -69,7 +124,7 @@ def read_inputs(path: Location, network: Network) -> Inputs:
         return inputs
     if y.dtype.kind == "f" and not _is_whole(y):
         return replace(inputs, notes=(*inputs.notes, "y holds no classes, so it is not used."))
-    return replace(inputs, labels=_labels(y, len(values), path))
+    return replace(inputs, targets=_labels(y, len(values), path), targets_source=str(path))
 
 
 def as_inputs(x: Any, network: Network) -> Inputs:
