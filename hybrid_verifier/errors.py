@@ -11,3 +11,11 @@ class InputError(VerifierError, ValueError):
 
 class UnsupportedModelError(InputError):
     """The model holds something that cannot be verified, or is past a stated limit."""
+
+
+class ChoiceError(InputError):
+    """The model's file leaves open what `option`, a field of `Reading`, says: one of `choices`."""
+
+    def __init__(self, message: str, option: str = "", choices: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.option, self.choices = option, choices
