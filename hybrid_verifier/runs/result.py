@@ -5,7 +5,7 @@ import json
 import math
 import traceback
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, NoReturn
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
@@ -41,6 +41,8 @@ class Result:
     id: str
     index: int | None = None
     label: int | None = None
+    label_source: str | None = None
+    claim: str | None = None
     norm: str | None = None
     eps: float | None = None
     verdict: Verdict = Verdict.UNKNOWN
@@ -49,6 +51,7 @@ class Result:
     trust: Trust | None = None
     margin_lower: float | None = None
     margin_upper: float | None = None
+    proved_eps: float | None = None
     radius_lower: float | None = None
     radius_upper: float | None = None
     seconds: float = 0.0
@@ -78,6 +81,12 @@ class Result:
         line |= {name: self.files.get(name) for name in FILES}
         line["change"] = self.change and vars(self.change)
         return strict_json(line)
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            'A result is neither true nor false: compare its verdict, as in `result.verdict == '
+            '"verified"`.'
+        )
 
     def __repr__(self) -> str:
         how = f"({self.reason})" if self.reason else f"by {self.stage}"

@@ -112,7 +112,7 @@ class _Schedule:
             if cut:
                 attempt = replace(attempt, options=replace(attempt.options, timeout=left))
             result, seconds = perform(attempt)
-            if cut and result and result.reason == Reason.TIMEOUT:
+            if cut and result is not None and result.reason == Reason.TIMEOUT:
                 return done
             self._settle(position, (result, seconds))
         return len(hard)
