@@ -99,7 +99,7 @@ def _accepted(given: Certificate, network: Network) -> Checked:
     outputs = network.unroll(len(given.center)).nodes[-1].width
     lines = (
         heading,
-        f"Claim:   {words.claim_in_words(given.claim, network, outputs)}",
+        f"Claim:   {given.claim.words(outputs, network.squashing)}",
         f"Region:  {words.region_in_words(given)}",
         f"Input:   SHA-256 {words.input_sha256(given)}",
         f"Model:   {'; '.join(network.describe())}",

@@ -2,7 +2,6 @@
 
 import io
 import json
-import math
 import zipfile
 from dataclasses import asdict, dataclass
 from enum import IntEnum
@@ -16,6 +15,7 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.files import parsing, unpack
 from hybrid_verifier.limits import CERTIFICATE_BYTES, CLAIM_BYTES
+from hybrid_verifier.proof.checker.properties import CheckedClaim, expect, read_claim, real, whole
 
 FORMAT = 1
 
@@ -42,29 +42,6 @@ class Kind(IntEnum):
     CLOSE = 5
 
 
-@dataclass(frozen=True)
-class Label:
-    """This class's logit stays more than `min_margin` above `target`'s, or every other's."""
-
-    label: int
-    target: int | None
-    min_margin: float
-
-
-@dataclass(frozen=True)
-class Conditions:
-    """No rival's margins are all at most zero, with those that are `strict` below it.
-
-    The margins are `Σ weights @ y + Σ biases`, where `y` is the logits or their `squashing`.
-    """
-
-    squashing: str | None
-    weights: list[list[list[float]]]
-    biases: list[list[float]]
-    rivals: list[list[int]]
-    strict: list[int]
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Certificate:
     """With a `witness` it refutes `claim` on the region, and otherwise its `steps` prove it.
@@ -75,7 +52,7 @@ class Certificate:
 
     network_sha256: str
     reading: dict[str, str]
-    claim: Label | Conditions
+    claim: CheckedClaim
     norm: str
     eps: float | None
     center: Floats
@@ -95,7 +72,7 @@ class Certificate:
             "shape": self.center.shape,
             "norm": self.norm,
             "eps": self.eps,
-            "label" if isinstance(self.claim, Label) else "conditions": asdict(self.claim),
+            self.claim.kind: asdict(self.claim),
         }
         members = {_HEADER: json.dumps(header).encode()}
         for name in (*_SEQUENCES, *_TABLES):
@@ -115,11 +92,11 @@ def read_certificate(content: bytes, name: str) -> Certificate:
         CERTIFICATE_BYTES.check(sum(member.file_size for member in members), f"Unpacked, {name}")
         CLAIM_BYTES.check(archive.getinfo(_HEADER).file_size, name)
         packings = {member.compress_type for member in members}
-        _expect(packings <= {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}, "compression")
+        expect(packings <= {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}, "compression")
         header = json.loads(unpack(archive, _HEADER))
-        if (version := _whole(header["format"])) != FORMAT:
+        if (version := whole(header["format"])) != FORMAT:
             raise InputError(f"{name} has format {version}: upgrade hybrid-verifier to check it.")
-        frames, features = map(_whole, header["shape"])
+        frames, features = map(whole, header["shape"])
         arrays: dict[str, Any] = {
             part: np.frombuffer(unpack(archive, part), "<f8").reshape(frames, features)
             for part in _SEQUENCES
@@ -129,71 +106,31 @@ def read_certificate(content: bytes, name: str) -> Certificate:
         certificate = Certificate(
             network_sha256=str(header["network_sha256"]),
             reading={flag: str(value) for flag, value in header["reading"].items()},
-            claim=_label(header["label"])
-            if "label" in header
-            else _conditions(header["conditions"]),
+            claim=read_claim(header),
             norm=header["norm"],
-            eps=None if header["eps"] is None else _real(header["eps"]),
+            eps=None if header["eps"] is None else real(header["eps"]),
             **arrays,
         )
-        _expect(set(certificate.reading) <= set(_READING), "flags")
+        expect(set(certificate.reading) <= set(_READING), "flags")
         _check_region(certificate)
         _check_tables(certificate)
         return certificate
 
 
-def _label(given: dict[str, Any]) -> Label:
-    target = None if given["target"] is None else _whole(given["target"])
-    _expect(given["min_margin"] >= 0, "minimum margin")
-    return Label(_whole(given["label"]), target, _real(given["min_margin"]))
-
-
-def _conditions(given: dict[str, Any]) -> Conditions:
-    claim = Conditions(
-        squashing=given["squashing"],
-        weights=[[[_real(w) for w in row] for row in matrix] for matrix in given["weights"]],
-        biases=[[_real(bias) for bias in vector] for vector in given["biases"]],
-        rivals=[[_whole(margin) for margin in rival] for rival in given["rivals"]],
-        strict=[_whole(margin) for margin in given["strict"]],
-    )
-    _, margins, _ = np.shape(claim.weights)
-    _expect(claim.squashing in (None, "sigmoid", "softmax"), "squashing")
-    _expect(np.shape(claim.biases)[1:] == (margins,), "biases")
-    _expect(claim.rivals and all(r and max(r) < margins for r in claim.rivals), "rivals")
-    return claim
-
-
 def _check_region(given: Certificate) -> None:
     """A region holds its centre, so that no claim is true merely because its region is empty."""
-    _expect(given.norm in ("inf", "2", "1"), "norm")
-    _expect(given.norm == "inf" if given.eps is None else given.eps >= 0, "radius")
-    _expect(given.center.size and np.isfinite(given.center).all(), "input")
-    _expect((np.isfinite(given.scale) & (given.scale >= 0)).all(), "scale")
-    _expect(((given.floor <= given.center) & (given.center <= given.ceiling)).all(), "limits")
-    _expect(given.witness is None or np.isfinite(given.witness).all(), "counterexample")
+    expect(given.norm in ("inf", "2", "1"), "norm")
+    expect(given.norm == "inf" if given.eps is None else given.eps >= 0, "radius")
+    expect(given.center.size and np.isfinite(given.center).all(), "input")
+    expect((np.isfinite(given.scale) & (given.scale >= 0)).all(), "scale")
+    expect(((given.floor <= given.center) & (given.center <= given.ceiling)).all(), "limits")
+    expect(given.witness is None or np.isfinite(given.witness).all(), "counterexample")
 
 
 def _check_tables(given: Certificate) -> None:
     steps, lines, limits = given.steps, given.lines, given.limits
     numbers = steps["number"], lines["first"], lines["second"], limits["weight"]
-    _expect(all(np.isfinite(column).all() for column in numbers), "numbers")
-    _expect((steps["kind"] <= max(Kind)).all(), "steps")
+    expect(all(np.isfinite(column).all() for column in numbers), "numbers")
+    expect((steps["kind"] <= max(Kind)).all(), "steps")
     bounds = steps[np.isin(steps["kind"], (Kind.LOWER, Kind.UPPER))]
-    _expect((bounds["count"].sum(), bounds["limits"].sum()) == (len(lines), len(limits)), "counts")
-
-
-def _whole(given: object) -> int:
-    if type(given) is not int or not 0 <= given < 2**32:
-        raise ValueError("a whole number is expected")
-    return given
-
-
-def _real(given: Any) -> float:
-    if type(given) not in (int, float) or not math.isfinite(given) or float(given) != given:
-        raise ValueError("a finite float64 is expected")
-    return float(given)
-
-
-def _expect(holds: object, part: str) -> None:
-    if not holds:
-        raise ValueError(f"invalid {part}")
+    expect((bounds["count"].sum(), bounds["limits"].sum()) == (len(lines), len(limits)), "counts")

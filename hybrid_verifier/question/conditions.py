@@ -1,7 +1,8 @@
-"""Turns linear conditions on a model's outputs into a question, without rounding any of them."""
+"""Properties that are linear conditions on a model's outputs. No number in them is rounded."""
 
 import math
 import sys
+from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -16,9 +17,9 @@ from hybrid_verifier.errors import InputError
 from hybrid_verifier.network.activations import Sigmoid
 from hybrid_verifier.network.network import Network, Squashing
 from hybrid_verifier.network.program import Affine, Node, Place, Program, Term, Unary
-from hybrid_verifier.question.question import Question, Rival
+from hybrid_verifier.question.question import Property, Question, Rival
 from hybrid_verifier.question.region import Region
-from hybrid_verifier.question.robustness import unroll_for
+from hybrid_verifier.question.robustness import by_more_than, check_margin, unroll_for
 
 
 @dataclass(frozen=True)
@@ -38,46 +39,113 @@ Unsafe = Sequence[tuple[str, Sequence[Condition]]]
 """The ways to violate a property, with their names. Each needs all of its conditions to hold."""
 
 
-def avoiding(network: Network, region: Region, unsafe: Unsafe, min_margin: float = 0.0) -> Question:
-    """Does the region stay clear of `unsafe`? Its margins are multiplied by `stretch(unsafe)`.
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LinearProperty(Property):
+    """The outputs, after the model's final `squashing`, meet none of the `unsafe` cases.
 
-    The conditions are on the model's own outputs, after any final softmax or sigmoid.
+    Its margins are multiplied by `stretch` of those.
     """
-    program = unroll_for(network, region)
-    rows = {row: k for k, row in enumerate(_distinct(unsafe))}
-    limits.COEFFICIENTS.check(len(rows) * program.nodes[-1].width, "The property")
-    lowered = tuple(replace(row, constant=row.constant - Fraction(min_margin)) for row in rows)
-    rivals = tuple(
-        Rival(
-            name,
-            tuple(sorted({rows[row] for row in way})),
-            tuple(sorted({rows[row] for row in way if row.strict})),
+
+    squashing: Squashing | None
+
+    @abstractmethod
+    def unsafe(self) -> Unsafe: ...
+
+    def margins(self) -> tuple[Program, tuple[Rival, ...]]:
+        check_margin(self.min_margin)
+        unsafe, squashing = self.unsafe(), self.squashing
+        rows = {row: k for k, row in enumerate(_distinct(unsafe))}
+        limits.COEFFICIENTS.check(len(rows) * self.outputs, "The property")
+        demand = Fraction(float(self.min_margin))
+        lowered = tuple(replace(row, constant=row.constant - demand) for row in rows)
+        rivals = tuple(
+            Rival(
+                name,
+                tuple(sorted({rows[row] for row in way})),
+                tuple(sorted({rows[row] for row in way if row.strict})),
+            )
+            for name, way in unsafe
         )
-        for name, way in unsafe
-    )
-    squashing = network.squashing
-    on_logits = tuple(found for row in lowered if (found := _on_logits(row, squashing)))
-    # A minimum margin is in the units of the outputs, and so the margins must be too.
-    if len(on_logits) == len(rows) and not min_margin:
-        lowered, squashing = on_logits, None
-    program = _with_conditions(program, squashing, lowered, stretch(unsafe))
-    return Question(program, region, rivals, min_margin=min_margin)
+        on_logits = tuple(found for row in lowered if (found := _on_logits(row, squashing)))
+        # A minimum margin is in the units of the outputs, and so the margins must be too.
+        if len(on_logits) == len(rows) and not demand:
+            lowered, squashing = on_logits, None
+        return _with_conditions(self.network, squashing, lowered, stretch(unsafe)), rivals
+
+    def entry(self) -> dict[str, Any]:
+        program, rivals = self.margins()
+        *squashed, margins = program.nodes[len(self.network.nodes) :]
+        assert isinstance(margins, Affine)
+        conditions = {
+            "squashing": self.squashing if squashed else None,
+            "weights": [term.weight.tolist() for term in margins.terms],
+            "biases": [bias.tolist() for bias in margins.biases],
+            "rivals": [list(rival.margins) for rival in rivals],
+            "strict": sorted({margin for rival in rivals for margin in rival.strict}),
+        }
+        return {"conditions": conditions}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Avoidance(LinearProperty):
+    """Any `cases`, as a VNN-LIB file gives them."""
+
+    cases: Unsafe
+
+    def unsafe(self) -> Unsafe:
+        return self.cases
+
+    def words(self) -> str:
+        return "the outputs meet none of the property's unsafe cases"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OutputRange(LinearProperty):
+    """Every output stays strictly between `low` and `high`. One of them may be infinite."""
+
+    low: float
+    high: float
+
+    def unsafe(self) -> Unsafe:
+        return [
+            reaching(k, end, from_above=from_above)
+            for k in range(self.outputs)
+            for from_above, end in ((True, self.low), (False, self.high))
+            if math.isfinite(end)
+        ]
+
+    def words(self) -> str:
+        ends = {"above": self.low, "below": self.high}
+        sides = " and ".join(f"{side} {y:.10g}" for side, y in ends.items() if math.isfinite(y))
+        which = "the" if self.outputs == 1 else "every"
+        return f"{which} output stays {sides}{by_more_than(self.min_margin)}"
+
+
+def reaching(output: int, end: float, *, from_above: bool) -> tuple[str, list[Condition]]:
+    """The unsafe case that an output reaches `end`."""
+    side = Fraction(1 if from_above else -1)
+    name = f"output {output} {'≤' if from_above else '≥'} {end!r}"
+    return name, [Condition(((output, side),), -side * Fraction(end))]
+
+
+def avoiding(network: Network, region: Region, unsafe: Unsafe) -> Question:
+    """Does the region stay clear of `unsafe`?"""
+    program = unroll_for(network, region)
+    return Avoidance(network=program, squashing=network.squashing, cases=unsafe).on(region)
 
 
 def within_range(
     network: Network, region: Region, ends: Iterable[float], min_margin: float = 0.0
 ) -> Question:
-    """Does every output stay more than `min_margin` inside `ends`? One end may be infinite."""
+    """Does every output stay more than `min_margin` inside `ends`?"""
     low, high = parse_range(ends)
-    if not 0 <= min_margin < math.inf:
-        raise InputError(f"The minimum margin is {min_margin}: give one number, zero or more.")
-    unsafe = [
-        (f"output {k} {sign} {end!r}", [Condition(((k, Fraction(side)),), -side * Fraction(end))])
-        for k in range(unroll_for(network, region).nodes[-1].width)
-        for sign, side, end in (("≤", 1, low), ("≥", -1, high))
-        if math.isfinite(end)
-    ]
-    return avoiding(network, region, unsafe, float(min_margin))
+    return OutputRange(
+        network=unroll_for(network, region),
+        squashing=network.squashing,
+        min_margin=min_margin,
+        low=low,
+        high=high,
+    ).on(region)
 
 
 def parse_range(ends: Iterable[float]) -> tuple[float, float]:

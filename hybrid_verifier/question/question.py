@@ -1,8 +1,10 @@
 """A question: can any input of a region make all the margins of some rival zero or less?"""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -24,18 +26,64 @@ class Rival:
     strict: tuple[int, ...] = ()
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Property(ABC):
+    """What must hold of the outputs of `network`, with more than `min_margin` to spare.
+
+    A new kind is one subclass, and an entry in `proof/checker/properties.py` unless its margins
+    are linear in the outputs. `label` is the class that is to stay, for the kinds that have one.
+    """
+
+    network: Program
+    min_margin: float = 0.0
+    label: int | None = None
+
+    @property
+    def outputs(self) -> int:
+        return self.network.nodes[-1].width
+
+    def at(self, x: Floats) -> "Property":
+        """The same, with whatever it leaves to the model's prediction taken from the input `x`."""
+        return self
+
+    def on(self, region: Region) -> "Question":
+        settled = self.at(region.center)
+        program, rivals = settled.margins()
+        return Question(program, region, rivals, settled)
+
+    @abstractmethod
+    def margins(self) -> tuple[Program, tuple[Rival, ...]]:
+        """The network followed by the margins, and the ways to violate them."""
+
+    @abstractmethod
+    def words(self) -> str:
+        """The claim, as a clause in plain words."""
+
+    @abstractmethod
+    def entry(self) -> dict[str, Any]:
+        """The claim, as its kind's entry in a certificate's JSON."""
+
+
 @dataclass(frozen=True, eq=False)
 class Question:
     """`program` is the network followed by one affine node, whose values are the margins.
 
-    `min_margin` is already subtracted in that node, and is added back for the user.
+    `prop` is the property that they stand for, which a certificate needs and the search does not.
     """
 
     program: Program
     region: Region
     rivals: tuple[Rival, ...]
-    label: int | None = None
-    min_margin: float = 0.0
+    prop: Property | None = None
+
+    @property
+    def label(self) -> int | None:
+        return self.prop.label if self.prop else None
+
+    @property
+    def min_margin(self) -> float:
+        """It is already subtracted from the margins, and is added back for the user."""
+        return self.prop.min_margin if self.prop else 0.0
 
     @property
     def logits(self) -> slice:

@@ -1,8 +1,10 @@
-"""Turns what a user asks about a classifier into a question, refusing what makes no sense."""
+"""The region around an input, and the property that a classifier keeps its class there."""
 
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from flint import arb
@@ -13,7 +15,7 @@ from hybrid_verifier.errors import InputError
 from hybrid_verifier.limits import BOUNDED_VALUES
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.network.program import Program
-from hybrid_verifier.question.question import Question, Rival, with_margins
+from hybrid_verifier.question.question import Property, Question, Rival, with_margins
 from hybrid_verifier.question.region import Norm, Region
 from hybrid_verifier.question.replay import replay
 
@@ -44,61 +46,93 @@ def region_around(
     scale: ArrayLike | None = None,
 ) -> Region:
     """One ball around each frame of `x`, `[steps, features]`. `scale` is `[features]`."""
-    center = _numbers(x, "input")
+    center = finite_numbers(x, "input")
     if center.ndim != 2 or not center.size:
         raise InputError(
             f"The input has shape {list(center.shape)}: give one [steps, features] sequence."
         )
-    radius = _numbers(eps, "radius")
+    radius = finite_numbers(eps, "radius")
     if radius.ndim or radius < 0:
         raise InputError(f"The radius is {eps}: give one number that is zero or more.")
     factors = np.ones_like(center)
     if scale is not None:
-        given = _numbers(scale, "scale").ravel()
+        given = finite_numbers(scale, "scale").ravel()
         if len(given) != center.shape[1] or (given < 0).any():
             raise InputError(
                 f"The scale must hold {center.shape[1]} factors, one a feature and none negative."
             )
         factors *= given
     if frames is not None:
-        movable = [_index(frame, len(center), "frame") for frame in frames]
+        movable = [check_index(frame, len(center), "frame") for frame in frames]
         factors[np.setdiff1d(np.arange(len(center)), movable)] = 0
     floor, ceiling = (np.full_like(center, limit) for limit in _clip_range(clip, center))
     return Region(center, parse_norm(norm), float(radius), factors, floor, ceiling)
 
 
-def robustness(
-    network: Network,
-    region: Region,
-    *,
-    label: int | None = None,
-    target: int | None = None,
-    min_margin: float = 0.0,
-) -> Question:
-    """Does the label's logit stay more than `min_margin` above each rival's?"""
-    program = unroll_for(network, region)
-    outputs = program.nodes[-1].width
-    # A single output is the logit of class 1, against a constant zero for class 0.
-    scores = np.eye(outputs) if outputs > 1 else np.array([[0.0], [1.0]])
-    demand = _numbers(min_margin, "minimum margin")
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TopClass(Property):
+    """The label's logit stays more than `min_margin` above `target`'s, or every other class's.
+
+    A single output is the logit of class 1, against a constant zero for class 0. With no label,
+    the class is the predicted one.
+    """
+
+    target: int | None = None
+
+    def __post_init__(self) -> None:
+        check_margin(self.min_margin)
+        check_classes(self.label, self.target, max(self.outputs, 2))
+
+    def at(self, x: Floats) -> "TopClass":
+        return self if self.label is not None else replace(self, label=predict(self.network, x))
+
+    def margins(self) -> tuple[Program, tuple[Rival, ...]]:
+        scores = np.eye(self.outputs) if self.outputs > 1 else np.array([[0.0], [1.0]])
+        others = [k for k in range(len(scores)) if k != self.label and self.target in (None, k)]
+        program = with_margins(
+            self.network,
+            scores[self.label] - scores[others],
+            np.full(len(others), -float(self.min_margin)),
+        )
+        return program, tuple(Rival(str(rival), (k,)) for k, rival in enumerate(others))
+
+    def words(self) -> str:
+        by = by_more_than(self.min_margin)
+        if self.outputs == 1 and self.label is None:
+            return f"the logit stays on its label's side of 0{by}"
+        if self.outputs == 1:
+            side = "above" if self.label else "below"
+            return f"the logit stays {side} 0{by}, which is class {self.label}"
+        kept = "the label" if self.label is None else f"class {self.label}"
+        place = "the top class" if self.target is None else f"above class {self.target}"
+        return f"{kept} stays {place}{by}"
+
+    def entry(self) -> dict[str, Any]:
+        label, target = (None if k is None else int(k) for k in (self.label, self.target))
+        return {"label": {"label": label, "target": target, "min_margin": float(self.min_margin)}}
+
+
+def robustness(network: Network, region: Region, **asked: Any) -> Question:
+    """Does the class stay on top? The keywords are `label`, `target` and `min_margin`."""
+    return TopClass(network=unroll_for(network, region), **asked).on(region)
+
+
+def by_more_than(min_margin: float) -> str:
+    return f" by more than {min_margin:.10g}" if min_margin else ""
+
+
+def check_margin(min_margin: float) -> None:
+    demand = finite_numbers(min_margin, "minimum margin")
     if demand.ndim or demand < 0:
         raise InputError(f"The minimum margin is {min_margin}: give one number, zero or more.")
-    classes = len(scores)
-    label = predict(program, region.center) if label is None else _index(label, classes, "label")
-    rivals = [rival for rival in range(classes) if rival != label]
-    if target is not None:
-        rivals = [_index(target, classes, "target")]
-        if rivals == [label]:
-            raise InputError(f"The target {target} is the input's own label: name another class.")
-    return Question(
-        program=with_margins(
-            program, scores[label] - scores[rivals], np.full(len(rivals), -demand)
-        ),
-        region=region,
-        rivals=tuple(Rival(str(rival), (k,)) for k, rival in enumerate(rivals)),
-        label=label,
-        min_margin=float(demand),
-    )
+
+
+def check_classes(label: int | None, target: int | None, classes: int) -> None:
+    for name, given in (("label", label), ("target", target)):
+        if given is not None:
+            check_index(given, classes, name)
+    if target is not None and target == label:
+        raise InputError(f"The target {target} is the input's own label: name another class.")
 
 
 def unroll_for(network: Network, region: Region) -> Program:
@@ -115,20 +149,22 @@ def unroll_for(network: Network, region: Region) -> Program:
 
 def predict(program: Program, x: Floats) -> int:
     """The class with the largest logit, and the first such class in a tie."""
-    logits = program.run(x)
-    with np.errstate(all="ignore"):
-        doubt = (
-            np.abs(logits).max() * _CLOSE_CALL + np.abs(logits - program.run(x, np.float32)).max()
-        )
-        gap = abs(logits[0]) if len(logits) == 1 else np.diff(np.sort(logits))[-1]
-    scores = list(logits)
-    if not gap > doubt:
-        *_, values = replay(program, x)
-        scores = [y.mid() if isinstance(y, arb) else y for y in values[program.outputs]]
+    scores = outputs_at(program, x, lambda y: abs(y[0]) if len(y) == 1 else np.diff(np.sort(y))[-1])
     return int(scores[0] > 0) if len(scores) == 1 else scores.index(max(scores))
 
 
-def _numbers(given: ArrayLike, name: str) -> Floats:
+def outputs_at(program: Program, x: Floats, gap: Callable[[Floats], Any]) -> list[Any]:
+    """The outputs in float64, or without rounding error where their deciding `gap` is too small."""
+    outputs = program.run(x)
+    with np.errstate(all="ignore"):
+        error = np.abs(outputs - program.run(x, np.float32)).max()
+        if gap(outputs) > np.abs(outputs).max() * _CLOSE_CALL + error:
+            return list(outputs)
+    *_, values = replay(program, x)
+    return [y.mid() if isinstance(y, arb) else y for y in values[program.outputs]]
+
+
+def finite_numbers(given: ArrayLike, name: str) -> Floats:
     if hasattr(given, "detach"):
         given = given.detach().cpu().double()
     try:
@@ -142,7 +178,7 @@ def _numbers(given: ArrayLike, name: str) -> Floats:
     return numbers
 
 
-def _index(given: int, count: int, name: str) -> int:
+def check_index(given: int, count: int, name: str) -> int:
     try:
         index = operator.index(given)
     except TypeError:

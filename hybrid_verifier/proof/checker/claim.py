@@ -7,7 +7,7 @@ import numpy as np
 from hybrid_verifier.network.activations import Sigmoid
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.network.program import Affine, Node, Place, Program, Term, Unary
-from hybrid_verifier.proof.certificate import Certificate, Conditions, Label
+from hybrid_verifier.proof.certificate import Certificate
 
 
 class Rejected(Exception):
@@ -33,34 +33,16 @@ def margins_of(certificate: Certificate, network: Network) -> Margins:
     model = network.unroll(frames)
     if model.digest != certificate.network_sha256:
         raise Rejected("it was written for another model, or for this one read with other flags")
-    claim = certificate.claim
-    if isinstance(claim, Label):
-        claim = _as_conditions(claim, model.nodes[-1].width)
+    claim = certificate.claim.conditions(model.nodes[-1].width)
+    if claim is None:
+        raise Rejected("the model has no such classes, or another number of outputs")
     if claim.squashing not in (None, network.squashing):
         raise Rejected(f"the model does not end in a {claim.squashing}")
     nodes = [*model.nodes, *_squashed(model.nodes[-1], claim.squashing)]
     weights, biases, outputs = np.array(claim.weights), np.array(claim.biases), nodes[-1]
-    if weights.shape[2] != outputs.width:
-        raise Rejected(f"the model does not have {weights.shape[2]} outputs")
     terms = tuple(Term(0, outputs.start, weight) for weight in weights)
     nodes.append(Affine(outputs.values.stop, weights.shape[1], Place(), terms, tuple(biases)))
     return Margins(Program(frames, features, tuple(nodes)), claim.rivals, frozenset(claim.strict))
-
-
-def _as_conditions(claim: Label, outputs: int) -> Conditions:
-    """The rivals come from the model, so that a certificate cannot leave one out."""
-    # A single output is the logit of class 1, against a constant zero for class 0.
-    logits = np.eye(outputs) if outputs > 1 else np.array([[0.0], [1.0]])
-    others = [k for k in range(len(logits)) if k != claim.label and claim.target in (None, k)]
-    if claim.label >= len(logits) or not others:
-        raise Rejected("the model has no such classes")
-    return Conditions(
-        squashing=None,
-        weights=[(logits[claim.label] - logits[others]).tolist()],
-        biases=[[-claim.min_margin] * len(others)],
-        rivals=[[k] for k in range(len(others))],
-        strict=[],
-    )
 
 
 def _squashed(logits: Node, squashing: str | None) -> list[Node]:
