@@ -9,6 +9,7 @@ from hybrid_verifier.errors import InputError, UnsupportedModelError
 from hybrid_verifier.formats.files import existing_file, first_bytes
 from hybrid_verifier.formats.pytorch.checkpoint import safetensors_checkpoint, torch_checkpoint
 from hybrid_verifier.formats.pytorch.state_dict import read_state_dict
+from hybrid_verifier.formats.reading import Reading
 from hybrid_verifier.network.network import Network
 
 _KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
@@ -17,23 +18,28 @@ _HDF5_START = b"\x89HDF"
 _TORCH_STARTS = (b"PK", b"\x80")
 
 
-def load(
-    source: Any,
-    *,
-    example: Any = None,
-    activation: str | None = None,
-    head_activation: str | None = None,
-    readout: str | None = None,
-) -> Network:
+def load(source: Any, *, example: Any = None, **said: Any) -> Network:
     """Reads a PyTorch, safetensors, Keras or ONNX file, or an `nn.Module` with an `example` input.
 
-    A state dict does not record a plain RNN's `activation`, the `head_activation` of its hidden
-    dense layers, or its `readout`. An error names those that the file needs.
+    The keywords are the fields of `Reading`. An error names those that the file needs.
     """
+    return _load(source, example, Reading(**said))
+
+
+def candidates(
+    source: Any, reading: Reading, *, example: Any = None, near: Any = None
+) -> list[tuple[Reading, Network]]:
+    """Every complete reading that agrees with `reading`, and its network."""
+    return [(reading, _load(source, example, reading))]
+
+
+def _load(source: Any, example: Any, reading: Reading) -> Network:
+    activation, head_activation, readout = (
+        reading.activation,
+        reading.head_activation,
+        reading.readout,
+    )
     flags = {"activation": activation, "head-activation": head_activation, "readout": readout}
-    for name, value in flags.items():
-        if not isinstance(value, str | None):
-            raise InputError(f"The {name} is a {type(value).__name__}: give its name as a string.")
     if isinstance(source, Network):
         _refuse(flags, "A loaded network")
         return source

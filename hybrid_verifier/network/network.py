@@ -20,16 +20,27 @@ _PROGRAMS_KEPT = 16
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Network(ABC):
-    """What `load` returns.
-
-    `steps` is None where any length fits. `squashing` is the model's final softmax or sigmoid,
-    which the program leaves out. `notes` say what was assumed or left unused in reading it.
-    """
+    """What `load` returns."""
 
     features: int
     steps: int | None = None
+    """None where any length fits."""
     squashing: Squashing | None = None
+    """The model's final softmax or sigmoid, which the program leaves out."""
+    ending_known: bool = True
+    """False where neither the file nor the user says whether there is such a squashing."""
+    per_step: bool = False
+    """Whether the output has a time axis. It is read flat, step by step."""
+    outputs: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    """The name and the shape, for one sequence, of each output that is read, if it has a name."""
+    loss: str | None = None
+    """The loss that the file records, in its framework's words."""
+    trained_for: Literal["classes", "labels", "values"] | None = None
+    """The task which that loss shows."""
+    samples: int | None = None
+    """The number of initial states, where each input has its own. See `for_sample`."""
     notes: tuple[str, ...] = ()
+    """What was left unused in reading the model."""
     _programs: dict[int, Program] = field(default_factory=dict, init=False)
 
     @abstractmethod
@@ -53,6 +64,10 @@ class Network(ABC):
                 self._programs.clear()
             self._programs[steps] = program
         return program
+
+    def for_sample(self, index: int) -> "Network":
+        """The network that starts from this input's initial state."""
+        return self
 
     def expected_size(self, steps: int) -> int | None:
         """About how many values `unroll` would make, where that can be told much more quickly."""
