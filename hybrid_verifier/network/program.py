@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.network.activations import Activation, Ramp, Rectifier
+from hybrid_verifier.network.activations import Activation
 
 
 @dataclass(frozen=True)
@@ -123,14 +123,15 @@ class Program:
         return node.place, value - node.start
 
     @cached_property
+    def activations(self) -> frozenset[Activation]:
+        return frozenset(node.activation for node in self.nodes if isinstance(node, Unary))
+
+    @cached_property
     def smooth_parts(self) -> tuple[str, ...]:
-        """The names of the operations that are not piecewise linear."""
-        names = {
-            "product" if isinstance(node, Product) else str(node.activation)
-            for node in self.nodes
-            if not isinstance(node, Affine)
-            and not (isinstance(node, Unary) and isinstance(node.activation, Rectifier | Ramp))
-        }
+        """The names of the operations that are not piecewise linear, for messages."""
+        names = {str(f) for f in self.activations if not f.piecewise_linear}
+        if any(isinstance(node, Product) for node in self.nodes):
+            names.add("product")
         return tuple(sorted(names))
 
     @cached_property

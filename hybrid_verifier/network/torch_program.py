@@ -3,17 +3,7 @@
 import torch
 
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.network.activations import Activation, Ramp, Rectifier, Tanh
 from hybrid_verifier.network.program import Node, Product, Program, Unary
-
-
-def activate(activation: Activation, y: torch.Tensor) -> torch.Tensor:
-    if isinstance(activation, Rectifier):
-        return torch.nn.functional.leaky_relu(y, activation.leak)
-    if isinstance(activation, Ramp):
-        inside = y.clamp(activation.left, activation.right)
-        return activation.low + (inside - activation.left) * activation.slope
-    return torch.tanh(y) if isinstance(activation, Tanh) else torch.sigmoid(y)
 
 
 class Remainder(torch.nn.Module):
@@ -37,7 +27,7 @@ class Remainder(torch.nn.Module):
 
 def _evaluate(node: Node, values: torch.Tensor) -> torch.Tensor:
     if isinstance(node, Unary):
-        return activate(node.activation, values[:, node.run_from(node.source)])
+        return node.activation.torch(values[:, node.run_from(node.source)])
     if isinstance(node, Product):
         return values[:, node.run_from(node.left)] * values[:, node.run_from(node.right)]
     total = values.new_tensor(node.bias).repeat(len(values), 1)

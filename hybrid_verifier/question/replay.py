@@ -1,7 +1,7 @@
-"""Runs a program without rounding: in rationals, or in balls where tanh or sigmoid is involved."""
+"""Runs a program without rounding: in rationals, or in balls where an activation is curved."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -10,11 +10,8 @@ from flint import arb, arb_mat, ctx, fmpq, fmpq_mat
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.deadline import NEVER, Deadline
-from hybrid_verifier.network.activations import Activation, Ramp, Rectifier, Sigmoid, Tanh
+from hybrid_verifier.network.activations import Exactly, Number
 from hybrid_verifier.network.program import Affine, Node, Program, Term, Unary
-
-Number = Any
-"""An `fmpq` or an `arb`. A comparison of balls is true only if it holds for all their points."""
 
 _BALL_BITS = (128, 512, 4096)
 
@@ -31,7 +28,7 @@ def rounded_up(number: Number) -> float:
 
 def replay(program: Program, x: Floats, deadline: Deadline = NEVER) -> Iterator[list[Number]]:
     """Every value at `x`: once in rationals, or in ever narrower balls until the caller stops."""
-    if {"tanh", "sigmoid"}.isdisjoint(program.smooth_parts) and not _squares(program):
+    if all(f.piecewise_linear for f in program.activations) and not _squares(program):
         yield _run(program, x, rational, deadline)
         return
     for bits in _BALL_BITS:
@@ -45,9 +42,7 @@ def _squares(program: Program) -> bool:
     return sum(not isinstance(node, Affine | Unary) for node in program.nodes) > 8
 
 
-def _run(
-    program: Program, x: Floats, number: Callable[[float], Number], deadline: Deadline
-) -> list[Number]:
+def _run(program: Program, x: Floats, number: Exactly, deadline: Deadline) -> list[Number]:
     values = [number(entry) for entry in x.ravel().tolist()]
     for node in program.nodes:
         deadline.check()
@@ -55,7 +50,7 @@ def _run(
     return values
 
 
-def _node(node: Node, values: list[Number], number: Callable[[float], Number]) -> list[Number]:
+def _node(node: Node, values: list[Number], number: Exactly) -> list[Number]:
     if isinstance(node, Affine) and node.divisors is not None:
         pairs = zip(values[node.terms[0].sources], node.divisors.tolist(), strict=True)
         return [y / number(divisor) for y, divisor in pairs]
@@ -68,12 +63,12 @@ def _node(node: Node, values: list[Number], number: Callable[[float], Number]) -
             total[term.rows] = [a + b for a, b in zip(total[term.rows], added, strict=True)]
         return total
     if isinstance(node, Unary):
-        return [_activate(node.activation, y, number) for y in values[node.run_from(node.source)]]
+        return [node.activation.exact(y, number) for y in values[node.run_from(node.source)]]
     left, right = values[node.run_from(node.left)], values[node.run_from(node.right)]
     return [a * b for a, b in zip(left, right, strict=True)]
 
 
-def _term(term: Term, sources: list[Number], number: Callable[[float], Number]) -> list[Number]:
+def _term(term: Term, sources: list[Number], number: Exactly) -> list[Number]:
     if term.weight.ndim == 1:
         return [number(w) * y for w, y in zip(term.weight.tolist(), sources, strict=True)]
     matrix = _matrix(term.weight.tobytes(), term.weight.shape, number)
@@ -81,24 +76,6 @@ def _term(term: Term, sources: list[Number], number: Callable[[float], Number]) 
 
 
 @lru_cache(maxsize=32)
-def _matrix(content: bytes, shape: tuple[int, ...], number: Callable[[float], Number]) -> Any:
+def _matrix(content: bytes, shape: tuple[int, ...], number: Exactly) -> Any:
     entries = [number(entry) for entry in np.frombuffer(content).tolist()]
     return (arb_mat if number is arb else fmpq_mat)(shape[0], shape[1], entries)
-
-
-def _activate(activation: Activation, y: Number, number: Callable[[float], Number]) -> Number:
-    match activation:
-        case Rectifier(leak):
-            return _larger(y, y * number(leak))
-        case Ramp():
-            left, right, low, high = map(number, vars(activation).values())
-            line = low + (y - left) * (high - low) / (right - left)
-            return -_larger(-_larger(line, low), -high)
-        case Tanh():
-            return y.tanh()
-        case Sigmoid():
-            return (1 + (y / 2).tanh()) / 2
-
-
-def _larger(a: Number, b: Number) -> Number:
-    return a.max(b) if isinstance(a, arb) else max(a, b)

@@ -1,6 +1,5 @@
 """The one gate through which an input becomes a counterexample."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,12 +7,10 @@ from flint import arb
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.deadline import NEVER, Deadline
+from hybrid_verifier.network.activations import Number
 from hybrid_verifier.question.question import Question, Rival
-from hybrid_verifier.question.region import Norm, Region
-from hybrid_verifier.question.replay import Number, rational, replay, rounded_up
-
-_UNDERFLOW = 1e-150
-"""More than a rounded distance can lose when its squares underflow."""
+from hybrid_verifier.question.region import Region
+from hybrid_verifier.question.replay import replay, rounded_up
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,47 +39,17 @@ def admit(question: Question, candidate: Floats, deadline: Deadline = NEVER) -> 
     tried: list[Floats] = []
     for dtype in (np.float32, np.float64):
         with np.errstate(over="ignore"):
-            points: list[Floats] = [candidate.astype(dtype), region.pull_inside(candidate, dtype)]
+            points: list[Floats] = [candidate.astype(dtype), region.project(candidate, dtype)]
         for x in points:
             if any(np.array_equal(x, earlier) for earlier in tried):
                 continue
             tried.append(x)
-            if contains(region, x) and (witness := _violation(question, x, deadline)):
+            if region.contains(x) and (witness := _violation(question, x, deadline)):
                 return witness
     return None
 
 
-def contains(region: Region, x: Floats) -> bool:
-    """Whether `x` lies in the region, decided without rounding."""
-    x = x.astype(np.float64)
-    (lower, upper), (sure_lower, sure_upper) = region.outer_box, region.inner_box
-    if not (np.isfinite(x) & (lower <= x) & (x <= upper)).all():
-        return False
-    if math.isinf(region.eps):
-        return True
-    # The outer box has settled the floor, the ceiling, and the entries that cannot move.
-    if region.norm == Norm.INF:
-        doubtful = (x < sure_lower) | (x > sure_upper)
-    else:
-        with np.errstate(all="ignore"):
-            rounded = region.distances(x) * (1 + (x.shape[1] + 8) * 2.0**-52) + _UNDERFLOW
-        doubtful = (x != region.center) & ~(rounded < region.eps)[:, None]
-    eps = rational(region.eps)
-    for step in np.flatnonzero(doubtful.any(axis=1)):
-        columns = (
-            array[step, doubtful[step]].tolist() for array in (x, region.center, region.scale)
-        )
-        moves = [
-            abs(rational(entry) - rational(center)) / rational(scale)
-            for entry, center, scale in zip(*columns, strict=True)
-        ]
-        if region.norm == Norm.L2:
-            inside = sum(move * move for move in moves) <= eps * eps
-        else:
-            inside = (max(moves) if region.norm == Norm.INF else sum(moves)) <= eps
-        if not inside:
-            return False
-    return True
+contains = Region.contains
 
 
 def _violation(question: Question, x: Floats, deadline: Deadline) -> Witness | None:
