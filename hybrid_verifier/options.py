@@ -73,6 +73,7 @@ class Options:
     """Settings with every default resolved. Build them with `Options.of`.
 
     `depth` is None where it is chosen per leaf. `threads` is the cores that one instance may use.
+    `strict` is off only where the user gave `trust_solver`, and so takes a MILP solver's word.
     """
 
     mode: Mode = Mode.COMPLETE
@@ -83,7 +84,7 @@ class Options:
     solver: Solver = Solver.AUTO
     attack: bool = True
     certify: bool = False
-    strict: bool = False
+    strict: bool = True
     timeout: float = 60.0
     device: Device = Device.AUTO
     threads: int = 1
@@ -92,6 +93,9 @@ class Options:
     @classmethod
     def of(cls, **given: Any) -> "Options":
         """Checks what the user gave, where None means not given, and fills in the rest."""
+        trust_solver, strict = given.pop("trust_solver", None), given.pop("strict", None)
+        if trust_solver and strict:
+            raise InputError("--strict and --trust-solver contradict each other: give only one.")
         if unknown := given.keys() - {field.name for field in fields(cls)}:
             raise TypeError(f"unknown option {min(unknown)!r}")
         chosen = {name: _checked(name, value) for name, value in given.items() if value is not None}
@@ -101,7 +105,7 @@ class Options:
             chosen.setdefault("depth", _REFINE_DEPTH)
         if chosen.get("mode") == Mode.SOLVER:
             chosen["attack"] = False
-        return cls(**chosen)
+        return cls(**chosen, strict=not trust_solver)
 
 
 def choose(kind: type[StrEnum], value: object, name: str) -> Any:

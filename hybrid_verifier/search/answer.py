@@ -82,3 +82,5 @@ class Answer:
     solvers: tuple[str, ...] = ()
     device: str = "cpu"
     transcript: "Transcript | None" = None
+    proved_eps: float | None = None
+    """Where the verdict is unknown, the largest radius that was proved on the way."""
