@@ -16,9 +16,9 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
 from hybrid_verifier.formats.files import shown
 from hybrid_verifier.radii import curve
-from hybrid_verifier.report.fragility import Amounts, Grid
+from hybrid_verifier.report.fragility import Grid
 from hybrid_verifier.report.overview import ORDER, Part
-from hybrid_verifier.report.rows import Row
+from hybrid_verifier.report.rows import Amounts, Row
 from hybrid_verifier.runs.colours import COLOURS
 from hybrid_verifier.search.answer import Verdict
 
@@ -84,7 +84,7 @@ def verdicts_by_radius(axes: Axes, parts: Sequence[Part]) -> None:
 
 @_chart
 def certified_accuracy(axes: Axes, rows: Sequence[Row]) -> None:
-    lower = [np.inf if row.whole_range else row.radius_lower or 0.0 for row in rows]
+    lower = [np.inf if row.statistics["whole_range"] else row.radius_lower or 0.0 for row in rows]
     upper = [np.inf if row.radius_upper is None else row.radius_upper for row in rows]
     curve.draw(axes, lower, upper)
 

@@ -13,6 +13,7 @@ from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.files import listed
 from hybrid_verifier.report.folder import Folder
 from hybrid_verifier.report.rows import Row
+from hybrid_verifier.runs.wording import effect
 
 MOST_BYTES = 20_000_000
 """Of sequences in one page, so that it can still be sent by mail."""
@@ -119,6 +120,10 @@ def _effect(row: Row) -> dict[str, Any]:
     change = row.change
     assert change
     return {
+        "title": f"The property fails: {change.rival}"
+        if row.label is None
+        else effect(row).capitalize(),
+        "claim": row.claim,
         "rival": change.rival,
         "margins": _rounded([change.clean_margin, change.margin]),
         "distances": _rounded(change.distances),

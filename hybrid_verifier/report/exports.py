@@ -2,8 +2,8 @@
 
 import csv
 import io
+import json
 import re
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -11,27 +11,31 @@ import numpy as np
 
 from hybrid_verifier import limits
 from hybrid_verifier.report.folder import Folder
+from hybrid_verifier.report.overview import grouped
 from hybrid_verifier.report.rows import Row
+from hybrid_verifier.runs.asking.carried import KEYWORDS
+from hybrid_verifier.runs.storing.derived import SUMMARY, discard_counterexamples
 from hybrid_verifier.runs.storing.files import replacing, writing_to
+from hybrid_verifier.runs.wording import interval
 
 COLUMNS = (
     *("id", "model", "inputs", "index", "label", "norm", "eps", "mode"),
     *("verdict", "reason", "stage", "trust", "margin_lower", "margin_upper"),
     *("radius_lower", "radius_upper", "seconds", "splits"),
     *("float32_confirms", "counterexample", "certificate"),
+    *("claim", "label_source", "proved_eps"),
 )
 # A spreadsheet that splits at semicolons or tabs starts a cell after each of those too.
 _FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[ "\t\r\n]{0,255}[-=+@＝＋－＠])""")
-_ARRAY_FILE = re.compile(r"counterexamples(\.[0-9]+)?\.npz")
 
 
 def write_summary(folder: Folder) -> Path:
     table = io.StringIO()
     writer = csv.writer(table)
     writer.writerow(COLUMNS)
-    writer.writerows([_cell(getattr(row, name)) for name in COLUMNS] for row in folder.rows)
-    path = folder.path / "summary.csv"
-    with replacing(path) as file:
+    for row in folder.rows:
+        writer.writerow(_cell(row.files.get(name, getattr(row, name))) for name in COLUMNS)
+    with replacing(path := folder.path / SUMMARY) as file:
         file.write(table.getvalue().encode(errors="backslashreplace"))
     return path
 
@@ -43,9 +47,7 @@ def _cell(value: object) -> object:
 
 def write_counterexamples(folder: Folder) -> dict[Path, tuple[int, ...]]:
     """The files, and the shape of `x` in each. What cannot share an array gets another file."""
-    kinds: dict[tuple[int, bool], list[Row]] = defaultdict(list)
-    for row, pair in folder.pairs.items():
-        kinds[pair.changed.shape[1], row.label is None].append(row)
+    kinds = grouped(folder.pairs, lambda row: _kind(folder, row))
     written = {}
     for number, rows in enumerate(sorted(kinds.values(), key=len, reverse=True), start=1):
         path = folder.path / f"counterexamples{f'.{number}' if number > 1 else ''}.npz"
@@ -53,12 +55,27 @@ def write_counterexamples(folder: Folder) -> dict[Path, tuple[int, ...]]:
         with replacing(path) as file:
             np.savez(file, **arrays)
         written[path] = arrays["x"].shape
-    # An earlier report's file would pass for this run's counterexamples.
     with writing_to(folder.path):
-        for path in folder.path.glob("counterexamples*.npz"):
-            if path not in written and _ARRAY_FILE.fullmatch(path.name):
-                path.unlink()
+        discard_counterexamples(folder.path, keep={path.resolve() for path in written})
     return written
+
+
+def _kind(folder: Folder, row: Row) -> tuple[object, ...]:
+    return folder.pairs[row].changed.shape[1], np.shape(_labels(row)), _question(row)
+
+
+def _labels(row: Row) -> Any:
+    return row.question.get("labels") if row.label is None else row.label
+
+
+def _question(row: Row) -> str:
+    """What `verify` must ask of the counterexample to see it fail: see `carried_claim`."""
+    asked = {name: row.question[name] for name in KEYWORDS if row.question.get(name)}
+    if asked.get("task") == "classes":
+        del asked["task"]  # the labels show it
+    if "output_range" in asked:
+        asked["output_range"] = interval(asked["output_range"])
+    return json.dumps({"vnnlib": row.inputs} if row.question.get("vnnlib") else asked)
 
 
 def _arrays(folder: Folder, rows: list[Row]) -> dict[str, Any]:
@@ -77,7 +94,8 @@ def _arrays(folder: Folder, rows: list[Row]) -> dict[str, Any]:
         "lengths": lengths,
         "ids": np.array([row.id for row in rows]),
         "models": np.array([row.model or "" for row in rows]),
+        "question": np.array(_question(rows[0])),
     }
-    if rows[0].label is not None:
-        arrays["y"] = np.array([row.label for row in rows], np.int64)
+    if _labels(rows[0]) is not None:
+        arrays["y"] = np.array([_labels(row) for row in rows], np.int64)
     return arrays

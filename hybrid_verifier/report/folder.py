@@ -112,9 +112,9 @@ def _read_pairs(path: Path, rows: list[Row]) -> tuple[dict[Row, Pair], list[str]
     """The counterexamples, and a warning if some cannot be read."""
     read, pairs, unread = cache(partial(_sequence, path.resolve())), {}, []
     for row in rows:
-        if row.counterexample is None:
+        if "counterexample" not in row.files:
             continue
-        changed, clean = read(row.counterexample), read(row.clean)
+        changed, clean = read(row.files["counterexample"]), read(row.files.get("clean"))
         if changed is None or clean is None or clean.shape != changed.shape:
             unread.append(row.id)
             clean = None

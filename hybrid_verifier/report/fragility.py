@@ -7,30 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.report.rows import Tally
+from hybrid_verifier.report.rows import Amounts
 
 MOST_CELLS = 200
 """Along each axis of a map. Past it, a cell sums neighbouring steps or units."""
 
-Site = tuple[str, int | None, int]
-"""A band (a layer's gate), a step and a unit."""
-Amounts = dict[Site, float]
 
-
-def summed(searches: Iterable[Sequence[Tally]], factor: float = 1.0) -> Amounts:
-    amounts: Amounts = defaultdict(float)
-    for tallies in searches:
-        for band, step, units in tallies:
-            for unit, amount in units.items():
-                amounts[band, step, unit] += amount * factor
-    return {site: amount for site, amount in amounts.items() if amount}
-
-
-def largest(amounts: Amounts, count: int) -> list[tuple[Site, float]]:
-    """The sites with the largest amounts, and each one's share of the whole."""
-    total = sum(amounts.values())
-    ranked = sorted(amounts, key=amounts.__getitem__, reverse=True)
-    return [(site, amounts[site] / total) for site in ranked[:count]]
+def summed(searches: Iterable[Amounts], factor: float = 1.0) -> Amounts:
+    total: Amounts = defaultdict(float)
+    for amounts in searches:
+        for site, amount in amounts.items():
+            total[site] += amount * factor
+    return total
 
 
 @dataclass(frozen=True)
@@ -42,7 +30,7 @@ class Grid:
     bands: dict[str, range]
 
     @classmethod
-    def around(cls, sites: Sequence[Site]) -> "Grid":
+    def around(cls, sites: Sequence[tuple[str, int | None, int]]) -> "Grid":
         heights: dict[str, int] = defaultdict(int)
         for band, _, unit in sites:
             heights[band] = max(heights[band], unit + 1)

@@ -2,11 +2,12 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from hybrid_verifier.notation import count, shortened
 from hybrid_verifier.report.folder import Folder
 from hybrid_verifier.report.rows import Row
+from hybrid_verifier.runs.wording import statement
 from hybrid_verifier.search.answer import Trust, Verdict
 
 
@@ -69,6 +70,16 @@ def caveats(rows: Sequence[Row]) -> Iterator[str]:
             f"A float32 run does not confirm {count(unconfirmed, 'counterexample')}, though exact "
             "arithmetic does."
         )
-    for sentences in ((row.terms for row in rows), (row.notes for row in rows)):
-        for text, times in Counter(text for own in sentences for text in own).most_common():
-            yield text if times == len(rows) else f"{text} ({count(times, 'instance')})"
+    yield from _counted((text for row in rows for text in (*row.conditions, *row.notes)), len(rows))
+
+
+def claims(rows: Sequence[Row]) -> list[str]:
+    """What the verdicts are about, and whose the labels are."""
+    return _counted(filter(None, map(statement, rows)), len(rows))
+
+
+def _counted(sentences: Iterable[str], rows: int) -> list[str]:
+    return [
+        text if times == rows else f"{text} ({count(times, 'instance')})"
+        for text, times in Counter(sentences).most_common()
+    ]

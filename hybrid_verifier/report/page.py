@@ -12,21 +12,22 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from hybrid_verifier.notation import count, duration
 from hybrid_verifier.report import charts, drawings, fragility, overview
 from hybrid_verifier.report.folder import Folder
-from hybrid_verifier.report.headline import are_radii, caveats, headline, median_radius
+from hybrid_verifier.report.headline import are_radii, caveats, claims, headline, median_radius
 from hybrid_verifier.report.overview import Part
 from hybrid_verifier.report.rows import Row
 from hybrid_verifier.report.table import columns_of
 from hybrid_verifier.runs.colours import COLOURS
+from hybrid_verifier.runs.storing.derived import PAGE
 from hybrid_verifier.runs.storing.files import replacing
+from hybrid_verifier.runs.wording import Unknowns
 
 MOST_CHARTS = 6
 """With more models, norms and modes than this, each gets a line of a table in place of a chart."""
 MOST_MAPS = 4
-_SITES_NAMED = 3
 
 
 def write_page(folder: Folder, shape: drawings.ImageShape | None) -> Path:
-    page, path = _render(folder, shape), folder.path / "report.html"
+    page, path = _render(folder, shape), folder.path / PAGE
     with replacing(path) as file:
         file.write(page.encode(errors="backslashreplace"))
     return path
@@ -54,6 +55,8 @@ def _render(folder: Folder, shape: drawings.ImageShape | None) -> str:
         of_radii=are_radii(rows),
         of_sweep=bool(folder.baseline),
         facts=_facts(rows),
+        claims=claims(rows),
+        advice=list(Unknowns(rows).advice()),
         caveats=list(caveats(rows)),
         colours=COLOURS,
         settings=settings,
@@ -130,7 +133,7 @@ def _maps(part: Part) -> dict[str, Any]:
             "title": title,
             "instances": len(split if title == "Splits" else explained),
             "chart": charts.heat_map(grid, own, whole=title == "Splits"),
-            "largest": fragility.largest(own, _SITES_NAMED),
+            "amounts": own,
         }
         for title, own in amounts.items()
         if own

@@ -6,15 +6,16 @@ from typing import Any
 from hybrid_verifier.notation import shortened
 from hybrid_verifier.report.overview import norm_of, short_names
 from hybrid_verifier.report.rows import Row
+from hybrid_verifier.runs.wording import claims_differ
 from hybrid_verifier.search.answer import Trust
 
-_SAID_ABOVE = ("model", "norm")
+_SAID_ABOVE = ("model", "norm", "labels")
 """Columns that the top of the page makes needless when all rows agree."""
 
 
 def columns_of(rows: Sequence[Row]) -> list[dict[str, Any]]:
     """Each column that says something: its heading, its kind, and a value for each row."""
-    names = short_names(row.model for row in rows)
+    names, differ = short_names(row.model for row in rows), claims_differ(rows)
     readers: dict[str, tuple[str, Callable[[Row], object]]] = {
         "id": ("name", lambda row: row.id),
         "verdict": ("verdict", lambda row: row.verdict),
@@ -22,8 +23,11 @@ def columns_of(rows: Sequence[Row]) -> list[dict[str, Any]]:
         "model": ("name", lambda row: names[row.model]),
         "input": ("number", lambda row: row.index),
         "label": ("number", lambda row: row.label),
+        "labels": ("word", lambda row: row.label_source),
+        "claim": ("text", lambda row: row.claim if differ else None),
         "norm": ("word", norm_of),
         "radius": ("number", lambda row: None if row.is_radius else row.eps),
+        "proved to": ("number", lambda row: _bound(row.proved_eps)),
         "radius ≥": ("number", lambda row: _bound(row.radius_lower)),
         "radius ≤": ("number", lambda row: _bound(row.radius_upper, up=True)),
         "margin ≥": ("number", lambda row: _bound(row.margin_lower)),

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 import traceback
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, NoReturn
@@ -15,7 +14,8 @@ FORMAT = 1
 ARRAYS = ("counterexample", "clean")
 FILES = (*ARRAYS, "certificate")
 """The fields that a line gives as paths: to `.npy` files, and to a `.hvc` file."""
-_STRICT = json.JSONEncoder(allow_nan=False, default=lambda array: array.tolist())
+_LENIENT = json.JSONEncoder(default=lambda array: array.tolist())
+_STRICT = json.JSONEncoder(allow_nan=False, default=_LENIENT.default)
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Result:
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
-            'A result is neither true nor false: compare its verdict, as in `result.verdict == '
+            "A result is neither true nor false: compare its verdict, as in `result.verdict == "
             '"verified"`.'
         )
 
@@ -123,14 +123,4 @@ def strict_json(value: object) -> str:
     try:
         return _STRICT.encode(value)
     except ValueError:
-        return _STRICT.encode(_finite(value))
-
-
-def _finite(value: object) -> object:
-    if isinstance(value, dict):
-        return {key: _finite(entry) for key, entry in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(entry) for entry in value]
-    if hasattr(value, "tolist"):
-        return _finite(value.tolist())
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+        return _STRICT.encode(json.loads(_LENIENT.encode(value), parse_constant=lambda _: None))

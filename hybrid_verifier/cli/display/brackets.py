@@ -2,8 +2,6 @@
 
 import math
 import statistics
-import time
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -12,17 +10,25 @@ from rich.table import Table
 from rich.text import Text
 
 from hybrid_verifier.cli.display.progress import Progress
-from hybrid_verifier.cli.display.terminal import console, figure, plain, show_table, table
-from hybrid_verifier.cli.display.verdicts import COLOURS, show_errors, with_footnote
+from hybrid_verifier.cli.display.terminal import (
+    console,
+    figure,
+    filled_table,
+    plain,
+    show_table,
+    table,
+)
+from hybrid_verifier.cli.display.verdicts import COLOURS, doubt, show_errors, with_footnote
 from hybrid_verifier.cli.flags import RunFlags
 from hybrid_verifier.cli.status import Status
 from hybrid_verifier.notation import count, duration
 from hybrid_verifier.radii import curve
 from hybrid_verifier.radii.job import RadiusJob
 from hybrid_verifier.radii.results import Radii, Radius, measure
+from hybrid_verifier.runs import wording
 from hybrid_verifier.runs.result import Result
 from hybrid_verifier.runs.storing.store import RESULTS
-from hybrid_verifier.search.answer import Reason, Trust, Verdict
+from hybrid_verifier.search.answer import Reason, Verdict
 
 _ROWS_SHOWN = 200
 """A longer run that is saved prints only its curve."""
@@ -37,19 +43,16 @@ _STATES = {
 
 class _Session(Progress):
     def __init__(self, as_json: bool) -> None:
-        super().__init__()
-        self.as_json, self.finished = as_json, list[Radius]()
+        super().__init__(as_json)
+        self.finished: list[Radius] = []
 
     def finish(self, position: int, result: Result) -> None:
         super().finish(position, result)
         self.finished.append(Radius(**vars(result)))
-        if self.as_json:
-            with self.aside():
-                print(result.to_json(), flush=True)
 
 
 def run_radii(jobs: Sequence[RadiusJob], running: RunFlags) -> Status:
-    began, screen, out = time.monotonic(), console(stderr=running.as_json), running.out
+    screen, out = console(stderr=running.as_json), running.out
     session = _Session(running.as_json)
     try:
         with session:
@@ -65,7 +68,7 @@ def run_radii(jobs: Sequence[RadiusJob], running: RunFlags) -> Status:
     if not running.as_json:
         _show(screen, radii, out)
         screen.print()
-        screen.print(_summary(radii, time.monotonic() - began, session.reused), style="bold")
+        screen.print(_summary(radii, session))
         for line in _advice(radii, out):
             screen.print(plain(line, "dim"))
     return show_errors(radii)
@@ -82,20 +85,23 @@ def _show(screen: Console, radii: Radii, folder: Path | None) -> None:
 
 
 def _brackets(radii: Radii) -> Table:
-    columns = ("input", "label", "safe up to", "broken at", "by class", "bracket", "time")
-    made = table(*columns, words=["bracket"])
-    for found in radii:
-        doubt = "*" * (found.trust == Trust.SOLVER_TOLERANCE)
-        made.add_row(
-            str(found.index),
-            figure(found.label),
-            f"{found.lower:.10g}{doubt}" if found.lower else "",
-            "" if found.radius_upper is None else f"{found.upper:.10g}",
-            found.change.rival if found.change else "",
-            Text(_state(found), COLOURS[found.verdict]),
-            duration(found.seconds),
-        )
-    return with_footnote(made, radii)
+    differ = wording.claims_differ(radii)
+    rows: list[dict[str, Text | str]] = [
+        {
+            "input": str(found.index),
+            "label": figure(found.label),
+            "safe up to": f"{found.lower:.10g}{doubt(found)}" if found.lower else "",
+            "broken at": "" if found.radius_upper is None else f"{found.upper:.10g}",
+            "by" if radii[0].label is None else "by class": found.change.rival
+            if found.change
+            else "",
+            "bracket": Text(_state(found), COLOURS[found.verdict]),
+            "time": duration(found.seconds),
+            "claim": plain((differ and wording.claim_of(found)) or ""),
+        }
+        for found in radii
+    ]
+    return with_footnote(filled_table(rows, ("by", "bracket", "claim")), radii)
 
 
 def _state(found: Radius) -> str:
@@ -116,13 +122,8 @@ def _round_radii(radii: Radii) -> list[float]:
     return [float(f"{k * step:.2g}") for k in range(math.ceil(top / step) + 1)]
 
 
-def _summary(radii: Radii, seconds: float, reused: int) -> Text:
-    counts = Counter(found.verdict for found in radii)
-    parts = (
-        Text(f"{counts[v]:,} {state}", COLOURS[v]) for v, state in _STATES.items() if counts[v]
-    )
-    earlier = f" ({reused:,} from an earlier run)" if reused else ""
-    summary = Text.assemble(Text(", ").join(parts), f" in {duration(seconds)}{earlier}.")
+def _summary(radii: Radii, session: Progress) -> Text:
+    summary = session.summary(_STATES).append(".")
     if len(radii) > 1:
         summary.append(f" The median proved radius is {statistics.median_low(radii.lower):.10g}.")
     return summary

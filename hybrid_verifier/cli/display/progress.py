@@ -4,7 +4,7 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Self
 
@@ -37,9 +37,13 @@ _LOG_EVERY = 30.0
 
 
 class Progress(Watcher):
-    """A live bar on a terminal, and elsewhere a line now and then. Use it in a `with`."""
+    """A live bar on a terminal, and elsewhere a line now and then. Use it in a `with`.
 
-    def __init__(self) -> None:
+    With `as_json` it prints each result's line as it comes.
+    """
+
+    def __init__(self, as_json: bool = False) -> None:
+        self.as_json, self._began = as_json, time.monotonic()
         self.counts: Counter[Verdict] = Counter()
         self.reused = 0
         self._screen = console(stderr=True)
@@ -85,10 +89,19 @@ class Progress(Watcher):
     def finish(self, position: int, result: Result) -> None:
         self.counts[result.verdict] += 1
         self.defer()
+        if self.as_json:
+            with self.aside():
+                print(result.to_json(), flush=True)
 
     def reuse(self, position: int, result: Result) -> None:
         self.reused += 1
         self.finish(position, result)
+
+    def summary(self, names: Mapping[Verdict, str] | None = None, unfinished: int = 0) -> Text:
+        parts = (tally(self.counts, names), Text(f"{unfinished:,} not finished" * bool(unfinished)))
+        took = f" in {duration(time.monotonic() - self._began)}"
+        reused = f" ({self.reused:,} from an earlier run)" if self.reused else ""
+        return Text.assemble(Text(", ").join(filter(None, parts)), took, reused, style="bold")
 
     def _is_slow(self) -> bool:
         return time.monotonic() - self._started > _SLOW

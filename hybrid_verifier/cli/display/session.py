@@ -1,11 +1,8 @@
 """Runs the jobs of `verify` or `run`, printing results as they come and a summary at the end."""
 
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-
-from rich.text import Text
 
 from hybrid_verifier.cli.display import verdicts
 from hybrid_verifier.cli.display.progress import Progress
@@ -20,12 +17,14 @@ from hybrid_verifier.cli.display.terminal import (
 from hybrid_verifier.cli.flags import RunFlags
 from hybrid_verifier.cli.status import Status
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.notation import count, duration
+from hybrid_verifier.notation import count
+from hybrid_verifier.runs import wording
 from hybrid_verifier.runs.batches import worst
 from hybrid_verifier.runs.job import Job
 from hybrid_verifier.runs.result import Result
+from hybrid_verifier.runs.storing.derived import PAGE
 from hybrid_verifier.runs.storing.store import CERTIFICATES, EARLIER, RESULTS
-from hybrid_verifier.search.answer import Reason, Verdict
+from hybrid_verifier.search.answer import Verdict
 
 _PAGE = 200
 """The rows of one table. A longer run that is saved prints only counts."""
@@ -56,17 +55,19 @@ class _Session(Progress):
     """Keeps a page of results and a few of each kind, however long the run."""
 
     def __init__(self, total: int, folder: Path | None, as_json: bool, by_id: bool) -> None:
-        super().__init__()
-        self.total, self.folder, self.as_json, self.by_id = total, folder, as_json, by_id
+        super().__init__(as_json)
+        self.total, self.folder, self.by_id = total, folder, by_id
         self.screen = console(stderr=as_json)
-        self.began = time.monotonic()
+        self.had_report = folder is not None and (folder / PAGE).is_file()
+        self.claims: Counter[str] = Counter()
+        self.unknowns = wording.Unknowns()
         self.page: dict[int, Result] = {}
         self.changes: dict[int, Result] = {}
         self.errors: list[Result] = []
         self.notes: dict[str, set[str | None]] = defaultdict(set)
         self.by_radius: dict[float, Counter[Verdict]] = defaultdict(Counter)
         self.fault: str | None = None
-        self.moved = self.timeouts = self.certificates = 0
+        self.moved = self.certificates = 0
 
     @property
     def status(self) -> Status:
@@ -75,10 +76,7 @@ class _Session(Progress):
     def finish(self, position: int, result: Result) -> None:
         super().finish(position, result)
         self._remember(position, result)
-        if self.as_json:
-            with self.aside():
-                print(result.to_json(), flush=True)
-        elif self.total <= _PAGE or not self.folder:
+        if not self.as_json and (self.total <= _PAGE or not self.folder):
             self.page[position] = result
             if len(self.page) == _PAGE < self.total:
                 with self.aside():
@@ -105,13 +103,18 @@ class _Session(Progress):
         self._show_errors()
         if not self.as_json:
             self.screen.print()
-            self.screen.print(self._summary())
+            # `verify` has said its one claim beforehand.
+            for claim, times in self.claims.most_common(_MESSAGES_SHOWN) if self.by_id else ():
+                self.screen.print(plain(claim + f" ({times:,})" * (len(self.claims) > 1)))
+            self.screen.print(self.summary(unfinished=self.total - self.counts.total()))
         for line in self._advice():
             self.screen.print(plain(line, "dim"))
 
     def _remember(self, position: int, result: Result) -> None:
         self.fault = self.fault or result.fault
-        self.timeouts += result.reason == Reason.TIMEOUT
+        self.unknowns.add(result)
+        if claim := wording.statement(result):
+            self.claims[claim] += 1
         self.certificates += result.certificate is not None
         if result.change:
             self.changes[position] = result
@@ -141,17 +144,9 @@ class _Session(Progress):
         if self.fault:
             show_trace(self.fault)
 
-    def _summary(self) -> Text:
-        parts = [verdicts.tally(self.counts)] if self.counts.total() else []
-        if left := self.total - self.counts.total():
-            parts.append(Text(f"{left:,} not finished"))
-        took = f" in {duration(time.monotonic() - self.began)}"
-        reused = f" ({self.reused:,} from an earlier run)" if self.reused else ""
-        return Text.assemble(Text(", ").join(parts), took, reused, style="bold")
-
     def _advice(self) -> Iterator[str]:
-        if self.timeouts and not self.as_json:
-            yield f"A longer --timeout may decide {count(self.timeouts, 'instance')}."
+        if not self.as_json:
+            yield from self.unknowns.advice()
         if self.folder is None:
             if found := self.counts[Verdict.FALSIFIED]:
                 them = "the counterexample" if found == 1 else f"the {found:,} counterexamples"
@@ -161,6 +156,8 @@ class _Session(Progress):
             yield f"Results are in {self.folder / RESULTS}."
             if self.certificates:
                 yield f"Certificates to `check` are in {self.folder / CERTIFICATES}."
+        if self.had_report and not (self.folder / PAGE).is_file():
+            yield "The folder's report was of other results, and is removed: run `report` again."
         if self.moved:
             yield (
                 f"{count(self.moved, 'earlier result')} did not answer this run's questions, "

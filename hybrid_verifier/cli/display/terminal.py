@@ -60,6 +60,15 @@ def table(*columns: str, words: Sequence[str] = ()) -> Table:
     return made
 
 
+def filled_table(rows: Sequence[Mapping[str, Text | str]], words: Sequence[str]) -> Table:
+    """Each row has its cells by heading. A column that is empty throughout is left out."""
+    columns = [heading for heading in rows[0] if any(row[heading] for row in rows)]
+    made = table(*columns, words=words)
+    for row in rows:
+        made.add_row(*(row[heading] for heading in columns))
+    return made
+
+
 def show_table(screen: Console, made: Table, indent: int = 0) -> None:
     screen.print()
     screen.print(Padding.indent(made, indent), soft_wrap=False)

@@ -11,6 +11,7 @@ from rich.text import Text
 from hybrid_verifier.cli.display.terminal import (
     complain,
     figure,
+    filled_table,
     lower_figure,
     plain,
     profile,
@@ -23,8 +24,9 @@ from hybrid_verifier.cli.display.terminal import (
 )
 from hybrid_verifier.cli.status import Status
 from hybrid_verifier.notation import NORMS, count, duration
+from hybrid_verifier.runs import wording
 from hybrid_verifier.runs.asking.subject import Subject
-from hybrid_verifier.runs.result import Change, Result
+from hybrid_verifier.runs.result import Result
 from hybrid_verifier.search.answer import Trust, Verdict
 
 COLOURS = {
@@ -57,39 +59,45 @@ def show_subject(screen: Console, subject: Subject) -> None:
     show_notes(screen, subject.notes)
 
 
-def tally(counts: Mapping[Verdict, int]) -> Text:
-    parts = [Text(f"{counts[v]:,} {v}", COLOURS[v]) for v in Verdict if counts.get(v)]
-    return Text(", ").join(parts)
+def tally(counts: Counter[Verdict], names: Mapping[Verdict, str] | None = None) -> Text:
+    names = names or {verdict: verdict for verdict in Verdict}
+    return Text(", ").join(
+        Text(f"{counts[v]:,} {names[v]}", COLOURS[v]) for v in names if counts[v]
+    )
 
 
 def verdict_cells(result: Result) -> list[Text | str]:
     """Under the headings verdict, how, margin and time."""
     how = result.stage or (result.reason if result.verdict == Verdict.UNKNOWN else "")
-    if result.trust == Trust.SOLVER_TOLERANCE:
-        how = f"{how}*"
-    return [
-        Text(result.verdict, COLOURS[result.verdict]),
-        str(how),
-        _margin(result),
-        duration(result.seconds),
-    ]
+    verdict = Text(result.verdict, COLOURS[result.verdict])
+    return [verdict, f"{how}{doubt(result)}", _margin(result), duration(result.seconds)]
+
+
+def doubt(result: Result) -> str:
+    """The mark that `with_footnote` explains."""
+    return "*" * (result.trust == Trust.SOLVER_TOLERANCE)
 
 
 def results_table(results: Sequence[Result], *, by_id: bool) -> Table:
-    name = "id" if by_id else "input"
-    columns = (name, "label", "radius", "verdict", "how", "margin", "time")
-    made = table(*columns, words=("id", "verdict", "how"))
+    """A row has its own claim only where one sentence and the labels do not say them all."""
+    rows, differ = [], wording.claims_differ(results)
+    several_sources = len({wording.label_source(result) for result in results} - {None}) > 1
     for result in results:
-        label = "" if result.label is None else str(result.label)
-        radius = "" if result.eps is None else f"{result.eps:.10g}"
-        made.add_row(
-            plain(result.id if by_id else result.index), label, radius, *verdict_cells(result)
-        )
-    return with_footnote(made, results)
+        cells = {
+            "id" if by_id else "input": plain(result.id if by_id else result.index),
+            "label": figure(result.label),
+            "labels": plain((several_sources and wording.label_source(result)) or ""),
+            "radius": "" if result.eps is None else f"{result.eps:.10g}",
+            **dict(zip(("verdict", "how", "margin", "time"), verdict_cells(result), strict=True)),
+            "proved to": lower_figure(result.proved_eps),
+            "claim": plain((differ and wording.claim_of(result)) or ""),
+        }
+        rows.append(cells)
+    return with_footnote(filled_table(rows, ("id", "labels", "verdict", "how", "claim")), results)
 
 
 def with_footnote(made: Table, results: Iterable[Result]) -> Table:
-    if any(result.trust == Trust.SOLVER_TOLERANCE for result in results):
+    if any(map(doubt, results)):
         made.caption, made.caption_justify = "* rests on a solver's tolerances", "left"
     return made
 
@@ -119,7 +127,7 @@ def show_change(screen: Console, name: str, result: Result, folder: Path | None)
             "margin": f"{figure(change.clean_margin)} clean, {upper_figure(change.margin)} changed",
             "frames moved": moves + f"  (up to {farthest:.3g})" * as_bars,
         }
-    what = _effect(change, result.label) + " with no change at all" * (not farthest)
+    what = wording.effect(result) + " with no change at all" * (not farthest)
     if not result.float32_confirms:
         lines["float32"] = UNCONFIRMED
     if folder:
@@ -138,19 +146,6 @@ def show_errors(results: Iterable[Result]) -> Status:
         show_trace(trace)
         return Status.FAULT
     return Status.BAD_INPUT if errors else Status.DONE
-
-
-def _effect(change: Change, label: int | None) -> str:
-    if label is None:
-        nearly = "within the minimum margin of " * (change.margin > 0)
-        return f"reaches {nearly}{change.rival}"
-    if change.margin > 0:
-        return f"class {label} leads class {change.rival} by no more than the minimum margin"
-    if change.margin == 0:
-        return f"class {change.rival} ties with class {label}"
-    if change.clean_margin < 0:
-        return f"class {change.rival} beats the label {label}"
-    return f"class {label} becomes class {change.rival}"
 
 
 def _margin(result: Result) -> str:

@@ -5,22 +5,14 @@ const MOST_LOGITS = 14;
 const valueOf = (heading, row) =>
   data.columns.find((column) => column.heading === heading)?.values[row] ?? null;
 
-function outcome({ row, rival, margins: [before, after] }) {
-  const label = valueOf("label", row);
-  if (label === null) return `The property fails: ${rival}`;
-  if (after > 0) return `Class ${label} leads class ${rival} by less than the minimum margin`;
-  if (after === 0) return `Class ${rival} ties with class ${label}`;
-  if (before < 0) return `Class ${rival} beats class ${label}, which loses on the clean input too`;
-  return `Class ${label} becomes class ${rival}`;
-}
-
-function about({ row, margins: [before, after], confirmed }) {
+function about({ row, claim, margins: [before, after], confirmed }) {
   const [input, radius] = [valueOf("input", row), valueOf("radius", row)];
   const where = [valueOf("model", row), input !== null && `input ${input}`, valueOf("norm", row)];
   if (radius !== null) where.push(`radius ${exactly(radius)}`);
   const place = where.filter(Boolean).join(", ");
   return (
     `${valueOf("id", row)}${place && ` (${place})`}. ` +
+    `It breaks the claim that ${claim}. ` +
     `The margin goes from ${short(before)} to ${short(after)}.` +
     (confirmed === false ? " It holds in exact arithmetic; a float32 run does not confirm it." : "")
   );
@@ -35,9 +27,10 @@ function frames({ distances }) {
   return [caption(label, `${commas(moved)} of ${commas(count)}, and how far`), chart];
 }
 
-function logits({ row, logits: both }) {
+function logits({ row, rival, logits: both }) {
   const label = valueOf("label", row);
-  const rank = (k) => (k === label ? Number.MAX_VALUE : Math.max(both[0][k], both[1][k]));
+  const focus = label ?? Number(rival.match(/^output (\d+)/)?.[1]);
+  const rank = (k) => (k === focus ? Number.MAX_VALUE : Math.max(both[0][k], both[1][k]));
   const all = indices(both[0].length);
   const kept = [...all].sort((a, b) => rank(b) - rank(a)).slice(0, MOST_LOGITS).sort((a, b) => a - b);
   const [before, after] = both.map((values) => kept.map((k) => values[k]));
@@ -57,12 +50,13 @@ function logits({ row, logits: both }) {
     ];
   });
   const which = kept.length < all.length && `${kept.length} leading, of ${commas(all.length)}`;
-  return [caption(title, which, keys()), chart];
+  const raw = label === null && "before any final sigmoid or softmax";
+  return [caption(title, [raw, which].filter(Boolean).join("; "), keys()), chart];
 }
 
 function showCase(number) {
   const found = data.cases[number];
-  byId("case-title").textContent = outcome(found);
+  byId("case-title").textContent = found.title;
   byId("case-about").textContent = about(found);
   byId("case-sequences").replaceChildren(...sequences(found));
   byId("case-frames").replaceChildren(...frames(found));

@@ -2,7 +2,7 @@
 
 const PAGE = 20;
 const MOST_CHOICES = 100;
-const FILTERED = ["verdict", "how", "model", "norm", "radius", "label"];
+const FILTERED = ["verdict", "how", "model", "norm", "radius", "label", "labels"];
 
 const columns = data.columns;
 const allRows = indices(columns[0].values.length);

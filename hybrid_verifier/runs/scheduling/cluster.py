@@ -21,8 +21,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from hybrid_verifier.errors import InputError, VerifierError
+from hybrid_verifier.processes import WorkerDied
 from hybrid_verifier.runs.scheduling.cores import gpus
-from hybrid_verifier.runs.scheduling.workers import WorkerDied, Workers
+from hybrid_verifier.runs.scheduling.workers import Workers, packed, run_packed
 from hybrid_verifier.runs.storing.files import safe_name
 
 _CONNECT_SECONDS = 10
@@ -59,7 +60,7 @@ class Cluster:
 
     def submit(self, function: Callable[..., Any], /, *args: Any) -> Future[Any]:
         # As bytes, a task and its result cost the scheduler and the Dask worker no imports.
-        task = pickle.dumps(partial(function, *args), pickle.HIGHEST_PROTOCOL)
+        task = packed(function, *args)
         try:
             remote = self._tasks.submit(_relay, _version(), task)
         except Exception as error:
@@ -148,7 +149,7 @@ def _relay(version: str, task: bytes) -> bytes | None:
 
 
 def _run(task: bytes) -> bytes:
-    return pickle.dumps(pickle.loads(task)(), pickle.HIGHEST_PROTOCOL)
+    return pickle.dumps(run_packed(task), pickle.HIGHEST_PROTOCOL)
 
 
 def _claim_gpu(scratch: Path) -> list[str]:

@@ -55,6 +55,8 @@ def work(
     finally:
         if schedule.pool:
             schedule.pool.shutdown()
+    if store:
+        store.discard_derived()  # a report of the run while it was under way
 
 
 class _Schedule:

@@ -6,8 +6,8 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
 from typing import Any, Protocol
 
+from hybrid_verifier.processes import WorkerDied
 from hybrid_verifier.runs.job import Attempt, Outcome, perform_all
-from hybrid_verifier.runs.scheduling.workers import WorkerDied
 from hybrid_verifier.search.answer import Verdict
 
 _BATCH_SECONDS = 0.2

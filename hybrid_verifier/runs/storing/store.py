@@ -19,8 +19,9 @@ import numpy as np
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.runs.job import Job
 from hybrid_verifier.runs.result import ARRAYS, FORMAT, Result, fingerprint, from_line
+from hybrid_verifier.runs.storing.derived import discard_derived
 from hybrid_verifier.runs.storing.files import replacing, safe_name, sole_use_of, writing_to
-from hybrid_verifier.search.answer import Verdict
+from hybrid_verifier.search.answer import Trust, Verdict
 
 RESULTS = "results.jsonl"
 EARLIER = "earlier.jsonl"
@@ -33,10 +34,11 @@ _LINE_START = b'{"format":'
 
 
 class Store:
-    """The caller holds the folder, as `open_store` does."""
+    """The caller holds the folder, as `open_store` does. Its report is in it, or in `root`."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, root: Path | None = None) -> None:
+        self.folder, self._root = folder, root or folder
+        self._inputs: set[str | None] = set()
         self.set_aside = 0
         """How many results `resume` moved out, because they answer none of the jobs."""
 
@@ -53,6 +55,9 @@ class Store:
                     return self._sort_out(old, jobs, reuse)
             except sqlite3.OperationalError as error:
                 raise OSError(f"temporary files: {error}") from None
+            if len(jobs):
+                self._inputs.add(jobs[0].blank.inputs)
+            self.discard_derived()
             (self.folder / RESULTS).write_bytes(b"")
             return range(len(jobs))
 
@@ -70,6 +75,11 @@ class Store:
             _append(self.folder / RESULTS, _encoded(result))
         return result
 
+    def discard_derived(self) -> None:
+        """Removes what was made from other results, but no file that the jobs read."""
+        with writing_to(self._root):
+            discard_derived(self._root, {Path(name).resolve() for name in self._inputs if name})
+
     def _collect(self, old: sqlite3.Connection) -> bool:
         """Reads the lines of both files into `old`, and says whether there are any."""
         old.execute("CREATE TABLE lines (key TEXT PRIMARY KEY, line BLOB, file TEXT)")
@@ -85,38 +95,44 @@ class Store:
     def _sort_out(
         self, old: sqlite3.Connection, jobs: Sequence[Job], reuse: Callable[[int, Result], None]
     ) -> Sequence[int]:
-        waiting = array("q")
+        waiting, returned = array("q"), False
         # The inner file is replaced first, so at every moment each line is in one of the two.
         with replacing(self.folder / RESULTS) as results:
             for position, job in enumerate(jobs):
-                key = _key(job.blank)
-                row = old.execute("SELECT line FROM lines WHERE key = ?", [key]).fetchone()
-                result = row and self._standing(from_line(json.loads(row[0])), job)
+                self._inputs.add(job.blank.inputs)
+                key, line, file = _look_up(old, job)
+                result = self._standing(from_line(json.loads(line)), job) if line else None
                 if result is None:
                     waiting.append(position)
                     old.execute("UPDATE lines SET file = ? WHERE key = ?", [EARLIER, key])
                 else:
-                    results.write(row[0])
+                    results.write(line)
+                    returned |= file == EARLIER
                     old.execute("DELETE FROM lines WHERE key = ? AND file = ?", [key, RESULTS])
                     reuse(position, result)
             with replacing(self.folder / EARLIER) as earlier:
                 for line, file in old.execute("SELECT line, file FROM lines ORDER BY rowid"):
                     earlier.write(line)
                     self.set_aside += file == RESULTS
-        if not (self.folder / EARLIER).stat().st_size:
+            if waiting or returned or results.tell() != _size(self.folder / RESULTS):
+                self.discard_derived()
+        if not _size(self.folder / EARLIER):
             (self.folder / EARLIER).unlink()
         return waiting
 
     def _standing(self, result: Result, job: Job) -> Result | None:
-        """An old result with its files, unless they are lost or more time might decide it."""
+        """An old result with its files, unless they are lost or the job asks for more."""
         allowed = result.options.get("timeout") or math.inf
         if result.verdict == Verdict.UNKNOWN and job.options.timeout > allowed:
+            return None
+        if result.trust == Trust.SOLVER_TOLERANCE and job.options.strict:
             return None
         try:
             contents = {kind: _load(self.folder / at, kind) for kind, at in result.files.items()}
         except (OSError, ValueError, EOFError):
             return None
-        return replace(result, **contents)
+        words = {k: getattr(result, k) or getattr(job.blank, k) for k in ("claim", "label_source")}
+        return replace(result, **contents, **words)
 
 
 @contextmanager
@@ -128,6 +144,20 @@ def open_store(folder: Path | None) -> Iterator[Store | None]:
 
 def _key(result: Result) -> str:
     return fingerprint(result.id, result.fingerprint)
+
+
+def _look_up(old: sqlite3.Connection, job: Any) -> tuple[str, bytes, str]:
+    """A job's key, line and file. A strict job may use what a run that was not strict proved."""
+    query = "SELECT key, line, file FROM lines WHERE key = ?"
+    row = old.execute(query, [key := _key(job.blank)]).fetchone()
+    if row is None and job.options.strict:
+        lenient = replace(job, options=replace(job.options, strict=False))
+        row = old.execute(query, [_key(lenient.blank)]).fetchone()
+    return row or (key, b"", "")
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
 
 
 def _save(path: Path, content: Any) -> None:

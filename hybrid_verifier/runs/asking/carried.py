@@ -1,0 +1,40 @@
+"""The question that a report's `counterexamples.npz` carries, so that it is asked again."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hybrid_verifier.errors import InputError
+from hybrid_verifier.formats.array_files import read_arrays
+from hybrid_verifier.formats.files import open_archive, parsing
+
+KEYWORDS = ("output_range", "min_margin", "task", "threshold")
+"""What decides, beside the labels, whether an output is a violation."""
+_OF_A_REPORT = {"x.npy", "lengths.npy", "ids.npy", "models.npy"}
+
+
+def carried_claim(path: Path, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords of a claim about the inputs in `path`: those `given`, and then the file's."""
+    if path.suffix.lower() != ".npz" or not path.is_file():
+        return dict(given)
+    with parsing(path, "a .npz file of numbers"):
+        with open_archive(path) as archive:
+            names = set(archive.namelist())
+        if not names >= _OF_A_REPORT or given.get("output_range") is not None:
+            return dict(given)
+        stored = {}
+        if "question.npy" in names:
+            stored = dict(json.loads(read_arrays(path)["question"].item()))
+    if "vnnlib" in stored:
+        raise InputError(
+            f"{path} holds counterexamples to {stored['vnnlib']}, which has no labels: verify the "
+            "model with --vnnlib and that file."
+        )
+    if "y.npy" not in names and "output_range" not in stored:
+        raise InputError(
+            f"{path} holds counterexamples without the property that they break: write it again "
+            "with `report`, or give --output-range."
+        )
+    claim = {**given, "min_margin": given.get("min_margin") or stored.get("min_margin", 0.0)}
+    return claim | {k: stored[k] for k in KEYWORDS if k in stored and claim.get(k) is None}
