@@ -17,7 +17,9 @@ ENDLESS = ("verify", *DIGITS, "--norm", 2, "--target", 3, *ON_Z3)
 def busy_solvers(process):
     """The solver processes below `process` that have done more than start."""
     below = process.children(recursive=True)
-    solvers = [child for child in below if "hybrid_encodings.worker" in child.cmdline()]
+    solvers = [
+        child for child in below if any("libz3" in file.path for file in child.memory_maps())
+    ]
     return [solver for solver in solvers if solver.cpu_times().user > 0.5]
 
 

@@ -6,7 +6,7 @@ import os
 import resource
 import signal
 import sys
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -18,6 +18,7 @@ from hybrid_verifier.options import Options
 from hybrid_verifier.runs.asking.claim import Claim
 from hybrid_verifier.runs.asking.instance import Instance
 from hybrid_verifier.runs.storing.store import open_store
+from hybrid_verifier.search.answer import Trust
 from runs.toys import Toy, run
 
 JOBS = [Toy(number, needs=number % 2) for number in range(5)]
@@ -128,6 +129,20 @@ def test_results_of_another_question_are_set_aside_and_come_back(tmp_path):
     assert [line["fingerprint"] for line in saved(tmp_path)] == ["a"]
 
 
+def test_a_strict_run_keeps_an_earlier_proof_unless_it_is_a_solvers_word(tmp_path):
+    @dataclass(frozen=True)
+    class Proof(Toy):
+        @property
+        def blank(self):
+            trust = Trust.SOLVER_TOLERANCE if self.number == 2 else Trust.ROUNDING_SAFE
+            return replace(super().blank, fingerprint=str(self.options.strict), trust=trust)
+
+    def ran(strict):
+        return run([Proof(k, options=Options(strict=strict)) for k in (1, 2)], tmp_path).ran
+
+    assert [ran(strict=False), ran(strict=True)] == [[0, 1], [1]]
+
+
 def test_every_part_of_a_question_is_in_its_fingerprint():
     claims = {
         "eps": np.nextafter(0.1, 1),
@@ -147,7 +162,7 @@ def test_every_part_of_a_question_is_in_its_fingerprint():
         {"x": np.full((3, 2), 1e-300)},
         {"x": np.zeros((4, 2))},
         *({"claim": replace(INSTANCE.claim, **{name: to})} for name, to in claims.items()),
-        *({"options": Options.of(**{name: True})} for name in ("strict", "certify", "depth")),
+        *({"options": Options.of(**{name: True})} for name in ("trust_solver", "certify", "depth")),
     ]
     prints = {replace(INSTANCE, **change).blank.fingerprint for change in [{}, *changes]}
     assert len(prints) == 1 + len(changes)

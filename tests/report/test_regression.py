@@ -1,0 +1,77 @@
+"""`verify MODEL counterexamples.npz --eps 0` fails just while the model breaks the property."""
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from cli.commands import invoke
+
+READING = {"activation": "relu", "readout": "last"}
+
+
+def save_model(path, biases):
+    """On one step of a positive input `x`, output `k` is `x + biases[k]`."""
+    weights = {
+        "rnn.weight_ih_l0": torch.ones(1, 1),
+        "rnn.weight_hh_l0": torch.zeros(1, 1),
+        "out.weight": torch.ones(len(biases), 1),
+        "out.bias": torch.tensor(biases),
+    }
+    save_file(weights, path, READING)
+    return path
+
+
+@pytest.fixture
+def found(tmp_path):
+    """Makes the counterexamples to a question about the input 1, which may move by 0.5."""
+
+    def make(biases, *question):
+        model = save_model(tmp_path / "model.safetensors", biases)
+        np.save(tmp_path / "x.npy", np.ones((1, 1, 1)))
+        ran = invoke(
+            "verify", model, tmp_path / "x.npy", "--eps", 0.5, *question, "--out", tmp_path
+        )
+        assert ran.status == 3, ran.err
+        invoke("report", tmp_path)
+        return model, tmp_path / "counterexamples.npz"
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("broken", "mended", "question"),
+    [
+        ([0.0, -1.0], [-1.0, -1.0], ("--output-range", "-inf", 1.2)),
+        ([0.0, -1.0], [0.0, -3.0], ("--min-margin", 2)),
+        ([0.0], [-1.0], ("--threshold", 1.2)),
+        ([0.0, 2.0], [-1.0, 2.0], ("--task", "labels", "--threshold", 1.2)),
+    ],
+)
+def test_counterexamples_carry_their_question(found, tmp_path, broken, mended, question):
+    model, file = found(broken, *question)
+    assert invoke("verify", model, file, "--eps", 0).status == 3
+    (tmp_path / "list.csv").write_text(
+        f"id,model,inputs,index,norm,eps\na,{model},{file},0,inf,0\n"
+    )
+    assert invoke("run", tmp_path / "list.csv").status == 3
+    assert invoke("verify", save_model(model, mended), file, "--eps", 0).status == 0
+
+
+def test_a_file_without_its_question_or_labels_is_refused(found):
+    question = ("--output-range", "-inf", 1.2)
+    model, file = found([0.0, -1.0], *question)
+    np.savez(file, **{name: array for name, array in np.load(file).items() if name != "question"})
+    ran = invoke("verify", model, file, "--eps", 0)
+    assert (ran.status, "--output-range" in ran.err) == (2, True)
+    assert invoke("verify", model, file, "--eps", 0, *question).status == 3
+
+
+def test_counterexamples_to_a_vnnlib_file_point_back_to_it(tmp_path):
+    model, spec = save_model(tmp_path / "model.safetensors", [0.0, -1.0]), tmp_path / "p.vnnlib"
+    declared = "".join(f"(declare-const {name} Real)" for name in ("X_0", "Y_0", "Y_1"))
+    spec.write_text(f"{declared}(assert (>= X_0 0))(assert (<= X_0 2))(assert (>= Y_0 1))")
+    assert invoke("verify", model, "--vnnlib", spec, "--out", tmp_path).status == 3
+    invoke("report", tmp_path)
+    ran = invoke("verify", model, tmp_path / "counterexamples.npz", "--eps", 0)
+    assert (ran.status, "p.vnnlib" in ran.err) == (2, True)
