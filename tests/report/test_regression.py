@@ -7,7 +7,9 @@ from safetensors.torch import save_file
 
 from cli.commands import invoke
 
-READING = {"activation": "relu", "readout": "last"}
+
+def ask(*words):
+    return invoke(*words, "--activation", "relu", "--readout", "last")
 
 
 def save_model(path, biases):
@@ -18,7 +20,7 @@ def save_model(path, biases):
         "out.weight": torch.ones(len(biases), 1),
         "out.bias": torch.tensor(biases),
     }
-    save_file(weights, path, READING)
+    save_file(weights, path)
     return path
 
 
@@ -29,9 +31,7 @@ def found(tmp_path):
     def make(biases, *question):
         model = save_model(tmp_path / "model.safetensors", biases)
         np.save(tmp_path / "x.npy", np.ones((1, 1, 1)))
-        ran = invoke(
-            "verify", model, tmp_path / "x.npy", "--eps", 0.5, *question, "--out", tmp_path
-        )
+        ran = ask("verify", model, tmp_path / "x.npy", "--eps", 0.5, *question, "--out", tmp_path)
         assert ran.status == 3, ran.err
         invoke("report", tmp_path)
         return model, tmp_path / "counterexamples.npz"
@@ -50,28 +50,28 @@ def found(tmp_path):
 )
 def test_counterexamples_carry_their_question(found, tmp_path, broken, mended, question):
     model, file = found(broken, *question)
-    assert invoke("verify", model, file, "--eps", 0).status == 3
+    assert ask("verify", model, file, "--eps", 0).status == 3
     (tmp_path / "list.csv").write_text(
         f"id,model,inputs,index,norm,eps\na,{model},{file},0,inf,0\n"
     )
-    assert invoke("run", tmp_path / "list.csv").status == 3
-    assert invoke("verify", save_model(model, mended), file, "--eps", 0).status == 0
+    assert ask("run", tmp_path / "list.csv").status == 3
+    assert ask("verify", save_model(model, mended), file, "--eps", 0).status == 0
 
 
 def test_a_file_without_its_question_or_labels_is_refused(found):
     question = ("--output-range", "-inf", 1.2)
     model, file = found([0.0, -1.0], *question)
     np.savez(file, **{name: array for name, array in np.load(file).items() if name != "question"})
-    ran = invoke("verify", model, file, "--eps", 0)
+    ran = ask("verify", model, file, "--eps", 0)
     assert (ran.status, "--output-range" in ran.err) == (2, True)
-    assert invoke("verify", model, file, "--eps", 0, *question).status == 3
+    assert ask("verify", model, file, "--eps", 0, *question).status == 3
 
 
 def test_counterexamples_to_a_vnnlib_file_point_back_to_it(tmp_path):
     model, spec = save_model(tmp_path / "model.safetensors", [0.0, -1.0]), tmp_path / "p.vnnlib"
     declared = "".join(f"(declare-const {name} Real)" for name in ("X_0", "Y_0", "Y_1"))
     spec.write_text(f"{declared}(assert (>= X_0 0))(assert (<= X_0 2))(assert (>= Y_0 1))")
-    assert invoke("verify", model, "--vnnlib", spec, "--out", tmp_path).status == 3
+    assert ask("verify", model, "--vnnlib", spec, "--out", tmp_path).status == 3
     invoke("report", tmp_path)
-    ran = invoke("verify", model, tmp_path / "counterexamples.npz", "--eps", 0)
+    ran = ask("verify", model, tmp_path / "counterexamples.npz", "--eps", 0)
     assert (ran.status, "p.vnnlib" in ran.err) == (2, True)
