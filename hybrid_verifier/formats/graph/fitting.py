@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from hybrid_verifier.arrays import Integers
-from hybrid_verifier.errors import InputError, UnsupportedModelError
+from hybrid_verifier.errors import ChoiceError, InputError, UnsupportedModelError
 from hybrid_verifier.formats.graph.layout import Layout
 from hybrid_verifier.formats.graph.limits import LimitError
-from hybrid_verifier.formats.graph.network import LONG, Reading, read, read_at
+from hybrid_verifier.formats.graph.network import LONG, Trace, read, read_at
 from hybrid_verifier.formats.graph.outputs import LayoutError
 from hybrid_verifier.formats.graph.source import Source
 from hybrid_verifier.formats.graph.tape import Kind, Tape, runs
@@ -34,7 +34,7 @@ class _Probe(Tape):
         raise InputError("The probe has its answer.")
 
 
-def fit(source: Source, layouts: Iterable[Layout]) -> Reading:
+def fit(source: Source, layouts: Iterable[Layout]) -> Trace:
     """The first layout that can be read. If none can, the error of the one that got furthest."""
     failures: list[tuple[tuple[bool, int], InputError]] = []
     for guess in layouts:
@@ -42,14 +42,14 @@ def fit(source: Source, layouts: Iterable[Layout]) -> Reading:
         try:
             layout = _framed(source, guess)
             tape = Tape(_builder(layout))
-            reading = _read_short(source, layout) or read(source, layout, tape)
-        except LimitError:
+            trace = _read_short(source, layout) or read(source, layout, tape)
+        except (ChoiceError, LimitError):
             raise
         except InputError as error:
             progress = tape.progress if tape else 0
             failures.append(((not isinstance(error, LayoutError), progress), error))
         else:
-            return replace(reading, notes=(*_layout_notes(layout), *reading.notes))
+            return replace(trace, notes=(*_layout_notes(layout), *trace.notes))
     if not failures:
         raise UnsupportedModelError(
             "The model's input does not have a fixed number of features: "
@@ -58,7 +58,7 @@ def fit(source: Source, layouts: Iterable[Layout]) -> Reading:
     raise max(reversed(failures), key=lambda failure: failure[0])[1]
 
 
-def _read_short(source: Source, layout: Layout) -> Reading | None:
+def _read_short(source: Source, layout: Layout) -> Trace | None:
     """A long model's reading at a few steps. The full length is checked when it is unrolled."""
     if (layout.steps or 0) >= LONG and (free := layout.of_any_length()):
         with suppress(InputError):

@@ -10,6 +10,7 @@ from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.formats.graph.entrywise import add, divide, fold, multiply, subtract
 from hybrid_verifier.formats.graph.limits import check_shape
 from hybrid_verifier.formats.graph.tape import (
+    FINAL_STATE,
     Kind,
     Origin,
     Symbolic,
@@ -132,7 +133,8 @@ def _unroll(tape: Tape, cell: Cell, frames: Integers, start: list[Integers]) -> 
         inputs = tape.weigh(frame)
         tape.enter(origin)
         state = cell.step(tape.build, inputs, state)
-        states.append([tape.add(part, origin) for part in state])
+        recipe = FINAL_STATE if len(states) == len(frames) else ""
+        states.append([tape.add(part, origin, recipe) for part in state])
     return [np.stack(part) for part in zip(*states[1:], strict=True)]
 
 

@@ -1,7 +1,7 @@
 """A network that interprets its source anew for each length."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +11,7 @@ from hybrid_verifier.errors import InputError, UnsupportedModelError
 from hybrid_verifier.formats.graph.layout import Layout
 from hybrid_verifier.formats.graph.limits import check_shape
 from hybrid_verifier.formats.graph.outputs import Output, choose
-from hybrid_verifier.formats.graph.source import CannotRunError, Source, compare
+from hybrid_verifier.formats.graph.source import Source, compare
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape
 from hybrid_verifier.network.builder import Builder
 from hybrid_verifier.network.network import Network
@@ -25,7 +25,7 @@ _SHORT = 20
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class Trace:
     """A source as it was read, and checked, at one length."""
 
     layout: Layout
@@ -46,18 +46,20 @@ class GraphNetwork(Network):
     lines: tuple[str, ...]
 
     @classmethod
-    def of(cls, source: Source, reading: Reading) -> "GraphNetwork":
+    def of(cls, source: Source, trace: Trace) -> "GraphNetwork":
         network = cls(
-            features=reading.layout.features,
-            steps=reading.layout.steps,
-            squashing=reading.output.squashing,
-            notes=reading.notes,
+            features=trace.layout.features,
+            steps=trace.layout.steps,
+            squashing=trace.output.squashing,
+            per_step=trace.output.per_step,
+            outputs=tuple((part.name, part.shape) for part in trace.output.parts),
+            notes=trace.notes,
             source=source,
-            layout=reading.layout,
-            output=reading.output.name,
-            lines=reading.lines,
+            layout=trace.layout,
+            output=trace.output.name,
+            lines=trace.lines,
         )
-        network._programs[reading.program.steps] = reading.program
+        network._programs[trace.program.steps] = trace.program
         return network
 
     def describe(self) -> list[str]:
@@ -74,16 +76,8 @@ class GraphNetwork(Network):
         return one + (two - one) * (steps - _SHORT) // _SHORT
 
     def without_source(self, steps: int) -> "GraphNetwork":
-        network = GraphNetwork(
-            features=self.features,
-            steps=steps,
-            squashing=self.squashing,
-            notes=self.notes,
-            source=None,
-            layout=self.layout,
-            output=self.output,
-            lines=self.lines,
-        )
+        kept = {part.name: getattr(self, part.name) for part in fields(GraphNetwork) if part.init}
+        network = GraphNetwork(**kept | {"steps": steps, "source": None})
         network._programs[steps] = self.unroll(steps)
         return network
 
@@ -98,37 +92,30 @@ class GraphNetwork(Network):
 
     def _build(self, build: Builder) -> Signal:
         assert self.source
-        reading = read(self.source, self.layout, Tape(build))
-        if (reading.output.name, reading.output.squashing) != (self.output, self.squashing):
+        trace = read(self.source, self.layout, Tape(build))
+        if (trace.output.name, trace.output.squashing) != (self.output, self.squashing):
             raise UnsupportedModelError(
                 f"The model ends differently at {build.steps} steps: load it for that length."
             )
-        return reading.logits
+        return trace.logits
 
 
-def read_at(source: Source, layout: Layout, steps: int) -> Reading:
+def read_at(source: Source, layout: Layout, steps: int) -> Trace:
     return read(source, layout, Tape(Builder(steps, layout.features)))
 
 
-def read(source: Source, layout: Layout, tape: Tape) -> Reading:
+def read(source: Source, layout: Layout, tape: Tape) -> Trace:
     """Traces the source onto the tape, and compares the result with the source's own run."""
     shape = check_shape((layout.batch, *tape.frames.shape))
     x = Symbolic(layout.arrange(np.broadcast_to(tape.frames, shape)))
     with np.errstate(all="ignore"):
         outputs = source.trace(tape, x, layout.batch)
-        output = choose(tape, outputs, layout.batch)
+        output = choose(tape, outputs, layout.batch, getattr(source, "output", None))
         logits, tape.build.place = tape.read(output.logits), Place(tape.layer)
         program = tape.build.finish(logits)
-        notes = [*_output_notes(output, len(outputs)), *source.notes(output.name)]
-        try:
-            compare(program, source, layout, output)
-        except CannotRunError as error:
-            notes.append(str(error))
-    return Reading(layout, output, logits, program, tuple(tape.lines), tuple(notes))
+        compare(program, source, layout, output)
+    notes = source.notes(output.name)
+    return Trace(layout, output, logits, program, tuple(tape.lines), tuple(notes))
 
 
-def _output_notes(output: Output, count: int) -> list[str]:
-    notes = [f"Of the model's {count} outputs, {output.name!r} is read."] if count > 1 else []
-    if sum(size > 1 for size in output.shape) > 1:
-        notes.append(f"The output has shape {list(output.shape)}, and is read as one flat vector.")
-    return notes
+Reading = Trace

@@ -1,79 +1,122 @@
-"""Finds the logits among a model's outputs."""
+"""Which of a model's outputs is meant, and the logits behind it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from hybrid_verifier.arrays import Integers
-from hybrid_verifier.errors import UnsupportedModelError
-from hybrid_verifier.formats.graph.tape import Kind, Symbolic, Tape, Tensor, owners
+from hybrid_verifier.errors import ChoiceError, UnsupportedModelError
+from hybrid_verifier.formats.files import listed, shown
+from hybrid_verifier.formats.graph.tape import FINAL_STATE, Symbolic, Tape, Tensor, owners, raw
 from hybrid_verifier.network.network import Squashing
+
+Choice = str | int | None
+"""An output's name or position, or `ALL`."""
+
+ALL = "*"
+"""Every output, flattened and joined in order, as VNN-LIB numbers them."""
 
 
 class LayoutError(UnsupportedModelError):
     """The axis that was taken for the batch is not one."""
 
 
-@dataclass(frozen=True, eq=False)
-class Output:
-    """`logits` are `[entries]` ids; `shape` is the output's for one sequence."""
+class Part(NamedTuple):
+    """One of the model's outputs. `shape` is for one sequence."""
 
     name: str
-    logits: Integers
-    squashing: Squashing | None
     batch_axis: int | None
     shape: tuple[int, ...]
 
 
-def choose(tape: Tape, outputs: Mapping[str, Tensor], batch: int) -> Output:
-    """The only output, or else the only one that comes from a dense layer and is not a state."""
-    computed = {name: t for name, t in outputs.items() if isinstance(t, Symbolic) and t.size}
+@dataclass(frozen=True, eq=False)
+class Output:
+    """`logits` are `[entries]` ids."""
+
+    parts: tuple[Part, ...]
+    logits: Integers
+    squashing: Squashing | None
+    per_step: bool
+
+    @property
+    def name(self) -> str:
+        return ", ".join(part.name for part in self.parts)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.parts[0].shape if len(self.parts) == 1 else self.logits.shape
+
+
+def named(names: list[str], choice: Choice) -> list[str]:
+    """The outputs that `choice` names. None leaves them all."""
+    if choice in (None, ALL):
+        return names
+    by_position = {str(k): name for k, name in enumerate(names)}
+    if (name := (by_position | {name: name for name in names}).get(str(choice))) is None:
+        raise undecided(names, f"The model has no output {shown(str(choice))!r}")
+    return [name]
+
+
+def undecided(names: Iterable[str], cause: str = "The model has several outputs") -> ChoiceError:
+    names = tuple(names)
+    fix = f"give --output with one of {listed(names)}, by name or position"
+    return ChoiceError(f"{cause}: {fix}.", "output", names)
+
+
+def choose(tape: Tape, outputs: Mapping[str, Tensor], batch: int, choice: Choice) -> Output:
+    """Without a choice, the one output that is neither a constant nor a layer's final state."""
+    names = named(list(outputs), choice)
+    computed = [
+        name for name in names if isinstance(outputs[name], Symbolic) and outputs[name].size
+    ]
     if not computed:
         raise UnsupportedModelError("No output of the model depends on its input: return logits.")
-    found = [_unsquashed(tape, name, tensor.ids, batch) for name, tensor in computed.items()]
-    if len(found) == 1:
-        return found[0]
-    heads = {
-        output.logits.tobytes(): output
-        for output in reversed(found)
-        if all(vector.origin.kind == Kind.DENSE for vector in tape.vectors(output.logits))
-    }
-    if len(heads) != 1:
-        names = ", ".join(repr(output.name) for output in [*heads.values()][::-1] or found)
+    if choice != ALL:
+        names = [n for n in computed if not _is_final_state(tape, raw(outputs[n]))] or computed
+        if len({raw(outputs[name]).tobytes() for name in names}) > 1:
+            raise undecided(outputs)
+        names = names[:1]
+    parts, rows = zip(*(_part(name, tape.ids(outputs[name]), batch) for name in names), strict=True)
+    flat = np.concatenate(rows)
+    logits, squashing = _unsquashed(tape, flat)
+    if any(vector.signal is None for vector in tape.vectors(logits)):
+        if len(names) > 1:
+            raise undecided(outputs, "A softmax cannot be joined with the model's other outputs")
         raise UnsupportedModelError(
-            f"Any of the outputs {names} could be the logits: make the model return only those."
+            f"The output {names[0]!r} is not one whole softmax: return the logits, without it."
         )
-    return heads.popitem()[1]
+    matrix = any(sum(size > 1 for size in part.shape) > 1 for part in parts)
+    steps = {vector.origin.step for vector in tape.vectors(logits)}
+    per_step = matrix or len(steps) >= max(len(tape.frames), 2)
+    return Output(parts, logits, squashing, per_step and squashing in (None, "sigmoid"))
 
 
-def _unsquashed(tape: Tape, name: str, ids: Integers, batch: int) -> Output:
-    axis = _batch_axis(ids, batch)
-    ids = ids if axis is None else np.asarray(ids.take(0, axis))
-    flat, shape = ids.ravel(), ids.shape
+def _is_final_state(tape: Tape, ids: Integers) -> bool:
+    """As a recurrent layer returns it for the next call, `[layers, batch, units]`."""
+    return ids.ndim == 3 and all(v.recipe == FINAL_STATE for v in tape.vectors(ids.ravel()))
+
+
+def _unsquashed(tape: Tape, flat: Integers) -> tuple[Integers, Squashing | None]:
     softmaxes: tuple[Squashing, ...] = ("softmax", "log_softmax")
     for squashing in softmaxes:
         if (logits := tape.logits(flat, squashing)) is not None:
-            return Output(name, logits, squashing, axis, shape)
-    vectors = tape.vectors(flat)
-    if any(vector.signal is None for vector in vectors):
-        raise UnsupportedModelError(
-            f"The output {name!r} is not one whole softmax: return the logits, without it."
-        )
-    if all(vector.recipe == "sigmoid" for vector in vectors):
+            return logits, squashing
+    if all(vector.recipe == "sigmoid" for vector in tape.vectors(flat)):
         parts = np.split(flat, np.flatnonzero(np.diff(owners(flat))) + 1)
-        logits = np.concatenate([tape.operands(part, "sigmoid")[0] for part in parts])
-        return Output(name, logits, "sigmoid", axis, shape)
-    return Output(name, flat, None, axis, shape)
+        return np.concatenate([tape.operands(part, "sigmoid")[0] for part in parts]), "sigmoid"
+    return flat, None
 
 
-def _batch_axis(ids: Integers, batch: int) -> int | None:
+def _part(name: str, ids: Integers, batch: int) -> tuple[Part, Integers]:
     """Every row of the batch is given the same sequence, so its outputs have the same ids."""
     if batch == 1:
-        return None
+        return Part(name, None, ids.shape), ids.ravel()
     for axis, size in enumerate(ids.shape):
         if size == batch and (ids == ids.take([0], axis)).all():
-            return axis
+            row = np.asarray(ids.take(0, axis))
+            return Part(name, axis, row.shape), row.ravel()
     raise LayoutError(
         "The model's output does not have one entry for each sequence of a batch: "
         "check that its layers agree on the batch axis (batch_first), or give it a batch of one."

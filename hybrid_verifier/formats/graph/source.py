@@ -9,7 +9,7 @@ import numpy as np
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import UnsupportedModelError
 from hybrid_verifier.formats.graph.layout import Layout
-from hybrid_verifier.formats.graph.outputs import Output
+from hybrid_verifier.formats.graph.outputs import Choice, Output
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor
 from hybrid_verifier.network.activations import SIGMOID
 from hybrid_verifier.network.network import Squashing
@@ -22,10 +22,6 @@ _ROUNDING_ALLOWANCE = 30
 """Times our own error in the source's precision. Larger refuses fewer, and misses more."""
 
 
-class CannotRunError(UnsupportedModelError):
-    """The model is valid, and its framework has no code to run it."""
-
-
 class Source(Protocol):
     """A model in its own framework's terms."""
 
@@ -35,6 +31,10 @@ class Source(Protocol):
     @property
     def precision(self) -> type[np.floating]: ...
 
+    @property
+    def output(self) -> Choice:
+        """Which of the outputs the user means."""
+
     def trace(self, tape: Tape, x: Symbolic, batch: int) -> Mapping[str, Tensor]:
         """The outputs by name, for the input `x`."""
 
@@ -42,7 +42,7 @@ class Source(Protocol):
         """One output for each input, as the framework computes it."""
 
     def notes(self, output: str) -> list[str]:
-        """What the last trace assumed, and which weights `output` does not use."""
+        """Which weights the last trace did not use."""
 
 
 def compare(program: Program, source: Source, layout: Layout, output: Output) -> None:
@@ -50,23 +50,31 @@ def compare(program: Program, source: Source, layout: Layout, output: Output) ->
     rng = np.random.default_rng(0)
     shape = (layout.batch, program.steps, program.features)
     x = np.stack([rng.normal(0, spread, shape).astype(source.precision) for spread in _SPREADS])
-    results = source.run([layout.arrange(rows) for rows in x], layout.batch, output.name)
-    if output.batch_axis is not None:
-        results = [np.moveaxis(result, output.batch_axis, 0) for result in results]
     # The first and the last row show whether rows are mixed; more would only take time.
     ends = sorted({0, layout.batch - 1})
     trials = [*x[:, ends].reshape(-1, *shape[1:])]
-    expected = [row for result in results for row in result.reshape(layout.batch, -1)[ends]]
+    expected = [row for result in _run(source, layout, output, x) for row in result[ends]]
     if layout.any_batch and layout.batch > 1:
         # Some models fail on a batch of one, as where `squeeze` takes its axis away.
         with suppress(UnsupportedModelError):
-            expected.append(source.run([layout.arrange(x[0, :1])], 1, output.name)[0].ravel())
+            expected.append(_run(source, layout, output, x[:1, :1])[0][0])
             trials.append(x[0, 0])
     if not _agree(program, output.squashing, np.stack(trials), expected, source.precision):
         raise UnsupportedModelError(
             f"The model as it was read does not give the outputs that {source.framework} gives: "
             "check that it keeps no state between calls and treats each sequence separately."
         )
+
+
+def _run(source: Source, layout: Layout, output: Output, x: Floats) -> list[Floats]:
+    """The framework's `[batch, entries]` for each of `[trials, batch, steps, features]`."""
+    inputs, batch, parts = [layout.arrange(rows) for rows in x], x.shape[1], []
+    for name, axis, _ in output.parts:
+        results = source.run(inputs, batch, name)
+        if batch > 1 and axis:
+            results = [np.moveaxis(result, axis, 0) for result in results]
+        parts.append([result.reshape(batch, -1) for result in results])
+    return [np.hstack(trial) for trial in zip(*parts, strict=True)]
 
 
 def _agree(

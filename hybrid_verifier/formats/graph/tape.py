@@ -15,6 +15,8 @@ from hybrid_verifier.network.program import Place
 from hybrid_verifier.network.signal import Signal
 
 _OFFSET_BITS = 32
+FINAL_STATE = "final state"
+"""The recipe of a recurrent layer's state after its last step."""
 
 
 @dataclass(frozen=True, eq=False)

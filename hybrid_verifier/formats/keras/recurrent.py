@@ -58,9 +58,6 @@ def _cell_layer(layer: SavedLayer) -> SavedLayer:
 
 
 def _cell(layer: SavedLayer, width: int) -> Cell:
-    for setting in ("return_state", "time_major"):
-        if layer.config.get(setting):
-            raise layer.refusal(f"has {setting}=True", "build the model without that setting")
     layer = _cell_layer(layer)
     reset_after = layer.kind == "GRU" and bool(layer.config.get("reset_after"))
     weights, activation = _weights(layer, width, reset_after), activation_in(layer)

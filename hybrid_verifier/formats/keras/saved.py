@@ -1,6 +1,7 @@
 """The layers of a `.h5` or `.keras` file, in order, each with its settings and its weights."""
 
 import json
+import os
 import re
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -22,26 +23,25 @@ from hybrid_verifier.formats.keras.hdf5 import Contents, read_hdf5
 
 _KERAS_MODULES = ("keras", "tf_keras", "tensorflow")
 _CONTAINERS = ("layers", "_layer_checkpoint_dependencies")
+_ROLES = ("kernel", "recurrent_kernel", "bias", "gamma", "beta", "moving_mean", "moving_variance")
+"""In the order in which a layer makes its weights."""
 
 
 @dataclass(frozen=True, eq=False)
 class SavedLayer:
-    """`weights` are in Keras's order. `version` is Keras's major version."""
+    """`weights` are in Keras's order. `version` is Keras's, as in (2, 15)."""
 
     kind: str
     name: str
     config: dict[str, Any]
-    version: int
+    version: tuple[int, ...]
     calls: Any = None
     weights: tuple[Floats, ...] = ()
 
     @classmethod
-    def of(cls, entry: dict[str, Any], version: int) -> "SavedLayer":
-        kind, config = entry["class_name"], entry["config"]
-        # A user's class may share its name with one of Keras's.
-        if str(entry.get("module", "keras")).partition(".")[0] not in _KERAS_MODULES:
-            kind = f"custom {kind}"
-        return cls(kind, config.get("name", ""), config, version, entry.get("inbound_nodes"))
+    def of(cls, entry: dict[str, Any], version: tuple[int, ...]) -> "SavedLayer":
+        config, calls = entry["config"], entry.get("inbound_nodes")
+        return cls(kind_of(entry), config.get("name", ""), config, version, calls)
 
     def inner(self, key: str) -> "SavedLayer":
         """The layer that this one wraps, under this one's name and with its weights."""
@@ -68,17 +68,27 @@ class SavedModel:
     config: dict[str, Any]
     layers: list[SavedLayer]
     unused: list[str]
+    loss: Any
+
+
+def kind_of(entry: dict[str, Any]) -> str:
+    """The name of a saved class or function. A user's may share its name with one of Keras's."""
+    name = entry["config" if entry["class_name"] == "function" else "class_name"]
+    own = str(entry.get("module", "keras")).partition(".")[0] in _KERAS_MODULES
+    return str(name) if own else f"custom {name}"
 
 
 def read_saved(path: Path) -> SavedModel:
     zipped = first_bytes(path, 2) == b"PK"
     description, release, contents = _unzip(path) if zipped else _unpack_legacy(path)
     limits.DESCRIPTION_BYTES.check(len(description), "The model")
-    version = int(release.partition(".")[0])
+    version = tuple(map(int, re.findall(r"\d+", release)[:2]))
     model = json.loads(description)
-    if version not in (2, 3):
-        raise UnsupportedModelError(f"{path} is from Keras {version}: save it with Keras 2 or 3.")
-    if model["class_name"] not in ("Sequential", "Functional", "Model"):
+    if version[0] not in (2, 3):
+        raise UnsupportedModelError(
+            f"{path} is from Keras {version[0]}: save it with Keras 2 or 3."
+        )
+    if kind_of(model) not in ("Sequential", "Functional", "Model"):
         raise UnsupportedModelError(
             f"{path} holds the subclassed model {shown(model['class_name'])}, whose call is not in "
             "the file: build it as a Sequential or Functional model, or export it to ONNX."
@@ -87,11 +97,17 @@ def read_saved(path: Path) -> SavedModel:
     config = {"layers": model["config"]} if isinstance(model["config"], list) else model["config"]
     limits.LAYERS.check(len(config["layers"]), "The model")
     layers = [SavedLayer.of(entry, version) for entry in config["layers"]]
-    paths = _zipped_paths(layers, contents) if zipped else _legacy_paths(layers, contents)
+    paths = (
+        _zipped_paths(layers, contents)
+        if zipped
+        else [_legacy_paths(layer, contents) for layer in layers]
+    )
     used = [name for names in paths for name in names]
     if len(set(used)) < len(used):
         raise ValueError("a weight is listed twice")
     weights = {name: exact_weights(name, contents.arrays[name]) for name in used}
+    (training,) = contents.texts.get("training_config", ["{}"])
+    limits.DESCRIPTION_BYTES.check(len(training), "The model")
     return SavedModel(
         model["class_name"] == "Sequential",
         config,
@@ -100,6 +116,7 @@ def read_saved(path: Path) -> SavedModel:
             for layer, names in zip(layers, paths, strict=True)
         ],
         [name for name in contents.arrays if name not in weights and not _is_seed(name)],
+        (model.get("compile_config") or json.loads(training) or {}).get("loss"),
     )
 
 
@@ -129,14 +146,21 @@ def _unpack_legacy(path: Path) -> tuple[str, str, Contents]:
     return contents.texts["model_config"][0], release, contents
 
 
-def _legacy_paths(layers: list[SavedLayer], contents: Contents) -> list[list[str]]:
-    def paths(layer: SavedLayer) -> list[str]:
-        group = f"model_weights/{layer.name}/"
-        names = [n for n in contents.texts.get(f"{group}weight_names", []) if not _is_seed(n)]
-        # Frozen weights are listed last, whichever direction they belong to.
-        return [group + name for name in sorted(names, key=lambda name: "/backward_" in name)]
-
-    return [paths(layer) for layer in layers]
+def _legacy_paths(layer: SavedLayer, contents: Contents) -> list[str]:
+    """By their names, as in `bi/forward_gru/kernel:0`: the file lists frozen weights last."""
+    group = f"model_weights/{layer.name}/"
+    names = [name for name in contents.texts.get(f"{group}weight_names", []) if not _is_seed(name)]
+    roles = {name: re.sub(r".*/|(_\d+)?(:\d+)?$", "", name) for name in names}
+    if strange := [name for name in names if roles[name] not in _ROLES]:
+        raise layer.refusal(f"has the weights {listed(strange)}", "save it as a .keras file")
+    forward = []
+    if layer.kind == "Bidirectional":
+        shared = os.path.commonprefix(names).rfind("/") + 1
+        forward = [name for name in names if name.startswith("forward_", shared)]
+        if len(forward) in (0, len(names)):
+            raise layer.refusal("does not name its directions", "save it as a .keras file")
+    names.sort(key=lambda name: (name not in forward, _ROLES.index(roles[name])))
+    return [group + name for name in names]
 
 
 def _zipped_paths(layers: list[SavedLayer], contents: Contents) -> list[list[str]]:

@@ -7,7 +7,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hybrid_verifier.formats.files import shown
-from hybrid_verifier.formats.keras.activations import activation_in, rectifier
+from hybrid_verifier.formats.keras.activations import (
+    ACTIVATION_LAYERS,
+    activation_in,
+    activation_of,
+)
 from hybrid_verifier.formats.keras.recurrent import read_recurrent
 from hybrid_verifier.formats.keras.saved import SavedLayer
 from hybrid_verifier.network.layers import (
@@ -33,7 +37,7 @@ _SQUASHING: dict[str, Squashing] = {
     "log_softmax": "log_softmax",
     "log_softmax_v2": "log_softmax",
 }
-_ON_EACH_STEP = ("Dense", "Activation", "ReLU", "LeakyReLU", "BatchNormalization", *INERT)
+_ON_EACH_STEP = ("Dense", "Activation", "BatchNormalization", *ACTIVATION_LAYERS, *INERT)
 
 
 @dataclass
@@ -41,6 +45,8 @@ class Stack:
     """The layers so far. They give `steps` vectors of `width`, on a time axis if `timed`.
 
     `squashed_whole` says that a softmax took all the values at once, and not each step's apart.
+    `flattened` says that one vector holds several steps' outputs, side by side.
+    `stateful` holds the positions in `layers` of those that keep their state between calls.
     """
 
     steps: int | None
@@ -48,14 +54,17 @@ class Stack:
     timed: bool = True
     squashing: Squashing | None = None
     squashed_whole: bool = False
+    flattened: bool = False
     layers: list[Layer] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    stateful: list[int] = field(default_factory=list)
 
     def add(self, layer: SavedLayer) -> None:
         before = self.squashing
         keeps_order = self.squashed_whole and layer.kind in ("Reshape", "Flatten")
         if before and layer.kind not in INERT and not keeps_order:
             raise layer.refusal(f"follows a {before}", "make that the last layer")
+        if layer.kind not in READERS:
+            raise layer.refusal("cannot be verified")
         READERS[layer.kind](self, layer)
         if self.squashing and not before:
             if self.width == 1:
@@ -83,7 +92,7 @@ def _dense(stack: Stack, layer: SavedLayer) -> None:
     activation = None if stack.squashing else activation_in(layer)
     weight = np.ascontiguousarray(kernel.T)
     stack.layers.append(Dense(shown(layer.name), weight, sum(bias, np.zeros(units)), activation))
-    stack.width = units
+    stack.width, stack.flattened = units, False
 
 
 def _activation(stack: Stack, layer: SavedLayer) -> None:
@@ -93,9 +102,9 @@ def _activation(stack: Stack, layer: SavedLayer) -> None:
         stack.layers.append(Activate(shown(layer.name), activation))
 
 
-def _rectifier(stack: Stack, layer: SavedLayer) -> None:
+def _activation_layer(stack: Stack, layer: SavedLayer) -> None:
     layer.take()
-    stack.layers.append(Activate(shown(layer.name), rectifier(layer)))
+    stack.layers.append(Activate(shown(layer.name), activation_of(layer)))
 
 
 def _softmax(stack: Stack, layer: SavedLayer) -> None:
@@ -121,9 +130,9 @@ def _recurrent(stack: Stack, layer: SavedLayer) -> None:
     if forward.config.get("go_backwards"):
         stack.layers.append(Reverse(f"before {recurrent.name}"))
     if forward.config.get("stateful"):
-        stack.notes.append(f"{recurrent.name} is stateful: each input starts from a zero state.")
+        stack.stateful.append(len(stack.layers))
     stack.layers.append(recurrent)
-    stack.width = recurrent.width
+    stack.width, stack.flattened = recurrent.width, False
     if recurrent.readout:
         stack.steps, stack.timed = 1, False
 
@@ -149,7 +158,7 @@ def _reshape(stack: Stack, layer: SavedLayer) -> None:
     _require_channels_last(layer)
     if stack.steps is None:
         raise layer.refusal("needs a fixed number of steps", "give the model's Input a length")
-    size = stack.steps * stack.width
+    size, stack.flattened = stack.steps * stack.width, stack.flattened or stack.steps > 1
     *rows, stack.width = target_shape(layer, size)
     stack.steps, stack.timed = size // stack.width, bool(rows)
     stack.layers.append(Reshape(shown(layer.name), stack.width))
@@ -174,7 +183,7 @@ def _require_channels_last(layer: SavedLayer) -> None:
 READERS: dict[str, Callable[[Stack, SavedLayer], None]] = {
     **dict.fromkeys(INERT, _nothing),
     **dict.fromkeys(("SimpleRNN", "LSTM", "GRU", "RNN", "Bidirectional"), _recurrent),
-    **dict.fromkeys(("ReLU", "LeakyReLU"), _rectifier),
+    **dict.fromkeys(ACTIVATION_LAYERS, _activation_layer),
     **dict.fromkeys(("Reshape", "Flatten"), _reshape),
     **dict.fromkeys(("BatchNormalization", "BatchNormalizationV1"), _batch_norm),
     "Dense": _dense,

@@ -9,10 +9,24 @@ import numpy as np
 from hybrid_verifier.formats.graph import entrywise, layers
 from hybrid_verifier.formats.graph.onnx.node import Call, Operator
 from hybrid_verifier.formats.graph.tape import Symbolic, Tensor, constant, raw
-from hybrid_verifier.network.activations import RELU, SIGMOID, TANH, Activation, Ramp, Rectifier
+from hybrid_verifier.network import activations
+from hybrid_verifier.network.activations import Activation, Elu, Ramp, Rectifier
 from hybrid_verifier.network.network import Squashing
 
-PARAMETERS = {"leakyrelu": (0.01,), "hardsigmoid": (0.2, 0.5), "affine": (1.0, 0.0)}
+_PLAIN = {
+    "relu": activations.RELU,
+    "tanh": activations.TANH,
+    "sigmoid": activations.SIGMOID,
+    "softplus": activations.SOFTPLUS,
+}
+_GELUS = {"none": activations.GELU, "tanh": activations.GELU_TANH}
+PARAMETERS = {
+    "leakyrelu": (0.01,),
+    "hardsigmoid": (0.2, 0.5),
+    "affine": (1.0, 0.0),
+    "elu": (1.0,),
+    "swish": (1.0,),
+}
 """The default alpha and beta of the activations that have them."""
 
 
@@ -21,12 +35,12 @@ def activation(name: str, given: Sequence[float | None] = (None, None)) -> Activ
     defaults = np.array(PARAMETERS.get(name.lower(), ()), np.float32).tolist()
     numbers = [d if number is None else number for number, d in zip(given, defaults, strict=False)]
     match name.lower(), numbers:
-        case "relu", _:
-            return RELU
-        case "tanh", _:
-            return TANH
-        case "sigmoid", _:
-            return SIGMOID
+        case plain, _ if plain in _PLAIN:
+            return _PLAIN[plain]
+        case "elu", [alpha] if alpha > 0:
+            return Elu(alpha)
+        case "swish", [1]:
+            return activations.SILU
         case "leakyrelu", [alpha] if 0 <= alpha <= 1:
             return Rectifier(alpha)
         case "hardsigmoid", [alpha, beta] if alpha > 0:
@@ -143,12 +157,14 @@ _ON_CONSTANTS: dict[str, Callable[..., Any]] = {
 
 ARITHMETIC_OPERATORS: dict[str, Operator] = {
     **{name: _folded(function) for name, function in _ON_CONSTANTS.items()},
-    **dict.fromkeys(["HardSigmoid", "LeakyRelu", "Relu", "Sigmoid", "Tanh"], _activate),
+    **dict.fromkeys(["Elu", "HardSigmoid", "LeakyRelu", "Relu"], _activate),
+    **dict.fromkeys(["Sigmoid", "Softplus", "Swish", "Tanh"], _activate),
     "Add": _binary(entrywise.add),
     "BatchNormalization": _batch_norm,
     "Clip": lambda c: entrywise.clamp(c.tape, c[0], c.setting("min", 1), c.setting("max", 2)),
     "Div": _divide,
     "Dropout": _dropout,
+    "Gelu": lambda c: entrywise.activate(c.tape, _GELUS[c.get("approximate", "none")], c[0]),
     "Gemm": _gemm,
     "GlobalAveragePool": _global_mean,
     "Log": lambda call: layers.logarithm(call.tape, call[0]),

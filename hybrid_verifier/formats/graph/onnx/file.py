@@ -26,9 +26,9 @@ def load_model(path: Path) -> onnx.ModelProto:
     model = onnx.load_model_from_string(path.read_bytes())
     if not model.graph.output:
         raise InputError(f"{path} holds no ONNX graph: export the model again.")
-    graphs = list(_graphs(model.graph, 0))
+    graphs = list(graphs_in(model.graph))
     OPERATIONS.check(sum(len(graph.node) for graph in graphs), str(path))
-    tensors = [tensor for graph in graphs for tensor in _tensors(graph)]
+    tensors = [tensor for graph in graphs for tensor in tensors_in(graph)]
     limits.WEIGHTS.check(sum(abs(math.prod(tensor.dims)) for tensor in tensors), str(path))
     for tensor in tensors:
         if tensor.data_location == TensorProto.EXTERNAL:
@@ -43,28 +43,21 @@ def graph_of(proto: onnx.GraphProto) -> Graph:
     return Graph(inputs, outputs, weights, tuple(map(_node, proto.node)))
 
 
-def element_types(model: onnx.ModelProto) -> set[int]:
-    """The element types of the stored tensors and the inputs."""
-    stored = (tensor for graph in _graphs(model.graph, 0) for tensor in _tensors(graph))
-    declared = (value.type.tensor_type.elem_type for value in model.graph.input)
-    return {*(tensor.data_type for tensor in stored), *declared}
-
-
 def widened(array: NDArray[Any]) -> NDArray[Any]:
     """Reals in float64, which holds them exactly."""
     return array if array.dtype.kind in "iub" else array.astype(np.float64)
 
 
-def _graphs(graph: onnx.GraphProto, depth: int) -> Iterator[onnx.GraphProto]:
+def graphs_in(graph: onnx.GraphProto, depth: int = 0) -> Iterator[onnx.GraphProto]:
     NESTING.check(depth, "The model")
     yield graph
     for node in graph.node:
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                yield from _graphs(attribute.g, depth + 1)
+                yield from graphs_in(attribute.g, depth + 1)
 
 
-def _tensors(graph: onnx.GraphProto) -> Iterator[TensorProto]:
+def tensors_in(graph: onnx.GraphProto) -> Iterator[TensorProto]:
     yield from graph.initializer
     for node in graph.node:
         yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))

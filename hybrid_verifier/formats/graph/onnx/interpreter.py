@@ -45,8 +45,8 @@ def refuse_unknown(graph: Graph) -> None:
     for node in graph.nodes:
         if node.operator not in _OPERATORS:
             raise UnsupportedModelError(
-                f"The {node} is not supported: export the model without it, or only the part "
-                "that is to be verified."
+                f"The {node} is not supported: export the model without it, or give an --output "
+                "that does not depend on it."
             )
         for nested in node.graphs:
             refuse_unknown(nested)

@@ -1,7 +1,7 @@
 """One ONNX node, and one application of it to tensors."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -46,7 +46,7 @@ class Graph:
     def reads(self) -> set[str]:
         return set(self.outputs).union(*(node.reads for node in self.nodes))
 
-    def behind(self, outputs: list[str]) -> list[int]:
+    def behind(self, outputs: Iterable[str]) -> list[int]:
         """The positions of the nodes that `outputs` depend on."""
         needed, positions = set(outputs), []
         for position, node in reversed(list(enumerate(self.nodes))):
@@ -54,6 +54,9 @@ class Graph:
                 needed |= node.reads
                 positions.append(position)
         return positions[::-1]
+
+    def pruned(self) -> "Graph":
+        return replace(self, nodes=tuple(self.nodes[k] for k in self.behind(self.outputs)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,132 +1,117 @@
 """Reads an ONNX file, and checks the reading against onnxruntime."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
-from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 
 from hybrid_verifier import limits
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.errors import UnsupportedModelError
-from hybrid_verifier.formats.files import Location, existing_file, listed, parsing, shown
+from hybrid_verifier.errors import InputError
+from hybrid_verifier.formats.files import Location, existing_file, listed, parsing
 from hybrid_verifier.formats.graph.fitting import fit
 from hybrid_verifier.formats.graph.layout import layouts
-from hybrid_verifier.formats.graph.network import GraphNetwork
-from hybrid_verifier.formats.graph.onnx.cells import CELL_OPERATORS
-from hybrid_verifier.formats.graph.onnx.file import (
-    STANDARD_DOMAINS,
-    element_types,
-    graph_of,
-    load_model,
-    widened,
-)
-from hybrid_verifier.formats.graph.onnx.inputs import Input, inputs_of
+from hybrid_verifier.formats.graph.network import GraphNetwork, Trace, read_at
+from hybrid_verifier.formats.graph.onnx.file import STANDARD_DOMAINS, graph_of, load_model
+from hybrid_verifier.formats.graph.onnx.fusion import fused
+from hybrid_verifier.formats.graph.onnx.inputs import Input, inputs_of, sources
 from hybrid_verifier.formats.graph.onnx.interpreter import interpret, refuse_unknown
 from hybrid_verifier.formats.graph.onnx.node import Graph
+from hybrid_verifier.formats.graph.onnx.runtime import Runtime
 from hybrid_verifier.formats.graph.onnx.shapes import REALS
-from hybrid_verifier.formats.graph.source import CannotRunError
+from hybrid_verifier.formats.graph.outputs import ALL, Choice, named, undecided
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor
+from hybrid_verifier.formats.states import State, require_state, started
 from hybrid_verifier.network.network import Network
 
-_PRECISIONS: dict[int, type[np.floating]] = {
-    onnx.TensorProto.FLOAT16: np.float16,
-    onnx.TensorProto.FLOAT: np.float32,
-}
-_NEWEST_FORMAT = 10
-"""Newer IR versions add nothing that is read here, and older onnxruntimes refuse them."""
 
-
-def read_onnx(path: Location) -> Network:
+def read_onnx(path: Location, output: Choice = None, initial_state: Any = None) -> Network:
     file = existing_file(path, limits.MODEL_BYTES)
     with parsing(file, "an ONNX model"):
-        source = _source(load_model(file))
-        return GraphNetwork.of(source, fit(source, layouts(source.inputs[0].shape)))
+        source = _source(load_model(file), output)
+        sequence, *states = source.inputs
+        if states:
+            names = listed(state.name for state in states)
+            require_state(initial_state, f"The model takes its state as an input ({names})")
+        elif initial_state is not None:
+            raise InputError("The model takes no state as an input: leave out --initial-state.")
+        trace = fit(source, layouts(sequence.shape))
+        slots = [state.slot(trace.layout.batch) for state in states]
+        return started(initial_state, slots, partial(_started, source, trace))
 
 
 @dataclass(frozen=True, eq=False)
 class OnnxSource:
-    """`graph` and `serialised` hold the same nodes: those behind the real-valued outputs."""
+    """`graph` holds the nodes behind the outputs that may be meant."""
 
     graph: Graph
-    serialised: bytes
+    runtime: Runtime
     opset: int
     inputs: list[Input]
-    precision: type[np.floating]
+    output: Choice
+    unused: tuple[str, ...]
+    state: State = field(default_factory=dict)
     framework = "onnxruntime"
 
+    @property
+    def precision(self) -> type[np.floating]:
+        return self.runtime.precision
+
     def trace(self, tape: Tape, x: Symbolic, batch: int) -> Mapping[str, Tensor]:
-        states = [widened(state.zeros(batch)) for state in self.inputs[1:]]
-        outputs = interpret(tape, self.opset, {}, self.graph, [x, *states])
+        outputs = interpret(tape, self.opset, {}, self.graph, [x, *self._states(batch).values()])
         return dict(zip(self.graph.outputs, outputs, strict=True))
 
     def run(self, inputs: list[Floats], batch: int, output: str) -> list[Floats]:
-        sequence, states = self.inputs[0], {s.name: s.zeros(batch) for s in self.inputs[1:]}
-        feeds = [{sequence.name: np.ascontiguousarray(x, sequence.dtype), **states} for x in inputs]
-        try:
-            session = self._session()
-            return [session.run([output], feed)[0] for feed in feeds]
-        except Exception as error:  # onnxruntime's errors share no narrower base
-            if isinstance(error, runtime_errors.NotImplemented) or self._has_cell_it_lacks():
-                raise CannotRunError(
-                    "The reading is not checked against onnxruntime, which cannot run this model."
-                ) from error
-            cause = shown(str(error).split(" : ")[-1].split("Status Message: ")[-1])
-            raise UnsupportedModelError(
-                f"onnxruntime cannot run the model ({cause}): export it again."
-            ) from error
+        feeds = [{self.inputs[0].name: x, **self._states(batch)} for x in inputs]
+        return self.runtime.run(feeds, output)
 
     def notes(self, output: str) -> list[str]:
-        used = {output}.union(*(self.graph.nodes[k].reads for k in self.graph.behind([output])))
-        weights = self.graph.weights.items()
-        unused = [name for name, array in weights if name not in used and array.dtype.kind == "f"]
-        states = listed(state.name for state in self.inputs[1:])
-        return [
-            *([f"The initial states are taken to be zero: {states}."] if states else []),
-            *([f"The output does not use these weights: {listed(unused)}."] if unused else []),
-        ]
+        unused = listed(self.unused)
+        return [f"The output does not use these weights: {unused}."] if unused else []
 
-    def _has_cell_it_lacks(self) -> bool:
-        """onnxruntime's recurrent nodes are neither batch-first nor in float64."""
-        double = self.inputs[0].dtype == np.float64
-        cells = (node for node in self.graph.nodes if node.operator in CELL_OPERATORS)
-        return any(double or node.attributes.get("layout") for node in cells)
-
-    def _session(self) -> onnxruntime.InferenceSession:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.log_severity_level = 4
-        # Its fallback prints to standard output.
-        return onnxruntime.InferenceSession(
-            self.serialised, options, ["CPUExecutionProvider"], enable_fallback=False
-        )
+    def _states(self, batch: int) -> dict[str, Floats]:
+        return {s.name: s.filled(self.state.get(s.name), batch) for s in self.inputs[1:]}
 
 
-def _source(model: onnx.ModelProto) -> OnnxSource:
+def _started(source: OnnxSource, zero: Trace, state: State) -> Network:
+    if not state:
+        return GraphNetwork.of(source, zero)
+    source, steps = replace(source, state=state), zero.program.steps
+    # A long model was read at a few steps.
+    layout = zero.layout if zero.layout.steps == steps else zero.layout.of_any_length()
+    trace = read_at(source, layout or zero.layout, steps)
+    return GraphNetwork.of(source, replace(trace, layout=zero.layout, notes=zero.notes))
+
+
+def _source(model: onnx.ModelProto, choice: Choice) -> OnnxSource:
     proto, whole = model.graph, graph_of(model.graph)
-    untyped = onnx.TensorProto.UNDEFINED
-    reals = [v for v in proto.output if v.type.tensor_type.elem_type in (*REALS, untyped)]
-    outputs = reals or list(proto.output)
-    names = [value.name for value in outputs]
-    kept = whole.behind(names)
-    graph = replace(whole, outputs=tuple(names), nodes=tuple(whole.nodes[k] for k in kept))
+    whole = replace(whole, outputs=_outputs(proto, whole, choice))
+    nodes = [proto.node[k] for k in whole.behind(whole.outputs)]
+    graph = fused(whole.pruned())
     refuse_unknown(graph)
     inputs = inputs_of(proto, graph)
     graph = replace(graph, inputs=tuple(given.name for given in inputs))
-    # onnxruntime gets only what was read within the limits, and so nothing that names a file.
     given = [value for value in proto.input if value.name in graph.inputs]
-    bare = onnx.helper.make_graph(
-        [proto.node[k] for k in kept], "model", given, outputs, proto.initializer
-    )
-    for value in (*bare.input, *bare.output):
-        value.type.tensor_type.ClearField("shape")  # so that a long model can be tried short
+    outputs = [value for value in proto.output if value.name in graph.outputs]
     (opset,) = {entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS}
-    serialised = onnx.helper.make_model(
-        bare, opset_imports=[onnx.helper.make_opsetid("", opset)], ir_version=_NEWEST_FORMAT
-    ).SerializeToString()
-    types = element_types(model)
-    precision = next((dtype for code, dtype in _PRECISIONS.items() if code in types), np.float64)
-    return OnnxSource(graph, serialised, opset, inputs, precision)
+    runtime = Runtime(
+        onnx.helper.make_graph(nodes, "model", given, outputs, proto.initializer), opset
+    )
+    used = whole.pruned().reads
+    unused = [name for name, a in whole.weights.items() if name not in used and a.dtype.kind == "f"]
+    return OnnxSource(graph, runtime, opset, inputs, ALL if choice == ALL else None, tuple(unused))
+
+
+def _outputs(proto: onnx.GraphProto, graph: Graph, choice: Choice) -> tuple[str, ...]:
+    """Those that may be meant. The class that a model picks from another output is not one."""
+    names = named(list(graph.outputs), choice)
+    types = {value.name: value.type.tensor_type.elem_type for value in proto.output}
+    reals = [name for name in names if types[name] in (*REALS, onnx.TensorProto.UNDEFINED)]
+    if 0 < len(reals) < len(names):
+        scores = sources(graph, ("ArgMax", "Softmax", "LogSoftmax"))
+        if choice == ALL or {scores[n] for n in names} != {scores[n] for n in reals}:
+            raise undecided(graph.outputs, "Of the model's outputs, some are not real numbers")
+    return tuple(reals or names)

@@ -94,7 +94,6 @@ def test_the_batch_first_layout(load, kind):
     network = load(batch_first)
     assert_same(network, run(usual, X[:, None]))
     assert network.steps == STEPS
-    assert "not checked against onnxruntime" in network.notes[-1]
 
 
 @pytest.mark.parametrize(

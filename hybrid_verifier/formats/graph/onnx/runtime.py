@@ -1,0 +1,118 @@
+"""Runs an ONNX file's own nodes in onnxruntime, which a reading is checked against."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import TensorProto, helper, numpy_helper
+
+from hybrid_verifier.errors import UnsupportedModelError
+from hybrid_verifier.formats.files import shown
+from hybrid_verifier.formats.graph.onnx.cells import CELL_OPERATORS, INITIAL_STATES
+from hybrid_verifier.formats.graph.onnx.file import graphs_in, tensors_in
+from hybrid_verifier.formats.graph.onnx.shapes import REALS
+
+_NEWEST_FORMAT = 10
+"""Newer IR versions add nothing that is read here, and older onnxruntimes refuse them."""
+
+_PRECISIONS: dict[int, type[np.floating]] = {
+    TensorProto.FLOAT16: np.float16,
+    TensorProto.FLOAT: np.float32,
+}
+
+
+class Runtime:
+    """Holds only nodes that were read within the limits, and so nothing that names a file.
+
+    onnxruntime has no batch-first recurrent nodes, and lacks many operators in float64 and
+    bfloat16. It then runs the same graph with transpositions around those nodes, in float32.
+    """
+
+    def __init__(self, graph: onnx.GraphProto, opset: int) -> None:
+        opsets = [helper.make_opsetid("", opset)]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=_NEWEST_FORMAT)
+        for value in (*model.graph.input, *model.graph.output):
+            value.type.tensor_type.ClearField("shape")  # so that a long model can be tried short
+        graphs = list(graphs_in(model.graph))
+        for nested in reversed(graphs):
+            nodes = [part for node in nested.node for part in _time_major(node)]
+            del nested.node[:]
+            nested.node.extend(nodes)
+        types = {value.type.tensor_type.elem_type for value in graph.input}
+        types |= {tensor.data_type for nested in graphs_in(graph) for tensor in tensors_in(nested)}
+        self.precision = next((t for code, t in _PRECISIONS.items() if code in types), np.float64)
+        self._model = model.SerializeToString()
+        if {TensorProto.DOUBLE, TensorProto.BFLOAT16} & types and not self._runs_as_it_is(model):
+            self._model, self.precision = _in_float32(model).SerializeToString(), np.float32
+
+    def run(self, feeds: list[dict[str, np.ndarray]], output: str) -> list[np.ndarray]:
+        try:
+            session = self._session()
+            types = {value.name: _NUMPY_TYPES[value.type] for value in session.get_inputs()}
+            typed = ({k: np.ascontiguousarray(feed[k], types[k]) for k in types} for feed in feeds)
+            return [session.run([output], feed)[0] for feed in typed]
+        except Exception as error:  # onnxruntime's errors share no narrower base
+            cause = shown(str(error).split(" : ")[-1].split("Status Message: ")[-1])
+            raise UnsupportedModelError(
+                f"onnxruntime cannot run the model ({cause}), so its reading cannot be checked: "
+                "export it again, or upgrade onnxruntime."
+            ) from error
+
+    def _runs_as_it_is(self, model: onnx.ModelProto) -> bool:
+        """Recurrent nodes take float64 when a session starts, and fail only when it runs."""
+        nodes = (node for graph in graphs_in(model.graph) for node in graph.node)
+        try:
+            session = self._session()
+        except Exception:  # a missing kernel, or damage, which `run` reports
+            return False
+        ends = {value.type for value in (*session.get_inputs(), *session.get_outputs())}
+        cells = any(node.op_type in CELL_OPERATORS for node in nodes)
+        return ends <= _NUMPY_TYPES.keys() and not (cells and "tensor(double)" in ends)
+
+    def _session(self) -> onnxruntime.InferenceSession:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = 4
+        # Its fallback prints to standard output.
+        return onnxruntime.InferenceSession(
+            self._model, options, ["CPUExecutionProvider"], enable_fallback=False
+        )
+
+
+_NUMPY_TYPES = {"tensor(float16)": "f2", "tensor(float)": "f4", "tensor(double)": "f8"}
+
+
+def _time_major(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+    """The node, and the transpositions that stand for its `layout=1`."""
+    layout = next((a for a in node.attribute if a.name == "layout" and a.i), None)
+    if layout is None or node.op_type not in CELL_OPERATORS:
+        yield node
+        return
+    layout.i, suffix, after = 0, f" (time-major for {'+'.join(node.output)})", []
+    for k in [0, *range(len(node.input))[INITIAL_STATES]]:
+        if name := node.input[k]:
+            node.input[k] = f"{name} {k}{suffix}"
+            yield helper.make_node("Transpose", [name], [node.input[k]], perm=[1, 0, 2])
+    for k, name in enumerate(list(node.output)):
+        if name:
+            node.output[k], order = name + suffix, [1, 0, 2] if k else [2, 0, 1, 3]
+            after.append(helper.make_node("Transpose", [node.output[k]], [name], perm=order))
+    yield from (node, *after)
+
+
+def _in_float32(model: onnx.ModelProto) -> onnx.ModelProto:
+    for graph in graphs_in(model.graph):
+        del graph.value_info[:]
+        for tensor in tensors_in(graph):
+            if tensor.data_type in REALS:
+                array = numpy_helper.to_array(tensor).astype(np.float32)
+                tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+        for value in (*graph.input, *graph.output):
+            if value.type.tensor_type.elem_type in REALS:
+                value.type.tensor_type.elem_type = TensorProto.FLOAT
+        for attribute in (attribute for node in graph.node for attribute in node.attribute):
+            if attribute.name in ("to", "dtype") and attribute.i in REALS:
+                attribute.i = TensorProto.FLOAT
+    return model

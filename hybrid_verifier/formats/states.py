@@ -1,0 +1,151 @@
+"""`--initial-state`: the state that a model takes as an input, or keeps between calls."""
+
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hybrid_verifier.arrays import Floats, Integers
+from hybrid_verifier.errors import ChoiceError, InputError
+from hybrid_verifier.formats.array_files import read_arrays
+from hybrid_verifier.formats.files import existing_file, listed
+from hybrid_verifier.network.builder import Builder
+from hybrid_verifier.network.network import Network
+from hybrid_verifier.network.signal import Signal
+
+State = dict[str, Floats]
+"""`[layers, units]` for each slot, by its name. An empty state is zero."""
+
+
+class Slot(NamedTuple):
+    """Where a model holds state. `part` is "h" or "c", or None if it is not just one of them."""
+
+    name: str
+    part: str | None
+    layers: int
+    units: int
+
+
+def require_state(given: Any, cause: str) -> None:
+    if given is None:
+        raise ChoiceError(
+            f"{cause}, and its file does not say what that state is: add --initial-state zero, "
+            "or --initial-state FILE with an .npz of h, and c for an LSTM.",
+            "initial_state",
+            ("zero",),
+        )
+
+
+def is_zero(given: Any) -> bool:
+    return isinstance(given, str) and given.lower() in ("zero", "zeros")
+
+
+def started(given: Any, slots: Sequence[Slot], start: Callable[[State], Network]) -> Network:
+    """The network that `start` makes of the given state, or one for each input's state."""
+    if given is None or is_zero(given):
+        return start({})
+    states = _by_slot(_arrays(given), slots)
+    first = start(_of_sample(states, 0))
+    counts = {len(array) for array in states.values()} - {1}
+    if len(counts) > 1:
+        raise InputError("The initial state's arrays differ in length: give one entry an input.")
+    if not counts:
+        return first
+    shared = {part.name: getattr(first, part.name) for part in fields(Network) if part.init}
+    return PerSample(**shared | {"samples": counts.pop()}, states=states, start=start)
+
+
+def recorded(given: Any, index: int) -> str:
+    """One input's state as text, which `started` reads back exactly."""
+    if is_zero(given):
+        return "zero"
+    return json.dumps({name: a.tolist() for name, a in _of_sample(_arrays(given), index).items()})
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class PerSample(Network):
+    """A state is a constant of the program, so each input has a network of its own."""
+
+    states: dict[str, Floats]
+    start: Callable[[State], Network]
+    _latest: dict[int, Network] = field(default_factory=dict, init=False)
+
+    def for_sample(self, index: int) -> Network:
+        if (network := self._latest.get(index)) is None:
+            self._latest.clear()
+            network = self._latest[index] = self.start(_of_sample(self.states, index))
+        return network
+
+    def describe(self) -> list[str]:
+        return self.for_sample(0).describe()
+
+    def input_order(self, steps: int) -> Integers:
+        return self.for_sample(0).input_order(steps)
+
+    def logits(self, x: ArrayLike) -> Floats:
+        if (x := np.asarray(x)).shape[:-2] != (self.samples,):
+            raise self._mismatch()
+        return np.stack([self.for_sample(k).logits(row) for k, row in enumerate(x)])
+
+    def _build(self, build: Builder) -> Signal:
+        raise self._mismatch()
+
+    def _mismatch(self) -> InputError:
+        return InputError(
+            f"There are initial states for {self.samples} inputs: give that many inputs, or one "
+            "state of shape [layers, units]."
+        )
+
+
+def _of_sample(arrays: Mapping[str, Floats], index: int) -> State:
+    return {name: array[index if len(array) > 1 else 0] for name, array in arrays.items()}
+
+
+def _arrays(given: Any) -> dict[str, Floats]:
+    """Each as `[samples, layers, units]`, from a file, a mapping or the text of one."""
+    try:
+        if isinstance(given, str) and given.startswith("{"):
+            given = json.loads(given)
+        elif isinstance(given, str | os.PathLike):
+            given = read_arrays(existing_file(given))
+        arrays = {name: np.array(np.asarray(a), np.float64, ndmin=3) for name, a in given.items()}
+        if all(a.ndim == 3 and a.size and np.isfinite(a).all() for a in arrays.values()):
+            return arrays
+    except InputError:
+        raise
+    except (AttributeError, RuntimeError, TypeError, ValueError):
+        pass
+    raise InputError(
+        "The initial state is not named arrays of finite numbers: give h, and c for an LSTM, each "
+        "[layers, units] or [samples, layers, units]."
+    )
+
+
+def _by_slot(arrays: dict[str, Floats], slots: Sequence[Slot]) -> dict[str, Floats]:
+    """The arrays are named `h` and `c`, and list the slots in order, or else as the slots are."""
+    if not slots:
+        raise InputError("The model takes no state: leave out --initial-state.")
+    groups = {slot.name: [slot] for slot in slots}
+    by_part = {str(a.part): [b for b in slots if b.part == a.part] for a in slots}
+    stackable = all(a.part and a.units == by_part[a.part][0].units for a in slots)
+    if stackable and arrays.keys() != groups.keys():
+        groups = by_part
+    shapes = {
+        name: [sum(s.layers for s in group), group[0].units] for name, group in groups.items()
+    }
+    if shapes != {name: list(array.shape[1:]) for name, array in arrays.items()}:
+        found = listed(f"{name} {list(a.shape[len(a) == 1 :])}" for name, a in arrays.items())
+        raise InputError(
+            f"The initial state holds {found or 'nothing'}: give "
+            f"{listed(f'{name} {shape}' for name, shape in shapes.items())}, as [layers, units], "
+            "with a first axis of samples if each input has its own."
+        )
+    return {
+        slot.name: arrays[name][:, stop - slot.layers : stop]
+        for name, group in groups.items()
+        for slot, stop in zip(group, np.cumsum([slot.layers for slot in group]), strict=True)
+    }
