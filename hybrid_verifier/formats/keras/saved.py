@@ -1,7 +1,7 @@
 """The layers of a `.h5` or `.keras` file, in order, each with its settings and its weights."""
 
 import json
-import os
+import posixpath
 import re
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -155,8 +155,8 @@ def _legacy_paths(layer: SavedLayer, contents: Contents) -> list[str]:
         raise layer.refusal(f"has the weights {listed(strange)}", "save it as a .keras file")
     forward = []
     if layer.kind == "Bidirectional":
-        shared = os.path.commonprefix(names).rfind("/") + 1
-        forward = [name for name in names if name.startswith("forward_", shared)]
+        shared = len(posixpath.commonpath(names))
+        forward = [name for name in names if name[shared:].lstrip("/").startswith("forward_")]
         if len(forward) in (0, len(names)):
             raise layer.refusal("does not name its directions", "save it as a .keras file")
     names.sort(key=lambda name: (name not in forward, _ROLES.index(roles[name])))

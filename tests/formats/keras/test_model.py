@@ -139,7 +139,7 @@ def test_a_sequence_of_outputs_is_one_flat_vector(stack, tmp_path):
     network = load(saved(model, tmp_path))
     ours = softmax(network.logits(X), axis=1) if network.squashing else network.logits(X)
     np.testing.assert_allclose(ours, outputs(model).reshape(5, -1), atol=1e-5)
-    assert "one flat vector" in network.notes[0]
+    assert network.per_step == (network.squashing is None)
 
 
 def test_a_flat_input_takes_the_frames_of_its_reshape(tmp_path):
@@ -202,7 +202,7 @@ def test_a_keras_2_functional_model_is_followed_through_its_nodes(tmp_path):
     [
         lambda: [layers.Masking(name="culprit"), layers.GRU(2)],
         lambda: [layers.Conv1D(2, 2, name="culprit"), layers.GRU(2)],
-        lambda: [layers.GRU(2), layers.Dense(2, activation="gelu", name="culprit")],
+        lambda: [layers.GRU(2), layers.Dense(2, activation="mish", name="culprit")],
         lambda: [layers.GRU(2), layers.Softmax(), layers.Dense(2, name="culprit")],
         lambda: [layers.GRU(2), layers.ReLU(threshold=0.5, name="culprit")],
         lambda: [layers.BatchNormalization(axis=1, name="culprit"), layers.GRU(2)],
