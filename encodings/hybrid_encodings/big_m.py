@@ -1,18 +1,21 @@
 """Writes a leaf as a MILP that holds every point of it, with binaries for unstable units only."""
 
 import math
-from collections.abc import Callable
+import time
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import pairwise
 
 import numpy as np
 
-from hybrid_encodings.cone import reduction
-from hybrid_encodings.enclosure import enclosure_of
+from hybrid_encodings.enclosure import Enclosure, enclosure_of
 from hybrid_encodings.forms import ROUNDING, UNDERFLOW, Form, total, transform
-from hybrid_encodings.leaf import Floats, Leaf, Piecewise, Smooth, Sum
+from hybrid_encodings.input_sets import input_encoding
+from hybrid_encodings.leaf import Leaf, matrix, operands, pieces
 from hybrid_encodings.milp import TOLERANCE, Milp, OutOfRangeError
+from hybrid_verifier.arrays import Floats
+from hybrid_verifier.network.activations import Activation
+from hybrid_verifier.network.program import Affine, Product, Unary
 
 CUTOFF = 10 * TOLERANCE
 """A proof must keep a margin above this share of its reach. Nearer to zero is too close to call."""
@@ -20,7 +23,7 @@ CUTOFF = 10 * TOLERANCE
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
-    """The objective is the goal's largest margin, each as a share of its reach."""
+    """The objective is the rival's largest margin, each as a share of its reach."""
 
     milp: Milp
     values: list[Form]
@@ -31,98 +34,66 @@ class Encoding:
 
 
 @np.errstate(all="ignore")
-def encode(
-    leaf: Leaf, *, cautious: bool = True, tick: Callable[[], None] | None = None
-) -> Encoding:
+def encode(leaf: Leaf, *, cautious: bool = True, moment: float = math.inf) -> Encoding:
     """A `cautious` encoding is feasible with room to spare if the leaf holds a violation.
 
     Its intervals are widened by the tolerance, and its margins may rise to the cutoff, so that
-    "infeasible" never hangs on the solver's last digits. `tick` is called before each node.
+    "infeasible" never hangs on the solver's last digits. It raises `TimeoutError` past `moment`.
     """
     writer = _Writer(leaf, TOLERANCE if cautious else 0.0)
-    for step in range(len(leaf.balls.center)):
-        writer.frame(step)
-    for node in leaf.nodes:
-        if tick:
-            tick()
-        if isinstance(node, Sum):
-            writer.sum(node)
-        else:
-            for value in node.values:
-                writer.unit(node, value)
-    writer.goals(CUTOFF if cautious else 0.0)
+    for node in leaf.program.nodes:
+        if time.monotonic() >= moment:
+            raise TimeoutError
+        writer.affine(node) if isinstance(node, Affine) else writer.units(node)
+    writer.rivals(CUTOFF if cautious else 0.0)
     return Encoding(writer.milp, writer.values)
 
 
 class _Writer:
+    """`values` has a form for each value that has been written so far."""
+
     def __init__(self, leaf: Leaf, room: float) -> None:
         self.leaf, self.room, self.milp = leaf, room, Milp()
-        self.values = [Form()] * len(leaf.lower)
-        self.leftover = np.zeros(len(leaf.lower))
-        self.lower, self.upper = leaf.lower.copy(), leaf.upper.copy()
+        self.leftover = np.zeros(leaf.program.size)
+        self.values = input_encoding(leaf).forms(self.milp, self.leftover)
+        self.lower, self.upper, margins = leaf.lower.copy(), leaf.upper.copy(), leaf.margins
         # An interval that already says "at most zero" would take the cutoff's place.
-        margins = [margin for goal in leaf.goals for margin in goal.margins]
         self.upper[margins] = np.where(self.upper[margins] == 0, np.inf, self.upper[margins])
 
-    def frame(self, step: int) -> None:
-        balls, milp = self.leaf.balls, self.milp
-        features, movable = balls.center.shape[1], balls.movable(step)
-        for value in range(step * features, (step + 1) * features):
-            low, high = self.lower[value], self.upper[value]
-            fixed = low == high or not balls.is_box
-            self.values[value] = Form(low) if fixed else milp.between(low, high)
-        if balls.is_box or not len(movable):
-            return
-        reduced = reduction(self.leaf, step) if balls.norm == 2 else None
-        if reduced:
-            milp.cones.append(milp.columns(reduced.basis.shape[1]))
-            moves = [Form(0.0, milp.cones[-1], row) for row in reduced.basis]
-            self.leftover[reduced.readers] += reduced.leftover
-        elif balls.norm == 2:
-            moves = [milp.between(-1, 1) for _ in movable]
-            milp.cones.append(total(moves).columns)
-        else:
-            ups, downs = ([milp.between(0, 1) for _ in movable] for _ in range(2))
-            milp.require(total(ups + downs), high=1)
-            moves = [up - down for up, down in zip(ups, downs, strict=True)]
-        for value, move in zip(movable, moves, strict=True):
-            form = move * (balls.eps * balls.scale.flat[value]) + balls.center.flat[value]
-            self.values[value] = form
-            if not reduced:
-                milp.require(form, self.lower[value], self.upper[value])
-
-    def sum(self, node: Sum) -> None:
-        sources, matrix = node.matrix()
-        forms = transform(matrix, [self.values[source] for source in sources], node.biases)
-        for value, form in zip(node.values, forms, strict=True):
+    def affine(self, node: Affine) -> None:
+        sources, weights = matrix(node)
+        forms = transform(weights, [self.values[source] for source in sources], node.biases)
+        for value, form in enumerate(forms, node.start):
             form = form.within(self.leftover[value], form.spread)
             low, high = self._confine(value, form)
             if form.spread:
-                self.values[value] = self.milp.between(low, high).within(0.0, form.reach)
+                self.values.append(self.milp.between(low, high).within(0.0, form.reach))
                 self.milp.require(form - self.values[value], 0, 0)
             else:
                 radius = high / 2 - low / 2 + ROUNDING * max(-low, high)
-                self.values[value] = Form(low / 2 + high / 2, error=radius + UNDERFLOW)
+                self.values.append(Form(low / 2 + high / 2, error=radius + UNDERFLOW))
 
-    def unit(self, node: Piecewise | Smooth, value: int) -> None:
-        if isinstance(node, Smooth):
-            self._smooth(node, value)
-            return
-        form = self.values[value] = self._piecewise(node, *node.operands(value))
-        self.milp.require(form, *self._confine(value, form))
+    def units(self, node: Unary | Product) -> None:
+        for value, read in enumerate(operands(node), node.start):
+            if isinstance(node, Unary) and node.activation.piecewise_linear:
+                form = self._piecewise(node.activation, *read)
+                self.milp.require(form, *self._confine(value, form))
+            else:
+                bands = enclosure_of(self.leaf, node, value)
+                form = self._smooth(bands, [self.values[source] for source in read], value)
+            self.values.append(form)
 
-    def goals(self, cutoff: float) -> None:
-        milp, goals = self.milp, self.leaf.goals
-        level = milp.between(-1, 1)
+    def rivals(self, cutoff: float) -> None:
+        milp, rivals = self.milp, self.leaf.rivals
+        level, margins = milp.between(-1, 1), self.values[self.leaf.program.outputs]
         milp.objective = int(level.columns[0])
         milp.upper[milp.objective] = cutoff
-        choices = [milp.binary() for _ in goals] if len(goals) > 1 else [Form(1.0)]
+        choices = [milp.binary() for _ in rivals] if len(rivals) > 1 else [Form(1.0)]
         milp.require(total(choices), 1, 1)
-        for goal, chosen in zip(goals, choices, strict=True):
-            for margin in goal.margins:
-                form = self.values[margin]
-                excess = form - level * form.reach
-                if len(goals) > 1:
+        for rival, chosen in zip(rivals, choices, strict=True):
+            for k in rival.margins:
+                excess = margins[k] - level * margins[k].reach
+                if len(rivals) > 1:
                     excess += (chosen - 1) * max(0.0, excess.range[1])
                 milp.require(excess, high=0)
 
@@ -139,20 +110,20 @@ class _Writer:
         room = self.room * form.reach
         return max(low - room, least), min(high + room, most)
 
-    def _piecewise(self, node: Piecewise, source: int) -> Form:
+    def _piecewise(self, f: Activation, source: int) -> Form:
         """Each piece fills from empty to full, and a binary lets it start once the last is full.
 
         For a ReLU these are the big-M rows `h ≤ upper · z` and `h ≤ y − lower · (1 − z)`.
         """
         milp, y = self.milp, self.values[source]
         low, high = self._confine(source, y)
-        pieces = node.pieces(self.lower[source], self.upper[source])
-        slopes = [_rounded(piece[2]) for piece in pieces]
-        intercept = Form(1.0) * _rounded(pieces[0][3])
-        if len(pieces) == 1:
+        parts = pieces(f, self.lower[source], self.upper[source])
+        slopes = [_rounded(piece[2]) for piece in parts]
+        intercept = Form(1.0) * _rounded(parts[0][3])
+        if len(parts) == 1:
             return y * slopes[0] + intercept
-        ends = [low, *(piece[0] for piece in pieces[1:]), high]
-        fills = [milp.between(0, 1) for _ in pieces]
+        ends = [low, *(piece[0] for piece in parts[1:]), high]
+        fills = [milp.between(0, 1) for _ in parts]
         for earlier, later in pairwise(fills):
             full = milp.binary()
             milp.require(earlier - full, low=0)
@@ -161,14 +132,13 @@ class _Writer:
         milp.require(total(runs) + low - y, 0, 0)
         rises = [run * slope for run, slope in zip(runs, slopes, strict=True)]
         form = total([Form(low) * slopes[0], intercept, *rises])
-        return form.within(0.0, max(slopes) * y.reach)
+        return form.within(0.0, max(map(abs, slopes)) * y.reach)
 
-    def _smooth(self, node: Smooth, value: int) -> None:
+    def _smooth(self, bands: Enclosure, operands: list[Form], value: int) -> Form:
         """One binary a cell chooses it, and the operands' places in all other cells are zero."""
-        milp, bands = self.milp, enclosure_of(self.leaf, node, value)
+        milp = self.milp
         if not np.isfinite([bands.low, bands.high]).all() or not np.isfinite(bands.cells).all():
             raise OutOfRangeError
-        operands = [self.values[operand] for operand in node.operands(value)]
         chosen = [milp.binary() for _ in bands.cells] if len(bands.cells) > 1 else []
         if chosen:
             milp.require(total(chosen), 1, 1)
@@ -199,10 +169,11 @@ class _Writer:
         reach = max(slope * y.reach for slope, y in zip(steepest, operands, strict=True))
         low, high = max(e[0].range[0] for e in edges), min(e[1].range[1] for e in edges)
         hull = Form(low / 2 + high / 2, error=abs(high - low) / 2, reach=reach)
-        form = self.values[value] = milp.between(*self._confine(value, hull)).within(0.0, reach)
+        form = milp.between(*self._confine(value, hull)).within(0.0, reach)
         for below, above in edges:
             milp.require(form - below, low=0)
             milp.require(form - above, high=0)
+        return form
 
 
 def _rounded(number: Fraction) -> float:

@@ -1,20 +1,23 @@
-"""Encloses tanh, sigmoid and products in bands, over cells that are split where a point is false.
+"""Relaxes smooth activations and products to bands, on cells that a spurious point refines.
 
-A band is sound for any slopes, because its edges are the extremes of `f(y) − slopes · y` over the
-cell, taken at every point where an extreme can lie.
+A band is sound for any slopes, because its edges bound `f(y) − slopes · y` over the whole cell.
 """
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hybrid_encodings.leaf import Floats, Leaf, Smooth
+from hybrid_encodings.forms import UNDERFLOW
+from hybrid_encodings.leaf import Leaf, operands
+from hybrid_verifier.arrays import Floats
+from hybrid_verifier.network.activations import RELATIVE_ERROR, Activation
+from hybrid_verifier.network.program import Affine, Product, Unary
 
-_LIBRARY_ERROR = 2.0**-44
-"""Far above the relative error of tanh and of the arithmetic around it. It widens each band."""
-_UNDERFLOW = 2.0**-1000
 _BITS = 8
 """Slopes and edges are kept to this many bits of their own spread; edges round outwards."""
+_SHARES = np.linspace(0, 1, 65)
+_BENDS = np.outer([-1, 1], 2.0 ** np.arange(-3, 6, 0.125)).ravel()
+"""A curve is sampled evenly over its cell, and at these points, which a wide cell would skip."""
 _WORST_SHARE = 0.25
 """Units are refined if their gap is at least this share of the largest."""
 _THINNEST_CUT = 0.125
@@ -35,19 +38,16 @@ class Enclosure:
     high: Floats
 
 
-def enclosure_of(leaf: Leaf, node: Smooth, value: int) -> Enclosure:
-    return enclose(node.kind, _cells(leaf, node, value))
+def enclosure_of(leaf: Leaf, node: Unary | Product, value: int) -> Enclosure:
+    read = operands(node)[value - node.start]
+    cells = leaf.cells.get(value, np.array([[leaf.lower[read], leaf.upper[read]]]))
+    return enclose(node.activation if isinstance(node, Unary) else None, cells)
 
 
 @np.errstate(all="ignore")
-def enclose(kind: str, cells: Floats) -> Enclosure:
-    slopes, extremes = _product_bands(cells) if kind == "product" else _curve_bands(kind, cells)
-    heights, linear = _function(kind, extremes), slopes[:, :, None] * extremes
-    linear[np.broadcast_to(slopes[:, :, None] == 0, linear.shape)] = 0
-    gaps = heights - linear.sum(-1)
-    size = np.abs(heights) + np.abs(linear).sum(-1) + (kind == "sigmoid")
-    error = _LIBRARY_ERROR * size.max(-1) + _UNDERFLOW
-    low, high = gaps.min(-1) - error, gaps.max(-1) + error
+def enclose(f: Activation | None, cells: Floats) -> Enclosure:
+    """Bands around `f` or, without one, around the product of two operands."""
+    slopes, low, high = _curve_bands(f, cells[..., 0]) if f else _mccormick_bands(cells)
     low, high = _shortened(low, high - low, np.floor), _shortened(high, high - low, np.ceil)
     known = np.isfinite(low) & np.isfinite(high) & np.isfinite(slopes).all(-1)
     slopes = np.where(known[..., None], slopes, 0)
@@ -56,24 +56,28 @@ def enclose(kind: str, cells: Floats) -> Enclosure:
 
 @np.errstate(all="ignore")
 def refine(leaf: Leaf, point: Floats, resolution: float) -> Leaf | None:
-    """The leaf with cells split where `point`, `[values]`, strays most from the true functions.
+    """The leaf with cells split where `point`, `[size]`, strays most from the true functions.
 
-    None if no value strays by more than `resolution` of its interval.
+    None if no value strays by more than `resolution` of its interval, and well past rounding.
     """
-    nodes = [node for node in leaf.nodes if isinstance(node, Smooth)]
-    gaps = np.zeros(len(point))
+    gaps, widths = np.zeros(len(point)), np.nan_to_num(leaf.upper - leaf.lower, posinf=1.0)
+    noise = (resolution + 32 * RELATIVE_ERROR) * widths + UNDERFLOW
+    nodes = [node for node in leaf.program.nodes if not isinstance(node, Affine)]
     for node in nodes:
-        operands = np.stack([point[s : s + node.width] for s in node.sources], axis=-1)
-        gaps[node.values] = np.abs(point[node.values] - _function(node.kind, operands))
-    size = np.abs(point) + np.nan_to_num(leaf.upper - leaf.lower, posinf=1.0)
-    floor = resolution * (size - np.abs(point)) + 8 * _LIBRARY_ERROR * size + _UNDERFLOW
-    gaps = np.where(gaps > floor, gaps, 0)
+        y = point[operands(node)]
+        if isinstance(node, Product):
+            gaps[node.values] = np.abs(point[node.values] - y.prod(-1))
+            noise[node.values] += 32 * RELATIVE_ERROR * np.abs(point[node.values])
+        elif not node.activation.piecewise_linear:
+            gaps[node.values] = np.abs(point[node.values] - node.activation(y[:, 0]))
+            noise[node.values] += 32 * node.activation.rounding_error(y[:, 0])
+    gaps = np.where(gaps > noise, gaps, 0)
     chosen = (gaps > 0) & (gaps >= _WORST_SHARE * gaps.max())
     split = {
         value: cells
         for node in nodes
-        for value in node.values
-        if chosen[value] and (cells := _split(leaf, node, value, point, gaps[value])) is not None
+        for value in (node.start + np.flatnonzero(chosen[node.values])).tolist()
+        if (cells := _split(leaf, node, value, point, gaps[value])) is not None
     }
     return replace(leaf, cells={**leaf.cells, **split}) if split else None
 
@@ -86,46 +90,47 @@ def _shortened(numbers: Floats, scale: Floats, rounding: np.ufunc) -> Floats:
     return np.where(exact, rounding(steps) * step, numbers)
 
 
-def _function(kind: str, operands: Floats) -> Floats:
-    if kind == "product":
-        return operands.prod(-1)
-    y = operands[..., 0]
-    return np.tanh(y) if kind == "tanh" else (1 + np.tanh(y / 2)) / 2
-
-
-def _cells(leaf: Leaf, node: Smooth, value: int) -> Floats:
-    operands = node.operands(value)
-    return leaf.cells.get(value, np.array([[leaf.lower[operands], leaf.upper[operands]]]))
-
-
-def _product_bands(cells: Floats) -> tuple[Floats, Floats]:
-    """McCormick's slopes, and the corners, where a bilinear function has its extremes."""
+def _mccormick_bands(cells: Floats) -> tuple[Floats, Floats, Floats]:
+    """A bilinear function has its extremes at the corners."""
     corners = np.stack([cells[:, [0, 0, 1, 1], 0], cells[:, [0, 1, 0, 1], 1]], axis=-1)
     slopes = _shortened(corners, np.diff(cells, axis=1), np.rint)[..., ::-1]
-    return slopes, corners[:, None]
+    heights, linear = corners.prod(-1)[:, None], slopes[:, :, None] * corners[:, None]
+    gaps, size = heights - linear.sum(-1), np.abs(heights) + np.abs(linear).sum(-1)
+    error = RELATIVE_ERROR * size.max(-1) + UNDERFLOW
+    return slopes, gaps.min(-1) - error, gaps.max(-1) + error
 
 
-def _curve_bands(kind: str, cells: Floats) -> tuple[Floats, Floats]:
-    """The slopes at both ends and of the chord; the ends, and the points with each slope."""
-    stretch = 1 if kind == "tanh" else 2
-    ends, steepest = cells[..., 0], stretch**-2.0
-    chord = np.diff(_function(kind, cells)) / np.diff(ends)
-    slopes = np.hstack([steepest / np.cosh(ends / stretch) ** 2, chord])
-    slopes = _shortened(slopes, np.ptp(slopes, axis=1, keepdims=True), np.rint)
-    slopes = np.clip(np.nan_to_num(slopes), 0, steepest)
-    slopes[~np.isfinite(ends).all(-1)] = 0
-    # The gap is flat at such a point, so the point's own rounding enters only squared.
-    turn = stretch * np.arcsinh(np.sqrt(steepest - slopes) / np.sqrt(slopes))
-    points = np.stack([-turn, turn, np.full_like(turn, -np.inf), np.full_like(turn, np.inf)], -1)
-    return slopes[..., None], np.clip(points, ends[:, :1, None], ends[:, 1:, None])[..., None]
+def _curve_bands(f: Activation, ends: Floats) -> tuple[Floats, Floats, Floats]:
+    """Bands with the slopes of the tangents at both `[cells, 2]` ends, and of the chord.
+
+    Between two samples `f` is convex or concave. So `f(y) − slope · y` passes its values there
+    only if it turns, and then by less than the flatter of its two tangents does.
+    """
+    slopes = np.hstack([f.derivative(ends), np.diff(f(ends)) / np.diff(ends)])
+    slopes = np.where(np.isfinite(slopes), slopes, slopes[:, :1])
+    slopes = _shortened(slopes, np.ptp(slopes, axis=1, keepdims=True), np.rint)[..., None]
+    fixed = np.tile([0, *f.kinks, *f.convex_part, *_BENDS / f.stretch], (len(ends), 1))
+    samples = np.hstack([ends, ends[:, :1] + np.diff(ends) * _SHARES, fixed])
+    y = np.sort(np.clip(samples, ends[:, :1], ends[:, 1:]))[:, None]
+    a, b, gaps = y[..., :-1], y[..., 1:], f(y) - slopes * y
+    # The slopes are taken just inside, on the right side of any kink.
+    at_a, at_b = (f.derivative(np.nextafter(p, q)) - slopes for p, q in ((a, b), (b, a)))
+    dip, bump = ((b - a) * np.minimum(s * at_a, -s * at_b).clip(0) for s in (-1, 1))
+    size = np.maximum(-a, b)
+    error = 4 * f.rounding_error(size) + RELATIVE_ERROR * np.abs(slopes) * size
+    low = np.minimum(gaps[..., :-1], gaps[..., 1:]) - dip - error
+    high = np.maximum(gaps[..., :-1], gaps[..., 1:]) + bump + error
+    return slopes, low.min(-1), high.max(-1)
 
 
-def _split(leaf: Leaf, node: Smooth, value: int, values: Floats, gap: float) -> Floats | None:
+def _split(
+    leaf: Leaf, node: Unary | Product, value: int, values: Floats, gap: float
+) -> Floats | None:
     """The partition, with the cell that lets the point in cut in two across its widest side.
 
     Solvers' points lie on the borders of cells, so nearness alone cannot say which cell that is.
     """
-    bands, point = enclosure_of(leaf, node, value), values[node.operands(value)]
+    bands, point = enclosure_of(leaf, node, value), values[operands(node)[value - node.start]]
     cells, heights = bands.cells, values[value] - bands.slopes @ point
     whole = cells[:, 1].max(0) - cells[:, 0].min(0)
     beside = np.maximum(cells[:, 0] - point, point - cells[:, 1]) / whole

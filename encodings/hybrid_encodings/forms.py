@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hybrid_encodings.leaf import Floats, Indices
+from hybrid_verifier.arrays import Floats, Integers
 
 ROUNDING = 2.0**-50
 """Above the relative error of a step of arithmetic, the rounding of its operands included."""
@@ -24,7 +24,7 @@ class Form:
     """
 
     constant: float = 0.0
-    columns: Indices = field(default_factory=lambda: np.zeros(0, np.intp))
+    columns: Integers = field(default_factory=lambda: np.zeros(0, np.int64))
     weights: Floats = field(default_factory=lambda: np.zeros(0))
     error: float = 0.0
     reach: float = 0.0

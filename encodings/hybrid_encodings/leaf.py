@@ -1,152 +1,89 @@
-"""The one description of a leaf, from which every encoding is written.
-
-Values are numbered from the inputs on, and each node defines the next run of them. The numbers
-here are exact: an encoding that rounds them answers for the error.
-"""
+"""A leaf of branch and bound, and the exact reading of its program that the encodings share."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Any, Literal
+from functools import cache
+from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.floating[Any]]
-Indices = NDArray[np.intp]
-
-
-@dataclass(frozen=True, eq=False)
-class Block:
-    """Adds `weight @ values[source:]` to a sum, from `row` on. A 1-D weight is a diagonal."""
-
-    row: int
-    source: int
-    weight: Floats
-
-
-@dataclass(frozen=True, eq=False)
-class _Run:
-    start: int
-    width: int
-
-    @property
-    def values(self) -> range:
-        return range(self.start, self.start + self.width)
-
-
-@dataclass(frozen=True, eq=False)
-class Sum(_Run):
-    """The sum of its blocks and of its `[width]` biases."""
-
-    blocks: tuple[Block, ...]
-    biases: tuple[Floats, ...]
-
-    def matrix(self) -> tuple[Indices, Floats]:
-        """The `[k]` values that are read, some perhaps twice, and their `[width, k]` weights."""
-        sources, weights = [np.zeros(0, np.intp)], [np.zeros((self.width, 0))]
-        for block in self.blocks:
-            weight = np.diag(block.weight) if block.weight.ndim == 1 else block.weight
-            sources.append(block.source + np.arange(weight.shape[1]))
-            weights.append(np.zeros((self.width, weight.shape[1])))
-            weights[-1][block.row : block.row + len(weight)] = weight
-        return np.concatenate(sources), np.hstack(weights)
-
-
-@dataclass(frozen=True, eq=False)
-class _Elementwise(_Run):
-    sources: tuple[int, ...]
-
-    def operands(self, value: int) -> list[int]:
-        return [source + value - self.start for source in self.sources]
-
-
-@dataclass(frozen=True, eq=False)
-class Piecewise(_Elementwise):
-    """A continuous function with one line, a slope and an intercept, on each side of each knot."""
-
-    knots: tuple[float, ...]
-    lines: tuple[tuple[Fraction, Fraction], ...]
-
-    def pieces(self, low: float, high: float) -> list[tuple[float, float, Fraction, Fraction]]:
-        """The ends and the line of each piece over `[low, high]`. A stable unit has one."""
-        first = bisect_right(self.knots, low)
-        last = max(first, bisect_left(self.knots, high))
-        ends = [low, *self.knots[first:last], high]
-        return [(ends[k], ends[k + 1], *self.lines[first + k]) for k in range(len(ends) - 1)]
-
-
-@dataclass(frozen=True, eq=False)
-class Smooth(_Elementwise):
-    """A function of one operand, or the product of two."""
-
-    kind: Literal["tanh", "sigmoid", "product"]
-
-
-Node = Sum | Piecewise | Smooth
-
-
-@dataclass(frozen=True, eq=False)
-class Balls:
-    """Every `x` with `floor ≤ x ≤ ceiling` and, frame by frame, `‖(x − center) / scale‖ ≤ eps`.
-
-    The arrays are `[steps, features]`. An entry whose scale is zero cannot move.
-    """
-
-    center: Floats
-    norm: float
-    eps: float
-    scale: Floats
-    floor: Floats
-    ceiling: Floats
-
-    @property
-    def is_box(self) -> bool:
-        return self.norm == np.inf or self.eps in (0, np.inf)
-
-    def movable(self, step: int) -> Indices:
-        """The values of a frame that can move."""
-        return step * self.center.shape[1] + np.flatnonzero(self.scale[step])
-
-
-@dataclass(frozen=True)
-class Goal:
-    """All the values `margins` are at most zero, and those also in `strict` are below it."""
-
-    margins: tuple[int, ...]
-    strict: tuple[int, ...] = ()
+from hybrid_verifier.arrays import Floats, Integers
+from hybrid_verifier.errors import UnsupportedModelError
+from hybrid_verifier.network.activations import Activation
+from hybrid_verifier.network.program import Affine, Product, Program, Unary
+from hybrid_verifier.question.question import Question, Rival
+from hybrid_verifier.question.region import Region
 
 
 @dataclass(frozen=True, eq=False)
 class Leaf:
-    """Is a goal met at an input of `balls` at which every value lies in its interval?
+    """Does a rival win at an input of `region` at which every value lies in its interval?
 
-    `lower` and `upper` are `[values]`, and those of the inputs lie within a rounding of the balls'
-    box. The last two fields only sharpen the encodings: `cells` holds the partition of each smooth
-    value's operands that has been refined, and `tangents` a frame and a direction for each plane
-    that stands in for an L2 ball.
+    `lower` and `upper` are `[program.size]`. The last two fields only sharpen the encodings:
+    `cells` holds each refined partition of a smooth value's operands, and `tangents` a frame and
+    a direction for each plane that stands in for an L2 ball.
     """
 
-    balls: Balls
-    nodes: tuple[Node, ...]
+    program: Program
+    region: Region
+    rivals: tuple[Rival, ...]
     lower: Floats
     upper: Floats
-    goals: tuple[Goal, ...]
     cells: Mapping[int, Floats] = field(default_factory=dict)
     tangents: tuple[tuple[int, Floats], ...] = ()
 
-    @property
-    def inputs(self) -> int:
-        return self.balls.center.size
+    @classmethod
+    def of(
+        cls, question: Question, rivals: Iterable[Rival], lower: Floats, upper: Floats
+    ) -> "Leaf":
+        program, (floor, ceiling) = question.program, question.region.outer_box
+        for node in program.nodes:
+            if not isinstance(node, Affine | Unary | Product):
+                raise UnsupportedModelError(f"No solver can encode {type(node).__name__}.")
+        # A bound that overflowed, to either side, or is NaN, says nothing.
+        lower = np.where(np.isfinite(lower), lower, -np.inf)
+        upper = np.where(np.isfinite(upper), upper, np.inf)
+        lower[: program.inputs] = np.maximum(lower[: program.inputs], floor.ravel())
+        upper[: program.inputs] = np.minimum(upper[: program.inputs], ceiling.ravel())
+        return cls(program, question.region, tuple(rivals), lower, upper)
 
     @property
-    def is_smooth(self) -> bool:
-        return any(isinstance(node, Smooth) for node in self.nodes)
-
-    @property
-    def has_cones(self) -> bool:
-        return self.balls.norm == 2 and not self.balls.is_box
+    def margins(self) -> list[int]:
+        """The values that are margins of the rivals."""
+        return [self.program.outputs.start + k for rival in self.rivals for k in rival.margins]
 
     def input_name(self, value: int) -> str:
-        return "x_{}_{}".format(*divmod(value, self.balls.center.shape[1]))
+        return "x_{}_{}".format(*divmod(value, self.program.features))
+
+
+def operands(node: Unary | Product) -> Integers:
+    """The values, `[width, operands]`, that each of the node's units reads."""
+    starts = [node.source] if isinstance(node, Unary) else [node.left, node.right]
+    return np.arange(node.width)[:, None] + starts
+
+
+def matrix(node: Affine) -> tuple[Integers, Floats]:
+    """The `[k]` values that are read, some perhaps twice, and their `[width, k]` weights."""
+    sources, weights = [np.zeros(0, np.int64)], [np.zeros((node.width, 0))]
+    for term in node.terms:
+        sources.append(np.r_[term.sources])
+        weights.append(np.zeros((node.width, len(sources[-1]))))
+        weights[-1][term.rows] = np.diag(term.weight) if term.weight.ndim == 1 else term.weight
+    return np.concatenate(sources), np.hstack(weights)
+
+
+def pieces(f: Activation, low: float, high: float) -> list[tuple[float, float, Fraction, Fraction]]:
+    """The ends, slope and intercept of each piece on `[low, high]`. A stable unit has one."""
+    first = bisect_right(f.kinks, low)
+    ends = [low, *map(float, f.kinks[first : bisect_left(f.kinks, high)]), high]
+    return [(*pair, *_lines(f)[first + k]) for k, pair in enumerate(pairwise(ends))]
+
+
+@cache
+def _lines(f: Activation) -> list[tuple[Fraction, Fraction]]:
+    kinks = [Fraction(float(kink)) for kink in f.kinks]
+    ends = [min(kinks, default=Fraction(0)) - 1, *kinks, max(kinks, default=Fraction(0)) + 1]
+    points = [(y, f.exact(y, lambda number: Fraction(float(number)))) for y in ends]
+    return [(slope := (v - u) / (b - a), u - slope * a) for (a, u), (b, v) in pairwise(points)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hybrid_encodings.forms import ROUNDING, UNDERFLOW, Form
-from hybrid_encodings.leaf import Floats, Indices
+from hybrid_verifier.arrays import Floats, Integers
 
 TOLERANCE = 1e-7
 """What the solvers are told for feasibility and integrality. It lets in too many points."""
@@ -24,7 +24,7 @@ class OutOfRangeError(ArithmeticError):
 class Row:
     """`low ≤ weights @ variables[columns] ≤ high`, where one side may be infinite."""
 
-    columns: Indices
+    columns: Integers
     weights: Floats
     low: float
     high: float
@@ -38,10 +38,10 @@ class Milp:
     upper: list[float] = field(default_factory=list)
     binaries: set[int] = field(default_factory=set)
     rows: list[Row] = field(default_factory=list)
-    cones: list[Indices] = field(default_factory=list)
+    cones: list[Integers] = field(default_factory=list)
     objective: int = 0
 
-    def columns(self, count: int) -> Indices:
+    def columns(self, count: int) -> Integers:
         """New variables."""
         self.lower += [-1.0] * count
         self.upper += [1.0] * count

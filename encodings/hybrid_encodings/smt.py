@@ -1,16 +1,18 @@
-"""Writes a leaf in SMT-LIB, in rationals: no number is rounded."""
+"""Writes a leaf in SMT-LIB: exactly if it is piecewise linear, and otherwise its relaxation."""
 
-import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import lru_cache
+from itertools import chain
 
-from hybrid_encodings.cone import support
 from hybrid_encodings.enclosure import enclosure_of
-from hybrid_encodings.leaf import Leaf, Piecewise, Smooth, Sum
+from hybrid_encodings.input_sets import input_encoding
+from hybrid_encodings.leaf import Leaf, matrix, operands, pieces
+from hybrid_encodings.smtlib import between, linear
+from hybrid_verifier.network.program import Affine, Product, Unary
 
-Number = float | Fraction
+LEVEL = "level"
+"""A constant, at most zero, that bounds the margins of the rival that wins."""
 
 
 @dataclass(frozen=True)
@@ -18,30 +20,27 @@ class Script:
     """`names` has a constant for each value. Each of `choices` lists Booleans, of which one holds.
 
     With one Boolean of each choice fixed, and without `cones`, the rest is a linear program.
-    `level` is a constant, at most zero, that bounds the margins of the goal that is met.
     """
 
     text: str
     cones: str
     names: list[str]
     choices: list[list[str]]
-    level: str
 
 
 def script(leaf: Leaf) -> Script:
-    writer = _Writer(leaf)
-    lines = [*writer.region(), *writer.intervals()]
-    for node in leaf.nodes:
-        if isinstance(node, Sum):
-            lines += writer.sum(node)
-        else:
-            for value in node.values:
-                lines += writer.unit(node, value)
-    lines += writer.goals()
-    declarations = [f"(declare-const {name} Real)\n" for name in writer.names + writer.extras]
+    writer, inputs = _Writer(leaf), input_encoding(leaf)
+    constants = [*writer.names, LEVEL]
+    lines = list(inputs.conditions(constants))
+    for name, low, high in zip(writer.names, leaf.lower, leaf.upper, strict=True):
+        lines += between(name, low, high)
+    for node in leaf.program.nodes:
+        lines += writer.affine(node) if isinstance(node, Affine) else writer.units(node)
+    lines += writer.rivals()
+    declarations = [f"(declare-const {name} Real)\n" for name in constants]
     declarations += [f"(declare-const {name} Bool)\n" for c in writer.choices for name in c]
     text = "".join(declarations) + _asserted(lines)
-    return Script(text, _asserted(writer.cones()), writer.names, writer.choices, "level")
+    return Script(text, _asserted(inputs.cones()), writer.names, writer.choices)
 
 
 def smt2(leaf: Leaf) -> str:
@@ -54,76 +53,43 @@ def smt2(leaf: Leaf) -> str:
 class _Writer:
     def __init__(self, leaf: Leaf) -> None:
         self.leaf = leaf
-        self.names = [leaf.input_name(value) for value in range(leaf.inputs)]
-        self.names += [f"v_{value}" for value in range(leaf.inputs, len(leaf.lower))]
-        self.extras = ["level"]
+        self.names = [leaf.input_name(value) for value in range(leaf.program.inputs)]
+        self.names += [f"v_{value}" for value in range(len(self.names), leaf.program.size)]
         self.choices: list[list[str]] = []
 
-    def region(self) -> Iterator[str]:
-        balls = self.leaf.balls
-        for value, name in enumerate(self.names[: self.leaf.inputs]):
-            center, scale = Fraction(balls.center.item(value)), Fraction(balls.scale.item(value))
-            yield from _between(name, balls.floor.item(value), balls.ceiling.item(value))
-            if not scale or math.isfinite(balls.eps):
-                reach = scale and scale * Fraction(balls.eps)
-                yield from _between(name, center - reach, center + reach)
-        for step, direction in self.leaf.tangents:
-            plane = _linear(zip(direction.tolist(), self._moves(step), strict=True))
-            yield f"(<= {plane} {_number(support(direction) * Fraction(balls.eps))})"
-        for step in range(len(balls.center)) if balls.norm == 1 and not balls.is_box else ():
-            sizes = [f"size_{value}" for value in balls.movable(step)]
-            self.extras += sizes
-            for size, move in zip(sizes, self._moves(step), strict=True):
-                yield f"(<= (- {size}) {move} {size})"
-            yield f"(<= {_sum(sizes)} {_number(balls.eps)})"
-
-    def cones(self) -> Iterator[str]:
-        balls = self.leaf.balls
-        for step in range(len(balls.center)) if self.leaf.has_cones else ():
-            squares = [f"(* {move} {move})" for move in self._moves(step)]
-            yield f"(<= {_sum(squares)} {_number(Fraction(balls.eps) ** 2)})"
-
-    def intervals(self) -> Iterator[str]:
-        for name, low, high in zip(self.names, self.leaf.lower, self.leaf.upper, strict=True):
-            yield from _between(name, low, high)
-
-    def sum(self, node: Sum) -> Iterator[str]:
-        sources, matrix = node.matrix()
+    def affine(self, node: Affine) -> Iterator[str]:
+        sources, weights = matrix(node)
         names = [self.names[source] for source in sources]
-        for row, value in enumerate(node.values):
-            bias = sum(Fraction(bias[row]) for bias in node.biases)
-            terms = zip(matrix[row].tolist(), names, strict=True)
-            yield f"(= {self.names[value]} {_linear(terms, bias)})"
+        for row, name in enumerate(self.names[node.values]):
+            terms = list(zip(weights[row].tolist(), names, strict=True))
+            if node.divisors is not None:  # its weights are rounded reciprocals
+                terms = [(1 / Fraction(node.divisors[row]), names[row])]
+            yield f"(= {name} {linear(terms, sum(Fraction(bias[row]) for bias in node.biases))})"
 
-    def unit(self, node: Piecewise | Smooth, value: int) -> Iterator[str]:
-        name, operands = self.names[value], [self.names[k] for k in node.operands(value)]
-        cases = []
-        if isinstance(node, Piecewise):
-            (source,), (y,) = node.operands(value), operands
-            ends = self.leaf.lower[source], self.leaf.upper[source]
-            for low, high, slope, intercept in node.pieces(*ends):
-                line = _linear([(slope, y)], intercept)
-                cases.append([*_between(y, low, high), f"(= {name} {line})"])
-        else:
-            bands = enclosure_of(self.leaf, node, value)
-            for k, cell in enumerate(bands.cells):
-                case = [
-                    t for y, ends in zip(operands, cell.T, strict=True) for t in _between(y, *ends)
+    def units(self, node: Unary | Product) -> Iterator[str]:
+        for value, read in enumerate(operands(node), node.start):
+            name, ys = self.names[value], [self.names[source] for source in read]
+            if isinstance(node, Unary) and node.activation.piecewise_linear:
+                ends = self.leaf.lower[read[0]], self.leaf.upper[read[0]]
+                cases = [
+                    [*between(ys[0], low, high), f"(= {name} {linear([(slope, ys[0])], offset)})"]
+                    for low, high, slope, offset in pieces(node.activation, *ends)
                 ]
-                for slopes, low, high in zip(
-                    bands.slopes[k], bands.low[k], bands.high[k], strict=True
-                ):
-                    gap = _linear([(1, name), *zip(-slopes, operands, strict=True)])
-                    case += _between(gap, low, high)
-                cases.append(case)
-        return self._one_of(f"piece_{value}", cases)
+            else:
+                bands, cases = enclosure_of(self.leaf, node, value), []
+                for k, cell in enumerate(bands.cells):
+                    gaps = [linear([(1, name), *zip(-s, ys, strict=True)]) for s in bands.slopes[k]]
+                    lows, highs = [*cell[0], *bands.low[k]], [*cell[1], *bands.high[k]]
+                    cases.append([*chain(*map(between, ys + gaps, lows, highs))])
+            yield from self._one_of(f"piece_{value}", cases)
 
-    def goals(self) -> Iterator[str]:
-        yield "(<= level 0.0)"
+    def rivals(self) -> Iterator[str]:
+        yield f"(<= {LEVEL} 0.0)"
+        margins = self.names[self.leaf.program.outputs]
         cases = [
-            [f"(<= {self.names[margin]} level)" for margin in goal.margins]
-            + [f"(< {self.names[margin]} 0.0)" for margin in goal.strict]
-            for goal in self.leaf.goals
+            [f"(<= {margins[k]} {LEVEL})" for k in rival.margins]
+            + [f"(< {margins[k]} 0.0)" for k in rival.strict]
+            for rival in self.leaf.rivals
         ]
         yield from self._one_of("rival", cases)
 
@@ -136,38 +102,6 @@ class _Writer:
         for choice, case in zip(self.choices[-1], cases, strict=True):
             yield from (f"(=> {choice} {condition})" for condition in case)
 
-    def _moves(self, step: int) -> list[str]:
-        """`(x − center) / scale` for each entry of a frame that can move."""
-        balls, moves = self.leaf.balls, []
-        for value in balls.movable(step):
-            factor = 1 / Fraction(balls.scale.flat[value])
-            shift = -factor * Fraction(balls.center.flat[value])
-            moves.append(_linear([(factor, self.names[value])], shift))
-        return moves
-
 
 def _asserted(conditions: Iterable[str]) -> str:
     return "".join(f"(assert {condition})\n" for condition in conditions)
-
-
-def _between(term: str, low: Number, high: Number) -> Iterator[str]:
-    if low != -math.inf:
-        yield f"(>= {term} {_number(low)})"
-    if high != math.inf:
-        yield f"(<= {term} {_number(high)})"
-
-
-def _linear(terms: Iterable[tuple[Number, str]], constant: Number = 0) -> str:
-    parts = [name if w == 1 else f"(* {_number(w)} {name})" for w, name in terms if w]
-    return _sum([*parts, _number(constant)] if constant else parts)
-
-
-def _sum(parts: list[str]) -> str:
-    return f"(+ {' '.join(parts)})" if len(parts) > 1 else "".join(parts) or "0.0"
-
-
-@lru_cache(maxsize=1 << 16)
-def _number(number: Number) -> str:
-    top, bottom = number.as_integer_ratio()
-    size = f"{abs(top)}.0" if bottom == 1 else f"(/ {abs(top)}.0 {bottom}.0)"
-    return f"(- {size})" if top < 0 else size

@@ -4,7 +4,8 @@ import time
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 
-from hybrid_encodings.leaf import Floats, Leaf
+from hybrid_encodings.leaf import Leaf
+from hybrid_verifier.arrays import Floats
 
 MEMORY_MEGABYTES = 1200
 """What a solver may allocate before it gives up."""
@@ -18,7 +19,7 @@ class Backend(StrEnum):
 
 class Status(Enum):
     EMPTY = auto()
-    """No point of the leaf meets a goal. No other status proves anything."""
+    """No point of the leaf lets a rival win. No other status proves anything."""
     FOUND = auto()
     """The encoding has a point, which may still be spurious."""
     TIMEOUT = auto()
@@ -50,7 +51,7 @@ class Task:
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """`points` are `[values]` each, the most promising first. `final` says there is none better."""
+    """`points` are `[program.size]` each, the best first. `final` says there is none better."""
 
     status: Status
     points: tuple[Floats, ...] = ()

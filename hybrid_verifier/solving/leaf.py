@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hybrid_encodings.big_m import CUTOFF
-from hybrid_encodings.cone import with_tangents
 from hybrid_encodings.enclosure import refine
-from hybrid_encodings.leaf import Leaf, Sum
+from hybrid_encodings.input_sets import input_encoding
+from hybrid_encodings.leaf import Leaf
 from hybrid_encodings.task import Backend, Result, Status, Task
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.deadline import Deadline, OutOfTimeError
+from hybrid_verifier.network.program import Affine
 from hybrid_verifier.options import Solver
 from hybrid_verifier.question.question import Question, Rival
 from hybrid_verifier.question.witness import Witness, admit
 from hybrid_verifier.search.answer import Reason, Stage, Trust
-from hybrid_verifier.solving.describe import describe
 from hybrid_verifier.solving.solvers import milp_backend, require, run
 
 __all__ = ["LeafOutcome", "require", "solve_leaf"]
@@ -60,7 +60,7 @@ def solve_leaf(
     MILP only looks for witnesses. Several threads may call this at once.
     """
     require(solver)
-    attempt = _Attempt(question, describe(question, [rival], lower, upper), solver, deadline, seed)
+    attempt = _Attempt(question, Leaf.of(question, [rival], lower, upper), solver, deadline, seed)
     if (attempt.leaf.lower > attempt.leaf.upper).any():
         return attempt.outcome(Trust.EXACT)
     if _weights(attempt.leaf) > _MOST_WEIGHTS:
@@ -76,7 +76,8 @@ def solve_leaf(
 
 
 def _weights(leaf: Leaf) -> int:
-    return sum(b.weight.size for node in leaf.nodes if isinstance(node, Sum) for b in node.blocks)
+    sums = (node for node in leaf.program.nodes if isinstance(node, Affine))
+    return sum(term.weight.size for node in sums for term in node.terms)
 
 
 _Finding = Trust | Witness | Reason
@@ -96,7 +97,7 @@ class _Attempt:
 
     def by_milp(self) -> _Finding:
         """PRECISION here means too close to call, or out of the solver's range."""
-        backend, thorough = milp_backend(self.solver), self.leaf.is_smooth
+        backend, thorough = milp_backend(self.solver), bool(self.leaf.program.smooth_parts)
         while True:
             result = self._ask(backend, thorough)
             if found := self._finding(result, Trust.SOLVER_TOLERANCE):
@@ -108,7 +109,8 @@ class _Attempt:
                 self.leaf = refined
             else:
                 # The planes at the optimum are the ones that an exact proof is likely to need.
-                self.leaf = with_tangents(self.leaf, result.points[0], touching=True) or self.leaf
+                inputs = input_encoding(self.leaf)
+                self.leaf = inputs.with_tangents(result.points[0], touching=True) or self.leaf
                 return Reason.PRECISION
 
     def by_smt(self) -> _Finding:
@@ -118,13 +120,13 @@ class _Attempt:
             if found := self._finding(result, Trust.EXACT):
                 return found
             refined = refine(self.leaf, result.points[0], 0.0) or self.leaf
-            refined = with_tangents(refined, result.points[0]) or refined
+            refined = input_encoding(refined).with_tangents(result.points[0]) or refined
             if refined is self.leaf:
                 break
             self.leaf = refined
         if witness := self._among_candidates():
             return witness
-        if self.leaf.is_smooth:
+        if self.leaf.program.smooth_parts:
             return Reason.PRECISION
         return self._finding(self._ask(Backend.Z3, thorough=True), Trust.EXACT) or Reason.PRECISION
 
@@ -159,7 +161,7 @@ class _Attempt:
         if result.status == Status.EMPTY:
             return trust
         for point in result.points:
-            x = point[: self.leaf.inputs].reshape(self.leaf.balls.center.shape)
+            x = point[: self.leaf.program.inputs].reshape(self.leaf.region.center.shape)
             self.candidates.append(x)
             if witness := admit(self.question, x, self.deadline):
                 self.candidates.pop()

@@ -1,15 +1,14 @@
 """Statuses of the real solvers that must prove nothing."""
 
-import subprocess
-import sys
 import time
 from dataclasses import replace
 
 import pytest
 
 from hybrid_encodings.backends import scip
+from hybrid_encodings.pool import answer
 from hybrid_encodings.task import Backend, Status, Task
-from hybrid_encodings.worker import answer
+from hybrid_verifier.processes import Worker
 from solving.oracles import hard_leaf, needs_gurobi
 
 
@@ -39,10 +38,10 @@ def test_an_exception_and_the_solver_s_own_time_limit(backend):
     assert answer(replace(task, moment=time.monotonic() + 0.2)).status == Status.TIMEOUT
 
 
-def test_the_package_stands_alone():
-    code = (
-        "import sys, hybrid_encodings.backends.scip, hybrid_encodings.backends.z3\n"
-        "import hybrid_encodings.pool, hybrid_encodings.worker\n"
-        "assert not {'torch', 'hybrid_verifier'} & set(sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)
+def test_a_solver_s_process_loads_nothing_slow():
+    code = "{'torch', 'numba', 'scipy'} & set(__import__('sys').modules)"
+    with Worker() as worker:
+        for backend in (Backend.SCIP, Backend.Z3):
+            task = Task(backend, hard_leaf(), moment=0.0)
+            assert worker.call(answer, task).status == Status.TIMEOUT
+        assert worker.call(eval, code) == set()

@@ -7,11 +7,27 @@ import numpy as np
 import pytest
 
 from hybrid_encodings.enclosure import enclose
+from hybrid_verifier.network import activations as table
+
+
+def sigmoid(y):
+    return 1 / (1 + mpmath.exp(-y))
+
+
+def gelu_tanh(y):
+    return y * sigmoid(2 * mpmath.sqrt(2 / mpmath.pi) * (y + 0.044715 * y**3))
+
 
 EXACT = {
-    "tanh": mpmath.tanh,
-    "sigmoid": lambda y: 1 / (1 + mpmath.exp(-y)),
-    "product": lambda a, b: a * b,
+    table.TANH: mpmath.tanh,
+    table.SIGMOID: sigmoid,
+    table.Softplus(20): lambda y: mpmath.log1p(mpmath.exp(20 * y)) / 20,
+    table.Elu(0.5): lambda y: y if y > 0 else 0.5 * mpmath.expm1(y),
+    table.Elu(3): lambda y: y if y > 0 else 3 * mpmath.expm1(y),
+    table.GELU: lambda y: y * mpmath.ncdf(y),
+    table.GELU_TANH: gelu_tanh,
+    table.SILU: lambda y: y * sigmoid(y),
+    None: lambda a, b: a * b,
 }
 
 
@@ -23,39 +39,36 @@ def random_cells(count, operands):
     return np.stack([centers - widths, centers + widths], axis=1)
 
 
-def probes(kind, cell, slopes):
-    """A grid, and the points at which a curve is parallel to the band."""
-    ends = [[mpmath.mpf(end) for end in side] for side in cell.T.tolist()]
-    grids = [[min(b, a + (b - a) * k / 2) for k in range(3)] + [b] for a, b in ends]
-    stretch = 1 if kind == "tanh" else 2
-    if kind != "product" and slopes[0]:
-        turn = stretch * mpmath.acosh(1 / mpmath.sqrt(mpmath.mpf(slopes[0]) * stretch**2))
-        grids[0] += [y for y in (-turn, turn) if ends[0][0] <= y <= ends[0][1]]
-    return product(*grids)
+def probes(f, cell, slopes):
+    """The corners, and where a fine grid finds a curve farthest from the band's line."""
+    sides = cell.T.tolist()
+    for low, high in (sides[0], np.clip(sides[0], -12, 12)) if f else ():
+        grid = np.clip(np.linspace(low, high, 20011), *cell[:, 0])
+        gaps = f(grid) - slopes[0] * grid
+        sides[0] = [*sides[0], grid[gaps.argmin()], grid[gaps.argmax()]]
+    return product(*([mpmath.mpf(float(y)) for y in side] for side in sides))
 
 
-@pytest.mark.parametrize("kind", EXACT)
-def test_bands_hold(kind):
-    bands = enclose(kind, random_cells(150, 2 if kind == "product" else 1))
+@pytest.mark.parametrize("f", EXACT, ids=str)
+def test_bands_hold(f):
+    bands = enclose(f, random_cells(80, 1 if f else 2))
     assert np.isfinite([bands.low, bands.high]).all()
     with mpmath.workprec(200):
         for cell, band in np.ndindex(bands.low.shape):
             slopes = bands.slopes[cell, band].tolist()
-            for y in probes(kind, bands.cells[cell], slopes):
-                gap = EXACT[kind](*y) - mpmath.fdot(slopes, y)
+            for y in probes(f, bands.cells[cell], slopes):
+                gap = EXACT[f](*y) - mpmath.fdot(slopes, y)
                 assert float(bands.low[cell, band]) <= gap <= float(bands.high[cell, band])
 
 
-@pytest.mark.parametrize("kind", EXACT)
-def test_bands_thin_with_the_square_of_the_cell(kind):
-    cells = np.array([[[0.5], [0.501]]]).repeat(2 if kind == "product" else 1, axis=-1)
-    bands = enclose(kind, cells)
+@pytest.mark.parametrize("f", EXACT, ids=str)
+def test_bands_thin_with_the_square_of_the_cell(f):
+    bands = enclose(f, np.array([[[-0.501], [-0.5]]]).repeat(1 if f else 2, axis=-1))
     assert (bands.high - bands.low).max() < 2e-6
 
 
-def test_an_unbounded_cell_keeps_what_is_known():
-    curve = enclose("tanh", np.array([[[-np.inf], [np.inf]]]))
-    assert not curve.slopes.any()
-    assert ((curve.low > -1.1) & (curve.low <= -1) & (curve.high >= 1) & (curve.high < 1.1)).all()
-    both = enclose("product", np.array([[[-np.inf, 0], [np.inf, 1]]]))
-    assert np.isinf([both.low, both.high]).all()
+@pytest.mark.parametrize("f", EXACT, ids=str)
+def test_an_unbounded_cell_claims_nothing(f):
+    bands = enclose(f, np.array([[[-np.inf, 0], [1, 1]]])[..., : 1 if f else 2])
+    assert (bands.low == -np.inf).all()
+    assert (bands.high == np.inf).all()

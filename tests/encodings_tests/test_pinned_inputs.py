@@ -9,18 +9,18 @@ import z3
 import tiny
 from hybrid_encodings.backends import scip
 from hybrid_encodings.big_m import encode
-from hybrid_encodings.cone import reduction, support
 from hybrid_encodings.enclosure import refine
-from hybrid_encodings.leaf import Piecewise
+from hybrid_encodings.input_sets import input_encoding, support
+from hybrid_encodings.leaf import Leaf
 from hybrid_encodings.smt import script
 from hybrid_encodings.task import Backend, Status, Task
+from hybrid_verifier.network.program import Unary
 from hybrid_verifier.question.replay import replay
-from hybrid_verifier.solving.describe import describe
 from solving.oracles import intervals, needs_gurobi, shifted
 
 
 def leaf_of(question):
-    return describe(question, question.rivals, *intervals(question))
+    return Leaf.of(question, question.rivals, *intervals(question))
 
 
 def always_violated(kind, norm="inf", **shape):
@@ -89,7 +89,7 @@ def test_a_refined_enclosure_still_holds_the_network(kind):
 
 def test_only_unstable_units_get_binaries():
     leaf = leaf_of(tiny.question(0, eps=0.3, units=6, classes=2))
-    sources = [n.operands(v)[0] for n in leaf.nodes if isinstance(n, Piecewise) for v in n.values]
+    sources = np.r_[*(n.run_from(n.source) for n in leaf.program.nodes if isinstance(n, Unary))]
     unstable = ((leaf.lower[sources] < 0) & (leaf.upper[sources] > 0)).sum()
     assert 0 < len(encode(leaf).milp.binaries) == unstable < len(sources)
 
@@ -105,7 +105,7 @@ def test_an_uncut_l2_frame_shrinks_to_the_units_that_read_it():
 
 def test_the_reduction_answers_for_its_rounding():
     question = tiny.question(0, eps=1.0, norm=2, steps=1, features=12)
-    reduced = reduction(leaf_of(question), 0)
+    reduced = input_encoding(leaf_of(question)).reduction(0)
     exact = np.vectorize(Fraction, otypes=[object])
     weight, basis = exact(question.program.nodes[0].terms[0].weight), exact(reduced.basis)
     for row, leftover in zip(weight, map(Fraction, reduced.leftover), strict=True):

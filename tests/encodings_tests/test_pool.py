@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
+from hybrid_encodings.leaf import Leaf
 from hybrid_encodings.pool import Pool
 from hybrid_encodings.task import Backend, Status, Task
-from hybrid_verifier.solving.describe import describe
 from solving.oracles import TRAPS, hard_leaf, intervals
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Uses signals and /proc.")
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Uses signals an
 
 def easy(name="blunt needle", **settings):
     question, _ = TRAPS[name]
-    return Task(Backend.SCIP, describe(question, question.rivals, *intervals(question)), **settings)
+    return Task(Backend.SCIP, Leaf.of(question, question.rivals, *intervals(question)), **settings)
 
 
 def is_running(pid):

@@ -9,13 +9,13 @@ import pytest
 from scipy.optimize import linprog
 
 import tiny
+from hybrid_encodings.leaf import Leaf
 from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.network.activations import Ramp
 from hybrid_verifier.network.program import Affine, Unary
 from hybrid_verifier.options import Solver
 from hybrid_verifier.question.question import with_margins
 from hybrid_verifier.question.robustness import region_around, robustness
-from hybrid_verifier.solving.describe import describe
 from hybrid_verifier.solving.leaf import solve_leaf
 
 
@@ -58,6 +58,11 @@ def intervals(question, box=None):
             size = np.abs(ends).max(0).sum(1) + sum(np.abs(bias) for bias in node.biases)
         elif isinstance(node, Unary):
             low, high = (node.activation(end[node.run_from(node.source)]) for end in (lower, upper))
+            valley = node.activation.valley
+            inside = (lower < valley) & (valley < upper)
+            low, high = np.minimum(low, high), np.maximum(low, high)
+            if np.isfinite(valley):
+                low = np.where(inside[node.run_from(node.source)], node.activation(valley), low)
             size = np.maximum(-low, high) + (str(node.activation) not in ("relu", "tanh"))
         else:
             left, right = node.run_from(node.left), node.run_from(node.right)
@@ -183,4 +188,4 @@ TRAPS = {
 def hard_leaf():
     """A leaf that no solver finishes in minutes: it is safe, with 200 unstable units."""
     question = shifted(tiny.question(0, eps=0.5, steps=10, features=8, units=20, classes=2), -1e5)
-    return describe(question, question.rivals, *intervals(question))
+    return Leaf.of(question, question.rivals, *intervals(question))

@@ -7,6 +7,8 @@ from pyscipopt import Model
 
 import tiny
 from hybrid_verifier.errors import InputError, UnsupportedModelError
+from hybrid_verifier.network.activations import ELU, GELU
+from hybrid_verifier.network.layers import Dense, LayeredNetwork
 from hybrid_verifier.question.robustness import region_around, robustness
 from hybrid_verifier.solving.export import export
 from solving.oracles import TRAPS, intervals, needs_gurobi
@@ -50,6 +52,11 @@ READERS = [
 ]
 
 
+def curved(f):
+    model = LayeredNetwork(features=1, layers=(Dense("unit", np.ones((2, 1)), np.zeros(2), f),))
+    return robustness(model, region_around([[0.0]], 1.0), label=0)
+
+
 def written(question, path):
     export(question, *intervals(question), path)
     return path
@@ -89,6 +96,8 @@ def test_smt_is_exact(tmp_path):
     ("question", "name", "error", "message"),
     [
         (tiny.question(0, "lstm"), "a.lp", UnsupportedModelError, "product and sigmoid and tanh"),
+        (curved(GELU), "a.smt2", UnsupportedModelError, "uses gelu, which no linear"),
+        (curved(ELU), "a.mps", UnsupportedModelError, "uses elu, which no linear"),
         (tiny.question(0), "a.txt", InputError, r"\.lp, \.mps or \.smt2"),
         (tiny.question(0), "missing/a.lp", InputError, "Cannot write"),
         (TRAPS["overflow"][0], "a.mps", InputError, r"export to \.smt2"),

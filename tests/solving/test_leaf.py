@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tiny
-from hybrid_verifier.network.activations import Ramp
+from hybrid_verifier.network.activations import ELU, GELU, GELU_TANH, SILU, SOFTPLUS, Elu, Ramp
 from hybrid_verifier.network.layers import Dense, LayeredNetwork
 from hybrid_verifier.options import Solver
 from hybrid_verifier.question.question import Question, Rival, with_margins
@@ -86,6 +86,20 @@ def test_a_smooth_model_is_decided_on_both_sides(kind, solver):
     least, gap = margins.min(), np.ptp(margins) / 30
     assert verdict(solve(shifted(question, least - gap), solver)) == "verified"
     assert verdict(solve(shifted(question, least + gap), solver)) == "falsified"
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("f", [SOFTPLUS, ELU, Elu(2.5), GELU, GELU_TANH, SILU], ids=str)
+def test_each_curve_is_decided_on_both_sides(f, solver):
+    """On [−3, 1], where GELU and SiLU are least at neither end."""
+    unit = Dense("unit", np.ones((1, 1)), np.zeros(1), f)
+    model = LayeredNetwork(features=1, layers=(unit, Dense("out", np.ones((1, 1)), np.zeros(1))))
+    question = robustness(model, region_around([[-1.0]], 2.0), label=1)
+    least = f(np.linspace(-3, 1, 4001)).min()
+    lower, upper = intervals(shifted(question, 0))
+    lower[2:], upper[2:] = -100, 100  # only the relaxation can then prove anything
+    assert verdict(solve(shifted(question, least - 1e-3), solver, (lower, upper))) == "verified"
+    assert verdict(solve(shifted(question, least + 1e-3), solver, (lower, upper))) == "falsified"
 
 
 @pytest.mark.parametrize("solver", SOLVERS)

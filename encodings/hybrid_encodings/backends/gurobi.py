@@ -17,11 +17,9 @@ from hybrid_encodings.backends.mixed_integer import (
 from hybrid_encodings.milp import TOLERANCE, Milp
 from hybrid_encodings.task import MEMORY_MEGABYTES, Result, Status, Task
 
-# The cutoff is a bound of the objective's variable, so "infeasible" is the only proof. Every
-# variable is bounded, so "infeasible or unbounded" says the same.
+# The cutoff is a bound of the objective's variable, so "infeasible" is the only proof.
 _STATUSES = {
     GRB.INFEASIBLE: Status.EMPTY,
-    GRB.INF_OR_UNBD: Status.EMPTY,
     GRB.OPTIMAL: Status.FOUND,
     GRB.USER_OBJ_LIMIT: Status.FOUND,
     GRB.TIME_LIMIT: Status.TIMEOUT,
@@ -61,6 +59,7 @@ def _optimise(milp: Milp, task: Task) -> Result:
             "Threads": 1,
             # Substituting through small weights, presolve has called a feasible leaf infeasible.
             "Presolve": 0,
+            "DualReductions": 0,
             "FeasibilityTol": TOLERANCE,
             "IntFeasTol": TOLERANCE,
             "OptimalityTol": TOLERANCE,

@@ -1,10 +1,11 @@
 """What the two MILP back ends share."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from hybrid_encodings.big_m import CUTOFF, encode
-from hybrid_encodings.milp import Milp, OutOfRangeError
-from hybrid_encodings.task import Result, Status, Task
+from hybrid_encodings.milp import Milp
+from hybrid_encodings.task import Result, Task
 
 OBJECTIVE_SCALE = 1e3
 """Lifts objective values near the cutoff well above the solvers' absolute tolerances."""
@@ -18,17 +19,6 @@ POINTS = 3
 
 def solve_with(optimise: Callable[[Milp, Task], Result], task: Task) -> Result:
     """Encodes the leaf, and turns the variables that `optimise` finds into the leaf's values."""
-
-    def tick() -> None:
-        if not task.remaining:
-            raise TimeoutError
-
-    try:
-        encoding = encode(task.leaf, tick=tick)
-    except OutOfRangeError:
-        return Result(Status.UNDECIDED)
-    except TimeoutError:
-        return Result(Status.TIMEOUT)
+    encoding = encode(task.leaf, moment=task.moment)
     result = optimise(encoding.milp, task)
-    points = tuple(map(encoding.point, result.points))
-    return Result(result.status, points, result.final, result.detail)
+    return replace(result, points=tuple(map(encoding.point, result.points)))

@@ -41,7 +41,7 @@ def write(leaf: Leaf, path: Path) -> None:
     """Writes the MILP in the format that the suffix names, with a named variable for each input."""
     encoding = encode(leaf, cautious=False)
     model, variables = _model(encoding.milp)
-    for value, form in enumerate(encoding.values[: leaf.inputs]):
+    for value, form in enumerate(encoding.values[: leaf.program.inputs]):
         moves = zip(form.weights, form.columns, strict=True)
         x = model.addVar(leaf.input_name(value), lb=None)
         model.addCons(x - quicksum(w * variables[k] for w, k in moves) == form.constant)

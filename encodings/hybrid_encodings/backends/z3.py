@@ -9,10 +9,11 @@ from fractions import Fraction
 import numpy as np
 import z3
 
-from hybrid_encodings.cone import shortened
-from hybrid_encodings.leaf import Floats, Leaf
-from hybrid_encodings.smt import Script, script
+from hybrid_encodings.input_sets import input_encoding
+from hybrid_encodings.leaf import Leaf
+from hybrid_encodings.smt import LEVEL, Script, script
 from hybrid_encodings.task import MEMORY_MEGABYTES, Result, Status, Task
+from hybrid_verifier.arrays import Floats
 
 _LONGEST_MILLISECONDS = 2**32 - 1
 _DIGITS = 400
@@ -40,7 +41,7 @@ def solve(task: Task) -> Result:
             return _gave_up(solver.reason_unknown(), task)
         models = [solver.model()]
         if task.thorough:
-            models += _inner_models(solver, written, task)
+            models += _inner_models(solver, task)
             models += [snapped for m in models for snapped in _snapped(solver, m, written, task)]
         if not curved:
             now = time.monotonic()
@@ -49,8 +50,8 @@ def solve(task: Task) -> Result:
         points = [_point(m, written) for m in reversed(models)]
         if task.thorough:
             points.append(_inwards(task.leaf, points[0]))
-        elif task.leaf.has_cones:
-            points.append(shortened(task.leaf, points[0]))
+        else:
+            points += input_encoding(task.leaf).shortened(points[0])
         return Result(Status.FOUND, tuple(points))
     except z3.Z3Exception as error:
         return _gave_up(str(error), task)
@@ -88,17 +89,16 @@ def _deepest(
         flags = [z3.Bool(name) for name in choice]
         chosen = next(k for k, flag in enumerate(flags) if z3.is_true(model.eval(flag, True)))
         optimiser.add([flag == (k == chosen) for k, flag in enumerate(flags)])
-    optimiser.minimize(z3.Real(written.level))
+    optimiser.minimize(z3.Real(LEVEL))
     if _check(optimiser, task) == z3.sat:
         yield optimiser.model()
 
 
-def _inner_models(solver: z3.Solver, written: Script, task: Task) -> Iterator[z3.ModelRef]:
+def _inner_models(solver: z3.Solver, task: Task) -> Iterator[z3.ModelRef]:
     """A model whose margins lie below zero, as far as can be had, so that rounding spares it."""
-    margins = [margin for goal in task.leaf.goals for margin in goal.margins]
-    room = np.nan_to_num(-task.leaf.lower[margins].max(), posinf=1.0)
+    room = np.nan_to_num(-task.leaf.lower[task.leaf.margins].max(), posinf=1.0)
     for depth in _DEPTHS:
-        below = z3.Real(written.level) < _rational(-depth * max(room, 0.0))
+        below = z3.Real(LEVEL) < _rational(-depth * max(room, 0.0))
         if (model := _model_with(solver, [below], task)) is not None:
             yield model
             return
@@ -111,7 +111,7 @@ def _snapped(
 
     An early choice can use up the room that a later input needs, so dead ends are backed out of.
     """
-    inputs = [z3.Real(name) for name in written.names[: task.leaf.inputs]]
+    inputs = [z3.Real(name) for name in written.names[: task.leaf.program.inputs]]
     choices: list[list[z3.BoolRef]] = [[]]
     dead_ends = 0
     while choices and task.remaining and dead_ends < _DEAD_ENDS_AN_INPUT * len(inputs):
@@ -143,8 +143,8 @@ def _point(model: z3.ModelRef, written: Script) -> Floats:
 
 def _inwards(leaf: Leaf, point: Floats) -> Floats:
     """Rounding to the nearest float can leave a ball, and one step towards its centre returns."""
-    inputs = np.nextafter(point[: leaf.inputs], leaf.balls.center.ravel())
-    return np.concatenate([inputs, point[leaf.inputs :]])
+    inputs = np.nextafter(point[: leaf.program.inputs], leaf.region.center.ravel())
+    return np.concatenate([inputs, point[leaf.program.inputs :]])
 
 
 def _value(model: z3.ModelRef, constant: z3.ArithRef) -> Fraction:
