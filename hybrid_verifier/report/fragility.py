@@ -1,7 +1,7 @@
 """Where in a network the searches worked: splits and SHAP weight, by step and unit."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,11 +13,11 @@ MOST_CELLS = 200
 """Along each axis of a map. Past it, a cell sums neighbouring steps or units."""
 
 
-def summed(searches: Iterable[Amounts], factor: float = 1.0) -> Amounts:
+def summed(searches: Sequence[Amounts], *, mean: bool = False) -> Amounts:
     total: Amounts = defaultdict(float)
     for amounts in searches:
         for site, amount in amounts.items():
-            total[site] += amount * factor
+            total[site] += amount / len(searches) if mean else amount
     return total
 
 
@@ -45,6 +45,10 @@ class Grid:
     @property
     def shape(self) -> tuple[int, int]:
         return sum(map(len, self.bands.values())), self.steps + self.has_head
+
+    @property
+    def is_merged(self) -> bool:
+        return max(self.shape) > MOST_CELLS
 
     def cells(self, amounts: Amounts) -> Floats:
         """`[units, steps]`, at most `MOST_CELLS` each way."""

@@ -1,25 +1,20 @@
 """What the page says first, in words."""
 
-import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from hybrid_verifier.notation import count, shortened
+from hybrid_verifier.notation import count
 from hybrid_verifier.report.folder import Folder
+from hybrid_verifier.report.overview import Part
 from hybrid_verifier.report.rows import Row
 from hybrid_verifier.runs.wording import statement
 from hybrid_verifier.search.answer import Trust, Verdict
 
 
-def are_radii(rows: Sequence[Row]) -> bool:
-    """Whether the rows come from `radius`."""
-    return {row.is_radius for row in rows if row.verdict != Verdict.ERROR} == {True}
-
-
 def headline(folder: Folder) -> str:
     if folder.baseline:
         claim = _of_sweep(folder)
-    elif are_radii(folder.rows):
+    elif Part("", folder.rows).is_radius:
         claim = _of_radii([row for row in folder.rows if row.is_radius])
     else:
         claim = _of_verdicts(folder.rows, whole=folder.whole)
@@ -36,7 +31,7 @@ def _of_verdicts(rows: Sequence[Row], *, whole: bool) -> str:
 
 
 def _of_radii(rows: Sequence[Row]) -> str:
-    radius = median_radius(rows)
+    radius = Part("", rows).median_radius
     if len(rows) == 1:
         return f"The input is proved safe to radius {radius:g}" if radius else "No radius is proved"
     return f"The median proved radius of {count(len(rows), 'input')} is {radius:g}"
@@ -52,11 +47,6 @@ def _of_sweep(folder: Folder) -> str:
         return f"Plain bounds verify {held:,} of {inputs} at every radius"
     recovered = failed & {row.index for row in folder.rows if row.verdict == Verdict.VERIFIED}
     return f"{len(recovered):,} of {count(len(failed), 'input')} recovered where plain bounds fail"
-
-
-def median_radius(rows: Sequence[Row]) -> float:
-    """A radius at which at least half of the rows are proved."""
-    return shortened(statistics.median_low(row.radius_lower or 0.0 for row in rows))
 
 
 def caveats(rows: Sequence[Row]) -> Iterator[str]:

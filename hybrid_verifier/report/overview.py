@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from hybrid_verifier.notation import NORMS
+from hybrid_verifier.notation import NORMS, shortened
 from hybrid_verifier.options import Mode
 from hybrid_verifier.report.rows import Row
 from hybrid_verifier.search.answer import Stage, Verdict
@@ -21,10 +21,10 @@ ORDER = (Verdict.VERIFIED, Verdict.UNKNOWN, Verdict.FALSIFIED, Verdict.ERROR)
 """As drawn: what is unknown lies between what is proved and what is refuted."""
 MOST_BARS = 12
 _EFFORT: dict[str | None, int] = {mode: rank for rank, mode in enumerate(Mode)}
-_STAGES = {
+_STAGES: dict[str, str] = {
     Stage.ATTACK: "a quick search found a counterexample",
     Stage.BOUNDS: "linear bounds were enough",
-    Stage.REFINE: "unstable units had to be split",
+    Stage.REFINE: "branch and bound split unstable units",
     Stage.MILP: "a mixed-integer solver was needed",
     Stage.SMT: "Z3 decided in rationals",
 }
@@ -44,8 +44,14 @@ class Part:
         return {verdict: found[verdict] for verdict in ORDER}
 
     @property
-    def seconds(self) -> float:
-        return sum(row.seconds for row in self.rows)
+    def is_radius(self) -> bool:
+        """Whether the rows come from `radius`."""
+        return {row.is_radius for row in self.rows if row.verdict != Verdict.ERROR} == {True}
+
+    @property
+    def median_radius(self) -> float:
+        """A radius at which at least half of the rows are proved."""
+        return shortened(statistics.median_low(row.radius_lower or 0.0 for row in self.rows))
 
     @property
     def median_seconds(self) -> float:
@@ -112,15 +118,14 @@ def marks(rows: Sequence[Row], low: float, high: float) -> list[tuple[int, Verdi
 
 def by_stage(rows: Sequence[Row]) -> list[Part]:
     """The stages in the order in which they are tried, then the reasons for no verdict."""
-    decided = grouped((row for row in rows if row.stage), lambda row: row.stage)
-    others = grouped((row for row in rows if not row.stage), _why_no_stage)
-    parts = [Part(stage, decided[stage], _STAGES[stage]) for stage in Stage if stage in decided]
-    return parts + [Part(name, group, detail) for (name, detail), group in sorted(others.items())]
+    groups = grouped(rows, _outcome)
+    order = sorted(groups, key=lambda key: ([*_STAGES, key[0]].index(key[0]), key))
+    return [Part(name, groups[name, detail], detail) for name, detail in order]
 
 
-def _why_no_stage(row: Row) -> tuple[str, str]:
+def _outcome(row: Row) -> tuple[str, str]:
+    if row.stage:
+        return row.stage, _STAGES[row.stage]
     if row.verdict == Verdict.ERROR:
         return "error", "could not be run"
-    if row.verdict == Verdict.UNKNOWN:
-        return "undecided", row.reason or ""
-    return "other", "no single stage is recorded"
+    return ("undecided", row.reason) if row.reason else ("other", "no single stage is recorded")

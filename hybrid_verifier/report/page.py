@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from hybrid_verifier.notation import count, duration
 from hybrid_verifier.report import charts, drawings, fragility, overview
 from hybrid_verifier.report.folder import Folder
-from hybrid_verifier.report.headline import are_radii, caveats, claims, headline, median_radius
+from hybrid_verifier.report.headline import caveats, claims, headline
 from hybrid_verifier.report.overview import Part
 from hybrid_verifier.report.rows import Row
 from hybrid_verifier.report.table import columns_of
@@ -52,17 +52,16 @@ def _render(folder: Folder, shape: drawings.ImageShape | None) -> str:
         headline=headline(folder),
         warnings=folder.warnings,
         everything=Part("", rows),
-        of_radii=are_radii(rows),
         of_sweep=bool(folder.baseline),
         facts=_facts(rows),
         claims=claims(rows),
-        advice=list(Unknowns(rows).advice()),
+        advice=list(Unknowns(row for row in rows if not row.is_radius).advice()),
         caveats=list(caveats(rows)),
         colours=COLOURS,
         settings=settings,
         radius=_radius_section(settings, rows),
-        stages=overview.by_stage(rows),
-        time_chart=charts.time_taken(rows),
+        charts=charts,
+        overview=overview,
         fragility=_fragility_section(rows),
         drawn=drawn,
         megabytes=drawings.MOST_BYTES // 10**6,
@@ -93,22 +92,12 @@ def _facts(rows: Sequence[Row]) -> dict[str, str]:
 
 
 def _radius_section(settings: Sequence[Part], rows: Sequence[Row]) -> dict[str, Any]:
-    drawn = [
-        part for part in settings if part.rows[0].is_radius or overview.radius_range(part.rows)
-    ]
+    drawn = [part for part in settings if part.is_radius or overview.radius_range(part.rows)]
     ends = overview.radius_range(row for row in rows if row.eps)
     if len(drawn) > MOST_CHARTS and ends:
         marks = [overview.marks(part.rows, ends[0], ends[-1]) for part in settings]
-        return {"figures": [], "scale": {"ends": ends, "marks": marks}}
-    return {"figures": [_radius_figure(part) for part in drawn[:MOST_CHARTS]], "scale": None}
-
-
-def _radius_figure(part: Part) -> dict[str, Any]:
-    if part.rows[0].is_radius:
-        chart, median = charts.certified_accuracy(part.rows), median_radius(part.rows)
-        return {"part": part, "chart": chart, "median": median, "bars": None}
-    bars = overview.by_radius(part.rows)
-    return {"part": part, "chart": charts.verdicts_by_radius(bars), "bars": bars}
+        return {"parts": [], "scale": {"ends": ends, "marks": marks}}
+    return {"parts": drawn[:MOST_CHARTS], "scale": None}
 
 
 def _fragility_section(rows: Sequence[Row]) -> dict[str, Any]:
@@ -121,21 +110,9 @@ def _fragility_section(rows: Sequence[Row]) -> dict[str, Any]:
 
 
 def _maps(part: Part) -> dict[str, Any]:
+    """Each map has its amounts, and how many instances they come from."""
     split = [row.splits_at for row in part.rows if row.splits_at]
     explained = [row.shap_at for row in part.rows if row.shap_at]
-    amounts = {
-        "Splits": fragility.summed(split),
-        "SHAP weight": fragility.summed(explained, 1 / max(1, len(explained))),
-    }
-    grid = fragility.Grid.around([site for own in amounts.values() for site in own])
-    maps = [
-        {
-            "title": title,
-            "instances": len(split if title == "Splits" else explained),
-            "chart": charts.heat_map(grid, own, whole=title == "Splits"),
-            "amounts": own,
-        }
-        for title, own in amounts.items()
-        if own
-    ]
-    return {"part": part, "maps": maps, "merged": max(grid.shape) > fragility.MOST_CELLS}
+    splits, weights = fragility.summed(split), fragility.summed(explained, mean=True)
+    maps = [("Splits", splits, len(split)), ("SHAP weight", weights, len(explained))]
+    return {"name": part.name, "maps": maps, "grid": fragility.Grid.around([*splits, *weights])}

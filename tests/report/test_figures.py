@@ -28,7 +28,7 @@ def test_models_of_one_name_are_told_apart():
 
 
 def test_every_split_is_in_its_cell(found, lines):
-    amounts = fragility.summed(row.splits_at for row in found.rows)
+    amounts = fragility.summed([row.splits_at for row in found.rows])
     cells = fragility.Grid.around(list(amounts)).cells(amounts)
     expected = np.zeros_like(cells)
     for place in (place for line in lines for place in line["statistics"]["splits_at"]):

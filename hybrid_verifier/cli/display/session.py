@@ -6,14 +6,7 @@ from pathlib import Path
 
 from hybrid_verifier.cli.display import verdicts
 from hybrid_verifier.cli.display.progress import Progress
-from hybrid_verifier.cli.display.terminal import (
-    complain,
-    console,
-    plain,
-    show_notes,
-    show_table,
-    show_trace,
-)
+from hybrid_verifier.cli.display.terminal import console, plain, show_notes, show_table
 from hybrid_verifier.cli.flags import RunFlags
 from hybrid_verifier.cli.status import Status
 from hybrid_verifier.errors import InputError
@@ -41,10 +34,10 @@ def run_jobs(jobs: Sequence[Job], running: RunFlags, *, from_list: bool) -> Stat
     except KeyboardInterrupt:
         session.conclude()
         raise
-    if not from_list:
-        session.refuse_if_nothing_ran()
+    if not from_list and session.counts[Verdict.ERROR] == len(jobs) and not session.fault:
+        raise InputError(session.errors[0].reason)
     session.conclude()
-    return session.status
+    return Status.FAULT if session.fault else verdicts.STATUSES[worst(session.counts)]
 
 
 def _about(note: str, models: set[str | None]) -> str:
@@ -69,10 +62,6 @@ class _Session(Progress):
         self.fault: str | None = None
         self.moved = self.certificates = 0
 
-    @property
-    def status(self) -> Status:
-        return Status.FAULT if self.fault else verdicts.STATUSES[worst(self.counts)]
-
     def finish(self, position: int, result: Result) -> None:
         super().finish(position, result)
         self._remember(position, result)
@@ -85,22 +74,21 @@ class _Session(Progress):
     def set_aside(self, count: int) -> None:
         self.moved = count
 
-    def refuse_if_nothing_ran(self) -> None:
-        if self.counts[Verdict.ERROR] == self.total and not self.fault:
-            raise InputError(self.errors[0].reason)
-
     def conclude(self) -> None:
         if self.by_id:
             show_notes(self.screen, (_about(*entry) for entry in self.notes.items()))
         if not self.as_json:
             self._show_page()
             for _, result in sorted(self.changes.items()):
-                name = verdicts.name_of(result, by_id=self.by_id)
-                verdicts.show_change(self.screen, name, result, self.folder)
+                verdicts.show_change(self.screen, result, self.folder, by_id=self.by_id)
             several = 1 < len(self.by_radius) <= min(_RADII_SHOWN, self.total // 4)
             if several:
                 show_table(self.screen, verdicts.radius_table(self.by_radius))
-        self._show_errors()
+        if self.errors:
+            console(stderr=True).print()
+        verdicts.show_errors(self.errors, by_id=self.by_id)
+        if more := self.counts[Verdict.ERROR] - len(self.errors):
+            console(stderr=True).print(f"… and {count(more, 'more error')}.")
         if not self.as_json:
             self.screen.print()
             # `verify` has said its one claim beforehand.
@@ -111,7 +99,6 @@ class _Session(Progress):
             self.screen.print(plain(line, "dim"))
 
     def _remember(self, position: int, result: Result) -> None:
-        self.fault = self.fault or result.fault
         self.unknowns.add(result)
         if claim := wording.statement(result):
             self.claims[claim] += 1
@@ -120,8 +107,10 @@ class _Session(Progress):
             self.changes[position] = result
             if len(self.changes) > _CHANGES_SHOWN:
                 del self.changes[max(self.changes)]
-        if result.verdict == Verdict.ERROR and len(self.errors) < _MESSAGES_SHOWN:
+        first_fault = result.fault and not self.fault
+        if result.verdict == Verdict.ERROR and (len(self.errors) < _MESSAGES_SHOWN or first_fault):
             self.errors.append(result)
+            self.fault = self.fault or result.fault
         for note in result.notes:
             if note in self.notes or len(self.notes) < _MESSAGES_SHOWN:
                 self.notes[note].add(result.model)
@@ -132,17 +121,6 @@ class _Session(Progress):
         if results := [result for _, result in sorted(self.page.items())]:
             show_table(self.screen, verdicts.results_table(results, by_id=self.by_id))
         self.page.clear()
-
-    def _show_errors(self) -> None:
-        screen = console(stderr=True)
-        if self.errors:
-            screen.print()
-        for result in self.errors:
-            complain(f"{verdicts.name_of(result, by_id=self.by_id)}: {result.reason}")
-        if more := self.counts[Verdict.ERROR] - len(self.errors):
-            screen.print(f"… and {count(more, 'more error')}.")
-        if self.fault:
-            show_trace(self.fault)
 
     def _advice(self) -> Iterator[str]:
         if not self.as_json:

@@ -111,10 +111,11 @@ def radius_table(counts: Mapping[float, Counter[Verdict]]) -> Table:
 
 
 def name_of(result: Result, *, by_id: bool) -> str:
-    return result.id if by_id else f"Input {result.index} at radius {result.eps:.10g}"
+    radius = "" if result.eps is None else f" at radius {result.eps:.10g}"
+    return result.id if by_id else f"Input {result.index}{radius}"
 
 
-def show_change(screen: Console, name: str, result: Result, folder: Path | None) -> None:
+def show_change(screen: Console, result: Result, folder: Path | None, *, by_id: bool) -> None:
     """What a counterexample does to the input and to the answer."""
     change = result.change
     assert change
@@ -127,21 +128,25 @@ def show_change(screen: Console, name: str, result: Result, folder: Path | None)
             "margin": f"{figure(change.clean_margin)} clean, {upper_figure(change.margin)} changed",
             "frames moved": moves + f"  (up to {farthest:.3g})" * as_bars,
         }
+    if result.label is None:
+        lines["claim"] = wording.claim_of(result) or ""
     what = wording.effect(result) + " with no change at all" * (not farthest)
     if not result.float32_confirms:
         lines["float32"] = UNCONFIRMED
     if folder:
         lines["saved as"] = str(folder / result.files["counterexample"])
     screen.print()
-    screen.print(Text.assemble(plain(name, "bold"), ": ", plain(what, "red")))
+    screen.print(
+        Text.assemble(plain(name_of(result, by_id=by_id), "bold"), ": ", plain(what, "red"))
+    )
     show_details(screen, lines, width=14)
 
 
-def show_errors(results: Iterable[Result]) -> Status:
-    """For a command whose exit status does not depend on the verdicts."""
+def show_errors(results: Iterable[Result], *, by_id: bool = False) -> Status:
+    """Returns the exit status of a command whose status does not depend on the verdicts."""
     errors = [result for result in results if result.verdict == Verdict.ERROR]
     for result in errors:
-        complain(f"Input {result.index}: {result.reason}")
+        complain(f"{name_of(result, by_id=by_id)}: {result.reason}")
     if trace := next((result.fault for result in errors if result.fault), None):
         show_trace(trace)
         return Status.FAULT

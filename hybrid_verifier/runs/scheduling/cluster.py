@@ -37,7 +37,7 @@ class Cluster:
     """Connects at once, and waits until the cluster has a worker. It opens no port."""
 
     largest_share = 1
-    """The free cores may be on different machines."""
+    """The most cores that one task can use: the free ones may be on different machines."""
 
     def __init__(self, address: str) -> None:
         self._address = address.strip()

@@ -18,12 +18,10 @@ VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
 def cores_for(jobs: int | None) -> int:
     """`jobs`, checked, or all the cores that this process may use."""
+    if jobs is None and hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
     if jobs is None:
-        return (
-            len(os.sched_getaffinity(0))
-            if hasattr(os, "sched_getaffinity")
-            else os.cpu_count() or 1
-        )
+        return os.cpu_count() or 1
     if not (hasattr(jobs, "__index__") and jobs >= 1):
         raise InputError(f"The number of jobs is {jobs!r}: give a whole number, 1 or more.")
     return int(jobs)

@@ -74,7 +74,7 @@ class _Schedule:
         """Settles the easy jobs, and returns the others."""
         self.watcher.begin(Phase.TRIAGE, len(waiting))
         done = 0 if self.pool else self._triage_here(waiting)
-        self._share(waiting[done:], self._triage_attempt, quick=True)
+        self._share(waiting[done:], lambda position, _: Attempt(self.jobs[position]), quick=True)
         return array("q", sorted(self.hard))
 
     def search(self, hard: Sequence[int]) -> None:
@@ -91,7 +91,7 @@ class _Schedule:
                 # Many hard jobs will need the workers anyway.
                 if rest > 4 * _START_UP or len(self.hard) > _TINY:
                     return done
-            outcome = perform(self._triage_attempt(position, 1))
+            outcome = perform(Attempt(self.jobs[position]))
             busy += outcome[1]
             self._settle(position, outcome)
         return len(waiting)
@@ -127,9 +127,6 @@ class _Schedule:
         self.pool = self.pool or Workers(self.cores, gpus())
         for position, outcome in Sharing(self.pool, positions, attempt, quick=quick).outcomes():
             self._settle(position, outcome)
-
-    def _triage_attempt(self, position: int, threads: int) -> Attempt:
-        return Attempt(self.jobs[position])
 
     def _search_attempt(self, position: int, threads: int) -> Attempt:
         job = self.jobs[position]

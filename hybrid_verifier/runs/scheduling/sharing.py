@@ -4,10 +4,11 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
-from typing import Any, Protocol
 
 from hybrid_verifier.processes import WorkerDied
 from hybrid_verifier.runs.job import Attempt, Outcome, perform_all
+from hybrid_verifier.runs.scheduling.cluster import Cluster
+from hybrid_verifier.runs.scheduling.workers import Workers
 from hybrid_verifier.search.answer import Verdict
 
 _BATCH_SECONDS = 0.2
@@ -16,20 +17,7 @@ _MOST_DEATHS = 3
 _WAKE_SECONDS = 0.5
 """Windows hears Ctrl-C only between waits, and a cluster may have grown."""
 
-
-class Pool(Protocol):
-    @property
-    def cores(self) -> int: ...
-
-    @property
-    def largest_share(self) -> int:
-        """The most cores that one task can use."""
-
-    def submit(self, function: Callable[..., Any], /, *args: Any) -> Future[Any]:
-        """The future raises `WorkerDied` if the task's process did."""
-
-    def shutdown(self) -> None:
-        """Stops the tasks, at once."""
+Pool = Workers | Cluster
 
 
 class Sharing:
