@@ -7,10 +7,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hybrid_verifier.api import bounds, load, verify
+    from hybrid_verifier.api import bounds, load, radius, verify
     from hybrid_verifier.errors import InputError, VerifierError
-    from hybrid_verifier.proof.api import check
-    from hybrid_verifier.radii.api import radius
+    from hybrid_verifier.proof.checking import check
     from hybrid_verifier.runs.result import Result
     from hybrid_verifier.search.answer import Verdict
 
@@ -31,8 +30,7 @@ _HOMES = {
     "VerifierError": "errors",
     "Result": "runs.result",
     "Verdict": "search.answer",
-    "check": "proof.api",
-    "radius": "radii.api",
+    "check": "proof.checking",
 }
 
 

@@ -1,18 +1,32 @@
 """The Python functions. Their keywords mirror the command line's options: see docs/python.md."""
 
-import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hybrid_verifier.errors import InputError, VerifierError
-from hybrid_verifier.formats import models
+from hybrid_verifier.formats import expected
+from hybrid_verifier.formats.expected import is_path
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.options import Method, Options, choose
-from hybrid_verifier.runs.asking.subject import Subject, is_path
+from hybrid_verifier.radii.job import radius_jobs
+from hybrid_verifier.radii.results import Radii, Radius, measure
+from hybrid_verifier.runs.asking.keywords import (
+    BoundsKeywords,
+    File,
+    Keywords,
+    LimitKeywords,
+    ModelKeywords,
+    SearchKeywords,
+    among,
+    refuse_unknown,
+)
+from hybrid_verifier.runs.asking.numbers import numbers
+from hybrid_verifier.runs.asking.subject import Subject
 from hybrid_verifier.runs.batches import BoundsBatch, Results
 from hybrid_verifier.runs.intervals import Bounds, bound_each
 from hybrid_verifier.runs.result import Result
@@ -22,62 +36,30 @@ from hybrid_verifier.runs.storing.store import open_store
 from hybrid_verifier.runs.watcher import Collector
 from hybrid_verifier.search.answer import Verdict
 
-File: TypeAlias = str | os.PathLike[str]
-Selection: TypeAlias = int | Iterable[int] | str
-DeviceName: TypeAlias = Literal["auto", "cpu", "cuda"]
+ModeName: TypeAlias = Literal["bounds", "refine", "complete", "solver"]
+_SHORT_LIST = 3
 
 
-def load(
-    source: Any,
-    *,
-    example: ArrayLike | None = None,
-    activation: str | None = None,
-    head_activation: str | None = None,
-    readout: Literal["last", "final", "mean", "all"] | None = None,
-) -> Network:
+def load(source: Any, *, example: Any = None, **reading: Unpack[ModelKeywords]) -> Network:
     """Reads a model from a file, or from an `nn.Module` and an `example` of its input.
 
-    The other keywords say what a bare state dict does not record.
+    The keywords say what a file does not record. `expect` holds the framework's outputs on
+    `example`, or is an `.npz` with both `x` and `outputs`.
     """
-    return models.load(
-        source,
-        example=example,
-        activation=activation,
-        head_activation=head_activation,
-        readout=readout,
-    )
+    refuse_unknown(ModelKeywords, reading)
+    return expected.load(source, example, **reading)
 
 
 def verify(
-    model: Network | File,
+    model: Any,
     x: ArrayLike | File,
-    eps: float | Iterable[float],
+    eps: float | Iterable[float] | str,
     *,
-    norm: str | float = "inf",
-    index: Selection | None = None,
-    label: int | None = None,
-    labels: ArrayLike | File | None = None,
-    target: int | None = None,
-    clip: tuple[float, float] | None = None,
-    frames: Selection | None = None,
-    scale: ArrayLike | File | None = None,
-    min_margin: float = 0.0,
-    output_range: tuple[float, float] | None = None,
-    mode: Literal["bounds", "refine", "complete", "solver"] = "complete",
-    preset: Literal["paper"] | None = None,
-    depth: int | None = None,
-    branching: Literal["shap-gain", "gain", "shap", "random"] | None = None,
-    select_ratio: float | None = None,
-    solver: Literal["auto", "scip", "gurobi", "z3"] = "auto",
-    attack: bool | None = None,
-    certify: bool = False,
-    strict: bool = False,
-    timeout: float = 60.0,
-    device: DeviceName = "auto",
+    mode: ModeName = "complete",
     jobs: int | None = None,
     cluster: str | None = None,
-    seed: int = 0,
     out: File | None = None,
+    **keywords: Unpack[Keywords],
 ) -> Result | Results:
     """Proves that no change of at most `eps` a frame alters the label, or finds one that does.
 
@@ -85,24 +67,10 @@ def verify(
     radii give `Results`, input by input. Both have `verdict` and `counterexample`.
     With `out`, results are saved in that folder, and those already there are not worked out again.
     """
-    options = Options.of(
-        mode=mode,
-        preset=preset,
-        depth=depth,
-        branching=branching,
-        select_ratio=select_ratio,
-        solver=solver,
-        attack=attack,
-        certify=certify,
-        strict=strict,
-        timeout=timeout,
-        device=device,
-        seed=seed,
-    )
-    question = {"norm": norm, "target": target, "clip": clip, "frames": frames, "scale": scale}
-    question |= {"min_margin": min_margin, "output_range": output_range}
-    subject = subject_of(model, x, index, label, labels, **question)
-    instances = subject.instances(_radii(eps), options)
+    refuse_unknown(Keywords, keywords)
+    options = Options.of(mode=mode, **among(SearchKeywords, keywords))
+    subject = Subject.of(model, x, **keywords)
+    instances = subject.instances(_radii(eps, subject), options)
     cores, collector = cores_for(jobs), Collector()
     with open_store(None if out is None else Path(out)) as store:
         work(instances, collector, cores=cores, store=store, cluster=cluster)
@@ -110,63 +78,94 @@ def verify(
     if all(result.verdict == Verdict.ERROR for result in results):
         first = results[0]
         raise VerifierError(first.fault) if first.fault else InputError(first.reason)
-    return results[0] if is_one(subject, x, index, eps) else results
+    return results[0] if _is_one(subject, x, keywords.get("index"), eps) else results
 
 
 def bounds(
-    model: Network | File,
+    model: Any,
     x: ArrayLike | File,
-    eps: float | Iterable[float],
+    eps: float | Iterable[float] | str,
     *,
     method: Literal["interval", "linear", "optimised"] = "optimised",
-    norm: str | float = "inf",
-    index: Selection | None = None,
-    label: int | None = None,
-    labels: ArrayLike | File | None = None,
-    target: int | None = None,
-    clip: tuple[float, float] | None = None,
-    frames: Selection | None = None,
-    scale: ArrayLike | File | None = None,
-    timeout: float = 60.0,
-    device: DeviceName = "auto",
+    **keywords: Unpack[BoundsKeywords],
 ) -> Bounds | BoundsBatch:
     """Sound intervals for the logits and the margins, over every change of at most `eps` a frame.
 
     One sequence at one radius gives `Bounds`, and anything more a `BoundsBatch`, as in `verify`.
     """
-    options = Options.of(mode="bounds", attack=False, timeout=timeout, device=device)
-    question = {"norm": norm, "target": target, "clip": clip, "frames": frames, "scale": scale}
-    subject = subject_of(model, x, index, label, labels, **question)
-    instances = subject.instances(_radii(eps), options)
+    refuse_unknown(BoundsKeywords, keywords)
+    options = Options.of(mode="bounds", attack=False, **among(LimitKeywords, keywords))
+    subject = Subject.of(model, x, "bounds", **keywords)
+    instances = subject.instances(_radii(eps, subject), options)
     with one_thread():
         batch = BoundsBatch(bound_each(instances, choose(Method, method, "method")))
-    return batch[0] if is_one(subject, x, index, eps) else batch
+    return batch[0] if _is_one(subject, x, keywords.get("index"), eps) else batch
 
 
-def subject_of(model: Any, x: Any, index: Any, label: Any, labels: Any, **claim: Any) -> Subject:
-    if label is not None and labels is not None:
-        raise InputError("Both label and labels are given: give one of them.")
-    name = str(model) if is_path(model) else None
-    if not isinstance(model, Network):
-        model = load(model, example=None if is_path(model) or is_path(x) else x)
-    return Subject.of(model, x, model_name=name, index=index, labels=labels, label=label, **claim)
+def radius(
+    model: Any,
+    x: ArrayLike | File,
+    *,
+    tolerance: float = 0.01,
+    mode: ModeName = "complete",
+    jobs: int | None = None,
+    cluster: str | None = None,
+    out: File | None = None,
+    **keywords: Unpack[Keywords],
+) -> Radius | Radii:
+    """Brackets the distance to the nearest counterexample: `lower` is proved, `upper` witnessed.
+
+    It stops once `upper ≤ (1 + tolerance) · lower`, or after `timeout` seconds an input. One
+    sequence gives a `Radius`, and a batch or a file `Radii`. The keywords are those of `verify`.
+    """
+    refuse_unknown(Keywords, keywords)
+    options = Options.of(mode=mode, **among(SearchKeywords, keywords))
+    subject = Subject.of(model, x, **keywords)
+    radii = measure(
+        radius_jobs(subject, tolerance, options),
+        cores=cores_for(jobs),
+        cluster=cluster,
+        folder=None if out is None else Path(out),
+    )
+    if all(found.fault for found in radii):
+        raise VerifierError(radii[0].fault)
+    return radii[0] if _is_one(subject, x, keywords.get("index"), 0.0) else radii
 
 
-def _radii(eps: Any) -> list[float]:
-    return [eps] if _is_scalar(eps) else list(eps)
+def _radii(eps: Any, subject: Subject) -> list[float]:
+    """Several radii are several questions, and must not be taken for one a feature or a frame."""
+    if isinstance(eps, str):
+        return numbers(eps, "radius")
+    if _is_scalar(eps):
+        return [eps]
+    radii = list(eps)
+    steps, features = subject.inputs[subject.indices[0]].shape
+    if isinstance(eps, Mapping) or not all(map(_is_scalar, radii)):
+        doubtful = True
+    elif hasattr(eps, "shape"):
+        doubtful = 1 < len(radii) in (steps, features)
+    else:
+        ladder = len(radii) <= _SHORT_LIST and all(a < b for a, b in pairwise(radii))
+        doubtful = len(radii) == features and not ladder
+    if doubtful:
+        raise InputError(
+            "This eps looks like a radius for each feature or frame: for the features, give "
+            "eps=1 and scale=those radii. For several questions, write them as eps='0.01,0.02'."
+        )
+    return radii
 
 
 def _is_scalar(given: Any) -> bool:
     return isinstance(given, str) or getattr(given, "ndim", isinstance(given, Iterable)) == 0
 
 
-def is_one(subject: Subject, x: Any, index: Any, eps: Any) -> bool:
+def _is_one(subject: Subject, x: Any, index: Any, eps: Any) -> bool:
     """Whether the call's form names one instance. A batch that happens to hold one does not."""
-    if not _is_scalar(eps):
+    if not _is_scalar(eps) or len(_radii(eps, subject)) > 1:
         return False
     if index is not None:
         return not isinstance(index, str) and _is_scalar(index)
-    if is_path(x) or len(subject.inputs) > 1:
+    if is_path(x) or isinstance(x, Mapping) or len(subject.inputs) > 1:
         return False
     shape = tuple(x.shape if hasattr(x, "shape") else np.shape(x))
-    return len(shape) == 1 or shape == subject.inputs[0].shape
+    return len(shape) == 1 or shape == subject.inputs[0].shape or hasattr(x, "columns")

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.files import parsing, unpack
+from hybrid_verifier.formats.reading import Reading
 from hybrid_verifier.limits import CERTIFICATE_BYTES, CLAIM_BYTES
 from hybrid_verifier.proof.checker.properties import CheckedClaim, expect, read_claim, real, whole
 
@@ -28,7 +29,6 @@ LIMIT = np.dtype([("value", "<u4"), ("weight", "<f8")])
 _HEADER = "claim.json"
 _SEQUENCES = ("center", "scale", "floor", "ceiling", "witness")
 _TABLES = {"steps": STEP, "lines": LINE, "limits": LIMIT}
-_READING = ("activation", "head_activation", "readout")
 
 
 class Kind(IntEnum):
@@ -111,7 +111,8 @@ def read_certificate(content: bytes, name: str) -> Certificate:
             eps=None if header["eps"] is None else real(header["eps"]),
             **arrays,
         )
-        expect(set(certificate.reading) <= set(_READING), "flags")
+        state = Reading(**certificate.reading).initial_state or "zero"
+        expect(state == "zero" or isinstance(json.loads(state), dict), "initial state")
         _check_region(certificate)
         _check_tables(certificate)
         return certificate

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from hybrid_verifier import limits
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.errors import InputError
+from hybrid_verifier.errors import ChoiceError, InputError
 from hybrid_verifier.network.activations import Sigmoid
 from hybrid_verifier.network.network import Network, Squashing
 from hybrid_verifier.network.program import Affine, Node, Place, Program, Term, Unary
@@ -47,6 +47,19 @@ class LinearProperty(Property):
     """
 
     squashing: Squashing | None
+    ending_known: bool
+
+    @classmethod
+    def of(cls, network: Network, program: Program, **fields: Any) -> Self:
+        """About `network`, unrolled as `program`."""
+        ending = {"squashing": network.squashing, "ending_known": network.ending_known}
+        return cls(network=program, **ending | fields)
+
+    def words(self) -> str:
+        return self._clause() + ("" if self.ending_known else ", as the last layer gives it")
+
+    @abstractmethod
+    def _clause(self) -> str: ...
 
     @abstractmethod
     def unsafe(self) -> Unsafe: ...
@@ -56,6 +69,14 @@ class LinearProperty(Property):
         unsafe, squashing = self.unsafe(), self.squashing
         rows = {row: k for k, row in enumerate(_distinct(unsafe))}
         limits.COEFFICIENTS.check(len(rows) * self.outputs, "The property")
+        if not self.ending_known and any(map(_may_be_about_probabilities, rows)):
+            raise ChoiceError(
+                "The model's file does not record whether a sigmoid or a softmax follows its last "
+                "layer, and this question depends on that: give --final-activation none, sigmoid "
+                "or softmax, or your own outputs with --expect FILE.",
+                "final_activation",
+                ("none", "sigmoid", "softmax"),
+            )
         demand = Fraction(float(self.min_margin))
         lowered = tuple(replace(row, constant=row.constant - demand) for row in rows)
         rivals = tuple(
@@ -71,6 +92,10 @@ class LinearProperty(Property):
         if len(on_logits) == len(rows) and not demand:
             lowered, squashing = on_logits, None
         return _with_conditions(self.network, squashing, lowered, stretch(unsafe)), rivals
+
+    def check(self) -> None:
+        """Refuses conditions that have no exact translation, whatever the input."""
+        self.margins()
 
     def entry(self) -> dict[str, Any]:
         program, rivals = self.margins()
@@ -95,7 +120,7 @@ class Avoidance(LinearProperty):
     def unsafe(self) -> Unsafe:
         return self.cases
 
-    def words(self) -> str:
+    def _clause(self) -> str:
         return "the outputs meet none of the property's unsafe cases"
 
 
@@ -114,7 +139,7 @@ class OutputRange(LinearProperty):
             if math.isfinite(end)
         ]
 
-    def words(self) -> str:
+    def _clause(self) -> str:
         ends = {"above": self.low, "below": self.high}
         sides = " and ".join(f"{side} {y:.10g}" for side, y in ends.items() if math.isfinite(y))
         which = "the" if self.outputs == 1 else "every"
@@ -130,8 +155,7 @@ def reaching(output: int, end: float, *, from_above: bool) -> tuple[str, list[Co
 
 def avoiding(network: Network, region: Region, unsafe: Unsafe) -> Question:
     """Does the region stay clear of `unsafe`?"""
-    program = unroll_for(network, region)
-    return Avoidance(network=program, squashing=network.squashing, cases=unsafe).on(region)
+    return Avoidance.of(network, unroll_for(network, region), cases=unsafe).on(region)
 
 
 def within_range(
@@ -139,13 +163,8 @@ def within_range(
 ) -> Question:
     """Does every output stay more than `min_margin` inside `ends`?"""
     low, high = parse_range(ends)
-    return OutputRange(
-        network=unroll_for(network, region),
-        squashing=network.squashing,
-        min_margin=min_margin,
-        low=low,
-        high=high,
-    ).on(region)
+    program = unroll_for(network, region)
+    return OutputRange.of(network, program, low=low, high=high, min_margin=min_margin).on(region)
 
 
 def parse_range(ends: Iterable[float]) -> tuple[float, float]:
@@ -173,6 +192,12 @@ def stretch(unsafe: Unsafe) -> Fraction:
         common = math.lcm(common, denominator)
         limits.DIGITS.check(common.bit_length() * 3 // 10, "The conditions' common denominator")
     return Fraction(common, 2 ** (common.bit_length() - 1))
+
+
+def _may_be_about_probabilities(row: Condition) -> bool:
+    """Whether outputs between 0 and 1 can fall on either side of a condition on their size."""
+    least, most = (sum(end(weight, 0) for _, weight in row.weights) for end in (min, max))
+    return bool(row.constant) and least < -row.constant < most
 
 
 def _distinct(unsafe: Unsafe) -> list[Condition]:

@@ -42,6 +42,10 @@ class Property(ABC):
     def outputs(self) -> int:
         return self.network.nodes[-1].width
 
+    def facts(self) -> dict[str, Any]:
+        """What a result's `question` records of it, beside the label."""
+        return {}
+
     def at(self, x: Floats) -> "Property":
         """The same, with whatever it leaves to the model's prediction taken from the input `x`."""
         return self

@@ -1,6 +1,7 @@
 """The results of several instances: tuples that also answer for the whole."""
 
 from collections import Counter
+from typing import NoReturn
 
 import numpy as np
 
@@ -33,6 +34,9 @@ class Results(tuple[Result, ...]):
         """The first one, if there is any."""
         return next((r.counterexample for r in self if r.counterexample is not None), None)
 
+    def __bool__(self) -> NoReturn:
+        raise TypeError('Results are neither true nor false: test `.verdict == "verified"`.')
+
     def __repr__(self) -> str:
         counts = ", ".join(f"{count} {verdict}" for verdict, count in self.counts.most_common())
         return f"<Results: {counts}>"
@@ -52,3 +56,6 @@ class BoundsBatch(tuple[Bounds, ...]):
     @property
     def margin_lower(self) -> Floats:
         return np.array([bounds.margin_lower for bounds in self])
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("Bounds are neither true nor false: test `(.margin_lower > 0).all()`.")

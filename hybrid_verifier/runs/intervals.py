@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -26,13 +26,16 @@ _OUT_OF_TIME = "Time ran out, so these are plain interval bounds: give a longer 
 class Bounds:
     """Intervals that hold on the whole region. An end may be infinite.
 
-    The logits' ends are `[classes]`. `margin_lower` is the least of `rival_margins_lower`.
+    The logits' ends are `[classes]`. `margin_lower` is the least of `rival_margins_lower`,
+    and NaN where nothing is claimed of the outputs.
     `unstable` counts the unstable units of each step, and `unstable_elsewhere` those of no step.
     """
 
     id: str
     index: int
     label: int | None
+    claim: str | None
+    label_source: str | None
     norm: str
     eps: float
     method: Method
@@ -66,6 +69,9 @@ class Bounds:
             "unstable": unstable[values],
         }
 
+    def __bool__(self) -> NoReturn:
+        raise TypeError("Bounds are neither true nor false: test `.margin_lower > 0`.")
+
     def to_json(self, **more: object) -> str:
         public = (item.name for item in fields(self) if item.repr)
         return strict_json(
@@ -87,22 +93,27 @@ def bound_each(instances: Sequence[Instance], method: Method) -> Iterator[Bounds
             used, notes = Method.INTERVAL, (*notes, _OUT_OF_TIME)
             (box,) = enclose([question], used)
         unstable = crossing(question.program, box)
-        margins = question.rival_margins(box.lower[question.program.outputs])
+        prop, claimed = question.prop, instance.claim.says_anything
+        assert prop is not None
+        lower = question.rival_margins(box.lower[question.program.outputs])
+        # Rounded down, so that the margin with its minimum added back is still a lower bound.
+        lower = np.nextafter(lower + prop.min_margin, -np.inf) if prop.min_margin else lower
+        names = [rival.name for rival in question.rivals]
+        margins = dict(zip(names, lower.tolist(), strict=True)) if claimed else {}
         by_step = _by_step(question, unstable)
         yield Bounds(
             id=instance.id,
             index=instance.index,
             label=question.label,
+            claim=prop.words() if claimed else None,
+            label_source=instance.claim.label_source,
             norm=str(question.region.norm),
             eps=question.region.eps,
             method=used,
-            logits_lower=box.lower[question.logits].copy(),
-            logits_upper=box.upper[question.logits].copy(),
-            margin_lower=float(margins.min()),
-            rival_margins_lower={
-                rival.name: float(margin)
-                for rival, margin in zip(question.rivals, margins, strict=True)
-            },
+            logits_lower=box.lower[prop.network.outputs].copy(),
+            logits_upper=box.upper[prop.network.outputs].copy(),
+            margin_lower=float(lower.min()) if claimed else np.nan,
+            rival_margins_lower=margins,
             unstable=[by_step[step] for step in range(question.program.steps)],
             unstable_elsewhere=by_step[None],
             seconds=round(time.monotonic() - started, 6),

@@ -19,7 +19,8 @@ from hybrid_verifier.cli.display.terminal import (
     upper_figure,
 )
 from hybrid_verifier.notation import duration
-from hybrid_verifier.options import Device, Method, Mode, Options
+from hybrid_verifier.options import Method, Mode, Options
+from hybrid_verifier.runs.asking.keywords import MACHINE, SEARCH, LimitKeywords, QuestionKeywords
 
 if TYPE_CHECKING:
     from hybrid_verifier.runs.intervals import Bounds
@@ -29,25 +30,22 @@ def bounds(
     model: flags.ModelFile,
     inputs: flags.InputsFile,
     *,
-    eps: flags.Radii,
-    norm: flags.NormName = "inf",
-    index: flags.Index = None,
-    question: flags.QuestionFlags,
-    reading: flags.ModelFlags,
+    eps: flags.Eps,
+    question: QuestionKeywords,
     method: Annotated[
-        Method, flags.option(flags.SEARCH, "interval, linear or optimised.", metavar="NAME")
+        Method, flags.option(SEARCH, "interval, linear or optimised.", metavar="NAME")
     ] = Method.OPTIMISED,
-    timeout: flags.Timeout = Options.timeout,
-    device: flags.DeviceName = Device.AUTO,
-    jobs: Annotated[int | None, flags.option(flags.MACHINE, "", hidden=True)] = None,
+    limits: LimitKeywords,
+    jobs: Annotated[int | None, flags.option(MACHINE, "", hidden=True)] = None,
     as_json: flags.Json = False,
     out: Annotated[
-        Path | None, flags.option(flags.MACHINE, "Save every unit's interval here.", metavar="DIR")
+        Path | None, flags.option(MACHINE, "Save every unit's interval here.", metavar="DIR")
     ] = None,
 ) -> None:
     """Print sound intervals for the logits and margins, and the unstable units of each step."""
     from hybrid_verifier.cli.display.progress import Progress
     from hybrid_verifier.cli.display.verdicts import show_subject
+    from hybrid_verifier.runs.asking.subject import Subject
     from hybrid_verifier.runs.intervals import bound_each
     from hybrid_verifier.runs.job import prepare
     from hybrid_verifier.runs.scheduling.cores import cores_for
@@ -55,8 +53,8 @@ def bounds(
     from hybrid_verifier.runs.watcher import Phase
 
     cores_for(jobs)
-    options = Options.of(mode=Mode.BOUNDS, attack=False, timeout=timeout, device=device)
-    subject = question.subject(model, inputs, reading, norm=norm, index=index)
+    options = Options.of(mode=Mode.BOUNDS, attack=False, **limits)
+    subject = Subject.of(model, inputs, "bounds", **question)
     instances = subject.instances(flags.radii(eps), options)
     screen = console(stderr=as_json)
     if not as_json:
@@ -71,7 +69,7 @@ def bounds(
                 if as_json:
                     print(line, flush=True)
                 else:
-                    _show(screen, found, subject.notes)
+                    _show(screen, found, subject.notes, subject.claim.min_margin)
     if out and not as_json:
         screen.print("\n", plain(f"Every unit's interval is in {out / 'units'}.", "dim"), sep="")
 
@@ -86,30 +84,40 @@ def _save(found: "Bounds", folder: Path, *, first: bool) -> str:
     line = found.to_json(units=name)
     with writing_to(folder):
         (folder / "units").mkdir(exist_ok=True)
+        for earlier in folder.glob("units/*@*.npz") if first else ():
+            earlier.unlink()
         np.savez_compressed(folder / name, **found.units())
         with (folder / "bounds.jsonl").open("w" if first else "a") as lines:
             print(line, file=lines)
     return line
 
 
-def _show(screen: Console, found: "Bounds", notes_shown: Iterable[str]) -> None:
-    holds = found.margin_lower > 0
-    heading = Text.assemble(
-        (f"\nInput {found.index} at radius {found.eps:.10g}", "bold"),
-        f": label {found.label}, ",
-        (f"margin ≥ {lower_figure(found.margin_lower)}", "green" if holds else "yellow"),
-        (f" ({found.method} bounds, {duration(found.seconds)})", "dim"),
-    )
-    screen.print(heading)
+def _show(screen: Console, found: "Bounds", notes_shown: Iterable[str], demand: float) -> None:
+    def margin_of(lower: float | None, prefix: str = "") -> Text:
+        holds = lower is not None and lower > demand
+        return Text(prefix + lower_figure(lower), "green" if holds else "yellow")
+
+    heading = Text(f"\nInput {found.index} at radius {found.eps:.10g}", "bold")
+    label = "" if found.label is None else f"label {found.label}, "
+    claimed = [f": {label}", margin_of(found.margin_lower, "margin ≥ ")] if found.claim else []
+    took = (f" ({found.method} bounds, {duration(found.seconds)})", "dim")
+    screen.print(Text.assemble(heading, *claimed, took))
     show_notes(screen, (note for note in found.notes if note not in notes_shown))
     steps = profile(found.unstable, max(found.unstable), most=16)
     elsewhere = f", and {found.unstable_elsewhere} in the head" if found.unstable_elsewhere else ""
     screen.print(f"Unstable units: {sum(found.unstable):,} (by step: {steps}){elsewhere}")
-    made = table("class", "logit from", "to", "margin at least")
-    single = len(found.logits_lower) == 1
-    for rival, (low, high) in enumerate(zip(found.logits_lower, found.logits_upper, strict=True)):
-        margin = found.margin_lower if single else found.rival_margins_lower.get(str(rival))
-        cell = Text(lower_figure(margin), "green" if margin and margin > 0 else "yellow")
-        style = "bold" if rival == found.label else None
-        made.add_row(str(rival + single), lower_figure(low), upper_figure(high), cell, style=style)
+    classes = found.label is not None
+    made = table(
+        "class" if classes else "output", "logit from", "to", *["margin at least"] * classes
+    )
+    single = classes and len(found.logits_lower) == 1
+    for k, (low, high) in enumerate(zip(found.logits_lower, found.logits_upper, strict=True)):
+        margin = found.margin_lower if single else found.rival_margins_lower.get(str(k))
+        cells = lower_figure(low), upper_figure(high), *[margin_of(margin)] * classes
+        made.add_row(str(k + single), *cells, style="bold" if k == found.label else None)
     show_table(screen, made)
+    if found.claim and not classes:
+        made = table("violated by", "margin at least", words=["violated by"])
+        for name, lower in found.rival_margins_lower.items():
+            made.add_row(name, margin_of(lower))
+        show_table(screen, made)

@@ -9,6 +9,7 @@ from hybrid_verifier.cli import flags
 from hybrid_verifier.cli.display.terminal import console, plain
 from hybrid_verifier.cli.status import Status
 from hybrid_verifier.errors import InputError
+from hybrid_verifier.runs.asking.keywords import ModelKeywords
 
 
 def check(
@@ -17,16 +18,16 @@ def check(
     ],
     model: flags.ModelFile,
     *,
-    reading: flags.ModelFlags,
+    reading: ModelKeywords,
 ) -> None:
     """Prove a certificate's claim again, with none of the search's code."""
     if certificate.is_dir():
         raise InputError(f"{certificate} is a folder: name one .hvc file in DIR/certificates.")
     if model.suffix.lower() == ".hvc":
         raise InputError(f"{model} is a certificate: give one certificate, and then its model.")
-    from hybrid_verifier.proof import api
+    from hybrid_verifier.proof import checking
 
-    checked = api.check(certificate, model, **vars(reading))
+    checked = checking.check(certificate, model, **reading)
     screen = console()
     screen.print(plain(checked.lines[0], "bold" if checked else "bold red"))
     for line in checked.lines[1:]:

@@ -54,17 +54,17 @@ def demo(*, device: flags.DeviceName = Device.AUTO, running: flags.RunFlags) -> 
 
 def _decide(device: Device, running: flags.RunFlags) -> list["Result"]:
     from hybrid_verifier.cli.display.progress import Progress
-    from hybrid_verifier.formats import models
     from hybrid_verifier.runs.asking.subject import Subject
     from hybrid_verifier.runs.watcher import Collector
 
-    network = models.load(bundle.MODEL)
-    subject = Subject.of(network, bundle.DIGITS, model_name=bundle.MODEL.name, clip=bundle.CLIP)
+    subject = Subject.of(bundle.MODEL, bundle.DIGITS, clip=bundle.CLIP)
     instances = []
     for case in bundle.CASES:
         options = Options.of(mode=case.mode, depth=case.depth, device=device)
         instance = subject.instance(bundle.INDEX, case.eps, options)
-        instances.append(replace(instance, id=case.id, inputs=bundle.DIGITS.name))
+        instances.append(
+            replace(instance, id=case.id, model=bundle.MODEL.name, inputs=bundle.DIGITS.name)
+        )
     with Progress() as progress:
         collector = Collector(progress)
         # These few are done before a second core would be ready.

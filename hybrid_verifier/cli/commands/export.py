@@ -7,34 +7,28 @@ from hybrid_verifier.cli import flags
 from hybrid_verifier.cli.display.terminal import console, plain, show_notes
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.options import Device, Method, Mode, Options
+from hybrid_verifier.runs.asking.keywords import MACHINE, QUESTION, QuestionKeywords
 
 
 def export(
     model: flags.ModelFile,
     inputs: flags.InputsFile,
     *,
-    eps: Annotated[str, flags.option(flags.QUESTION, "The radius.", metavar="E")],
-    norm: flags.NormName = "inf",
-    index: Annotated[
-        str | None, flags.option(flags.QUESTION, "Which input, if there are several.", metavar="I")
-    ] = None,
-    question: flags.QuestionFlags,
-    min_margin: flags.MinMargin = 0.0,
-    reading: flags.ModelFlags,
+    eps: Annotated[str, flags.option(QUESTION, "The radius.", metavar="E")],
+    question: QuestionKeywords,
     device: flags.DeviceName = Device.AUTO,
-    out: Annotated[Path, flags.option(flags.MACHINE, "A .lp, .mps or .smt2 file.", metavar="FILE")],
+    out: Annotated[Path, flags.option(MACHINE, "A .lp, .mps or .smt2 file.", metavar="FILE")],
 ) -> None:
     """Write a MILP or SMT problem that is feasible just when a counterexample exists."""
     from hybrid_verifier.bounding.enclosure import enclose
     from hybrid_verifier.cli.display.progress import Progress
+    from hybrid_verifier.runs.asking.subject import Subject
     from hybrid_verifier.runs.job import prepare
     from hybrid_verifier.runs.storing.files import writing_to
     from hybrid_verifier.solving import export as encoding
 
     options = Options.of(mode=Mode.BOUNDS, attack=False, device=device)
-    subject = question.subject(
-        model, inputs, reading, norm=norm, index=index, min_margin=min_margin
-    )
+    subject = Subject.of(model, inputs, **question)
     instances = subject.instances(flags.radii([eps]), options)
     if len(instances) > 1:
         raise InputError("A file holds one problem: give one input with --index, and one radius.")
@@ -47,5 +41,9 @@ def export(
         out.parent.mkdir(parents=True, exist_ok=True)
         encoding.export(posed, box.lower, box.upper, out)
     show_notes(console(), subject.notes)
-    claim = f"input {instance.index} can lose label {posed.label} within {instance.claim.eps:.10g}"
-    console().print(plain(f"Wrote {out}, which is feasible just when {claim}."))
+    assert posed.prop is not None
+    where = f"within {instance.claim.eps:.10g} of input {instance.index}"
+    said = (
+        f"Wrote {out}, which is feasible just when this claim fails {where}: {posed.prop.words()}."
+    )
+    console().print(plain(said))

@@ -17,6 +17,7 @@ from hybrid_verifier.cli.display.terminal import (
     table,
 )
 from hybrid_verifier.notation import count
+from hybrid_verifier.runs.asking.keywords import InspectKeywords, ModelKeywords, among
 
 if TYPE_CHECKING:
     from hybrid_verifier.network.network import Network
@@ -27,21 +28,20 @@ def inspect(
     model: flags.ModelFile,
     inputs: Annotated[Path | None, typer.Argument(metavar="INPUTS", help=flags.INPUTS_HELP)] = None,
     *,
-    index: flags.Index = None,
-    labels: flags.LabelsFile = None,
-    reading: flags.ModelFlags,
+    given: InspectKeywords,
     as_json: flags.Json = False,
 ) -> None:
     """Show a model as it was read and, with inputs, its logits."""
+    from hybrid_verifier.formats.expected import load
     from hybrid_verifier.runs.asking.subject import Subject
     from hybrid_verifier.runs.result import strict_json
 
-    network = reading.load(model)
-    if inputs and network.steps:
-        network.unroll(network.steps)  # A model that is too large to bound still has logits.
-    subject = inputs and Subject.of(network, inputs, index=index, labels=labels)
+    subject = inputs and Subject.of(model, inputs, "logits", **given)
+    network = subject.network if subject else load(model, **among(ModelKeywords, given))
     if not as_json:
         _show_network(model, network)
+        if subject and subject.reading.given():
+            console().print(plain(f"  read with {subject.reading}"))
     show_notes(console(stderr=as_json), subject.notes if subject else network.notes)
     if subject and as_json:
         for line in _predictions(subject):
@@ -67,36 +67,41 @@ def _show_network(model: Path, network: "Network") -> None:
 
 
 def _predictions(subject: "Subject") -> Iterator[dict[str, Any]]:
-    from hybrid_verifier.question.robustness import predict
+    """A prediction and a label are each a class, a 0 or 1 for each output, or None."""
+    from hybrid_verifier.formats.expected import output_shape
 
     for index in subject.indices:
-        x = subject.inputs[index].astype(float)
-        program = subject.network.unroll(len(x))
-        label = None if subject.labels is None else int(subject.labels[index])
+        x, network = subject.inputs[index].astype(float), subject.network.for_sample(index)
+        program = network.unroll(len(x))
+        predicted = subject.claim.prop(network, program).at(x)
         yield {
             "index": index,
-            "logits": program.run(x),
-            "prediction": predict(program, x),
-            "label": label,
+            "logits": program.run(x).reshape(output_shape(network, len(x))),
+            "prediction": predicted.facts().get("labels", predicted.label),
+            "label": None if subject.labels is None else subject.labels[index].tolist(),
         }
 
 
 def _show_predictions(subject: "Subject") -> None:
-    labelled = subject.labels is not None
-    made = table("input", *["label"] * labelled, "predicted", "logits", words=["logits"])
+    labelled, classifies = subject.labels is not None, subject.claim.says_anything
+    columns = ["label"] * labelled + ["predicted"] * classifies
+    made = table("input", *columns, "logits", words=["logits"])
     right = 0
     for line in _predictions(subject):
         right += line["label"] == line["prediction"]
         style = "red" if labelled and line["label"] != line["prediction"] else ""
         top = line["logits"].max()
         logits = (
-            Text(f"{y:5.1f}" if 1 < abs(top) < 1e3 else figure(y), "bold" if y == top else "")
-            for y in line["logits"]
+            Text(
+                f"{y:5.1f}" if classifies and 1 < abs(top) < 1e3 else figure(y),
+                "bold" * (k == line["prediction"]),
+            )
+            for k, y in enumerate(line["logits"].ravel())
         )
         made.add_row(
             str(line["index"]),
-            *[str(line["label"])] * labelled,
-            Text(str(line["prediction"]), style),
+            *[Text(str(line["label"]))] * labelled,
+            *[Text(str(line["prediction"]), style)] * classifies,
             Text(" ").join(logits),
         )
     show_table(console(), made)

@@ -4,11 +4,12 @@ from typing import Annotated
 
 from hybrid_verifier.cli import flags
 from hybrid_verifier.cli.display.terminal import console
-from hybrid_verifier.options import Mode
+from hybrid_verifier.options import Mode, Options
+from hybrid_verifier.runs.asking.keywords import QUESTION, QuestionKeywords, SearchKeywords
 
 _Tolerance = Annotated[
     float,
-    flags.option(flags.QUESTION, "Stop when the bounds differ by this share.", metavar="SHARE"),
+    flags.option(QUESTION, "Stop when the bounds differ by this share.", metavar="SHARE"),
 ]
 
 
@@ -17,25 +18,20 @@ def radius(
     inputs: flags.InputsFile,
     *,
     tolerance: _Tolerance = 0.01,
-    norm: flags.NormName = "inf",
-    index: flags.Index = None,
-    question: flags.QuestionFlags,
-    min_margin: flags.MinMargin = 0.0,
-    reading: flags.ModelFlags,
+    question: QuestionKeywords,
     mode: flags.ModeName = Mode.COMPLETE,
-    search: flags.SearchFlags,
+    search: SearchKeywords,
     running: flags.RunFlags,
 ) -> int:
     """Find how far each input is from its nearest counterexample, from below and from above."""
-    options = search.options(mode)
+    options = Options.of(mode=mode, **search)
     running.check(options)
     from hybrid_verifier.cli.display.brackets import run_radii
     from hybrid_verifier.cli.display.verdicts import show_subject
     from hybrid_verifier.radii.job import radius_jobs
+    from hybrid_verifier.runs.asking.subject import Subject
 
-    subject = question.subject(
-        model, inputs, reading, norm=norm, index=index, min_margin=min_margin
-    )
+    subject = Subject.of(model, inputs, **question)
     jobs = radius_jobs(subject, tolerance, options)
     if not running.as_json:
         show_subject(console(), subject)

@@ -7,7 +7,8 @@ import typer
 
 from hybrid_verifier.cli import flags
 from hybrid_verifier.cli.display.terminal import console, show_notes
-from hybrid_verifier.options import Mode
+from hybrid_verifier.options import Mode, Options
+from hybrid_verifier.runs.asking.keywords import RowKeywords, SearchKeywords
 
 
 def run(
@@ -18,28 +19,20 @@ def run(
         ),
     ],
     *,
-    question: flags.QuestionFlags,
-    min_margin: flags.MinMargin = 0.0,
-    reading: flags.ModelFlags,
+    question: RowKeywords,
     mode: flags.ModeName = Mode.COMPLETE,
-    search: flags.SearchFlags,
+    search: SearchKeywords,
     running: flags.RunFlags,
 ) -> int:
     """Verify a list of instances, going on from where the last run stopped.
 
     Options of the question and the model apply to the rows that do not give their own.
     """
-    options = search.options(mode)
+    options = Options.of(mode=mode, **search)
     from hybrid_verifier.cli.display.session import run_jobs
     from hybrid_verifier.runs.asking.listing import Listing
 
-    given = vars(question) | vars(reading) | {"min_margin": min_margin}
-    defaults = {
-        column: str(value.absolute() if isinstance(value, Path) else value)
-        for column, value in given.items()
-        if value is not None
-    }
-    rows = Listing(listing, options, defaults)
+    rows = Listing(listing, options, question)
     notes = (
         f"The column {name!r} means nothing here, and is ignored." for name in rows.ignored_columns
     )

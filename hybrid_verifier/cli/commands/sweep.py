@@ -15,7 +15,8 @@ from hybrid_verifier.cli.display.terminal import (
     table,
 )
 from hybrid_verifier.notation import count, duration
-from hybrid_verifier.options import Mode, choose
+from hybrid_verifier.options import Mode, Options, choose
+from hybrid_verifier.runs.asking.keywords import QUESTION, SEARCH, QuestionKeywords, SearchKeywords
 
 if TYPE_CHECKING:
     from hybrid_verifier.runs.sweep.recovery import Recovery, Sweep
@@ -28,42 +29,33 @@ def sweep(
     inputs: flags.InputsFile,
     *,
     first: Annotated[
-        float, flags.option(flags.QUESTION, "The first radius.", "--from", metavar="A")
+        float, flags.option(QUESTION, "The first radius.", "--from", metavar="A")
     ] = 0.005,
-    last: Annotated[
-        float, flags.option(flags.QUESTION, "The last radius.", "--to", metavar="B")
-    ] = 0.1,
-    step: Annotated[
-        float, flags.option(flags.QUESTION, "The gap between radii.", metavar="S")
-    ] = 0.001,
-    norm: flags.NormName = "inf",
-    index: flags.Index = None,
-    question: flags.QuestionFlags,
-    min_margin: flags.MinMargin = 0.0,
-    reading: flags.ModelFlags,
+    last: Annotated[float, flags.option(QUESTION, "The last radius.", "--to", metavar="B")] = 0.1,
+    step: Annotated[float, flags.option(QUESTION, "The gap between radii.", metavar="S")] = 0.001,
+    question: QuestionKeywords,
     mode: Annotated[
-        str, flags.option(flags.SEARCH, "The modes to try where bounds fail.", metavar="LIST")
+        str, flags.option(SEARCH, "The modes to try where bounds fail.", metavar="LIST")
     ] = "refine,complete",
-    search: flags.SearchFlags,
+    search: SearchKeywords,
     running: flags.RunFlags,
 ) -> int:
     """Find the radius at which plain bounds first fail, and what each mode recovers there."""
     modes = [choose(Mode, name, "mode") for name in mode.split(",")]
-    contenders = {str(name): search.options(name) for name in modes}
+    contenders = {str(name): Options.of(mode=name, **search) for name in modes}
     running.check(contenders[modes[0]])
     cores, as_json, out = running.cores, running.as_json, running.out
     from hybrid_verifier.cli.display.progress import Progress
     from hybrid_verifier.cli.display.verdicts import show_errors, show_subject
+    from hybrid_verifier.runs.asking.subject import Subject
     from hybrid_verifier.runs.sweep import protocol
 
     radii = protocol.grid(first, last, step)
-    subject = question.subject(
-        model, inputs, reading, norm=norm, index=index, min_margin=min_margin
-    )
+    subject = Subject.of(model, inputs, **question)
     screen = console(stderr=as_json)
     if not as_json:
         show_subject(screen, subject)
-    baseline = protocol.plain_bounds(search.options(Mode.BOUNDS))
+    baseline = protocol.plain_bounds(contenders[modes[0]])
     with Progress() as progress:
         found = protocol.sweep(
             subject,

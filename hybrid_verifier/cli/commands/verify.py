@@ -1,28 +1,30 @@
 """`verify`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from hybrid_verifier.cli import flags
 from hybrid_verifier.cli.display.terminal import console
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.options import Mode
+from hybrid_verifier.options import Mode, Options
+from hybrid_verifier.runs.asking.keywords import (
+    MACHINE,
+    QUESTION,
+    ModelKeywords,
+    QuestionKeywords,
+    SearchKeywords,
+    among,
+)
 
-OutputRange = Annotated[
-    tuple[float, float] | None,
-    flags.option(
-        flags.QUESTION, "For regression: every output must stay between these.", metavar="LO HI"
-    ),
-]
 Vnnlib = Annotated[
     Path | None,
-    flags.option(flags.QUESTION, "Take the whole question from a VNN-LIB file.", metavar="SPEC"),
+    flags.option(QUESTION, "Take the whole question from a VNN-LIB file.", metavar="SPEC"),
 ]
 ResultFile = Annotated[
     Path | None,
-    flags.option(flags.MACHINE, "With --vnnlib, write VNN-COMP's result file.", metavar="FILE"),
+    flags.option(MACHINE, "With --vnnlib, write VNN-COMP's result file.", metavar="FILE"),
 ]
 
 
@@ -30,16 +32,11 @@ def verify(
     model: flags.ModelFile,
     inputs: Annotated[Path | None, typer.Argument(metavar="INPUTS", help=flags.INPUTS_HELP)] = None,
     *,
-    eps: flags.Radii = [],  # noqa: B006
-    norm: flags.NormName = "inf",
-    index: flags.Index = None,
-    question: flags.QuestionFlags,
-    min_margin: flags.MinMargin = 0.0,
-    output_range: OutputRange = None,
+    eps: flags.Eps = [],  # noqa: B006
+    question: QuestionKeywords,
     vnnlib: Vnnlib = None,
-    reading: flags.ModelFlags,
     mode: flags.ModeName = Mode.COMPLETE,
-    search: flags.SearchFlags,
+    search: SearchKeywords,
     running: flags.RunFlags,
     result_file: ResultFile = None,
 ) -> int:
@@ -47,30 +44,32 @@ def verify(
 
     Exits 0 if all are verified, 3 if any is falsified, and else 4.
     """
-    options = search.options(mode)
-    claim = {"index": index, "min_margin": min_margin, "output_range": output_range}
+    options = Options.of(mode=mode, **search)
     if vnnlib:
         from hybrid_verifier.cli.commands.specification import verify_specification
 
-        asked = {"eps": eps or None, "norm": None if norm == "inf" else norm} | vars(question)
-        _refuse_beside_vnnlib(inputs, asked | claim | {"min_margin": min_margin or None})
+        reading = among(ModelKeywords, question)
+        _refuse_beside_vnnlib(inputs, {"eps": eps} | question, set(reading))
         return verify_specification(model, vnnlib, reading, options, running, result_file)
     inputs = _require_question(inputs, eps, result_file)
-    if output_range and question.labels:
+    if "output_range" in question and "labels" in question:
         raise InputError("An output range has no classes: leave out --labels.")
     radii = flags.radii(eps)
     from hybrid_verifier.cli.display.session import run_jobs
     from hybrid_verifier.cli.display.verdicts import show_subject
+    from hybrid_verifier.runs.asking.subject import Subject
 
-    subject = question.subject(model, inputs, reading, norm=norm, **claim)
+    subject = Subject.of(model, inputs, **question)
     instances = subject.instances(radii, options)
     if not running.as_json:
         show_subject(console(), subject)
     return run_jobs(instances, running, from_list=False)
 
 
-def _refuse_beside_vnnlib(inputs: Path | None, asked: dict[str, object]) -> None:
-    given = [f"--{name.replace('_', '-')}" for name, value in asked.items() if value is not None]
+def _refuse_beside_vnnlib(inputs: Path | None, asked: dict[str, Any], allowed: set[str]) -> None:
+    defaults = {"eps": [], "norm": "inf", "min_margin": 0, "task": "values"}
+    names = (name for name in asked if asked[name] != defaults.get(name) and name not in allowed)
+    given = [f"--{name.replace('_', '-')}" for name in names]
     if given := [str(inputs)] * bool(inputs) + given:
         raise InputError(f"A VNN-LIB file holds the whole question: leave out {', '.join(given)}.")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -9,23 +10,37 @@ from numpy.typing import ArrayLike
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.network.network import Network
-from hybrid_verifier.question.conditions import Unsafe, avoiding, parse_range, within_range
-from hybrid_verifier.question.question import Question
+from hybrid_verifier.network.program import Program
+from hybrid_verifier.question.conditions import (
+    Avoidance,
+    Condition,
+    OutputRange,
+    Unsafe,
+    parse_range,
+)
+from hybrid_verifier.question.question import Property, Question
 from hybrid_verifier.question.region import Region
-from hybrid_verifier.question.robustness import region_around, robustness
+from hybrid_verifier.question.robustness import TopClass, region_around, unroll_for
+from hybrid_verifier.question.sides import Sides
+from hybrid_verifier.runs.asking.keywords import Task
+
+_NOTHING = (("", (Condition((), Fraction(1)),)),)
+"""An unsafe case that cannot arise, for bounds on outputs of which nothing is claimed."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Claim:
-    """That no change of at most `eps` a frame takes the label away. Checked when it is posed.
+    """That no change of at most `eps` a frame breaks a property. Checked when it is posed.
 
-    With an `output_range` the claim is that every output stays strictly inside it, and the label
-    plays no part.
+    The property is the `output_range` if there is one, else each output's side of its `threshold`,
+    and else the top class. `label` is a class, or a 0 or 1 for each output; None is the prediction.
     """
 
     eps: float = 0.0
     norm: str | float = "inf"
-    label: int | None = None
+    task: Task = Task.CLASSES
+    threshold: tuple[float, ...] | None = None
+    label: Any = None
     target: int | None = None
     clip: tuple[float, float] | None = None
     frames: Sequence[int] | None = None
@@ -46,34 +61,54 @@ class Claim:
             ),
         }
 
+    @property
+    def says_anything(self) -> bool:
+        return self.task != Task.VALUES or self.output_range is not None
+
+    @property
+    def names_a_class(self) -> bool:
+        return any(given is not None for given in (self.label, self.target, self.threshold))
+
+    @property
+    def label_source(self) -> str | None:
+        if self.task == Task.VALUES or self.output_range is not None:
+            return None
+        return "predicted" if self.label is None else "given"
+
     def region(self, x: Floats) -> Region:
         return region_around(
             x, self.eps, self.norm, clip=self.clip, frames=self.frames, scale=self.scale
         )
 
-    def pose(self, network: Network, x: Floats) -> Question:
+    def prop(self, network: Network, program: Program) -> Property:
+        asked: dict[str, Any] = {"min_margin": self.min_margin}
         if self.output_range is not None:
-            if self.target is not None:
-                raise InputError("An output range has no classes: leave out the target.")
-            return within_range(network, self.region(x), self.output_range, self.min_margin)
-        return robustness(
-            network,
-            self.region(x),
-            label=self.label,
-            target=self.target,
-            min_margin=self.min_margin,
-        )
+            if self.target is not None or self.threshold is not None:
+                raise InputError("An output range has no classes: leave out target and threshold.")
+            low, high = parse_range(self.output_range)
+            return OutputRange.of(network, program, low=low, high=high, **asked)
+        if not self.says_anything:
+            return Avoidance.of(network, program, cases=_NOTHING)
+        asked |= {"above" if isinstance(self.label, tuple) else "label": self.label}
+        if self.threshold is None:
+            return TopClass(network=program, target=self.target, **asked)
+        return Sides.of(network, program, thresholds=self.threshold, target=self.target, **asked)
+
+    def pose(self, network: Network, x: Floats) -> Question:
+        region = self.region(x)
+        return self.prop(network, unroll_for(network, region)).on(region)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BoxClaim(Claim):
     """That no input of `box` gives outputs that are `unsafe`. It has no clean input or radius."""
 
+    task: Task = Task.VALUES
     box: Region
     unsafe: Unsafe
 
     def region(self, x: Floats) -> Region:
         return self.box
 
-    def pose(self, network: Network, x: Floats) -> Question:
-        return avoiding(network, self.box, self.unsafe)
+    def prop(self, network: Network, program: Program) -> Property:
+        return Avoidance.of(network, program, cases=self.unsafe)

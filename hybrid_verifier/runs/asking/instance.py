@@ -52,19 +52,26 @@ class Instance:
         question = claim.described()
         options = {name: value for name, value in vars(self.options).items() if name != "threads"}
         method = {name: options[name] for name in options if name not in _NO_PART_OF_THE_QUESTION}
-        network = unroll_for(self.network, region).digest
-        x = _digest(region.center)
+        program = unroll_for(self.network, region)
+        network, x, prop = program.digest, _digest(region.center), claim.prop(self.network, program)
         asked = [self.index, claim.label, region.norm, region.eps, _digest(region.scale), question]
+        # Stored results are found by this list, so a new option joins it only where it is used.
+        if claim.threshold is not None:
+            asked.append(claim.threshold)
         return Result(
             id=self.id,
             index=self.index,
-            label=claim.label,
+            label=prop.label,
+            claim=prop.words(),
+            label_source=claim.label_source,
             norm=str(region.norm),
             eps=region.eps,
             notes=self.network.notes + self.notes,
             model=self.model,
             inputs=self.inputs,
-            question=question,
+            question=question
+            | {"task": claim.task, "threshold": claim.threshold and list(claim.threshold)}
+            | prop.facts(),
             options=options,
             input_sha256=x,
             network_sha256=network,
@@ -83,9 +90,13 @@ class Instance:
         return self._result(question, decide.decide(question, left))
 
     def _result(self, question: Question, answer: Answer) -> Result:
+        assert question.prop is not None
         result = replace(
             self.blank,
             label=question.label,
+            claim=question.prop.words(),
+            question=self.blank.question | question.prop.facts(),
+            proved_eps=answer.proved_eps,
             verdict=answer.verdict,
             reason=answer.reason,
             stage=answer.stage,

@@ -3,47 +3,36 @@
 import json
 import zlib
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.formats import models
-from hybrid_verifier.formats.inputs import read_inputs, read_labels, read_scale
 from hybrid_verifier.formats.tables import read_records
 from hybrid_verifier.options import Options
-from hybrid_verifier.runs.asking.claim import Claim
 from hybrid_verifier.runs.asking.instance import Instance
-from hybrid_verifier.runs.asking.numbers import number, numbers, selection, whole
+from hybrid_verifier.runs.asking.keywords import Pair, RowKeywords, flags_of
+from hybrid_verifier.runs.asking.numbers import number, numbers, whole
+from hybrid_verifier.runs.asking.subject import Subject
 from hybrid_verifier.runs.job import Job, OnDemand, Refused
 from hybrid_verifier.runs.result import Result, failed
 
-T = TypeVar("T")
-Record = tuple[int, dict[str, str]]
+Row = tuple[int, dict[str, str]]
 """A line's number, and its cells by column."""
 
 REQUIRED = ("id", "model", "inputs", "index", "norm", "eps")
-_OF_THE_MODEL = ("activation", "head_activation", "readout")
-_OF_THE_QUESTION = (
-    "label",
-    "labels",
-    "target",
-    "clip",
-    "frames",
-    "scale",
-    "min_margin",
-    "output_range",
-)
-_REMARKS = ("expected", "basis", "note")
-_KNOWN = {*REQUIRED, *_OF_THE_MODEL, *_OF_THE_QUESTION, *_REMARKS}
+_OPTIONAL = RowKeywords.__optional_keys__
+_KNOWN = {*REQUIRED, *_OPTIONAL, "expected", "basis", "note"}
+_PARSERS: dict[Any, Callable[[str, str], Any]] = {int: whole, float: number, Pair: numbers}
 _FILES_KEPT = 128
 _PAGE = 256
 
 
 class Listing:
-    """`defaults` stand in for empty cells of the optional columns, and are written like cells."""
+    """`defaults` stand in for empty cells of the optional columns."""
 
-    def __init__(self, path: Path, options: Options, defaults: Mapping[str, str]) -> None:
+    def __init__(self, path: Path, options: Options, defaults: Mapping[str, Any]) -> None:
         self._path, self._options, self._defaults = path, options, dict(defaults)
         self._read = lru_cache(maxsize=_FILES_KEPT)(_outcome)
         if not (records := read_records(path, REQUIRED)):
@@ -60,7 +49,7 @@ class Listing:
         line, cells = self._rows[position]
         filled = {column: text for column, text in cells.items() if text}
         try:
-            instance = self._instance(self._defaults | filled)
+            instance = self._instance(filled)
             _ = instance.blank  # checks the region, and unrolls the model
         except Exception as error:
             if isinstance(error, InputError):
@@ -72,56 +61,37 @@ class Listing:
     def _instance(self, cells: dict[str, str]) -> Instance:
         if empty := [column for column in REQUIRED if column not in cells]:
             raise InputError(f"The {empty[0]} is empty: fill it in.")
-
-        def cell(column: str, parse: Callable[[str, str], T]) -> T | None:
-            return parse(cells[column], column.replace("_", " ")) if column in cells else None
-
-        def file(column: str, reader: Callable[..., T], *args: Any, **named: Any) -> T:
-            path = self._path.parent / cells[column].replace("\\", "/")
-            if isinstance(outcome := self._read(reader, path, *args, **named), InputError):
-                raise outcome.with_traceback(None)
-            read: T = outcome
-            return read
-
-        reading = {name: cells[name] for name in _OF_THE_MODEL if name in cells}
-        network = file("model", models.load, **reading)
-        inputs = file("inputs", read_inputs, network)
-        (index,) = selection(whole(cells["index"], "index"), len(inputs), "input")
-        carried = None if "output_range" in cells else inputs.labels
-        labels = file("labels", read_labels, len(inputs)) if "labels" in cells else carried
-        x, label = inputs[index], cell("label", whole)
-        clip: Any = cell("clip", numbers)
-        output_range: Any = cell("output_range", numbers)
-        claim = Claim(
-            eps=number(cells["eps"], "radius"),
-            norm=cells["norm"],
-            label=int(labels[index]) if label is None and labels is not None else label,
-            target=cell("target", whole),
-            clip=clip,
-            frames=selection(cells["frames"], len(x), "frame") if "frames" in cells else None,
-            scale=file("scale", read_scale, network.features) if "scale" in cells else None,
-            min_margin=cell("min_margin", number) or 0.0,
-            output_range=output_range,
+        own = {column: self._value(column, cells[column]) for column in _OPTIONAL & cells.keys()}
+        given = (
+            self._defaults | own | {"index": whole(cells["index"], "index"), "norm": cells["norm"]}
         )
-        return Instance(
-            id=cells["id"],
-            index=index,
-            network=network,
-            x=x,
-            claim=claim,
-            options=self._options,
-            model=cells["model"],
-            inputs=cells["inputs"],
-            notes=tuple(inputs.notes),
-            reading=reading,
-        )
+        if "label" in own:
+            given["labels"] = None
+        model, x = self._file(cells["model"]), self._file(cells["inputs"])
+        subject = Subject.of(model, x, "verdicts", self._once, **given)
+        instance = subject.instance(given["index"], number(cells["eps"], "radius"), self._options)
+        return replace(instance, id=cells["id"], model=cells["model"], inputs=cells["inputs"])
+
+    def _value(self, column: str, text: str) -> Any:
+        flag = flags_of(RowKeywords).get(column)
+        if flag and flag.kind in _PARSERS:
+            return _PARSERS[flag.kind](text, column.replace("_", " "))
+        return self._file(text) if flag and flag.is_path(text) else text
+
+    def _file(self, text: str) -> Path:
+        return self._path.parent / text.replace("\\", "/")
+
+    def _once(self, reader: Callable[..., Any], *args: Any, **named: Any) -> Any:
+        if isinstance(outcome := self._read(reader, *args, **named), InputError):
+            raise outcome.with_traceback(None)
+        return outcome
 
 
 def _id(line: int, cells: Mapping[str, str]) -> str:
     return cells["id"] or f"line {line}"
 
 
-def _refuse_repeated_ids(records: Sequence[Record], path: Path) -> None:
+def _refuse_repeated_ids(records: Sequence[Row], path: Path) -> None:
     lines: dict[str, int] = {}
     for line, cells in records:
         name = _id(line, cells)
@@ -132,7 +102,7 @@ def _refuse_repeated_ids(records: Sequence[Record], path: Path) -> None:
             )
 
 
-def _packed(records: Sequence[Record]) -> Sequence[Record]:
+def _packed(records: Sequence[Row]) -> Sequence[Row]:
     """The same records in a few bytes each, where a dictionary takes about a thousand."""
     count = len(records)
     pages = [

@@ -24,26 +24,29 @@ def numbers(text: str, name: str) -> list[float]:
     """Several numbers, as in `0.01,0.02` or `[0 1]`."""
     if re.search(r"(?<![.\d])\d+,0\d", text):
         raise InputError(f"The {name} {text!r} seems to have a decimal comma: use a point.")
-    return [number(entry, name) for entry in _entries(text)]
+    return [number(entry, name) for entry in entries(text)]
 
 
 def selection(given: Any, count: int, name: str) -> list[int]:
     """Positions below `count`, without repeats, from `0,3-9`, a number, or several numbers."""
     if isinstance(given, str):
-        entries = _entries(re.sub(r"\s*[-–]\s*", "-", given))
-        runs = [_run(entry, name) for entry in entries]
+        runs = [_run(entry, name) for entry in entries(re.sub(r"\s*[-–]\s*", "-", given))]
     else:
         given = given.tolist() if hasattr(given, "tolist") else given
         several = given if isinstance(given, Iterable) else [given]
         runs = [_run(str(entry), name) for entry in several]
     if not runs:
         raise InputError(f"No {name} is named: give some, as in 0,3-9.")
+    if len(runs) == count > 2 and all(run[-1] < 2 for run in runs):
+        raise InputError(
+            f"The {name}s look like a mask of 0 and 1: give their positions, as in 0,3-9."
+        )
     if (last := max(run[-1] for run in runs)) >= count:
         raise InputError(f"There is no {name} {last}: give whole numbers from 0 to {count - 1}.")
     return list(dict.fromkeys(position for run in runs for position in run))
 
 
-def _entries(text: str) -> list[str]:
+def entries(text: str) -> list[str]:
     return re.findall(r"[^\s,;()\[\]]+", text)
 
 

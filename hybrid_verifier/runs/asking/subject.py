@@ -1,23 +1,38 @@
 """A model, the inputs chosen for it, and what is claimed of them: all but the radii."""
 
-import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 
-from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.formats.inputs import Inputs, as_inputs, read_inputs, read_labels, read_scale
+from hybrid_verifier.formats.expected import is_path, load_with_inputs
+from hybrid_verifier.formats.inputs import DataOptions, Inputs, scale_for
+from hybrid_verifier.formats.reading import Reading
+from hybrid_verifier.formats.states import recorded
 from hybrid_verifier.network.network import Network
+from hybrid_verifier.network.program import Program
 from hybrid_verifier.options import Options
+from hybrid_verifier.question.conditions import LinearProperty
 from hybrid_verifier.question.robustness import unroll_for
+from hybrid_verifier.runs.asking.carried import carried_claim
 from hybrid_verifier.runs.asking.claim import Claim
 from hybrid_verifier.runs.asking.instance import Instance
-from hybrid_verifier.runs.asking.numbers import selection, whole
+from hybrid_verifier.runs.asking.keywords import Task, among
+from hybrid_verifier.runs.asking.numbers import selection
+from hybrid_verifier.runs.asking.task import (
+    OpenTaskError,
+    find_labels,
+    find_task,
+    find_threshold,
+    parse_label,
+)
 from hybrid_verifier.runs.job import OnDemand
+
+Purpose = Literal["verdicts", "bounds", "logits"]
+"""Verdicts need a property. Bounds need only a task, and logits not even that."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -25,67 +40,91 @@ class Subject:
     """`labels` has one entry for each of `inputs`, chosen or not. Build it with `Subject.of`."""
 
     network: Network
+    reading: Reading
     inputs: Inputs
     indices: Sequence[int]
-    labels: Sequence[int] | None
     claim: Claim
+    labels: Any = None
     model_name: str | None = None
     inputs_name: str | None = None
-    reading: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(
         cls,
-        network: Network,
-        inputs: Any,
-        *,
-        model_name: str | None = None,
-        reading: Mapping[str, str] | None = None,
-        index: Any = None,
-        labels: Any = None,
-        frames: Any = None,
-        scale: Any = None,
-        **claim: Any,
+        model: Any,
+        x: Any,
+        purpose: Purpose = "verdicts",
+        once: Callable[..., Any] = operator.call,
+        /,
+        **given: Any,
     ) -> "Subject":
-        """Reads and checks it all. `inputs`, `labels` and `scale` are files or arrays."""
-        read = read_inputs(Path(inputs), network) if is_path(inputs) else as_inputs(inputs, network)
-        indices = range(len(read)) if index is None else selection(index, len(read), "input")
-        if frames is not None:
-            frames = selection(frames, max(len(read[k]) for k in indices), "frame")
-        if is_path(scale):
-            scale = read_scale(Path(scale), network.features)
-        # The labels that an inputs file carries are no part of a claim about a range.
-        unlabelled = claim.get("output_range") is not None and labels is None
+        """Reads and checks it all, from files or objects. `given` holds `QuestionKeywords`."""
+        if given.get("label") is not None and given.get("labels") is not None:
+            raise InputError("Both label and labels are given: give one of them.")
+        said, data = Reading(**among(Reading, given)), DataOptions(**among(DataOptions, given))
+        reading, network, inputs = load_with_inputs(
+            model, x, said, data, given.get("labels"), given.get("expect"), once
+        )
+        index, asked = given.get("index"), among(Claim, given)
+        indices = range(len(inputs)) if index is None else selection(index, len(inputs), "input")
+        if is_path(x):
+            asked = among(Claim, carried_claim(x, asked))
+        if "frames" in asked:
+            longest = max(len(inputs[k]) for k in indices)
+            asked["frames"] = selection(asked["frames"], longest, "frame")
+        if "scale" in asked:
+            asked["scale"] = once(scale_for, inputs, asked["scale"])
         subject = cls(
             network=network,
-            inputs=read,
+            reading=reading,
+            inputs=inputs,
             indices=indices,
-            labels=None if unlabelled or claim.get("label") is not None else _labels(labels, read),
-            claim=Claim(frames=frames, scale=scale, **claim),
-            model_name=model_name,
-            inputs_name=str(inputs) if is_path(inputs) else None,
-            reading=reading or {},
+            claim=Claim(**asked),
+            model_name=str(model) if is_path(model) else None,
+            inputs_name=str(x) if is_path(x) else None,
         )
-        subject._check()
-        return subject
+        return subject._with_task(asked.get("task"), purpose)
 
     @property
     def notes(self) -> tuple[str, ...]:
         return (*self.network.notes, *self.inputs.notes)
 
+    @property
+    def words(self) -> str:
+        """What is claimed of every input, and whose the labels are."""
+        claim, first = self.claim, self.indices[0]
+        if not claim.says_anything:
+            return "none: the outputs are values, and are only bounded"
+        words = claim.prop(self.network, self._unrolled(first)).words()
+        if self.labels is not None:
+            return f"{words}; the labels are yours, from {self.inputs.targets_source}"
+        whose = {
+            "given": "the label is yours",
+            "predicted": "the labels are the model's own predictions",
+        }
+        return f"{words}; {whose[claim.label_source]}" if claim.label_source else words
+
+    def claim_of(self, index: int, eps: float = 0.0) -> Claim:
+        label = self.claim.label if self.labels is None else self.labels[index].tolist()
+        return replace(self.claim, eps=eps, label=tuple(label) if np.ndim(label) else label)
+
     def instance(self, index: int, eps: float, options: Options) -> Instance:
-        label = self.claim.label if self.labels is None else int(self.labels[index])
+        reading = self.reading.given()
+        if "initial_state" in reading:
+            reading["initial_state"] = (
+                recorded(reading["initial_state"], index) if options.certify else ""
+            )
         return Instance(
             id=f"{index}@{eps!r}",
             index=index,
-            network=self.network,
+            network=self.network.for_sample(index),
             x=self.inputs[index],
-            claim=replace(self.claim, eps=eps, label=label),
+            claim=self.claim_of(index, eps),
             options=options,
             model=self.model_name,
             inputs=self.inputs_name,
             notes=tuple(self.inputs.notes),
-            reading=self.reading,
+            reading={name: str(value) for name, value in reading.items()},
         )
 
     def instances(self, radii: Sequence[float], options: Options) -> Sequence[Instance]:
@@ -104,41 +143,36 @@ class Subject:
         x = self.inputs[self.indices[0]]
         return list(dict.fromkeys(replace(self.claim, eps=eps).region(x).eps for eps in radii))
 
-    def _check(self) -> None:
-        """Refuses now what would otherwise fail in the middle of the work."""
-        x = self.inputs[self.indices[0]]
-        anywhere = replace(self.claim, clip=None, frames=None)
-        if self.claim.output_range is not None:
-            anywhere.pose(self.network, x)
-        else:
-            self._check_classes(anywhere, x)
+    def _unrolled(self, index: int) -> Program:
+        """Any input's initial state gives the same shapes, so the first one's stands for all."""
+        try:
+            region = self.claim.region(self.inputs[index])
+            return unroll_for(self.network.for_sample(self.indices[0]), region)
+        except InputError as error:
+            raise type(error)(str(error).replace("The input ", f"Input {index} ")) from None
+
+    def _with_task(self, task: Any, purpose: Purpose) -> "Subject":
+        """Settles the task, and refuses now what would otherwise fail in the middle of the work."""
+        network, claim, labels = self.network, self.claim, None
+        if purpose == "logits" and network.steps:
+            network.for_sample(self.indices[0]).unroll(network.steps)  # even if too large to bound
         for index in self.indices:
-            try:
-                unroll_for(self.network, self.claim.region(self.inputs[index]))
-            except InputError as error:
-                raise type(error)(str(error).replace("The input ", f"Input {index} ")) from None
-
-    def _check_classes(self, anywhere: Claim, x: Floats) -> None:
-        # Any label but the target will do to check the target and the margin.
-        replace(anywhere, label=int(self.claim.target == 0)).pose(self.network, x)
-        if self.labels is not None:
-            given = [int(self.labels[index]) for index in self.indices]
-            for label in (min(given), max(given)):
-                replace(anywhere, label=label, target=None).pose(self.network, x)
-
-
-def is_path(given: object) -> bool:
-    return isinstance(given, str | os.PathLike)
-
-
-def _labels(given: Any, inputs: Inputs) -> Any:
-    if given is None:
-        return inputs.labels
-    if is_path(given):
-        return read_labels(Path(given), len(inputs))
-    entries = np.ravel(given.tolist() if hasattr(given, "tolist") else given)
-    if len(entries) != len(inputs):
-        raise InputError(
-            f"There are {len(entries)} labels for {len(inputs)} inputs: give one label an input."
-        )
-    return [whole(str(entry), "label") for entry in entries]
+            self._unrolled(index)
+        program = self._unrolled(self.indices[0])
+        try:
+            found, why = find_task(network, program, self.inputs, task, claim)
+            if found != Task.VALUES:
+                threshold = find_threshold(network, program, found, claim.threshold)
+                label = parse_label(claim.label, program, found)
+                claim = replace(claim, threshold=threshold, label=label)
+                labels = find_labels(self.inputs, program, found) if label is None else None
+            elif claim.output_range is None and (purpose == "verdicts" or claim.names_a_class):
+                raise OpenTaskError(why)
+        except OpenTaskError:
+            if purpose != "logits" or claim.names_a_class:
+                raise
+            found = Task.VALUES
+        claim = replace(claim, task=found)
+        if isinstance(prop := claim.prop(network, program), LinearProperty):
+            prop.check()
+        return replace(self, claim=claim, labels=labels)

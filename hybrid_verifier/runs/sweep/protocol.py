@@ -60,7 +60,9 @@ def sweep(
     radii = tuple(subject.checked_radii(radii))
 
     def climb(position: int) -> Job:
-        return _Climb(subject.instance(subject.indices[position], radii[0], baseline), radii)
+        return _Climb(
+            subject.instance(subject.indices[position], radii[0], baseline), radii, baseline
+        )
 
     def run(jobs: Sequence[Job], place: Path | None) -> list[Result]:
         collector = Collector(watcher)
@@ -98,14 +100,11 @@ class _Climb:
 
     first: Instance
     radii: tuple[float, ...]
-
-    @property
-    def options(self) -> Options:
-        return self.first.options
+    options: Options
 
     @cached_property
     def blank(self) -> Result:
-        blank = self.first.blank
+        blank = replace(self.first, options=self.options).blank
         return replace(
             blank,
             id=f"{blank.index}:bounds",

@@ -6,8 +6,9 @@ from typing import Any, Literal
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.formats import models
+from hybrid_verifier.formats import expected, models
 from hybrid_verifier.formats.files import existing_file
+from hybrid_verifier.formats.reading import Reading
 from hybrid_verifier.limits import CERTIFICATE_BYTES
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.proof.certificate import Certificate, read_certificate
@@ -44,29 +45,39 @@ class Checked:
         return f"<Checked: {self.lines[0]}>"
 
 
-def check(
-    certificate: bytes | str | os.PathLike[str],
-    model: Any,
-    *,
-    activation: str | None = None,
-    head_activation: str | None = None,
-    readout: Literal["last", "final", "mean", "all"] | None = None,
-) -> Checked:
+def check(certificate: bytes | str | os.PathLike[str], model: Any, **reading: Any) -> Checked:
     """Checks a certificate, as a file or as a result's bytes, with none of the search's code.
 
     `model` is a file or what `load` returned. A file is read with the flags that the certificate
-    records, and the keywords override them. What is not a certificate raises `InputError`.
+    records, and `load`'s keywords override them. What is not a certificate raises `InputError`.
     """
     given = _read(certificate)
-    flags = {"activation": activation, "head_activation": head_activation, "readout": readout}
-    reading = given.reading if isinstance(model, str | os.PathLike) else {}
-    reading = reading | {name: value for name, value in flags.items() if value is not None}
-    network = models.load(model, **reading)
+    said = {name: value for name, value in reading.items() if value is not None}
+    taken = _taken_from(given, said) if expected.is_path(model) else {}
+    if "expect" in said or not expected.is_path(model):
+        example = None if isinstance(model, Network) or "expect" in said else given.center
+        network = expected.load(model, example, **taken | said)
+    else:
+        steps, digest = len(given.center), given.network_sha256
+        network = models.matching(model, Reading(**taken | said), steps, digest)
     try:
-        return _accepted(given, network)
+        return _accepted(given, network, Reading(**taken))
     except Rejected as rejection:
         lines = f"Rejected: {rejection}.", "Nothing is proved."
         return Checked(verdict=None, reason=str(rejection), x=given.center, lines=lines)
+
+
+def _taken_from(given: Certificate, said: dict[str, Any]) -> dict[str, Any]:
+    """The certificate's flags that the user leaves to it. It may name no code and no file."""
+    taken = {name: value for name, value in given.reading.items() if name not in said}
+    if "module" in taken:
+        raise InputError(
+            f"The certificate's model was read from the class {taken['module']!r}, and no code is "
+            "run on a certificate's word: name the class yourself, with --module FILE.py:NAME."
+        )
+    if said.keys() & {"module", "expect"}:
+        return {name: taken[name] for name in taken.keys() & {"output", "initial_state"}}
+    return taken
 
 
 def _read(certificate: object) -> Certificate:
@@ -85,7 +96,7 @@ def _read(certificate: object) -> Certificate:
     return read_certificate(path.read_bytes(), str(path))
 
 
-def _accepted(given: Certificate, network: Network) -> Checked:
+def _accepted(given: Certificate, network: Network, taken: Reading) -> Checked:
     margins = margins_of(given, network)
     if given.witness is None:
         extent = follow(given, margins)
@@ -103,6 +114,7 @@ def _accepted(given: Certificate, network: Network) -> Checked:
         f"Region:  {words.region_in_words(given)}",
         f"Input:   SHA-256 {words.input_sha256(given)}",
         f"Model:   {'; '.join(network.describe())}",
+        *[f"Read as: {taken}, on the certificate's word"] * bool(taken.given()),
         f"Checked: {work}",
     )
     verdict: Literal["verified", "falsified"] = "verified" if given.witness is None else "falsified"

@@ -1,0 +1,196 @@
+"""A model with its inputs, read in the one way that reproduces the framework's own outputs."""
+
+import operator
+import os
+import zipfile
+from collections.abc import Callable, Mapping
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hybrid_verifier.arrays import Floats
+from hybrid_verifier.errors import InputError
+from hybrid_verifier.formats import models
+from hybrid_verifier.formats.inputs import DataOptions, Inputs, outputs_for, read_inputs
+from hybrid_verifier.formats.reading import Reading
+from hybrid_verifier.network.network import Network
+
+_TOLERANCE = 2e-4
+"""Of the largest expected output. It covers float32, and probabilities saved with four decimals."""
+_ROUNDINGS = 8
+"""How many times our own float32 run's error the framework's may be."""
+_MOST_ROOM = 50
+_CLEARLY_CLOSER = 10
+_VALUES_AT_ONCE = 2**22
+_READINGS_SHOWN = 6
+
+
+class Loaded(NamedTuple):
+    reading: Reading
+    network: Network
+    inputs: Inputs
+
+
+class _Fit(NamedTuple):
+    """The worst entry: its error and float32's own, as shares of the tolerance, and its place."""
+
+    error: float
+    noise: float
+    where: str
+
+
+def load(model: Any, example: Any = None, *, expect: Any = None, **said: Any) -> Network:
+    """A model alone. `expect` holds its outputs on `example`, or holds both inputs and outputs."""
+    if expect is None:
+        return models.load(model, example=example, **said)
+    if example is None and not _holds_outputs(expect):
+        raise InputError(
+            "The expected outputs come without their inputs: give an .npz with the arrays x and "
+            "outputs."
+        )
+    x, outputs = (expect, None) if example is None else (example, expect)
+    return load_with_inputs(model, x, Reading(**said), DataOptions(), expect=outputs).network
+
+
+def load_with_inputs(
+    model: Any,
+    x: Any,
+    reading: Reading,
+    data: DataOptions,
+    labels: Any = None,
+    expect: Any = None,
+    once: Callable[..., Any] = operator.call,
+) -> Loaded:
+    """Files or objects. Each is read through `once(reader, ...)`, which may be a cache."""
+    example = None if is_path(x) or isinstance(x, Mapping) else x
+    if isinstance(model, Network) or (is_path(model) and not reading.module):
+        example = None
+    if expect is None and not once(_holds_outputs, x):
+        network = once(models.load, model, example=example, **reading.given())
+        inputs = once(_read, x, network, data, labels)
+        if inputs.outputs is None:
+            return Loaded(reading, network, inputs)
+    loaded: Loaded = once(_settled, model, x, reading, data, labels, expect, example)
+    return loaded
+
+
+def is_path(given: object) -> bool:
+    return isinstance(given, str | os.PathLike)
+
+
+def output_shape(network: Network, steps: int) -> tuple[int, ...]:
+    """`[outputs]` for one sequence, or `[steps, outputs]` where each step has its own."""
+    width = network.unroll(steps).nodes[-1].width
+    return (steps, width // steps) if network.per_step and not width % steps else (width,)
+
+
+def _holds_outputs(x: Any) -> bool:
+    """Told without a model, since the outputs may be needed to read one."""
+    if isinstance(x, Mapping):
+        return "outputs" in x
+    try:
+        with zipfile.ZipFile(x if is_path(x) else "") as archive:
+            return "outputs.npy" in map(str.lower, archive.namelist())
+    except (OSError, zipfile.BadZipFile):
+        return False
+
+
+def _read(x: Any, network: Network, data: DataOptions, labels: Any) -> Inputs:
+    inputs = read_inputs(x, network, data, labels)
+    if network.samples not in (None, len(inputs)):
+        raise InputError(
+            f"There are {network.samples} initial states for {len(inputs)} inputs: give one state "
+            "for all of them, or one for each."
+        )
+    return inputs
+
+
+def _settled(
+    model: Any, x: Any, reading: Reading, data: DataOptions, labels: Any, expect: Any, example: Any
+) -> Loaded:
+    known: dict[object, tuple[Inputs, Floats]] = {}
+
+    def read(network: Network) -> tuple[Inputs, Floats]:
+        if (shape := (network.features, network.steps)) not in known:
+            inputs = _read(x, network, data, labels)
+            expected = inputs.outputs if expect is None else outputs_for(inputs, expect)
+            if expected is None or not np.isfinite(expected).all():
+                raise InputError("The expected outputs hold NaN or infinity: give finite numbers.")
+            known[shape] = inputs, expected
+        return known[shape]
+
+    def first(network: Network) -> tuple[Floats, Floats]:
+        inputs, expected = read(network)
+        return inputs[0], expected[0]
+
+    found = models.candidates(model, reading, example=example, near=first)
+    fits = sorted(
+        (
+            (_fit(network, *read(network)), Loaded(how, network, read(network)[0]))
+            for how, network in found
+        ),
+        key=lambda pair: pair[0].error,
+    )
+    source = expect if is_path(expect) else "the expected outputs"
+    if not fits or fits[0][0].error > 1:
+        nearest = f" ({fits[0][0].where})" if fits else ""
+        raise InputError(
+            f"The model{f', read with {reading},' if reading.given() else ''} does not reproduce "
+            f"{source}{nearest}: save its float32 outputs on these very inputs, in eval mode. If "
+            "they are right and it is a PyTorch model, give its class with --module FILE.py:NAME."
+        )
+    best, loaded = fits[0]
+    limit = min(1, _CLEARLY_CLOSER * max(best.error, best.noise))
+    if len(close := [str(other.reading) for fit, other in fits if fit.error <= limit]) > 1:
+        raise InputError(
+            f"{len(close)} readings of the model reproduce {source}: give outputs on more varied "
+            f"inputs, or say which it is: {'; or '.join(close[:_READINGS_SHOWN])}."
+        )
+    return loaded
+
+
+def _fit(network: Network, inputs: Inputs, expected: Floats) -> _Fit:
+    worst, noise, where = 0.0, 0.0, ""
+    floor = _TOLERANCE * np.abs(expected).max() + np.finfo(np.float32).tiny
+    for rows in _batches(network, inputs):
+        x, start = np.stack([inputs[k] for k in rows]), network.for_sample(rows[0])
+        exact, rounded = (_outputs(start, x, dtype) for dtype in (np.float64, np.float32))
+        if exact.shape[1] != expected.shape[1]:
+            return _Fit(np.inf, 0, f"it has {exact.shape[1]} outputs, not {expected.shape[1]}")
+        with np.errstate(all="ignore"):
+            own = np.nan_to_num(np.abs(exact - rounded), posinf=0).max(1, keepdims=True)
+            # A model that float32 unsettles gets more room, but never enough to pass for another.
+            tolerance = floor + np.minimum(_ROUNDINGS * own, _MOST_ROOM * floor)
+            errors = np.nan_to_num(np.abs(exact - expected[rows]) / tolerance, nan=np.inf)
+        noise = max(noise, float((own / tolerance).max()))
+        row, k = np.unravel_index(errors.argmax(), errors.shape)
+        if errors[row, k] > worst:
+            worst, theirs = float(errors[row, k]), expected[rows[row], k]
+            where = f"output {k} of input {rows[row]} is {exact[row, k]:.6g}, not {theirs:.6g}"
+        if worst > 1:
+            break
+    return _Fit(worst, noise, where)
+
+
+def _batches(network: Network, inputs: Inputs) -> list[list[int]]:
+    """The inputs that one program can run together, in batches of a bounded size."""
+    batches = []
+    for steps, run in groupby(range(len(inputs)), lambda k: len(inputs[k])):
+        rows = list(run)
+        size = 1 if network.samples else max(1, _VALUES_AT_ONCE // network.unroll(steps).size)
+        batches += [rows[k : k + size] for k in range(0, len(rows), size)]
+    return batches
+
+
+def _outputs(network: Network, x: Floats, dtype: type[np.floating]) -> Floats:
+    """`[samples, outputs]` as the framework gives them: after the squashing, step by step."""
+    y = network.unroll(x.shape[1]).run(x, dtype)
+    if network.squashing is None:
+        return y
+    with np.errstate(all="ignore"):
+        if network.squashing == "sigmoid":
+            return np.exp(-np.logaddexp(0, -y))
+        y = y.reshape(len(x), -1, output_shape(network, x.shape[1])[-1])
+        y = (y - np.logaddexp.reduce(y, axis=-1, keepdims=True)).reshape(len(x), -1)
+        return np.exp(y) if network.squashing == "softmax" else y

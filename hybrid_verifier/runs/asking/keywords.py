@@ -1,0 +1,160 @@
+"""Every option of a question and its search, declared once.
+
+An entry here is a Python keyword, a flag of each command that takes its group and, outside
+`SearchKeywords`, a column of a list. Its value reaches the field of the same name in `Reading`,
+`DataOptions`, `Claim` or `Options`. This module stays light, so that `--help` is instant.
+"""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
+from enum import StrEnum
+from functools import cache, partial
+from typing import Annotated, Any, TypeAlias, TypedDict, get_type_hints
+
+from hybrid_verifier.options import Branching, Device, Preset, Solver
+
+File: TypeAlias = str | os.PathLike[str]
+Selection: TypeAlias = int | Iterable[int] | str
+Pair: TypeAlias = tuple[float, float]
+MODEL, DATA, QUESTION, SEARCH, MACHINE = "Model", "Data", "Question", "Search", "Running"
+
+
+class Task(StrEnum):
+    CLASSES = "classes"
+    LABELS = "labels"
+    VALUES = "values"
+
+
+@dataclass(frozen=True)
+class Flag:
+    """An option's help, and the `kind` of value that its text stands for.
+
+    A `metavar` that offers FILE makes the text a path, unless it is one of the words beside that.
+    """
+
+    panel: str
+    metavar: str
+    text: str
+    kind: Any = str
+
+    def is_path(self, text: str) -> bool:
+        return "FILE" in self.metavar and text.lower() not in self.metavar.split("|")
+
+
+_model, _data, _ask, _search, _running = (
+    partial(Flag, panel) for panel in (MODEL, DATA, QUESTION, SEARCH, MACHINE)
+)
+
+
+class ModelKeywords(TypedDict, total=False):
+    expect: Annotated[
+        Any, _model("FILE", "Your framework's outputs on the inputs, to settle or check the model.")
+    ]
+    module: Annotated[
+        Any, _model("FILE.py:NAME", "The class whose weights MODEL holds. It is run.")
+    ]
+    readout: Annotated[
+        str | None, _model("NAME", "What the head reads: last, final, mean, max, all or steps.")
+    ]
+    activation: Annotated[str | None, _model("NAME", "A plain RNN's activation: relu, tanh, …")]
+    head_activation: Annotated[str | None, _model("NAME", "What lies between the dense layers.")]
+    final_activation: Annotated[
+        str | None, _model("NAME", "What follows the last layer: none, sigmoid, softmax, …")
+    ]
+    order: Annotated[str | None, _model("LIST", "The layers, in the order that forward applies.")]
+    ignore: Annotated[str | None, _model("LIST", "Stored tensors that forward does not use.")]
+    initial_state: Annotated[Any, _model("zero|FILE", "Where a model that takes a state starts.")]
+    output: Annotated[str | int | None, _model("NAME", "Which output, by name or position.")]
+
+
+class InputKeywords(ModelKeywords, total=False):
+    """What is read, and what its predictions mean."""
+
+    columns: Annotated[Any, _data("LIST", "A table's feature columns, in the model's order.")]
+    label_column: Annotated[Any, _data("NAME", "The column or array of labels, or none.")]
+    group_by: Annotated[Any, _data("NAME", "Rows that agree in this column are one sequence.")]
+    labels: Annotated[Any, _data("FILE", "The labels, if the inputs' file has none.")]
+    task: Annotated[
+        str | None,
+        _ask("TASK", "classes (the top one), labels (each on its side) or values.", Task),
+    ]
+    threshold: Annotated[
+        float | Iterable[float] | str | None,
+        _ask("P", "For labels or one output: the number that divides the sides, or one each."),
+    ]
+
+
+class RowKeywords(InputKeywords, total=False):
+    """The optional columns of a list. `label` has no flag."""
+
+    label: int | Iterable[int] | str | None
+    target: Annotated[int | None, _ask("CLASS", "Only this rival.", int)]
+    clip: Annotated[Pair | None, _ask("LO HI", "The inputs' valid range.", Pair)]
+    frames: Annotated[Selection | None, _ask("LIST", "Only these frames may move: 0,3-9.")]
+    scale: Annotated[Any, _ask("FILE", "A factor on the radius for each feature.")]
+    min_margin: Annotated[float, _ask("M", "Demand a margin above M, not just above 0.", float)]
+    output_range: Annotated[
+        Pair | None, _ask("LO HI", "For values: every output must stay between these.", Pair)
+    ]
+
+
+class InspectKeywords(InputKeywords, total=False):
+    index: Annotated[Selection | None, _ask("LIST", "Only these inputs: 0,3-9.")]
+
+
+class QuestionKeywords(RowKeywords, InspectKeywords, total=False):
+    norm: Annotated[str | float, _ask("inf|2|1", "How a frame's change is measured. Default: inf.")]
+
+
+class LimitKeywords(TypedDict, total=False):
+    timeout: Annotated[float, _running("S", "Seconds for each instance. Default: 60.", float)]
+    device: Annotated[str, _running("auto|cpu|cuda", "Where bounds are computed.", Device)]
+
+
+class SearchKeywords(LimitKeywords, total=False):
+    preset: Annotated[
+        str | None, _search("paper", "The paper's bounds, ranking and budget; no attack.", Preset)
+    ]
+    depth: Annotated[int | None, _search("D", "The most splits on the way to a leaf.", int)]
+    branching: Annotated[
+        str | None, _search("RULE", "Splits by shap-gain, gain, shap or random.", Branching)
+    ]
+    select_ratio: Annotated[
+        float | None, _search("R", "The share of units that shap keeps, not its top 5.", float)
+    ]
+    solver: Annotated[str, _search("NAME", "For exact leaves: auto, scip, gurobi or z3.", Solver)]
+    attack: Annotated[bool | None, _search("--attack/--no-attack", "Run the PGD attack.", bool)]
+    certify: Annotated[
+        bool, _search("--certify", "Save a checkable proof of each verdict; needs --out.", bool)
+    ]
+    strict: Annotated[bool, _search("--strict", "Take no solver's word. It is the default.", bool)]
+    trust_solver: Annotated[
+        bool, _search("--trust-solver", "Take a MILP solver's word for a leaf, unproved.", bool)
+    ]
+    seed: Annotated[int, _search("N", "For every random choice.", int)]
+
+
+class Keywords(QuestionKeywords, SearchKeywords, total=False):
+    pass
+
+
+class BoundsKeywords(QuestionKeywords, LimitKeywords, total=False):
+    pass
+
+
+@cache
+def flags_of(group: type) -> dict[str, Flag]:
+    hints = get_type_hints(group, include_extras=True).items()
+    return {name: flag for name, hint in hints for flag in getattr(hint, "__metadata__", ())}
+
+
+def among(group: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The given values that a group of keywords, or a dataclass, has a place for."""
+    names = getattr(group, "__optional_keys__", None) or {item.name for item in fields(group)}
+    return {name: value for name, value in given.items() if name in names and value is not None}
+
+
+def refuse_unknown(group: Any, given: Mapping[str, Any]) -> None:
+    if unknown := given.keys() - group.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")

@@ -1,0 +1,164 @@
+"""What a model's outputs mean: found where its file or the labels show it, and else asked for."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from hybrid_verifier.errors import InputError
+from hybrid_verifier.formats.inputs import Inputs
+from hybrid_verifier.network.network import Network
+from hybrid_verifier.network.program import Program
+from hybrid_verifier.network.ranges import output_range
+from hybrid_verifier.options import choose
+from hybrid_verifier.question.robustness import finite_numbers
+from hybrid_verifier.runs.asking.claim import Claim
+from hybrid_verifier.runs.asking.keywords import Task
+from hybrid_verifier.runs.asking.numbers import entries, number, numbers, whole
+
+_CHOICES = (
+    "give --task classes (the largest output stays the largest), --task labels (each output stays "
+    "on its side of a threshold), or --task values with --output-range LO HI"
+)
+_PROPERTY = "a property of the outputs, with --output-range LO HI or --vnnlib SPEC"
+_COINCIDENCE = 5
+"""A toy classifier may well have as many outputs as inputs, up to this many."""
+_PROBABILITY, _SCORE = (0, 1), (-math.inf, math.inf)
+
+
+class OpenTaskError(InputError):
+    """The task or its threshold is neither shown nor given."""
+
+
+def find_task(
+    network: Network, program: Program, inputs: Inputs, task: Any, claim: Claim
+) -> tuple[Task, str]:
+    """The task and, if it is `values`, why a question about labels is refused."""
+    outputs, threshold = program.nodes[-1].width, claim.threshold
+    given = None if task is None else choose(Task, task, "task")
+    if given == Task.VALUES or claim.output_range is not None:
+        return Task.VALUES, f"Values have no label to keep: give {_PROPERTY}."
+    if network.per_step and outputs > 1:
+        return Task.VALUES, (
+            "The model has outputs for each step, and so no one label for a sequence: give "
+            f"{_PROPERTY}, or save a model that returns only the step that counts."
+        )
+    if given or (outputs == 1 and threshold is not None):
+        return given or Task.CLASSES, ""
+    signs: dict[Task, str] = {}
+    doubt = ""
+    if network.squashing in ("softmax", "log_softmax"):
+        signs[Task.CLASSES] = "the model ends in a softmax"
+    elif outputs > 1 and _range(network, program) == _PROBABILITY:
+        doubt = "Each of the model's outputs is a probability of its own"
+    elif outputs > 1 and network.trained_for == Task.LABELS:
+        doubt = f"The model's loss, {network.loss}, scores each output on its own"
+    if network.trained_for in (Task.CLASSES, Task.VALUES):
+        signs[Task(network.trained_for)] = f"the model was compiled with the loss {network.loss}"
+    if threshold is not None:
+        signs[Task.LABELS] = "a threshold is given"
+    shown = _shown_by(inputs.targets, outputs)
+    # One label an input is also what a few inputs of a multi-label model may have.
+    if shown and not (shown == Task.CLASSES and doubt):
+        signs[shown] = f"{inputs.targets_source} holds {_HELD[shown]}"
+    if len(signs) > 1:
+        raise OpenTaskError(f"The task is unclear, as {', but '.join(signs.values())}: {_CHOICES}.")
+    if signs:
+        found, sign = signs.popitem()
+        return found, (
+            f"This is a regressor, as {sign}, and it has no label to keep: give {_PROPERTY}. "
+            "If it does classify, give --task classes or --task labels."
+        )
+    if outputs == program.inputs > _COINCIDENCE:
+        doubt = "The model has as many outputs as inputs, as an autoencoder does"
+    if doubt:
+        raise OpenTaskError(f"{doubt}, so its task is unclear: {_CHOICES}.")
+    return Task.CLASSES, ""
+
+
+_HELD = {
+    Task.CLASSES: "one class an input",
+    Task.LABELS: "any number of labels an input",
+    Task.VALUES: "values that are no classes",
+}
+
+
+def _shown_by(targets: Any, outputs: int) -> Task | None:
+    if targets is None or targets.dtype.kind not in "fiub":
+        return None
+    if targets.ndim > 1:
+        if not np.isin(targets, (0, 1)).all():
+            return Task.VALUES
+        return Task.CLASSES if (targets.sum(-1) == 1).all() else Task.LABELS
+    known = targets[np.isfinite(targets)].astype(float)
+    counts = outputs == 1 and len(np.unique(known)) > 2
+    return Task.VALUES if counts or (known != np.rint(known)).any() else Task.CLASSES
+
+
+def find_threshold(
+    network: Network, program: Program, task: Task, given: Any
+) -> tuple[float, ...] | None:
+    """One for each output, or None where the class is told by the logits' order or sign."""
+    outputs = program.nodes[-1].width
+    if outputs == 1 and network.squashing in ("softmax", "log_softmax"):
+        raise OpenTaskError("The softmax of the model's one output never changes: use a sigmoid.")
+    if task == Task.CLASSES and outputs > 1:
+        if given is not None:
+            raise InputError(
+                "The top class needs no threshold: leave it out, or use --task labels."
+            )
+        return None
+    span = _range(network, program)
+    if given is None:
+        if span not in (_PROBABILITY, _SCORE):
+            raise OpenTaskError(
+                f"The model's output runs from {span[0]:g} to {span[1]:g}, and so is neither a "
+                "probability nor a plain score: give the --threshold that divides its classes, or "
+                "--output-range LO HI if it is a regressor."
+            )
+        if outputs == 1 and (span == _SCORE or network.squashing):
+            return None
+        given = 0.5 if span == _PROBABILITY else 0.0
+    elif isinstance(given, str):
+        given = number(given, "threshold") if outputs == 1 else numbers(given, "threshold")
+    thresholds = finite_numbers(given, "threshold").ravel()
+    if len(thresholds) not in (1, outputs):
+        raise InputError(
+            f"There are {len(thresholds)} thresholds for {outputs} outputs: give one, or one each."
+        )
+    if span == _PROBABILITY and not ((thresholds > 0) & (thresholds < 1)).all():
+        raise InputError("The model gives probabilities: give a threshold between 0 and 1.")
+    return tuple(np.broadcast_to(thresholds, outputs).tolist())
+
+
+def find_labels(inputs: Inputs, program: Program, task: Task) -> Any:
+    """The user's labels, if any: `[samples]` classes, or `[samples, outputs]` of 0 and 1."""
+    outputs, targets = program.nodes[-1].width, inputs.targets
+    if task == Task.CLASSES or outputs == 1 or targets is None:
+        return inputs.classes(max(outputs, 2))
+    if targets.ndim == 1:
+        return np.eye(outputs, dtype=int)[inputs.classes(outputs)]
+    if targets.shape[1:] != (outputs,) or not np.isin(targets, (0, 1)).all():
+        raise InputError(
+            f"The labels in {inputs.targets_source} do not fit: give a 0 or a 1 for each of the "
+            f"{outputs} outputs, or --label-column none to keep the model's predictions."
+        )
+    return targets.astype(int)
+
+
+def parse_label(given: Any, program: Program, task: Task) -> int | tuple[int, ...] | None:
+    """One label for every input, from a number, several numbers, or their text."""
+    if given is None:
+        return None
+    given = given.tolist() if hasattr(given, "tolist") else given
+    if task == Task.CLASSES or program.nodes[-1].width == 1:
+        return whole(str(int(given) if isinstance(given, bool) else given), "label")
+    parts = entries(given) if isinstance(given, str) else (np.ravel(given) * 1).tolist()
+    return tuple(whole(str(part), "label") for part in parts)
+
+
+def _range(network: Network, program: Program) -> tuple[float, float]:
+    """What the model's own outputs can be, by its structure."""
+    if network.squashing == "log_softmax":
+        return -math.inf, 0
+    return _PROBABILITY if network.squashing else output_range(program)
