@@ -58,8 +58,7 @@ def check(certificate: bytes | str | os.PathLike[str], model: Any, **reading: An
         example = None if isinstance(model, Network) or "expect" in said else given.center
         network = expected.load(model, example, **taken | said)
     else:
-        steps, digest = len(given.center), given.network_sha256
-        network = models.matching(model, Reading(**taken | said), steps, digest)
+        network = models.load(model, **taken | said)
     try:
         return _accepted(given, network, Reading(**taken))
     except Rejected as rejection:

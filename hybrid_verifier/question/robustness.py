@@ -87,6 +87,7 @@ class TopClass(Property):
         return self if self.label is not None else replace(self, label=predict(self.network, x))
 
     def margins(self) -> tuple[Program, tuple[Rival, ...]]:
+        check_rival(self.label, self.target)
         scores = np.eye(self.outputs) if self.outputs > 1 else np.array([[0.0], [1.0]])
         others = [k for k in range(len(scores)) if k != self.label and self.target in (None, k)]
         program = with_margins(
@@ -131,6 +132,9 @@ def check_classes(label: int | None, target: int | None, classes: int) -> None:
     for name, given in (("label", label), ("target", target)):
         if given is not None:
             check_index(given, classes, name)
+
+
+def check_rival(label: int | None, target: int | None) -> None:
     if target is not None and target == label:
         raise InputError(f"The target {target} is the input's own label: name another class.")
 

@@ -1,13 +1,14 @@
 """The property of a multi-label model, or of one output with a threshold."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.question.conditions import LinearProperty, Unsafe, reaching
-from hybrid_verifier.question.robustness import by_more_than, check_classes, outputs_at
+from hybrid_verifier.question.robustness import by_more_than, check_classes, check_rival, outputs_at
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -49,6 +50,7 @@ class Sides(LinearProperty):
         return {"labels": list(self.above)} if self.above and self.outputs > 1 else {}
 
     def unsafe(self) -> Unsafe:
+        check_rival(self.label, self.target)
         cases = [reaching(k, end, from_above=above) for k, end, above in self._counted()]
         return cases if self.label is None else [(str(1 - self.label), cases[0][1])]
 

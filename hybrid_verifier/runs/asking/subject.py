@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -68,7 +69,7 @@ class Subject:
         index, asked = given.get("index"), among(Claim, given)
         indices = range(len(inputs)) if index is None else selection(index, len(inputs), "input")
         if is_path(x):
-            asked = among(Claim, carried_claim(x, asked))
+            asked = among(Claim, carried_claim(Path(x), asked))
         if "frames" in asked:
             longest = max(len(inputs[k]) for k in indices)
             asked["frames"] = selection(asked["frames"], longest, "frame")

@@ -66,7 +66,13 @@ def sweep(
 
     def run(jobs: Sequence[Job], place: Path | None) -> list[Result]:
         collector = Collector(watcher)
-        work(jobs, collector, cores=cores, store=Store(place) if place else None, cluster=cluster)
+        work(
+            jobs,
+            collector,
+            cores=cores,
+            store=Store(place, folder) if place else None,
+            cluster=cluster,
+        )
         return collector.results
 
     with sole_use_of(folder):

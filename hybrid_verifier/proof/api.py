@@ -1,0 +1,1 @@
+from hybrid_verifier.proof.checking import check as check
