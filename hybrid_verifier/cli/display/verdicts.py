@@ -54,6 +54,7 @@ def show_subject(screen: Console, subject: Subject) -> None:
         "Model": f"{subject.model_name} ({'; '.join(subject.network.describe())})",
         "Inputs": f"{count(len(subject.indices), 'sequence')} of {steps} × "
         f"{count(first.shape[1], 'feature')}, each frame in an {NORMS[region.norm]} ball",
+        "Claim": subject.words,
     }
     show_facts(screen, lines)
     show_notes(screen, subject.notes)
