@@ -16,7 +16,7 @@ UPWARDS = {
     # The types that a check is handed.
     *(("trusted/backward.py", f"bounding.{name}") for name in ("layout", "problem", "rows")),
     # The one place that asks for a GPU, and only once it is wanted.
-    ("bounding/devices.py", "accelerated.choice"),
+    ("bounding/devices.py", "accelerated.accelerator"),
     # A solver's outcome is told in the search's words.
     ("solving/leaf.py", "search.answer"),
 }

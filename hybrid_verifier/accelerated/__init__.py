@@ -1,1 +1,1 @@
-"""The ascent on a torch device: a plain reference, and a fused kernel for CUDA. Untrusted."""
+"""The ascent in torch, for a GPU."""

@@ -1,15 +1,16 @@
 """Feeds jobs to a device in launches that fit its memory, and brings the proposals back."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from hybrid_verifier.accelerated import ascent
 from hybrid_verifier.accelerated.launch import Climb, Found, kinship, launch_of
-from hybrid_verifier.accelerated.reference import ascent as reference
 from hybrid_verifier.bounding.problem import Job, Proposal
 from hybrid_verifier.bounding.rows import Multipliers
 from hybrid_verifier.bounding.schedule import Effort
@@ -35,14 +36,13 @@ class _Span(NamedTuple):
 
 @dataclass
 class Accelerator:
-    """An `Ascent` by `climb`, which holds `floats(job)` numbers on the device for each row.
+    """An `Ascent` on a torch device.
 
     `budget` is the bytes that a launch may take. It shrinks whenever the device runs out.
     """
 
     device: torch.device
-    climb: Climb = reference.climb
-    floats: Callable[[Job], int] = reference.floats_per_row
+    climb: Climb = ascent.climb
     budget: int = 0
 
     def __post_init__(self) -> None:
@@ -53,7 +53,7 @@ class Accelerator:
         for number, job in enumerate(jobs):
             families[kinship(job)].append(_Span(number, job))
         for waiting in families.values():
-            tile_bytes = 4 * LANES * max(self.floats(span.job) for span in waiting)
+            tile_bytes = 4 * LANES * max(ascent.floats_per_row(span.job) for span in waiting)
             in_time = _LAUNCH // ((2 * effort.steps + 1) * _sweep(waiting[0].job))
             while waiting:
                 spans, rest = _cut(waiting, max(1, min(self.budget // tile_bytes, in_time)))
@@ -71,6 +71,11 @@ class Accelerator:
                 raise MemoryError from error
             self.budget = tiles // 2 * tile_bytes
             return None
+
+
+@cache
+def on_the_gpu() -> Accelerator:
+    return Accelerator(torch.device("cuda"))
 
 
 def _free_bytes(device: torch.device) -> int:

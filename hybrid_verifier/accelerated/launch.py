@@ -12,26 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.lib.recfunctions import structured_to_unstructured
 from torch import Tensor
 
 from hybrid_verifier.bounding.layout import Layout
 from hybrid_verifier.bounding.problem import Job, Problem
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.kernel.lanes import LANES
-from hybrid_verifier.kernel.packing import PackedProgram, PackedRegion
-
-_ALIGNMENT = 32
-"""Entries to a cache line. Triton would compile the kernel again for a misaligned tensor."""
-
-
-class Network(NamedTuple):
-    """A `PackedProgram`'s arrays, with its records as rows of integers."""
-
-    nodes: Tensor
-    shapes: Tensor
-    terms: Tensor
-    weights: Tensor
+from hybrid_verifier.trusted.packing import PackedProgram, PackedRegion
 
 
 class Roots(NamedTuple):
@@ -90,7 +77,7 @@ class Launch:
 
     program: PackedProgram
     region: PackedRegion
-    network: Network
+    weights: Tensor
     roots: Roots
     work: Work
 
@@ -119,18 +106,16 @@ def launch_of(jobs: Sequence[Job], device: torch.device) -> Launch:
     fast = jobs[0].problem.fast
     program = fast.program._replace(nodes=fast.program.nodes[: jobs[0].layout.nodes])
     size = int(program.nodes["stop"][-1])
-    network = _network(_Same(fast.program.weights, fast.program), device)
-    roots = _roots(
-        tuple((job.problem, _Same(job.layout, job.layout)) for job in jobs), size, device
-    )
-    return Launch(program, fast.region, network, roots, _work(jobs, size, device))
+    weights = _weights(_Same(fast.program.weights), device)
+    roots = _roots(tuple((job.problem, _Same(job.layout)) for job in jobs), size, device)
+    return Launch(program, fast.region, weights, roots, _work(jobs, size, device))
 
 
+@dataclass(frozen=True, eq=False)
 class _Same:
-    """A cache's key for `value`, equal to any other that was made from the very same `token`."""
+    """A cache's key that equals only one made from the very same `token`."""
 
-    def __init__(self, token: object, value: Any) -> None:
-        self.token, self.value = token, value
+    token: Any
 
     def __hash__(self) -> int:
         return id(self.token)
@@ -140,15 +125,13 @@ class _Same:
 
 
 @lru_cache(maxsize=16)
-def _network(key: _Same, device: torch.device) -> Network:
-    program: PackedProgram = key.value
-    nodes, terms = map(structured_to_unstructured, (program.nodes, program.terms))
-    return Network(*_upload([nodes, program.shapes, terms, program.weights], device))
+def _weights(key: _Same, device: torch.device) -> Tensor:
+    return _upload([key.token], device)[0]
 
 
 @lru_cache(maxsize=2)
 def _roots(keys: tuple[tuple[Problem, _Same], ...], size: int, device: torch.device) -> Roots:
-    by_job = [_root_tables(problem, layout.value) for problem, layout in keys]
+    by_job = [_root_tables(problem, layout.token) for problem, layout in keys]
     return Roots(*_upload([_by_value(each, size) for each in zip(*by_job, strict=True)], device))
 
 
@@ -199,8 +182,7 @@ def _stacked(tables: Sequence[np.ndarray], least_width: int = 1) -> np.ndarray:
 @np.errstate(over="ignore")  # an infinite float32 only spoils a proposal
 def _upload(arrays: Sequence[np.ndarray], device: torch.device) -> list[Tensor]:
     """The arrays as float32 and int32 tensors, in one copy that the host does not wait for."""
-    lengths = (-(-array.size // _ALIGNMENT) * _ALIGNMENT for array in arrays)
-    *starts, total = accumulate(lengths, initial=0)
+    *starts, total = accumulate((array.size for array in arrays), initial=0)
     staged = torch.empty(total, dtype=torch.float32, pin_memory=device.type == "cuda")
 
     def places(buffer: Tensor) -> list[Tensor]:

@@ -10,10 +10,10 @@ from hybrid_verifier.bounding.rows import NO_ANCHOR, Leaves, Multipliers, Rows
 from hybrid_verifier.bounding.schedule import (
     MEAN_DECAY,
     SQUARE_DECAY,
-    WEIGHT_BRAKE,
     WEIGHT_STRIDE,
     Effort,
 )
+from hybrid_verifier.bounding.steps import weight_step
 from hybrid_verifier.bounding.sweeps import (
     BEST,
     NOW,
@@ -50,8 +50,8 @@ from hybrid_verifier.kernel.lanes import (
     view,
     where,
 )
-from hybrid_verifier.kernel.packing import PackedProgram, PackedRegion
 from hybrid_verifier.trusted.intervals import Box
+from hybrid_verifier.trusted.packing import PackedProgram, PackedRegion
 
 
 def ascend(job: Job, effort: Effort) -> Proposal:
@@ -163,13 +163,10 @@ def _seed(layout: Layout, rows: Rows, scratch: Scratch, tile: Tile) -> None:
 
 @formula
 def _move_weight(rows: Rows, scratch: Scratch, stride: Lanes, pushed: Lanes) -> tuple[Lanes, Lanes]:
-    """Where the minimiser keeps the anchor positive, the anchor deserves more of the objective."""
     for lane, r in enumerate(scratch.row):
         scratch.rows[ANCHOR_VALUE, lane] = scratch.y[max(rows.anchor[r], 0), lane]
     row = view(scratch.rows)
-    push = where(row[ANCHOR_VALUE] > 0, -1, 1)
-    stride = where(push * pushed < 0, stride * WEIGHT_BRAKE, stride)
-    factor = where(push > 0, 1 + stride, 1 / (1 + stride))
+    factor, stride, push = weight_step(row[ANCHOR_VALUE] > 0, stride, pushed)
     row[WEIGHT] *= where(row[ANCHORED] > 0, factor, 1)
     return stride, push
 

@@ -11,12 +11,14 @@ from hybrid_verifier.bounding.engine import Ascent
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.kernel.lanes import LANES
-from hybrid_verifier.kernel.packing import AFFINE
 from hybrid_verifier.options import Device
+from hybrid_verifier.trusted.packing import AFFINE
 
 _WORTH_A_GPU = 200_000_000
 """Multiplications by a tile in one sweep for each end of every interval. Optimising the intervals
 takes some twenty such sweeps, which then keep a core busy for as long as CUDA takes to start."""
+_WORTH_A_LAUNCH = 2_000_000
+"""Multiplications by a tile that take a core longer than torch needs to launch one node's work."""
 
 
 def accelerator_for(device: Device, problems: Sequence[Problem]) -> Ascent | None:
@@ -26,15 +28,17 @@ def accelerator_for(device: Device, problems: Sequence[Problem]) -> Ascent | Non
             raise InputError(f"--device cuda cannot be used: {missing} or use --device cpu.")
     elif device == Device.CPU or not _worth_a_gpu(problems) or _what_is_missing():
         return None
-    from hybrid_verifier.accelerated.choice import on_the_gpu
+    from hybrid_verifier.accelerated.accelerator import on_the_gpu
 
-    fused, reference = on_the_gpu()
-    # The reference makes dozens of launches a node, and so has no claim to beat the CPU.
-    return fused or (reference if device == Device.CUDA else None)
+    return on_the_gpu()
 
 
 def _worth_a_gpu(problems: Sequence[Problem]) -> bool:
-    return _has_driver() and sum(map(_root_work, problems)) >= _WORTH_A_GPU
+    if not problems or not _has_driver():
+        return False
+    # A batch shares its launches. On average a sweep covers half the nodes, and half start one.
+    launches = len(problems[0].program.nodes) ** 2 / 4
+    return sum(map(_root_work, problems)) >= max(_WORTH_A_GPU, _WORTH_A_LAUNCH * launches)
 
 
 def _root_work(problem: Problem) -> float:

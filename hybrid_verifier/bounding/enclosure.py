@@ -12,7 +12,6 @@ from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.bounding.root import Pass, tighten
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.deadline import NEVER, Deadline
-from hybrid_verifier.network.activations import Ramp
 from hybrid_verifier.network.program import Program, Unary
 from hybrid_verifier.options import Device, Method
 from hybrid_verifier.question.question import Question
@@ -54,7 +53,6 @@ def crossing(program: Program, box: Box) -> Flags:
     for node in program.nodes:
         if isinstance(node, Unary):
             lower, upper = (side[node.run_from(node.source)] for side in (box.lower, box.upper))
-            ramp = node.activation
-            for kink in (ramp.left, ramp.right) if isinstance(ramp, Ramp) else (0,):
+            for kink in node.activation.kinks or (0,):
                 marks[node.values] |= (lower < kink) & (kink < upper)
     return marks

@@ -6,9 +6,9 @@ import numpy as np
 
 from hybrid_verifier.arrays import Flags, Floats, Integers
 from hybrid_verifier.kernel.compiling import entry, formula
-from hybrid_verifier.kernel.matrices import Subset
-from hybrid_verifier.kernel.packing import AFFINE, PRODUCT, RAMP, RECTIFIER, PackedProgram
 from hybrid_verifier.trusted.intervals import Box
+from hybrid_verifier.trusted.matrices import Subset
+from hybrid_verifier.trusted.packing import AFFINE, PRODUCT, RAMP, RECTIFIER, PackedProgram
 
 
 class Layout(NamedTuple):

@@ -1,19 +1,27 @@
-"""The line or plane that `alpha`, between 0 and 1, picks for a unit. Float32, and untrusted.
+"""α-CROWN's relaxations: the line or plane that `alpha`, from 0 to 1, picks for a unit. Untrusted.
 
 The line lies below the unit where its coefficient `c` is positive, and above it elsewhere. The
-lines that `alpha` ranges over are those of the unit's convex hull.
+lines that `alpha` ranges over are those of the unit's convex hull. The CPU kernel compiles these
+formulas for lanes, and `accelerated/formulas.py` runs them on tensors.
 """
 
 from math import sqrt
 
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.kernel.balls import TINY
-from hybrid_verifier.kernel.compiling import formula
-from hybrid_verifier.kernel.curves import FLOAT32_TERMS, clamp, ramp, tanh
+from hybrid_verifier.kernel.compiling import formula, routine
 from hybrid_verifier.kernel.lanes import Lanes, greater, lesser, where
+from hybrid_verifier.trusted.curves import FLOAT32_TERMS, activate, clamp, curve, ramp, tanh
+from hybrid_verifier.trusted.input_sets import TINY
+from hybrid_verifier.trusted.minima import least_on_curve, tangent_point
+from hybrid_verifier.trusted.packing import CURVE, RAMP, RECTIFIER, S_CURVE
 
 Line = tuple[Lanes, Lanes, Lanes]
 """Slope, offset, and the pivot: the operand at which the line turns as `alpha` changes."""
+Ends = tuple[Lanes, Lanes, Lanes, Lanes]
+"""What a smooth unit's lines need of its interval, whatever `alpha` is."""
+
+_NARROW = 0.01
+"""Over less than this, float32 gives a derivative more exactly than a secant."""
 
 
 @formula
@@ -28,7 +36,7 @@ def rectifier_line(
 
 
 @formula
-def ramp_line(shape: Floats, c: Lanes, low: Lanes, high: Lanes, alpha: Lanes) -> Line:
+def _ramp_line(shape: Floats, c: Lanes, low: Lanes, high: Lanes, alpha: Lanes) -> Line:
     """Lower lines turn on the left kink and upper lines on the right one."""
     pivot = clamp(where(c > 0, shape[0], shape[1]), low, high)
     near, far = where(c > 0, low, high), where(c > 0, high, low)
@@ -46,20 +54,17 @@ def _last_tangent(high: Lanes) -> Lanes:
 
 
 @formula
-def curve_ends(shape: Floats, low: Lanes, high: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """What `curve_line` needs of an interval: tanh at both ends, and both last tangent points."""
+def line_ends(kind: int, shape: Floats, low: Lanes, high: Lanes) -> Ends:
+    """For an `S_CURVE`, tanh at both ends and both last tangent points. See `_hull_slopes`."""
+    if kind == CURVE:
+        return _hull_slopes(shape, low, high)
     p, q = low * shape[0], high * shape[0]
     return tanh(p, FLOAT32_TERMS), tanh(q, FLOAT32_TERMS), _last_tangent(q), _last_tangent(-p)
 
 
 @formula
-def curve_line(
-    shape: Floats,
-    c: Lanes,
-    low: Lanes,
-    high: Lanes,
-    alpha: Lanes,
-    ends: tuple[Lanes, Lanes, Lanes, Lanes],
+def _s_curve_line(
+    shape: Floats, c: Lanes, low: Lanes, high: Lanes, alpha: Lanes, ends: Ends
 ) -> Line:
     """The tangent a share `alpha` along the interval, or the nearest line that is on its side.
 
@@ -77,6 +82,42 @@ def curve_line(
     return slope * (k * k), middle + stretch * offset, point * where(below, 1 / k, -1 / k)
 
 
+@routine
+def _hull_slopes(shape: Floats, low: Lanes, high: Lanes) -> Ends:
+    """A `CURVE`'s least and greatest slopes below, and then above: secants from its two ends."""
+    (first, at_low), (last, at_high) = (
+        curve(low, shape, FLOAT32_TERMS),
+        curve(high, shape, FLOAT32_TERMS),
+    )
+    chord = where(high - low > _NARROW, (last - first) / (high - low), (at_low + at_high) * 0.5)
+    least_below, most_above = lesser(chord, at_low), greater(chord, at_low)
+    least_above, most_below = lesser(chord, at_high), greater(chord, at_high)
+    for k in range(-8, 9):
+        y = lesser(greater(low, k * 0.5), high)
+        value = curve(y, shape, FLOAT32_TERMS)[0]
+        secant = where(y - low > _NARROW, (value - first) / (y - low), chord)
+        least_below, most_above = lesser(least_below, secant), greater(most_above, secant)
+        secant = where(high - y > _NARROW, (last - value) / (high - y), chord)
+        least_above, most_below = lesser(least_above, secant), greater(most_below, secant)
+    return least_below, most_below, least_above, most_above
+
+
+@formula
+def unary_line(
+    kind: int, shape: Floats, c: Lanes, low: Lanes, high: Lanes, alpha: Lanes, ends: Ends
+) -> Line:
+    """For every activation but the rectifier. A `CURVE` has `alpha` pick the slope itself."""
+    if kind == S_CURVE:
+        return _s_curve_line(shape, c, low, high, alpha, ends)
+    if kind == RAMP:
+        return _ramp_line(shape, c, low, high, alpha)
+    least, most = where(c > 0, ends[0], ends[2]), where(c > 0, ends[1], ends[3])
+    slope, side = least + alpha * (most - least), where(c > 0, 1.0, -1.0)
+    point = tangent_point(shape, side, slope, low, high, FLOAT32_TERMS)
+    offset = least_on_curve(shape, side, side * slope, point, low, high, FLOAT32_TERMS)
+    return slope, side * offset, point
+
+
 @formula
 def product_plane(
     c: Lanes, x_low: Lanes, x_high: Lanes, y_low: Lanes, y_high: Lanes, alpha: Lanes
@@ -85,3 +126,16 @@ def product_plane(
     x_from, x_to = where(c > 0, x_low, x_high), where(c > 0, x_high, x_low)
     on_x, on_y = y_low + alpha * (y_high - y_low), x_from + alpha * (x_to - x_from)
     return on_x, (alpha - 1) * x_from * y_low - alpha * x_to * y_high, on_y
+
+
+@formula
+def line_gap(
+    kind: int, shape: Floats, c: Lanes, low: Lanes, high: Lanes, slope: Lanes, offset: Lanes
+) -> Lanes:
+    """How far a unit is from its line, at the kink or in the middle: what a split may gain."""
+    if kind == RECTIFIER:
+        return abs(offset)
+    y = (low + high) * 0.5
+    if kind == RAMP:
+        y = clamp(where(c > 0, shape[1], shape[0]), low, high)
+    return abs(activate(kind, shape, y, FLOAT32_TERMS) - slope * y - offset)

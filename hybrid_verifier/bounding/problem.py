@@ -8,12 +8,12 @@ import numpy as np
 
 from hybrid_verifier.arrays import Flags, Floats, Integers
 from hybrid_verifier.bounding.layout import Layout
+from hybrid_verifier.bounding.reduction import FastProblem, fast_problem
 from hybrid_verifier.bounding.rows import Leaves, Multipliers, Rows
-from hybrid_verifier.kernel.packing import PackedProgram, PackedRegion, pack_program, pack_region
-from hybrid_verifier.kernel.reduction import FastProblem, fast_problem
 from hybrid_verifier.limits import BOUNDED_VALUES
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.trusted.intervals import Box
+from hybrid_verifier.trusted.packing import PackedProgram, PackedRegion, pack_program, pack_region
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,9 +13,9 @@ from hybrid_verifier.bounding.rows import Leaves, Rows
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.bounding.transcript import WHOLE_REGION
 from hybrid_verifier.kernel.compiling import entry
-from hybrid_verifier.kernel.matrices import within
-from hybrid_verifier.kernel.packing import AFFINE, PRODUCT, RECTIFIER, S_CURVE, PackedProgram
 from hybrid_verifier.trusted.intervals import Box, propagate
+from hybrid_verifier.trusted.matrices import within
+from hybrid_verifier.trusted.packing import AFFINE, PRODUCT, RECTIFIER, S_CURVE, PackedProgram
 
 _RUNAWAY = 2.0**20
 """Through linear steps, plain intervals grow without end, and the rounding allowance with them."""

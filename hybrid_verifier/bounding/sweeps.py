@@ -1,26 +1,33 @@
 """The two sweeps of one ascent step, over a tile of rows. Float32, and untrusted.
 
-The backward sweep picks each unit's line and gives a linear bound. The forward sweep runs that
-bound's minimiser through the same lines, which gives the gradient without any autograd.
+The backward sweep is CROWN, with α-CROWN's lines and β-CROWN's multipliers for the splits. The
+forward sweep runs that bound's minimiser through the same lines, which gives the gradient
+without any autograd.
 """
 
-from math import sqrt
 from typing import NamedTuple
 
 from hybrid_verifier.arrays import Flags, Floats, Integers
 from hybrid_verifier.bounding.layout import Layout
-from hybrid_verifier.bounding.lines import curve_line, product_plane, ramp_line, rectifier_line
-from hybrid_verifier.bounding.schedule import CURVE_RATE, MEAN_DECAY, SQUARE_DECAY
-from hybrid_verifier.kernel.balls import TINY, minimise
+from hybrid_verifier.bounding.lines import product_plane, rectifier_line, unary_line
+from hybrid_verifier.bounding.minimiser import minimise
+from hybrid_verifier.bounding.schedule import CURVE_RATE
+from hybrid_verifier.bounding.steps import (
+    adam,
+    beta_gradient,
+    line_gradient,
+    move_beta,
+    plane_gradient,
+)
 from hybrid_verifier.kernel.compiling import formula, routine
-from hybrid_verifier.kernel.curves import clamp
-from hybrid_verifier.kernel.lanes import Lanes, Mask, View, full, greater, lesser, skip, where
-from hybrid_verifier.kernel.matrices import at, holds, pull_back, push_forward, within
-from hybrid_verifier.kernel.packing import (
+from hybrid_verifier.kernel.lanes import Lanes, Mask, View, full, skip, where
+from hybrid_verifier.trusted.curves import clamp
+from hybrid_verifier.trusted.matrices import at, holds, pull_back, push_forward, within
+from hybrid_verifier.trusted.packing import (
     AFFINE,
     PRODUCT,
-    RAMP,
     RECTIFIER,
+    S_CURVE,
     PackedProgram,
     PackedRegion,
 )
@@ -113,11 +120,9 @@ def _choose_line(
         return
     if kind == PRODUCT:
         line = product_plane(c, low, high, tile.lower[b], tile.upper[b], alpha)
-    elif kind == RAMP:
-        line = ramp_line(shape, c, low, high, alpha)
     else:
         ends = unit[ENDS], unit[ENDS + 1], unit[ENDS + 2], unit[ENDS + 3]
-        line = curve_line(shape, c, low, high, alpha, ends)
+        line = unary_line(kind, shape, c, low, high, alpha, ends)
     unit[SLOPE], unit[OFFSET], unit[SECOND] = line
 
 
@@ -173,21 +178,15 @@ def forward(
 
 @formula
 def _move_unit(kind: int, v: int, a: int, b: int, unit: View, tile: Tile, step: Step) -> None:
-    """Adam ignores a gradient's scale, so each is given up to a positive factor."""
     c, y, alpha, rate = tile.c[v], tile.y[a], unit[NOW], step.alpha
     low, high = tile.lower[a], tile.upper[a]
     tile.y[v] = unit[SLOPE] * y + unit[OFFSET]
-    if kind == RECTIFIER:
-        gradient = greater(c, 0) * y
-    elif kind == RAMP:
-        gradient = c * (y - unit[SECOND])
-    elif kind == PRODUCT:
-        other, other_low, other_high = tile.y[b], tile.lower[b], tile.upper[b]
-        tile.y[v] += unit[SECOND] * other
-        gradient = c * (y - (low + high) * 0.5) * (other_high - other_low)
-        gradient += abs(c) * (other - (other_low + other_high) * 0.5) * (high - low)
+    if kind == PRODUCT:
+        tile.y[v] += unit[SECOND] * tile.y[b]
+        gradient = plane_gradient(c, y, low, high, tile.y[b], tile.lower[b], tile.upper[b])
     else:
-        gradient, rate = abs(c) * (y - (low + alpha * (high - low))), rate * CURVE_RATE
+        gradient = line_gradient(kind, c, y, low, high, alpha, unit[SECOND])
+        rate = rate * CURVE_RATE if kind == S_CURVE else rate
     unit[NOW] = clamp(alpha + rate * _adam(unit, gradient, step.at_best), 0, 1)
 
 
@@ -197,19 +196,14 @@ def _move_limits(layout: Layout, start: int, stop: int, tile: Tile, step: Step) 
         if at(tile.limited, v):
             slot, y = slot_record(tile, layout, v), tile.y[v]
             beta, floor, ceiling = slot[NOW], slot[FLOOR], slot[CEILING]
-            limit = where(beta > 0, tile.lower[v], tile.upper[v])
-            gradient = where(beta == 0, clamp(y, floor, ceiling), limit) - y
-            moved = beta + step.beta * slot[SCALE] * _adam(slot, gradient, step.at_best)
-            # β leaves zero only towards a limit that is broken, and stops there on its way back.
-            least = where((beta < 0) | ((beta == 0) & (y > ceiling)), moved, 0)
-            most = where((beta > 0) | ((beta == 0) & (y < floor)), moved, 0)
-            slot[NOW] = lesser(least, 0) + greater(most, 0)
+            gradient = beta_gradient(beta, y, tile.lower[v], tile.upper[v], floor, ceiling)
+            change = step.beta * slot[SCALE] * _adam(slot, gradient, step.at_best)
+            slot[NOW] = move_beta(beta, change, y, floor, ceiling)
 
 
 @formula
 def _adam(record: View, gradient: Lanes, at_best: Mask) -> Lanes:
     """The direction of the next step. The value that it leaves is kept if it is the best."""
     record[BEST] = where(at_best, record[NOW], record[BEST])
-    record[MEAN] = mean = record[MEAN] * MEAN_DECAY + gradient
-    record[SQUARE] = square = record[SQUARE] * SQUARE_DECAY + gradient * gradient
-    return mean / sqrt(square + TINY)
+    record[MEAN], record[SQUARE], direction = adam(record[MEAN], record[SQUARE], gradient)
+    return direction

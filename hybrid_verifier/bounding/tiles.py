@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hybrid_verifier.arrays import Flags, Floats, Integers
 from hybrid_verifier.bounding.layout import Layout
-from hybrid_verifier.bounding.lines import curve_ends
+from hybrid_verifier.bounding.lines import line_ends, line_gap
 from hybrid_verifier.bounding.problem import Proposal
 from hybrid_verifier.bounding.rows import NO_ANCHOR, Leaves, Multipliers, Rows
 from hybrid_verifier.bounding.sweeps import (
@@ -26,11 +26,8 @@ from hybrid_verifier.bounding.sweeps import (
     unit_record,
 )
 from hybrid_verifier.kernel.compiling import formula
-from hybrid_verifier.kernel.curves import FLOAT32_TERMS, activate, clamp
 from hybrid_verifier.kernel.lanes import (
     LANES,
-    Lanes,
-    View,
     any_lane,
     gather,
     scatter,
@@ -38,9 +35,11 @@ from hybrid_verifier.kernel.lanes import (
     view,
     where,
 )
-from hybrid_verifier.kernel.matrices import holds, within
-from hybrid_verifier.kernel.packing import PRODUCT, RECTIFIER, S_CURVE, PackedProgram
+from hybrid_verifier.trusted.curves import FLOAT32_TERMS
+from hybrid_verifier.trusted.images import image
 from hybrid_verifier.trusted.intervals import Box
+from hybrid_verifier.trusted.matrices import holds, within
+from hybrid_verifier.trusted.packing import CURVE, PRODUCT, S_CURVE, PackedProgram
 
 GOAL, WEIGHT, ANCHORED, ANCHOR_VALUE = range(4)
 ROW_FIELDS = 4
@@ -107,12 +106,11 @@ def load_units(
             low, high = tile.lower[a], tile.upper[a]
             unit[NOW] = unit[BEST] = gather(leaves.alpha, scratch.leaf, layout.units.rank[v])
             unit[MEAN] = unit[SQUARE] = unit[SLOPE] = unit[OFFSET] = unit[SECOND] = 0
-            if node.kind == S_CURVE:
-                ends = curve_ends(shape, low, high)
+            if node.kind in (S_CURVE, CURVE):
+                ends = line_ends(node.kind, shape, low, high)
                 unit[ENDS], unit[ENDS + 1], unit[ENDS + 2], unit[ENDS + 3] = ends
             if node.kind != PRODUCT and program.is_operand[v]:
-                tile.lower[v] = activate(node.kind, shape, low, FLOAT32_TERMS)
-                tile.upper[v] = activate(node.kind, shape, high, FLOAT32_TERMS)
+                tile.lower[v], tile.upper[v] = image(node.kind, shape, low, high, FLOAT32_TERMS)
 
 
 @formula
@@ -156,23 +154,8 @@ def save_for_search(
                 gain[a] += half
                 gain[b] += half
                 continue
-            if node.kind == RECTIFIER:
-                gap = unit[OFFSET]
-            elif node.kind == S_CURVE:
-                gap = _gap(node.kind, shape, unit, (low + high) * 0.5)
-            else:
-                gap = _gap(
-                    node.kind,
-                    shape,
-                    unit,
-                    clamp(where(tile.c[v] > 0, shape[1], shape[0]), low, high),
-                )
-            gain[a] += size * abs(gap) + gain[v]
+            gap = line_gap(node.kind, shape, tile.c[v], low, high, unit[SLOPE], unit[OFFSET])
+            gain[a] += size * gap + gain[v]
     for k, v in enumerate(layout.slots.members):
         scatter(proposal.gain, first, count, k, gain[v])
         scatter(proposal.beta, first, count, k, tile.slots[k * SLOT_FIELDS + NOW])
-
-
-@formula
-def _gap(kind: int, shape: Floats, unit: View, y: Lanes) -> Lanes:
-    return activate(kind, shape, y, FLOAT32_TERMS) - unit[SLOPE] * y - unit[OFFSET]

@@ -1,1 +1,1 @@
-"""What the compiled CPU code is built from: vector lanes, and a program as flat arrays."""
+"""The compiler layer: how kernels are compiled, and the 16-lane vectors that they work on."""

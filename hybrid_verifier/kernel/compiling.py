@@ -1,4 +1,4 @@
-"""How functions are compiled, and cached on disk."""
+"""How functions are compiled, and cached on disk. Only this file uses numba's private names."""
 
 import hashlib
 from collections.abc import Callable
@@ -19,7 +19,8 @@ def _source_stamp() -> str:
     root, digest = Path(__file__).parents[1], hashlib.sha256()
     for path in sorted(root.glob("*/*.py")):
         text = path.read_bytes()
-        if path.parent.name in ("kernel", "trusted", "bounding") or b"kernel.compiling" in text:
+        in_folder = path.parent.name in ("kernel", "trusted", "bounding")
+        if in_folder or path.name == "activations.py" or b"kernel.compiling" in text:
             digest.update(text)
     return digest.hexdigest()
 
@@ -44,6 +45,11 @@ def formula(function: Function) -> Function:
     """A few operations, always inlined into the compiled code that calls them."""
     compiled = _jit(function, no_cpython_wrapper=True, forceinline=True, **_SETTINGS)
     return cast(Function, compiled)
+
+
+def source_of(compiled: object) -> Any:
+    """The Python function behind a compiled one, or None for anything else."""
+    return getattr(compiled, "py_func", None)
 
 
 def slicing(function: Function) -> Function:

@@ -212,6 +212,13 @@ def full(typing: Any, tile: Any, number: Any) -> Any:
 
 
 @intrinsic
+def first_lane(typing: Any, lanes: Any) -> Any:
+    return lanes.dtype(lanes), lambda _, builder, __, given: builder.extract_element(
+        given[0], _INDEX(0)
+    )
+
+
+@intrinsic
 def widen(typing: Any, lanes: Any) -> Any:
     """Float32 lanes as float64."""
 

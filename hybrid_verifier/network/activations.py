@@ -60,7 +60,7 @@ class Activation(ABC):
 
     @property
     def convex_part(self) -> tuple[float, float]:
-        """Its finite ends are the inflection points, or concave kinks."""
+        """Its finite ends are inflection points or kinks."""
         return -math.inf, math.inf
 
     @property
@@ -232,7 +232,7 @@ class Elu(Activation):
     """`y` above zero and `alpha · (exp(y) − 1)` below."""
 
     alpha: float = 1.0
-    name = "elu"
+    name, convex_part = "elu", (-math.inf, 0.0)
 
     def __post_init__(self) -> None:
         _check_positive(self.alpha, "An ELU's alpha")
@@ -240,10 +240,6 @@ class Elu(Activation):
     @property
     def kinks(self) -> tuple[float, ...]:
         return () if self.alpha == 1 else (0.0,)
-
-    @property
-    def convex_part(self) -> tuple[float, float]:
-        return -math.inf, math.inf if self.alpha <= 1 else 0.0
 
     @property
     def max_curvature(self) -> float:

@@ -6,7 +6,7 @@ import numpy as np
 
 from hybrid_verifier.arrays import Flags, Floats, Integers
 from hybrid_verifier.bounding.transcript import Bounds
-from hybrid_verifier.network.activations import Ramp, Rectifier
+from hybrid_verifier.network.activations import Rectifier
 from hybrid_verifier.network.program import Affine, Product, Program, Unary
 
 LOWER, UPPER = 0, 1
@@ -69,10 +69,10 @@ def _of_rectifier(c: Floats, slope: Floats, leak: float) -> Floats:
 
 
 def has_second(program: Program) -> Flags:
-    """The values whose line has a second number: products and S-curves."""
+    """The values whose line has a second number: products and smooth activations."""
     marks = np.ones(program.size, bool)
     for node in program.nodes:
-        if isinstance(node, Unary) and isinstance(node.activation, Rectifier | Ramp):
+        if isinstance(node, Unary) and node.activation.piecewise_linear:
             marks[node.values] = False
     return marks
 

@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from hybrid_verifier.arrays import Floats, Integers
+from hybrid_verifier.bounding.gradient import differentiate, evaluate, every_value
+from hybrid_verifier.bounding.minimiser import minimise
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.kernel import lanes
-from hybrid_verifier.kernel.balls import minimise
 from hybrid_verifier.kernel.compiling import entry
 from hybrid_verifier.kernel.lanes import LANES, any_lane, full, gather, scatter, view, where
-from hybrid_verifier.kernel.matrices import Subset
-from hybrid_verifier.kernel.network import differentiate, evaluate, every_value
-from hybrid_verifier.kernel.packing import PackedProgram, PackedRegion
+from hybrid_verifier.trusted.matrices import Subset
+from hybrid_verifier.trusted.packing import PackedProgram, PackedRegion
 
 _MOMENTUM = 0.5
 _FIRST_STRIDE, _LAST_STRIDE = 0.6, 0.03
@@ -55,17 +55,7 @@ def descend(problem: Problem, rivals: Integers, starts: Floats, steps: int) -> D
 
 def scattered(problem: Problem, count: int, rng: np.random.Generator) -> Floats:
     """`count` random points of the region, in the fast problem's terms."""
-    region = problem.fast.region
-    moves = rng.random((count, region.steps, region.features), np.float32) * 2 - 1
-    moves[..., region.width :] = 0
-    reach: Floats
-    with np.errstate(all="ignore"):
-        if problem.question.region.norm == "inf":
-            reach = (region.upper - region.lower) / 2
-        else:
-            moves /= problem.question.region.norm.of(moves)[..., None]
-            reach = region.scale * np.float32(region.eps)
-        return np.clip(region.center + moves.reshape(count, -1) * reach, region.lower, region.upper)
+    return problem.fast.scatter(count, rng)
 
 
 @entry

@@ -8,15 +8,15 @@ Their mean estimates the SHAP value, as `shap.GradientExplainer` does.
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
+from hybrid_verifier.bounding.gradient import differentiate, evaluate, every_value
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.kernel import lanes
 from hybrid_verifier.kernel.compiling import entry
 from hybrid_verifier.kernel.lanes import view
-from hybrid_verifier.kernel.matrices import Subset
-from hybrid_verifier.kernel.network import differentiate, evaluate, every_value
-from hybrid_verifier.kernel.packing import AFFINE, PackedProgram
 from hybrid_verifier.question.question import Question
+from hybrid_verifier.trusted.matrices import Subset
+from hybrid_verifier.trusted.packing import AFFINE, PackedProgram
 
 _NODES_A_CALL = 16
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from hybrid_verifier.arrays import Flags, Floats, Integers
 from hybrid_verifier.bounding.layout import Layout
-from hybrid_verifier.network.activations import Ramp, Rectifier, Sigmoid
 from hybrid_verifier.network.program import Affine, Product, Program
 from hybrid_verifier.search.least_area import least_area_point
 
@@ -40,13 +39,14 @@ class Operands:
                 output[read] = np.arange(node.start, node.values.stop)
                 if isinstance(node, Product):
                     smooth[read] = True
-                elif isinstance(curve := node.activation, Rectifier | Ramp):
-                    kinks[read] = (
-                        (curve.left, curve.right) if isinstance(curve, Ramp) else (0, np.nan)
-                    )
+                    continue
+                f = node.activation
+                if f.kinks:
+                    kinks[read] = (*f.kinks, np.nan)[:2]
+                if f.piecewise_linear:
                     smooth[read] |= smooth[node.values]
                 else:
-                    smooth[read], stretch[read] = True, 0.5 if isinstance(curve, Sigmoid) else 1
+                    smooth[read], stretch[read] = True, f.stretch
         slots = layout.slots.members
         return cls(kinks[slots], stretch[slots], smooth[slots], output[slots])
 

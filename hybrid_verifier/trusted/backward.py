@@ -21,7 +21,6 @@ from hybrid_verifier.bounding.problem import Job
 from hybrid_verifier.bounding.rows import Leaves, Multipliers, Rows
 from hybrid_verifier.kernel import lanes
 from hybrid_verifier.kernel.compiling import entry, formula, routine
-from hybrid_verifier.kernel.curves import FLOAT64_TERMS, TANH_ERROR, activate
 from hybrid_verifier.kernel.lanes import (
     LANES,
     Lanes,
@@ -34,15 +33,18 @@ from hybrid_verifier.kernel.lanes import (
     where,
     widen,
 )
-from hybrid_verifier.kernel.matrices import Subset, holds, pull_back
-from hybrid_verifier.kernel.packing import AFFINE, PRODUCT, PackedProgram, PackedRegion
+from hybrid_verifier.network.activations import RELATIVE_ERROR
+from hybrid_verifier.trusted.curves import FLOAT64_TERMS
+from hybrid_verifier.trusted.images import image
 from hybrid_verifier.trusted.input_sets import least_on_frame
 from hybrid_verifier.trusted.intervals import Box
+from hybrid_verifier.trusted.matrices import Subset, holds, pull_back
 from hybrid_verifier.trusted.minima import least_on_product, least_on_unary
+from hybrid_verifier.trusted.packing import AFFINE, PRODUCT, PackedProgram, PackedRegion
 from hybrid_verifier.trusted.rounding import UNDERFLOW, UNIT
 
 _LOCAL_ROUNDINGS = 512
-"""Covers the few operations within one unit's minimum, and `TANH_ERROR` in value and slope."""
+"""Covers the few operations within one unit's minimum, and `RELATIVE_ERROR` in value and slope."""
 
 
 class _Scratch(NamedTuple):
@@ -163,10 +165,10 @@ def _load_leaves(
             continue
         for v in range(node.start, node.stop):
             if program.is_operand[v]:
-                a, error = v - node.start + node.first, TANH_ERROR * box.mass[v] + UNDERFLOW
-                low = activate(node.kind, shape, lower[a], FLOAT64_TERMS) - error
-                high = activate(node.kind, shape, upper[a], FLOAT64_TERMS) + error
-                lower[v], upper[v] = greater(box.lower[v], low), lesser(box.upper[v], high)
+                a, error = v - node.start + node.first, RELATIVE_ERROR * box.mass[v] + UNDERFLOW
+                low, high = image(node.kind, shape, lower[a], upper[a], FLOAT64_TERMS)
+                lower[v] = greater(box.lower[v], low - error)
+                upper[v] = lesser(box.upper[v], high + error)
 
 
 @routine

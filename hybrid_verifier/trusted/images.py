@@ -4,8 +4,10 @@ import math
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.kernel.compiling import formula, routine
-from hybrid_verifier.kernel.curves import TANH_ERROR
-from hybrid_verifier.kernel.packing import RAMP, RECTIFIER
+from hybrid_verifier.kernel.lanes import Lanes, first_lane, full, greater, lesser, view
+from hybrid_verifier.network.activations import RELATIVE_ERROR
+from hybrid_verifier.trusted.curves import FLOAT64_TERMS, activate, curve
+from hybrid_verifier.trusted.packing import CURVE, MAGNITUDE, RAMP, RECTIFIER, S_CURVE, VALLEY
 from hybrid_verifier.trusted.rounding import UNDERFLOW, UNIT
 
 
@@ -13,7 +15,7 @@ from hybrid_verifier.trusted.rounding import UNDERFLOW, UNIT
 def activation_range(
     kind: int, shape: Floats, low: float, high: float
 ) -> tuple[float, float, float]:
-    """Every activation rises, so the ends map to the ends."""
+    """The least, the most, and the mass. All kinds but `CURVE` rise, so ends map to ends."""
     if kind == RECTIFIER:
         leak = shape[0]
         return _leak(low, leak, -1), _leak(high, leak, 1), max(abs(low), abs(high))
@@ -29,10 +31,33 @@ def activation_range(
             bottom if high <= left else min(top, bottom + (min(high, right) - left) * slope + error)
         )
         return least, most, mass + slope * max(abs(low), abs(high))
-    k, middle = shape[0], shape[1]
-    least = max(middle - k, middle + k * math.tanh(k * low) - TANH_ERROR)
-    most = min(middle + k, middle + k * math.tanh(k * high) + TANH_ERROR)
-    return least, most, 1 + max(abs(low), abs(high))
+    size, y = 1 + max(abs(low), abs(high)), view(shape)
+    if kind == S_CURVE:
+        k, middle = shape[0], shape[1]
+        least = max(middle - k, middle + k * math.tanh(k * low) - RELATIVE_ERROR)
+        most = min(middle + k, middle + k * math.tanh(k * high) + RELATIVE_ERROR)
+        return least, most, size
+    ends, mass = (
+        curve_image(shape, full(y, low), full(y, high), FLOAT64_TERMS),
+        size * shape[MAGNITUDE],
+    )
+    error = RELATIVE_ERROR * mass
+    return first_lane(ends[0]) - error, first_lane(ends[1]) + error, mass
+
+
+@formula
+def image(kind: int, shape: Floats, low: Lanes, high: Lanes, terms: int) -> tuple[Lanes, Lanes]:
+    """The least and the most on each lane's interval. The caller allows for rounding."""
+    if kind == CURVE:
+        return curve_image(shape, low, high, terms)
+    return activate(kind, shape, low, terms), activate(kind, shape, high, terms)
+
+
+@routine
+def curve_image(shape: Floats, low: Lanes, high: Lanes, terms: int) -> tuple[Lanes, Lanes]:
+    """It falls to its valley and then rises, so it is greatest at an end."""
+    least = curve(lesser(greater(low, shape[VALLEY]), high), shape, terms)[0]
+    return least, greater(curve(high, shape, terms)[0], curve(low, shape, terms)[0])
 
 
 @formula

@@ -7,11 +7,11 @@ import numpy as np
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.kernel.compiling import entry, formula, routine
-from hybrid_verifier.kernel.matrices import at
-from hybrid_verifier.kernel.packing import AFFINE, PRODUCT, PackedProgram
 from hybrid_verifier.network.program import Program
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.trusted.images import activation_range
+from hybrid_verifier.trusted.matrices import at
+from hybrid_verifier.trusted.packing import AFFINE, PRODUCT, PackedProgram
 from hybrid_verifier.trusted.rounding import UNDERFLOW, UNIT
 
 

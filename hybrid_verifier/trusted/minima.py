@@ -4,11 +4,25 @@ Each function bounds `c·f(y) − A·y` from below for any `A`, by the shape of 
 allows for rounding, and catches NaN and overflow through the masses.
 """
 
+import numpy as np
+
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.kernel.compiling import formula
-from hybrid_verifier.kernel.curves import FLOAT64_TERMS, clamp, ramp, rectifier, tanh
-from hybrid_verifier.kernel.lanes import Lanes, greater, lesser, where
-from hybrid_verifier.kernel.packing import RAMP, RECTIFIER
+from hybrid_verifier.kernel.compiling import entry, formula, routine
+from hybrid_verifier.kernel.lanes import LANES, Lanes, full, greater, lesser, view, where
+from hybrid_verifier.network.activations import Activation
+from hybrid_verifier.trusted.curves import FLOAT64_TERMS, clamp, curve, ramp, rectifier, tanh
+from hybrid_verifier.trusted.input_sets import TINY
+from hybrid_verifier.trusted.packing import (
+    CONVEX_FROM,
+    CONVEX_TO,
+    CURVE,
+    RAMP,
+    RECTIFIER,
+    S_CURVE,
+    VALLEY,
+    pack_activation,
+)
+from hybrid_verifier.trusted.rounding import UNDERFLOW, UNIT
 
 
 @formula
@@ -25,6 +39,8 @@ def least_on_unary(
         ends = lesser(c * ramp(low, shape) - a * low, c * ramp(high, shape) - a * high)
         kinks = lesser(c * ramp(left, shape) - a * left, c * ramp(right, shape) - a * right)
         return lesser(ends, kinks)
+    if kind == CURVE:
+        return least_on_curve(shape, c, a, hint, low, high, FLOAT64_TERMS)
     # tanh is odd, so mirroring the operand makes its coefficient positive.
     k, middle = shape[0], shape[1]
     stretch = where(c < 0, c * 0 - k, k)
@@ -48,6 +64,52 @@ def _least_on_tanh(c: Lanes, a: Lanes, hint: Lanes, low: Lanes, high: Lanes) -> 
     return lesser(tangent, c * tanh(high, FLOAT64_TERMS) - a * high)
 
 
+@routine
+def least_on_curve(
+    shape: Floats, c: Lanes, a: Lanes, hint: Lanes, low: Lanes, high: Lanes, terms: int
+) -> Lanes:
+    """A convex piece lies above its tangents, and a concave piece is least at an end.
+
+    For `c ≥ 0` the convex piece is `[p, q]`. Otherwise the two beside it are, and each takes the
+    better of the tangents at its outer end and, if it is on that side, at the hint.
+    """
+    p = lesser(greater(low, shape[CONVEX_FROM]), high)
+    q = lesser(greater(low, shape[CONVEX_TO]), high)
+    on_left, past_q = hint < shape[VALLEY], lesser(q + TINY, high)  # a kink may lie at q
+    start = where(c < 0, where(on_left, low, q), p)
+    stop = where(c < 0, where(on_left, p, high), q)
+    point = lesser(greater(where((c < 0) & ~on_left, past_q, start), hint), stop)
+    hinted = _least_on_tangent(shape, c, a, point, start, stop, terms)
+    left = _least_on_tangent(shape, c, a, low, low, where(c < 0, p, low), terms)
+    right = _least_on_tangent(shape, c, a, high, where(c < 0, q, high), high, terms)
+    beside = where(
+        on_left, lesser(greater(left, hinted), right), lesser(greater(right, hinted), left)
+    )
+    return where(c < 0, beside, lesser(hinted, lesser(left, right)))
+
+
+@formula
+def _least_on_tangent(
+    shape: Floats, c: Lanes, a: Lanes, point: Lanes, start: Lanes, stop: Lanes, terms: int
+) -> Lanes:
+    value, slope = curve(point, shape, terms)
+    rise = c * slope - a
+    return c * value - a * point + lesser(rise * (start - point), rise * (stop - point))
+
+
+@routine
+def tangent_point(shape: Floats, c: Lanes, k: Lanes, low: Lanes, high: Lanes, terms: int) -> Lanes:
+    """The best hint for a `CURVE` and the slope `k`, by bisection. Any other is sound too."""
+    p, q = shape[CONVEX_FROM], shape[CONVEX_TO]
+    start = clamp(where(c < 0, where(k < 0.5, low, q), p), low, high)
+    stop = clamp(where(c < 0, where(k < 0.5, p, high), q), low, high)
+    for _ in range(2 * terms - 2):
+        middle = (start + stop) * 0.5
+        falls = c * (curve(middle, shape, terms)[1] - k) < 0
+        start, stop = where(falls, middle, start), where(falls, stop, middle)
+    return stop
+
+
 @formula
 def least_on_product(
     c: Lanes, a: Lanes, b: Lanes, x_low: Lanes, x_high: Lanes, y_low: Lanes, y_high: Lanes
@@ -60,3 +122,31 @@ def least_on_product(
     )
     # Where y is tiny, c·x can overflow though no mass does. Then this is NaN, and proves nothing.
     return least + (on_low * 0 + on_high * 0)
+
+
+@np.errstate(all="ignore")
+def offsets(f: Activation, k: Floats, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+    """Bounds on `f(y) − k·y` from `low` to `high`, rounding included. NaN proves nothing."""
+    (kind, shape), (k, low, high) = pack_activation(f), np.broadcast_arrays(k, low, high)
+    work = np.zeros((4, -(-k.size // LANES) * LANES))
+    work[:3, : k.size] = k.ravel(), low.ravel(), high.ravel()
+    if kind == S_CURVE:
+        work[3] = np.arccosh(np.fmax(f.stretch / np.sqrt(np.fmax(work[0], TINY)), 1)) / f.stretch
+    _offsets(kind, shape, work)
+    size = np.maximum(np.abs(low), np.abs(high))
+    error = 8 * f.rounding_error(size) + (np.abs(k) * size * 64) * UNIT + UNDERFLOW
+    least, most = work[1:3, : k.size].reshape(2, *k.shape)
+    return least - error, most + error
+
+
+@entry
+def _offsets(kind: int, shape: Floats, work: Floats) -> None:
+    slopes, lower, upper, points = view(work[0]), view(work[1]), view(work[2]), view(work[3])
+    for i in range(work.shape[1] // LANES):
+        k, low, high = slopes[i], lower[i], upper[i]
+        for side in range(2):
+            c = full(slopes, 1 - 2 * side)
+            hint = -c * points[i]
+            if kind == CURVE:
+                hint = tangent_point(shape, c, k, low, high, FLOAT64_TERMS)
+            view(work[1 + side])[i] = c * least_on_unary(kind, shape, c, c * k, hint, low, high)

@@ -5,10 +5,11 @@ import pytest
 import torch
 
 import tiny
+from accelerated.comparing import agreement, propose
 from hybrid_verifier.accelerated import accelerator as accelerating
+from hybrid_verifier.accelerated import ascent as reference
 from hybrid_verifier.accelerated.accelerator import Accelerator
-from hybrid_verifier.accelerated.reference import ascent as reference
-from hybrid_verifier.accelerated.samples import agreement, leaf_job, propose
+from hybrid_verifier.accelerated.samples import leaf_job
 from hybrid_verifier.bounding.ascent import ascend
 from hybrid_verifier.bounding.engine import Engine
 from hybrid_verifier.bounding.schedule import Effort
@@ -77,7 +78,7 @@ def test_weights_and_layouts_stay_on_the_device(device):
     for _ in range(2):
         propose(Accelerator(device, card), jobs, EFFORT)
     first, second = card.launches
-    assert first.network is second.network
+    assert first.weights is second.weights
     assert first.roots is second.roots
 
 

@@ -57,9 +57,8 @@ class Model:
             ends = self._affine_ends(node, box)
             yield from (ends[unit] for unit in units)
         elif isinstance(node, Unary):
-            at = self.curve(node.activation).at
-            for low, high in (box[node.source + unit].tolist() for unit in units):
-                yield at(low)[1], at(high)[1]  # no activation ever decreases
+            image = self.curve(node.activation).image
+            yield from (image(*box[node.source + unit].tolist()) for unit in units)
         else:
             for unit in units:
                 xs, ys = box[node.left + unit].tolist(), box[node.right + unit].tolist()

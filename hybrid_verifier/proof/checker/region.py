@@ -49,19 +49,19 @@ class Frame:
         return matrix(np.maximum(c, 0)) * self._lower + matrix(np.minimum(c, 0)) * self._upper
 
     def _proposed_for_box(self, c: Floats) -> Floats:
-        """The best part of `c` to leave to the box, by bisection on the ball's price.
+        """The best part of `c` to leave to the box, by bisection on the ball's multiplier.
 
         Soundness does not depend on this: a poor answer only loosens the bound.
         """
         scale, round_ball = np.where(self.scale > 0, self.scale, np.inf), self.norm == "2"
         pull = np.abs(c) * self.scale
-        room = np.where(c > 0, self.center - self.lower, self.upper - self.center) / scale
+        reach = np.where(c > 0, self.center - self.lower, self.upper - self.center) / scale
         high = pull.sum(axis=1, keepdims=True) / (self.eps if round_ball else 1)
         low = np.zeros_like(high)
         for _ in range(_BISECTIONS):
-            price = (low + high) / 2
-            moves = np.fmin(pull / price, room) if round_ball else room * (pull > price)
+            multiplier = (low + high) / 2
+            moves = np.fmin(pull / multiplier, reach) if round_ball else reach * (pull > multiplier)
             fits = np.linalg.norm(moves / self.eps, int(self.norm), axis=1, keepdims=True) <= 1
-            low, high = np.where(fits, low, price), np.where(fits, price, high)
-        excess = np.abs(c) - high * (room if round_ball else 1) / scale
+            low, high = np.where(fits, low, multiplier), np.where(fits, multiplier, high)
+        excess = np.abs(c) - high * (reach if round_ball else 1) / scale
         return np.sign(c) * np.fmax(excess, 0)

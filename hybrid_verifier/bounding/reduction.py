@@ -12,9 +12,15 @@ from functools import lru_cache
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.kernel.packing import PackedProgram, PackedRegion, pack_program, pack_region
 from hybrid_verifier.network.program import Affine, Program, Term
-from hybrid_verifier.question.region import Norm, Region
+from hybrid_verifier.question.region import Region
+from hybrid_verifier.trusted.packing import (
+    PackedProgram,
+    PackedRegion,
+    pack_program,
+    pack_region,
+    read_only,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +50,21 @@ class FastProblem:
                 inputs[:, t, : basis.shape[1]] = moves[:, t] @ basis
         return inputs.reshape(len(inputs), -1).astype(np.float32)
 
+    @np.errstate(all="ignore")
+    def scatter(self, count: int, rng: np.random.Generator) -> Floats:
+        """`count` random points of the region, as the kernels take them."""
+        region = self.region
+        moves = rng.random((count, region.steps, region.features), np.float32) * 2 - 1
+        moves[..., region.width :] = 0
+        reach: Floats = (region.upper - region.lower) / 2
+        if not self.original.is_box:
+            moves /= self.original.norm.of(moves)[..., None]
+            reach = region.scale * np.float32(region.eps)
+        return np.clip(region.center + moves.reshape(count, -1) * reach, region.lower, region.upper)
+
 
 def fast_problem(program: Program, region: Region) -> FastProblem:
-    round_balls = region.norm == Norm.L2 and not region.is_clipped
-    reduced = _reduce(program, region.scale.tobytes()) if round_balls else None
+    reduced = _reduce(program, region.scale.tobytes()) if region.is_round else None
     if reduced is None:
         return FastProblem(_single(program), pack_region(region, np.float32), region)
     packed, bases = reduced
@@ -56,10 +73,10 @@ def fast_problem(program: Program, region: Region) -> FastProblem:
         for node, term in readers:
             bias[node.values][term.rows] += term.weight @ center[term.sources]
     zero = np.zeros_like(region.center)
-    ball = Region(zero, Norm.L2, region.eps, zero + 1, zero - np.inf, zero + np.inf)
+    ball = replace(region, center=zero, scale=zero + 1, floor=zero - np.inf, ceiling=zero + np.inf)
     width = max(basis.shape[1] for basis in bases)
     with np.errstate(over="ignore"):
-        packed = packed._replace(bias=bias.astype(np.float32))
+        packed = packed._replace(bias=read_only(bias.astype(np.float32)))
     return FastProblem(packed, pack_region(ball, np.float32)._replace(width=width), region, bases)
 
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.kernel.compiling import formula, routine
-from hybrid_verifier.kernel.curves import FLOAT32_TERMS, activate
 from hybrid_verifier.kernel.lanes import Lanes, View, where
-from hybrid_verifier.kernel.matrices import Subset, at, pull_back, push_forward
-from hybrid_verifier.kernel.packing import AFFINE, PRODUCT, RAMP, RECTIFIER, PackedProgram
+from hybrid_verifier.trusted.curves import FLOAT32_TERMS, activate, curve
+from hybrid_verifier.trusted.matrices import Subset, at, pull_back, push_forward
+from hybrid_verifier.trusted.packing import AFFINE, CURVE, PRODUCT, RAMP, RECTIFIER, PackedProgram
 
 
 @lru_cache(maxsize=8)
@@ -60,4 +60,6 @@ def _derivative(kind: int, shape: Floats, source: Lanes, value: Lanes) -> Lanes:
     if kind == RAMP:
         inside = (source > shape[0]) & (source < shape[1])
         return where(inside, (shape[3] - shape[2]) / (shape[1] - shape[0]), 0)
+    if kind == CURVE:
+        return curve(source, shape, FLOAT32_TERMS)[1]
     return shape[0] ** 2 - (value - shape[1]) * (value - shape[1])

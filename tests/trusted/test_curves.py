@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 
 from hybrid_verifier.kernel import lanes
-from hybrid_verifier.kernel.curves import FLOAT32_TERMS, FLOAT64_TERMS, TANH_ERROR, tanh
 from hybrid_verifier.kernel.lanes import LANES, view
+from hybrid_verifier.network import activations
+from hybrid_verifier.network.activations import RELATIVE_ERROR
+from hybrid_verifier.trusted.curves import FLOAT32_TERMS, FLOAT64_TERMS, curve, tanh
+from hybrid_verifier.trusted.packing import pack_activation
 
 
 @numba.njit
@@ -42,11 +45,13 @@ def worst_error(points, values):
 def test_float64_tanh_is_far_within_its_allowance(points):
     values = kernel_tanh(points, np.float64)
     assert (np.abs(values) <= 1).all()
-    assert worst_error(points, values) <= 2.0**-49 < TANH_ERROR
+    assert worst_error(points, values) <= 2.0**-49 < RELATIVE_ERROR
 
 
 def test_the_maths_library_is_within_the_same_allowance(points):
-    assert worst_error(points, np.array([math.tanh(point) for point in points])) <= TANH_ERROR / 8
+    assert (
+        worst_error(points, np.array([math.tanh(point) for point in points])) <= RELATIVE_ERROR / 8
+    )
 
 
 def test_float32_tanh_is_good_enough_to_propose(points):
@@ -56,3 +61,19 @@ def test_float32_tanh_is_good_enough_to_propose(points):
 
 def test_nan_stays_nan():
     assert np.isnan(kernel_tanh([np.nan], np.float64)).all()
+
+
+@numba.njit
+def _curve_in_place(values, slopes, shape, terms):
+    for k in range(len(values)):
+        view(values)[k], view(slopes)[k] = curve(view(values)[k], shape, terms)
+
+
+@pytest.mark.parametrize("name", ["SOFTPLUS", "ELU", "GELU", "GELU_TANH", "SILU"])
+def test_the_other_curves_are_far_within_their_records_allowance(name):
+    f, y = getattr(activations, name), np.random.default_rng(0).normal(size=(3000, LANES))
+    y *= np.geomspace(0.01, 60, LANES)
+    values, slopes = y.copy(), y.copy()
+    _curve_in_place(values, slopes, pack_activation(f)[1], FLOAT64_TERMS)
+    assert (abs(values - f(y)) <= f.rounding_error(y) / 4).all()
+    assert (abs(slopes - f.derivative(y)) <= f.rounding_error(0) / 4).all()

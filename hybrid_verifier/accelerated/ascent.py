@@ -6,28 +6,22 @@ from math import inf, sqrt
 import torch
 from torch import Tensor, where
 
+from hybrid_verifier.accelerated.formulas import on_tensors
 from hybrid_verifier.accelerated.launch import Found, Launch
-from hybrid_verifier.accelerated.reference.lines import activate
-from hybrid_verifier.accelerated.reference.rows import Multipliers, Spread, spread
-from hybrid_verifier.accelerated.reference.sweeps import (
-    Linear,
-    alpha_gradient,
-    backward,
-    beta_gradient,
-    forward,
-)
+from hybrid_verifier.accelerated.rows import Multipliers, Spread, spread
+from hybrid_verifier.accelerated.sweeps import Linear, alpha_gradient, backward, forward
+from hybrid_verifier.bounding.lines import line_gap
 from hybrid_verifier.bounding.problem import Job
 from hybrid_verifier.bounding.schedule import (
     CURVE_RATE,
     MEAN_DECAY,
     SQUARE_DECAY,
-    WEIGHT_BRAKE,
     WEIGHT_STRIDE,
     Effort,
 )
-from hybrid_verifier.kernel.balls import TINY
+from hybrid_verifier.bounding.steps import adam, beta_gradient, move_beta, weight_step
 from hybrid_verifier.kernel.lanes import LANES
-from hybrid_verifier.kernel.packing import AFFINE, PRODUCT, RECTIFIER, S_CURVE
+from hybrid_verifier.trusted.packing import AFFINE, PRODUCT, S_CURVE
 
 _FLOATS_PER_VALUE = 48
 """More than a row ever holds at once, for each value of the program."""
@@ -83,10 +77,9 @@ class _Adam:
     squares: float = 0.0
 
     def direction(self, gradient: Tensor) -> Tensor:
-        self.mean = self.mean * MEAN_DECAY + gradient
-        self.square = self.square * SQUARE_DECAY + gradient * gradient
+        self.mean, self.square, direction = on_tensors(adam)(self.mean, self.square, gradient)
         self.means, self.squares = self.means * MEAN_DECAY + 1, self.squares * SQUARE_DECAY + 1
-        return self.mean / torch.sqrt(self.square + TINY) * (sqrt(self.squares) / self.means)
+        return direction * (sqrt(self.squares) / self.means)
 
 
 class _Mover:
@@ -117,20 +110,15 @@ class _Mover:
         return (alpha + self.rate * self.alpha_rates * direction).clamp(0, 1)
 
     def _beta(self, beta: Tensor, linear: Linear, y: Tensor) -> Tensor:
-        """β leaves zero only towards a limit that is broken, and stops there on its way back."""
-        direction = self.for_beta.direction(beta_gradient(self.rows, beta, y))
-        moved = beta + self.rate * self.effort.beta_rate * linear.typical * direction
-        least = where((beta < 0) | ((beta == 0) & (y > self.rows.ceiling)), moved, 0)
-        most = where((beta > 0) | ((beta == 0) & (y < self.rows.floor)), moved, 0)
-        return least.clamp(max=0) + most.clamp(min=0)
+        rows, limits = self.rows, (self.rows.floor, self.rows.ceiling)
+        gradient = on_tensors(beta_gradient)(beta, y, rows.lower, rows.upper, *limits)
+        size = self.rate * self.effort.beta_rate * linear.typical
+        return on_tensors(move_beta)(beta, size * self.for_beta.direction(gradient), y, *limits)
 
     def _weight(self, weight: Tensor, y: Tensor) -> Tensor:
-        """Where the minimiser keeps the anchor positive, the anchor deserves more weight."""
         anchor = self.rows.anchor > 0
-        push = where((anchor & (y > 0)).any(1, keepdim=True), -1.0, 1.0)
-        self.stride = where(push * self.pushed < 0, self.stride * WEIGHT_BRAKE, self.stride)
-        self.pushed = push
-        factor = where(push > 0, 1 + self.stride, 1 / (1 + self.stride))
+        broken = (anchor & (y > 0)).any(1, keepdim=True)
+        factor, self.stride, self.pushed = on_tensors(weight_step)(broken, self.stride, self.pushed)
         return weight * where(anchor.any(1, keepdim=True), factor, 1)
 
 
@@ -148,14 +136,9 @@ def _gain(rows: Spread, linear: Linear) -> Tensor:
             gain[:, a] += half
             gain[:, b] += half
             continue
-        if kind == RECTIFIER:
-            y = torch.zeros_like(low)
-        elif kind == S_CURVE:
-            y = (low + high) * 0.5
-        else:
-            y = where(c > 0, shape[1], shape[0]).clamp(low, high)
-        gap = activate(kind, shape, y) - linear.slope[:, v] * y - linear.offset[:, v]
-        gain[:, a] += where(unit, abs(c * gap) + gain[:, v], 0)
+        line = linear.slope[:, v], linear.offset[:, v]
+        gap = on_tensors(line_gap)(kind, shape, c, low, high, *line)
+        gain[:, a] += where(unit, abs(c) * gap + gain[:, v], 0)
     return gain
 
 

@@ -1,14 +1,26 @@
-"""The two sweeps of one ascent step, as `bounding/sweeps.py` defines them."""
+"""The two sweeps of one ascent step, a whole node at a time.
+
+The formulas are the CPU's. Only the walk is written again: the CPU visits one value at a time and
+skips the dead ones, with 16 rows in cache, whereas a GPU needs few and large matrix products.
+"""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, where
 
-from hybrid_verifier.accelerated.reference.balls import minimiser
-from hybrid_verifier.accelerated.reference.lines import Line, product_plane, unary_line
-from hybrid_verifier.accelerated.reference.rows import Multipliers, Node, Spread
-from hybrid_verifier.kernel.packing import AFFINE, PRODUCT, RAMP, RECTIFIER
+from hybrid_verifier.accelerated.formulas import on_tensors
+from hybrid_verifier.accelerated.minimiser import minimiser
+from hybrid_verifier.accelerated.rows import Multipliers, Node, Spread
+from hybrid_verifier.bounding.lines import (
+    Line,
+    line_ends,
+    product_plane,
+    rectifier_line,
+    unary_line,
+)
+from hybrid_verifier.bounding.steps import line_gradient, plane_gradient
+from hybrid_verifier.trusted.packing import AFFINE, PRODUCT, RAMP, RECTIFIER
 
 
 class Linear(NamedTuple):
@@ -56,7 +68,7 @@ def backward(rows: Spread, at: Multipliers) -> Linear:
     x, matters = rows.center.clone(), rows.frames(rows.live).any(-1, keepdim=True)
     least = minimiser(rows.balls, rows.frames(c).detach())
     rows.frames(x).copy_(where(matters, least, rows.balls.center))
-    limits = where(at.beta == 0, 0, at.beta * _limit(rows, at.beta))
+    limits = where(at.beta == 0, 0, at.beta * where(at.beta > 0, rows.lower, rows.upper))
     return Linear(_total(c * (offset + x) + limits), c, typical, x, slope, offset, second)
 
 
@@ -64,14 +76,19 @@ def _line(rows: Spread, node: Node, c: Tensor, alpha: Tensor) -> Line:
     """A unit's line is its own choice. Any other value is linear on the root's box."""
     v, ends = node.values, (rows.lower[:, node.a], rows.upper[:, node.a])
     if node.kind == PRODUCT:
-        line = product_plane(c, *ends, rows.lower[:, node.b], rows.upper[:, node.b], alpha)
+        line = on_tensors(product_plane)(
+            c, *ends, rows.lower[:, node.b], rows.upper[:, node.b], alpha
+        )
+    elif node.kind == RECTIFIER:
+        line = *on_tensors(rectifier_line)(node.shape, c, *ends, alpha), 0.0
     else:
-        line = unary_line(node.kind, node.shape, c, *ends, alpha)
+        known = None if node.kind == RAMP else on_tensors(line_ends)(node.kind, node.shape, *ends)
+        line = on_tensors(unary_line)(node.kind, node.shape, c, *ends, alpha, known)
     unit = rows.units.holds[:, v]
     return (
         where(unit, line[0], rows.slope[:, v]),
         where(unit, line[1], rows.offset[:, v]),
-        where(unit, line[2], 0),
+        where(unit, line[2], 0.0),
     )
 
 
@@ -94,27 +111,14 @@ def alpha_gradient(rows: Spread, alpha: Tensor, linear: Linear, y: Tensor) -> Te
     for kind, _, v, a, b, _ in rows.nodes:
         if kind == AFFINE:
             continue
-        c, low, high = linear.c[:, v], rows.lower[:, a], rows.upper[:, a]
-        if kind == RECTIFIER:
-            gradient[:, v] = c.clamp(min=0) * y[:, a]
-        elif kind == RAMP:
-            gradient[:, v] = c * (y[:, a] - linear.second[:, v])
-        elif kind == PRODUCT:
-            other_low, other_high = rows.lower[:, b], rows.upper[:, b]
-            gradient[:, v] = c * (y[:, a] - (low + high) * 0.5) * (other_high - other_low)
-            gradient[:, v] += abs(c) * (y[:, b] - (other_low + other_high) * 0.5) * (high - low)
+        c, operand = linear.c[:, v], (y[:, a], rows.lower[:, a], rows.upper[:, a])
+        if kind == PRODUCT:
+            other = y[:, b], rows.lower[:, b], rows.upper[:, b]
+            gradient[:, v] = on_tensors(plane_gradient)(c, *operand, *other)
         else:
-            gradient[:, v] = abs(c) * (y[:, a] - (low + alpha[:, v] * (high - low)))
+            pivot = linear.second[:, v]
+            gradient[:, v] = on_tensors(line_gradient)(kind, c, *operand, alpha[:, v], pivot)
     return where(rows.units.holds, gradient, 0)
-
-
-def beta_gradient(rows: Spread, beta: Tensor, y: Tensor) -> Tensor:
-    """At zero, where the bound has a kink, it points towards a limit that `y` breaks."""
-    return where(beta == 0, y.clamp(rows.floor, rows.ceiling), _limit(rows, beta)) - y
-
-
-def _limit(rows: Spread, beta: Tensor) -> Tensor:
-    return where(beta > 0, rows.lower, rows.upper)
 
 
 def _total(terms: Tensor) -> Tensor:

@@ -5,16 +5,19 @@ import pytest
 import torch
 
 import tiny
+from accelerated.comparing import agreement, propose
+from hybrid_verifier.accelerated import sweeps
 from hybrid_verifier.accelerated.accelerator import Accelerator
+from hybrid_verifier.accelerated.formulas import on_tensors
 from hybrid_verifier.accelerated.launch import launch_of
-from hybrid_verifier.accelerated.reference import sweeps
-from hybrid_verifier.accelerated.reference.rows import Multipliers, spread
-from hybrid_verifier.accelerated.samples import agreement, leaf_job, propose
+from hybrid_verifier.accelerated.rows import Multipliers, spread
+from hybrid_verifier.accelerated.samples import leaf_job
 from hybrid_verifier.bounding.ascent import ascend
 from hybrid_verifier.bounding.root import root_job
 from hybrid_verifier.bounding.schedule import Effort
-from hybrid_verifier.kernel.packing import PRODUCT
+from hybrid_verifier.bounding.steps import beta_gradient
 from hybrid_verifier.trusted.backward import proved_bounds
+from hybrid_verifier.trusted.packing import PRODUCT
 
 ROWS = 40
 CLOSE = {"rtol": 1e-3, "atol": 1e-4}
@@ -93,7 +96,12 @@ def both_gradients(device, kind, region):
     linear = sweeps.backward(rows, start)
     y = sweeps.forward(rows, linear)
     by_hand = sweeps.alpha_gradient(rows, start.alpha, linear, y)
-    return rows, at, by_hand, sweeps.beta_gradient(rows, start.beta, y)
+    return (
+        rows,
+        at,
+        by_hand,
+        on_tensors(beta_gradient)(start.beta, y, rows.lower, rows.upper, rows.floor, rows.ceiling),
+    )
 
 
 @pytest.mark.parametrize("region", ["box", "clipped ball", "diamond"])

@@ -7,13 +7,34 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hybrid_verifier.arrays import Flags, Floats
-from hybrid_verifier.network.activations import Ramp, Rectifier, Tanh
-from hybrid_verifier.network.program import Affine, Node, Product, Program
+from hybrid_verifier.errors import UnsupportedModelError
+from hybrid_verifier.network import activations
+from hybrid_verifier.network.program import Affine, Product, Program
 from hybrid_verifier.question.region import Norm, Region
 
-AFFINE, RECTIFIER, RAMP, S_CURVE, PRODUCT = range(5)
+AFFINE, RECTIFIER, RAMP, S_CURVE, PRODUCT, CURVE = range(6)
+"""The kinds of node. An `S_CURVE` is `middle + k·tanh(k·y)`, with the constants k and middle.
+
+A `CURVE` is any other smooth activation. It is bounded from its record, by code that they share.
+"""
+SOFTPLUS, ELU, GELU, GELU_TANH, SILU = range(5)
+FORM, PARAMETER, CONVEX_FROM, CONVEX_TO, VALLEY, MAGNITUDE, _CONSTANTS = range(7)
+"""A `CURVE`'s constants."""
 LINF, L2, L1 = range(3)
 
+_KINDS = {
+    activations.Rectifier: RECTIFIER,
+    activations.Ramp: RAMP,
+    activations.Tanh: S_CURVE,
+    activations.Sigmoid: S_CURVE,
+}
+_FORMS = {
+    activations.Softplus: SOFTPLUS,
+    activations.Elu: ELU,
+    activations.Gelu: GELU,
+    activations.GeluTanh: GELU_TANH,
+    activations.Silu: SILU,
+}
 _NODE = np.dtype([(name, np.int64) for name in ("kind", "start", "stop", "first", "second")])
 _TERM = np.dtype(
     [(name, np.int64) for name in ("row", "rows", "source", "sources", "offset", "diagonal")]
@@ -42,9 +63,9 @@ class PackedProgram(NamedTuple):
     def single(self) -> "PackedProgram":
         with np.errstate(over="ignore"):
             return self._replace(
-                shapes=self.shapes.astype(np.float32),
-                weights=self.weights.astype(np.float32),
-                bias=self.bias.astype(np.float32),
+                shapes=read_only(self.shapes.astype(np.float32)),
+                weights=read_only(self.weights.astype(np.float32)),
+                bias=read_only(self.bias.astype(np.float32)),
             )
 
 
@@ -65,19 +86,29 @@ class PackedRegion(NamedTuple):
     """`1 / scale`, and zero where the scale is."""
 
 
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
+    """The search is handed the same arrays that proofs are checked on."""
+    array.setflags(write=False)
+    return array
+
+
 @lru_cache(maxsize=32)
 def pack_program(program: Program) -> PackedProgram:
     nodes: list[tuple[int, ...]] = []
     terms: list[tuple[int, ...]] = []
     weights: list[Floats] = [np.zeros(0)]
-    shapes = np.zeros((len(program.nodes), 4))
+    shapes = np.zeros((len(program.nodes), _CONSTANTS))
     bias, bias_mass = np.zeros((2, program.size))
     is_operand = np.zeros(program.size, bool)
     offsets: dict[int, int] = {}
+    packed = {f: pack_activation(f) for f in program.activations}
     filled = summed = 0
     for n, node in enumerate(program.nodes):
         if not isinstance(node, Affine):
-            kind, first, second, shapes[n] = _nonlinear(node)
+            if isinstance(node, Product):
+                kind, first, second = PRODUCT, node.left, node.right
+            else:
+                (kind, shapes[n]), first, second = packed[node.activation], node.source, node.source
             is_operand[node.run_from(first)] = is_operand[node.run_from(second)] = True
             nodes.append((kind, node.start, node.values.stop, first, second))
             continue
@@ -96,16 +127,9 @@ def pack_program(program: Program) -> PackedProgram:
             run = term.source, weight.shape[-1], offsets[id(weight)], weight.ndim == 1
             terms.append((node.start + term.row, len(weight), *run))
             summed += len(weight) + weight.shape[-1]
-    return PackedProgram(
-        nodes=np.array(nodes, _NODE),
-        shapes=shapes,
-        terms=np.array(terms, _TERM),
-        weights=np.concatenate(weights),
-        bias=bias,
-        bias_mass=bias_mass,
-        is_operand=is_operand,
-        roundings=summed + 4 * program.size,
-    )
+    tables = np.array(nodes, _NODE), shapes, np.array(terms, _TERM), np.concatenate(weights)
+    arrays: list[Any] = [read_only(a) for a in (*tables, bias, bias_mass, is_operand)]
+    return PackedProgram._make([*arrays, summed + 4 * program.size])
 
 
 def pack_region(region: Region, dtype: type[np.floating]) -> PackedRegion:
@@ -114,23 +138,20 @@ def pack_region(region: Region, dtype: type[np.floating]) -> PackedRegion:
     with np.errstate(all="ignore"):
         unscale = np.where(region.scale > 0, 1 / region.scale, 0)
         arrays = region.center, *region.outer_box, region.scale, unscale
-        flat = [array.astype(dtype).ravel() for array in arrays]
+        flat = [read_only(array.astype(dtype).ravel()) for array in arrays]
     return PackedRegion(
         norm, region.is_clipped, float(region.eps), steps, features, features, *flat
     )
 
 
-def _nonlinear(node: Node) -> tuple[int, int, int, tuple[float, ...]]:
-    """The node's kind, its operands' starts, and its constants."""
-    assert not isinstance(node, Affine)
-    if isinstance(node, Product):
-        return PRODUCT, node.left, node.right, (0, 0, 0, 0)
-    shape: tuple[float, ...]
-    match node.activation:
-        case Rectifier(leak):
-            kind, shape = RECTIFIER, (leak, 0, 0, 0)
-        case Ramp(left, right, low, high):
-            kind, shape = RAMP, (left, right, low, high)
-        case curve:
-            kind, shape = S_CURVE, (1, 0, 0, 0) if isinstance(curve, Tanh) else (0.5, 0.5, 0, 0)
-    return kind, node.source, node.source, shape
+def pack_activation(f: activations.Activation) -> tuple[int, Floats]:
+    """The kind, and the constants that go with it."""
+    constants = [*vars(f).values()]
+    if type(f) in _FORMS:
+        kind, parameter = CURVE, constants or [0]
+        constants = [_FORMS[type(f)], *parameter, *f.convex_part, f.valley, f.magnitude]
+    elif type(f) not in _KINDS:
+        raise UnsupportedModelError(f"The kernels have no bounds for the activation {f}.")
+    elif (kind := _KINDS[type(f)]) == S_CURVE:
+        constants = [f.stretch, 1 - f.stretch]
+    return kind, np.pad(np.array(constants, float), (0, _CONSTANTS - len(constants)))

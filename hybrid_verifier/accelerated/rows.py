@@ -7,11 +7,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, where
 
+from hybrid_verifier.accelerated.formulas import on_tensors
 from hybrid_verifier.accelerated.launch import Launch
-from hybrid_verifier.accelerated.reference.balls import Balls
-from hybrid_verifier.accelerated.reference.lines import Shape, activate
+from hybrid_verifier.accelerated.minimiser import Balls
 from hybrid_verifier.kernel.lanes import LANES
-from hybrid_verifier.kernel.packing import AFFINE, PRODUCT
+from hybrid_verifier.trusted.curves import FLOAT32_TERMS
+from hybrid_verifier.trusted.images import image
+from hybrid_verifier.trusted.packing import AFFINE, PRODUCT
 
 
 class Term(NamedTuple):
@@ -26,7 +28,7 @@ class Node(NamedTuple):
     """An affine node has `terms`. Any other has the operands `a` and `b`, equal if it is unary."""
 
     kind: int
-    shape: Shape
+    shape: list[float]
     values: slice
     a: slice
     b: slice
@@ -144,17 +146,19 @@ def spread(launch: Launch) -> tuple[Spread, Multipliers]:
 
 
 def _follow_activations(nodes: list[Node], units: Subset, lower: Tensor, upper: Tensor) -> None:
-    """A relaxed activation's interval follows from its source's, since every one of them rises."""
+    """A relaxed activation's interval follows from its source's."""
     for kind, shape, v, a, _, _ in nodes:
-        for end in (lower, upper) if kind not in (AFFINE, PRODUCT) else ():
-            end[:, v] = where(units.holds[:, v], activate(kind, shape, end[:, a]), end[:, v])
+        if kind not in (AFFINE, PRODUCT):
+            ends = on_tensors(image)(kind, shape, lower[:, a], upper[:, a], FLOAT32_TERMS)
+            for side, end in zip((lower, upper), ends, strict=True):
+                side[:, v] = where(units.holds[:, v], end, side[:, v])
 
 
 def _nodes(launch: Launch) -> list[Node]:
     program, nodes = launch.program, []
     for n, (kind, start, stop, first, second) in enumerate(program.nodes.tolist()):
         packed = program.terms[first:second].tolist() if kind == AFFINE else []
-        terms = [_term(launch.network.weights, *term) for term in packed]
+        terms = [_term(launch.weights, *term) for term in packed]
         a, b = slice(first, first + stop - start), slice(second, second + stop - start)
         nodes.append(Node(kind, program.shapes[n].tolist(), slice(start, stop), a, b, terms))
     return nodes

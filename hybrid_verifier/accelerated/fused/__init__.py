@@ -1,1 +1,0 @@
-"""The whole ascent as one Triton kernel, with one program for each tile of rows."""
