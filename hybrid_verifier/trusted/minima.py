@@ -16,6 +16,7 @@ from hybrid_verifier.trusted.packing import (
     CONVEX_FROM,
     CONVEX_TO,
     CURVE,
+    MAGNITUDE,
     RAMP,
     RECTIFIER,
     S_CURVE,
@@ -100,7 +101,8 @@ def _least_on_tangent(
 @routine
 def tangent_point(shape: Floats, c: Lanes, k: Lanes, low: Lanes, high: Lanes, terms: int) -> Lanes:
     """The best hint for a `CURVE` and the slope `k`, by bisection. Any other is sound too."""
-    p, q = shape[CONVEX_FROM], shape[CONVEX_TO]
+    p, q, far = shape[CONVEX_FROM], shape[CONVEX_TO], 20 * shape[MAGNITUDE]
+    low, high = clamp(low, -far, far), clamp(high, -far, far)  # beyond, it is nearly straight
     start = clamp(where(c < 0, where(k < 0.5, low, q), p), low, high)
     stop = clamp(where(c < 0, where(k < 0.5, p, high), q), low, high)
     for _ in range(2 * terms - 2):

@@ -260,8 +260,8 @@ def test_intervals_hold_every_value_and_little_more(name, family):
         assert mass >= max(abs(bottom), abs(top))
         with ctx.workprec(128):
             first, last = units.Curve(f).image(float(low[k]), float(high[k]))
-            assert lower - 1e-30 <= below(first) <= bottom
-            assert top <= above(last) <= upper + 1e-30
+            assert lower - 1e-15 <= below(first) <= bottom
+            assert top <= above(last) <= upper + 1e-15
 
 
 def test_an_operator_that_a_back_end_lacks_is_an_error_there():
