@@ -49,6 +49,19 @@ def test_one_instance_gives_a_result_and_more_give_a_tuple(model):
     assert torch_logits(results.counterexample).argmax() != torch_logits(X[5]).argmax()
 
 
+def test_no_answer_has_a_truth_value(model):
+    for function in (hv.verify, hv.bounds):
+        for x in (X[6], X[5:7]):
+            with pytest.raises(TypeError, match="true"):
+                bool(function(model, x, 0.1))
+
+
+def test_a_misspelt_keyword_is_not_ignored(model):
+    for function in (hv.verify, hv.bounds):
+        with pytest.raises(TypeError, match="treshold"):
+            function(model, X[0], 0.1, treshold=0.5)
+
+
 def test_a_resumed_result_has_its_counterexample(model, tmp_path, monkeypatch):
     first = hv.verify(model, X[6], 0.1, out=tmp_path)
     monkeypatch.delattr(decide, "Search")
@@ -90,9 +103,15 @@ def test_libraries_get_one_thread_and_then_their_own_back(model, monkeypatch):
         ({"label": 1, "labels": [1]}, "one of them"),
         ({"labels": [1, 2]}, "1 input"),
         ({"target": 2}, "own label"),
+        ({"eps": np.full(28, 0.01)}, "scale="),
+        ({"eps": [0.01] * 28}, "scale="),
+        ({"eps": torch.linspace(0, 1, 7)}, "scale="),
+        ({"eps": np.full((7, 28), 0.01)}, "scale="),
+        ({"eps": {0: 0.01, 1: 0.02}}, "scale="),
+        ({"frames": [0, 1, 1, 0, 0, 0, 0]}, "mask"),
         ({"mode": "fast"}, "unknown"),
         ({"jobs": 1.5}, "whole number"),
-        ({"model": nn.Softplus()}, "(?i)softplus"),
+        ({"model": nn.Softsign()}, "(?i)softsign"),
     ],
 )
 def test_bad_input_raises_input_error(given, cause, model):
