@@ -4,6 +4,7 @@ import json
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ REQUIRED = ("id", "model", "inputs", "index", "norm", "eps")
 _OPTIONAL = RowKeywords.__optional_keys__
 _KNOWN = {*REQUIRED, *_OPTIONAL, "expected", "basis", "note"}
 _PARSERS: dict[Any, Callable[[str, str], Any]] = {int: whole, float: number, Pair: numbers}
+_MISSPELT = 0.8
 _FILES_KEPT = 128
 _PAGE = 256
 
@@ -39,6 +41,12 @@ class Listing:
             raise InputError(f"{path} lists no instances: add a row under its header.")
         _refuse_repeated_ids(records, path)
         self.ignored_columns = [column for column in records[0][1] if column not in _KNOWN]
+        for column in self.ignored_columns:
+            if meant := get_close_matches(column, _OPTIONAL - records[0][1].keys(), 1, _MISSPELT):
+                raise InputError(
+                    f"The column {column!r} of {path} looks like {meant[0]!r}, which would change "
+                    "the question: spell it so, or give it another name."
+                )
         self._rows = _packed(records)
 
     @property

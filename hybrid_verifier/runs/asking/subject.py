@@ -68,7 +68,7 @@ class Subject:
         )
         index, asked = given.get("index"), among(Claim, given)
         indices = range(len(inputs)) if index is None else selection(index, len(inputs), "input")
-        if is_path(x):
+        if is_path(x) and purpose == "verdicts":
             asked = among(Claim, carried_claim(Path(x), asked))
         if "frames" in asked:
             longest = max(len(inputs[k]) for k in indices)

@@ -161,4 +161,6 @@ def _range(network: Network, program: Program) -> tuple[float, float]:
     """What the model's own outputs can be, by its structure."""
     if network.squashing == "log_softmax":
         return -math.inf, 0
-    return _PROBABILITY if network.squashing else output_range(program)
+    low, high = _PROBABILITY if network.squashing else output_range(program)
+    # The sigmoid of a bounded state reaches neither 0 nor 1.
+    return _PROBABILITY if 0 <= low < 0.5 < high <= 1 else (low, high)

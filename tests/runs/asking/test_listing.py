@@ -75,6 +75,7 @@ def test_a_bad_row_is_an_error_that_names_its_line(row, cause, read):
     [
         (HEADER, "no instances"),
         ("id,model,inputs,index,norm\n", "no column eps"),
+        (f"{HEADER},treshold\na,{FILES},0,inf,1,0.7", "looks like 'threshold'"),
         (HEADER + f"\na,{FILES},0,inf,1" * 2, "Lines 2 and 3"),
     ],
 )
