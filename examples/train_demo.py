@@ -62,8 +62,8 @@ def main(folder):
     model = trained(x[HELD_OUT:], y[HELD_OUT:])
     accuracy = (model(x[:HELD_OUT]).argmax(1) == y[:HELD_OUT]).float().mean()
     print(f"Held-out accuracy: {accuracy:.1%}")
-    # A state dict does not record the activation. With this metadata, no flag is needed.
-    metadata = {"cell": "rnn", "nonlinearity": "relu"}
+    # A state dict records neither the activation nor the readout. With these, no flag is needed.
+    metadata = {"cell": "rnn", "nonlinearity": "relu", "readout": "last"}
     save_file(model.state_dict(), folder / "rnn.safetensors", metadata)
     np.savez_compressed(folder / "digits.npz", x=x[:SAVED].numpy(), y=y[:SAVED].numpy())
 

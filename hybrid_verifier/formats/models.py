@@ -1,6 +1,8 @@
 """`load`: from a model as the user has it to a network."""
 
 import os
+from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +10,12 @@ from hybrid_verifier import limits
 from hybrid_verifier.errors import InputError, UnsupportedModelError
 from hybrid_verifier.formats.files import existing_file, first_bytes
 from hybrid_verifier.formats.pytorch.checkpoint import safetensors_checkpoint, torch_checkpoint
-from hybrid_verifier.formats.pytorch.state_dict import read_state_dict
-from hybrid_verifier.formats.reading import Reading
+from hybrid_verifier.formats.pytorch.search import Sample, completions, plainest
+from hybrid_verifier.formats.pytorch.state_dict import StateDict
+from hybrid_verifier.formats.reading import Reading, flag, split
 from hybrid_verifier.network.network import Network
 
+_OF_ANY_MODEL = ("output", "initial_state")
 _KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
 _TORCH_SUFFIXES = (".pt", ".pth", ".ckpt")
 _HDF5_START = b"\x89HDF"
@@ -23,50 +27,75 @@ def load(source: Any, *, example: Any = None, **said: Any) -> Network:
 
     The keywords are the fields of `Reading`. An error names those that the file needs.
     """
-    return _load(source, example, Reading(**said))
+    found = _open(source, example, Reading(**said))
+    return found.network(found.reading) if isinstance(found, StateDict) else found
 
 
 def candidates(
-    source: Any, reading: Reading, *, example: Any = None, near: Any = None
+    source: Any, reading: Reading, *, example: Any = None, near: Sample | None = None
 ) -> list[tuple[Reading, Network]]:
-    """Every complete reading that agrees with `reading`, and its network."""
-    return [(reading, _load(source, example, reading))]
+    """Every complete reading that agrees with `reading`, and its network.
+
+    A state dict has thousands. With `near`, those far from the model's own outputs are left out.
+    """
+    found = _open(source, example, reading, outputs_follow=near is not None)
+    return completions(found, near) if isinstance(found, StateDict) else [(reading, found)]
 
 
-def _load(source: Any, example: Any, reading: Reading) -> Network:
-    activation, head_activation, readout = (
-        reading.activation,
-        reading.head_activation,
-        reading.readout,
-    )
-    flags = {"activation": activation, "head-activation": head_activation, "readout": readout}
+def matching(source: Any, reading: Reading, steps: int, digest: str) -> Network:
+    """What `load` gives, with whatever is unsaid filled in so that the program has this digest."""
+    try:
+        return load(source, **reading.given())
+    except InputError:
+        with suppress(InputError):
+            if isinstance(found := _open(source, None, reading), StateDict):
+                for network in plainest(found):
+                    if network.steps in (None, steps) and network.unroll(steps).digest == digest:
+                        return network
+        raise
+
+
+def _open(
+    source: Any, example: Any, reading: Reading, outputs_follow: bool = False
+) -> Network | StateDict:
     if isinstance(source, Network):
-        _refuse(flags, "A loaded network")
+        _refuse(reading, "A loaded network", ())
         return source
     if not isinstance(source, str | os.PathLike):
-        return _load_module(source, example, flags)
-    if example is not None:
+        return _of_module(source, example, reading)
+    if example is not None and not reading.module:
         raise InputError("Only a live module is traced with an example: leave it out for a file.")
     path = existing_file(source, limits.MODEL_BYTES)
     match _format_of(path):
         case "onnx":
             from hybrid_verifier.formats.graph.onnx.reader import read_onnx
 
-            _refuse(flags, "An ONNX file")
-            return read_onnx(path)
+            _refuse(reading, "An ONNX file", _OF_ANY_MODEL)
+            return read_onnx(path, reading.output, reading.initial_state)
         case "keras":
             from hybrid_verifier.formats.keras.model import read_keras
 
-            _refuse(flags, "A Keras file")
-            return read_keras(path)
+            _refuse(reading, "A Keras file", _OF_ANY_MODEL)
+            return read_keras(path, reading.output, reading.initial_state)
         case "safetensors":
             checkpoint = safetensors_checkpoint(path)
         case _:
             checkpoint = torch_checkpoint(path)
-    return read_state_dict(checkpoint, activation, head_activation, readout)
+    if not reading.module:
+        return StateDict(checkpoint, reading)
+    _refuse(reading, "With --module, the class", (*_OF_ANY_MODEL, "module", "ignore"))
+    if not find_spec("torch"):
+        raise InputError("--module runs your model's class, which needs torch: pip install torch.")
+    from hybrid_verifier.formats.graph.module.building import built
+    from hybrid_verifier.formats.graph.module.reader import read_module, some_example
+
+    ignored = [*split(reading.ignore), *checkpoint.beside * outputs_follow]
+    module = built(reading.module, checkpoint, ignored)
+    example = some_example(module, reading.initial_state) if example is None else example
+    return read_module(module, example, reading.output, reading.initial_state)
 
 
-def _load_module(module: Any, example: Any, flags: dict[str, str | None]) -> Network:
+def _of_module(module: Any, example: Any, reading: Reading) -> Network:
     if not hasattr(module, "named_modules"):
         raise InputError(
             f"A {type(module).__name__} is not a model that can be loaded: give an nn.Module, or "
@@ -74,8 +103,8 @@ def _load_module(module: Any, example: Any, flags: dict[str, str | None]) -> Net
         )
     from hybrid_verifier.formats.graph.module.reader import read_module
 
-    _refuse(flags, "A live module")
-    return read_module(module, example)
+    _refuse(reading, "A live module", _OF_ANY_MODEL)
+    return read_module(module, example, reading.output, reading.initial_state)
 
 
 def _format_of(path: Path) -> str:
@@ -97,6 +126,6 @@ def _format_of(path: Path) -> str:
     )
 
 
-def _refuse(flags: dict[str, str | None], source: str) -> None:
-    if given := [f"--{name}" for name, value in flags.items() if value is not None]:
+def _refuse(reading: Reading, source: str, allowed: tuple[str, ...]) -> None:
+    if given := [flag(name) for name in reading.given() if name not in allowed]:
         raise InputError(f"{source} records its own architecture: leave out {' and '.join(given)}.")

@@ -50,3 +50,8 @@ class Reading:
 
 def flag(field: str) -> str:
     return f"--{field.replace('_', '-')}"
+
+
+def split(names: str | None) -> list[str]:
+    """The entries of a field that holds a list."""
+    return [name.strip() for name in (names or "").split(",") if name.strip()]

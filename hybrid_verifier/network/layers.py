@@ -11,7 +11,7 @@ import numpy as np
 from hybrid_verifier import limits
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.network.activations import Activation
+from hybrid_verifier.network.activations import RELU, Activation
 from hybrid_verifier.network.builder import Builder
 from hybrid_verifier.network.cells import Cell, unroll
 from hybrid_verifier.network.network import Network
@@ -143,6 +143,24 @@ class Average:
 
     def __str__(self) -> str:
         return "mean over the steps"
+
+
+@dataclass(frozen=True, eq=False)
+class Maximum:
+    """Of each entry over the steps, exactly: `max(a, b) = a + relu(b − a)`, in rounds of pairs."""
+
+    name: str
+
+    def __call__(self, build: Builder, sequence: list[Signal]) -> list[Signal]:
+        build.place = Place(self.name)
+        while len(sequence) > 1:
+            pairs = zip(sequence[::2], sequence[1::2], strict=False)
+            larger = [build.store(a + build.apply(RELU, b - a, "maximum")) for a, b in pairs]
+            sequence = larger + sequence[2 * len(larger) :]
+        return sequence
+
+    def __str__(self) -> str:
+        return "maximum over the steps"
 
 
 class Merge(StrEnum):

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.errors import InputError
+from hybrid_verifier.network.activations import SIGMOID
 from hybrid_verifier.network.builder import Builder
 from hybrid_verifier.network.program import Program
 from hybrid_verifier.network.signal import Signal
@@ -16,6 +17,16 @@ from hybrid_verifier.network.signal import Signal
 Squashing = Literal["softmax", "log_softmax", "sigmoid"]
 
 _PROGRAMS_KEPT = 16
+
+
+def squashed(logits: Floats, squashing: Squashing | None) -> Floats:
+    """The model's own outputs, from logits `[..., outputs]`."""
+    if squashing is None:
+        return logits
+    if squashing == "sigmoid":
+        return SIGMOID(logits)
+    logarithms = logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)
+    return np.exp(logarithms) if squashing == "softmax" else logarithms
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -51,12 +62,15 @@ class Network(ABC):
     def _build(self, build: Builder) -> Signal:
         """The logits, from `build.frames`."""
 
-    def unroll(self, steps: int) -> Program:
+    def check_steps(self, steps: int) -> None:
         if self.steps not in (None, steps):
             raise InputError(
                 f"The model takes exactly {self.steps} steps and the input has {steps}: "
                 f"give sequences of shape [{self.steps}, {self.features}]."
             )
+
+    def unroll(self, steps: int) -> Program:
+        self.check_steps(steps)
         if (program := self._programs.get(steps)) is None:
             build = Builder(steps, self.features)
             program = build.finish(self._build(build))

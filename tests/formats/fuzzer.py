@@ -66,7 +66,7 @@ def damaged(data, rng):
 
 def read(path):
     if path.stem == "model":
-        network = load(path)
+        network = load(path, readout=None if path.suffix in (".keras", ".h5") else "last")
         network.logits(np.zeros((network.steps or 2, network.features)))
     elif path.stem == "labels":
         read_labels(path, 3)

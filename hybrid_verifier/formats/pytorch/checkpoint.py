@@ -9,9 +9,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 from hybrid_verifier import limits
-from hybrid_verifier.arrays import Floats
-from hybrid_verifier.errors import InputError, UnsupportedModelError
-from hybrid_verifier.formats.files import exact_weights, listed, parsing
+from hybrid_verifier.errors import ChoiceError, InputError, UnsupportedModelError
+from hybrid_verifier.formats.files import listed, parsing, shown
+from hybrid_verifier.formats.pytorch.beside import suspects
 from hybrid_verifier.formats.pytorch.pickles import Call, entries
 from hybrid_verifier.formats.pytorch.tensors import (
     is_tensor,
@@ -22,8 +22,9 @@ from hybrid_verifier.formats.pytorch.tensors import (
 
 _WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod)\.")
 _WEIGHT_KEY = re.compile(r"(^|\.)weight(_[ih]h(_l\d+)?)?$")
-_TRAINING_ONLY = re.compile(r"(^|\.)(num_batches_tracked|n_averaged)$")
-_LOSS = re.compile(r"(^|\.)(criterion|loss|loss_fn|loss_func|loss_function)\.")
+is_for_training = re.compile(
+    r"(^|\.)((num_batches_tracked|n_averaged)$|(criterion|loss(_fn|_func|_function)?)\.)"
+).search
 
 
 @dataclass(frozen=True)
@@ -39,23 +40,46 @@ class Module:
         """Its name in `torch.nn`, unless the class is the user's own."""
         return self.kind.rpartition(".")[2] if self.kind.startswith("torch.nn.") else None
 
+    @property
+    def is_for_training(self) -> bool:
+        return self.kind.endswith("Loss") or self.kind.startswith("torchmetrics.")
+
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
-    """Float64 weights by dotted name. `ordered` says whether they come in the model's order."""
+    """Tensors by dotted name. `ordered` says whether they come in their order of definition.
 
-    weights: dict[str, Floats]
+    `beside` names what else the file holds that the model may use.
+    """
+
+    tensors: dict[str, NDArray[Any]]
     ordered: bool
     metadata: dict[str, str] = field(default_factory=dict)
     modules: dict[str, Module] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
+    beside: tuple[str, ...] = ()
+
+    def refuse_beside(self, ignored: list[str]) -> None:
+        if left := [name for name in self.beside if not is_among(name, ignored)]:
+            raise ChoiceError(
+                f"The file holds {listed(left)} beside the weights, and does not say how they are "
+                "used. If they scale the inputs, give inputs that are already scaled. Then show "
+                "with --expect FILE that the weights alone give your model's outputs, or say so "
+                f"with --ignore {shown(','.join(dict.fromkeys(n.split('.')[0] for n in left)))}.",
+                "ignore",
+                (",".join([*ignored, *left]),),
+            )
+
+
+def is_among(name: str, names: list[str]) -> bool:
+    """Whether it is one of them, or lies inside one."""
+    return any(f"{name}.".startswith(f"{other}.") for other in names)
 
 
 def safetensors_checkpoint(path: Path) -> Checkpoint:
     with parsing(path, "a safetensors file"):
         tensors, metadata = read_safetensors(path)
-        weights, notes = _weights(tensors, [])
-    return Checkpoint(weights, ordered=False, metadata=metadata, notes=notes)
+        metadata = {key.lower(): value for key, value in metadata.items()}
+        return Checkpoint(_of_inference(tensors), ordered=False, metadata=metadata)
 
 
 def torch_checkpoint(path: Path) -> Checkpoint:
@@ -77,13 +101,16 @@ def torch_checkpoint(path: Path) -> Checkpoint:
         }
         _refuse_copies(arrays)
         merged = {key: array for model in arrays.values() for key, array in model.items()}
-        weights, notes = _weights(merged, search.unused)
         modules = {
             _unwrapped(f"{name(keys)}.")[:-1]: module
             for keys, module in search.modules.items()
             if keys[: len(outside)] == outside
         }
-    return Checkpoint(weights, ordered=True, modules=modules, notes=notes)
+        beside = tuple(
+            _unwrapped(name(keys) if keys[: len(outside)] == outside else ".".join(keys))
+            for keys in search.beside()
+        )
+        return Checkpoint(_of_inference(merged), ordered=True, modules=modules, beside=beside)
 
 
 class _Search:
@@ -92,30 +119,36 @@ class _Search:
     def __init__(self) -> None:
         self.models: dict[tuple[str, ...], dict[tuple[str, ...], Call]] = {}
         self.modules: dict[tuple[str, ...], Module] = {}
-        self.unused: list[str] = []
+        self._rest: list[tuple[tuple[str, ...], Any, bool]] = []
         self._seen: set[int] = set()
         self._count = 0
 
     def visit(self, value: Any, keys: tuple[str, ...]) -> bool:
         """Whether `value` holds weights."""
         inside = dict(_numbered(value)) if isinstance(value, list) else entries(value)
-        if id(value) in self._seen or not (inside or _is_module(value)):
+        if not ((inside or _is_module(value)) and self._is_new(value, keys, len(inside))):
             return False
-        self._seen.add(id(value))
-        self._enter(keys, len(inside))
+        named = any(is_tensor(item) and _WEIGHT_KEY.search(key) for key, item in inside.items())
         if _is_module(value):
             tensors = dict(self._module(value, keys))
-        elif any(is_tensor(item) and _WEIGHT_KEY.search(key) for key, item in inside.items()):
+        elif named or (not keys and all(map(is_tensor, inside.values()))):
             tensors = {(*keys, key): item for key, item in inside.items() if is_tensor(item)}
-            self.unused += [key for key, item in inside.items() if not is_tensor(item)]
+            self._rest += [((*keys, k), v, False) for k, v in inside.items() if not is_tensor(v)]
         else:
             empty = [key for key, item in inside.items() if not self.visit(item, (*keys, key))]
             if len(empty) < len(inside):
-                self.unused += empty
+                self._rest += [((*keys, key), inside[key], False) for key in empty]
             return len(empty) < len(inside)
         if tensors:
             self.models[keys] = tensors
         return bool(tensors)
+
+    def beside(self) -> Iterator[tuple[str, ...]]:
+        self._seen.clear()
+        for keys, value, attribute in self._rest:
+            yield from (
+                keys[:-1] + found for found in suspects(value, keys[-1:], self._is_new, attribute)
+            )
 
     def _module(self, call: Call, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Call]]:
         state = call.state
@@ -129,11 +162,22 @@ class _Search:
             )
         plain = {k: v for k, v in state.items() if isinstance(v, str | int | float)}
         settings = {k: v if isinstance(v, str) else float(v) for k, v in plain.items()}
-        self.modules[keys] = Module(call.name, settings, tuple(members))
-        self.unused += [key for key, item in state.items() if is_tensor(item) and key not in own]
+        module = self.modules[keys] = Module(call.name, settings, tuple(members))
+        if not (module.torch_class or module.is_for_training):
+            for key, item in state.items():
+                if function := _function(item):
+                    self.modules[*keys, key] = Module(f"torch.nn.{function}", {}, ())
+                elif key not in ("_modules", "_parameters", "_buffers"):
+                    self._rest.append(((*keys, key), item, True))
         yield from (((*keys, key), item) for key, item in own.items() if is_tensor(item))
         for key, member in members.items():
             yield from self._module(member, (*keys, key))
+
+    def _is_new(self, value: Any, keys: tuple[str, ...], size: int) -> bool:
+        new = id(value) not in self._seen
+        self._seen.add(id(value))
+        self._enter(keys, size * new)
+        return new
 
     def _enter(self, keys: tuple[str, ...], size: int) -> None:
         self._count += size
@@ -150,6 +194,16 @@ def _is_module(value: Any) -> bool:
     return isinstance(value, Call) and isinstance(value.state, dict) and "_modules" in value.state
 
 
+def _function(value: Any) -> str | None:
+    """The name of a function of torch that a module keeps, as in `self.act = torch.tanh`."""
+    match value:
+        case Call(name="builtins.getattr" | "__builtin__.getattr", arguments=[str(of), str(name)]):
+            return name if of.startswith("torch.") else None
+        case str() if value.startswith(("torch.nn.functional.", "torch._C._nn.")):
+            return value.rpartition(".")[2]
+    return None
+
+
 def _refuse_copies(models: dict[tuple[str, ...], dict[str, NDArray[Any]]]) -> None:
     """Two state dicts with the same layers are rival versions, such as a model and its average."""
     seen: dict[object, str] = {}
@@ -158,7 +212,7 @@ def _refuse_copies(models: dict[tuple[str, ...], dict[str, NDArray[Any]]]) -> No
         layout = tuple(
             (_unwrapped(name.removeprefix(where)), array.shape)
             for name, array in arrays.items()
-            if not _TRAINING_ONLY.search(name)
+            if not is_for_training(name)
         )
         if seen.setdefault(layout, where) != where:
             raise InputError(
@@ -171,14 +225,10 @@ def _unwrapped(name: str) -> str:
     return _WRAPPERS.sub("", name)
 
 
-def _weights(
-    tensors: dict[str, NDArray[Any]], unused: list[str]
-) -> tuple[dict[str, Floats], tuple[str, ...]]:
-    """The tensors that take part in inference, and a note that names the rest."""
+def _of_inference(tensors: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
     limits.WEIGHTS.check(sum(tensor.size for tensor in tensors.values()), "The model")
-    unused = unused + [name for name in tensors if _LOSS.search(name)]
-    kept = [name for name in tensors if not (_LOSS.search(name) or _TRAINING_ONLY.search(name))]
-    weights = {_unwrapped(name): exact_weights(name, widened(tensors[name])) for name in kept}
-    if len(weights) < len(kept):
+    kept = [name for name in tensors if not is_for_training(name)]
+    unwrapped = {_unwrapped(name): widened(tensors[name]) for name in kept}
+    if len(unwrapped) < len(kept):
         raise InputError("The file holds a layer both with and without a prefix: save one model.")
-    return weights, (f"Stored beside the model and not used: {listed(unused)}.",) * bool(unused)
+    return unwrapped

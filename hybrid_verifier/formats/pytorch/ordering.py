@@ -1,75 +1,125 @@
-"""Puts modules in the order in which they are applied, which a state dict does not record."""
+"""The order in which `forward` applies the modules, which a state dict does not record."""
 
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import combinations, islice
 
-from hybrid_verifier.errors import UnsupportedModelError
-from hybrid_verifier.formats.files import listed
+from hybrid_verifier.errors import ChoiceError, InputError, UnsupportedModelError
+from hybrid_verifier.formats.files import listed, shown
 from hybrid_verifier.formats.pytorch.parts import Part, misfit
-
-_CHAINS_TRIED = 5_000
+from hybrid_verifier.formats.reading import split
 
 Chain = tuple[Part, ...]
 
+_CHAINS_TRIED = 5_000
+_ORDERS_SHOWN = 6
+# Such layers can have the shapes of a stack, and are not applied as one.
+_ATTENTION = re.compile(
+    r"attn|attention|score|query|energy|align|context|gate|skip|shortcut|residual|"
+    r"(?<![a-z])(att|key|pool|[qkv])(?![a-z])",
+    re.IGNORECASE,
+)
+_SIDE_BRANCH = re.compile(r"decoder|(?<![a-z])dec(?![a-z])|backward|bwd|reverse", re.IGNORECASE)
 
-def order(parts: list[Part], as_defined: bool) -> tuple[Chain, tuple[str, ...]]:
-    """The one order that fits the shapes and the numbers in the names, and notes on it.
 
-    Where several fit, the order of `parts` decides, if it is the order of their definition.
+def orders(parts: list[Part], given: str | None) -> list[Chain]:
+    """The order that is given, or else all that fit the shapes, the file's own first."""
+    if given is not None:
+        return [_named(parts, split(given))]
+    earlier = {b: {a for a in parts if (gap(a, b) or 0) > 0} for b in parts}
+    chains = list(islice(_chains((), parts, earlier), _CHAINS_TRIED))
+    if len(chains) == _CHAINS_TRIED:
+        raise ChoiceError(
+            f"The layers {names(tuple(parts))} fit in many ways: add --order.", "order"
+        )
+    if whole := [chain for chain in chains if len(chain) == len(parts)]:
+        return whole
+    best = max((chain for chain in chains if any(p.is_recurrent for p in chain)), key=len)
+    raise misfit(key for part in parts if part not in best for key in part.keys)
+
+
+def only_order(chains: list[Chain], defined: Chain | None) -> Chain:
+    """The order, if the file leaves no doubt of it, or of its being a plain stack.
+
+    Orders that start from another number of features are no rivals: the inputs refute the wrong
+    ones. Nor is one with no head, unless the layers were `defined` in that order.
     """
-    for earlier in (_numbered_before(parts), {part: set[Part]() for part in parts}):
-        chains = list(islice(_chains((), parts, earlier), _CHAINS_TRIED))
-        whole = [chain for chain in chains if len(chain) == len(parts) and _is_model(chain)]
-        if whole:
-            break
-    exhausted = len(chains) < _CHAINS_TRIED
-    if exhausted and not whole:
-        best = max(filter(_is_model, chains), key=lambda chain: len(chain))
-        raise misfit(key for part in parts if part not in best for key in part.keys)
-    # A head is likelier than a first layer with no head, unless the definition says otherwise.
-    defined = as_defined and tuple(parts) in whole
-    if not (defined and parts[-1].is_recurrent):
-        whole = [chain for chain in whole if not chain[-1].is_recurrent] or whole
-    if exhausted and len(whole) == 1:
-        return whole[0], ()
-    names = listed(part.name for part in parts)
-    if defined:
-        return tuple(parts), (f"The layers are taken in the order of their definition: {names}.",)
-    raise UnsupportedModelError(
-        f"The layers {names} fit together in more than one order: define them in the order of "
-        "use and save with torch.save, or export the model to ONNX."
+    chains = [c for c in chains if c == defined or not c[-1].is_recurrent] or chains
+    chain = min(chains, key=lambda chain: (_numbers_out_of_order(chain), chain != defined))
+    _require_plain(chain)
+    if len(rivals := [names(c) for c in chains if c[0].inputs == chain[0].inputs]) > 1:
+        choices = "".join(f"\n  --order {shown(rival)}" for rival in rivals[:_ORDERS_SHOWN])
+        raise ChoiceError(
+            "The layers fit together in more than one order. Let --expect FILE find it from your "
+            f"model's own outputs, give its class with --module FILE.py:NAME, or say it:{choices}",
+            "order",
+            tuple(rivals),
+        )
+    return chain
+
+
+def names(chain: Chain) -> str:
+    return ",".join(part.name for part in chain)
+
+
+def last_recurrent(chain: Chain) -> int:
+    return max(k for k, part in enumerate(chain) if part.is_recurrent)
+
+
+def gap(a: Part, b: Part) -> int | None:
+    """How many places `b` comes after `a`, if both are members of one `nn.Sequential`."""
+    (parent, _, i), (other, _, j) = a.name.rpartition("."), b.name.rpartition(".")
+    return int(j) - int(i) if parent == other and i.isdecimal() and j.isdecimal() else None
+
+
+def _named(parts: list[Part], given: list[str]) -> Chain:
+    by_name = {part.name: part for part in parts}
+    if sorted(given) != sorted(by_name):
+        raise InputError(f"--order must name each of {listed(by_name)} once.")
+    chain = tuple(by_name[name] for name in given)
+    for k, part in enumerate(chain[1:], 1):
+        if not _follows(chain[k - 1], part, list(chain[k:])):
+            raise InputError(
+                f"{shown(part.name)} reads {part.inputs} values, and {shown(chain[k - 1].name)} "
+                f"gives {chain[k - 1].outputs}: correct --order."
+            )
+    return chain
+
+
+def _require_plain(chain: Chain) -> None:
+    dense, later = (
+        [p for p in chain if not p.is_recurrent],
+        [p for p in chain if p.is_recurrent][1:],
     )
+    rebuilds = chain[-1].outputs == chain[0].inputs
+    decoders = [part for part in later if rebuilds or _SIDE_BRANCH.search(part.name)]
+    # A lone head is the head, whatever it is called.
+    attention = [p for p in dense if dense != [chain[-1]] and _ATTENTION.search(p.name)]
+    if odd := attention or decoders:
+        raise UnsupportedModelError(
+            f"The weights {listed(key for part in odd for key in part.keys)} look like "
+            f"{'attention or a side branch' if attention else 'a decoder'}, and not like a layer "
+            "of a plain stack: give the model's class with --module FILE.py:NAME. If each layer "
+            "does just read the one before, show it with --expect FILE, or say so with "
+            f"--order {shown(names(chain))}."
+        )
 
 
 def _chains(start: Chain, rest: list[Part], earlier: dict[Part, set[Part]]) -> Iterator[Chain]:
-    """Every way to go on from `start`, the file's own order first."""
     yield start
-    waiting = set(rest)
     for part in rest:
-        if earlier[part].isdisjoint(waiting) and (not start or _follows(start[-1], part, rest)):
+        if earlier[part].isdisjoint(rest) and (not start or _follows(start[-1], part, rest)):
             yield from _chains((*start, part), [p for p in rest if p is not part], earlier)
 
 
 def _follows(previous: Part, part: Part, rest: list[Part]) -> bool:
-    if part.inputs == previous.outputs:
-        return True
     # A head may read the last recurrent layer's states at all steps.
     is_head = previous.is_recurrent and not any(other.is_recurrent for other in rest)
-    return is_head and part.inputs % previous.outputs == 0
+    return part.inputs % previous.outputs == 0 if is_head else part.inputs == previous.outputs
 
 
-def _is_model(chain: Chain) -> bool:
-    return any(part.is_recurrent for part in chain)
-
-
-def _numbered_before(parts: list[Part]) -> dict[Part, set[Part]]:
-    """For each part, those named alike with a lower number, as `fc1` is to `fc2`."""
-    stem = {part: re.sub(r"\d+", "#", part.name) for part in parts}
-    number = {part: [(len(n), n) for n in re.findall(r"\d+", part.name)] for part in parts}
-    return {
-        part: {
-            other for other in parts if stem[other] == stem[part] and number[other] < number[part]
-        }
-        for part in parts
-    }
+def _numbers_out_of_order(chain: Chain) -> bool:
+    """Whether a layer named like `fc2` comes before one named like `fc1`."""
+    found = [re.fullmatch(r"(.*?)(\d{1,9})", part.name) for part in chain]
+    pairs = combinations(filter(None, found), 2)
+    return any(a[1] == b[1] and int(a[2]) > int(b[2]) for a, b in pairs)

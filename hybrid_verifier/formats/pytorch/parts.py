@@ -1,6 +1,5 @@
 """Groups a state dict's weights into the modules that they came from."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import count, takewhile
@@ -10,8 +9,8 @@ import numpy as np
 from hybrid_verifier import limits
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import UnsupportedModelError
-from hybrid_verifier.formats.files import listed, shown
-from hybrid_verifier.formats.pytorch.checkpoint import Checkpoint, Module
+from hybrid_verifier.formats.files import exact_weights, listed, shown
+from hybrid_verifier.formats.pytorch.checkpoint import Checkpoint, Module, is_among
 from hybrid_verifier.network.cells import Weights
 from hybrid_verifier.network.layers import Dense, Layer, Normalise
 
@@ -21,9 +20,6 @@ _KINDS = {1: "rnn", 3: "gru", 4: "lstm"}
 _READ_CLASSES = {"Linear", "BatchNorm1d", "SyncBatchNorm"} | {
     f"{kind}{suffix}" for kind in ("RNN", "GRU", "LSTM") for suffix in ("", "Cell")
 }
-# Such layers can have the shapes of a stack, and are not applied as one.
-_ATTENTION = re.compile(r"attn|attention|(?<![a-z])att(?![a-z])", re.IGNORECASE)
-_SIDE_BRANCH = re.compile(r"decoder|backward|bwd|reverse", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +35,16 @@ class Stack:
     kind: str
     levels: tuple[tuple[Direction, ...], ...]
 
+    @property
+    def directions(self) -> int:
+        return len(self.levels[-1])
+
+    @property
+    def state_widths(self) -> tuple[int, ...]:
+        """Of the hidden state, then of an LSTM's memory."""
+        rows, hidden = self.levels[0][0].weights.recurrent.shape
+        return (hidden, rows // 4) if self.kind == "lstm" else (hidden,)
+
 
 @dataclass(frozen=True, eq=False)
 class Part:
@@ -49,32 +55,33 @@ class Part:
     outputs: int
     content: Stack | Layer
     keys: tuple[str, ...]
+    module: Module | None
 
     @property
     def is_recurrent(self) -> bool:
         return isinstance(self.content, Stack)
 
 
-def group(checkpoint: Checkpoint) -> tuple[list[Part], dict[str, Floats]]:
+def group(checkpoint: Checkpoint, ignored: list[str]) -> tuple[list[Part], dict[str, Floats]]:
     """The modules that can be read, in the file's order, and the weights that are in none."""
     owners: dict[str, dict[str, Floats]] = {}
-    for key, array in checkpoint.weights.items():
+    kept = (key for key in checkpoint.tensors if not is_among(key, ignored))
+    weights = {key: exact_weights(key, checkpoint.tensors[key]) for key in kept}
+    for key, array in weights.items():
         owner, _, leaf = key.rpartition(".")
         owners.setdefault(owner, {})[leaf] = array
     limits.LAYERS.check(len(owners), "The model")
     found = (_part(name, own, checkpoint.modules.get(name)) for name, own in owners.items())
     parts = [part for part in found if part]
-    if sum(part.is_recurrent for part in parts) > 1:
-        parts = [p for p in parts if not (p.is_recurrent and _SIDE_BRANCH.search(p.name))]
     used = {key for part in parts for key in part.keys}
-    return parts, {key: array for key, array in checkpoint.weights.items() if key not in used}
+    return parts, {key: array for key, array in weights.items() if key not in used}
 
 
 def misfit(keys: Iterable[str]) -> UnsupportedModelError:
     return UnsupportedModelError(
         f"The weights {listed(keys)} fit nowhere in a stack of recurrent, dense and batch "
-        "normalisation layers: verify a model without them, or export it to ONNX, which records "
-        "how they are used."
+        "normalisation layers: give the model's class with --module FILE.py:NAME, or export it to "
+        "ONNX. If forward does not use them, name them with --ignore."
     )
 
 
@@ -86,13 +93,11 @@ def _part(name: str, own: dict[str, Floats], module: Module | None) -> Part | No
     keys = tuple(f"{name}.{leaf}" if name else leaf for leaf in own)
     if stack := _stack(dict(own)):
         inputs = stack.levels[0][0].weights.input.shape[1]
-        return Part(name, inputs, _width(stack.levels[-1]), stack, keys)
-    if _ATTENTION.search(name):
-        return None
+        return Part(name or stack.kind, inputs, _width(stack.levels[-1]), stack, keys, module)
     if dense := _dense(name, own, module):
-        return Part(name, dense.weight.shape[1], len(dense.weight), dense, keys)
+        return Part(name, dense.weight.shape[1], len(dense.weight), dense, keys, module)
     if norm := _norm(name, own, module):
-        return Part(name, len(norm.factor), len(norm.factor), norm, keys)
+        return Part(name, len(norm.factor), len(norm.factor), norm, keys, module)
     return None
 
 

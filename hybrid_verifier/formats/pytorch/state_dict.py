@@ -1,216 +1,182 @@
-"""Makes a network of a checkpoint, and asks for whatever the file leaves open."""
+"""Makes a network of a checkpoint and of what the user says, and asks for whatever is left open."""
 
 import re
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 
-from hybrid_verifier import limits
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.errors import InputError, UnsupportedModelError
+from hybrid_verifier.errors import ChoiceError, InputError, UnsupportedModelError
 from hybrid_verifier.formats.files import listed, shown
-from hybrid_verifier.formats.pytorch.between import averages, between, named_activation, unplaced
+from hybrid_verifier.formats.pytorch.between import OPEN, between, ending, is_for_each
 from hybrid_verifier.formats.pytorch.checkpoint import Checkpoint
-from hybrid_verifier.formats.pytorch.ordering import Chain, order
-from hybrid_verifier.formats.pytorch.parts import (
-    DEFAULT_NORM_EPS,
-    Direction,
-    Part,
-    Stack,
-    group,
-    misfit,
-)
-from hybrid_verifier.network.activations import TANH, Activation
-from hybrid_verifier.network.cells import Cell, GruCell, LstmCell, SimpleCell
-from hybrid_verifier.network.layers import (
-    Activate,
-    Dense,
-    Layer,
-    LayeredNetwork,
-    Normalise,
-    Recurrent,
-)
-from hybrid_verifier.options import Readout, choose
+from hybrid_verifier.formats.pytorch.forward import Forward, States, states_read
+from hybrid_verifier.formats.pytorch.members import Members, members_of
+from hybrid_verifier.formats.pytorch.ordering import Chain, only_order, orders
+from hybrid_verifier.formats.pytorch.parts import DEFAULT_NORM_EPS, Part, Stack, group, misfit
+from hybrid_verifier.formats.pytorch.questions import question, readouts
+from hybrid_verifier.formats.pytorch.spelling import SOFTMAXES, SQUASHINGS, spelled
+from hybrid_verifier.formats.reading import READOUTS, Reading, flag, split
+from hybrid_verifier.formats.states import Slot, State, started
+from hybrid_verifier.network.layers import Normalise
+from hybrid_verifier.network.network import Network
 
-_INITIAL_STATES = [
-    re.compile(rf"(.*\.)?(({names})_?(0|init)|init(ial)?_({names})(_state)?)")
-    for names in ("h|hidden", "c|cell")
-]
-_READ_AT_LAST = (
-    "Assumed that the head reads the last step's state, out[:, -1]; --readout says otherwise."
-)
+_METADATA = ("readout", "head_activation", "final_activation", "order", "ignore")
+_STORED_STATES = {
+    part: re.compile(rf"(.*\.)?(({names})_?(0|init)|init(ial)?_({names})(_state)?)")
+    for part, names in (("h", "h|hidden"), ("c", "c|cell"))
+}
 
 
-def read_state_dict(
-    checkpoint: Checkpoint,
-    activation: str | None,
-    head_activation: str | None,
-    readout: str | None,
-) -> LayeredNetwork:
-    chain, initial, notes = _chain(checkpoint)
-    last = max(k for k, part in enumerate(chain) if part.is_recurrent)
-    cells = _cell_activations(chain, checkpoint, activation)
-    following = between(chain, checkpoint.modules, head_activation)
-    reading = _readout(chain[last:], readout, averages(checkpoint.modules))
-    if isinstance(cells, str) or isinstance(following, str) or isinstance(reading, str):
-        wanted = [answer for answer in (cells, following, reading) if isinstance(answer, str)]
-        raise InputError(f"The file does not record all of the model: add {', and '.join(wanted)}.")
-    if following.squashing not in (None, "sigmoid") and chain[-1].outputs == 1:
-        raise UnsupportedModelError(
-            "The model ends in a softmax over a single number, which is constant: use a sigmoid."
-        )
-    read_at, steps = reading
-    layers: list[Layer] = []
-    for k, (part, after) in enumerate(zip(chain, following.activations, strict=True)):
-        if isinstance(part.content, Dense):
-            layers.append(replace(part.content, activation=after))
-            continue
-        if isinstance(part.content, Stack):
-            stack = _recurrent(part.name, part.content, cells.get(part), initial)
-            layers += [*stack[:-1], replace(stack[-1], readout=read_at if k == last else None)]
-        else:
-            layers.append(part.content)
-        layers += [Activate(f"after {layers[-1].name}", after)] if after else []
-    limits.LAYERS.check(len(layers), "The model")
-    if readout is None:
-        notes += (_READ_AT_LAST,)
-    return LayeredNetwork(
-        features=chain[0].inputs,
-        steps=steps,
-        squashing=following.squashing,
-        notes=notes + _caveats(chain, checkpoint, head_activation),
-        layers=tuple(layers),
-    )
+class StateDict:
+    """A checkpoint's modules. `reading` is what the user says, with what the metadata adds."""
 
-
-def _chain(checkpoint: Checkpoint) -> tuple[Chain, dict[int, tuple[str, Floats]], tuple[str, ...]]:
-    """The parts in order, the stored initial hidden state (0) and memory (1), and notes."""
-    parts, loose = group(checkpoint)
-    stacks = sum(part.is_recurrent for part in parts)
-    if not stacks:
-        raise UnsupportedModelError(
-            f"The weights {listed(loose or checkpoint.weights)} make up no whole torch RNN, LSTM "
-            "or GRU: pass the live module to hv.load with an example, or export it to ONNX."
-        )
-    initial = {
-        k: (key, array)
-        for k, pattern in enumerate(_INITIAL_STATES)
-        for key, array in loose.items()
-        if stacks == 1 and pattern.fullmatch(key)
-    }
-    states = [key for key, _ in initial.values()]
-    if strays := [key for key in loose if key not in states]:
-        raise misfit(strays)
-    chain, notes = order(parts, checkpoint.ordered)
-    notes += (f"Taken as the initial state: {listed(states)}.",) * bool(states)
-    return chain, initial, checkpoint.notes + notes
-
-
-def _caveats(chain: Chain, checkpoint: Checkpoint, flag: str | None) -> tuple[str, ...]:
-    if checkpoint.modules:
-        loose = listed(unplaced(chain, checkpoint.modules))
-        rest = f" It alone says where {loose} applies." * bool(loose)
-        return (f"The module's forward is not in the file: it is read as a plain stack.{rest}",)
-    norms = listed(part.name for part in chain if isinstance(part.content, Normalise))
-    notes = (f"Assumed torch's default eps, {DEFAULT_NORM_EPS:g}, in {norms}.",) * bool(norms)
-    # A head that starts at `fc.1` follows something without weights in its Sequential.
-    head = next((b for a, b in pairwise(chain) if a.is_recurrent and not b.is_recurrent), None)
-    if head and re.search(r"\.[1-9]$", head.name) and "," not in (flag or ""):
-        notes += (
-            f"Assumed that no activation comes just before {shown(head.name)}; --head-activation "
-            f"with {len(chain)} names, one for each layer, says otherwise.",
-        )
-    return notes
-
-
-def _cell_activations(
-    chain: Chain, checkpoint: Checkpoint, flag: str | None
-) -> dict[Part, Activation | None] | str:
-    """Each plain RNN's activation, or else the flag to ask for."""
-    metadata = {key.lower(): value for key, value in checkpoint.metadata.items()}
-    kinds = {part: part.content.kind for part in chain if isinstance(part.content, Stack)}
-    if "cell" in metadata and metadata["cell"].strip().lower() not in kinds.values():
-        raise InputError(
-            f"The metadata says that the cell is {shown(metadata['cell'])!r}, and the weights say "
-            f"{listed(sorted(set(kinds.values())))}: correct the metadata."
-        )
-    simple = [part for part, kind in kinds.items() if kind == "rnn"]
-    given = metadata.get("nonlinearity") if flag is None else flag
-    if not simple and given is not None and named_activation(given) != TANH:
-        raise InputError(
-            "torch's LSTM and GRU always use tanh: leave out --activation or the metadata's "
-            "nonlinearity (--head-activation is for dense layers)."
-        )
-    activations = {}
-    for part in simple:
-        settings = module.settings if (module := checkpoint.modules.get(part.name)) else {}
-        mode = str(settings.get("mode", settings.get("nonlinearity", ""))).removeprefix("RNN_")
-        recorded = mode.lower() or metadata.get("nonlinearity")
-        if (name := recorded if flag is None else flag) is None:
-            return "--activation relu or --activation tanh for the RNN's nonlinearity"
-        activations[part] = named_activation(name)
-        if recorded is not None and named_activation(recorded) != activations[part]:
-            raise InputError(
-                f"The file records the activation {shown(recorded)}, not {shown(name)}: "
-                "leave out --activation."
+    def __init__(self, checkpoint: Checkpoint, reading: Reading) -> None:
+        self.checkpoint, self.reading = checkpoint, _with_metadata(reading, checkpoint.metadata)
+        self.parts, loose = group(checkpoint, split(self.reading.ignore))
+        self._stacks = {p: p.content for p in self.parts if isinstance(p.content, Stack)}
+        if not self._stacks:
+            raise UnsupportedModelError(
+                f"The weights {listed(loose or checkpoint.tensors)} make up no whole torch RNN, "
+                "LSTM or GRU: give the model's class with --module FILE.py:NAME, or export it to "
+                "ONNX."
             )
-    return activations
+        kinds = sorted({stack.kind for stack in self._stacks.values()})
+        if (cell := checkpoint.metadata.get("cell", kinds[0])).strip().lower() not in kinds:
+            raise InputError(
+                f"The metadata says that the cell is {shown(cell)!r}, and the weights say "
+                f"{listed(kinds)}: correct the metadata."
+            )
+        if reading.output not in (None, "*", "0", 0):
+            raise InputError("A stack of layers has one output: leave out --output.")
+        self._stored = self._stored_state(loose)
+
+    def orders(self) -> list[Chain]:
+        """Those that go with the readout, if any do."""
+        found, flat = orders(self.parts, self.reading.order), self.reading.readout == "all"
+        fitting = [chain for chain in found if ((states_read(chain) or 1) > 1) == flat]
+        return (fitting if self.reading.readout else []) or found
+
+    def network(self, reading: Reading) -> Network:
+        """For `self.reading`, or for one that says more."""
+        ignored, chains = split(reading.ignore), orders(self.parts, reading.order)
+        self.checkpoint.refuse_beside(ignored)
+        defined = tuple(self.parts) if self.checkpoint.ordered else None
+        chain = chains[0] if reading.order else only_order(self.orders(), defined)
+        members = members_of(chain, self.checkpoint.modules, ignored)
+        forward = Forward(
+            chain,
+            self.activations(chain, reading.activation),
+            reading.readout or OPEN,
+            tuple(between(chain, members, reading.head_activation)),
+            ending(chain, members, reading),
+        )
+        if OPEN in (forward.readout, *forward.activations, *forward.between):
+            raise question(forward)
+        if forward.readout not in readouts(chain, distinct=False):
+            raise question(replace(forward, readout=OPEN), unfit=forward.readout)
+        # A file that records its readout records the whole line.
+        known = bool(reading.final_activation or "readout" in self.checkpoint.metadata)
+        known |= bool(forward.ending) and forward.ending[-1] in SQUASHINGS
+        softmaxes = [name for name in members.loose.values() if name in SOFTMAXES]
+        if softmaxes and not (reading.final_activation or forward.ending):
+            forward = replace(forward, ending=(softmaxes[0],))
+        else:
+            known |= bool(forward.ending) or is_for_each(chain, reading.head_activation)
+        _require_all_used(forward, members)
+        norms = listed(p.name for p in chain if isinstance(p.content, Normalise) and not p.module)
+        notes = (f"Read with torch's default eps, {DEFAULT_NORM_EPS:g}: {norms}.",) * bool(norms)
+        return started(
+            reading.initial_state,
+            self._slots(chain),
+            lambda state: replace(
+                forward.network(self._states(state)), ending_known=known, notes=notes
+            ),
+        )
+
+    def activations(self, chain: Chain, given: str | None) -> tuple[str, ...]:
+        """Of each part's cell, if it is a plain RNN."""
+        stated = self.checkpoint.metadata.get("nonlinearity")
+        simple = [part for part, stack in self._stacks.items() if stack.kind == "rnn"]
+        if not simple and spelled(given or stated or "tanh") != "tanh":
+            raise InputError(
+                "torch's LSTM and GRU always use tanh: leave out --activation or the metadata's "
+                "nonlinearity (--head-activation is for dense layers)."
+            )
+        found = {}
+        for part in simple:
+            settings = part.module.settings if part.module else {}
+            mode = str(settings.get("mode", settings.get("nonlinearity", ""))).removeprefix("RNN_")
+            said = {spelled(name) for name in (given, mode or stated) if name}
+            if len(said) > 1:
+                raise InputError(
+                    f"The file records the activation {spelled(mode or str(stated))}: leave out "
+                    "--activation."
+                )
+            found[part] = said.pop() if said else OPEN
+        return tuple(found.get(part, "none") for part in chain)
+
+    def _slots(self, chain: Chain) -> list[Slot]:
+        return [
+            Slot(f"{part.name}.{letter}", letter, len(stack.levels) * stack.directions, units)
+            for part in chain
+            if (stack := self._stacks.get(part))
+            for letter, units in zip("hc", stack.state_widths, strict=False)
+        ]
+
+    def _stored_state(self, loose: dict[str, Floats]) -> State:
+        """Weights such as `h0` and `c0`. Any other that is in no module is refused."""
+        slots = self._slots(tuple(self.parts)) if len(self._stacks) == 1 else []
+        state: State = {}
+        for slot in slots:
+            for key in filter(_STORED_STATES[str(slot.part)].fullmatch, list(loose)):
+                fits = loose[key].shape[-1:] == (slot.units,) and slot.name not in state
+                if fits and loose[key].size == slot.layers * slot.units:
+                    state[slot.name] = loose.pop(key).reshape(slot.layers, slot.units)
+        if loose:
+            raise misfit(loose)
+        if state and self.reading.initial_state is not None:
+            raise InputError("The file stores its initial state: leave out --initial-state.")
+        return state
+
+    def _states(self, given: State) -> States:
+        def of(part: Part) -> list[tuple[Floats, ...]]:
+            arrays = [
+                state.get(s.name, np.zeros((s.layers, s.units))) for s in self._slots((part,))
+            ]
+            return list(zip(*arrays, strict=True))
+
+        state = given or self._stored
+        return {part: of(part) for part in self._stacks} if state else {}
 
 
-def _readout(tail: Chain, flag: str | None, pools: bool) -> tuple[Readout, int | None] | str:
-    """How the head reads `tail[0]` and the length that this fixes, or else the flag to ask for."""
-    stack, *head = tail
-    states = head[0].inputs // stack.outputs if head else None
-    if flag is None:
-        one_way = isinstance(stack.content, Stack) and len(stack.content.levels[-1]) == 1
-        if states and states > 1:
-            layers = len(stack.content.levels) if isinstance(stack.content, Stack) else 0
-            other = " (if it reads each layer's h_n, export the model to ONNX)" * (states == layers)
-            name = shown(head[0].name)
-            return f"--readout all if {name} reads the states of {states} steps{other}"
-        if head and one_way and not pools:
-            return Readout.LAST, None
-        return "--readout last for out[:, -1], final for h_n, or mean"
-    readout = choose(Readout, flag, "readout")
-    if readout != Readout.ALL and states and states > 1:
+def _with_metadata(reading: Reading, metadata: dict[str, str]) -> Reading:
+    def plain(text: str) -> str:
+        return ",".join(split(text)).lower()
+
+    stated = {name: metadata[name] for name in _METADATA if name in metadata}
+    for name, value in stated.items():
+        if plain(getattr(reading, name) or value) != plain(value):
+            raise InputError(f"The file records {flag(name)} {shown(value)}: leave out that flag.")
+    reading = replace(reading, **stated)
+    if reading.readout is not None and plain(reading.readout) not in READOUTS:
         raise InputError(
-            f"{shown(head[0].name)} reads {head[0].inputs} values, and --readout {readout} gives "
-            f"{stack.outputs}: use --readout all if it reads the states of {states} steps."
+            f"The readout {shown(reading.readout)!r} is unknown: use {listed(READOUTS)}."
         )
-    return readout, states if readout == Readout.ALL else None
+    return replace(reading, readout=reading.readout and plain(reading.readout))
 
 
-def _recurrent(
-    name: str, stack: Stack, activation: Activation | None, initial: dict[int, tuple[str, Floats]]
-) -> list[Recurrent]:
-    def cell(direction: Direction) -> Cell:
-        if stack.kind == "lstm":
-            return LstmCell(direction.weights, direction.projection)
-        if stack.kind == "gru":
-            return GruCell(direction.weights)
-        return SimpleCell(direction.weights, activation)
-
-    cells = [[cell(direction) for direction in level] for level in stack.levels]
-    states = _initial_states(cells, initial)
-    name = shown(name) or stack.kind
-    return [
-        Recurrent(
-            f"{name}[{k}]" if len(cells) > 1 else name,
-            level[0],
-            level[1] if len(level) > 1 else None,
-            initial=tuple(zip(*(state[k] for state in states), strict=True)) if initial else (),
+def _require_all_used(forward: Forward, members: Members) -> None:
+    """A member of a pickled module is there to be used, with the attributes that it has."""
+    placed = [f for k, f in enumerate(forward.between) if k not in members.after]
+    used = {*placed, *forward.ending[len(members.ending) :], forward.readout, *SOFTMAXES}
+    if left := {name: what for name, what in members.loose.items() if what not in used}:
+        layers = listed(part.name for part in forward.chain)
+        raise ChoiceError(
+            f"The module holds {listed(f'{name} ({what})' for name, what in left.items())}, which "
+            f"{forward.lines()[1]} does not use. Let --expect FILE find its place, or give it with "
+            f"--readout, --final-activation, or --head-activation with {len(forward.chain)} names, "
+            f"for what follows each of {layers}. If forward does not use it, add --ignore "
+            f"{shown(','.join(left))}.",
+            "head_activation",
         )
-        for k, level in enumerate(cells)
-    ]
-
-
-def _initial_states(cells: list[list[Cell]], stored: dict[int, tuple[str, Floats]]) -> list[Floats]:
-    """The hidden state, then an LSTM's memory, each as `[layers, directions, width]`."""
-    widths = cells[0][0].state_widths
-    states: list[Floats] = [np.zeros((len(cells), len(cells[0]), width)) for width in widths]
-    for k, (key, array) in stored.items():
-        if k >= len(widths) or array.size != states[k].size or array.shape[-1:] != (widths[k],):
-            raise misfit([key])
-        states[k] = array.reshape(states[k].shape)
-    return states

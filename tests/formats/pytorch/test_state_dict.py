@@ -1,81 +1,42 @@
+import re
 import subprocess
 import sys
 from collections import OrderedDict
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import save_file
 from torch import nn
 from torch.nn import functional
 
-from hybrid_verifier.errors import InputError, UnsupportedModelError
-from hybrid_verifier.formats.models import load
+from hybrid_verifier.errors import ChoiceError, InputError, UnsupportedModelError
+from hybrid_verifier.formats import models
+from state_dicts import CELLS, X, agrees, last, model, plain
 
-X = torch.tensor(np.random.default_rng(0).normal(size=(5, 4, 3)))
-
-CELLS = {
-    "relu": lambda **shape: nn.RNN(3, 5, nonlinearity="relu", batch_first=True, **shape),
-    "tanh": lambda **shape: nn.RNN(3, 5, bias=False, batch_first=True, **shape),
-    "gru": lambda **shape: nn.GRU(3, 5, batch_first=True, **shape),
-    "lstm": lambda **shape: nn.LSTM(3, 5, batch_first=True, **shape),
-    "projected": lambda **shape: nn.LSTM(3, 7, proj_size=5, batch_first=True, **shape),
-}
+load = partial(models.load, readout="last")
 
 
-def model(**members):
-    """The modules under these names, in float64, with seeded weights and statistics."""
-    whole = nn.ModuleDict(members).double().eval().requires_grad_(False)
-    rng = np.random.default_rng(1)
-    for name, tensor in whole.state_dict().items():
-        if tensor.is_floating_point():
-            tensor.copy_(torch.tensor(rng.uniform(0.5 if "var" in name else -1, 1, tensor.shape)))
-    return whole
-
-
-def plain(cell="gru", **members):
-    return model(rnn=CELLS[cell](), **(members or {"out": nn.Linear(5, 2)}))
-
-
-def last(rnn, x=X):
-    return rnn(x)[0][:, -1]
-
-
-def agrees(network, expected):
-    return np.allclose(network.logits(X.numpy()), expected.numpy(), rtol=1e-10, atol=1e-12)
-
-
-@pytest.fixture
-def pt(tmp_path):
-    def save(content, **options):
-        torch.save(content, tmp_path / "model.pt", **options)
-        return tmp_path / "model.pt"
-
-    return save
-
-
-@pytest.fixture
-def safe(tmp_path):
-    def save(module, **metadata):
-        save_file(module.state_dict(), tmp_path / "model.safetensors", metadata)
-        return tmp_path / "model.safetensors"
-
-    return save
+class Own(nn.Module):
+    pass
 
 
 @pytest.mark.parametrize("ways", [1, 2])
 @pytest.mark.parametrize("cell", CELLS)
 def test_every_cell_and_readout_gives_torchs_logits(cell, ways, pt, safe):
-    for readout in ("last", "final", "mean", "all"):
+    for readout in ("last", "final", "mean", "max", "all", "steps"):
         rnn = CELLS[cell](num_layers=2, bidirectional=ways == 2)
         m = model(z=rnn, a=nn.Linear(5 * ways * (4 if readout == "all" else 1), 3))
         out, state = m.z(X)
         final = torch.cat(list((state[0] if isinstance(state, tuple) else state)[-ways:]), 1)
         read = {"last": out[:, -1], "final": final, "mean": out.mean(1), "all": out.flatten(1)}
+        read |= {"max": out.amax(1), "steps": out}
         activation = cell if cell in ("relu", "tanh") else None
         for path in (pt(m.state_dict()), safe(m)):
             network = load(path, activation=activation, readout=readout)
-            assert agrees(network, m.a(read[readout]))
+            assert agrees(network, m.a(read[readout]).flatten(1))
+            assert network.per_step == (readout == "steps")
             assert (network.steps, network.notes) == (4 if readout == "all" else None, ())
 
 
@@ -89,6 +50,11 @@ def test_every_cell_and_readout_gives_torchs_logits(cell, ways, pt, safe):
         ("leaky-relu:0.25", lambda y: functional.leaky_relu(y, 0.25)),
         ("hard_sigmoid", lambda y: (y / 6 + 0.5).clip(0, 1)),
         ("hardtanh", functional.hardtanh),
+        ("softplus:2", lambda y: functional.softplus(y, 2, 99)),
+        ("ELU", functional.elu),
+        ("gelu", functional.gelu),
+        ("gelu_tanh", partial(functional.gelu, approximate="tanh")),
+        ("silu", functional.silu),
         ("none", lambda y: y),
     ],
 )
@@ -100,13 +66,13 @@ def test_each_activation_applies_to_cells_and_to_dense_layers(name, function, sa
     assert agrees(load(safe(m), activation=name, head_activation=name), m.w(function(m.x(h))))
 
 
-def test_cell_modules_are_stacked_by_the_numbers_in_their_names(safe):
+def test_cell_modules_are_stacked_in_the_order_given(safe):
     m = model(cell2=nn.LSTMCell(3, 3), cell10=nn.GRUCell(3, 3), out=nn.Linear(3, 2))
     lower = upper = None
     for frame in X.unbind(1):
         lower = m.cell2(frame, lower)
         upper = m.cell10(lower[0], upper)
-    assert agrees(load(safe(m)), m.out(upper))
+    assert agrees(load(safe(m), order="cell2, cell10, out"), m.out(upper))
 
 
 def test_a_head_is_not_taken_for_a_first_layer_when_classes_equal_features(safe):
@@ -114,13 +80,22 @@ def test_a_head_is_not_taken_for_a_first_layer_when_classes_equal_features(safe)
     assert agrees(load(safe(m)), m.out(last(m.rnn)))
 
 
-def test_an_order_that_only_the_definition_gives_is_noted_or_refused(pt, safe):
-    m = model(rnn=nn.GRU(3, 3, batch_first=True), mix=nn.Linear(3, 3), out=nn.Linear(3, 2))
-    network = load(pt(m.state_dict()), head_activation="relu")
-    assert agrees(network, m.out(m.mix(last(m.rnn)).relu()))
-    assert "order of their definition: rnn, mix, out" in network.notes[0]
-    with pytest.raises(UnsupportedModelError, match="more than one order"):
-        load(safe(m), head_activation="relu")
+@pytest.mark.parametrize("names", [("mix", "fold"), ("fc1", "fc2")])
+def test_neither_names_nor_their_order_of_definition_settle_the_order(names, pt, safe):
+    a, b = names
+    m = plain(**{a: nn.Linear(5, 5), b: nn.Linear(5, 5)}, out=nn.Linear(5, 2))
+    for path in (pt(m.state_dict()), safe(m)):
+        with pytest.raises(ChoiceError, match="more than one order") as asked:
+            load(path, head_activation="relu")
+        assert set(asked.value.choices) == {f"rnn,{a},{b},out", f"rnn,{b},{a},out"}
+        network = load(path, head_activation="relu", order=f"rnn,{b},{a},out")
+        assert agrees(network, m.out(m[a](m[b](last(m.rnn)).relu()).relu()))
+
+
+def test_a_sequentials_order_is_in_its_keys(safe):
+    square = [layer for _ in range(6) for layer in (nn.Linear(5, 5), nn.Tanh())]
+    m = plain(fc=nn.Sequential(*square[:-1]))
+    assert agrees(load(safe(m), head_activation="tanh"), m.fc(last(m.rnn)))
 
 
 def test_batch_normalisation_next_to_its_dense_layer_comes_before_the_activation(safe):
@@ -147,33 +122,74 @@ def test_a_stored_initial_state_is_used(pt):
     assert agrees(network, m.out(out[:, -1]))
 
 
+def test_an_initial_state_may_be_given_for_all_inputs_or_for_each(safe):
+    m = model(rnn=CELLS["lstm"](num_layers=2), out=nn.Linear(5, 2))
+    h, c = np.random.default_rng(2).normal(size=(2, 5, 2, 5))
+    for rows in (slice(None), [0] * 5):
+        start = tuple(torch.tensor(part[rows]).transpose(0, 1) for part in (h, c))
+        state = {"h": h, "c": c} if rows == slice(None) else {"h": h[0], "c": c[0]}
+        assert agrees(load(safe(m), initial_state=state), m.out(m.rnn(X, start)[0][:, -1]))
+
+
 def test_all_that_is_open_is_asked_for_at_once(safe):
     m = model(rnn=CELLS["relu"](bidirectional=True), fc=nn.Linear(10, 4), out=nn.Linear(4, 2))
-    with pytest.raises(InputError, match=r"--activation.*--head-activation.*--readout"):
-        load(safe(m))
+    with pytest.raises(InputError, match=r"(?s)--readout.*--activation.*--head-activation"):
+        models.load(safe(m))
 
 
-def test_the_one_assumption_is_noted_and_metadata_stands_in_for_a_flag(safe):
-    m = plain("relu")
-    network = load(safe(m, cell="RNN", nonlinearity="relu"))
-    assert agrees(network, m.out(last(m.rnn)))
-    assert "out[:, -1]" in network.notes[0]
+def test_each_readout_is_asked_for_as_the_line_that_it_stands_for(pt, safe):
+    m = model(rnn=CELLS["lstm"](bidirectional=True), fc=nn.Linear(10, 2))
+    for content in (m, m.state_dict(), None):
+        path = safe(m) if content is None else pt(content)
+        with pytest.raises(ChoiceError, match=r"(?s)--expect FILE.*--module FILE") as asked:
+            models.load(path)
+        rows = [line.split(None, 2) for line in str(asked.value).splitlines()]
+        lines = {row[1]: row[2] for row in rows if row[0] == "--readout"}
+        assert tuple(lines) == asked.value.choices == ("last", "final", "mean", "max", "steps")
+        names = {"x": X, "torch": torch, **m}
+        exec(re.search(r"after (out, .*):", str(asked.value))[1], names)
+        for readout, line in lines.items():
+            assert agrees(load(path, readout=readout), eval(line, names).flatten(1))
+
+
+def test_metadata_stands_in_for_flags(safe):
+    m = plain("relu", fc=nn.Linear(5, 4), out=nn.Linear(4, 1))
+    said = {"readout": "Mean", "head_activation": "tanh", "final_activation": "sigmoid"}
+    network = models.load(safe(m, cell="RNN", nonlinearity="relu", **said))
+    assert agrees(network, m.out(m.fc(m.rnn(X)[0].mean(1)).tanh()))
+    assert network.squashing == "sigmoid"
+
+
+def test_a_readout_alone_leaves_the_ending_open(safe):
+    assert not load(safe(plain())).ending_known
+    assert load(safe(plain(), readout="last")).ending_known
+    for flags in ({"final_activation": "none"}, {"head_activation": "none,none"}):
+        assert load(safe(plain()), **flags).ending_known
+    for name in ("sigmoid", "softmax", "log_softmax"):
+        assert load(safe(plain()), final_activation=name).squashing == name
 
 
 @pytest.mark.parametrize(
     ("cell", "inputs", "metadata", "flags", "message"),
     [
         ("relu", 5, {"nonlinearity": "relu"}, {"activation": "tanh"}, "records the activation"),
-        ("relu", 5, {}, {"activation": "gelu"}, "'gelu' is unknown"),
+        ("relu", 5, {}, {"activation": "mish"}, "'mish' is unknown"),
         ("relu", 5, {}, {"activation": "leaky_relu:2"}, "between 0 and 1"),
         ("gru", 5, {"cell": "lstm"}, {}, "correct the metadata"),
         ("gru", 5, {}, {"activation": "relu"}, "always use tanh"),
         ("gru", 5, {}, {"head_activation": "relu"}, "no hidden dense layer"),
         ("gru", 5, {}, {"head_activation": "relu,relu,none"}, "has 3 names"),
-        ("gru", 5, {}, {"readout": "max"}, "'max' is unknown"),
+        ("gru", 5, {}, {"readout": "sum"}, "'sum' is unknown"),
+        ("gru", 5, {"readout": "mean"}, {}, "records --readout mean"),
+        ("gru", 5, {}, {"order": "rnn"}, "each of out, rnn once"),
+        ("gru", 5, {}, {"order": "out,rnn"}, "correct --order"),
+        ("gru", 5, {}, {"output": 1}, "one output"),
+        ("gru", 5, {}, {"head_activation": "softmax,none"}, "last operation"),
+        ("gru", 5, {}, {"head_activation": "none,tanh", "final_activation": "relu"}, "agree"),
+        ("gru", 5, {}, {"readout": "steps", "final_activation": "softmax"}, "at each step"),
         ("gru", 5, {}, {"example": X}, "live module"),
-        ("gru", 20, {}, {}, "add --readout all"),
-        ("gru", 20, {}, {"readout": "mean"}, "use --readout all"),
+        ("gru", 20, {}, {"readout": None}, r"--readout all +out\(out.flatten"),
+        ("gru", 20, {}, {"readout": "mean"}, "mean does not fit: out reads 4 states"),
     ],
 )
 def test_flags_that_do_not_fit_the_file_are_refused(cell, inputs, metadata, flags, message, safe):
@@ -185,7 +201,8 @@ def test_flags_that_do_not_fit_the_file_are_refused(cell, inputs, metadata, flag
     ("name", "extra"),
     [
         ("attn", lambda: nn.Linear(5, 5)),
-        ("score", lambda: nn.Linear(7, 1)),
+        ("score", lambda: nn.Linear(5, 1)),
+        ("score", lambda: nn.Linear(5, 5)),
         ("embedding", lambda: nn.Embedding(3, 9)),
         ("norm", lambda: nn.LayerNorm(5)),
         ("conv", lambda: nn.Conv1d(3, 3, 1)),
@@ -196,6 +213,55 @@ def test_weights_that_fit_nowhere_are_named(name, extra, pt):
     m = plain(out=nn.Linear(5, 2), **{name: extra()})
     with pytest.raises(UnsupportedModelError, match=rf"The weights {name}\.weight"):
         load(pt(m.state_dict()), head_activation="relu")
+    assert agrees(load(pt(m.state_dict()), ignore=name), m.out(last(m.rnn)))
+
+
+def test_an_autoencoder_is_no_plain_stack_and_a_head_may_have_any_name(pt):
+    m = model(lstm1=CELLS["lstm"](), lstm2=nn.LSTM(5, 4), out=nn.Linear(4, 3))
+    with pytest.raises(UnsupportedModelError, match=r"lstm2\.weight.* a decoder"):
+        load(pt(m.state_dict()), readout="steps")
+    m = plain(score=nn.Linear(5, 2))
+    assert agrees(load(pt(m.state_dict())), m.score(last(m.rnn)))
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        {"scaler_mean": torch.ones(3)},
+        {"m": np.ones(3)},
+        {"config": {"epochs": 3, "featureMeans": [0.5, 1.0, 2.0]}},
+        {"x_std": 0.3},
+        {"threshold": np.float32(0.3)},
+        {"pipeline": [SimpleNamespace(mean_=np.ones(3))]},
+    ],
+)
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_statistics_beside_the_weights_are_not_dropped(stored, protocol, pt):
+    m, (name,) = plain(), stored
+    path = pt({"model": m.state_dict()} | stored, pickle_protocol=protocol)
+    with pytest.raises(ChoiceError, match=f"holds {name}.*--ignore {name}"):
+        load(path)
+    assert agrees(load(path, ignore=name), m.out(last(m.rnn)))
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("mean", torch.ones(3)),
+        ("alpha", 0.5),
+        ("act", torch.tanh),
+        ("f", functional.gelu),
+        ("pooling", "mean"),
+    ],
+)
+def test_a_pickled_modules_own_attributes_are_not_dropped(name, value, pt):
+    m = Own()
+    m.rnn, m.out, m.hidden_size, m.dropout_rate = *plain().values(), 5, 0.1
+    assert load(pt(m)).features == 3
+    setattr(m, name, value)
+    with pytest.raises(ChoiceError, match=f"holds {name}.*--ignore {name}"):
+        load(pt(m))
+    assert load(pt(m), ignore=name).features == 3
 
 
 @pytest.mark.parametrize("zipped", [True, False])
@@ -204,10 +270,11 @@ def test_a_wrapped_state_dict_is_found_beside_the_optimiser(zipped, protocol, pt
     m = plain()
     moments = {"state": {0: {"exp_avg": torch.ones(2)}}, "param_groups": [{"params": [0]}]}
     weights = OrderedDict((f"_orig_mod.module.{k}", v) for k, v in m.state_dict().items())
-    content = {"run": {"net": weights}, "optimiser": moments, "mean": np.ones(3), "loss": [0.5]}
+    content = {"run": {"net": weights}, "adam": moments, "val_loss": torch.ones(1), "epoch": 3}
+    content |= {"args": {"max_len": 4, "max_norm": 1.0}, "classes": np.array(["a", "b"])}
+    content |= {"scaler": {"scale": 2.0, "growth_factor": 2.0}, "rng": torch.get_rng_state()}
     network = load(pt(content, _use_new_zipfile_serialization=zipped, pickle_protocol=protocol))
     assert agrees(network, m.out(last(m.rnn)))
-    assert "not used: optimiser, mean, loss" in network.notes[0]
     assert network.describe()[1].startswith("out:")
 
 
@@ -242,7 +309,6 @@ def test_a_whole_module_needs_no_flags_for_what_its_pickle_records(zipped, pt):
     network = load(path)
     assert agrees(network, m.fc[:-1](last(m.rnn).clone()))
     assert network.squashing == "log_softmax"
-    assert "forward is not in the file" in network.notes[-1]
     for flags in ({"activation": "tanh"}, {"head_activation": "relu"}):
         with pytest.raises(InputError, match="The file records"):
             load(path, **flags)
@@ -261,8 +327,10 @@ def two_layers():
 @pytest.mark.parametrize(
     ("members", "message"),
     [
-        (lambda: {"fc": nn.Sequential(nn.Linear(5, 4), nn.GELU(), nn.Linear(4, 2))}, "GELU"),
-        (lambda: {"pool": nn.AdaptiveMaxPool1d(1), "out": nn.Linear(5, 2)}, "AdaptiveMaxPool1d"),
+        (lambda: {"fc": nn.Sequential(nn.Linear(5, 4), nn.Mish(), nn.Linear(4, 2))}, "Mish"),
+        (lambda: {"out": nn.Sequential(nn.Linear(5, 2), nn.Softmax(0))}, "Softmax"),
+        (lambda: {"out": nn.Sequential(nn.Linear(5, 2), nn.Softplus(1, 2))}, "Softplus"),
+        (lambda: {"pool": nn.AdaptiveMaxPool1d(1), "out": nn.Linear(5, 2)}, r"pool \(max\)"),
         (lambda: {"act": nn.ReLU(), "out": nn.Linear(5, 2)}, "--head-activation with 2 names"),
         (lambda: {"out": nn.Linear(5, 1), "act": nn.Sigmoid()}, "--head-activation with 2 names"),
         (lambda: {"act": nn.ReLU(), "fc": two_layers()}, "--head-activation with 3 names"),
@@ -276,10 +344,29 @@ def test_a_whole_modules_weightless_members_are_not_passed_over(members, message
 
 def test_a_whole_modules_loose_members_are_placed_by_flags(pt):
     m = plain(act=nn.ReLU(), pool=nn.AdaptiveAvgPool1d(1), out=nn.Linear(5, 2), loss=nn.MSELoss())
-    with pytest.raises(InputError, match=r"--head-activation with 2 names.* --readout"):
+    with pytest.raises(InputError, match=r"act \(relu\), pool \(mean\)"):
         load(pt(m))
     network = load(pt(m), head_activation="relu,none", readout="mean")
     assert agrees(network, m.out(m.rnn(X)[0].mean(1).relu()))
+
+
+@pytest.mark.parametrize(
+    ("name", "member"),
+    [
+        ("leaky_relu", nn.LeakyReLU(0.3)),
+        ("elu", nn.ELU(0.5)),
+        ("softplus", nn.Softplus(2, 99)),
+        ("gelu", nn.GELU("tanh")),
+        ("hardtanh", nn.Hardtanh(-0.25, 0.5)),
+    ],
+)
+def test_a_loose_member_is_read_with_its_own_attributes(name, member, pt):
+    m = plain(fc=nn.Linear(5, 4), act=member, out=nn.Linear(4, 2))
+    for flag in (name, f"none,{name},none"):
+        assert agrees(load(pt(m), head_activation=flag), m.out(member(m.fc(last(m.rnn)))))
+    for flag in ("relu", "none", "leaky_relu:0.01"):
+        with pytest.raises(ChoiceError, match="holds act"):
+            load(pt(m), head_activation=flag)
 
 
 def test_what_comes_before_the_first_layer_is_not_passed_over(pt):
@@ -302,9 +389,10 @@ def test_a_module_beside_the_model_is_no_part_of_it(pt):
     assert agrees(network, m.fc(last(m.rnn)))
 
 
-def test_a_gap_before_the_head_is_noted(safe):
+def test_a_gap_before_the_head_is_asked_about(safe):
     m = plain(fc=nn.Sequential(nn.ReLU(), nn.Linear(5, 2)))
-    assert "no activation comes just before fc.1" in load(safe(m)).notes[-1]
+    with pytest.raises(ChoiceError, match=r"relu,none +fc.1\(relu\(out"):
+        load(safe(m))
     assert agrees(load(safe(m), head_activation="relu,none"), m.fc(last(m.rnn)))
 
 
@@ -334,7 +422,8 @@ def test_a_pickles_code_is_not_run(zipped, pt, tmp_path):
 def test_reading_files_imports_no_framework(pt, safe):
     script = (
         "import sys; from hybrid_verifier.formats.models import load;"
-        "[load(path) for path in sys.argv[1:]]; print({'torch', 'h5py', 'onnx'} & set(sys.modules))"
+        "[load(path, readout='last') for path in sys.argv[1:]];"
+        "print({'torch', 'h5py', 'onnx'} & set(sys.modules))"
     )
     command = [sys.executable, "-c", script, pt(plain()), safe(plain())]
     assert subprocess.run(command, capture_output=True, text=True).stdout == "set()\n"

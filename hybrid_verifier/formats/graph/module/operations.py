@@ -9,13 +9,19 @@ import numpy as np
 
 from hybrid_verifier.formats.graph import entrywise, layers
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor, constant
+from hybrid_verifier.formats.pytorch.spelling import LINEAR_FROM
 from hybrid_verifier.network.activations import (
+    GELU,
+    GELU_TANH,
     HARD_SIGMOID,
     RELU,
     SIGMOID,
+    SILU,
     TANH,
     Activation,
+    Elu,
     Rectifier,
+    Softplus,
 )
 from hybrid_verifier.network.network import Squashing
 
@@ -80,6 +86,22 @@ def _activate(activation: Activation) -> Operation:
     return lambda tape, a: entrywise.activate(tape, activation, a.x)
 
 
+def _elu(tape: Tape, a: Arguments) -> Tensor:
+    if (a.scale, a.input_scale) != (1, 1):
+        raise ValueError("a scaled ELU is not supported")
+    return entrywise.activate(tape, Elu(a.alpha), a.x)
+
+
+def _gelu(tape: Tape, a: Arguments) -> Tensor:
+    return entrywise.activate(tape, GELU_TANH if a.approximate == "tanh" else GELU, a.x)
+
+
+def _softplus(tape: Tape, a: Arguments) -> Tensor:
+    if a.threshold < LINEAR_FROM:
+        raise ValueError(f"it jumps at its threshold, which must be at least {LINEAR_FROM}")
+    return entrywise.activate(tape, Softplus(a.beta), a.x)
+
+
 def _clamp(tape: Tape, x: Tensor, *limits: Any) -> Tensor:
     low, high = (None if limit is None else _real(limit) for limit in limits)
     return entrywise.clamp(tape, x, low, high)
@@ -125,6 +147,8 @@ OPERATIONS: dict[str, Operation] = {
     "clone": lambda tape, a: a.x,
     "div": _divide,
     "dot": _matmul("tensor"),
+    "elu": _elu,
+    "gelu": _gelu,
     "hardsigmoid": _activate(HARD_SIGMOID),
     "hardtanh": lambda tape, a: _clamp(tape, a.x, a.min_val, a.max_val),
     "leaky_relu": lambda tape, a: entrywise.activate(tape, Rectifier(a.negative_slope), a.x),
@@ -142,7 +166,9 @@ OPERATIONS: dict[str, Operation] = {
     "relu": _activate(RELU),
     "rsub": lambda tape, a: _subtract(tape, a.other, a.x, a.alpha),
     "sigmoid": _activate(SIGMOID),
+    "silu": _activate(SILU),
     "softmax": _softmax("softmax"),
+    "softplus": _softplus,
     "sub": lambda tape, a: _subtract(tape, a.x, a.other, a.alpha),
     "sum": partial(_total, mean=False),
     "tanh": _activate(TANH),

@@ -9,12 +9,18 @@ import numpy as np
 from torch import nn
 
 from hybrid_verifier import limits
+from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.files import shown
 from hybrid_verifier.formats.graph.fitting import TRIAL_STEPS, fit
 from hybrid_verifier.formats.graph.layout import FREE_BATCH, Layout, batched, layouts
+from hybrid_verifier.formats.graph.module.arguments import slots_of
+from hybrid_verifier.formats.graph.module.building import shapes
+from hybrid_verifier.formats.graph.module.internals import has_hooks
 from hybrid_verifier.formats.graph.module.source import ModuleSource
-from hybrid_verifier.formats.graph.network import GraphNetwork, Reading, read_at
+from hybrid_verifier.formats.graph.network import GraphNetwork, Trace, read_at
+from hybrid_verifier.formats.graph.outputs import Choice
+from hybrid_verifier.formats.states import State, started
 from hybrid_verifier.network.network import Network
 
 
@@ -32,12 +38,36 @@ class ModuleNetwork(GraphNetwork):
         return self._portable[steps]
 
 
-def read_module(module: nn.Module, example: Any) -> Network:
-    shape = _shape_of(example)
+def read_module(module: nn.Module, example: Any, output: Choice, initial_state: Any) -> Network:
+    shape, module = _shape_of(example), _unwrapped(module)
     _refuse_unreadable(module)
-    source = ModuleSource(module)
-    reading = _as_flattened(source, shape) or fit(source, _layouts(shape))
-    return ModuleNetwork.of(source, _of_any_length(source, reading))
+    slots = slots_of(module, initial_state)
+    first = ModuleSource(module, output, slots)
+
+    def start(state: State) -> Network:
+        source = first.starting_from(state)
+        trace = _as_flattened(source, shape) or fit(source, _layouts(shape))
+        network = ModuleNetwork.of(source, _of_any_length(source, trace))
+        source.original = first.original = None
+        return network
+
+    return started(initial_state, slots, start)
+
+
+def some_example(module: nn.Module, initial_state: Any) -> Floats:
+    """One sequence that `forward` runs on, alone in a batch."""
+    source = ModuleSource(module, None, slots_of(module, initial_state))
+    for shape in shapes(module):
+        if source.takes(np.zeros((1, *shape))) or source.takes(np.zeros((shape[0], 1, shape[1]))):
+            return np.zeros(shape)
+    return np.zeros(next(shapes(module), (TRIAL_STEPS, 1)))
+
+
+def _unwrapped(module: nn.Module) -> nn.Module:
+    """Without a wrapper that only spreads a batch over devices."""
+    plain = type(module) in (nn.DataParallel, nn.parallel.DistributedDataParallel)
+    untouched = not has_hooks(module) and "forward" not in vars(module)
+    return module.get_submodule("module" if plain and untouched else "")
 
 
 def _shape_of(example: Any) -> tuple[int, ...]:
@@ -59,12 +89,12 @@ def _refuse_unreadable(module: nn.Module) -> None:
     limits.WEIGHTS.check(sum(tensor.numel() for tensor in module.parameters()), "The module")
 
 
-def _as_flattened(source: ModuleSource, shape: tuple[int, ...]) -> Reading | None:
+def _as_flattened(source: ModuleSource, shape: tuple[int, ...]) -> Trace | None:
     """As with inputs, rows that are not the model's frames are one flattened sequence each."""
     if len(shape) == 2:
         with suppress(InputError):
-            reading = fit(source, batched((None, shape[1]), [0], FREE_BATCH))
-            return None if reading.layout.features == shape[1] else reading
+            trace = fit(source, batched((None, shape[1]), [0], FREE_BATCH))
+            return None if trace.layout.features == shape[1] else trace
     return None
 
 
@@ -90,13 +120,13 @@ def _as_given(shape: tuple[int, ...]) -> Iterator[Layout]:
     yield from layouts(shape)
 
 
-def _of_any_length(source: ModuleSource, reading: Reading) -> Reading:
+def _of_any_length(source: ModuleSource, trace: Trace) -> Trace:
     """Frees the length if the module gives the same kind of output at another."""
-    if (free := reading.layout.of_any_length()) is None:
-        return reading
-    steps = TRIAL_STEPS + 2 * (reading.layout.entries % TRIAL_STEPS == 0)
+    if (free := trace.layout.of_any_length()) is None:
+        return trace
+    steps = TRIAL_STEPS + 2 * (trace.layout.entries % TRIAL_STEPS == 0)
     with suppress(InputError):
-        other, own = read_at(source, free, steps).output, reading.output
+        other, own = read_at(source, free, steps).output, trace.output
         if (other.name, other.squashing, other.shape) == (own.name, own.squashing, own.shape):
-            return replace(reading, layout=free)
-    return reading
+            return replace(trace, layout=free)
+    return trace

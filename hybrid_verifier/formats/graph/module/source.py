@@ -1,31 +1,38 @@
-"""A private copy of a user's module, to be traced and run."""
+"""A user's module, to be traced and run."""
 
 import copy
-import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
-from torch.utils._pytree import tree_leaves
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import UnsupportedModelError, VerifierError
 from hybrid_verifier.formats.files import listed, shown
+from hybrid_verifier.formats.graph.module.arguments import state_argument
+from hybrid_verifier.formats.graph.module.internals import eagerly, tree_leaves
 from hybrid_verifier.formats.graph.module.tracer import Tracer
+from hybrid_verifier.formats.graph.outputs import Choice
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor
+from hybrid_verifier.formats.states import Slot, State
 
 
 class ModuleSource:
-    """Each trace and each series of runs starts from a fresh copy, as `forward` may keep state."""
+    """Traces a private copy, and runs the `original` until that is set to None.
+
+    After that it runs the copy too, as the user may go on to train theirs.
+    """
 
     framework = "the module"
 
-    def __init__(self, module: nn.Module) -> None:
-        parallel = isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel)
-        self._module = _copy(module.get_submodule("module" if parallel else "")).eval()
+    def __init__(self, module: nn.Module, output: Choice, slots: list[Slot]) -> None:
+        self.original: nn.Module | None = module
+        self.output, self._slots = output, slots
+        self._state: State = {}
+        self._module = _copy(module).eval()
         first = next((t for _, t in _weights(self._module)), torch.zeros(()))
         double = first.dtype == torch.float64
         self.precision: type[np.floating] = np.float64 if double else np.float32
@@ -34,6 +41,18 @@ class ModuleSource:
         self._device = first.device
         self._unused: list[str] = []
 
+    def starting_from(self, state: State) -> "ModuleSource":
+        source = copy.copy(self)
+        source._state = state
+        return source
+
+    def takes(self, x: Floats) -> bool:
+        """Whether `forward` runs on this batch of one."""
+        with suppress(UnsupportedModelError), _running(x.shape), _borrowed(self._module):
+            self._module(*self._arguments(self._tensor(x), 1))
+            return True
+        return False
+
     def trace(self, tape: Tape, x: Symbolic, batch: int) -> Mapping[str, Tensor]:
         module, tracer = _copy(self._module), Tracer(tape, self.precision)
         weights = [(name, tensor.untyped_storage()) for name, tensor in _weights(module)]
@@ -41,24 +60,65 @@ class ModuleSource:
         given = self._tensor(np.full(x.shape, np.nan))
         tracer.shadows.put(given, x)
         with _running(x.shape):
+            arguments = self._arguments(given, batch)
             with tracer.watching():
-                result = module(given)
+                result = module(*arguments)
             outputs = {name: tracer.shadows.get(tensor) for name, tensor in _outputs(result)}
         self._unused = [name for name, storage in weights if storage not in tracer.used]
         return outputs
 
     def run(self, inputs: list[Floats], batch: int, output: str) -> list[Floats]:
-        module = _copy(self._module)
-        with _running(inputs[0].shape), torch.no_grad():
-            results = [dict(_outputs(module(self._tensor(x))))[output] for x in inputs]
-        return [result.double().numpy(force=True) for result in results]
+        module = self._module if self.original is None else self.original
+        with _running(inputs[0].shape), torch.no_grad(), _borrowed(module):
+            calls = (self._arguments(self._tensor(x), batch) for x in [*inputs, inputs[0]])
+            returned = (dict(_outputs(module(*arguments)))[output] for arguments in calls)
+            *results, again = (np.array(y.double().numpy(force=True)) for y in returned)
+        if not np.array_equal(results[0], again, equal_nan=True):
+            raise UnsupportedModelError(
+                "The module gives two outputs for one input: check that it keeps no state between "
+                "calls. Make forward take its state as an argument, and give --initial-state."
+            )
+        return results
 
     def notes(self, output: str) -> list[str]:
         unused = listed(self._unused)
         return [f"The output does not use these weights: {unused}."] if unused else []
 
+    def _arguments(self, x: torch.Tensor, batch: int) -> tuple[Any, ...]:
+        if not self._slots:
+            return (x,)
+        return x, state_argument(self._module, self._slots, self._state, batch, x)
+
     def _tensor(self, x: Floats) -> torch.Tensor:
         return torch.from_numpy(np.array(x, self.precision, order="C")).to(self._device)
+
+
+@contextmanager
+def _borrowed(module: nn.Module) -> Iterator[None]:
+    """In eval mode and at least float32. Whatever `forward` does to it is undone afterwards."""
+    attributes = [(part, dict(vars(part)), part.training) for part in module.modules()]
+    numbers = [(tensor, tensor.data) for tensor in (*module.parameters(), *module.buffers())]
+    try:
+        for part, own, _ in attributes:
+            vars(part).update({key: _own_copy(value) for key, value in own.items()})
+        for tensor, data in numbers:
+            half = data.dtype in (torch.float16, torch.bfloat16)
+            tensor.data = data.float() if half else data.clone()
+        module.eval()
+        yield
+    finally:
+        for tensor, data in numbers:
+            tensor.data = data
+        for part, own, training in attributes:
+            vars(part).clear()
+            vars(part).update(own)
+            part.training = training
+
+
+def _own_copy(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.detach().clone()
+    return copy.copy(value) if isinstance(value, dict | list | set) else value
 
 
 def _copy(module: nn.Module) -> nn.Module:
@@ -101,11 +161,8 @@ def _outputs(result: Any, name: str = "output") -> Iterator[tuple[str, torch.Ten
 @contextmanager
 def _running(shape: tuple[int, ...]) -> Iterator[None]:
     """Without torch's compiler, and without cuDNN, whose TF32 would look like a misreading."""
-    # Setting the stance imports the compiler. If nothing has yet, nothing is compiled.
-    compiled = "torch._dynamo" in sys.modules
-    eager = torch.compiler.set_stance("force_eager") if compiled else nullcontext()
     try:
-        with eager, torch.backends.cudnn.flags(enabled=False):
+        with eagerly(), torch.backends.cudnn.flags(enabled=False):
             yield
     except VerifierError:
         raise

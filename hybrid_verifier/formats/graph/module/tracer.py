@@ -11,18 +11,22 @@ from typing import Any
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from hybrid_verifier.errors import InputError, UnsupportedModelError, VerifierError
 from hybrid_verifier.formats.files import shown
 from hybrid_verifier.formats.graph.module.cells import CELL_OPERATIONS
+from hybrid_verifier.formats.graph.module.internals import (
+    UNMARKED_VIEWS,
+    DispatchMode,
+    named_arguments,
+    tree_leaves,
+    tree_map_only,
+)
 from hybrid_verifier.formats.graph.module.operations import MOVES, OPERATIONS, Arguments
 from hybrid_verifier.formats.graph.module.shadows import Shadows
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, raw
 
 _OPERATIONS = OPERATIONS | CELL_OPERATIONS
-_UNMARKED_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"}
 _FILLS = {"fill", "zero", "new_empty_strided"}.union(
     *({f"new_{how}", f"{how}_like"} for how in ("empty", "full", "ones", "zeros"))
 )
@@ -34,7 +38,7 @@ _EXPORTS = {"__array__", "__dlpack__", "numpy", "tolist"}
 _TESTS = {"_local_scalar_dense", "all", "any", "eq", "equal", "ge", "gt", "isnan", "le", "lt", "ne"}
 
 
-class Tracer(TorchDispatchMode):
+class Tracer(DispatchMode):
     """`scopes` and `running` name the submodules and the operations under way, outermost first.
 
     `used` holds the storages that were read.
@@ -47,11 +51,6 @@ class Tracer(TorchDispatchMode):
         self.used: set[torch.UntypedStorage] = set()
         self.running: list[str] = []
         self._refusal: VerifierError | None = None
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """Otherwise torch imports its compiler, which takes longer than any trace."""
-        return False
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -84,7 +83,7 @@ class Tracer(TorchDispatchMode):
             return self._dispatch(func, name, args, kwargs or {})
 
     def _dispatch(self, func: Any, name: str, args: Any, kwargs: Any) -> Any:
-        named = _named(func, args, kwargs)
+        named = named_arguments(func, args, kwargs)
         dropped = named.get("p", named.get("dropout"))
         if (named.get("train") or named.get("training")) and dropped != 0:
             raise ValueError("it stays in training mode after eval()")
@@ -96,7 +95,7 @@ class Tracer(TorchDispatchMode):
                     return result
             if torch.Tag.nondeterministic_seeded in func.tags:
                 raise ValueError("it draws random numbers")
-            if func.is_view or torch.Tag.inplace_view in func.tags or name in _UNMARKED_VIEWS:
+            if func.is_view or torch.Tag.inplace_view in func.tags or name in UNMARKED_VIEWS:
                 return func(*args, **kwargs)
         self.used.update(tensor.untyped_storage() for tensor in tensors)
         if computed:
@@ -172,13 +171,6 @@ class _ExportGuard(TorchFunctionMode):
                 if self._tracer.shadows.is_computed(args[0]):
                     raise ValueError("it takes values that depend on the input out of torch")
         return func(*args, **(kwargs or {}))
-
-
-def _named(func: Any, args: Any, kwargs: Any) -> dict[str, Any]:
-    """Every argument by name, defaults included."""
-    declared = func._schema.arguments
-    defaults = {argument.name: argument.default_value for argument in declared}
-    return defaults | dict(zip(defaults, args, strict=False)) | kwargs
 
 
 def _tensors(tree: Any) -> list[torch.Tensor]:

@@ -63,7 +63,8 @@ def test_projections_and_final_states(bias):
 def test_a_layer_unrolls_as_its_state_dict_does(kind, tmp_path):
     module = classifier(kind)
     torch.save(module.state_dict(), tmp_path / "model.pt")
-    saved = hv.load(tmp_path / "model.pt", activation=kind if kind in ("relu", "tanh") else None)
+    activation = kind if kind in ("relu", "tanh") else None
+    saved = hv.load(tmp_path / "model.pt", activation=activation, readout="last")
     assert load(module).unroll(STEPS).digest == saved.unroll(STEPS).digest
 
 
@@ -134,6 +135,9 @@ READOUTS = {
     "lerp": lambda m, h: torch.lerp(h[:, 0], h[:, 1], m.v).addcmul(h[:, 2], h[:, 3], value=2),
     "clamp": lambda m, h: h[:, 0].clamp(-0.1, 0.2) + h[:, 1].clamp(min=0.1) + h[:, 2].clip(max=0),
     "ramps": lambda m, h: functional.relu6(20 * h[:, 0]) + functional.hardsigmoid(9 * h[:, 1]),
+    "smooth": lambda m, h: functional.softplus(h[:, 0], 2) + functional.elu(h[:, 1], 0.5),
+    "dipping": lambda m, h: functional.silu(h[:, 0]) + functional.gelu(3 * h[:, 1]),
+    "tanh form": lambda m, h: functional.gelu(3 * h[:, 1], approximate="tanh"),
     "masks": lambda m, h: torch.where(MASK, h[:, 0], h[:, 1].masked_fill(~MASK.roll(1), 2)),
     "casts": lambda m, h: torch.as_tensor(h[:, -1].double().data, dtype=torch.float32),
     "copy": lambda m, h: torch.tensor(h[:, -1]),
@@ -179,10 +183,7 @@ def test_the_logits_are_found_among_other_outputs_and_idle_weights_are_named():
     module = Model(forward, rnn=CELLS["lstm"](batch_first=True), out=head(), spare=head())
     network = load(module)
     assert_same_logits(network, lambda x: module(x)["logits"])
-    assert network.notes == (
-        "Of the model's 3 outputs, 'output[logits]' is read.",
-        "The output does not use these weights: spare.weight, spare.bias.",
-    )
+    assert network.notes == ("The output does not use these weights: spare.weight, spare.bias.",)
 
 
 def time_major(m, x):
@@ -286,6 +287,25 @@ def test_the_module_is_left_as_it_was_and_later_training_changes_nothing():
     expected = module.eval()(x).detach()
     nn.init.zeros_(module.before.weight)
     np.testing.assert_allclose(network.logits(x), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["gru", "lstm"])
+def test_a_state_that_forward_takes_is_asked_for_and_used(kind):
+    class Streaming(Model):
+        def forward(self, x, state):
+            states, state = self.rnn(x, state)
+            return self.out(states[:, -1]), state
+
+    module = Streaming(None, rnn=CELLS[kind](batch_first=True, num_layers=2), out=head())
+    with pytest.raises(InputError, match="add --initial-state"):
+        load(module)
+    network = hv.load(module, example=sequences(), initial_state="zero")
+    assert_same_logits(network, lambda x: module(x, None)[0])
+    h, c = torch.linspace(-1, 1, 2 * 3 * 2 * UNITS).view(2, 3, 2, UNITS)
+    given = {"h": h, "c": c} if kind == "lstm" else {"h": h}
+    state = (h.transpose(0, 1), c.transpose(0, 1)) if kind == "lstm" else h.transpose(0, 1)
+    network = hv.load(module, example=sequences(), initial_state=given)
+    assert_same_logits(network, lambda x: module(x, state)[0])
 
 
 def test_another_process_needs_neither_torch_nor_the_modules_class():

@@ -52,7 +52,9 @@ def test_control_flow_that_depends_on_the_input_is_refused(condition):
     ("function", "message"),
     [
         (lambda m, h: m.norm(h[:, -1]), "layer_norm in the layer 'norm'"),
-        (lambda m, h: functional.gelu(h[:, -1]), "gelu in forward"),
+        (lambda m, h: functional.mish(h[:, -1]), "mish in forward"),
+        (lambda m, h: functional.selu(h[:, -1]), "scaled ELU"),
+        (lambda m, h: functional.softplus(h[:, -1], threshold=2), "jumps"),
         (lambda m, h: h.max(1).values, r"max in forward cannot be read \(it is not supported"),
         (lambda m, h: (h @ h.transpose(1, 2) @ h)[:, -1], "as in attention"),
         (lambda m, h: (h.softmax(1) * h).sum(1), "reads a softmax"),
@@ -79,6 +81,16 @@ def test_state_that_is_kept_between_calls_is_refused():
     with pytest.raises(UnsupportedModelError, match="keeps no state between calls"):
         hv.load(module, example=sequences())
     assert module.state is None
+
+
+def test_it_is_the_users_own_object_that_is_compared():
+    class Forgetful(Model):
+        def __getstate__(self):
+            return super().__getstate__() | {"function": lambda m, x: m.inner(x)}
+
+    module = Forgetful(lambda m, x: 2 * m.inner(x), inner=classifier("gru"))
+    with pytest.raises(UnsupportedModelError, match="does not give the outputs"):
+        hv.load(module, example=sequences())
 
 
 def test_mixing_the_sequences_of_a_batch_is_refused():

@@ -1,0 +1,67 @@
+"""What a checkpoint stores beside the weights that may belong to the model, such as a scaler."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from hybrid_verifier.formats.pytorch.pickles import Call, entries
+from hybrid_verifier.formats.pytorch.tensors import is_tensor
+
+
+def _any_of(words: str) -> re.Pattern[str]:
+    return re.compile(f"({words.replace(' ', '|')})(e?s)?")
+
+
+_STATISTIC = _any_of(
+    "mean avg std stdev stddev mu sigma var variance median iqr min max range scale scaler scaling "
+    "shift offset center centre gain norm stat normali[sz](er|ation) temperature threshold"
+)
+_OF_WHAT = _any_of("x y in out input output feat feature data train target logit best decision")
+_TRAINING = _any_of(
+    "opt optim optimi[sz]er sched scheduler lr rate decay momentum beta eps grad amp loss acc "
+    "accuracy metric score f1 auc mse mae rmse confusion history hist log callback loop epoch "
+    "step iter iteration time rng random seed drop dropout p prob ratio smoothing idx indice"
+)
+_NAMING = _any_of("class label name column col vocab")
+_OF_AN_OPTIMISER = {"param_groups", "last_epoch", "growth_factor"}
+_LOOK_ALIKE = {"max_norm", "max_features", "max_feats"}
+
+
+def suspects(
+    value: Any,
+    keys: tuple[str, ...],
+    enter: Callable[[Any, tuple[str, ...], int], bool],
+    attribute: bool = False,
+) -> Iterator[tuple[str, ...]]:
+    """The keys of arrays, and of numbers that are named like statistics, unless training left them.
+
+    In a module's own `attribute`, any fraction counts. `enter` says whether a value is new.
+    """
+    words, last = _words(".".join(keys)), _words(keys[-1])
+    training = any(map(_TRAINING.fullmatch, words))
+    statistic = any(map(_STATISTIC.fullmatch, words))
+    name = value.name if isinstance(value, Call) else ""
+    if isinstance(value, int | float) or name.endswith("multiarray.scalar"):
+        qualified = all(_STATISTIC.fullmatch(word) or _OF_WHAT.fullmatch(word) for word in last)
+        named = qualified and any(map(_STATISTIC.fullmatch, last)) and keys[-1] not in _LOOK_ALIKE
+        fraction = attribute and isinstance(value, float)
+        if (named or fraction) and not (training or isinstance(value, bool)):
+            yield keys
+    elif training:
+        return
+    elif is_tensor(value) or name.endswith(("._reconstruct", "._frombuffer")):
+        if statistic or not any(map(_NAMING.fullmatch, words)):
+            yield keys
+    elif isinstance(value, list) and value and isinstance(value[0], int | float):
+        if statistic:
+            yield keys
+    else:
+        inside = dict(enumerate(value)) if isinstance(value, list) else entries(value)
+        inside = inside or (entries(value.state) if name else {})
+        if inside and _OF_AN_OPTIMISER.isdisjoint(inside) and enter(value, keys, len(inside)):
+            for key, item in inside.items():
+                yield from suspects(item, (*keys, str(key)), enter)
+
+
+def _words(key: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+1?|[A-Z]+(?![a-z])", key)]

@@ -1,0 +1,98 @@
+"""The user's own outputs, or a certificate's digest, settle what a state dict leaves open."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import hybrid_verifier as hv
+from hybrid_verifier.errors import InputError
+from hybrid_verifier.formats import models
+from hybrid_verifier.formats.reading import Reading
+from hybrid_verifier.network.network import squashed
+from state_dicts import CELLS, X, last, model, plain
+
+
+def deep():
+    return plain(a=nn.Linear(5, 5), b=nn.Linear(5, 5), out=nn.Linear(5, 2))
+
+
+def hidden(cell="gru"):
+    return plain(cell, fc=nn.Linear(5, 4), out=nn.Linear(4, 2))
+
+
+def two_way():
+    return model(rnn=CELLS["relu"](bidirectional=True), out=nn.Linear(10, 1))
+
+
+FORWARDS = {
+    "--readout last": (plain, lambda m: m.out(last(m.rnn))),
+    "--readout mean": (plain, lambda m: m.out(m.rnn(X)[0].mean(1))),
+    "--readout steps": (plain, lambda m: m.out(m.rnn(X)[0])),
+    "--readout max": (plain, lambda m: m.out(m.rnn(X)[0].amax(1).relu()).log_softmax(1)),
+    "--readout all": (lambda: plain(out=nn.Linear(20, 2)), lambda m: m.out(m.rnn(X)[0].flatten(1))),
+    "--readout final --activation relu --final-activation sigmoid": (
+        two_way,
+        lambda m: m.out(torch.cat([*m.rnn(X)[1]], 1)).sigmoid(),
+    ),
+    "gelu ": (hidden, lambda m: m.out(functional.gelu(m.fc(last(m.rnn))))),
+    "tanh,leaky_relu:0.2,none": (
+        lambda: hidden("relu"),
+        lambda m: m.out(functional.leaky_relu(m.fc(last(m.rnn).tanh()), 0.2)),
+    ),
+    "--order rnn,b,a,out": (deep, lambda m: m.out(m.a(m.b(last(m.rnn)).relu()).relu())),
+}
+
+
+def settled(path, outputs, **said):
+    def near(network):
+        return X[0].numpy(), outputs[0].numpy().ravel()
+
+    return [
+        (reading, network)
+        for reading, network in models.candidates(path, Reading(**said), near=near)
+        if np.allclose(squashed(network.logits(X), network.squashing), outputs.flatten(1), 0, 1e-9)
+    ]
+
+
+@pytest.mark.parametrize("flags", FORWARDS)
+def test_just_one_reading_reproduces_a_forward_and_it_loads_again(flags, pt):
+    make, forward = FORWARDS[flags]
+    path = pt({"model": (m := make()).state_dict(), "scaler_mean": torch.ones(3)})
+    ((reading, network),) = settled(path, forward(m))
+    assert flags in str(reading)
+    again = models.load(path, **reading.given())
+    assert (again.unroll(4).digest, again.squashing) == (
+        network.unroll(4).digest,
+        network.squashing,
+    )
+    assert again.ending_known
+
+
+def test_outputs_place_a_pickles_member_and_do_not_overrule_the_user(pt):
+    m = plain(fc=nn.Linear(5, 4), act=nn.LeakyReLU(0.37), spare=nn.Tanh(), out=nn.Linear(4, 2))
+    outputs = m.out(m.act(m.fc(last(m.rnn))))
+    assert len(settled(pt(m), outputs)) == 1
+    for said in ({"readout": "mean"}, {"head_activation": "relu"}, {"final_activation": "tanh"}):
+        assert not settled(pt(m), outputs, **said)
+
+
+def test_no_reading_reproduces_what_is_no_plain_stack(pt):
+    m = plain(mix=nn.Linear(5, 5), out=nn.Linear(5, 3))
+    states = m.rnn(X)[0]
+    attention = m.out((m.mix(states).softmax(1) * states).sum(1))
+    for outputs in (attention, X[:, -1] + m.out(m.mix(states[:, -1]))):
+        with pytest.raises(InputError, match="does not reproduce"):
+            hv.load(pt(m), example=X.numpy(), expect=outputs.numpy())
+
+
+def test_a_digest_settles_the_readout_and_the_order(pt):
+    path = pt({"model": deep().state_dict(), "scaler_mean": torch.ones(3)})
+    said = {"readout": "last", "order": "rnn,b,a,out", "ignore": "scaler_mean"}
+    digest = models.load(path, head_activation="relu", **said).unroll(4).digest
+    assert (
+        models.matching(path, Reading(head_activation="relu"), 4, digest).unroll(4).digest == digest
+    )
+    with pytest.raises(InputError):
+        models.matching(path, Reading(head_activation="tanh"), 4, digest)
