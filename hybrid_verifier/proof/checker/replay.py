@@ -8,11 +8,10 @@ import numpy as np
 from flint import arb, ctx, fmpq
 
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.network.activations import Sigmoid, Tanh
 from hybrid_verifier.network.program import Affine, Product, Program, Unary
 from hybrid_verifier.proof.certificate import Certificate
 from hybrid_verifier.proof.checker.claim import Margins, Rejected
-from hybrid_verifier.proof.checker.units import activate
+from hybrid_verifier.proof.checker.units import activate, is_rational
 
 _BITS = (128, 512, 4096)
 _RATIONAL_PRODUCTS = 8
@@ -24,7 +23,7 @@ def replay(certificate: Certificate, x: Floats, margins: Margins) -> None:
     if not _inside(certificate, x):
         raise Rejected("its counterexample lies outside the region")
     nodes = margins.program.nodes
-    curved = any(isinstance(n, Unary) and isinstance(n.activation, Tanh | Sigmoid) for n in nodes)
+    curved = not all(map(is_rational, margins.program.activations))
     rational = not curved and sum(isinstance(n, Product) for n in nodes) <= _RATIONAL_PRODUCTS
     for bits in _BITS[:1] if rational else _BITS:
         with ctx.workprec(bits):
