@@ -2,6 +2,7 @@
 
 import io
 import math
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from hybrid_verifier import limits
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.files import open_archive, parsing, unpack
-from hybrid_verifier.formats.pytorch.pickles import Call, entries
+from hybrid_verifier.formats.pytorch.pickles import Call, entries, read_pickle
 from hybrid_verifier.formats.pytorch.tensors import (
     is_tensor,
     read_safetensors,
@@ -54,10 +55,22 @@ def _array_in(data: bytes) -> NDArray[Any]:
         file
     )
     if dtype.hasobject:
-        # Never unpickled. It is refused if it is used.
+        # Never unpickled. Its items, such as the names of columns, are the last of its state.
+        with suppress(Exception):
+            return _plain(read_pickle(file)[0].state[-1]).reshape(shape)
         return np.empty(0, object)
     values = np.frombuffer(data, dtype, math.prod(shape), file.tell())
     return values.reshape(shape, order="F" if by_column else "C")
+
+
+def _plain(value: Any) -> NDArray[Any]:
+    """A flat list of numbers or words. Anything else is an array that is refused if it is used."""
+    is_flat = isinstance(value, list) and all(isinstance(v, int | float | str) for v in value)
+    if not is_flat:
+        return np.empty(0, object)
+    longest = max((len(v) for v in value if isinstance(v, str)), default=1)
+    limits.UNPACKED_BYTES.check(4 * longest * len(value), "A list")
+    return np.array(value)
 
 
 def _torch(path: Path) -> Arrays:
@@ -76,7 +89,8 @@ def _torch(path: Path) -> Arrays:
     tensors = {name: item for name, item in entries(content).items() if is_tensor(item)}
     arrays = {name: file.array(tensor) for name, tensor in tensors.items()}
     limits.UNPACKED_BYTES.check(sum(array.nbytes for array in arrays.values()), str(path))
-    return {name: widened(array) for name, array in arrays.items()}
+    others = {name: _plain(item) for name, item in entries(content).items() if name not in arrays}
+    return {name: widened(array) for name, array in arrays.items()} | others
 
 
 def _safe(path: Path) -> Arrays:

@@ -1,8 +1,7 @@
-"""Inputs, labels and per-feature scales, from files or from arrays."""
+"""Inputs with their labels, scales and expected outputs, from files or from Python objects."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,27 +10,15 @@ from numpy.typing import NDArray
 from hybrid_verifier import limits
 from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.formats.array_files import TEXT_SUFFIXES, Arrays, read_arrays
-from hybrid_verifier.formats.files import Location, existing_file, listed
-from hybrid_verifier.formats.shapes import as_sequences
-from hybrid_verifier.formats.tables import read_table
+from hybrid_verifier.formats.array_files import Arrays
+from hybrid_verifier.formats.data.matching import labels_in, opened, outputs_in, scale_in
+from hybrid_verifier.formats.data.names import DataOptions, chosen, find, is_none
+from hybrid_verifier.formats.data.sequences import from_table
+from hybrid_verifier.formats.data.shapes import as_sequences, checked_lengths, refuse_stray_column
+from hybrid_verifier.formats.data.stored import Stored, from_arrays, is_whole, numeric
+from hybrid_verifier.formats.files import listed
+from hybrid_verifier.formats.tables import Table
 from hybrid_verifier.network.network import Network
-
-_LABEL_NAMES = ("y", "label", "labels", "class", "target")
-_LABEL_COLUMNS = ("label", "labels", "class")
-_ROW_NAMES = ("", "unnamed:_0", "id", "index")
-_TIME_NAMES = ("step", "time", "timestamp", "date")
-_SCALE_NAMES = ("scale", "scales", "factor")
-_LARGEST_WHOLE = 2**31
-
-
-@dataclass(frozen=True)
-class DataOptions:
-    """What the user says of the columns: names, or positions from 0. `columns` may be `a,b,c`."""
-
-    columns: str | Sequence[str | int] | None = None
-    label_column: str | int | None = None
-    group_by: str | int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +26,7 @@ class Inputs:
     """`values` is `[samples, steps, features]` as stored, and may be mapped from the file.
 
     `targets` is `[samples, ...]`: the user's labels as stored, which may be classes, rows of 0 and
-    1, or a regressor's values. `outputs` is `[samples, ...]` too: what the user's framework gave.
+    1, or a regressor's values. `outputs` is `[samples, outputs]`: what the user's framework gave.
     """
 
     values: NDArray[Any]
@@ -48,18 +35,8 @@ class Inputs:
     ids: tuple[str, ...] = ()
     targets: NDArray[Any] | None = None
     targets_source: str = ""
-    outputs: Floats | None = None
+    outputs: NDArray[Any] | None = None
     notes: tuple[str, ...] = ()
-
-    @property
-    def labels(self) -> Integers | None:
-        return self.classes()
-
-    def classes(self, count: int | None = None) -> Integers | None:
-        """`targets` as `[samples]` classes below `count`, from whole numbers or one-hot rows."""
-        if self.targets is None:
-            return None
-        return _labels(self.targets, len(self), Path(self.targets_source))
 
     def __len__(self) -> int:
         return len(self.values)
@@ -80,169 +57,131 @@ class Inputs:
             )
         return np.array(stored, np.float32 if np.can_cast(stored.dtype, "f4") else np.float64)
 
+    def classes(self, count: int | None = None) -> Integers | None:
+        """`targets` as `[samples]` classes below `count`, from whole numbers or one-hot rows."""
+        if (y := self.targets) is None:
+            return None
+        found = f"The labels in {self.targets_source}"
+        if y.ndim == 2 and np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all():
+            if count not in (None, y.shape[1]):
+                raise InputError(f"{found} have {y.shape[1]} classes: give the model's {count}.")
+            y = y.argmax(axis=1)
+        if y.ndim > 1:
+            raise InputError(f"{found} have shape {list(y.shape)}: give one class for each input.")
+        if (
+            y.dtype.kind in "US"
+            or not is_whole(y)
+            or not 0 <= y.min() <= y.max() < (count or 2**31)
+        ):
+            held = listed(str(label).removesuffix(".0") for label in np.unique(y).tolist())
+            last = f"to {count - 1}" if count else "up"
+            raise InputError(
+                f"{found} are {held}: give whole numbers from 0 {last}, in the order of the "
+                "model's outputs, or --label-column none."
+            )
+        return y.astype(np.int64)
+
 
 def read_inputs(
     source: Any, network: Network, options: DataOptions | None = None, labels: Any = None
 ) -> Inputs:
-    """`source` and `labels` are files or arrays."""
-    is_file = isinstance(source, str | Path)
-    inputs = _file_inputs(source, network) if is_file else as_inputs(source, network)
-    if isinstance(labels, str | Path):
-        targets = read_labels(labels, len(inputs))
-        return replace(inputs, targets=targets, targets_source=str(labels))
-    if labels is not None:
-        return replace(inputs, targets=np.asarray(labels), targets_source="the labels given")
-    return inputs
-
-
-def scale_for(inputs: Inputs, source: Any) -> Floats:
-    """`[features]` factors on the radius, from a file or an array."""
-    if isinstance(source, str | Path):
-        return read_scale(source, inputs.values.shape[2])
-    return np.asarray(source, np.float64)
-
-
-def outputs_for(inputs: Inputs, source: Any) -> Floats:
-    """`[samples, outputs]`: the framework's own outputs, from a file or an array."""
-    if isinstance(source, str | Path):
-        source = _read_vector(existing_file(source), ("outputs",))
-    return np.asarray(source, np.float64).reshape(len(inputs), -1)
-
-
-def _file_inputs(path: Location, network: Network) -> Inputs:
-    path = existing_file(path)
-    arrays, notes = _text_inputs(path, network) if _is_text(path) else (read_arrays(path), ())
-    by_name = {name.lower(): array for name, array in arrays.items()}
-    x = _choose(arrays, ("x",), path)
-    lengths = by_name.get("lengths")
-    values, how = as_sequences(_numeric(x, str(path)), network, has_lengths=lengths is not None)
-    inputs = Inputs(values, outputs=by_name.get("outputs"), notes=notes + how)
-    if lengths is not None:
-        inputs = replace(inputs, lengths=_lengths(lengths, values.shape, path))
-    y = next((by_name[name] for name in _LABEL_NAMES if name in by_name), x)
-    if y is x:
-        return inputs
-    if y.dtype.kind == "f" and not _is_whole(y):
-        return replace(inputs, notes=(*inputs.notes, "y holds no classes, so it is not used."))
-    return replace(inputs, targets=_labels(y, len(values), path), targets_source=str(path))
-
-
-def as_inputs(x: Any, network: Network) -> Inputs:
-    """Inputs from an array, a tensor or nested lists."""
-    if hasattr(x, "detach"):
-        x = x.detach().cpu()
-        x = x.float() if x.is_floating_point() and x.element_size() < 4 else x
-    try:
-        array = np.asarray(x)
-    except (ValueError, TypeError, RuntimeError):
-        raise InputError("The input is no regular array: give sequences of one length.") from None
-    values, notes = as_sequences(_numeric(array, "The input"), network, has_lengths=False)
-    return Inputs(values, notes=notes)
-
-
-def read_labels(path: Location, count: int) -> Integers:
-    """`[count]` classes, from numbers or one-hot rows."""
-    path = existing_file(path)
-    labels = _read_vector(path, _LABEL_NAMES)
-    # pandas writes 0 above an unnamed column.
-    if _is_text(path) and labels.shape == (count + 1, 1) and labels[0, 0] == 0:
-        raise InputError(
-            f"{path} has {count + 1} rows for {count} inputs: if the first is a header, delete it "
-            "or write `label` there."
-        )
-    return _labels(labels, count, path)
-
-
-def read_scale(path: Location, features: int) -> Floats:
-    """`[features]` factors on the radius."""
-    path = existing_file(path)
-    scale = _numeric(_read_vector(path, _SCALE_NAMES), str(path))
-    if scale.size != features or max(scale.shape, default=1) != features:
-        raise InputError(
-            f"{path} has shape {list(scale.shape)}: give {features} factors, one for each feature."
-        )
-    if not (np.isfinite(scale) & (scale >= 0)).all():
-        raise InputError(f"{path} holds a negative or missing factor: give numbers from 0 up.")
-    return np.array(scale, np.float64).reshape(features)
-
-
-def _is_text(path: Path) -> bool:
-    return path.suffix.lower() in TEXT_SUFFIXES
-
-
-def _text_inputs(path: Path, network: Network) -> tuple[Arrays, tuple[str, ...]]:
-    table = read_table(path)
-    labels = table.named(_LABEL_COLUMNS)
-    skipped = sorted({*table.named(_ROW_NAMES), *table.worded()} - {*labels})
-    if table.width - len(labels + skipped) != network.features:
-        skipped = sorted({*skipped, *table.named(_TIME_NAMES)})
-    read = [k for k in range(table.width) if k not in labels + skipped]
-    arrays = {"x": table.numbers(read)}
-    if labels:
-        y = table.numbers(labels[:1])
-        # One sequence repeats its label on every row.
-        single = arrays["x"].shape[1] == network.features and (y == y[0]).all()
-        arrays["y"] = y[:1] if single and network.steps != 1 else y
-    names = table.header or [""] * table.width
-    lists = {"read as features, in this order": read if table.header else [], "not read": skipped}
-    return arrays, table.notes + tuple(
-        f"Columns {how}: {listed(names[k] or f'column {k + 1}' for k in columns)}."
-        for how, columns in lists.items()
-        if columns
+    """`source` and `labels` are files, arrays, tensors, lists, DataFrames or dicts of arrays."""
+    options = options or DataOptions()
+    held, name = opened(source, "The input")
+    column, has_labels = None, labels is not None
+    if has_labels:
+        given, origin = opened(labels, "The labels")
+        names = given.header if isinstance(given, Table) else list(given)
+        # The label column is the labels' own if they have it, and otherwise the inputs'.
+        if all(find(part, names) for part in _parts(options.label_column)):
+            column, options = options.label_column, replace(options, label_column=None)
+    if isinstance(held, Table):
+        stored = from_table(held, network, options, has_labels)
+    else:
+        stored = _from_arrays(held, name, network, options, has_labels)
+    y, y_source = stored.y, stored.y_source
+    if has_labels:
+        y = labels_in(given, origin, column, stored.ids, len(stored.x))
+        y_source = origin if origin != "The labels" else "the array given"
+    beside = (np.squeeze(a) for a in (stored.lengths, y, stored.outputs) if a is not None)
+    count = next((len(array) if array.ndim else 1 for array in beside), None)
+    values, notes = as_sequences(stored.x, network, stored.lengths is not None, count)
+    count = len(values)
+    return Inputs(
+        values,
+        lengths=None if stored.lengths is None else checked_lengths(stored.lengths, values, name),
+        feature_names=stored.names if len(stored.names) == network.features else (),
+        ids=stored.ids if len(stored.ids) == count else (),
+        targets=None if y is None else _targets(y, count, y_source),
+        targets_source="" if y is None else y_source,
+        outputs=None if stored.outputs is None else _outputs(stored.outputs, count, name),
+        notes=stored.notes + notes,
     )
 
 
-def _read_vector(path: Path, names: Collection[str]) -> NDArray[Any]:
-    if not _is_text(path):
-        return _choose(read_arrays(path), names, path)
-    table = read_table(path)
-    others = sorted({*range(table.width)} - {*table.named(_ROW_NAMES), *table.worded()})
-    return table.numbers(table.named(names)[:1] or others)
+def scale_for(inputs: Inputs, source: Any) -> Floats:
+    """`[features]` factors on the radius, matched by name where both sides have names."""
+    return scale_in(source, inputs.feature_names, inputs.values.shape[2])
 
 
-def _choose(arrays: Arrays, names: Collection[str], path: Path) -> NDArray[Any]:
-    """The array that has one of the `names`, or the only one."""
-    matches = [array for name, array in arrays.items() if name.lower() in names or len(arrays) == 1]
-    if len(matches) != 1:
-        held = f"the arrays {listed(arrays)}" if arrays else "no array"
-        raise InputError(f"{path} holds {held}: save one alone, or name it {next(iter(names))}.")
-    return matches[0]
+def outputs_for(inputs: Inputs, source: Any) -> NDArray[Any]:
+    """`[samples, outputs]`: the framework's own outputs, matched by id where both have ids."""
+    held, name = opened(source, "The expected output")
+    return _outputs(outputs_in(held, name, inputs.ids, len(inputs)), len(inputs), name)
 
 
-def _numeric(array: NDArray[Any], source: str) -> NDArray[Any]:
-    if array.dtype.kind not in "fiub" or array.dtype.itemsize > 8:
-        raise InputError(f"{source} holds {array.dtype.name} values: give an array of numbers.")
-    if not array.size:
-        raise InputError(f"{source} holds an empty array: give at least one row of numbers.")
-    return array
+def _parts(choice: Any) -> list[str]:
+    is_list = isinstance(choice, list | tuple)
+    return [] if choice is None else [*map(str, choice)] if is_list else str(choice).split(",")
 
 
-def _is_whole(array: NDArray[Any]) -> bool:
-    with np.errstate(invalid="ignore"):
-        values = array.astype(np.float64)
-        return bool(((values == np.rint(values)) & (np.abs(values) < _LARGEST_WHOLE)).all())
+def _from_arrays(
+    arrays: Arrays, source: str, network: Network, options: DataOptions, labelled: bool
+) -> Stored:
+    """The options that name no array pick among the columns of the inputs' array."""
+    stored = from_arrays(arrays, source, options, labelled)
+    x = stored.x
+    columns = None if str(options.columns) in arrays else options.columns
+    label = options.label_column if stored.y is None and not is_none(options.label_column) else None
+    names = list(stored.names) if x.shape[-1:] == (len(stored.names),) else []
+    is_alone = stored.y is None and stored.lengths is None and stored.outputs is None
+    has_choices = any(choice is not None for choice in (columns, label, options.group_by))
+    if x.ndim == 2 and is_alone and has_choices:
+        rows = [(line, [*map(str, row)]) for line, row in enumerate((x * 1).tolist(), 1)]
+        table = Table(source, names, rows)
+        read = from_table(table, network, replace(options, columns=columns), labelled)
+        return replace(read, x=read.x.astype(np.result_type(x, "f4")), ids=read.ids or stored.ids)
+    if label is not None:
+        raise InputError(f"{source} holds {listed(arrays)}: give one of them as --label-column.")
+    if options.group_by is not None and not is_none(options.group_by):
+        raise InputError(f"{source} is no table with a row for each step: leave out --group-by.")
+    if columns is not None and x.ndim > 1:
+        picked = chosen(columns, names or [""] * x.shape[-1], source)
+        return replace(stored, x=x[..., picked], names=tuple(names[k] for k in picked if names))
+    if x.ndim == 2 and x.shape[1] != network.features and not x.shape[1] % network.features:
+        has_labels = labelled or stored.y is not None or options.label_column is not None
+        refuse_stray_column(x, network, source, no_labels=has_labels)
+    return stored
 
 
-def _labels(array: NDArray[Any], count: int, path: Path) -> Integers:
-    array = _numeric(array, str(path))
-    is_one_hot = array.ndim == 2 and len(array) == count and array.shape[1] > 1
-    if is_one_hot and np.isin(array, (0, 1)).all() and (array.sum(axis=1) == 1).all():
-        array = array.argmax(axis=1)
-    if array.size != count or max(array.shape, default=1) != count:
-        raise InputError(
-            f"The labels in {path} have shape {list(array.shape)}: give one for each of the "
-            f"{count} inputs."
-        )
-    if not _is_whole(array) or (array < 0).any():
-        raise InputError(f"{path} holds a label that is no class: give whole numbers from 0 up.")
-    return np.array(array, np.int64).reshape(count)
+def _each(array: NDArray[Any], count: int, what: str) -> NDArray[Any]:
+    """`[samples, ...]`, from that or from one row of `count` entries or of one sample's."""
+    if array.shape[:1] == (count,):
+        return array
+    if count == 1 and array.ndim < 2:
+        return array[None]
+    if array.shape == (1, count):
+        return array[0]
+    raise InputError(
+        f"{what} have shape {list(array.shape)}: give one for each of the {count} inputs."
+    )
 
 
-def _lengths(array: NDArray[Any], shape: tuple[int, ...], path: Path) -> Integers:
-    count, steps, _ = shape
-    array = _numeric(array, str(path))
-    if array.size != count or not _is_whole(array) or not 1 <= array.min() <= array.max() <= steps:
-        raise InputError(
-            f"The lengths in {path} do not fit: give {count} whole numbers from 1 to {steps}."
-        )
-    return np.array(array, np.int64).reshape(count)
+def _targets(y: NDArray[Any], count: int, source: str) -> NDArray[Any]:
+    y = y.astype(str) if y.dtype.kind in "US" else numeric(y, source)
+    y = _each(y, count, f"The labels in {source}")
+    return y.reshape(count) if y.size == count else y
+
+
+def _outputs(outputs: NDArray[Any], count: int, source: str) -> NDArray[Any]:
+    return _each(numeric(outputs, source), count, f"The outputs in {source}").reshape(count, -1)

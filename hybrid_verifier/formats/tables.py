@@ -3,9 +3,10 @@
 import csv
 import io
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,8 @@ _THOUSANDS = {
     ",": re.compile(r"[-+−]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"),
 }
 """For each decimal mark, a number whose digits the other mark groups."""
+_QUANTITY = re.compile(rf"[$€£(]?({_NUMBER.pattern})( ?[^\d:/]*| \D+|( \d{{3}})+([.,]\d+)?)")
+_TRUTHS = {"True": "1", "TRUE": "1", "true": "1", "False": "0", "FALSE": "0", "false": "0"}
 _SUMMARIES = ("total", "totals", "grand_total", "sum", "mean", "average")
 
 
@@ -71,25 +74,31 @@ def parse_number(text: str, where: str = "A cell", decimal: str | None = None) -
 class Table:
     """Rows of equal width. `header` is empty where the file has none."""
 
-    path: Path
+    path: Path | str
     header: list[str]
     rows: list[Row]
     notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, frame: Any, name: str) -> "Table":
+        """A pandas DataFrame, with its index as the first columns."""
+        levels = [frame.index.get_level_values(k) for k in range(frame.index.nlevels)]
+        header = [*(str(level.name or "") for level in levels), *map(str, frame.columns)]
+        rows = zip(*levels, *(column.tolist() for _, column in frame.items()), strict=True)
+        cells = ([_TRUTHS.get(str(cell), str(cell)) for cell in row] for row in rows)
+        return cls(name, header, list(enumerate(cells, 1)))
 
     @property
     def width(self) -> int:
         return len(self.rows[0][1])
 
-    def named(self, names: Collection[str]) -> list[int]:
-        return [k for k, name in enumerate(self.header) if name in names]
+    def cells(self, column: int) -> list[str]:
+        return [row[column] for _, row in self.rows]
 
-    def worded(self) -> list[int]:
-        """The columns that hold words and not one digit, such as remarks."""
-        return [
-            k
-            for k, cells in enumerate(zip(*(row for _, row in self.rows), strict=True))
-            if any(cells) and _is_heading(cells) and not re.search(r"\d", "".join(cells))
-        ]
+    def is_text(self, column: int) -> bool:
+        """Whether a column holds words or dates. One of `5%` or `n/a` holds faulty numbers."""
+        cells = [cell for cell in self.cells(column) if cell and not _is_missing(cell)]
+        return bool(cells) and 2 * sum(bool(_QUANTITY.fullmatch(c)) for c in cells) < len(cells)
 
     def numbers(self, columns: Sequence[int]) -> Floats:
         """`[rows, columns]`, with NaN for an empty cell."""
@@ -108,24 +117,24 @@ class Table:
         )
 
 
-def read_table(path: Path) -> Table:
-    """The rows of numbers in a file, below any title and header."""
-    text = _text(existing_file(path, limits.TABLE_BYTES))
+def read_table(path: Path, keep: Container[str] = ()) -> Table:
+    """The rows of numbers below any title and header. A row named in `keep` is never a total."""
+    # pandas writes "" for a missing value in a table of one column.
+    text = re.sub('(?m)^""$', "nan", _text(existing_file(path, limits.TABLE_BYTES)))
     # Titles and notes may hold any punctuation, so only the last line with numbers is asked.
     lines = (line for line in reversed(text.splitlines()) if not line.lstrip().startswith("#"))
-    sample = next((line for line in lines if re.search(r"\d", line)), "")
+    sample = next((line for line in lines if re.search(r"(?i)\d|true|false", line)), "")
     unquoted = re.sub(r'"[^"]*"', "", sample).strip(" ")
     separator = next((s for s in _SEPARATORS + " " if s in unquoted), ",")
     rows = _rows(text.replace("\n# ", "\n#").removeprefix("# "), separator, path)
-    rows = [row for row in rows if not row[1][0].startswith("#") or _is_error(row[1][0])]
-    start = next((k for k, (_, cells) in enumerate(rows) if not _is_heading(cells)), None)
-    if start is None:
-        raise InputError(f"{path} holds no rows of numbers: put one row of numbers on each line.")
-    above, body = rows[:start], rows[start:]
-    header = _header(above, max(_filled(cells) for _, cells in body))
-    if not header and len(body) > 1 and _counts_columns(body, path):
-        header, body = body[0][1], body[1:]
-    summaries = [row for row in body[1:] if _column_name(row[1][0]).rstrip(":") in _SUMMARIES]
+    rows = [row for row in rows if not row[1][0].startswith("#") or _is_missing(row[1][0])]
+    rows[1:] = [(line, [_TRUTHS.get(cell, cell) for cell in cells]) for line, cells in rows[1:]]
+    header, body = _split(rows, path)
+    summaries = [
+        (line, cells)
+        for line, cells in body[1:]
+        if _column_name(cells[0]).rstrip(":") in _SUMMARIES and cells[0].lower() not in keep
+    ]
     if summaries != body[len(body) - len(summaries) :]:
         summaries = []
     del body[len(body) - len(summaries) :]
@@ -144,22 +153,44 @@ def read_table(path: Path) -> Table:
             "decimal points."
         )
     kept = [k for k in range(width) if any(cells[k] for _, cells in body) or any(header[k : k + 1])]
+    # Without a header, an empty column between two others may be a missing value.
+    kept = kept if header else list(range(kept[0], width))
     return Table(
         path,
-        [_column_name(header[k]) for k in kept if header],
+        [header[k].lstrip("# ") for k in kept if header],
         [(line, [cells[k] for k in kept]) for line, cells in body],
         tuple(f"Line {line} of {path} is a summary, and is not read." for line, _ in summaries),
     )
 
 
-def _header(above: list[Row], width: int) -> list[str]:
-    """The last row that names the most columns: titles name few, and a row of units no more."""
+def _split(rows: list[Row], path: Path) -> tuple[list[str], list[Row]]:
+    """The header and the rows of data. Titles and a row of units are in neither."""
+    widest = max((_filled(cells) for _, cells in rows), default=0)
+    top = next(k for k, (_, cells) in enumerate(rows) if _filled(cells) == widest) if rows else 0
+    # Lines such as `Rate,100` above a wider header are titles too.
+    if top < len(rows) - 1 and all(_is_heading(cells[:1]) for _, cells in rows[:top]):
+        rows = rows[top:] if _is_heading(rows[top][1]) else rows
+    start = next((k for k, (_, cells) in enumerate(rows) if not _is_heading(cells)), None)
+    if start is None:
+        raise InputError(f"{path} holds no rows of numbers: put one row of numbers on each line.")
+    body = rows[start:]
+    width = max(_filled(cells) for _, cells in body)
+    wide = [k for k in range(start) if _filled(rows[k][1]) >= width]
+    if not wide:
+        is_header = len(body) > 1 and _counts_columns(body, path)
+        return (body[0][1], body[1:]) if is_header else ([], body)
 
-    def names(cells: list[str]) -> int:
-        return len({_column_name(cell) for cell in cells if not cell.startswith(("(", "["))} - {""})
+    def names(k: int) -> int:
+        return len({_column_name(cell) for cell in rows[k][1] if cell[:1] not in "(["} - {""})
 
-    wide = [cells for _, cells in reversed(above) if _filled(cells) >= width]
-    return max(wide, key=names, default=[])
+    # Titles name few columns, and a row of units no more than the header above it.
+    above = max(reversed(wide), key=names)
+    numeric = [k for k, cell in enumerate(body[0][1]) if _NUMBER.fullmatch(cell)]
+    # A row with nothing where the numbers belong is no row of units: its values are missing.
+    gaps = [
+        row for row in rows[above + 1 : start] if not any(any(row[1][k : k + 1]) for k in numeric)
+    ]
+    return rows[above][1], gaps + body
 
 
 def _text(path: Path) -> str:
@@ -214,19 +245,22 @@ def _filled(cells: list[str]) -> int:
     return next((len(cells) - k for k, cell in enumerate(reversed(cells)) if cell), 0)
 
 
-def _is_error(cell: str) -> bool:
+def _is_missing(cell: str) -> bool:
     """Whether a cell is a missing value, such as `#N/A`, and neither a comment nor a name."""
-    return bool(re.fullmatch(r"#[A-Z/0]+[!?]?|[Nn]/[Aa]", cell))
+    return bool(re.fullmatch(r"#[A-Z/0]+[!?]?|[Nn]/[Aa]|NA|NULL|null|None|\?", cell))
 
 
 def _is_heading(cells: Iterable[str]) -> bool:
-    return not any(_NUMBER.fullmatch(cell) or _is_error(cell) for cell in cells)
+    return not any(_NUMBER.fullmatch(cell) or _is_missing(cell) for cell in cells)
 
 
 def _counts_columns(body: list[Row], path: Path) -> bool:
-    """Whether the first row is the header 0, 1, 2 … that pandas gives to unnamed columns."""
+    """Whether the first row is the header 0, 1, 2 … that pandas writes, or `id,1,2,3`."""
     line, cells = body[0]
     names = [cell for cell in cells if _NUMBER.fullmatch(cell)]
+    if len(names) > 2 and names == [str(k + 1) for k in range(len(names))]:
+        words = [cell.lower() for cell in cells[: _filled(cells)] if cell not in names]
+        return bool({"", "id", "name", "label", "class", "target", "y"} & {*words})
     if names != [str(k) for k in range(len(names))] or len(names) < 1 + bool(cells[0]):
         return False
     # An index column has no name, and a column that was added later has a word.

@@ -1,0 +1,1 @@
+"""What the columns, arrays and axes of the user's data stand for."""

@@ -1,0 +1,108 @@
+"""Which of a table's columns are features, labels, ids and times. Doubt ends in a question."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hybrid_verifier.errors import InputError
+from hybrid_verifier.formats.data.names import Role, plain, role_of
+from hybrid_verifier.formats.files import listed
+from hybrid_verifier.formats.tables import Table
+
+_WHOLE = re.compile(r"-?[0-9]+([.,]0*)?")
+
+
+class Columns:
+    """A table, with the role that each column's name and values agree on."""
+
+    def __init__(self, table: Table) -> None:
+        self.table, self.source = table, table.path
+        self.names = table.header or [""] * table.width
+        self.text = [k for k in range(table.width) if table.is_text(k)]
+
+    @cached_property
+    def roles(self) -> list[Role]:
+        return [self._role(k) for k in range(self.table.width)]
+
+    def having(self, *roles: Role) -> list[int]:
+        return [k for k, role in enumerate(self.roles) if role in roles]
+
+    def shown(self, columns: Sequence[int]) -> str:
+        return listed(self.names[k] or f"column {k}" for k in columns)
+
+    def is_whole(self, column: int) -> bool:
+        return all(map(_WHOLE.fullmatch, self.table.cells(column)))
+
+    def labels(self, columns: Sequence[int]) -> NDArray[Any]:
+        if len(columns) == 1 and columns[0] in self.text:
+            return np.array([cell[:80] for cell in self.table.cells(columns[0])])[:, None]
+        return self.table.numbers(columns)
+
+    def id_column(self, used: Sequence[int] = ()) -> int | None:
+        """The column that names the rows: one without repeats, and by choice one with a name."""
+        ids = [k for k in (*self.having(Role.ID), *self.text) if k not in used]
+        ids = [
+            k for k in ids if self.roles[k] in (Role.ID, Role.OTHER) and all(self.table.cells(k))
+        ]
+        ids = [k for k in ids if not re.match("remark|note|comment", plain(self.names[k]))]
+        unique = [k for k in ids if len(set(self.table.cells(k))) == len(self.table.rows)]
+        unique.sort(key=lambda k: (self.is_row_number(k), plain(self.names[k]) != "id"))
+        return next(iter(unique or [k for k in ids if plain(self.names[k]) == "id"]), None)
+
+    def is_row_number(self, column: int) -> bool:
+        """Whether this is the index 0, 1, 2 … that pandas adds."""
+        is_unnamed = re.fullmatch(r"|unnamed_\d+|index", plain(self.names[column]))
+        numbers = [str(k) for k in range(len(self.table.rows))]
+        return bool(is_unnamed) and self.table.cells(column) == numbers
+
+    def time_keys(self, column: int) -> list[list[Any]]:
+        """Each way to order a column's cells: day first or month first. None for `3 May`."""
+        cells = self.table.cells(column)
+        if column not in self.text:
+            try:
+                return [self.table.numbers([column])[:, 0].tolist()]
+            except InputError:
+                pass
+        if any(re.search(r"[^\W\dTZ]", cell) or not cell for cell in cells):
+            return []
+        parts = (re.findall(r"(?<=:)\d+\.\d+|\d+", cell) for cell in cells)
+        keys = [[float(part) for part in cell] for cell in parts]
+        if re.match(r"\d\d?[-/.]\d\d?[-/.]\d\d", cells[0]):
+            day_first = [key[2::-1] + key[3:] for key in keys]
+            return [day_first, [key[2:3] + key[:2] + key[3:] for key in keys], keys]
+        return [keys]
+
+    def _role(self, k: int) -> Role:
+        cells = self.table.cells(k)
+        role = role_of(self.names[k]) if self.table.header else Role.OTHER
+        if plain(self.names[k]) == "y":
+            # Beside x or z it is a coordinate.
+            return Role.OTHER if {"x", "z"} & {*map(plain, self.names)} else Role.LABEL
+        if role == Role.MAYBE_ID:
+            return Role.ID if k in self.text or self.is_whole(k) else Role.OTHER
+        if k in self.text and re.match(r"\d+[-/.:]\d+([-/.:]\d|$)", cells[0]):
+            return Role.TIME if role != Role.ID else role
+        if role == Role.MAYBE_TIME:
+            return (
+                Role.TIME if not re.search(r"\d", self.names[k]) and self._rises(k) else Role.OTHER
+            )
+        if role == Role.ID and not (
+            k in self.text or self.is_whole(k) or "id" in self.names[k].lower()
+        ):
+            # An unnamed first column is pandas' index, of any type. Elsewhere it may be a feature.
+            return role if k == 0 else Role.OTHER
+        return role
+
+    def _rises(self, column: int) -> bool:
+        """Whether a column rises like a clock: in equal steps, but for restarts."""
+        keys = next(iter(self.time_keys(column)), [])
+        if len(keys) < 3 or column in self.text:
+            return column in self.text
+        steps = np.diff(keys)
+        usual = np.median(steps[steps > 0]) if (steps > 0).any() else np.nan
+        is_sorted = len(steps) >= 8 and (steps >= 0).all() and usual > 0
+        return bool(is_sorted or np.isclose(steps, usual, rtol=0.01).mean() > 0.6)

@@ -1,0 +1,102 @@
+"""What the name of a column or an array says of it, and the options with which users say more."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from hybrid_verifier.errors import InputError
+from hybrid_verifier.formats.files import listed, shown
+
+Choice = str | int | Sequence[str | int]
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    """Columns by name or by position from 0, as a list or as text such as `a,b,c` or `1-24`."""
+
+    columns: Choice | None = None
+    label_column: Choice | None = None
+    group_by: Choice | None = None
+
+
+class Role(Enum):
+    """A `MAYBE_` name is also given to features, so the values must bear it out."""
+
+    ID = auto()
+    TIME = auto()
+    LABEL = auto()
+    MAYBE_ID = auto()
+    MAYBE_TIME = auto()
+    MAYBE_LABEL = auto()
+    OTHER = auto()
+
+
+_PATTERNS = {
+    Role.LABEL: r"((class|true|test|train|val)_)?(labels?|class|targets?)(_(id|idx|index))?"
+    r"|y_(true|test|train|val)|ground_truth",
+    Role.MAYBE_LABEL: r"(.*_)?(labels?|class(es)?|targets?|anomaly|anomalous|outlier|outcome|fault"
+    r"|faulty|failure|fraud|attack|category|activity|truth|gt|rul|predicted|prediction|pred)(_.*)?|y",
+    Role.TIME: r"(time_?(stamp|step)?|date_?(time)?|step)(_(m?s|sec|seconds|utc|id|idx|index))?",
+    Role.ID: r"|unnamed_\d+|ids?|idx|index|.*_(ids?|idx)|id_.*",
+    Role.MAYBE_TIME: r"(.*_)?(time|timestamp|date|step|t|ts|frame|tick|cycles?|epoch|elapsed"
+    r"|seconds|day)(_.*)?",
+    Role.MAYBE_ID: r"(seq|sequence|series|sample|subject|patient|user|trial|run|session|episode"
+    r"|record|recording|window|case|instance|unit|engine|machine|device|group|row|file|name)"
+    r"(_?(id|no|nr|num|number|name|index))?",
+}
+
+
+def plain(name: str) -> str:
+    """A name as words in lower case, without a unit: `timeStamp (s)` is `time_stamp`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=\w)\s*[(\[][^\d()\[\]]*[)\]]$", " ", name)
+    return "_".join(re.findall(r"[^\W_]+", spaced.lower()))
+
+
+def role_of(name: str) -> Role:
+    words = plain(name)
+    return next((role for role, p in _PATTERNS.items() if re.fullmatch(p, words)), Role.OTHER)
+
+
+def is_none(choice: Choice | None) -> bool:
+    return isinstance(choice, str) and choice.strip().lower() == "none"
+
+
+def find(name: str, names: Sequence[str]) -> list[int]:
+    """Where a name stands: exactly, or else but for case, or else but for punctuation and units."""
+    for key in (str, str.casefold, plain):
+        if found := [k for k, other in enumerate(names) if other and key(other) == key(name)]:
+            return found
+    return []
+
+
+def chosen(choice: Choice | None, names: Sequence[str], source: object) -> list[int]:
+    """The positions that an option picks. A name that is a number goes before a position."""
+    if choice is None or is_none(choice):
+        return []
+    if isinstance(choice, str):
+        choice = [choice] if choice in names else choice.split(",")
+    positions: list[int] = []
+    for item in choice if hasattr(choice, "__iter__") else [choice]:
+        text = str(item).strip()
+        span = re.fullmatch(r"([0-9]+)-([0-9]+)", text) if text not in names else None
+        ends = [_position(end, names, source) for end in (span.groups() if span else [text])]
+        step = 1 if ends[0] <= ends[-1] else -1
+        positions += range(ends[0], ends[-1] + step, step)
+    if len(set(positions)) < len(positions) or not positions:
+        raise InputError(f"The columns chosen in {source} repeat or are none: name each once.")
+    return positions
+
+
+def _position(text: str, names: Sequence[str], source: object) -> int:
+    is_number = re.fullmatch(r"-?[0-9]{1,9}", text)
+    found = [k for k, name in enumerate(names) if name == text] if is_number else find(text, names)
+    if len(found) == 1:
+        return found[0]
+    if is_number and -len(names) <= int(text) < len(names):
+        return int(text) % len(names)
+    known = f"one of {listed(filter(None, names))}, or " if any(names) else ""
+    raise InputError(
+        f"{source} has {len(found) or 'no'} columns named {shown(text)!r}: give {known}a position "
+        f"from 0 to {len(names) - 1}."
+    )

@@ -1,0 +1,173 @@
+"""Reads an array's axes as samples, steps and features, and finds its padding."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hybrid_verifier.arrays import Integers
+from hybrid_verifier.errors import InputError
+from hybrid_verifier.formats.data.stored import is_whole, numeric
+from hybrid_verifier.formats.graph.network import GraphNetwork
+from hybrid_verifier.network.network import Network
+
+_ROWS_SEEN = 1000
+_SMALLEST_IMAGE = 8
+
+
+def as_sequences(
+    array: NDArray[Any], network: Network, has_lengths: bool, count: int | None
+) -> tuple[NDArray[Any], tuple[str, ...]]:
+    """`[samples, steps, features]`, and a note on how the array was read if it was not that.
+
+    `count` is the number of samples, where labels or the like show it.
+    """
+    features = network.features
+    wanted = f"give [samples, {network.steps or 'steps'}, {features}]"
+    found = f"The inputs have shape {list(array.shape)}"
+    shape = array.shape
+    if len(shape) == 4 and 1 in (shape[1], shape[3]):
+        shape = (shape[0], *(shape[2:] if shape[1] == 1 else shape[1:3]))
+    if len(shape) == 3 and shape[2] != features and shape[1] == features > 1:
+        raise InputError(f"{found}, with the features before the steps: {wanted}.")
+    if len(shape) == 2 and shape[1] != features == shape[0] > 1 and count != features:
+        if network.steps is None or network.steps * features != shape[1]:
+            raise InputError(f"{found}, which may be one sequence, features first: {wanted}.")
+    reading = _reading(shape, network, has_lengths)
+    if reading is None:
+        raise InputError(f"{found}, and the model reads {features} features a step: {wanted}.")
+    samples, how = reading
+    values = array.reshape(samples, -1, features)
+    if network.steps not in (None, values.shape[1]) and not has_lengths:
+        raise InputError(f"{found}, and the model takes exactly {network.steps} steps: {wanted}.")
+    _refuse_unclear_order(array.shape, network.steps or values.shape[1], network)
+    if values.shape == array.shape:
+        if count != samples and _may_be_time_major(values, network, count):
+            raise InputError(
+                f"{found}, and seem to have the steps first: {wanted}. If they are so already, "
+                "save them with their labels or lengths."
+            )
+        return values, ()
+    return values, (f"Read the {list(array.shape)} array as {how}: {list(values.shape)}.",)
+
+
+def _refuse_unclear_order(shape: tuple[int, ...], steps: int, network: Network) -> None:
+    """A model that takes its features first may have been given its own input, or the transpose."""
+    features = network.features
+    is_clear = shape[-2:] == (steps, features) and steps != features
+    if is_clear or (np.diff(network.input_order(steps)) == 1).all():
+        return
+    fix = "make the model take" if steps == features else "give"
+    raise InputError(
+        f"The model takes its features before its steps, and inputs of shape {list(shape)} could "
+        f"be in either order: {fix} [samples, steps, features]."
+    )
+
+
+def _may_be_time_major(values: NDArray[Any], network: Network, count: int | None) -> bool:
+    """Whether `[steps, samples, features]` was given to a model that fits any length."""
+    if network.steps or len(values) == 1:
+        return False
+    if count is not None:
+        return count == values.shape[1]
+    if not (isinstance(network, GraphNetwork) and network.layout.is_time_major):
+        return False
+    if values.shape[1] == 1:
+        return True
+    # A signal changes less from step to step than from sample to sample.
+    corner = np.nan_to_num(values[:100, :100, :100].astype(np.float64))
+    first, second = (np.abs(np.diff(corner, axis=axis)).mean() for axis in (0, 1))
+    return bool(len(values) > 4 and first < second / 2)
+
+
+def _reading(shape: tuple[int, ...], network: Network, has_lengths: bool) -> tuple[int, str] | None:
+    """The number of samples and the words for that reading, if the shape has one."""
+    features = network.features
+    match shape:
+        case (size,) if size % features == 0:
+            return 1, "one flattened sequence"
+        case (_, width) if width == features and network.steps != 1:
+            return 1, "one sequence"
+        case (rows, width) if width % features == 0:
+            return rows, "one flattened sequence a row"
+        case (samples, _, width) if width == features:
+            return samples, "one sequence a sample"
+        case (samples, rows, width) if rows * width % features == 0 and not has_lengths:
+            # Only images are cut into frames. Other widths are likelier another model's inputs.
+            is_image = rows == width >= _SMALLEST_IMAGE or network.steps == rows * width // features
+            if (is_image and 0 in (features % width, width % features)) or rows == features == 1:
+                return samples, "frames filled row by row"
+    return None
+
+
+def refuse_stray_column(x: NDArray[Any], network: Network, source: str, no_labels: bool) -> None:
+    """Refuses `[rows, columns]` whose first column is a count, or whose first or last is a class."""
+    x, features = x[:_ROWS_SEEN].astype(np.float64), network.features
+    width = x.shape[1]
+    if width < 2 or width == (network.steps or 0) * features or not np.isfinite(x[:, 0]).all():
+        return
+    with np.errstate(all="ignore"):
+        steps = np.diff(x[:, :2], axis=0)
+        is_even = np.isclose(steps, steps[:1], rtol=1e-3).all(axis=0) & (steps > 0).all(axis=0)
+    if len(x) >= 5 and is_even[0] and not is_even[1]:
+        raise InputError(
+            f"The first column of numbers in {source} rises in equal steps, like a time or an id: "
+            "name the features with --columns."
+        )
+    if no_labels or width <= features:
+        return
+    # Each end is compared with the same feature at the next step.
+    for k, near in ((0, features), (width - 1, width - 1 - features)):
+        edge, inner = x[:, k], np.nan_to_num(x[:, near])
+        if is_whole(edge) and (
+            not is_whole(inner)
+            or 3 * np.ptp(edge) < np.ptp(inner)
+            or np.ptp(inner) == 0 < np.ptp(edge)
+        ):
+            raise InputError(
+                f"The {'last' if k else 'first'} column of numbers in {source} may be the class, as "
+                "in a UCR file: give its position with --label-column (0 is the first, -1 the "
+                "last), or --label-column none."
+            )
+
+
+def checked_lengths(lengths: NDArray[Any], values: NDArray[Any], source: str) -> Integers:
+    """`[samples]` lengths, if all that they cut from the end is padding."""
+    count, steps, _ = values.shape
+    lengths = numeric(lengths, source)
+    if (
+        lengths.size != count
+        or not is_whole(lengths)
+        or not 1 <= lengths.min() <= lengths.max() <= steps
+    ):
+        raise InputError(
+            f"The lengths in {source} do not fit: give {count} whole numbers from 1 to {steps}."
+        )
+    lengths = np.array(lengths, np.int64).reshape(count)
+    if (lengths == steps).all():
+        return lengths
+    end, front = _padding(values, lengths), _padding(values[:, ::-1], lengths)
+    if front >= max(end, 1):
+        raise InputError(
+            f"The sequences in {source} seem padded at the front, and `lengths` cuts the end. If "
+            "the model is run on the padding, leave out `lengths`. If it skips the padding, pad "
+            "the end (padding='post'), with NaN to leave no doubt."
+        )
+    if not end:
+        raise InputError(
+            f"The lengths in {source} would cut frames that are not padding: fill the frames past "
+            "each length with 0 or NaN, or leave out `lengths`."
+        )
+    return lengths
+
+
+def _padding(values: NDArray[Any], lengths: Integers) -> int:
+    """How surely the frames past the lengths are padding: 0 is not at all, and 3 is NaN."""
+    cut = values[np.arange(values.shape[1]) >= lengths[:, None]]
+    if np.isnan(cut).all():
+        return 3
+    if not cut.any():
+        return 2
+    last = np.repeat(values[np.arange(len(values)), lengths - 1], values.shape[1] - lengths, axis=0)
+    is_filler = (cut == cut[0]).all() and cut.size > 1 and (len(cut) > 1 or np.ptp(cut * 1.0) == 0)
+    return int(is_filler or (cut == last).all())
