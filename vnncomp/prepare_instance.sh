@@ -5,4 +5,4 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 expect_arguments 4 "v1 CATEGORY MODEL SPEC" "$@"
 
-hybrid-verifier inspect -- "$3"
+hybrid-verifier inspect --output 0 -- "$3"

@@ -50,16 +50,6 @@ Out = Annotated[Path | None, option(MACHINE, OUT_HELP, metavar="DIR")]
 
 
 @dataclass(frozen=True)
-class ModelFlags:
-    given: dict[str, Any]
-
-    def load(self, path: Path) -> Any:
-        from hybrid_verifier.formats.expected import load
-
-        return load(path, **self.given)
-
-
-@dataclass(frozen=True)
 class RunFlags:
     jobs: Jobs = None
     cluster: Annotated[

@@ -1,6 +1,7 @@
 """`verify --vnnlib`."""
 
 from pathlib import Path
+from typing import Any
 
 from rich.text import Text
 
@@ -14,10 +15,12 @@ from hybrid_verifier.cli.display.terminal import (
     show_trace,
 )
 from hybrid_verifier.cli.display.verdicts import STATUSES, UNCONFIRMED, verdict_cells
-from hybrid_verifier.cli.flags import ModelFlags, RunFlags
+from hybrid_verifier.cli.flags import RunFlags
 from hybrid_verifier.cli.status import Status
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.formats.vnnlib.reader import read_vnnlib
+from hybrid_verifier.formats.files import listed
+from hybrid_verifier.formats.states import recorded
+from hybrid_verifier.formats.vnnlib.loading import load_with_property
 from hybrid_verifier.formats.vnnlib.result_file import report
 from hybrid_verifier.notation import count
 from hybrid_verifier.options import Options
@@ -36,7 +39,7 @@ _MEANING = {
 def verify_specification(
     model: Path,
     vnnlib: Path,
-    reading: ModelFlags,
+    reading: dict[str, Any],
     options: Options,
     running: RunFlags,
     result_file: Path | None,
@@ -45,13 +48,16 @@ def verify_specification(
         raise InputError(f"The result would overwrite {result_file}: name another --result-file.")
     # However this run ends, an earlier run's answer must not stand for it.
     _write(result_file, "error\n")
-    network = reading.load(model)
+    specification, networks, reading = load_with_property(model, vnnlib, reading)
+    network = networks[specification.part]
+    if "initial_state" in reading:
+        reading["initial_state"] = recorded(reading["initial_state"], 0)
     job = SpecificationJob(
         network=network,
-        specification=read_vnnlib(vnnlib, network),
+        specification=specification,
         options=options,
         model=str(model),
-        reading=reading.given,
+        reading={name: str(value) for name, value in reading.items() if name != "expect"},
     )
     if not running.as_json:
         _show_question(job)
@@ -64,7 +70,7 @@ def verify_specification(
         complain(result.reason or "")
         return Status.FAULT if result.fault else Status.BAD_INPUT
     x = result.counterexample
-    _write(result_file, report(result.verdict, result.reason, job.specification, network, x))
+    _write(result_file, report(result.verdict, result.reason, specification, networks, x))
     if running.as_json:
         print(result.to_json())
     else:
@@ -88,6 +94,9 @@ def _show_question(job: SpecificationJob) -> None:
         "Property": f"{specification.path} ({boxes} of {count(steps, 'frame')} × "
         f"{count(features, 'feature')}, {count(ways, 'unsafe case')})",
     }
+    if names := [name for name, _ in job.network.outputs]:
+        lines["Outputs"] = listed(names)
+    lines["Claim"] = _MEANING[Verdict.VERIFIED]
     show_facts(screen, lines)
     show_notes(screen, job.network.notes)
 

@@ -50,9 +50,7 @@ def verify(
 
         reading = among(ModelKeywords, question)
         _refuse_beside_vnnlib(inputs, {"eps": eps} | question, set(reading))
-        return verify_specification(
-            model, vnnlib, flags.ModelFlags(reading), options, running, result_file
-        )
+        return verify_specification(model, vnnlib, reading, options, running, result_file)
     inputs = _require_question(inputs, eps, result_file)
     if "output_range" in question and "labels" in question:
         raise InputError("An output range has no classes: leave out --labels.")

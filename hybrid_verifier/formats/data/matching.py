@@ -79,7 +79,7 @@ def scale_in(given: Any, names: Sequence[str], features: int) -> Floats:
         ]
         keys = [k for k in keys if not columns.is_row_number(k) or not columns.text] or columns.text
         read = [k for k in range(held.width) if k not in keys + columns.text]
-        if len(held.rows) == 1 and len(read) > 1 and len(read) >= features and not columns.text:
+        if len(held.rows) == 1 and len(read) > 1 and len(read) >= features:
             own = [held.header[k] for k in read if held.header]
         else:
             keys = [k for k in keys if k in columns.text] or keys

@@ -94,9 +94,9 @@ def _features_unclear(columns: Columns, read: list[int], network: Network) -> In
     beside = f", beside {columns.shown(others)}" if others else ""
     return InputError(
         f"The model reads {network.features} features a step, and {columns.source} has "
-        f"{len(read)} columns for them ({columns.shown(read) or 'none'}{beside}): name the features "
-        "with --columns, and any labels with --label-column. If each row is a whole sequence, "
-        "number the columns by step (x0, x1, …)."
+        f"{len(read)} columns for them ({columns.shown(read) or 'none'}{beside}): name the "
+        "features with --columns, and any labels with --label-column. If each row is a whole "
+        "sequence, number the columns by step (x0, x1, …)."
     )
 
 
@@ -133,8 +133,8 @@ def _keys(columns: Columns, unread: list[int]) -> list[int]:
             if (times and not has_clock) or (in_blocks and is_named and not times):
                 return [k]
     raise InputError(
-        f"The values of {columns.shown([k for k, _ in suspects])} repeat in {columns.source}, so it "
-        "may hold several sequences: give --group-by for the column that tells them apart, or "
+        f"The values of {columns.shown([k for k, _ in suspects])} repeat in {columns.source}, so "
+        "it may hold several sequences: give --group-by for the column that tells them apart, or "
         "--group-by none."
     )
 
@@ -205,7 +205,8 @@ def _row_by_row(
             keys or (is_chosen and (fits or order)) or (is_numbered and (fits or not has_time))
         ):
             raise _features_unclear(columns, read, network)
-        x = x[:, order or slice(None)].reshape(len(x), -1, features)
+        x = x[:, order or slice(None)]
+        x = x.reshape(len(x), -1, features) if stems or keys or is_chosen else x
     k = keys[0] if len(keys) == 1 else columns.id_column(read)
     ids = () if k is None or columns.is_row_number(k) else tuple(table.cells(k))
     if len(set(ids)) < len(ids) and len(read) > features and not (fits or is_chosen):

@@ -30,9 +30,9 @@ def as_sequences(
         shape = (shape[0], *(shape[2:] if shape[1] == 1 else shape[1:3]))
     if len(shape) == 3 and shape[2] != features and shape[1] == features > 1:
         raise InputError(f"{found}, with the features before the steps: {wanted}.")
-    if len(shape) == 2 and shape[1] != features == shape[0] > 1 and count != features:
-        if network.steps is None or network.steps * features != shape[1]:
-            raise InputError(f"{found}, which may be one sequence, features first: {wanted}.")
+    is_transposed = len(shape) == 2 and shape[1] != features == shape[0] > 1 and count != features
+    if is_transposed and (network.steps or 0) * features != shape[1]:
+        raise InputError(f"{found}, which may be one sequence with its features first: {wanted}.")
     reading = _reading(shape, network, has_lengths)
     if reading is None:
         raise InputError(f"{found}, and the model reads {features} features a step: {wanted}.")
@@ -101,7 +101,7 @@ def _reading(shape: tuple[int, ...], network: Network, has_lengths: bool) -> tup
 
 
 def refuse_stray_column(x: NDArray[Any], network: Network, source: str, no_labels: bool) -> None:
-    """Refuses `[rows, columns]` whose first column is a count, or whose first or last is a class."""
+    """Refuses `[rows, columns]` that start with a count, or start or end with a class."""
     x, features = x[:_ROWS_SEEN].astype(np.float64), network.features
     width = x.shape[1]
     if width < 2 or width == (network.steps or 0) * features or not np.isfinite(x[:, 0]).all():
@@ -125,8 +125,8 @@ def refuse_stray_column(x: NDArray[Any], network: Network, source: str, no_label
             or np.ptp(inner) == 0 < np.ptp(edge)
         ):
             raise InputError(
-                f"The {'last' if k else 'first'} column of numbers in {source} may be the class, as "
-                "in a UCR file: give its position with --label-column (0 is the first, -1 the "
+                f"The {'last' if k else 'first'} column of numbers in {source} may be the class, "
+                "as in a UCR file: give its position with --label-column (0 is the first, -1 the "
                 "last), or --label-column none."
             )
 

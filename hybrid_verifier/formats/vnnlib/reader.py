@@ -1,10 +1,11 @@
 """Reads a VNN-LIB file for one model. The file asserts the unsafe case."""
 
 import hashlib
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from fractions import Fraction
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from hybrid_verifier import limits
 from hybrid_verifier.arrays import Integers
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.formats.files import Location, existing_file, shown
+from hybrid_verifier.formats.files import Location, existing_file, listed, shown
 from hybrid_verifier.formats.graph.network import GraphNetwork
 from hybrid_verifier.formats.vnnlib.boxes import DecimalBox, box_of
 from hybrid_verifier.formats.vnnlib.logic import Conjunction, Logic
@@ -27,6 +28,10 @@ _CERTAIN = Condition((), Fraction(-1))
 _CONDITIONS_NAMED = 4
 
 
+class OtherOutputsError(InputError):
+    """The file declares other outputs than those of the model that were read."""
+
+
 @dataclass(frozen=True, eq=False)
 class Case:
     box: DecimalBox
@@ -35,38 +40,59 @@ class Case:
 
 @dataclass(frozen=True, eq=False)
 class Specification:
-    """Violated if any case is. `entries` is `[steps, features]`: each one's number in the file."""
+    """Violated if any case is. `entries` is `[steps, features]`: each one's number in the file.
+
+    `outputs` has each declared output's place among those of the networks, joined. The cases are
+    about the network at `part`.
+    """
 
     path: Path
     digest: str
     variables: Variables
     entries: Integers
     cases: tuple[Case, ...]
+    outputs: Integers
+    part: int
 
 
-def read_vnnlib(location: Location, network: Network) -> Specification:
+def read_vnnlib(location: Location, *networks: Network) -> Specification:
+    """Several `networks` are the outputs of one model, in order, where they cannot be joined."""
     path = existing_file(location, limits.PROPERTY_BYTES)
     forms = read_forms(path)
+    is_over = False
     for form in forms:
+        if is_over and form.head not in _FOR_SOLVERS:
+            raise form.fault("comes after (check-sat) or (exit): move it above them, or delete it")
+        is_over |= form.head in ("check-sat", "exit")
         if form.head not in ("assert", *DECLARATIONS, *_FOR_SOLVERS):
             raise form.fault(f"holds ({shown(form.head)} …): use declarations and assertions")
     variables = declared([form for form in forms if form.head in DECLARATIONS], path)
-    entries = _entries(variables, network, path)
-    _check_output(variables, network, entries, path)
+    entries = _entries(variables, networks[0], path)
+    nowhere = region_around(np.zeros(entries.shape), 0)
+    widths = [unroll_for(network, nowhere).nodes[-1].width for network in networks]
+    outputs = _outputs(variables, networks, sum(widths), path)
     formula = Logic(variables).asserted(form for form in forms if form.head == "assert")
     limits.BOXES.check(len(formula), str(path))
     limits.ALTERNATIVES.check(sum(len(ways) for _, ways in formula), str(path))
+    used = {k for _, ways in formula for way in ways for c in way for k, _ in c.weights}
+    part, *others = {*np.searchsorted(np.cumsum(widths), outputs[[*used]], "right").tolist()} or {0}
+    if others:
+        raise InputError(
+            f"{path} is about several outputs, and the model ends in a softmax: give a file for "
+            "each output, or save the model without the softmax."
+        )
+    places = (outputs - sum(widths[:part])).tolist()
     cases = [
-        Case(box, [(_name(way, variables), way or (_CERTAIN,)) for way in ways])
+        Case(box, [(_name(way, variables), _moved(way, places) or (_CERTAIN,)) for way in ways])
         for bounds, ways in formula
-        if (box := box_of(bounds, entries, partial(variables.name_of, variables.input)))
+        if (box := box_of(bounds, entries, variables.name_of))
     ]
     if not cases:
         raise InputError(f"The assertions of {path} contradict one another: check their bounds.")
     if not any(way for _, ways in formula for way in ways):
         raise InputError(f"{path} says nothing of the outputs: assert what would be unsafe.")
     digest = hashlib.sha256(path.read_bytes()).hexdigest()
-    return Specification(path, digest, variables, entries, tuple(cases))
+    return Specification(path, digest, variables, entries, tuple(cases), outputs, part)
 
 
 def _entries(variables: Variables, network: Network, path: Path) -> Integers:
@@ -92,19 +118,36 @@ def _entries(variables: Variables, network: Network, path: Path) -> Integers:
     return np.argsort(ours.ravel()).reshape(steps, features)
 
 
-def _check_output(variables: Variables, network: Network, entries: Integers, path: Path) -> None:
-    program = unroll_for(network, region_around(np.zeros(entries.shape), 0))
-    tensor, outputs = variables.output, program.nodes[-1].width
-    if tensor.size != outputs:
-        raise InputError(
-            f"{path} declares {tensor.size} outputs, and the model has {outputs}: give a "
-            "property of this model."
+def _outputs(variables: Variables, networks: Sequence[Network], width: int, path: Path) -> Integers:
+    """The file declares the outputs in the model's order, or else by their names in the model."""
+    tensors = variables.outputs
+    sizes = {name: math.prod(shape) for network in networks for name, shape in network.outputs}
+    if len(sizes) < 2 or sum(sizes.values()) != width:
+        sizes = {", ".join(sizes): width}
+    places = dict(
+        zip(sizes, np.split(np.arange(width), np.cumsum([*sizes.values()])), strict=False)
+    )
+    found = list(places.values())
+    if all(tensor.node for tensor in tensors) and isinstance(networks[0], GraphNetwork):
+        found = [places.get(tensor.node or "", np.arange(0)) for tensor in tensors]
+    elif len(tensors) == 1 and not (tensors[0].node and len(sizes) > 1):
+        found = [np.arange(width)]
+    elif any(tensor.node not in (None, name) for tensor, name in zip(tensors, sizes, strict=False)):
+        found = []
+    if [tensor.size for tensor in tensors] != [len(place) for place in found]:
+        declares = listed(f"{t.size} outputs" + f" in {t.node}" * bool(t.node) for t in tensors)
+        has = listed(f"{size}" + f" in {name}" * bool(name) for name, size in sizes.items())
+        raise OtherOutputsError(
+            f"{path} declares {declares}, and the model has {has}: give a property of this model."
         )
-    if isinstance(network, GraphNetwork) and tensor.node not in (None, network.output):
-        raise InputError(
-            f"{path} is about the output {shown(tensor.node or '')!r}, and "
-            f"{shown(network.output)!r} is read: export the model with only the first."
-        )
+    return np.concatenate(found)
+
+
+def _moved(way: Conjunction, places: list[int]) -> Conjunction:
+    return tuple(
+        replace(condition, weights=tuple(sorted((places[k], w) for k, w in condition.weights)))
+        for condition in way
+    )
 
 
 def _name(way: Conjunction, variables: Variables) -> str:
@@ -117,7 +160,7 @@ def _inequality(condition: Condition, variables: Variables) -> str:
     sides: tuple[list[str], list[str]] = [], []
     for entry, weight in condition.weights:
         factor = "" if abs(weight) == 1 else f"{_rounded(abs(weight))} "
-        sides[weight < 0].append(factor + variables.name_of(variables.output, entry))
+        sides[weight < 0].append(factor + variables.name_of(variables.input.size + entry))
     (left, right), sign, constant = sides, "<" if condition.strict else "≤", -condition.constant
     if not left:
         left, right, sign, constant = right, left, ">" if condition.strict else "≥", -constant

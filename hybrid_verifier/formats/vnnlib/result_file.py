@@ -1,5 +1,8 @@
 """The text of VNN-COMP's result file."""
 
+from collections.abc import Sequence
+from itertools import islice
+
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
@@ -12,33 +15,30 @@ def report(
     verdict: str,
     reason: str | None,
     specification: Specification,
-    network: Network,
+    networks: Sequence[Network],
     x: Floats | None,
 ) -> str:
     """A specification asserts the unsafe case, so a counterexample `x` satisfies it."""
     if x is not None:
-        return "sat\n" + _assignment(specification, network, x)
+        return "sat\n" + _assignment(specification, networks, x)
     if verdict == Verdict.UNKNOWN and reason == Reason.TIMEOUT:
         return "timeout\n"
     return "unsat\n" if verdict == Verdict.VERIFIED else f"{verdict}\n"
 
 
-def _assignment(specification: Specification, network: Network, x: Floats) -> str:
+def _assignment(specification: Specification, networks: Sequence[Network], x: Floats) -> str:
     """The counterexample `x` and the model's outputs there, as the file's version spells them."""
     variables = specification.variables
     flat = x.ravel()[np.argsort(specification.entries.ravel())]
-    tensors = [(variables.input, flat), (variables.output, _outputs(network, x))]
+    y = np.concatenate([_outputs(network, x) for network in networks])[specification.outputs]
+    values = map(_decimal, (*flat, *y))
     if variables.version == 1:
-        pairs = (
-            f"({variables.name_of(tensor, k)} {_decimal(value)})"
-            for tensor, values in tensors
-            for k, value in enumerate(values)
-        )
+        pairs = (f"({variables.name_of(k)} {value})" for k, value in enumerate(values))
         return "(" + "\n ".join(pairs) + ")\n"
     lines = []
-    for tensor, values in tensors:
+    for tensor in (variables.input, *variables.outputs):
         lines.append(f"{tensor.name} {tensor.element} [{','.join(map(str, tensor.shape))}]")
-        lines += map(_decimal, values)
+        lines += islice(values, tensor.size)
     return "\n".join(lines) + "\n"
 
 

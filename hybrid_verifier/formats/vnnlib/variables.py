@@ -1,4 +1,4 @@
-"""The input and the output that a VNN-LIB file declares, and the names of their entries."""
+"""The input and the outputs that a VNN-LIB file declares, and the names of their entries."""
 
 import math
 import re
@@ -34,18 +34,19 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Variables:
-    """Entries are numbered row by row: first the input's, then the output's."""
+    """Entries are numbered row by row: first the input's, then each output's."""
 
     version: int
     input: Tensor
-    output: Tensor
+    outputs: tuple[Tensor, ...]
 
     def find(self, word: str, index: str | None) -> int | None:
         """The entry that `word` names, with the `[…]` that follows it."""
         name, place = word, _whole_numbers(index or "[]")
         if self.version == 1 and index is None and (match := _NUMBERED.fullmatch(word)):
             name, place = match[1], (int(match[2]),)
-        for tensor, start in ((self.input, 0), (self.output, self.input.size)):
+        start = 0
+        for tensor in (self.input, *self.outputs):
             if name == tensor.name and place is not None and len(place) == len(tensor.shape):
                 flat = 0
                 for at, size in zip(place, tensor.shape, strict=True):
@@ -53,9 +54,14 @@ class Variables:
                         return None
                     flat = flat * size + at
                 return start + flat
+            start += tensor.size
         return None
 
-    def name_of(self, tensor: Tensor, flat: int) -> str:
+    def name_of(self, flat: int) -> str:
+        for tensor in (self.input, *self.outputs):
+            if flat < tensor.size:
+                break
+            flat -= tensor.size
         if self.version == 1:
             return f"{tensor.name}_{flat}"
         place: list[int] = []
@@ -94,17 +100,19 @@ def _numbered(forms: Sequence[Form], path: Path) -> Variables:
             raise InputError(
                 f"{path} does not declare {name}_{min(missing)}: declare every input and output."
             )
-    return Variables(1, *(Tensor(name, "Real", (len(found[name]),)) for name in "XY"))
+    x, y = (Tensor(name, "Real", (len(found[name]),)) for name in "XY")
+    return Variables(1, x, (y,))
 
 
 def _tensors(network: Form) -> Variables:
-    match network.arguments:
-        case [str(), Form(head="declare-input") as first, Form(head="declare-output") as second]:
-            variables = Variables(2, _tensor(first), _tensor(second))
-            if variables.input.name == variables.output.name:
-                raise second.fault("gives the output the input's name: rename it")
-            return variables
-    raise network.fault("does not declare just one input and then one output: leave out the rest")
+    forms = [form for form in network.arguments[1:] if isinstance(form, Form)]
+    heads = ["declare-input"] + ["declare-output"] * max(1, len(network.arguments) - 2)
+    if [form.head for form in forms] != heads:
+        raise network.fault("does not declare just one input and then outputs: leave out the rest")
+    x, *outputs = map(_tensor, forms)
+    if len({tensor.name for tensor in (x, *outputs)}) < len(forms):
+        raise network.fault("gives two tensors the same name: rename one")
+    return Variables(2, x, tuple(outputs))
 
 
 def _tensor(form: Form) -> Tensor:

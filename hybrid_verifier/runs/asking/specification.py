@@ -69,9 +69,10 @@ class SpecificationJob:
             for k, case in enumerate(cases):
                 if found[k] is None and deadline.remaining:
                     found[k] = result = self._case(case, options, deadline, quick)
-                    if result and result.verdict == Verdict.FALSIFIED:
+                    if result is not None and result.verdict == Verdict.FALSIFIED:
                         return self._whole(result, found)
-        results = [result or replace(self.blank, reason=Reason.TIMEOUT) for result in found]
+        late = replace(self.blank, reason=Reason.TIMEOUT)
+        results = [late if result is None else result for result in found]
         if unknown := [result for result in results if result.verdict != Verdict.VERIFIED]:
             return self._whole(unknown[0], results)
         hardest = max(results, key=lambda result: list(Stage).index(result.stage or Stage.BOUNDS))
@@ -80,7 +81,8 @@ class SpecificationJob:
 
     def _whole(self, deciding: Result, boxes: Sequence[Result | None]) -> Result:
         """The result of the box that decides, as that of the whole property."""
-        bounds = [box.margin_lower for box in boxes if box and box.margin_lower is not None]
+        lowers = [box.margin_lower for box in boxes if box is not None]
+        bounds = [lower for lower in lowers if lower is not None]
         shared = ("index", "norm", "eps", "inputs", "question", "input_sha256", "fingerprint")
         return replace(
             deciding,
@@ -102,8 +104,10 @@ class SpecificationJob:
             confirmed = self._confirmed(case, result, options, deadline)
         except OutOfTimeError:
             confirmed = None
+        if confirmed is not None:
+            return confirmed
         reason = Reason.PRECISION if deadline.remaining else Reason.TIMEOUT
-        return confirmed or replace(self.blank, reason=reason, margin_lower=lower)
+        return replace(self.blank, reason=reason, margin_lower=lower)
 
     def _confirmed(
         self, case: Case, found: Result, options: Options, deadline: Deadline

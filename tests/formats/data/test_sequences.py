@@ -1,0 +1,170 @@
+"""Tables as people save them give the sequences that they were made from, or a question."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import tiny
+from hybrid_verifier.errors import InputError
+from hybrid_verifier.formats.inputs import DataOptions, read_inputs
+
+X = np.random.default_rng(0).normal(size=(3, 6, 2)).round(3)
+Y = np.array([2, 0, 1])
+IDS, STEPS = np.repeat([7, 3, 5], 6), np.tile(np.arange(6), 3)
+LONG = pd.DataFrame(X.reshape(-1, 2), columns=["speed", "angle"])
+ONE = LONG[:6]
+WIDE = pd.DataFrame(X[..., 0]).add_prefix("x")
+DATES = pd.date_range("2024-01-29 22:00", periods=6, freq="19h")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def from_frame(frame, features=2, steps=None, header=True, **options):
+        frame.to_csv(tmp_path / "a.csv", index=False, header=header)
+        network = replace(tiny.network(0), features=features, steps=steps)
+        return read_inputs(tmp_path / "a.csv", network, DataOptions(**options))
+
+    return from_frame
+
+
+def before(frame, **columns):
+    return frame.assign(**columns)[[*columns, *frame]]
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {},
+        {"time": np.arange(6) / 10},
+        {"t": np.arange(6) / 10},
+        {"Time (s)": np.arange(6) ** 2},
+        {"timeStamp": DATES},
+        {"when": DATES.strftime("%d/%m/%Y %H:%M")},
+        {"time": DATES.strftime("%H:%M"), "date": DATES.strftime("%m/%d/%Y")},
+        {"id": range(6), "subject": 4},
+        {"remark": ["", "fine", "", "see 2", "fine", ""]},
+    ],
+)
+def test_times_ids_and_remarks_are_no_features(extra, read):
+    inputs = read(before(ONE, **extra))
+    assert np.array_equal(inputs.values, X[:1])
+    assert inputs.feature_names == ("speed", "angle")
+
+
+@pytest.mark.parametrize("names", ["x y", "T p", "time_to_go is_open", "sample unit", "f1 f2"])
+def test_features_may_have_names_that_others_give_to_times_or_labels(names, read):
+    inputs = read(ONE.set_axis(names.split(), axis=1))
+    assert np.array_equal(inputs.values, X[:1])
+    assert inputs.targets is None
+
+
+@pytest.mark.parametrize(
+    ("frame", "options"),
+    [
+        (before(LONG, id=IDS, step=STEPS), {}),
+        (before(LONG, id=IDS), {}),
+        (before(LONG, engine=IDS, cycle=STEPS).sort_values("cycle", kind="stable"), {}),
+        (before(LONG, pump=IDS), {"group_by": "pump"}),
+        (before(LONG, pump=IDS, spare=0.5).iloc[:, ::-1], {"group_by": 3, "columns": "Speed,0"}),
+    ],
+)
+def test_rows_of_many_sequences_are_kept_apart(frame, options, read):
+    inputs = read(frame.assign(label=Y[frame.index // 6]), **options)
+    assert np.array_equal(inputs.values, X)
+    assert (inputs.ids, inputs.classes().tolist()) == (("7", "3", "5"), Y.tolist())
+
+
+def test_sequences_may_differ_in_length(read):
+    assert [len(x) for x in read(before(LONG, id=IDS, step=STEPS)[2:-1])] == [4, 6, 5]
+
+
+@pytest.mark.parametrize(
+    ("frame", "how"),
+    [
+        (WIDE.assign(target=Y), {}),
+        (before(WIDE, id=[*"pqr"], y=Y), {}),
+        (before(WIDE.set_axis(range(1, 7), axis=1), label=Y), {}),
+        (before(WIDE, c=Y), {"header": False, "label_column": 0}),
+        (WIDE.assign(c=Y), {"header": False, "label_column": "-1"}),
+        (WIDE.set_axis([*"abcdef"], axis=1).assign(label=Y), {"steps": 6, "columns": "0-5"}),
+        (WIDE.set_axis([*"abcdef"], axis=1).assign(label=Y, id=[*"pqr"]), {"group_by": "id"}),
+    ],
+)
+def test_a_class_is_no_step(frame, how, read):
+    inputs = read(frame, features=1, **how)
+    assert np.array_equal(inputs.values, X[..., :1])
+    assert np.array_equal(inputs.classes(), Y)
+
+
+@pytest.mark.parametrize("name", ["{f}_{t}", "t{t}_{f}", "f{k}_t{t}", "t{t}_f{k}"])
+@pytest.mark.parametrize("by_step", [True, False])
+def test_numbered_columns_are_put_into_frames_by_their_names(name, by_step, read):
+    places = sorted(np.ndindex(6, 2), key=lambda place: place[not by_step])
+    columns = {name.format(t=t, k=k, f=LONG.columns[k]): X[:, t, k] for t, k in places}
+    assert np.array_equal(read(pd.DataFrame(columns)).values, X)
+
+
+SERIES = pd.DataFrame({"timestamp": DATES, "value": X[0, :, 0], "is_anomaly": [0, 0, 1, 0, 0, 0]})
+
+
+@pytest.mark.parametrize(
+    ("frame", "how", "asked"),
+    [
+        (before(ONE, time=range(6)), {"features": 3}, "--columns"),
+        (before(ONE, Zeit=range(6)), {"features": 3}, "--columns"),
+        (before(ONE, time=range(6)), {"features": 3, "header": False}, "--columns"),
+        (ONE.assign(target=1), {"features": 3}, "--columns"),
+        (ONE, {"features": 1}, "--columns"),
+        (ONE.add_prefix("1"), {"features": 1, "columns": "0,1"}, "--columns"),
+        (SERIES, {"features": 1}, "--label-column"),
+        (SERIES, {"features": 2}, "--label-column"),
+        (SERIES, {"features": 1, "header": False}, "--"),
+        (before(WIDE, time=[1, 2, 3]), {"features": 1}, "--columns"),
+        (WIDE.assign(digit=Y), {"features": 1}, "--columns"),
+        (
+            WIDE.set_axis(["x1", "x10", "x2", "x3", "x4", "x5"], axis=1),
+            {"features": 1},
+            "--columns",
+        ),
+        (before(WIDE, c=Y), {"features": 1, "header": False}, "--label-column"),
+        (before(WIDE, c=1.0), {"features": 1, "header": False}, "--label-column"),
+        (before(WIDE, c=Y).set_axis(range(7), axis=1), {"features": 1}, "--label-column"),
+        (WIDE.assign(c=Y), {"features": 1, "header": False}, "--label-column"),
+        (before(LONG, step=STEPS), {}, "--group-by"),
+        (before(LONG, id=IDS, time=range(18)), {}, "--group-by"),
+        (before(LONG, pump=np.repeat([*"pqr"], 6)), {}, "--group-by"),
+        (before(LONG, pump=IDS), {"columns": "speed,angle"}, "--group-by"),
+        (LONG.assign(label=np.repeat(Y, 6)), {}, "--group-by"),
+        (before(ONE, date=DATES)[::-1], {}, "sort the rows"),
+        (ONE, {"columns": "speed,load"}, "no columns named 'load'"),
+        (ONE, {"columns": "speed,speed"}, "name each once"),
+    ],
+)
+def test_doubt_ends_in_a_question(frame, how, asked, read):
+    with pytest.raises(InputError, match=asked):
+        read(frame, **how)
+
+
+def test_the_options_settle_each_doubt(read):
+    assert np.array_equal(read(SERIES, 1, columns="value").values, X[:1, :, :1])
+    assert np.array_equal(read(SERIES, 1, label_column="none").values, X[:1, :, :1])
+    timed = before(ONE, time=range(6))
+    assert np.array_equal(read(timed, 3, columns="time,speed,angle")[0], timed)
+    assert np.array_equal(read(before(LONG, step=STEPS), group_by="none")[0], LONG)
+    whole = before(WIDE, c=Y)
+    assert np.array_equal(read(whole, 1, header=False, label_column="none").values[..., 0], whole)
+
+
+def test_a_dataframe_and_a_ucr_array_are_read_as_tables_are():
+    network = tiny.network(0)
+    frame = before(LONG, id=IDS, step=STEPS)
+    for given in (frame, frame.set_index(["id", "step"])):
+        assert np.array_equal(read_inputs(given, network).values, X)
+    ucr, network = before(WIDE, c=Y).to_numpy(), replace(network, features=1)
+    with pytest.raises(InputError, match="UCR"):
+        read_inputs(ucr, network)
+    inputs = read_inputs(ucr, network, DataOptions(label_column=0))
+    assert np.array_equal(inputs.values, X[..., :1])
+    assert np.array_equal(inputs.classes(), Y)
