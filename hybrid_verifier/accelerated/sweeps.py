@@ -79,17 +79,25 @@ def _line(rows: Spread, node: Node, c: Tensor, alpha: Tensor) -> Line:
         line = on_tensors(product_plane)(
             c, *ends, rows.lower[:, node.b], rows.upper[:, node.b], alpha
         )
-    elif node.kind == RECTIFIER:
-        line = *on_tensors(rectifier_line)(node.shape, c, *ends, alpha), 0.0
     else:
-        known = None if node.kind == RAMP else on_tensors(line_ends)(node.kind, node.shape, *ends)
-        line = on_tensors(unary_line)(node.kind, node.shape, c, *ends, alpha, known)
+        line = unit_line(node.kind, node.shape, c, *ends, alpha)
     unit = rows.units.holds[:, v]
     return (
         where(unit, line[0], rows.slope[:, v]),
         where(unit, line[1], rows.offset[:, v]),
         where(unit, line[2], 0.0),
     )
+
+
+def unit_line(
+    kind: int, shape: list[float], c: Tensor, low: Tensor, high: Tensor, alpha: Tensor
+) -> Line:
+    if kind == RECTIFIER:
+        slope, offset = on_tensors(rectifier_line)(shape, c, low, high, alpha)
+        return slope, offset, 0.0
+    ends = None if kind == RAMP else on_tensors(line_ends)(kind, shape, low, high)
+    line: Line = on_tensors(unary_line)(kind, shape, c, low, high, alpha, ends)
+    return line
 
 
 def forward(rows: Spread, linear: Linear) -> Tensor:

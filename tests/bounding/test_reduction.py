@@ -42,7 +42,7 @@ def test_bounds_proposed_on_the_reduction_hold_at_attacked_inputs(kind, limits):
     starts = scattered(problem, 32, np.random.default_rng(0))
     points = problem.fast.lift(descend(problem, np.arange(32) % 2, starts, steps=20).points)
     values = question.program.evaluate(
-        np.array([question.region.pull_inside(x, np.float64) for x in points])
+        np.array([question.region.project(x, np.float64) for x in points])
     )
     (box,) = enclose([question], Method.OPTIMISED, Device.CPU)
     assert ((box.lower - 1e-12 <= values) & (values <= box.upper + 1e-12)).all()

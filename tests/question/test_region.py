@@ -7,7 +7,6 @@ import pytest
 
 from hybrid_verifier.question.region import Region
 from hybrid_verifier.question.robustness import region_around
-from hybrid_verifier.question.witness import contains
 
 exact = np.vectorize(Fraction, otypes=[object])
 NORMS = ["inf", "2", "1"]
@@ -48,7 +47,7 @@ def test_membership_is_exact_within_an_ulp_of_the_edge(norm):
                 np.nextafter(x, region.center),
                 np.nextafter(x, 2 * x - region.center),
             ):
-                answers.append(contains(region, point))
+                answers.append(region.contains(point))
                 assert answers[-1] == inside(region, point)
     assert 0.2 < np.mean(answers) < 0.8
 
@@ -71,7 +70,7 @@ def test_a_point_outside_is_pulled_to_just_inside(norm, dtype):
     for _ in range(30):
         center = rng.uniform(size=(2, 5)).astype(np.float32)
         region = region_around(center, 0.1, norm, clip=(-0.3, 1.3), scale=rng.uniform(0.5, 2, 5))
-        x = region.pull_inside(center + 1.001 * (on_the_edge(region, rng) - center), dtype)
+        x = region.project(center + 1.001 * (on_the_edge(region, rng) - center), dtype)
         assert x.dtype == dtype
         assert inside(region, x)
         assert (region.distances(x) > 0.0999).all()
@@ -79,17 +78,17 @@ def test_a_point_outside_is_pulled_to_just_inside(norm, dtype):
 
 def test_points_on_the_edge_belong_to_the_region():
     zero = np.zeros((1, 2))
-    assert contains(region_around(zero, 5, 2), np.array([[3.0, 4.0]]))
-    assert contains(region_around(zero, 7, 1), np.array([[3.0, -4.0]]))
+    assert Region.contains(region_around(zero, 5, 2), np.array([[3.0, 4.0]]))
+    assert Region.contains(region_around(zero, 7, 1), np.array([[3.0, -4.0]]))
     # In floats, 0.1 + 0.2 rounds up to this sum. The exact one is less.
-    assert not contains(region_around([[0.1]], 0.2), np.array([[0.1 + 0.2]]))
+    assert not Region.contains(region_around([[0.1]], 0.2), np.array([[0.1 + 0.2]]))
 
 
 def test_each_frame_has_a_ball_of_its_own():
-    assert contains(region_around(np.zeros((3, 2)), 1, 1), np.full((3, 2), 0.5))
+    assert Region.contains(region_around(np.zeros((3, 2)), 1, 1), np.full((3, 2), 0.5))
 
 
 @pytest.mark.parametrize("entry", [np.nan, np.inf])
 def test_no_region_holds_nan_or_infinity(entry):
     one = np.ones((1, 1))
-    assert not contains(Region.box(-one, one * np.inf), one * entry)
+    assert not Region.contains(Region.box(-one, one * np.inf), one * entry)

@@ -10,7 +10,7 @@ from hybrid_verifier.network.activations import TANH
 from hybrid_verifier.network.builder import Builder
 from hybrid_verifier.question.question import Question, Rival, with_margins
 from hybrid_verifier.question.robustness import region_around, robustness
-from hybrid_verifier.question.witness import admit, contains
+from hybrid_verifier.question.witness import admit
 
 NORMS = ["inf", "2", "1"]
 
@@ -64,7 +64,7 @@ def test_a_violation_that_float32_misses_is_admitted_and_marked():
 
 def test_a_candidate_a_little_outside_is_pulled_in():
     question = threshold(0.1, 0.2, "2")
-    assert contains(question.region, admit(question, point(0.2001)).x)
+    assert question.region.contains(admit(question, point(0.2001)).x)
 
 
 @pytest.mark.parametrize("entry", [np.nan, np.inf])
