@@ -29,7 +29,7 @@ InputsFile = Annotated[Path, typer.Argument(metavar="INPUTS", help=INPUTS_HELP)]
 Eps = Annotated[
     list[str], option(QUESTION, "The radius, or several: 0.01,0.02.", "--eps", metavar="E")
 ]
-ModeName = Annotated[
+ModeOption = Annotated[
     Mode,
     option(
         SEARCH,

@@ -19,7 +19,7 @@ def radius(
     *,
     tolerance: _Tolerance = 0.01,
     question: QuestionKeywords,
-    mode: flags.ModeName = Mode.COMPLETE,
+    mode: flags.ModeOption = Mode.COMPLETE,
     search: SearchKeywords,
     running: flags.RunFlags,
 ) -> int:

@@ -20,7 +20,7 @@ def run(
     ],
     *,
     question: RowKeywords,
-    mode: flags.ModeName = Mode.COMPLETE,
+    mode: flags.ModeOption = Mode.COMPLETE,
     search: SearchKeywords,
     running: flags.RunFlags,
 ) -> int:

@@ -35,7 +35,7 @@ def verify(
     eps: flags.Eps = [],  # noqa: B006
     question: QuestionKeywords,
     vnnlib: Vnnlib = None,
-    mode: flags.ModeName = Mode.COMPLETE,
+    mode: flags.ModeOption = Mode.COMPLETE,
     search: SearchKeywords,
     running: flags.RunFlags,
     result_file: ResultFile = None,

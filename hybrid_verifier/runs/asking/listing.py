@@ -19,7 +19,7 @@ from hybrid_verifier.runs.asking.subject import Subject
 from hybrid_verifier.runs.job import Job, OnDemand, Refused
 from hybrid_verifier.runs.result import Result, failed
 
-Row = tuple[int, dict[str, str]]
+_NumberedCells = tuple[int, dict[str, str]]
 """A line's number, and its cells by column."""
 
 REQUIRED = ("id", "model", "inputs", "index", "norm", "eps")
@@ -99,7 +99,7 @@ def _id(line: int, cells: Mapping[str, str]) -> str:
     return cells["id"] or f"line {line}"
 
 
-def _refuse_repeated_ids(records: Sequence[Row], path: Path) -> None:
+def _refuse_repeated_ids(records: Sequence[_NumberedCells], path: Path) -> None:
     lines: dict[str, int] = {}
     for line, cells in records:
         name = _id(line, cells)
@@ -110,7 +110,7 @@ def _refuse_repeated_ids(records: Sequence[Row], path: Path) -> None:
             )
 
 
-def _packed(records: Sequence[Row]) -> Sequence[Row]:
+def _packed(records: Sequence[_NumberedCells]) -> Sequence[_NumberedCells]:
     """The same records in a few bytes each, where a dictionary takes about a thousand."""
     count = len(records)
     pages = [
