@@ -132,7 +132,7 @@ def _by_slot(arrays: dict[str, Floats], slots: Sequence[Slot]) -> dict[str, Floa
     groups = {slot.name: [slot] for slot in slots}
     by_part = {str(a.part): [b for b in slots if b.part == a.part] for a in slots}
     stackable = all(a.part and a.units == by_part[a.part][0].units for a in slots)
-    if stackable and arrays.keys() != groups.keys():
+    if stackable and (arrays.keys() == by_part.keys() or arrays.keys() != groups.keys()):
         groups = by_part
     shapes = {
         name: [sum(s.layers for s in group), group[0].units] for name, group in groups.items()

@@ -30,10 +30,12 @@ def output_range(program: Program) -> tuple[float, float]:
             found = (left[:, None] * right).reshape(4, -1)
         else:
             found = np.tile(node.bias, (2, 1))
+            rows = [term.weight[0] for term in node.terms if term.weight.ndim == 2]
+            averages = abs(sum(map(np.sum, rows)) - 1) < 1e-6 and min(map(np.min, rows)) >= 0
             for term in node.terms:
                 if term.weight.ndim == 1:
                     found[:, term.rows] += np.sort(ends[:, term.sources] * term.weight, axis=0)
-                elif abs(term.weight[0].sum() - 1) < 1e-6 and term.weight.min() >= 0:
+                elif averages and term.weight.min() >= 0:
                     found[:, term.rows] += ends[:, term.sources] @ term.weight.T
                 else:
                     found[:, term.rows] += [[-_FAR], [_FAR]]

@@ -21,6 +21,7 @@ from hybrid_verifier.formats.graph.tape import (
     runs,
 )
 from hybrid_verifier.network.cells import Cell
+from hybrid_verifier.network.layers import Layer
 from hybrid_verifier.network.network import Squashing
 
 
@@ -65,6 +66,22 @@ def total(tape: Tape, a: Tensor, axes: Sequence[int], keep: bool, mean: bool) ->
     tape.describe("mean" if mean else "sum")
     result = Symbolic(np.asarray(np.expand_dims(ids[0], chosen) if keep else ids[0]))
     return divide(tape, result, np.array(float(count))) if mean else result
+
+
+def over_steps(tape: Tape, layer: Layer, a: Tensor, axis: int, keep: bool) -> Tensor:
+    """Runs a stack's layer along `axis`. All the other axes make one vector, which keeps its width.
+
+    Without `keep`, the layer must leave one step, and the axis goes.
+    """
+    ids = np.moveaxis(tape.ids(a), axis, 0)
+    steps = ids.reshape(len(ids), -1)
+    _, columns, repeats = np.unique(steps, return_index=True, return_inverse=True, axis=1)
+    origin, sequence = tape.origin(steps, Kind.HIDDEN), [tape.stored(s[columns]) for s in steps]
+    tape.budget.spend(operations=len(steps))
+    tape.describe(str(layer))
+    found = np.stack([tape.add(vector, origin) for vector in layer(tape.build, sequence)])
+    found = np.moveaxis(found[:, repeats.ravel()].reshape(-1, *ids.shape[1:]), 0, axis)
+    return Symbolic(found if keep else found.squeeze(axis))
 
 
 def batch_norm(tape: Tape, a: Tensor, statistics: Sequence[Tensor], epsilon: float) -> Tensor:

@@ -110,12 +110,9 @@ def read(source: Source, layout: Layout, tape: Tape) -> Trace:
     x = Symbolic(layout.arrange(np.broadcast_to(tape.frames, shape)))
     with np.errstate(all="ignore"):
         outputs = source.trace(tape, x, layout.batch)
-        output = choose(tape, outputs, layout.batch, getattr(source, "output", None))
+        output = choose(tape, outputs, layout.batch, source.output)
         logits, tape.build.place = tape.read(output.logits), Place(tape.layer)
         program = tape.build.finish(logits)
         compare(program, source, layout, output)
     notes = source.notes(output.name)
     return Trace(layout, output, logits, program, tuple(tape.lines), tuple(notes))
-
-
-Reading = Trace

@@ -11,8 +11,7 @@ from hybrid_verifier.errors import UnsupportedModelError
 from hybrid_verifier.formats.graph.layout import Layout
 from hybrid_verifier.formats.graph.outputs import Choice, Output
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor
-from hybrid_verifier.network.activations import SIGMOID
-from hybrid_verifier.network.network import Squashing
+from hybrid_verifier.network.network import Squashing, squashed
 from hybrid_verifier.network.program import Program
 
 _SPREADS = (1.0, 0.05, 4.0)
@@ -89,17 +88,8 @@ def _agree(
     if any(row.shape != logits.shape[1:] for row in expected):
         return False
     usable = np.isfinite(expected).all(axis=1)
-    error = abs(_squashed(logits, squashing) - expected).max(axis=1)
+    error = abs(squashed(logits, squashing) - expected).max(axis=1)
     allowed = np.sqrt(float(np.finfo(precision).eps)) * (1e-2 + abs(logits).max(axis=1))
     if not (error <= allowed)[usable].all():
         allowed += _ROUNDING_ALLOWANCE * abs(program.run(x, precision) - logits).max(axis=1)
     return bool(usable.any() and (error <= allowed)[usable].all())
-
-
-def _squashed(logits: Floats, squashing: Squashing | None) -> Floats:
-    if squashing is None:
-        return logits
-    if squashing == "sigmoid":
-        return SIGMOID(logits)
-    logarithms = logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)
-    return np.exp(logarithms) if squashing == "softmax" else logarithms

@@ -19,6 +19,7 @@ from hybrid_verifier.network.layers import (
     Average,
     Dense,
     Layer,
+    Maximum,
     Normalise,
     Reshape,
     Reverse,
@@ -147,10 +148,11 @@ def _time_distributed(stack: Stack, layer: SavedLayer) -> None:
     stack.timed = True
 
 
-def _average(stack: Stack, layer: SavedLayer) -> None:
+def _pool(stack: Stack, layer: SavedLayer) -> None:
     stack.require_time(layer)
     _require_channels_last(layer)
-    stack.layers.append(Average(shown(layer.name)))
+    pool = Maximum if layer.kind == "GlobalMaxPooling1D" else Average
+    stack.layers.append(pool(shown(layer.name)))
     stack.steps, stack.timed = 1, bool(layer.config.get("keepdims"))
 
 
@@ -190,5 +192,5 @@ READERS: dict[str, Callable[[Stack, SavedLayer], None]] = {
     "Activation": _activation,
     "Softmax": _softmax,
     "TimeDistributed": _time_distributed,
-    "GlobalAveragePooling1D": _average,
+    **dict.fromkeys(("GlobalAveragePooling1D", "GlobalMaxPooling1D"), _pool),
 }

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from hybrid_verifier.errors import InputError, UnsupportedModelError
+from hybrid_verifier.errors import ChoiceError, InputError, UnsupportedModelError
 from hybrid_verifier.formats.keras import hdf5
+from hybrid_verifier.formats.keras.model import read_keras
 from hybrid_verifier.formats.models import load
 
 os.environ["KERAS_BACKEND"] = "torch"
@@ -68,6 +69,13 @@ STACKS = {
         layers.LeakyReLU(0.1),
         layers.Dense(5, activation=layers.ReLU(max_value=0.5)),
         layers.Activation("sigmoid"),
+    ],
+    "smooth": lambda: [
+        layers.SimpleRNN(4, activation="elu", return_sequences=True),
+        layers.GlobalMaxPooling1D(),
+        *(layers.Dense(4, activation=name) for name in ("gelu", "swish", "softplus")),
+        layers.Dense(4),
+        layers.ELU(0.4),
     ],
     "reshaped": lambda: [
         layers.Reshape((-1, 6)),
@@ -131,6 +139,7 @@ def test_a_functional_chain_takes_any_length(suffix, tmp_path):
     [
         lambda: [layers.GRU(2, return_sequences=True), layers.TimeDistributed(layers.Dense(2))],
         lambda: [layers.GRU(2), layers.Dense(6), layers.Reshape((3, 2))],
+        lambda: [layers.GRU(2, return_sequences=True), layers.Dense(2), layers.Flatten()],
         lambda: [layers.GRU(2), layers.Dense(3, activation="softmax"), layers.Reshape((3, 1))],
     ],
 )
@@ -235,6 +244,104 @@ def test_a_users_class_is_not_taken_for_keras_own(tmp_path):
 
     with pytest.raises(UnsupportedModelError, match="custom Dense"):
         load(saved(sequential(layers.GRU(2), Dense(2)), tmp_path))
+
+
+def relu(y):
+    return 2 * y
+
+
+class ReLU(layers.ReLU):
+    def call(self, y):
+        return 2 * y
+
+
+class Dense(layers.Dense):
+    def get_config(self):
+        return super().get_config() | {"scale": 2.0}
+
+
+@pytest.mark.parametrize(
+    ("layer", "message"),
+    [
+        (lambda: layers.Dense(2, activation=relu), "activation custom relu"),
+        (lambda: layers.Dense(2, activation=ReLU()), "activation custom ReLU"),
+        (lambda: Dense(2), "custom Dense|has scale=2.0"),
+        (lambda: layers.Activation("relu", dtype="int32"), "computes in int32"),
+    ],
+)
+def test_what_only_has_a_built_in_name_is_refused_in_both_formats(layer, message, tmp_path):
+    model = sequential(layers.GRU(2), layer())
+    for suffix in (".keras", ".h5"):
+        with pytest.raises(UnsupportedModelError, match=message):
+            load(saved(model, tmp_path, suffix))
+
+
+def test_a_name_that_the_saving_keras_lacked_is_the_users(tmp_path):
+    path = saved(sequential(layers.GRU(2, activation="gelu")), tmp_path, ".h5")
+    with pytest.raises(UnsupportedModelError, match="activation custom gelu"):
+        load(edited(path, lambda config: None, "2.2.4"))
+
+
+@pytest.mark.parametrize("suffix", [".keras", ".h5"])
+def test_frozen_weights_keep_their_places(suffix, tmp_path):
+    backward = layers.LSTM(3, go_backwards=True, name="mine")
+    model = sequential(
+        both(layers.GRU(2, return_sequences=True), name="backward_first"),
+        layers.BatchNormalization(),
+        layers.SimpleRNN(4, return_sequences=True),
+        both(layers.LSTM(3), backward_layer=backward),
+    )
+    first, norm, simple, last = model.layers
+    for part in (first.forward_layer, norm.gamma, simple.cell.kernel, last.forward_layer):
+        part.trainable = False
+    network = load(saved(model, tmp_path, suffix))
+    np.testing.assert_allclose(network.logits(X), outputs(model), atol=1e-5)
+
+
+def test_bfloat16_weights_keep_their_values(tmp_path):
+    model = sequential(layers.Dense(2, dtype="bfloat16"))
+    kernel, bias = (weight.value.detach().double().numpy() for weight in model.weights)
+    expected = (X @ kernel + bias).reshape(5, -1)
+    for suffix in (".keras", ".h5"):
+        np.testing.assert_allclose(load(saved(model, tmp_path, suffix)).logits(X), expected)
+
+
+@pytest.mark.parametrize(
+    ("loss", "task"),
+    [
+        ("mse", "values"),
+        ([keras.losses.Huber()], "values"),
+        (keras.losses.mean_absolute_error, "values"),
+        (keras.losses.BinaryCrossentropy(from_logits=True), "labels"),
+        ({"head": "sparse_categorical_crossentropy"}, "classes"),
+        (relu, None),
+    ],
+)
+def test_the_compiled_loss_shows_the_task(loss, task, tmp_path):
+    model = sequential(layers.GlobalAveragePooling1D(), layers.Dense(2, name="head"))
+    model.compile("sgd", loss)
+    for suffix in (".keras", ".h5"):
+        network = load(saved(model, tmp_path, suffix))
+        assert network.loss
+        assert network.trained_for == task
+
+
+def test_a_stateful_model_starts_from_the_given_state(tmp_path):
+    first, last = (
+        both(layers.LSTM(2, stateful=True, return_sequences=True)),
+        layers.GRU(2, stateful=True),
+    )
+    model = randomised(keras.Sequential([keras.Input((4, 3), batch_size=5), first, last]))
+    path = saved(model, tmp_path)
+    with pytest.raises(ChoiceError, match=r"keeps its state between calls .* --initial-state"):
+        read_keras(path)
+    network = read_keras(path, initial_state="zero")
+    np.testing.assert_allclose(network.logits(X), outputs(model), atol=1e-5)
+    cells = first.forward_layer, first.backward_layer, last
+    h = np.stack([cell.states[0].value.detach() for cell in cells], axis=1)
+    c = np.stack([cell.states[1].value.detach() for cell in cells[:2]], axis=1)
+    network = read_keras(path, initial_state={"h": h, "c": c})
+    np.testing.assert_allclose(network.logits(X), outputs(model), atol=1e-5)
 
 
 def test_a_functional_model_that_is_no_chain_is_refused(tmp_path):

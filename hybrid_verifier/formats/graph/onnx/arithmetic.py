@@ -11,6 +11,7 @@ from hybrid_verifier.formats.graph.onnx.node import Call, Operator
 from hybrid_verifier.formats.graph.tape import Symbolic, Tensor, constant, raw
 from hybrid_verifier.network import activations
 from hybrid_verifier.network.activations import Activation, Elu, Ramp, Rectifier
+from hybrid_verifier.network.layers import Maximum
 from hybrid_verifier.network.network import Squashing
 
 _PLAIN = {
@@ -118,6 +119,17 @@ def _global_mean(call: Call) -> Tensor:
     return layers.total(call.tape, call[0], range(2, call[0].ndim), keep=True, mean=True)
 
 
+def _maximum(call: Call) -> Tensor:
+    if not isinstance(result := call[0], Symbolic):
+        return np.asarray(_reduced(np.max)(call))
+    every = range(2 * (call.node.operator == "GlobalMaxPool"), result.ndim)
+    axes = call.integers("axes", 1) or ([] if call.get("noop_with_empty_axes") else every)
+    layer, keep = Maximum(call.node.layer), bool(call.get("keepdims", 1))
+    for axis in sorted((axis % result.ndim for axis in axes), reverse=True):
+        result = layers.over_steps(call.tape, layer, result, axis, keep)
+    return result
+
+
 def _softmax(name: Squashing, call: Call) -> Tensor:
     if call.opset >= 13:
         return layers.softmax(call.tape, call[0], call.get("axis", -1), name)
@@ -167,6 +179,7 @@ ARITHMETIC_OPERATORS: dict[str, Operator] = {
     "Gelu": lambda c: entrywise.activate(c.tape, _GELUS[c.get("approximate", "none")], c[0]),
     "Gemm": _gemm,
     "GlobalAveragePool": _global_mean,
+    "GlobalMaxPool": _maximum,
     "Log": lambda call: layers.logarithm(call.tape, call[0]),
     "LogSoftmax": partial(_softmax, "log_softmax"),
     "MatMul": _binary(layers.matmul),
@@ -175,7 +188,7 @@ ARITHMETIC_OPERATORS: dict[str, Operator] = {
     "Mod": lambda call: _folded(np.fmod if call.get("fmod") else np.mod)(call),
     "Mul": _binary(entrywise.multiply),
     "Neg": lambda call: entrywise.negate(call.tape, call[0]),
-    "ReduceMax": _reduced(np.max),
+    "ReduceMax": _maximum,
     "ReduceMean": _total,
     "ReduceMin": _reduced(np.min),
     "ReduceProd": _reduced(np.prod),

@@ -14,7 +14,7 @@ from onnx.external_data_helper import ExternalDataInfo
 
 from hybrid_verifier import limits
 from hybrid_verifier.errors import InputError, UnsupportedModelError
-from hybrid_verifier.formats.files import shown
+from hybrid_verifier.formats.files import listed, shown
 from hybrid_verifier.formats.graph.limits import NESTING, OPERATIONS
 from hybrid_verifier.formats.graph.onnx.node import Graph, Node
 
@@ -26,6 +26,8 @@ def load_model(path: Path) -> onnx.ModelProto:
     model = onnx.load_model_from_string(path.read_bytes())
     if not model.graph.output:
         raise InputError(f"{path} holds no ONNX graph: export the model again.")
+    if own := [f.name for f in model.functions if f.domain in STANDARD_DOMAINS]:
+        raise UnsupportedModelError(f"The model defines its own {listed(own)}: export it inlined.")
     graphs = list(graphs_in(model.graph))
     OPERATIONS.check(sum(len(graph.node) for graph in graphs), str(path))
     tensors = [tensor for graph in graphs for tensor in tensors_in(graph)]

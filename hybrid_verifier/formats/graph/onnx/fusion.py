@@ -1,4 +1,4 @@
-"""Finds GELU and SiLU where an exporter spelt them out, so that each is bounded as one curve."""
+"""Finds GELU, SiLU and softplus where an exporter spelt them out, to bound each as one curve."""
 
 import math
 from collections import ChainMap
@@ -13,6 +13,7 @@ from hybrid_verifier.formats.graph.onnx.node import Graph, Node
 from hybrid_verifier.network.activations import GELU_CUBIC
 
 _X, _ZERO = Polynomial([0, 1]), Polynomial([0])
+_CURVES = ("Erf", "Sigmoid", "Softplus", "Tanh")
 _TOLERANCE = 1e-6
 """Relative. Exporters store constants such as √2 in float32."""
 _REACH = 12
@@ -54,8 +55,20 @@ def fused(graph: Graph, outer: Mapping[str, Any] | None = None) -> Graph:
             for known, operator, attributes in _KNOWN:
                 if form.curve == known.curve and all(map(_close, form[:3], known[:3])):
                     node = replace(node, operator=operator, inputs=(x,), attributes=attributes)
+        if node.operator == "Where" and _guards_softplus(node, forms):
+            node = replace(node, operator="Identity", inputs=node.inputs[2:])
         nodes.append(node)
     return replace(graph, nodes=tuple(nodes)).pruned()
+
+
+def _guards_softplus(node: Node, forms: Mapping[str, dict[str, _Form]]) -> bool:
+    """torch writes `x if βx > 20 else softplus(βx) / β`, only to keep `exp` from overflowing."""
+    test, x, otherwise = node.inputs
+    match forms.get(test, {}).get(x), forms.get(otherwise, {}).get(x):
+        case _Form(inner=gap, curve="Greater"), _Form(plain, factor, inner, "Softplus"):
+            scaled = _close(plain, _ZERO) and _close(factor * inner, _X) and inner(1) > 0
+            return scaled and _close(gap - gap(0), inner) and gap(0) <= -20
+    return False
 
 
 def _constant(node: Node, constants: Mapping[str, Any]) -> Any:
@@ -68,7 +81,7 @@ def _forms(
     node: Node, constants: Mapping[str, Any], forms: Mapping[str, dict[str, _Form]]
 ) -> dict[str, _Form]:
     """The node's output as a function of each tensor from which it follows entry by entry."""
-    if node.operator not in ("Add", "Mul", "Div", "Pow", "Erf", "Sigmoid", "Tanh"):
+    if node.operator not in ("Add", "Mul", "Div", "Pow", "Greater", *_CURVES):
         return {}
     numbers = {k: np.asarray(constants[k]) for k in node.inputs if constants.get(k) is not None}
     if any(number.shape not in ((), (1,)) for number in numbers.values()):
@@ -98,6 +111,8 @@ def _apply(operator: str, a: _Form, b: _Form | None = None) -> _Form | None:
             return a._replace(plain=a.plain * b.plain, factor=a.factor * b.plain)
         case "Div" if number:
             return a._replace(plain=a.plain / number, factor=a.factor / number)
+        case "Greater" if not a.curve:
+            return _apply(operator, _Form(a.plain - b.plain))
         case "Pow" if number in (2, 3) and not a.curve:
             return _Form(a.plain ** int(number))
     return None

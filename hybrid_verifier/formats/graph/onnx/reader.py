@@ -28,10 +28,13 @@ from hybrid_verifier.formats.states import State, require_state, started
 from hybrid_verifier.network.network import Network
 
 
-def read_onnx(path: Location, output: Choice = None, initial_state: Any = None) -> Network:
+def read_onnx(
+    path: Location, output: Choice = None, initial_state: Any = None, fuse: bool = True
+) -> Network:
+    """Without `fuse`, a spelt-out SiLU or GELU stays products, as format-1 certificates have it."""
     file = existing_file(path, limits.MODEL_BYTES)
     with parsing(file, "an ONNX model"):
-        source = _source(load_model(file), output)
+        source = _source(load_model(file), output, fuse)
         sequence, *states = source.inputs
         if states:
             names = listed(state.name for state in states)
@@ -86,11 +89,12 @@ def _started(source: OnnxSource, zero: Trace, state: State) -> Network:
     return GraphNetwork.of(source, replace(trace, layout=zero.layout, notes=zero.notes))
 
 
-def _source(model: onnx.ModelProto, choice: Choice) -> OnnxSource:
+def _source(model: onnx.ModelProto, choice: Choice, fuse: bool) -> OnnxSource:
     proto, whole = model.graph, graph_of(model.graph)
     whole = replace(whole, outputs=_outputs(proto, whole, choice))
     nodes = [proto.node[k] for k in whole.behind(whole.outputs)]
-    graph = fused(whole.pruned())
+    whole = whole.pruned()
+    graph = fused(whole) if fuse else whole
     refuse_unknown(graph)
     inputs = inputs_of(proto, graph)
     graph = replace(graph, inputs=tuple(given.name for given in inputs))
@@ -100,7 +104,7 @@ def _source(model: onnx.ModelProto, choice: Choice) -> OnnxSource:
     runtime = Runtime(
         onnx.helper.make_graph(nodes, "model", given, outputs, proto.initializer), opset
     )
-    used = whole.pruned().reads
+    used = whole.reads
     unused = [name for name, a in whole.weights.items() if name not in used and a.dtype.kind == "f"]
     return OnnxSource(graph, runtime, opset, inputs, ALL if choice == ALL else None, tuple(unused))
 

@@ -1,12 +1,14 @@
 """Runs an ONNX file's own nodes in onnxruntime, which a reading is checked against."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 import onnx
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
+from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import UnsupportedModelError
 from hybrid_verifier.formats.files import shown
 from hybrid_verifier.formats.graph.onnx.cells import CELL_OPERATORS, INITIAL_STATES
@@ -16,6 +18,7 @@ from hybrid_verifier.formats.graph.onnx.shapes import REALS
 _NEWEST_FORMAT = 10
 """Newer IR versions add nothing that is read here, and older onnxruntimes refuse them."""
 
+_NUMPY_TYPES = {"tensor(float16)": "f2", "tensor(float)": "f4", "tensor(double)": "f8"}
 _PRECISIONS: dict[int, type[np.floating]] = {
     TensorProto.FLOAT16: np.float16,
     TensorProto.FLOAT: np.float32,
@@ -34,8 +37,7 @@ class Runtime:
         model = helper.make_model(graph, opset_imports=opsets, ir_version=_NEWEST_FORMAT)
         for value in (*model.graph.input, *model.graph.output):
             value.type.tensor_type.ClearField("shape")  # so that a long model can be tried short
-        graphs = list(graphs_in(model.graph))
-        for nested in reversed(graphs):
+        for nested in reversed(list(graphs_in(model.graph))):
             nodes = [part for node in nested.node for part in _time_major(node)]
             del nested.node[:]
             nested.node.extend(nodes)
@@ -43,45 +45,36 @@ class Runtime:
         types |= {tensor.data_type for nested in graphs_in(graph) for tensor in tensors_in(nested)}
         self.precision = next((t for code, t in _PRECISIONS.items() if code in types), np.float64)
         self._model = model.SerializeToString()
-        if {TensorProto.DOUBLE, TensorProto.BFLOAT16} & types and not self._runs_as_it_is(model):
-            self._model, self.precision = _in_float32(model).SerializeToString(), np.float32
 
-    def run(self, feeds: list[dict[str, np.ndarray]], output: str) -> list[np.ndarray]:
-        try:
-            session = self._session()
-            types = {value.name: _NUMPY_TYPES[value.type] for value in session.get_inputs()}
-            typed = ({k: np.ascontiguousarray(feed[k], types[k]) for k in types} for feed in feeds)
-            return [session.run([output], feed)[0] for feed in typed]
-        except Exception as error:  # onnxruntime's errors share no narrower base
-            cause = shown(str(error).split(" : ")[-1].split("Status Message: ")[-1])
-            raise UnsupportedModelError(
-                f"onnxruntime cannot run the model ({cause}), so its reading cannot be checked: "
-                "export it again, or upgrade onnxruntime."
-            ) from error
+    def run(self, feeds: list[dict[str, Floats]], output: str) -> list[Floats]:
+        with suppress(UnsupportedModelError):
+            return _run(self._model, feeds, output)
+        model = _in_float32(onnx.load_model_from_string(self._model)).SerializeToString()
+        results = _run(model, feeds, output)
+        self._model = model
+        self.precision = np.float32 if self.precision is np.float64 else self.precision
+        return results
 
-    def _runs_as_it_is(self, model: onnx.ModelProto) -> bool:
-        """Recurrent nodes take float64 when a session starts, and fail only when it runs."""
-        nodes = (node for graph in graphs_in(model.graph) for node in graph.node)
-        try:
-            session = self._session()
-        except Exception:  # a missing kernel, or damage, which `run` reports
-            return False
-        ends = {value.type for value in (*session.get_inputs(), *session.get_outputs())}
-        cells = any(node.op_type in CELL_OPERATORS for node in nodes)
-        return ends <= _NUMPY_TYPES.keys() and not (cells and "tensor(double)" in ends)
 
-    def _session(self) -> onnxruntime.InferenceSession:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.log_severity_level = 4
+def _run(model: bytes, feeds: list[dict[str, Floats]], output: str) -> list[Floats]:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    try:
         # Its fallback prints to standard output.
-        return onnxruntime.InferenceSession(
-            self._model, options, ["CPUExecutionProvider"], enable_fallback=False
+        session = onnxruntime.InferenceSession(
+            model, options, ["CPUExecutionProvider"], enable_fallback=False
         )
-
-
-_NUMPY_TYPES = {"tensor(float16)": "f2", "tensor(float)": "f4", "tensor(double)": "f8"}
+        types = {value.name: _NUMPY_TYPES[value.type] for value in session.get_inputs()}
+        typed = ({k: np.ascontiguousarray(feed[k], types[k]) for k in types} for feed in feeds)
+        return [session.run([output], feed)[0] for feed in typed]
+    except Exception as error:  # onnxruntime's errors share no narrower base
+        cause = shown(str(error).split(" : ")[-1].split("Status Message: ")[-1])
+        raise UnsupportedModelError(
+            f"onnxruntime cannot run the model ({cause}), so its reading cannot be checked: "
+            "export it again, or upgrade onnxruntime."
+        ) from error
 
 
 def _time_major(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:

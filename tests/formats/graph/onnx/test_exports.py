@@ -19,6 +19,8 @@ from forwards import (
     sequences,
 )
 from hybrid_verifier.errors import UnsupportedModelError
+from hybrid_verifier.formats.graph.onnx import cells
+from hybrid_verifier.formats.graph.onnx.reader import read_onnx
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 both_exporters = pytest.mark.parametrize("dynamo", [False, True], ids=["script", "dynamo"])
@@ -26,11 +28,11 @@ both_exporters = pytest.mark.parametrize("dynamo", [False, True], ids=["script",
 
 @pytest.fixture
 def exported(tmp_path):
-    def load(module, dynamo=False, arguments=None, **options):
+    def load(module, dynamo=False, arguments=None, state=None, **options):
         path = tmp_path / "model.onnx"
         arguments = arguments or (sequences(1),)
         torch.onnx.export(module, arguments, path, dynamo=dynamo, input_names=["x"], **options)
-        return hv.load(path)
+        return read_onnx(path, initial_state=state)
 
     return load
 
@@ -57,7 +59,8 @@ def test_normalisation_pooling_and_a_deep_head(exported, dynamo):
 def test_a_layer_unrolls_as_its_state_dict_does(exported, kind, tmp_path):
     module = classifier(kind)
     torch.save(module.state_dict(), tmp_path / "model.pt")
-    saved = hv.load(tmp_path / "model.pt", activation=kind if kind in ("relu", "tanh") else None)
+    activation = kind if kind in ("relu", "tanh") else None
+    saved = hv.load(tmp_path / "model.pt", activation=activation, readout="last")
     ours, theirs = exported(module).unroll(STEPS), saved.unroll(STEPS)
     assert [node.width for node in ours.nodes] == [node.width for node in theirs.nodes]
 
@@ -92,10 +95,59 @@ def test_a_flat_input_is_cut_into_the_frames_that_the_cell_reads(exported):
     assert_same_logits(network, inner)
 
 
-def test_double_precision_is_read_though_onnxruntime_lacks_it(exported):
-    network = exported(classifier("lstm").double(), arguments=(sequences(1).double(),))
-    assert_same_logits(network, classifier("lstm"))
-    assert "not checked against onnxruntime" in network.notes[-1]
+def test_double_precision_is_checked_though_onnxruntime_lacks_it(exported, monkeypatch):
+    module, arguments = classifier("lstm").double(), (sequences(1).double(),)
+    assert_same_logits(exported(module, arguments=arguments), classifier("lstm"))
+    monkeypatch.setitem(cells._TORCH_ORDER, "LSTM", [0, 1, 2, 3])
+    with pytest.raises(UnsupportedModelError, match="does not give the outputs that onnxruntime"):
+        exported(module, arguments=arguments)
+
+
+def test_bfloat16_weights_keep_their_values(exported):
+    network = exported(classifier("gru").bfloat16(), arguments=(sequences(1).bfloat16(),))
+    assert_same_logits(network, classifier("gru").bfloat16().float())
+
+
+def gelu_by_hand(y):
+    return 0.5 * y * (1 + torch.tanh(0.7978845608 * (y + 0.044715 * y**3)))
+
+
+@pytest.mark.parametrize(
+    "options", [{"opset_version": 13}, {"dynamo": True, "opset_version": 18}, {}]
+)
+def test_smooth_activations_are_one_curve_however_they_are_spelt(exported, options):
+    curves = [nn.GELU(), nn.GELU("tanh"), nn.SiLU(), nn.ELU(0.5), nn.Softplus(2)]
+    curves.append(Model(lambda _, y: gelu_by_hand(2 * y + 1)))
+    module = nn.Sequential(classifier("gru"), *curves).eval()
+    network = exported(module, **options)
+    assert_same_logits(network, module)
+    found = [str(n.activation) for n in network.unroll(STEPS).nodes if hasattr(n, "activation")]
+    assert found[-6:] == ["gelu", "gelu_tanh", "silu", "elu(0.5)", "softplus", "gelu_tanh"]
+
+
+def test_a_near_miss_is_not_taken_for_such_a_curve(exported):
+    def ending(function):
+        return nn.Sequential(classifier("gru"), Model(lambda _, y: function(y))).eval()
+
+    module = ending(lambda y: y * torch.sigmoid(1.0001 * y))
+    assert "silu" not in map(str, exported(module).unroll(STEPS).activations)
+    with pytest.raises(UnsupportedModelError, match="Erf node"):
+        exported(ending(lambda y: y / 2 * (1 + torch.erf(y / 1.414))))
+
+
+@pytest.mark.parametrize(
+    ("ending", "per_step"),
+    [
+        (lambda y: y, True),
+        (lambda y: y[..., 0].sigmoid(), True),
+        (lambda y: y.flatten(1), True),
+        (lambda y: y.sigmoid().mean(1), False),
+        (lambda y: y[:, -1:], False),
+    ],
+)
+def test_an_output_at_each_step_is_recorded(exported, ending, per_step):
+    parts = {"rnn": CELLS["gru"](batch_first=True, bidirectional=True), "out": head(2 * UNITS)}
+    assert exported(Model(lambda m, x: ending(m.out(m.rnn(x)[0])), **parts)).per_step == per_step
 
 
 class Scripted(nn.Module):
@@ -131,16 +183,15 @@ class WithStates(nn.Module):
 def test_states_as_inputs_and_outputs_in_a_model_too_long_to_bound(exported):
     module, x = WithStates(), sequences(1, 9000)
     states = [torch.zeros(2, 1, UNITS) for _ in range(2)]
-    network = exported(module, arguments=(sequences(1), *states))
-    assert_same_logits(network, module.inner)
-    assert "initial states are taken to be zero" in network.notes[1]
-    network = exported(module, arguments=(x, *states))
+    network = exported(
+        module, arguments=(x, *states), state=dict.fromkeys("hc", torch.ones(2, UNITS))
+    )
     with pytest.raises(UnsupportedModelError, match=r"about 1,\d+,\d+ values.* bounded in memory"):
         hv.verify(network, x, eps=0.01)
 
 
 @pytest.mark.parametrize(
-    ("layer", "name"), [(nn.LayerNorm(6), "LayerNormalization"), (nn.ELU(), "Elu")]
+    ("layer", "name"), [(nn.LayerNorm(6), "LayerNormalization"), (nn.SELU(), "Selu")]
 )
 def test_unsupported_layers_are_named(exported, layer, name):
     with pytest.raises(UnsupportedModelError, match=f"The {name} node '/1/{name}'"):

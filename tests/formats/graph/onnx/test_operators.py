@@ -70,6 +70,7 @@ def test_directions_and_initial_states(load, kind, attributes, direction):
         ("RNN", "Relu Sigmoid", None, None),
         ("RNN", "LeakyRelu HardSigmoid", [0.3, 0.25], [0.0, 0.4]),
         ("RNN", "HardSigmoid LeakyRelu", [0.25, 0.3], [0.4, 0.0]),
+        ("RNN", "Elu Softplus", [0.7], None),
         ("RNN", "Affine Affine", [1.0, 1.0], [0.0, 0.0]),
         ("GRU", "HardSigmoid Relu Sigmoid LeakyRelu", [0.2, 0.1], [0.5]),
         ("LSTM", "HardSigmoid Relu Tanh Sigmoid Tanh Relu", [0.2], [0.5]),
@@ -112,10 +113,17 @@ def test_other_variants_are_refused_by_name(load, proto, message):
         load(proto)
 
 
-def test_a_misreading_is_caught(load, monkeypatch):
+@pytest.mark.parametrize("proto", [as_matlab_writes("GRU"), recurrent("GRU", layout=1)])
+def test_a_misreading_is_caught(load, proto, monkeypatch):
     monkeypatch.setitem(cells._TORCH_ORDER, "GRU", [0, 1, 2])
     with pytest.raises(UnsupportedModelError, match="does not give the outputs that onnxruntime"):
-        load(as_matlab_writes("GRU"))
+        load(proto)
+
+
+def test_what_onnxruntime_has_no_kernel_for_is_refused(load):
+    nodes = [node("Relu", "n", "m"), node("Cast", "m", "k", to=1), node("Add", "x,k", "y")]
+    with pytest.raises(UnsupportedModelError, match="its reading cannot be checked"):
+        load(model(nodes, n=np.int16([2])))
 
 
 @pytest.mark.parametrize("kind", ["GRU", "LSTM"])
@@ -184,6 +192,9 @@ CASES = {
     "mean": [node("ReduceMean", "h", "y", axes=[1], keepdims=0)],
     "total": [node("ReduceSum", "h,back", "y")],
     "pool": [node("Transpose", "h", "a", perm=[0, 2, 1]), node("GlobalAveragePool", "a", "y")],
+    "maximum": [node("ReduceMax", "h", "y", axes=[1], keepdims=0)],
+    "maximum of all": [node("ReduceMax", "h", "y")],
+    "max pool": [node("Transpose", "h", "a", perm=[0, 2, 1]), node("GlobalMaxPool", "a", "y")],
     "reversed": [node("Slice", "h,back,far,one,back", "y")],
     "gather": [node("Gather", "h,picks", "y", axis=-2)],
     "split": [node("Split", "h,cuts", "a,b", axis=1), node("Concat", "b,a", "y", axis=1)],
