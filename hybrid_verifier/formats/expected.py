@@ -5,6 +5,7 @@ import os
 import zipfile
 from collections.abc import Callable, Mapping
 from itertools import groupby
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +13,11 @@ import numpy as np
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats import models
+from hybrid_verifier.formats.array_files import TEXT_SUFFIXES, read_arrays
+from hybrid_verifier.formats.files import existing_file
 from hybrid_verifier.formats.inputs import DataOptions, Inputs, outputs_for, read_inputs
 from hybrid_verifier.formats.reading import Reading
-from hybrid_verifier.network.network import Network
+from hybrid_verifier.network.network import Network, squashed
 
 _TOLERANCE = 2e-4
 """Of the largest expected output. It covers float32, and probabilities saved with four decimals."""
@@ -30,6 +33,10 @@ class Loaded(NamedTuple):
     reading: Reading
     network: Network
     inputs: Inputs
+
+
+class _Shaped(NamedTuple):
+    shape: tuple[int, ...]
 
 
 class _Fit(NamedTuple):
@@ -63,13 +70,12 @@ def load_with_inputs(
     once: Callable[..., Any] = operator.call,
 ) -> Loaded:
     """Files or objects. Each is read through `once(reader, ...)`, which may be a cache."""
-    example = None if is_path(x) or isinstance(x, Mapping) else x
-    if isinstance(model, Network) or (is_path(model) and not reading.module):
-        example = None
+    example = _example(model, x, reading, once)
     if expect is None and not once(_holds_outputs, x):
         network = once(models.load, model, example=example, **reading.given())
         inputs = once(_read, x, network, data, labels)
         if inputs.outputs is None:
+            _refuse_steps_first(network, x if example is x else None, inputs)
             return Loaded(reading, network, inputs)
     loaded: Loaded = once(_settled, model, x, reading, data, labels, expect, example)
     return loaded
@@ -79,10 +85,18 @@ def is_path(given: object) -> bool:
     return isinstance(given, str | os.PathLike)
 
 
-def output_shape(network: Network, steps: int) -> tuple[int, ...]:
-    """`[outputs]` for one sequence, or `[steps, outputs]` where each step has its own."""
-    width = network.unroll(steps).nodes[-1].width
-    return (steps, width // steps) if network.per_step and not width % steps else (width,)
+def _example(model: Any, x: Any, reading: Reading, once: Callable[..., Any]) -> Any:
+    """What a module is traced with. Only its shape counts."""
+    if isinstance(model, Network) or (is_path(model) and not reading.module):
+        return None
+    if is_path(x):
+        return None if Path(x).suffix.lower() in TEXT_SUFFIXES else once(_stored_shape, Path(x))
+    return x.get("x") if isinstance(x, Mapping) else x
+
+
+def _stored_shape(path: Path) -> _Shaped | None:
+    shapes = {a.shape[1:] for a in read_arrays(existing_file(path)).values() if a.ndim == 3}
+    return _Shaped(shapes.pop()) if len(shapes) == 1 else None
 
 
 def _holds_outputs(x: Any) -> bool:
@@ -94,6 +108,18 @@ def _holds_outputs(x: Any) -> bool:
             return "outputs.npy" in map(str.lower, archive.namelist())
     except (OSError, zipfile.BadZipFile):
         return False
+
+
+def _refuse_steps_first(network: Network, example: Any, inputs: Inputs) -> None:
+    """A batch that is both a time-major module's example and its inputs has no certain order."""
+    shape, layout = getattr(example, "shape", ()), getattr(network, "layout", None)
+    if len(shape) != 3 or shape[0] == 1 or not (layout and layout.is_time_major):
+        return
+    if inputs.targets is None or shape[0] == shape[1]:
+        raise InputError(
+            "The module takes the steps first, so x could be in either order: load it with "
+            "hv.load(module, example=x), and give inputs as [samples, steps, features]."
+        )
 
 
 def _read(x: Any, network: Network, data: DataOptions, labels: Any) -> Inputs:
@@ -155,7 +181,10 @@ def _fit(network: Network, inputs: Inputs, expected: Floats) -> _Fit:
     floor = _TOLERANCE * np.abs(expected).max() + np.finfo(np.float32).tiny
     for rows in _batches(network, inputs):
         x, start = np.stack([inputs[k] for k in rows]), network.for_sample(rows[0])
-        exact, rounded = (_outputs(start, x, dtype) for dtype in (np.float64, np.float32))
+        program = start.unroll(x.shape[1])
+        exact, rounded = (
+            squashed(program.run(x, dtype), network.squashing) for dtype in (np.float64, np.float32)
+        )
         if exact.shape[1] != expected.shape[1]:
             return _Fit(np.inf, 0, f"it has {exact.shape[1]} outputs, not {expected.shape[1]}")
         with np.errstate(all="ignore"):
@@ -181,16 +210,3 @@ def _batches(network: Network, inputs: Inputs) -> list[list[int]]:
         size = 1 if network.samples else max(1, _VALUES_AT_ONCE // network.unroll(steps).size)
         batches += [rows[k : k + size] for k in range(0, len(rows), size)]
     return batches
-
-
-def _outputs(network: Network, x: Floats, dtype: type[np.floating]) -> Floats:
-    """`[samples, outputs]` as the framework gives them: after the squashing, step by step."""
-    y = network.unroll(x.shape[1]).run(x, dtype)
-    if network.squashing is None:
-        return y
-    with np.errstate(all="ignore"):
-        if network.squashing == "sigmoid":
-            return np.exp(-np.logaddexp(0, -y))
-        y = y.reshape(len(x), -1, output_shape(network, x.shape[1])[-1])
-        y = (y - np.logaddexp.reduce(y, axis=-1, keepdims=True)).reshape(len(x), -1)
-        return np.exp(y) if network.squashing == "softmax" else y

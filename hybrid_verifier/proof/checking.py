@@ -1,11 +1,12 @@
 """`check`: a certificate's claim, proved again from the model alone."""
 
 import os
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.errors import InputError
+from hybrid_verifier.errors import ChoiceError, InputError
 from hybrid_verifier.formats import expected, models
 from hybrid_verifier.formats.files import existing_file
 from hybrid_verifier.formats.reading import Reading
@@ -16,6 +17,8 @@ from hybrid_verifier.proof.checker import words
 from hybrid_verifier.proof.checker.claim import Rejected, margins_of
 from hybrid_verifier.proof.checker.replay import replay
 from hybrid_verifier.proof.checker.tree import follow
+
+_OF_THE_RUN = ("output", "initial_state")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -58,12 +61,28 @@ def check(certificate: bytes | str | os.PathLike[str], model: Any, **reading: An
         example = None if isinstance(model, Network) or "expect" in said else given.center
         network = expected.load(model, example, **taken | said)
     else:
-        network = models.load(model, **taken | said)
+        network = _matching(model, Reading(**taken | said), given)
     try:
         return _accepted(given, network, Reading(**taken))
     except Rejected as rejection:
         lines = f"Rejected: {rejection}.", "Nothing is proved."
         return Checked(verdict=None, reason=str(rejection), x=given.center, lines=lines)
+
+
+def _matching(model: Any, reading: Reading, given: Certificate) -> Network:
+    """The model, with what nobody says of it chosen so that it is the certificate's."""
+    steps, digest = len(given.center), given.network_sha256
+    if reading.module:
+        return models.load(model, example=given.center, **reading.given())
+    try:
+        return models.matching(model, reading, steps, digest)
+    except ChoiceError as open_choice:
+        for choice in open_choice.choices if open_choice.option in _OF_THE_RUN else ():
+            with suppress(InputError):
+                network = _matching(model, replace(reading, **{open_choice.option: choice}), given)
+                if network.unroll(steps).digest == digest:
+                    return network
+        raise
 
 
 def _taken_from(given: Certificate, said: dict[str, Any]) -> dict[str, Any]:
@@ -75,7 +94,7 @@ def _taken_from(given: Certificate, said: dict[str, Any]) -> dict[str, Any]:
             "run on a certificate's word: name the class yourself, with --module FILE.py:NAME."
         )
     if said.keys() & {"module", "expect"}:
-        return {name: taken[name] for name in taken.keys() & {"output", "initial_state"}}
+        return {name: taken[name] for name in taken.keys() & {*_OF_THE_RUN, "ignore"}}
     return taken
 
 

@@ -158,3 +158,22 @@ def test_each_input_starts_from_its_own_state(tmp_path, monkeypatch):
     for line in saved(Path("out")):
         assert line["label"] == last[line["index"]].argmax()
         assert hv.check(Path("out", line["certificate"]), "m.onnx").verdict == "verified"
+    # A loaded network's certificate records no flags, and nor did the first release's.
+    loaded = hv.load("m.onnx", output="last", initial_state="zero")
+    assert hv.check(hv.verify(loaded, X[0], 1e-4, certify=True).certificate, "m.onnx").accepted
+
+
+def test_a_batch_for_a_module_that_takes_the_steps_first_is_not_guessed():
+    class StepsFirst(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gru = torch.nn.GRU(2, 3)
+
+        def forward(self, x):
+            return self.gru(x)[0][-1]
+
+    module, x = StepsFirst(), torch.tensor(X).swapaxes(0, 1)
+    with pytest.raises(hv.InputError, match="either order"):
+        hv.verify(module, x, 0)
+    results = hv.verify(hv.load(module, example=x), X, 0, jobs=1)
+    assert [result.label for result in results] == module(x).argmax(1).tolist()

@@ -1,4 +1,4 @@
-"""What release 310416c stored in `format_1`, with the readout assumed, opens, resumes and checks."""
+"""What release 310416c stored, with the readout assumed, still opens, resumes and checks."""
 
 import shutil
 from pathlib import Path

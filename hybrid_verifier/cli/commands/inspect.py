@@ -68,15 +68,14 @@ def _show_network(model: Path, network: "Network") -> None:
 
 def _predictions(subject: "Subject") -> Iterator[dict[str, Any]]:
     """A prediction and a label are each a class, a 0 or 1 for each output, or None."""
-    from hybrid_verifier.formats.expected import output_shape
-
     for index in subject.indices:
         x, network = subject.inputs[index].astype(float), subject.network.for_sample(index)
         program = network.unroll(len(x))
         predicted = subject.claim.prop(network, program).at(x)
+        logits, by_step = program.run(x), network.per_step and not predicted.outputs % len(x)
         yield {
             "index": index,
-            "logits": program.run(x).reshape(output_shape(network, len(x))),
+            "logits": logits.reshape(len(x), -1) if by_step else logits,
             "prediction": predicted.facts().get("labels", predicted.label),
             "label": None if subject.labels is None else subject.labels[index].tolist(),
         }
