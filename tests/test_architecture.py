@@ -1,30 +1,45 @@
-"""Imports run one way, from the command line down to the network."""
+"""Imports run one way, and what `verified` trusts stays in one folder."""
 
 import ast
+from collections import Counter
+from functools import cache
 from pathlib import Path
 
 import hybrid_verifier
 
 PACKAGE = Path(hybrid_verifier.__file__).parent
 ORDER = """
-    errors arrays deadline notation limits options demo
-    network question kernel trusted bounding accelerated solving search
-    formats proof runs api radii report cli __init__ __main__
+    errors processes arrays deadline notation limits options verdicts demo
+    network question solving kernel trusted bounding accelerated search
+    formats proof runs radii api report cli __init__ __main__
 """.split()  # noqa: SIM905
 """Each part may import only those before it."""
 UPWARDS = {
-    # The types that a check is handed.
-    *(("trusted/backward.py", f"bounding.{name}") for name in ("layout", "problem", "rows")),
     # The one place that asks for a GPU, and only once it is wanted.
     ("bounding/devices.py", "accelerated.accelerator"),
-    # A solver's outcome is told in the search's words.
-    ("solving/leaf.py", "search.answer"),
 }
+TRUSTED_ELSEWHERE = {
+    *("arrays", "deadline", "errors", "options", "verdicts"),
+    *("network", "network.activations", "network.program", "question.question", "question.region"),
+    *("kernel", "kernel.compiling", "kernel.lanes", "solving.leaf"),
+}
+"""All that `trusted/` may import from outside itself. docs/trust.md accounts for these."""
+
+FILES = {path.relative_to(PACKAGE).as_posix(): path for path in PACKAGE.rglob("*.py")}
+
+
+@cache
+def nodes(path):
+    return list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
+
+
+def within(*folders):
+    return [(name, path) for name, path in FILES.items() if name.startswith(folders)]
 
 
 def imports(path):
     """The modules of the package that a file imports, inside functions too."""
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+    for node in nodes(path):
         names = []
         if isinstance(node, ast.Import):
             names = [alias.name for alias in node.names]
@@ -42,6 +57,50 @@ def rank(name):
 
 
 def test_each_part_imports_only_those_before_it():
-    files = {path.relative_to(PACKAGE).as_posix(): path for path in PACKAGE.rglob("*.py")}
-    pairs = {(name, module) for name, path in files.items() for module in imports(path)}
+    pairs = {(name, module) for name, path in FILES.items() for module in imports(path)}
     assert {(name, module) for name, module in pairs if rank(module) > rank(name)} == UPWARDS
+
+
+def test_the_trusted_folder_imports_only_what_its_guide_names():
+    used = {module for _, path in within("trusted/") for module in imports(path)}
+    assert {module for module in used if not module.startswith("trusted")} <= TRUSTED_ELSEWHERE
+    guide = (PACKAGE.parent / "docs" / "trust.md").read_text(encoding="utf-8")
+    names = [path.name for _, path in within("trusted/") if path.name != "__init__.py"]
+    assert [name for name in names if f"`{name}`" not in guide] == []
+
+
+def test_the_search_neither_makes_verified_nor_reaches_into_private_state():
+    for name, path in within("bounding/", "accelerated/", "search/", "radii/"):
+        compared = [
+            part for n in nodes(path) if isinstance(n, ast.Compare) for part in n.comparators
+        ]
+        for node in (node for node in nodes(path) if isinstance(node, ast.Attribute)):
+            # The curve only takes a verdict's colour.
+            assert node.attr != "VERIFIED" or node in compared or name == "radii/curve.py", name
+            assert node.attr not in trusted_privates() or ast.unparse(node.value) == "self", name
+
+
+@cache
+def trusted_privates():
+    return {
+        node.attr
+        for _, path in within("trusted/state", "trusted/domain", "trusted/leaves")
+        for node in nodes(path)
+        if isinstance(node, ast.Attribute) and node.attr.startswith("_")
+    }
+
+
+def test_a_preset_is_read_only_where_it_picks_options_and_strategies():
+    readers = {
+        name
+        for name, path in FILES.items()
+        for node in nodes(path)
+        if isinstance(node, ast.Attribute) and node.attr == "PAPER"
+    }
+    assert readers == {"options.py", "search/strategies.py"}
+
+
+def test_no_two_types_of_the_search_share_a_name():
+    files = within("trusted/", "bounding/", "search/", "radii/")
+    names = Counter(n.name for _, path in files for n in nodes(path) if isinstance(n, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []

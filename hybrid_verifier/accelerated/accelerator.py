@@ -129,7 +129,7 @@ def _pieces(spans: list[_Span], found: list[np.ndarray]) -> Iterator[tuple[int, 
     estimate, lines, limits, alpha, beta, gain, points = found
     done, own = 0, np.ascontiguousarray
     for number, job in spans:
-        units, slots = len(job.layout.units.members), len(job.layout.slots.members)
+        units, slots = len(job.layout.units.members), len(job.layout.operands.members)
         stride = max(1, _CHECKED // _sweep(job))
         for first in range(0, job.rows.tiles, stride):
             piece = _tiles_of(job, first, first + stride)

@@ -37,8 +37,8 @@ def climb(launch: Launch, effort: Effort) -> Found:
     linear = backward(rows, best)
     units, slots = launch.work.alpha.shape[1], launch.work.beta.shape[1]
     lines = [rows.units.collect(part, units) for part in (linear.slope, linear.second)]
-    # Dividing by the weight makes the anchor one more limit on a plain bound of the target.
-    limits = rows.slots.collect((best.beta - rows.anchor) / best.weight, slots)
+    # Dividing by the weight makes the constraint one more limit on a plain bound of the target.
+    limits = rows.slots.collect((best.beta - rows.constraint) / best.weight, slots)
     searched = effort.for_search
     return Found(
         estimate=(linear.bound / best.weight)[:, 0],
@@ -116,10 +116,10 @@ class _Mover:
         return on_tensors(move_beta)(beta, size * self.for_beta.direction(gradient), y, *limits)
 
     def _weight(self, weight: Tensor, y: Tensor) -> Tensor:
-        anchor = self.rows.anchor > 0
-        broken = (anchor & (y > 0)).any(1, keepdim=True)
+        constraint = self.rows.constraint > 0
+        broken = (constraint & (y > 0)).any(1, keepdim=True)
         factor, self.stride, self.pushed = on_tensors(weight_step)(broken, self.stride, self.pushed)
-        return weight * where(anchor.any(1, keepdim=True), factor, 1)
+        return weight * where(constraint.any(1, keepdim=True), factor, 1)
 
 
 def _gain(rows: Spread, linear: Linear) -> Tensor:

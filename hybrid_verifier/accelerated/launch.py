@@ -55,7 +55,7 @@ class Work(NamedTuple):
     target: Tensor
     sign: Tensor
     goal: Tensor
-    anchor: Tensor
+    constraint: Tensor
     weight: Tensor
 
 
@@ -139,7 +139,7 @@ def _root_tables(problem: Problem, layout: Layout) -> tuple[np.ndarray, ...]:
     region = problem.fast.region
     return (
         *(problem.fast.program.bias, layout.slope, layout.offset),
-        *(layout.live.rank, layout.units.rank, layout.slots.rank),
+        *(layout.live.rank, layout.units.rank, layout.operands.rank),
         *(region.center, region.lower, region.upper, region.scale, region.unscale),
     )
 
@@ -151,7 +151,9 @@ def _work(jobs: Sequence[Job], size: int, device: torch.device) -> Work:
         padded = job.rows.take(np.arange(job.rows.tiles * LANES).clip(max=len(job.rows.leaf) - 1))
         leaves.append(job.leaves.take(used))
         leaf = padded.leaf + (first - used.start)
-        rows.append((leaf, padded.target, padded.sign, padded.goal, padded.anchor, padded.weight))
+        rows.append(
+            (leaf, padded.target, padded.sign, padded.goal, padded.constraint, padded.weight)
+        )
         first += used.stop - used.start
     arrays = [
         _by_value([job.box.lower for job in jobs], size),

@@ -55,7 +55,7 @@ class Subset(NamedTuple):
 class Spread:
     """What stays fixed during an ascent. Tensors are `[rows, size]`.
 
-    `target` holds the row's sign at its target, and `anchor` a one at its anchor. `floor` and
+    `target` holds the row's sign at its target, and `constraint` a one at its margin. `floor` and
     `ceiling` are the limits that the row's leaf adds to the root's box, or else infinite.
     """
 
@@ -73,7 +73,7 @@ class Spread:
     floor: Tensor
     ceiling: Tensor
     target: Tensor
-    anchor: Tensor
+    constraint: Tensor
     center: Tensor
 
     @property
@@ -117,7 +117,7 @@ def spread(launch: Launch) -> tuple[Spread, Multipliers]:
     lower = slots.spread(work.lower[work.leaf], box_lower)
     upper = slots.spread(work.upper[work.leaf], box_upper)
     values = torch.arange(launch.size, device=job.device)
-    is_target, is_anchor = values == work.target[:, None], values == work.anchor[:, None]
+    is_target, is_anchor = values == work.target[:, None], values == work.constraint[:, None]
     # A limit on what is being bounded would only hand back that limit.
     free = is_target | is_anchor
     raised, lowered = (lower > box_lower) & ~free, (upper < box_upper) & ~free
@@ -138,7 +138,7 @@ def spread(launch: Launch) -> tuple[Spread, Multipliers]:
         floor=where(raised, lower, -inf),
         ceiling=where(lowered, upper, inf),
         target=is_target * work.sign[:, None],
-        anchor=is_anchor.float(),
+        constraint=is_anchor.float(),
         center=by_value(roots.center),
     )
     beta = where(raised | lowered, slots.spread(work.beta[work.leaf], 0), 0)

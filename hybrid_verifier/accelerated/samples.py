@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from hybrid_verifier.bounding.engine import Engine
+from hybrid_verifier.bounding.enclosure import enclose
 from hybrid_verifier.bounding.layout import plan
 from hybrid_verifier.bounding.problem import Job, Problem
-from hybrid_verifier.bounding.root import Pass, tighten, whole
+from hybrid_verifier.bounding.root import whole
 from hybrid_verifier.bounding.rows import Rows
-from hybrid_verifier.bounding.schedule import Effort
+from hybrid_verifier.options import Device, Method
 from hybrid_verifier.question.question import Question
-from hybrid_verifier.trusted.intervals import Box
 
 _SPLITS = 3
 _SLACK = 0.04
@@ -18,13 +17,13 @@ _SLACK = 0.04
 
 def leaf_job(question: Question, count: int, seed: int = 0, anchored: bool = False) -> Job:
     """One row for each of `count` random leaves. It bounds a margin or, if `anchored`, a slot."""
-    rng, problem, box = np.random.default_rng(seed), Problem(question), Box.around_inputs(question)
-    tighten([(problem, box)], Pass(Effort(steps=0), everything=True), Engine())
+    rng, problem = np.random.default_rng(seed), Problem(question)
+    box = enclose([question], Method.LINEAR, Device.CPU)[0].copy()
     slack = rng.uniform(0.5, 1, (2, len(box.lower))) * _SLACK * (box.upper - box.lower)
     box.lower[:], box.upper[:] = box.lower - slack[0], box.upper + slack[1]
     margins = question.margins_of(range(len(question.rivals)))
-    layout = plan(problem.program, box, margins, with_slots=True)
-    leaf, slots = np.arange(count), layout.slots.members
+    layout = plan(problem.program, box, margins, for_leaves=True)
+    leaf, slots = np.arange(count), layout.operands.members
     leaves = whole(problem, box, layout).take(0 * leaf)
     leaves.alpha[:] = rng.uniform(size=leaves.alpha.shape)
     for slot in rng.integers(len(slots), size=(_SPLITS, count)):
@@ -35,7 +34,7 @@ def leaf_job(question: Question, count: int, seed: int = 0, anchored: bool = Fal
         leaves.beta[leaf, slot] = np.where(above, 0.1, -0.1) * rng.integers(2, size=count)
     rows = Rows.of(rng.choice(margins, count), leaf=leaf)
     if anchored and len(inner := np.setdiff1d(slots, margins)):
-        leaves.upper[leaf, layout.slots.rank[rows.target]] = 0
+        leaves.upper[leaf, layout.operands.rank[rows.target]] = 0
         sign, weight = rng.choice([-1.0, 1.0], count), rng.uniform(0.5, 2, count)
-        rows = Rows.of(rng.choice(inner, count), sign, leaf, anchor=rows.target, weight=weight)
-    return Job(problem, box, layout, leaves, rows, 0 * leaf)
+        rows = Rows.of(rng.choice(inner, count), sign, leaf, constraint=rows.target, weight=weight)
+    return Job(problem, box.read_only(), layout, leaves, rows)

@@ -40,8 +40,8 @@ class Linear(NamedTuple):
 
 
 def backward(rows: Spread, at: Multipliers) -> Linear:
-    """The lower bound on `anchor + weight · target` that these multipliers give."""
-    c = rows.anchor + at.weight * rows.target
+    """The lower bound on `constraint + weight · target` that these multipliers give."""
+    c = rows.constraint + at.weight * rows.target
     typical, slope, offset, second = (torch.zeros_like(c) for _ in range(4))
 
     def apply_limits(v: slice) -> Tensor:

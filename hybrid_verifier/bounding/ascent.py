@@ -6,7 +6,7 @@ import numpy as np
 
 from hybrid_verifier.bounding.layout import Layout
 from hybrid_verifier.bounding.problem import Job, Proposal
-from hybrid_verifier.bounding.rows import NO_ANCHOR, Leaves, Multipliers, Rows
+from hybrid_verifier.bounding.rows import UNCONSTRAINED, Leaves, Multipliers, Rows
 from hybrid_verifier.bounding.schedule import (
     MEAN_DECAY,
     SQUARE_DECAY,
@@ -56,7 +56,7 @@ from hybrid_verifier.trusted.packing import PackedProgram, PackedRegion
 
 def ascend(job: Job, effort: Effort) -> Proposal:
     fast, layout, count, tiles = job.problem.fast, job.layout, len(job.rows.leaf), job.rows.tiles
-    units, slots, size = len(layout.units.members), len(layout.slots.members), len(job.box.lower)
+    units, slots, size = len(layout.units.members), len(layout.operands.members), len(job.box.lower)
     searched, inputs = count * effort.for_search, job.problem.question.program.inputs
     proposal = Proposal(
         estimate=np.empty(tiles * LANES, np.float32),
@@ -140,7 +140,7 @@ def _climb(
             if not any_lane(~at_best):
                 return bound
             _return_to_best(tile.units, len(layout.units.members), UNIT_FIELDS, at_best)
-            _return_to_best(tile.slots, len(layout.slots.members), SLOT_FIELDS, at_best)
+            _return_to_best(tile.slots, len(layout.operands.members), SLOT_FIELDS, at_best)
             row[WEIGHT], step = best_weight, effort.steps + 1
             continue
         means, squares = means * MEAN_DECAY + 1, squares * SQUARE_DECAY + 1
@@ -157,14 +157,14 @@ def _seed(layout: Layout, rows: Rows, scratch: Scratch, tile: Tile) -> None:
         tile.c[v] = 0
     for lane, row in enumerate(scratch.row):
         scratch.c[rows.target[row], lane] = rows.sign[row] * scratch.rows[WEIGHT, lane]
-        if rows.anchor[row] != NO_ANCHOR:
-            scratch.c[rows.anchor[row], lane] += 1
+        if rows.constraint[row] != UNCONSTRAINED:
+            scratch.c[rows.constraint[row], lane] += 1
 
 
 @formula
 def _move_weight(rows: Rows, scratch: Scratch, stride: Lanes, pushed: Lanes) -> tuple[Lanes, Lanes]:
     for lane, r in enumerate(scratch.row):
-        scratch.rows[ANCHOR_VALUE, lane] = scratch.y[max(rows.anchor[r], 0), lane]
+        scratch.rows[ANCHOR_VALUE, lane] = scratch.y[max(rows.constraint[r], 0), lane]
     row = view(scratch.rows)
     factor, stride, push = weight_step(row[ANCHOR_VALUE] > 0, stride, pushed)
     row[WEIGHT] *= where(row[ANCHORED] > 0, factor, 1)

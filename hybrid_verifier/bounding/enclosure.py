@@ -1,4 +1,4 @@
-"""Sound intervals for every value of a question, with no splitting."""
+"""Sound intervals for every value of a question, by IBP, CROWN or α-CROWN, with no splitting."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,20 +9,21 @@ from hybrid_verifier.arrays import Flags
 from hybrid_verifier.bounding.devices import accelerator_for
 from hybrid_verifier.bounding.engine import Engine
 from hybrid_verifier.bounding.problem import Problem
-from hybrid_verifier.bounding.root import Pass, tighten
+from hybrid_verifier.bounding.root import CrownPass, tighten
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.deadline import NEVER, Deadline
 from hybrid_verifier.network.program import Program, Unary
 from hybrid_verifier.options import Device, Method
 from hybrid_verifier.question.question import Question
-from hybrid_verifier.trusted.intervals import Box, propagate
+from hybrid_verifier.trusted.domain import Domain
+from hybrid_verifier.trusted.intervals import Box
 
 _PASSES = {
     Method.INTERVAL: [],
-    Method.LINEAR: [Pass(Effort(steps=0), everything=True)],
+    Method.LINEAR: [CrownPass(Effort(steps=0), everything=True)],
     Method.OPTIMISED: [
-        Pass(Effort(steps=0), everything=True),
-        Pass(Effort(steps=20, decay=0.88), everything=True),
+        CrownPass(Effort(steps=0), everything=True),
+        CrownPass(Effort(steps=20, decay=0.88), everything=True),
     ],
 }
 
@@ -36,10 +37,10 @@ def enclose(
     """A box for each question. Questions on one unrolled network are bounded as one batch."""
     boxes, batches = [], defaultdict(list)
     for question in questions:
-        problem, box = Problem(question), Box.around_inputs(question)
-        propagate(problem.program, box, 0, len(question.program.nodes))
-        batches[question.program.nodes[-2]].append((problem, box))
-        boxes.append(box)
+        domain = Domain(question)
+        domain.propagate()
+        batches[question.program.nodes[-2]].append((Problem(question), domain))
+        boxes.append(domain.box)
     for batch in batches.values():
         engine = Engine(deadline, accelerator=accelerator_for(device, [pair[0] for pair in batch]))
         for how in _PASSES[method]:

@@ -1,4 +1,4 @@
-"""Runs ascents, and has what they propose checked. No other bound proves anything."""
+"""Runs ascents on threads or a GPU, and hands what they propose to the trusted check."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,10 +12,8 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.bounding.ascent import ascend
 from hybrid_verifier.bounding.problem import Job, Proposal
 from hybrid_verifier.bounding.schedule import Effort
-from hybrid_verifier.bounding.transcript import Transcript
 from hybrid_verifier.deadline import NEVER, Deadline
 from hybrid_verifier.kernel.lanes import LANES
-from hybrid_verifier.trusted.backward import proved_bounds
 
 T = TypeVar("T")
 
@@ -54,9 +52,9 @@ class Engine:
     deadline: Deadline = NEVER
     threads: int = 1
     accelerator: Ascent | None = None
-    transcript: Transcript | None = None
 
     def run(self, jobs: Sequence[Job], effort: Effort) -> list[Outcome]:
+        """Each job's step is committed once all the pieces have been checked."""
         if self.accelerator:
             effort = min((_affordable(job, effort) for job in jobs), default=effort)
             done = self._spread(self._checked, self.accelerator(jobs, effort))
@@ -68,6 +66,9 @@ class Engine:
         parts: list[list[Outcome]] = [[] for _ in jobs]
         for index, outcome in done:
             parts[index].append(outcome)
+        for job in jobs:
+            if job.step:
+                job.step.commit()
         return [_joined(outcomes) for outcomes in parts]
 
     def _spread(self, work: Callable[[T], Done], pieces: Iterable[T]) -> Iterator[Done]:
@@ -94,11 +95,8 @@ class Engine:
     def _checked(self, piece: tuple[int, Job, Proposal]) -> Done:
         index, job, proposal = piece
         self.deadline.check()
-        promising = proposal.estimate > job.rows.known
-        proved = proved_bounds(job, proposal.multipliers, promising)
+        proved = job.prove(proposal.multipliers, proposal.estimate > job.rows.known)
         proved[~(proved > job.rows.known)] = -np.inf
-        if self.transcript:
-            self.transcript.bounded(job, proposal.multipliers, proved)
         return index, Outcome(proved, proposal.estimate, *proposal[2:])
 
 

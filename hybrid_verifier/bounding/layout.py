@@ -16,13 +16,14 @@ class Layout(NamedTuple):
 
     `live` values can matter to the targets. `units` are the live outputs of nonlinear nodes that
     need a relaxation; every other live output is `slope[v] · source + offset[v]` on the root's
-    box. `slots` are the values for which each leaf keeps an interval of its own.
+    box. `operands` are the values for which each leaf keeps an interval of its own: the units'
+    pre-activations and factors, and the margins.
     """
 
     nodes: int
     live: Subset
     units: Subset
-    slots: Subset
+    operands: Subset
     slope: Floats
     offset: Floats
 
@@ -31,10 +32,10 @@ def plan(
     program: PackedProgram,
     box: Box,
     targets: Integers,
-    with_slots: bool = False,
+    for_leaves: bool = False,
     far: Flags | None = None,
 ) -> Layout:
-    """The layout for bounding the values `targets`, which are slots too if there are any.
+    """The layout for bounding the values `targets`, which `for_leaves` are among its operands.
 
     A sweep ends at the nonlinear nodes that `far` marks: their values count by their intervals.
     """
@@ -43,12 +44,12 @@ def plan(
     nodes = int(np.searchsorted(program.nodes["start"], targets.max(), side="right"))
     marks = np.zeros((3, size), bool)
     marks[0, targets] = True
-    marks[2, targets] = with_slots
+    marks[2, targets] = for_leaves
     members, rank = np.empty((3, size), np.int64), np.empty((3, size + 1), np.int64)
     line = np.zeros((2, size))
-    _mark(program, box, nodes, with_slots, far, marks, line, members, rank)
-    live, units, slots = (Subset(members[k, : rank[k, size]], rank[k]) for k in range(3))
-    return Layout(nodes, live, units, slots, line[0], line[1])
+    _mark(program, box, nodes, for_leaves, far, marks, line, members, rank)
+    live, units, operands = (Subset(members[k, : rank[k, size]], rank[k]) for k in range(3))
+    return Layout(nodes, live, units, operands, line[0], line[1])
 
 
 @formula
@@ -71,14 +72,14 @@ def _mark(
     program: PackedProgram,
     box: Box,
     nodes: int,
-    with_slots: bool,
+    for_leaves: bool,
     far: Flags,
     marks: Flags,
     line: Floats,
     members: Integers,
     rank: Integers,
 ) -> None:
-    live, unit, slot = marks[0], marks[1], marks[2]
+    live, unit, operand = marks[0], marks[1], marks[2]
     for n in range(nodes - 1, -1, -1):
         node = program.nodes[n]
         wanted = False
@@ -94,13 +95,13 @@ def _mark(
                 node.kind, program.shapes[n], box.lower[a], box.upper[a]
             )
             if node.kind != PRODUCT:
-                slot[v] = False  # an activation's interval follows from its source's
+                operand[v] = False  # an activation's interval follows from its source's
             if exact:
                 live[v] = line[0, v] != 0 or line[1, v] != 0 or program.is_operand[v]
                 live[a] |= line[0, v] != 0
             else:
                 unit[v] = live[a] = live[b] = True
-                slot[a] = slot[b] = with_slots
+                operand[a] = operand[b] = for_leaves
         if wanted:
             for term in program.terms[node.first : node.second]:
                 for source in range(term.source, term.source + term.sources):

@@ -12,19 +12,17 @@ from hybrid_verifier.bounding.reduction import FastProblem, fast_problem
 from hybrid_verifier.bounding.rows import Leaves, Multipliers, Rows
 from hybrid_verifier.limits import BOUNDED_VALUES
 from hybrid_verifier.question.question import Question
+from hybrid_verifier.trusted.backward import Duals, LeafIntervals, proved_bounds
+from hybrid_verifier.trusted.domain import BoundStep
 from hybrid_verifier.trusted.intervals import Box
 from hybrid_verifier.trusted.packing import PackedProgram, PackedRegion, pack_program, pack_region
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """`program` and `region` are the question itself, in float64. `fast` only ever proposes."""
+    """Each form is built on first use. `fast` is the float32 one, for the ascent and the attack."""
 
     question: Question
-
-    def __post_init__(self) -> None:
-        size = self.question.program.size
-        BOUNDED_VALUES.check(size, f"Unrolled to {size:,} values, the model")
 
     @cached_property
     def program(self) -> PackedProgram:
@@ -36,6 +34,8 @@ class Problem:
 
     @cached_property
     def fast(self) -> FastProblem:
+        size = self.question.program.size
+        BOUNDED_VALUES.check(size, f"Unrolled to {size:,} values, the model")
         return fast_problem(self.question.program, self.question.region)
 
     def far_from(self, node: int, horizon: int) -> Flags:
@@ -56,22 +56,32 @@ class Problem:
 
 
 class Job(NamedTuple):
-    """Rows to bound, over leaves of `box`. `branch` names each leaf in the transcript."""
+    """Rows to bound, over leaves of `box`. What they prove counts only through `step`."""
 
     problem: Problem
     box: Box
     layout: Layout
     leaves: Leaves
     rows: Rows
-    branch: Integers
+    step: BoundStep | None = None
+
+    def prove(self, multipliers: Multipliers, wanted: Flags) -> Floats:
+        """The bounds that the multipliers prove: with no `step`, given the job's own intervals."""
+        problem, box, layout, leaves, rows, step = self
+        asked = rows.leaf, rows.target, rows.sign, rows.known, wanted
+        duals = Duals(*asked, layout.nodes, layout.units, layout.slope, *multipliers)
+        if step:
+            return step.check(duals)
+        intervals = LeafIntervals(layout.operands.members, leaves.lower, leaves.upper)
+        return proved_bounds(problem.program, problem.region, box.copy(), intervals, duals)
 
 
 class Proposal(NamedTuple):
     """What an ascent found. None of it is trusted.
 
     `estimate` is each row's bound in float32. For the search there are also, by row, the `alpha`
-    and `beta` to start from next time; `gain`, `[rows, slots]`, how much of the bound's slack a
-    split of each slot may remove; and `points`, `[rows, steps · features]`, the bounds' minimisers.
+    and `beta` to start from next time; `gain`, `[rows, operands]`, how much of the bound's slack
+    each operand's split may remove; and `points`, `[rows, inputs]`, the bounds' minimisers.
     """
 
     estimate: Floats

@@ -7,15 +7,15 @@ import numpy as np
 from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.kernel.lanes import LANES
 
-NO_ANCHOR = -1
+UNCONSTRAINED = -1
 
 
 class Leaves(NamedTuple):
-    """Parts of the region, each given by its slots' intervals, with a place to start the ascent.
+    """Parts of the region, each given by its pre-activation bounds, and where its ascent starts.
 
-    `lower` and `upper` are float64 `[leaves, slots]`. `alpha`, float32 `[leaves, units]`, picks
-    each unit's line. `beta`, float32 `[leaves, slots]`, weighs each slot's lower limit where it
-    is positive, and its upper limit where it is negative.
+    `lower` and `upper` are float64 `[leaves, operands]`. `alpha`, float32 `[leaves, units]`, picks
+    each unit's line. `beta`, float32 `[leaves, operands]`, is the Lagrange multiplier of each
+    operand's lower limit where it is positive, and of its upper limit where it is negative.
     """
 
     lower: Floats
@@ -30,9 +30,10 @@ class Leaves(NamedTuple):
 class Rows(NamedTuple):
     """Row r asks for a lower bound on `sign[r] · values[target[r]]` over leaf `leaf[r]`.
 
-    Only a bound above `known[r]` is of use, and one above `goal[r]` is enough. An `anchor` is a
-    margin that the leaf assumes to be at most zero. The ascent then bounds `anchor + weight · sign
-    · target`, from the given weight on, which lets the margin's multipliers serve as a warm start.
+    Only a bound above `known[r]` is of use, and one above `goal[r]` is enough. A `constraint` is a
+    margin that the leaf assumes to be at most zero, with the Lagrange multiplier `1 / weight`. The
+    ascent then bounds `constraint + weight · sign · target`, so that the margin's own α and β serve
+    as a warm start.
     """
 
     leaf: Integers
@@ -40,7 +41,7 @@ class Rows(NamedTuple):
     sign: Floats
     known: Floats
     goal: Floats
-    anchor: Integers
+    constraint: Integers
     weight: Floats
 
     @classmethod
@@ -51,11 +52,11 @@ class Rows(NamedTuple):
         leaf: Integers | int = 0,
         known: Floats | float = -np.inf,
         goal: Floats | float = np.inf,
-        anchor: Integers | int = NO_ANCHOR,
+        constraint: Integers | int = UNCONSTRAINED,
         weight: Floats | float = 1.0,
     ) -> "Rows":
         whole, real = np.empty((3, len(target)), np.int64), np.empty((4, len(target)))
-        whole[0], whole[1], whole[2] = leaf, target, anchor
+        whole[0], whole[1], whole[2] = leaf, target, constraint
         real[0], real[1], real[2], real[3] = sign, known, goal, weight
         return cls(whole[0], whole[1], real[0], real[1], real[2], whole[2], real[3])
 
@@ -71,7 +72,7 @@ class Multipliers(NamedTuple):
     """Any finite numbers here give a valid bound. Row r is lane `r % LANES` of tile `r // LANES`.
 
     `lines`, float32 `[tiles, units, 2, LANES]`, holds each unit's slope, then a product's second
-    slope or an S-curve's tangent point. `beta` is float32 `[tiles, slots, LANES]`.
+    slope or an S-curve's tangent point. `beta` is float32 `[tiles, operands, LANES]`.
     """
 
     lines: Floats

@@ -9,7 +9,7 @@ CURVE_RATE = 0.6
 """A tangent point's steps, relative to the other lines'."""
 
 WEIGHT_STRIDE, WEIGHT_BRAKE = 0.5, 0.6
-"""An anchored row's weight changes by a factor of 1 + stride, and each reversal cuts the stride."""
+"""A constrained row's weight changes by a factor of 1 + stride. Each reversal cuts the stride."""
 
 
 class Effort(NamedTuple):

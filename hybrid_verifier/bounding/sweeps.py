@@ -70,7 +70,7 @@ def unit_record(tile: Tile, layout: Layout, v: int) -> View:
 
 @formula
 def slot_record(tile: Tile, layout: Layout, v: int) -> View:
-    return skip(tile.slots, at(layout.slots.rank, v) * SLOT_FIELDS)
+    return skip(tile.slots, at(layout.operands.rank, v) * SLOT_FIELDS)
 
 
 @routine
@@ -130,7 +130,7 @@ def _choose_line(
 def _apply_limits(layout: Layout, start: int, stop: int, tile: Tile) -> Lanes:
     """Subtracts `β·(v − limit)`, which the leaf keeps from being negative, for these values."""
     total, scale, scaled = full(tile.c, 0), full(tile.c, 0), False
-    for v in within(layout.slots, start, stop):
+    for v in within(layout.operands, start, stop):
         if not at(tile.limited, v):
             continue
         if not scaled:
@@ -192,7 +192,7 @@ def _move_unit(kind: int, v: int, a: int, b: int, unit: View, tile: Tile, step: 
 
 @formula
 def _move_limits(layout: Layout, start: int, stop: int, tile: Tile, step: Step) -> None:
-    for v in within(layout.slots, start, stop):
+    for v in within(layout.operands, start, stop):
         if at(tile.limited, v):
             slot, y = slot_record(tile, layout, v), tile.y[v]
             beta, floor, ceiling = slot[NOW], slot[FLOOR], slot[CEILING]

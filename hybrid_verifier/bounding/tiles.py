@@ -7,7 +7,7 @@ from hybrid_verifier.arrays import Flags, Floats, Integers
 from hybrid_verifier.bounding.layout import Layout
 from hybrid_verifier.bounding.lines import line_ends, line_gap
 from hybrid_verifier.bounding.problem import Proposal
-from hybrid_verifier.bounding.rows import NO_ANCHOR, Leaves, Multipliers, Rows
+from hybrid_verifier.bounding.rows import UNCONSTRAINED, Leaves, Multipliers, Rows
 from hybrid_verifier.bounding.sweeps import (
     BEST,
     CEILING,
@@ -68,8 +68,8 @@ def load_rows(program: PackedProgram, rows: Rows, first: int, scratch: Scratch) 
         row = min(first + lane, len(rows.leaf) - 1)
         scratch.row[lane], scratch.leaf[lane] = row, rows.leaf[row]
         scratch.rows[GOAL, lane], scratch.rows[WEIGHT, lane] = rows.goal[row], rows.weight[row]
-        scratch.rows[ANCHORED, lane] = rows.anchor[row] != NO_ANCHOR
-        while program.nodes[nodes - 1].stop <= max(rows.target[row], rows.anchor[row]):
+        scratch.rows[ANCHORED, lane] = rows.constraint[row] != UNCONSTRAINED
+        while program.nodes[nodes - 1].stop <= max(rows.target[row], rows.constraint[row]):
             nodes += 1
     return nodes
 
@@ -78,7 +78,7 @@ def load_rows(program: PackedProgram, rows: Rows, first: int, scratch: Scratch) 
 def load_slots(
     box: Box, layout: Layout, leaves: Leaves, rows: Rows, scratch: Scratch, tile: Tile
 ) -> None:
-    for k, v in enumerate(layout.slots.members):
+    for k, v in enumerate(layout.operands.members):
         slot = slot_record(tile, layout, v)
         low, high = gather(leaves.lower, scratch.leaf, k), gather(leaves.upper, scratch.leaf, k)
         raised, lowered = low > box.lower[v], high < box.upper[v]
@@ -88,9 +88,9 @@ def load_slots(
         slot[FLOOR], slot[CEILING] = where(raised, low, -inf), where(lowered, high, inf)
     for lane, row in enumerate(scratch.row):
         # A limit on what is being bounded would only hand back that limit.
-        for v in (rows.target[row], rows.anchor[row]):
-            if v != NO_ANCHOR and holds(layout.slots, v):
-                record = scratch.slots[layout.slots.rank[v] * SLOT_FIELDS :]
+        for v in (rows.target[row], rows.constraint[row]):
+            if v != UNCONSTRAINED and holds(layout.operands, v):
+                record = scratch.slots[layout.operands.rank[v] * SLOT_FIELDS :]
                 record[NOW, lane] = record[BEST, lane] = 0
                 record[FLOOR, lane], record[CEILING, lane] = -inf, inf
 
@@ -123,11 +123,11 @@ def save_multipliers(
         unit = skip(tile.units, k * UNIT_FIELDS)
         lines[2 * k], lines[2 * k + 1] = unit[SLOPE], unit[SECOND]
     share = 1 / view(scratch.rows)[WEIGHT]
-    for k in range(len(layout.slots.members)):
+    for k in range(len(layout.operands.members)):
         beta[k] = tile.slots[k * SLOT_FIELDS + NOW] * share
     for lane, row in enumerate(scratch.row):
-        if rows.anchor[row] != NO_ANCHOR:
-            slot = layout.slots.rank[rows.anchor[row]]
+        if rows.constraint[row] != UNCONSTRAINED:
+            slot = layout.operands.rank[rows.constraint[row]]
             multipliers.beta[index, slot, lane] = -1 / scratch.rows[WEIGHT, lane]
 
 
@@ -156,6 +156,6 @@ def save_for_search(
                 continue
             gap = line_gap(node.kind, shape, tile.c[v], low, high, unit[SLOPE], unit[OFFSET])
             gain[a] += size * gap + gain[v]
-    for k, v in enumerate(layout.slots.members):
+    for k, v in enumerate(layout.operands.members):
         scatter(proposal.gain, first, count, k, gain[v])
         scatter(proposal.beta, first, count, k, tile.slots[k * SLOT_FIELDS + NOW])

@@ -8,18 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hybrid_verifier.arrays import Flags, Floats, Integers
-from hybrid_verifier.bounding.transcript import (
-    WHOLE_REGION,
-    Assumption,
-    Bounds,
-    Half,
-    Propagation,
-    Transcript,
-)
 from hybrid_verifier.network.program import Node
 from hybrid_verifier.proof.certificate import LIMIT, LINE, Kind
 from hybrid_verifier.proof.reads import LOWER, UPPER, followers, has_second, reads_of
 from hybrid_verifier.question.question import Question
+from hybrid_verifier.trusted.transcript import (
+    WHOLE_REGION,
+    Assumption,
+    Half,
+    Propagation,
+    ProvedBounds,
+    Transcript,
+)
 
 _BATCH_VALUES = 2**20
 
@@ -63,17 +63,19 @@ class _Pruner:
             elif isinstance(branch, Half):
                 self.children[branch.parent].append(number)
                 self.rival[number] = self.rival[branch.parent]
+        for rival in transcript.closed_at_root:
+            self.roots.pop(rival, None)
         self.bounded: dict[int, list[tuple[int, float, float]]] = defaultdict(list)
         for step in transcript.steps:
-            if isinstance(step, Bounds):
+            if isinstance(step, ProvedBounds):
                 for number, *row in zip(*(column.tolist() for column in step[:4]), strict=True):
                     self.bounded[number].append(tuple(row))
         self.propagated = {s.branch for s in transcript.steps if isinstance(s, Propagation)}
         # Every interval of the whole region is kept, each with only its best bounds.
         self.needs[WHOLE_REGION] = np.full((2, self.program.size), -np.inf)
 
-    def consider(self, step: Bounds | Propagation) -> None:
-        if isinstance(step, Bounds):
+    def consider(self, step: ProvedBounds | Propagation) -> None:
+        if isinstance(step, ProvedBounds):
             self._consider_bounds(step)
         elif step.branch != WHOLE_REGION:
             needs = self._needs(step.branch)
@@ -123,7 +125,7 @@ class _Pruner:
         assert isinstance(half, Half)
         return half
 
-    def _consider_bounds(self, step: Bounds) -> None:
+    def _consider_bounds(self, step: ProvedBounds) -> None:
         needed = []
         for row in np.argsort(-step.bound).tolist():
             needs = self._needs(int(step.branch[row]))
@@ -135,19 +137,19 @@ class _Pruner:
         for start in range(0, len(needed), most):
             self._keep(step, np.array(needed[start : start + most]))
 
-    def _keep(self, step: Bounds, rows: Integers) -> None:
+    def _keep(self, step: ProvedBounds, rows: Integers) -> None:
         for row, wanted, used in zip(rows, *reads_of(self.program, step, rows), strict=True):
             branch = int(step.branch[row])
             self.kept[branch].append(self._bound(step, row, used))
             if branch != WHOLE_REGION:
                 np.minimum(self.needs[branch], wanted, out=self.needs[branch])
 
-    def _bound(self, step: Bounds, row: int, used: Flags) -> Step:
+    def _bound(self, step: ProvedBounds, row: int, used: Flags) -> Step:
         weighed, units = step.beta[row] != 0, step.units[used]
         lines, limits = np.empty(len(units), LINE), np.empty(weighed.sum(), LIMIT)
         lines["value"], lines["first"] = units, step.lines[row, used, 0]
         lines["second"] = np.where(self.has_second[units], step.lines[row, used, 1], 0)
-        limits["value"], limits["weight"] = step.slots[weighed], step.beta[row, weighed]
+        limits["value"], limits["weight"] = step.operands[weighed], step.beta[row, weighed]
         kind, end = (
             Kind.LOWER if step.sign[row] > 0 else Kind.UPPER,
             step.sign[row] * step.bound[row],

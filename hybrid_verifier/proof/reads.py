@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from hybrid_verifier.arrays import Flags, Floats, Integers
-from hybrid_verifier.bounding.transcript import Bounds
 from hybrid_verifier.network.activations import Rectifier
 from hybrid_verifier.network.program import Affine, Product, Program, Unary
+from hybrid_verifier.trusted.transcript import ProvedBounds
 
 LOWER, UPPER = 0, 1
 
@@ -23,15 +23,15 @@ class Reads(NamedTuple):
     used: Flags
 
 
-def reads_of(program: Program, step: Bounds, rows: Integers) -> Reads:
+def reads_of(program: Program, step: ProvedBounds, rows: Integers) -> Reads:
     c, first, second = np.zeros((3, len(rows), program.size))
     first[:, : len(step.slope)] = step.slope
     first[:, step.units], second[:, step.units] = np.moveaxis(step.lines[rows], 2, 0)
     has_line = np.isin(np.arange(program.size), step.units)
     needs = np.full((len(rows), 2, program.size), np.inf)
     c[np.arange(len(rows)), step.target[rows]] = step.sign[rows]
-    c[:, step.slots] -= (beta := step.beta[rows])
-    needs[:, :, step.slots] = np.where(np.stack([beta > 0, beta < 0], axis=1), -np.inf, np.inf)
+    c[:, step.operands] -= (beta := step.beta[rows])
+    needs[:, :, step.operands] = np.where(np.stack([beta > 0, beta < 0], axis=1), -np.inf, np.inf)
     for node in reversed(program.nodes):
         own, slope = c[:, node.values], first[:, node.values]
         if isinstance(node, Affine):

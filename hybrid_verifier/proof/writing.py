@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.bounding.transcript import Transcript
 from hybrid_verifier.proof.certificate import LIMIT, LINE, STEP, Certificate
 from hybrid_verifier.proof.checker.properties import read_claim
 from hybrid_verifier.proof.pruning import Step, pruned
 from hybrid_verifier.question.question import Question
+from hybrid_verifier.trusted.transcript import Transcript
 
 
 def certificate(question: Question, transcript: Transcript, reading: dict[str, str]) -> bytes:

@@ -15,13 +15,12 @@ from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.deadline import Deadline, OutOfTimeError
 from hybrid_verifier.options import Options
 from hybrid_verifier.question.witness import Witness
+from hybrid_verifier.radii.grid import RadiusGrid
 from hybrid_verifier.radii.ladder import Ladder
-from hybrid_verifier.radii.nearest import Nearest, Sighting
-from hybrid_verifier.radii.ruler import Ruler
+from hybrid_verifier.radii.nearest import Nearest, NearWitness
 from hybrid_verifier.search.answer import Answer, Reason, Stage, Verdict
 from hybrid_verifier.search.decide import Search
-from hybrid_verifier.search.hunt import Hunt
-from hybrid_verifier.search.ledger import Falsified
+from hybrid_verifier.search.falsifier import Falsified, Falsifier
 
 _DIRECT_SHARE, _FIRST_PATIENCE = 1 / 4, 1 / 32
 """Shares of the time: for closing the bracket at once, and for the first radius from below."""
@@ -45,7 +44,7 @@ class Bracket:
     """
 
     proof: Proof | None = None
-    nearest: Sighting | None = None
+    nearest: NearWitness | None = None
     reason: Reason | None = None
     answers: list[Answer] = field(default_factory=list)
 
@@ -59,16 +58,16 @@ class Bracket:
 
 
 @np.errstate(all="ignore")  # overflow costs proofs and witnesses, and is no fault
-def bracket(ruler: Ruler, options: Options) -> Bracket:
-    return _Closing(ruler, options).run()
+def bracket(grid: RadiusGrid, options: Options) -> Bracket:
+    return _Closing(grid, options).run()
 
 
 @np.errstate(all="ignore")
-def clean_violation(ruler: Ruler, deadline: Deadline) -> Witness | None:
+def clean_violation(grid: RadiusGrid, deadline: Deadline) -> Witness | None:
     """The clean input, if it is its own counterexample."""
-    hunt = Hunt(Problem(ruler.at(0.0)), False, np.random.default_rng(0), deadline)
+    falsifier = Falsifier(Problem(grid.at(0.0)), False, np.random.default_rng(0), deadline)
     try:
-        hunt.try_clean_input(Stage.BOUNDS)
+        falsifier.try_clean_input(Stage.BOUNDS)
     except Falsified as falsified:
         return falsified.witness
     return None
@@ -77,27 +76,25 @@ def clean_violation(ruler: Ruler, deadline: Deadline) -> Witness | None:
 class _Closing:
     """`searches` holds, by radius, those that proved less than all: smaller ones build on them."""
 
-    def __init__(self, ruler: Ruler, options: Options) -> None:
-        self.ruler, self.options = ruler, options
+    def __init__(self, grid: RadiusGrid, options: Options) -> None:
+        self.grid, self.options = grid, options
         self.deadline = Deadline.after(options.timeout)
         rng = np.random.default_rng(options.seed)
-        self.nearest = Nearest(ruler, options.attack, rng, self.deadline)
-        self.ladder = Ladder(ruler, options.timeout * _FIRST_PATIENCE)
+        self.nearest = Nearest(grid, options.attack, rng, self.deadline)
+        self.ladder = Ladder(grid, options.timeout * _FIRST_PATIENCE)
         self.found = Bracket()
         self.searches: dict[float, Search] = {}
 
     @property
     def closed(self) -> bool:
         found = self.found
-        return not found.upper or bool(
-            found.proof and found.lower >= self.ruler.enough(found.upper)
-        )
+        return not found.upper or bool(found.proof and found.lower >= self.grid.enough(found.upper))
 
     def run(self) -> Bracket:
         reason = Reason.TIMEOUT
         with suppress(OutOfTimeError):
-            clean = clean_violation(self.ruler, self.deadline)
-            self.found.nearest = Sighting(clean, 0.0) if clean else self.nearest.find()
+            clean = clean_violation(self.grid, self.deadline)
+            self.found.nearest = NearWitness(clean, 0.0) if clean else self.nearest.find()
             reason = self._close_in()
         return replace(self.found, reason=None if self.closed else reason)
 
@@ -123,8 +120,8 @@ class _Closing:
         else:
             self.searches[eps] = search
         if answer.witness:
-            distance = self.ruler.distance(answer.witness.x, inside=eps)
-            self.found.nearest = Sighting(answer.witness, distance)
+            distance = self.grid.distance(answer.witness.x, inside=eps)
+            self.found.nearest = NearWitness(answer.witness, distance)
             with suppress(OutOfTimeError):
                 self.found.nearest = self.nearest.improve(self.found.nearest)
         if self.found.proof and not self.found.lower < self.found.upper:
@@ -134,7 +131,7 @@ class _Closing:
     def _search(self, eps: float, options: Options) -> Search:
         larger = min((radius for radius in self.searches if radius >= eps), default=None)
         if larger is None:
-            return Search(self.ruler.at(eps), options)
+            return Search(self.grid.at(eps), options)
         return self.searches[larger].shrunk(eps, options, keep_tree=eps >= _TREE_KEPT * larger)
 
     def _forget(self) -> None:

@@ -7,14 +7,14 @@ from functools import cached_property
 from hybrid_verifier.deadline import Deadline, OutOfTimeError
 from hybrid_verifier.options import Options
 from hybrid_verifier.radii.bracket import Bracket, bracket, clean_violation
-from hybrid_verifier.radii.nearest import Sighting
-from hybrid_verifier.radii.ruler import Ruler, checked_tolerance
+from hybrid_verifier.radii.grid import RadiusGrid, checked_tolerance
+from hybrid_verifier.radii.nearest import NearWitness
 from hybrid_verifier.runs.asking.instance import Instance
 from hybrid_verifier.runs.asking.subject import Subject
 from hybrid_verifier.runs.job import OnDemand
 from hybrid_verifier.runs.result import Result, fingerprint
-from hybrid_verifier.search.answer import Stage, Verdict
-from hybrid_verifier.search.ledger import Falsified, Ledger
+from hybrid_verifier.search.answer import Answer
+from hybrid_verifier.verdicts import Stage, Verdict
 
 _TRIAGE_SECONDS = 0.25
 _OF_THE_WITNESS = ("counterexample", "clean", "float32_confirms", "change")
@@ -39,28 +39,28 @@ class RadiusJob(Instance):
 
     def triage(self) -> Result | None:
         """Only a misclassified input takes no search."""
-        ruler = self._ruler()
+        grid = self._grid()
         try:
-            clean = clean_violation(ruler, Deadline.after(_TRIAGE_SECONDS))
+            clean = clean_violation(grid, Deadline.after(_TRIAGE_SECONDS))
         except OutOfTimeError:
             return None
-        return self._bracketed(ruler, Bracket(nearest=Sighting(clean, 0.0))) if clean else None
+        return self._bracketed(grid, Bracket(nearest=NearWitness(clean, 0.0))) if clean else None
 
     def decide(self, options: Options) -> Result:
-        ruler = self._ruler()
-        return self._bracketed(ruler, bracket(ruler, options))
+        grid = self._grid()
+        return self._bracketed(grid, bracket(grid, options))
 
-    def _ruler(self) -> Ruler:
-        return Ruler(self.claim.pose(self.network, self.x), self.tolerance)
+    def _grid(self) -> RadiusGrid:
+        return RadiusGrid(self.claim.pose(self.network, self.x), self.tolerance)
 
-    def _bracketed(self, ruler: Ruler, found: Bracket) -> Result:
+    def _bracketed(self, grid: RadiusGrid, found: Bracket) -> Result:
         """The proof's own result with the witness added: `verified` if the bracket closed."""
-        result = replace(self.blank, label=ruler.question.label)
+        result = replace(self.blank, label=grid.question.label)
         if found.proof:
-            result = self._result(ruler.at(found.lower), found.proof.answer)
+            result = self._result(grid.at(found.lower), found.proof.answer)
         if found.nearest:
-            question, met = ruler.at(found.upper), Falsified(found.nearest.witness, Stage.ATTACK)
-            broken = self._result(question, Ledger(question).answer(met, None))
+            met = Answer(Verdict.FALSIFIED, stage=Stage.ATTACK, witness=found.nearest.witness)
+            broken = self._result(grid.at(found.upper), met)
             shown = {name: getattr(broken, name) for name in _OF_THE_WITNESS}
             result = replace(result, **shown) if found.upper else broken
         if found.reason:
@@ -70,7 +70,7 @@ class RadiusJob(Instance):
             for name in _SUMMED
         }
         counts["searches"] = len(found.answers)
-        counts["whole_range"] = bool(found.proof) and found.lower >= ruler.whole_range
+        counts["whole_range"] = bool(found.proof) and found.lower >= grid.whole_range
         solvers = {solver for answer in found.answers for solver in answer.solvers}
         return replace(
             result,

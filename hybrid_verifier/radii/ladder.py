@@ -7,7 +7,7 @@ the ladder bisects between the proved radius and the nearest wall, with growing 
 import math
 from dataclasses import dataclass, field
 
-from hybrid_verifier.radii.ruler import Ruler
+from hybrid_verifier.radii.grid import RadiusGrid
 from hybrid_verifier.search.answer import Answer, Reason, Verdict
 
 _LONGEST_STRIDE = 4.0
@@ -28,7 +28,7 @@ _MISSES_FORGIVEN, _STEEPEST_FALL = 2, 16.0
 class Ladder:
     """`waited` has the seconds spent on each wall: infinite where more would not help."""
 
-    ruler: Ruler
+    grid: RadiusGrid
     patience: float
     waited: dict[float, float] = field(default_factory=dict)
     reasons: dict[float, Reason] = field(default_factory=dict)
@@ -58,18 +58,18 @@ class Ladder:
 
     def next_radius(self, lower: float, upper: float) -> float | None:
         """None if no radius that is left can narrow the bracket."""
-        ruler, goal = self.ruler, self.ruler.enough(upper)
+        grid, goal = self.grid, self.grid.enough(upper)
         if not (walls := [eps for eps in self.waited if lower < eps <= goal]):
             return min(goal, self._backed_off(lower, upper))
         wall = min(walls)
-        if wall <= max(lower, ruler.smallest) * (1 + ruler.tolerance):
+        if wall <= max(lower, grid.smallest) * (1 + grid.tolerance):
             return wall if self.waited[wall] < math.inf else self._past_a_tie(upper)
         if self._deserves_more(wall):
             return wall
         if lower:
-            return ruler.rounded_up(min(_middle(lower, wall), lower * _LONGEST_STRIDE))
-        fallen = min(wall, ruler.size) / _LONGEST_STRIDE ** max(1, len(walls) - 1)
-        return ruler.rounded_up(max(fallen, ruler.smallest))
+            return grid.rounded_up(min(_middle(lower, wall), lower * _LONGEST_STRIDE))
+        fallen = min(wall, grid.size) / _LONGEST_STRIDE ** max(1, len(walls) - 1)
+        return grid.rounded_up(max(fallen, grid.smallest))
 
     def reason(self, lower: float) -> Reason:
         """Why the nearest wall above `lower` stayed undecided."""
@@ -80,8 +80,8 @@ class Ladder:
         if self._misses <= _MISSES_FORGIVEN or self._proofs_in_a_row:
             return math.inf
         steps = 2.0 ** min(self._misses - _MISSES_FORGIVEN, 64)
-        fall = min(math.log1p(self.ruler.tolerance) * steps, math.log(_STEEPEST_FALL))
-        return self.ruler.rounded_up(max(upper * math.exp(-fall), _middle(lower, upper)))
+        fall = min(math.log1p(self.grid.tolerance) * steps, math.log(_STEEPEST_FALL))
+        return self.grid.rounded_up(max(upper * math.exp(-fall), _middle(lower, upper)))
 
     def _deserves_more(self, wall: float) -> bool:
         doubted = self._proofs_in_a_row >= _PROOFS_TO_DOUBT
@@ -90,9 +90,9 @@ class Ladder:
     def _past_a_tie(self, upper: float) -> float | None:
         """Just past a radius that is too close to call, a witness is likely."""
         stuck = max(eps for eps in self.reasons if eps < upper)
-        room = stuck * (1 + self.ruler.tolerance / 4) < upper < math.inf
+        room = stuck * (1 + self.grid.tolerance / 4) < upper < math.inf
         if room and self.reasons[stuck] == Reason.PRECISION:
-            return self.ruler.rounded_up(_middle(stuck, upper))
+            return self.grid.rounded_up(_middle(stuck, upper))
         return None
 
 

@@ -16,8 +16,8 @@ from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.question.witness import Witness, admit
-from hybrid_verifier.radii.ruler import Ruler
-from hybrid_verifier.search.attack import descend, scattered
+from hybrid_verifier.radii.grid import RadiusGrid
+from hybrid_verifier.search.attack import descend
 
 _FIRST_BALL = 1e-3
 """Of the input's size. The network is nearly linear there, so the loss of margin extrapolates."""
@@ -33,7 +33,7 @@ _TIME_SHARE = 0.2
 """Of the time that is left. The rest belongs to the gate and to the proofs."""
 
 
-class Sighting(NamedTuple):
+class NearWitness(NamedTuple):
     """A witness, and a radius that holds it."""
 
     witness: Witness
@@ -44,40 +44,40 @@ class Sighting(NamedTuple):
 class Nearest:
     """Without `attack` no gradient steps are taken, and witnesses are only pulled in."""
 
-    ruler: Ruler
+    grid: RadiusGrid
     attack: bool
     rng: np.random.Generator
     deadline: Deadline
 
-    def find(self) -> Sighting | None:
+    def find(self) -> NearWitness | None:
         budget = Deadline.after(self.deadline.remaining * _TIME_SHARE)
         x = self._outwards(budget) if self.attack else None
         return None if x is None else self._admit([x, *self._inwards(x, budget)])
 
-    def improve(self, known: Sighting) -> Sighting:
+    def improve(self, known: NearWitness) -> NearWitness:
         budget = Deadline.after(self.deadline.remaining * _TIME_SHARE)
         x = np.asarray(known.witness.x, np.float64)
-        nearer = [y for y in self._inwards(x, budget) if self.ruler.reach(y) < known.distance]
+        nearer = [y for y in self._inwards(x, budget) if self.grid.reach(y) < known.distance]
         return self._admit(nearer) or known
 
-    def _admit(self, path: list[Floats]) -> Sighting | None:
+    def _admit(self, path: list[Floats]) -> NearWitness | None:
         """The last point of `path` that the gate admits."""
         for x in reversed(path):
-            eps = self.ruler.reach(x)
-            if witness := admit(self.ruler.at(eps), x, self.deadline):
-                return Sighting(witness, self.ruler.distance(witness.x, inside=eps))
+            eps = self.grid.reach(x)
+            if witness := admit(self.grid.at(eps), x, self.deadline):
+                return NearWitness(witness, self.grid.distance(witness.x, inside=eps))
         return None
 
     def _outwards(self, budget: Deadline) -> Floats | None:
-        eps = min(self.ruler.size * _FIRST_BALL, self.ruler.largest)
+        eps = min(self.grid.size * _FIRST_BALL, self.grid.largest)
         while budget.remaining:
             x, lost = self._attack(eps, _OUTWARD_STEPS)
             if self._violates(x):
                 return x
-            if eps >= self.ruler.largest:
+            if eps >= self.grid.largest:
                 break
             growth = _OVERSHOOT / lost if lost > 0 else _MOST_GROWTH
-            eps = min(eps * min(max(growth, _LEAST_GROWTH), _MOST_GROWTH), self.ruler.largest)
+            eps = min(eps * min(max(growth, _LEAST_GROWTH), _MOST_GROWTH), self.grid.largest)
         return None
 
     def _inwards(self, x: Floats, budget: Deadline) -> Iterator[Floats]:
@@ -86,18 +86,18 @@ class Nearest:
         for _ in range(_MOST_TURNS if self.attack else 0):
             if not budget.remaining:
                 return
-            eps = self.ruler.reach(x)
+            eps = self.grid.reach(x)
             deeper, _ = self._attack(eps, _INWARD_STEPS, start=x)
             if not self._violates(deeper):
                 return
             yield (x := self._pull(deeper))
-            if self.ruler.reach(x) * (1 + _CONVERGED * self.ruler.tolerance) > eps:
+            if self.grid.reach(x) * (1 + _CONVERGED * self.grid.tolerance) > eps:
                 return
 
     def _attack(self, eps: float, steps: int, start: Floats | None = None) -> tuple[Floats, float]:
         """The point of the ball that loses the largest share of a clean margin, and that share."""
-        problem, rivals = Problem(self.ruler.at(eps)), self._rivals.copy()
-        starts = scattered(problem, LANES, self.rng)
+        problem, rivals = Problem(self.grid.at(eps)), self._rivals.copy()
+        starts = problem.fast.scatter(LANES, self.rng)
         starts[: len(self._clean)] = problem.fast.region.center
         if start is not None:
             rivals[-1] = self._margins(start).argmin()
@@ -106,11 +106,11 @@ class Nearest:
         lost = np.nan_to_num(1 - margins / self._clean[rivals], nan=-np.inf)
         best = int(lost.argmax())
         x = problem.fast.lift(points[best : best + 1])[0]
-        return problem.question.region.pull_inside(x, np.float64), float(lost[best])
+        return problem.question.region.project(x, np.float64), float(lost[best])
 
     def _pull(self, x: Floats) -> Floats:
         """The first violation on the way from the clean input to the violation `x`."""
-        center, step = self.ruler.question.region.center, _RESOLVED * self.ruler.tolerance
+        center, step = self.grid.question.region.center, _RESOLVED * self.grid.tolerance
         safe, broken = 0.0, 1.0
         for _ in range(_MOST_TURNS):
             self.deadline.check()
@@ -127,15 +127,15 @@ class Nearest:
         return x
 
     def _margins(self, x: Floats) -> Floats:
-        question = self.ruler.question
+        question = self.grid.question
         return question.rival_margins(question.program.run(x))
 
     def _violates(self, x: Floats) -> Flags:
-        return self.ruler.question.margin_at(x) <= 0
+        return self.grid.question.margin_at(x) <= 0
 
     @cached_property
     def _clean(self) -> Floats:
-        return np.maximum(self._margins(self.ruler.question.region.center), np.finfo(float).tiny)
+        return np.maximum(self._margins(self.grid.question.region.center), np.finfo(float).tiny)
 
     @cached_property
     def _rivals(self) -> Integers:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -40,6 +41,12 @@ class Radius(Result):
 
 class Radii(tuple[Radius, ...]):
     """One `Radius` for each input. The arrays have an entry for each."""
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            "Radii are neither true nor false: compare their `lower`, "
+            "as in `(radii.lower >= 0.01).all()`."
+        )
 
     @property
     def lower(self) -> Floats:

@@ -2,47 +2,15 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from enum import StrEnum
 from typing import TYPE_CHECKING
 
+from hybrid_verifier.verdicts import Reason, Stage, Trust, Verdict
+
 if TYPE_CHECKING:
-    from hybrid_verifier.bounding.transcript import Transcript
     from hybrid_verifier.question.witness import Witness
+    from hybrid_verifier.trusted.transcript import Transcript
 
-
-class Verdict(StrEnum):
-    VERIFIED = "verified"
-    FALSIFIED = "falsified"
-    UNKNOWN = "unknown"
-    ERROR = "error"
-    """An instance of a list that could not be run. The search never says this."""
-
-
-class Reason(StrEnum):
-    """Why a question stays unknown."""
-
-    TIMEOUT = "timeout"
-    DEPTH = "depth budget"
-    MEMORY = "memory"
-    PRECISION = "precision"
-
-
-class Stage(StrEnum):
-    """What decided a question, from the first to the last that is tried."""
-
-    ATTACK = "attack"
-    BOUNDS = "bounds"
-    REFINE = "refine"
-    MILP = "milp"
-    SMT = "smt"
-
-
-class Trust(StrEnum):
-    """What a proof rests on, from the strongest to the weakest."""
-
-    EXACT = "exact"
-    ROUNDING_SAFE = "rounding-safe"
-    SOLVER_TOLERANCE = "solver-tolerance"
+__all__ = ["Answer", "Reason", "Stage", "Statistics", "Trust", "Unit", "Verdict"]
 
 
 Unit = tuple[str, int | None, str, int]

@@ -53,11 +53,6 @@ def descend(problem: Problem, rivals: Integers, starts: Floats, steps: int) -> D
     return Descent(result.margins[: len(rivals)], result.points)
 
 
-def scattered(problem: Problem, count: int, rng: np.random.Generator) -> Floats:
-    """`count` random points of the region, in the fast problem's terms."""
-    return problem.fast.scatter(count, rng)
-
-
 @entry
 def _descend(
     program: PackedProgram,

@@ -19,27 +19,35 @@ _LEAST_MARGIN_SHARE = 1e-6
 """The margin keeps a share of the objective even where the limits alone leave no point."""
 
 
-def dual_bound(bounder: Bounder, leaf: Batch, box: Box) -> Floats:
-    """A proved positive bound, `[1]`, on the margin of a single leaf, or minus infinity."""
+def close_by_duals(bounder: Bounder, leaf: Batch) -> bool:
+    """Whether a single leaf was closed."""
     from scipy.optimize import linprog
 
-    program, slots = bounder.problem.question.program, bounder.layout.slots.members
-    others = slots != leaf.margin[0]
-    raised = np.flatnonzero(others & (leaf.lower[0] > bounder.box.lower[slots]))
-    lowered = np.flatnonzero(others & (leaf.upper[0] < bounder.box.upper[slots]))
+    problem, state = bounder.context.problem, bounder.context.state
+    root, box, operands = (
+        state.root.box,
+        state.box_of(leaf.leaf[0]),
+        bounder.layout.operands.members,
+    )
+    (lower,), (upper,) = bounder.intervals(leaf)
+    others = operands != leaf.margin[0]
+    raised = np.flatnonzero(others & (lower > root.lower[operands]))
+    lowered = np.flatnonzero(others & (upper < root.upper[operands]))
     limited = np.concatenate([raised, lowered])
-    limit = np.concatenate([leaf.lower[0, raised], leaf.upper[0, lowered]])
-    width = (bounder.box.upper - bounder.box.lower)[slots[limited]]
+    limit = np.concatenate([lower[raised], upper[lowered]])
+    width = (root.upper - root.lower)[operands[limited]]
     weight = np.repeat([1.0, -1.0], [len(raised), len(lowered)]) / width
     shortfalls, unit = [], 0.0
     for _ in range(_ROUNDS):
-        if (proved := bounder.margins(leaf, Effort(steps=0)).proved)[0] > 0:
-            return proved
-        values = _on_pieces(program, box, bounder.problem.fast.lift(bounder.minimisers(leaf))[0])
+        bounder.margins(leaf, Effort(steps=0))
+        if bounder.close(leaf)[0]:
+            return True
+        x = problem.fast.lift(bounder.minimisers(leaf))[0]
+        values = _on_pieces(problem.question.program, box, x)
         # The LP's tolerances are absolute, so margins count in units of the first one met.
         unit = unit or abs(values[leaf.margin[0]]) or 1.0
         shortfalls.append(
-            [values[leaf.margin[0]] / unit, *(weight * (limit - values[slots[limited]]))]
+            [values[leaf.margin[0]] / unit, *(weight * (limit - values[operands[limited]]))]
         )
         if not np.isfinite(shortfalls[-1]).all() or shortfalls[-1] in shortfalls[:-1]:
             break
@@ -54,8 +62,8 @@ def dual_bound(bounder: Bounder, leaf: Batch, box: Box) -> Floats:
         )
         if not (best.success and best.x[0] > 0):
             break
-        leaf.beta[:] = np.bincount(limited, unit * weight * best.x[2:] / best.x[1], len(slots))
-    return np.array([-np.inf])
+        leaf.beta[:] = np.bincount(limited, unit * weight * best.x[2:] / best.x[1], len(operands))
+    return False
 
 
 def _on_pieces(program: Program, box: Box, x: Floats) -> Floats:

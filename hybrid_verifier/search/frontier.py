@@ -6,45 +6,37 @@ from typing import NamedTuple
 import numpy as np
 
 from hybrid_verifier.arrays import Flags, Floats, Integers
-from hybrid_verifier.bounding.rows import Leaves
 
 NO_SPLIT = -1
-"""As a leaf's next slot: it is to be narrowed again, whole."""
+"""In place of an operand. As a leaf's next split, it is to be narrowed again, whole."""
 
 
 class Batch(NamedTuple):
-    """Leaves, each of which still has to exclude one rival. The first four fields are `Leaves`.
+    """The search's notes on some open leaves. `leaf` is each one's number in the proof state.
 
-    `margin` is the value that is bounded, and `estimate` its last untrusted bound. Where `assumed`,
-    the intervals hold only at points that violate the property. `slot` and `point` are the next
-    split, `last` is the slot of the one before, and `branch` is the leaf's name in the transcript.
+    `alpha` and `beta` start its next ascent. `margin` is the value that is bounded, and `estimate`
+    its last float32 bound. `operand` and `point` are the next split, and `last` the operand before.
     """
 
-    lower: Floats
-    upper: Floats
+    leaf: Integers
     alpha: Floats
     beta: Floats
     rival: Integers
     margin: Integers
     estimate: Floats
-    assumed: Flags
     depth: Integers
-    slot: Integers
+    operand: Integers
     point: Floats
     last: Integers
-    branch: Integers
 
     @property
     def size(self) -> int:
-        return len(self.rival)
+        return len(self.leaf)
 
     @property
-    def leaves(self) -> Leaves:
-        return Leaves(*self[:4])
-
-    @property
-    def nbytes(self) -> int:
-        return sum(array.nbytes for array in self)
+    def leaf_bytes(self) -> int:
+        """What a leaf takes here, and for its two float64 ends of each interval."""
+        return sum(array[:1].nbytes for array in self) + 16 * self.beta.shape[1]
 
     def take(self, chosen: Integers | Flags | slice) -> "Batch":
         return Batch._make(array[chosen] for array in self)
@@ -55,32 +47,16 @@ class Batch(NamedTuple):
             return batches[0]
         return Batch(*(np.concatenate(arrays) for arrays in zip(*batches, strict=True)))
 
-    def children(self) -> "Batch":
-        """Two for each leaf: at most its split point, then at least. Together they cover it."""
-        both = self.take(np.arange(self.size).repeat(2))
-        below = np.arange(0, both.size, 2)
-        both.upper[below, self.slot] = np.minimum(both.upper[below, self.slot], self.point)
-        both.lower[below + 1, self.slot] = np.maximum(both.lower[below + 1, self.slot], self.point)
-        both.depth[:], both.last[:] = both.depth + 1, both.slot
-        return both
-
 
 class Frontier:
     def __init__(self) -> None:
         self._stack: list[Batch] = []
-        self.nbytes = 0
-
-    def __bool__(self) -> bool:
-        return bool(self._stack)
-
-    @property
-    def batches(self) -> list[Batch]:
-        return list(self._stack)
+        self.size = 0
 
     def push(self, batch: Batch) -> None:
         if batch.size:
             self._stack.append(batch)
-            self.nbytes += batch.nbytes
+            self.size += batch.size
 
     def hardest_on_top(self) -> None:
         leaves = Batch.join(self._stack)
@@ -91,7 +67,7 @@ class Frontier:
         parts = []
         while self._stack and count > 0:
             top = self._stack.pop()
-            self.nbytes -= top.nbytes
+            self.size -= top.size
             self.push(top.take(slice(None, -count)))
             parts.append(top.take(slice(-count, None)))
             count -= top.size

@@ -19,6 +19,6 @@ def horizons(steps: int) -> list[int | None]:
     return [*found, None]
 
 
-def enough(lacking: Mapping[int | None, float]) -> int | None:
-    """The shortest horizon after which the margins lacked nearly as little as after all."""
-    return next((h for h, lack in lacking.items() if lack <= _NEARLY * lacking[None]), None)
+def enough(deficits: Mapping[int | None, float]) -> int | None:
+    """The shortest horizon after which the margins' deficit was nearly as small as after all."""
+    return next((h for h in deficits if deficits[h] <= _NEARLY * deficits[None]), None)

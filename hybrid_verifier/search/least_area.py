@@ -2,13 +2,23 @@
 
 import numpy as np
 
-from hybrid_verifier.arrays import Floats
+from hybrid_verifier.arrays import Floats, Integers
+from hybrid_verifier.search.splits import Cuts
 
 _CANDIDATES = 65
 _BISECTIONS = 30
 
 
-def least_area_point(lower: Floats, upper: Floats) -> Floats:
+def least_area_points(cuts: Cuts, operand: Integers, lower: Floats, upper: Floats) -> Floats:
+    """As `Cuts.points`, with p* in place of the middle for an S-curve."""
+    point, stretch = cuts.points(operand, lower, upper), cuts.stretch[operand]
+    curved = np.isfinite(point) & (stretch > 0) & (point != cuts.kinks[operand].T).all(axis=0)
+    k = stretch[curved]
+    point[curved] = _on_tanh(lower[curved] * k, upper[curved] * k) / k
+    return point
+
+
+def _on_tanh(lower: Floats, upper: Floats) -> Floats:
     """The best of an even grid inside each interval."""
     low, high = lower[:, None], upper[:, None]
     cuts = low + (high - low) * np.linspace(0, 1, _CANDIDATES)[1:-1]

@@ -1,4 +1,4 @@
-"""Tightens the intervals that cost a leaf's bound the most, at the points that violate it.
+"""Tightens the pre-activation bounds that cost a leaf most, under the constraint margin ≤ 0.
 
 A leaf only has to exclude points where its margin is at most zero. Under that assumption its
 intervals shrink, the relaxations on them tighten, and so the assumption bites harder next time.
@@ -11,20 +11,19 @@ from hybrid_verifier.bounding.rows import Rows
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.search.bounder import Bounder
 from hybrid_verifier.search.frontier import Batch
-from hybrid_verifier.search.splits import Operands
 
 _FEWEST_STEPS, _MOST_STEPS = 5.0, 40.0
 _UNSETTLED, _SHORT, _MORE, _FEWER = 0.25, 0.003, 1.5, 0.85
 """Ascents get more steps while over this share of them ends short of what was known before."""
 
 _SHARE, _MOST_ENDS = 0.75, 192
-"""A leaf narrows the fewest ends that promise what it lacks, or this share of all they promise."""
+"""A leaf narrows the fewest ends that promise its deficit, or this share of all they promise."""
 
 _WORTH_KEEPING = 0.01
 """The share of its width that an interval must lose for the change to be checked and kept."""
 
 _FIRST_WEIGHT = 5.0
-"""An anchored row starts with its target's width weighing this many times what the leaf lacks."""
+"""The multiplier of margin ≤ 0 starts at the interval's width over this many times the deficit."""
 
 _USUAL_LOSS, _LARGEST_LOSS, _PRIOR_ROWS, _FORGETTING = 0.15, 0.9, 3.0, 0.03
 """An end's expected loss drifts back to the usual one, so that each is tried again in time."""
@@ -33,34 +32,33 @@ _AGAINST_A_SPLIT, _LEAST_PROGRESS = 0.7, 0.005
 
 
 class Narrower:
-    """Learns what share of a slot's width each end tends to lose, and how long ascents must be."""
+    """Learns what share of its interval each end tends to lose, and how long ascents must be."""
 
-    def __init__(self, bounder: Bounder, operands: Operands) -> None:
-        self._bounder, self._rectified = bounder, operands.rectified
-        self._loss = np.full((len(operands.output), 2), _USUAL_LOSS, np.float32)
+    def __init__(self, bounder: Bounder) -> None:
+        self._bounder, self._rectified = bounder, bounder.cuts.rectified
+        self._loss = np.full((len(bounder.cuts.output), 2), _USUAL_LOSS, np.float32)
         self._steps = _FEWEST_STEPS
 
     def narrow(self, batch: Batch, gain: Floats) -> None:
-        """Works in place. From then on a leaf's intervals hold only for its own rival."""
-        self._bounder.assume_violation(batch)
-        leaf, end = _most_promising(self._promise(batch, gain), np.abs(batch.estimate))
+        """From then on a leaf's intervals hold only where its own rival wins."""
+        self._bounder.context.state.assume(batch.leaf)
+        lower, upper = self._bounder.intervals(batch)
+        leaf, end = _most_promising(self._promise(lower, upper, gain), np.abs(batch.estimate))
         if not len(leaf):
             return
-        slot, top = end // 2, end % 2 == 1
-        lower, upper = batch.lower[leaf, slot], batch.upper[leaf, slot]
+        operand, top = end // 2, end % 2 == 1
+        lower, upper = lower[leaf, operand], upper[leaf, operand]
         known, width = np.where(top, -upper, lower), upper - lower
         rows = Rows.of(
-            target=self._bounder.layout.slots.members[slot],
+            target=self._bounder.layout.operands.members[operand],
             sign=np.where(top, -1.0, 1.0),
             leaf=leaf,
             known=known + _WORTH_KEEPING * width,
-            anchor=batch.margin[leaf],
+            constraint=batch.margin[leaf],
             weight=_FIRST_WEIGHT * np.abs(batch.estimate[leaf]) / width,
         )
         found = self._bounder.run(batch, rows, self._effort())
         proved = np.maximum(known, found.proved)
-        batch.lower[leaf[~top], slot[~top]] = proved[~top]
-        batch.upper[leaf[top], slot[top]] = -proved[top]
         self._learn(end, np.fmin((proved - known) / width, _LARGEST_LOSS))
         change = _MORE if np.mean(found.estimate < known - _SHORT * width) > _UNSETTLED else _FEWER
         self._steps = min(max(self._steps * change, _FEWEST_STEPS), _MOST_STEPS)
@@ -71,12 +69,12 @@ class Narrower:
         return Effort(steps, alpha_rate=0.3, beta_rate=0.45, decay=(1.6 / steps) ** (1 / steps))
 
     @np.errstate(all="ignore")  # a stable unit has no gain, whatever this makes of its gap
-    def _promise(self, batch: Batch, gain: Floats) -> Floats:
-        """`[leaves, 2 · slots]`: the gain that each end should remove, at its expected loss.
+    def _promise(self, lower: Floats, upper: Floats, gain: Floats) -> Floats:
+        """`[leaves, 2 · operands]`: the gain that each end should remove, at its expected loss.
 
         A ReLU's gap is `a·b / (a + b)` on `[−a, b]`, so its shorter side matters far more.
         """
-        a, b = (np.asarray(end, np.float32) for end in (-batch.lower, batch.upper))
+        a, b = (np.asarray(end, np.float32) for end in (-lower, upper))
         promise = np.empty((*gain.shape, 2), np.float32)
         for end, side in enumerate((a, b)):
             loss = self._loss[:, end]
@@ -97,10 +95,10 @@ def worth_repeating(before: Floats, after: Floats, gain: Floats) -> Flags:
     return (after < 0) & (after - before > enough)
 
 
-def _most_promising(promise: Floats, lacking: Floats) -> tuple[Integers, Integers]:
+def _most_promising(promise: Floats, deficit: Floats) -> tuple[Integers, Integers]:
     """The leaves and ends to narrow."""
     top = np.sort(promise, axis=1)[:, : -_MOST_ENDS - 1 : -1]
-    wanted = np.minimum(_SHARE * promise.sum(axis=1), lacking)
+    wanted = np.minimum(_SHARE * promise.sum(axis=1), deficit)
     short = (np.cumsum(top, axis=1) < wanted[:, None]).sum(axis=1)
     least = top[np.arange(len(top)), np.minimum(short, top.shape[1] - 1)]
     leaf, end = np.nonzero((promise >= least[:, None]) & (promise > 0))

@@ -1,4 +1,4 @@
-"""Where a slot's interval is cut."""
+"""Where an operand's interval is split."""
 
 from dataclasses import dataclass
 
@@ -7,19 +7,18 @@ import numpy as np
 from hybrid_verifier.arrays import Flags, Floats, Integers
 from hybrid_verifier.bounding.layout import Layout
 from hybrid_verifier.network.program import Affine, Product, Program
-from hybrid_verifier.search.least_area import least_area_point
 
 _NARROWEST = 1e-5
 """A smooth operand narrower than this, relative to its size, is beyond float32's help."""
 
 
 @dataclass(frozen=True, eq=False)
-class Operands:
-    """What reads each slot.
+class Cuts:
+    """Where each operand can usefully be split, by the units that read it.
 
-    `kinks` is `[slots, 2]`, with NaN where there are fewer. `stretch` is k for an S-curve
-    `k·tanh(k·y)`, and otherwise 0. `smooth` slots gain from a cut anywhere. `output` is the value
-    of the unit that reads the slot.
+    `kinks` is `[operands, 2]`, with NaN where there are fewer. `stretch` is k for a curve that
+    bends where |k·y| is about 1, and otherwise 0. `smooth` operands gain from a cut anywhere.
+    `output` is the value of the unit that reads the operand.
     """
 
     kinks: Floats
@@ -28,7 +27,7 @@ class Operands:
     output: Integers
 
     @classmethod
-    def of(cls, program: Program, layout: Layout) -> "Operands":
+    def of(cls, program: Program, layout: Layout) -> "Cuts":
         kinks, stretch = np.full((program.size, 2), np.nan), np.zeros(program.size)
         smooth, output = np.zeros(program.size, bool), np.arange(program.size)
         for node in reversed(program.nodes):
@@ -47,33 +46,25 @@ class Operands:
                     smooth[read] |= smooth[node.values]
                 else:
                     smooth[read], stretch[read] = True, f.stretch
-        slots = layout.slots.members
-        return cls(kinks[slots], stretch[slots], smooth[slots], output[slots])
+        kept = layout.operands.members
+        return cls(kinks[kept], stretch[kept], smooth[kept], output[kept])
 
-    def points(
-        self, slot: Integers, lower: Floats, upper: Floats, least_area: bool = False
-    ) -> Floats:
-        """A kink inside each interval, else a point for a smooth slot, else NaN.
-
-        With `least_area`, S-curves are cut at the paper's point p*, and otherwise in the middle.
-        """
+    def points(self, operand: Integers, lower: Floats, upper: Floats) -> Floats:
+        """A kink inside each interval, else the middle of a smooth operand's, else NaN."""
         with np.errstate(invalid="ignore", over="ignore"):
             wide = upper - lower > _NARROWEST * np.maximum(np.abs(lower), np.abs(upper))
-            point = np.where(self.smooth[slot] & wide, lower / 2 + upper / 2, np.nan)
-            if least_area and (curved := np.isfinite(point) & (self.stretch[slot] > 0)).any():
-                k = self.stretch[slot[curved]]
-                point[curved] = least_area_point(lower[curved] * k, upper[curved] * k) / k
-            for kink in self.kinks[slot].T:
+            point = np.where(self.smooth[operand] & wide, lower / 2 + upper / 2, np.nan)
+            for kink in self.kinks[operand].T:
                 point = np.where((lower < kink) & (kink < upper), kink, point)
             return np.where((lower < point) & (point < upper), point, np.nan)
 
     @property
     def rectified(self) -> Flags:
-        """The slots that only a ReLU reads, leaky or not."""
+        """The operands that only a ReLU reads, leaky or not."""
         return (self.kinks[:, 0] == 0) & np.isnan(self.kinks[:, 1]) & ~self.smooth
 
     def kinked(self, lower: Floats, upper: Floats) -> Flags:
-        """Which of `[leaves, slots]` intervals hold a kink."""
+        """Which of `[leaves, operands]` intervals hold a kink."""
         first, second = self.kinks.T
         return (lower < first) & (first < upper) | (lower < second) & (second < upper)
 

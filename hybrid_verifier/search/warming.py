@@ -6,7 +6,7 @@ import numpy as np
 
 from hybrid_verifier.bounding.engine import Engine
 from hybrid_verifier.bounding.problem import Problem
-from hybrid_verifier.bounding.root import Pass, tighten
+from hybrid_verifier.bounding.root import CrownPass, tighten
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.deadline import NEVER
 from hybrid_verifier.kernel.lanes import LANES
@@ -14,9 +14,9 @@ from hybrid_verifier.network.activations import RELU
 from hybrid_verifier.network.builder import Builder
 from hybrid_verifier.question.question import Question, Rival, with_margins
 from hybrid_verifier.question.region import Region
-from hybrid_verifier.search.attack import descend, scattered
+from hybrid_verifier.search.attack import descend
 from hybrid_verifier.search.attributions import shap_terms
-from hybrid_verifier.trusted.intervals import Box
+from hybrid_verifier.trusted.domain import Domain
 
 
 @cache
@@ -27,7 +27,7 @@ def warm_kernels() -> None:
         with_margins(network, one, one[0]), Region.box(-one, one), (Rival("", (0,)),)
     )
     problem = Problem(question)
-    tighten([(problem, Box.around_inputs(question))], Pass(Effort(steps=1)), Engine())
-    points = scattered(problem, LANES, np.random.default_rng(0))
+    tighten([(problem, Domain(question))], CrownPass(Effort(steps=1)), Engine())
+    points = problem.fast.scatter(LANES, np.random.default_rng(0))
     descend(problem, np.zeros(LANES, int), points, steps=1)
     shap_terms(problem, points, np.zeros(LANES), NEVER)

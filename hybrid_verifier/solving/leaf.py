@@ -15,8 +15,8 @@ from hybrid_verifier.network.program import Affine
 from hybrid_verifier.options import Solver
 from hybrid_verifier.question.question import Question, Rival
 from hybrid_verifier.question.witness import Witness, admit
-from hybrid_verifier.search.answer import Reason, Stage, Trust
 from hybrid_verifier.solving.solvers import milp_backend, require, run
+from hybrid_verifier.verdicts import Reason, Stage, Trust
 
 __all__ = ["LeafOutcome", "require", "solve_leaf"]
 

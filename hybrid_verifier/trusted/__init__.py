@@ -1,1 +1,1 @@
-"""All that `verified` trusts beyond the program itself."""
+"""All that `verified` trusts beyond the program itself. docs/trust.md is its guide."""

@@ -1,24 +1,21 @@
-"""The bound that given multipliers prove, in float64 with its rounding error subtracted. Trusted.
+"""The β-CROWN bound that given multipliers prove, in float64 with its rounding error subtracted.
 
 A sweep keeps `objective = total + Σ c[v]·v` true up to rounding, and removes the values from last
 to first. An affine value is replaced by its definition. For a nonlinear one, any multiple `A` of
 its operand `y` is passed on, and the least `c·f(y) − A·y` on `y`'s interval joins `total`.
-Nothing is assumed of the multipliers or of the layout.
+Nothing is assumed of the `Duals`.
 
 Each rounding is a relative error in a quantity that `mass` dominates: a coefficient's error
 counts once it is multiplied by a value, and `Box.mass` bounds those products for a whole node.
 """
 
 from math import inf
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy import uintp
 
-from hybrid_verifier.arrays import Flags, Floats
-from hybrid_verifier.bounding.layout import Layout
-from hybrid_verifier.bounding.problem import Job
-from hybrid_verifier.bounding.rows import Leaves, Multipliers, Rows
+from hybrid_verifier.arrays import Flags, Floats, Integers
 from hybrid_verifier.kernel import lanes
 from hybrid_verifier.kernel.compiling import entry, formula, routine
 from hybrid_verifier.kernel.lanes import (
@@ -47,6 +44,34 @@ _LOCAL_ROUNDINGS = 512
 """Covers the few operations within one unit's minimum, and `RELATIVE_ERROR` in value and slope."""
 
 
+class LeafIntervals(NamedTuple):
+    """Leaf k has the values `operands` between `lower[k]` and `upper[k]`. These must be true."""
+
+    operands: Integers
+    lower: Floats
+    upper: Floats
+
+
+class Duals(NamedTuple):
+    """A proposal: row r bounds `sign[r] · values[target[r]]` from below, on leaf `leaf[r]`.
+
+    It is lane `r % LANES` of tile `r // LANES`, and its bound is of use only above `known[r]`. The
+    sweep covers the first `nodes` nodes. `lines`, `[tiles, units, 2, LANES]`, has the slopes of
+    `units`, and any other value v has `slope[v]`. `beta` is `[tiles, operands, LANES]`.
+    """
+
+    leaf: Integers
+    target: Integers
+    sign: Floats
+    known: Floats
+    wanted: Flags
+    nodes: int
+    units: Subset
+    slope: Floats
+    lines: Floats
+    beta: Floats
+
+
 class _Scratch(NamedTuple):
     """`[size, LANES]` coefficients and intervals, and two subsets of the values."""
 
@@ -57,33 +82,28 @@ class _Scratch(NamedTuple):
     weighed: Subset
 
 
-def proved_bounds(job: Job, multipliers: Multipliers, wanted: Flags) -> Floats:
+def proved_bounds(
+    program: PackedProgram, region: PackedRegion, box: Box, leaves: LeafIntervals, duals: Duals
+) -> Floats:
     """A finite lower bound for each wanted row, or minus infinity. Other rows may get either."""
-    problem, box, layout, leaves, rows, _ = job
-    if not wanted.any():
-        return np.full(len(wanted), -inf)
-    units, slots, size = len(layout.units.members), len(layout.slots.members), len(box.lower)
-    shapes = (rows.tiles, units, 2, LANES), (rows.tiles, slots, LANES)
-    if tuple(array.shape for array in multipliers) != shapes or leaves.lower.shape[1] != slots:
-        raise ValueError("the multipliers or the leaves do not fit the layout")
+    count, size = len(duals.wanted), len(box.lower)
+    if not duals.wanted.any():
+        return np.full(count, -inf)
+    tiles, units = -(-count // LANES), len(duals.units.members)
+    if not (
+        len(duals.leaf) == len(duals.target) == len(duals.sign) == count
+        and 0 < duals.nodes <= len(program.nodes)
+        and len(duals.slope) == len(duals.units.rank) - 1 == size
+        and duals.lines.shape == (tiles, units, 2, LANES)
+        and duals.beta.shape == (tiles, len(leaves.operands), LANES)
+    ):
+        raise ValueError("the multipliers do not fit the program or the leaves")
     c, lower, upper = lanes.parts(size, size, size, dtype=np.float64)
     index = np.empty((4, size + 1), np.int64)
     scratch = _Scratch(c, lower, upper, Subset(index[0], index[1]), Subset(index[2], index[3]))
-    bounds = np.full(rows.tiles * LANES, -inf)
-    _check(
-        problem.program,
-        problem.region,
-        box,
-        layout,
-        leaves,
-        rows,
-        multipliers,
-        wanted,
-        scratch,
-        bounds,
-    )
-    bounds = bounds[: len(wanted)]
-    return np.where(np.isfinite(bounds), bounds, -inf)
+    bounds = np.full(tiles * LANES, -inf)
+    _check(program, region, box, leaves, duals, scratch, bounds)
+    return np.where(np.isfinite(bounds), bounds, -inf)[:count]
 
 
 @entry
@@ -91,18 +111,15 @@ def _check(
     program: PackedProgram,
     region: PackedRegion,
     box: Box,
-    layout: Layout,
-    leaves: Leaves,
-    rows: Rows,
-    multipliers: Multipliers,
-    wanted: Flags,
+    leaves: LeafIntervals,
+    duals: Duals,
     scratch: _Scratch,
     bounds: Floats,
 ) -> None:
-    size = program.nodes[layout.nodes - 1].stop
+    size, wanted = program.nodes[duals.nodes - 1].stop, duals.wanted
     largest = _prepare(program, box, size, scratch)
     c = view(scratch.c)
-    for tile in range(len(multipliers.lines)):
+    for tile in range(len(duals.lines)):
         first, last = tile * LANES, min(tile * LANES + LANES, len(wanted))
         needed = False
         for row in range(first, last):
@@ -112,14 +129,13 @@ def _check(
         for v in range(size):
             c[v] = 0
         for row in range(first, last):
-            inside = 0 <= rows.target[row] < size
-            scratch.c[rows.target[row] if inside else 0, row - first] = (
-                rows.sign[row] if inside else np.nan
-            )
-        _load_leaves(program, box, layout, leaves, rows.leaf[first:last], scratch)
-        total, mass = _limits(box, layout, size, view(multipliers.beta[tile]), scratch)
-        for n in range(layout.nodes - 1, -1, -1):
-            added, weight = _node(program, n, box, layout, view(multipliers.lines[tile]), scratch)
+            inside = 0 <= duals.target[row] < size
+            sign = 1.0 if duals.sign[row] > 0 else -1.0
+            scratch.c[duals.target[row] if inside else 0, row - first] = sign if inside else np.nan
+        _load_leaves(program, box, duals.nodes, leaves, duals.leaf[first:last], scratch)
+        total, mass = _limits(box, leaves.operands, size, view(duals.beta[tile]), scratch)
+        for n in range(duals.nodes - 1, -1, -1):
+            added, weight = _node(program, n, box, duals, view(duals.lines[tile]), scratch)
             total, mass = total + added, mass + weight
         for step in range(region.steps):
             added, weight = least_on_frame(region, step * region.features, box, c)
@@ -148,18 +164,27 @@ def _prepare(program: PackedProgram, box: Box, size: int, scratch: _Scratch) -> 
 
 @routine
 def _load_leaves(
-    program: PackedProgram, box: Box, layout: Layout, leaves: Leaves, chosen: Any, scratch: _Scratch
+    program: PackedProgram,
+    box: Box,
+    nodes: int,
+    leaves: LeafIntervals,
+    chosen: Integers,
+    scratch: _Scratch,
 ) -> None:
-    """The leaves' own intervals, and those that follow for activations that are operands."""
-    if not len(layout.slots.members):
+    """The leaves' own intervals, and those that follow for activations that are operands.
+
+    They are cut to the box, for which alone the masses hold.
+    """
+    if not len(leaves.operands):
         return
     for lane in range(len(chosen)):
         leaf_lower, leaf_upper = leaves.lower[chosen[lane]], leaves.upper[chosen[lane]]
-        for slot, v in enumerate(layout.slots.members):
-            scratch.lower[uintp(v), lane] = leaf_lower[slot]
-            scratch.upper[uintp(v), lane] = leaf_upper[slot]
+        for k, operand in enumerate(leaves.operands):
+            v = uintp(operand)
+            scratch.lower[v, lane] = max(leaf_lower[k], box.lower[v])
+            scratch.upper[v, lane] = min(leaf_upper[k], box.upper[v])
     lower, upper = view(scratch.lower), view(scratch.upper)
-    for n in range(layout.nodes):
+    for n in range(nodes):
         node, shape = program.nodes[n], program.shapes[n]
         if node.kind in (AFFINE, PRODUCT):
             continue
@@ -173,13 +198,13 @@ def _load_leaves(
 
 @routine
 def _limits(
-    box: Box, layout: Layout, size: int, beta: View, scratch: _Scratch
+    box: Box, operands: Integers, size: int, beta: View, scratch: _Scratch
 ) -> tuple[Lanes, Lanes]:
     """Moves `β·v` out of the objective, at the least that the leaf's interval allows."""
     c, lower, upper = view(scratch.c), view(scratch.lower), view(scratch.upper)
     total = mass = full(c, 0)
-    for slot, v in enumerate(layout.slots.members):
-        b = widen(beta[slot])
+    for k, v in enumerate(operands):
+        b = widen(beta[k])
         if v < size and any_lane(~(b == 0)):
             total += b * where(b > 0, lower[v], upper[v])
             mass += (abs(b) + abs(c[v])) * box.mass[v]
@@ -189,7 +214,7 @@ def _limits(
 
 @formula
 def _node(
-    program: PackedProgram, n: int, box: Box, layout: Layout, lines: View, scratch: _Scratch
+    program: PackedProgram, n: int, box: Box, duals: Duals, lines: View, scratch: _Scratch
 ) -> tuple[Lanes, Lanes]:
     """Removes node `n`'s values. A value that is zero on the whole box just drops out."""
     node, shape = program.nodes[n], program.shapes[n]
@@ -206,9 +231,9 @@ def _node(
             total += c[v] * program.bias[v]
             continue
         a, b = v - node.start + node.first, v - node.start + node.second
-        slope, second = full(c, layout.slope[v]), full(c, 0)
-        if holds(layout.units, v):
-            unit = layout.units.rank[v]
+        slope, second = full(c, duals.slope[v]), full(c, 0)
+        unit = duals.units.rank[v]
+        if holds(duals.units, v) and 0 <= unit < len(duals.units.members):
             slope, second = widen(lines[2 * unit]), widen(lines[2 * unit + 1])
         on_a = c[v] * slope
         if node.kind == PRODUCT:

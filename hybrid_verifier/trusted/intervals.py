@@ -1,4 +1,4 @@
-"""Interval propagation in float64, rounded outwards. Trusted."""
+"""Interval bound propagation (IBP) in float64, rounded outwards."""
 
 import math
 from typing import Any, NamedTuple
@@ -40,6 +40,13 @@ class Box(NamedTuple):
 
     def copy(self) -> "Box":
         return Box(self.lower.copy(), self.upper.copy(), self.mass.copy())
+
+    def read_only(self) -> "Box":
+        """Views that follow these arrays, and through which they cannot be changed."""
+        views = Box._make(array.view() for array in self)
+        for array in views:
+            array.flags.writeable = False
+        return views
 
 
 @entry

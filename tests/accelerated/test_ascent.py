@@ -16,7 +16,6 @@ from hybrid_verifier.bounding.ascent import ascend
 from hybrid_verifier.bounding.root import root_job
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.bounding.steps import beta_gradient
-from hybrid_verifier.trusted.backward import proved_bounds
 from hybrid_verifier.trusted.packing import PRODUCT
 
 ROWS = 40
@@ -59,7 +58,7 @@ def test_the_cpu_kernel_climbs_as_the_reference_does(device, kind, region):
 @pytest.mark.parametrize("kind", ["relu", "lstm"])
 def test_they_agree_on_both_ends_of_an_inner_interval(device, kind):
     leaves = leaf_job(tiny.question(2, kind, 0.5, steps=4), 1)
-    inner = leaves.layout.slots.members[-6:-3]
+    inner = leaves.layout.operands.members[-6:-3]
     job = root_job(leaves.problem, leaves.box, inner, sides=2)
     assert agreement(ascend(job, Effort(3)), on(device, job, Effort(3))) == 1
 
@@ -83,7 +82,7 @@ def test_a_different_ascent_does_not_pass_for_the_same():
 def test_the_check_proves_what_the_reference_estimates(device, kind, anchored):
     job = leaf_job(tiny.question(3, kind, 0.7), ROWS, anchored=anchored)
     found = on(device, job, EVERYTHING)
-    proved = proved_bounds(job, found.multipliers, np.ones(ROWS, bool))
+    proved = job.prove(found.multipliers, np.ones(ROWS, bool))
     assert proved == pytest.approx(found.estimate, rel=0.01, abs=0.01)
 
 

@@ -16,16 +16,15 @@ from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.network.builder import Builder
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.question.robustness import region_around, robustness
-from hybrid_verifier.trusted.backward import proved_bounds
-from hybrid_verifier.trusted.intervals import Box, propagate
+from hybrid_verifier.trusted.domain import Domain
 
 exact = np.vectorize(Fraction, otypes=[object])
 
 
 def propagated(question):
-    problem, box = Problem(question), Box.around_inputs(question)
-    propagate(problem.program, box, 0, len(question.program.nodes))
-    return problem, box
+    domain = Domain(question)
+    domain.propagate()
+    return Problem(question), domain.box
 
 
 def output_job(question):
@@ -34,7 +33,7 @@ def output_job(question):
 
 
 def checked(job, multipliers):
-    return proved_bounds(job, multipliers, np.ones(len(job.rows.leaf), bool))
+    return job.prove(multipliers, np.ones(len(job.rows.leaf), bool))
 
 
 def cancelling_layers(rng, spread):
@@ -97,17 +96,15 @@ def leaves_around_points(question, rng):
     """A job with one narrow leaf around each of some points, and those points' values."""
     problem, box = propagated(question)
     margins = question.margins_of(range(len(question.rivals)))
-    layout = plan(problem.program, box, margins, with_slots=True)
+    layout = plan(problem.program, box, margins, for_leaves=True)
     values = question.program.evaluate(tiny.sample(question.region, 2 * LANES + 3))
     count = len(values)
     leaves = whole(problem, box, layout).take(np.zeros(count, int))
-    at_slots = values[:, layout.slots.members]
+    reached = values[:, layout.operands.members]
     for side, end in ((-1, leaves.lower), (1, leaves.upper)):
-        end[:] = at_slots + (end - at_slots) * rng.choice([0, 0.1, 1], end.shape) + side * 1e-12
+        end[:] = reached + (end - reached) * rng.choice([0, 0.1, 1], end.shape) + side * 1e-12
     rows = Rows.of(rng.choice(margins, count), rng.choice([-1.0, 1.0], count), np.arange(count))
-    return Job(problem, box, layout, leaves, rows, rows.leaf), rows.sign * values[
-        rows.leaf, rows.target
-    ]
+    return Job(problem, box, layout, leaves, rows), rows.sign * values[rows.leaf, rows.target]
 
 
 @pytest.mark.parametrize(("norm", "clip"), [("inf", None), ("2", (-1, 1)), ("1", (-1, 1))])

@@ -9,13 +9,13 @@ import tiny
 from hybrid_verifier.bounding.enclosure import crossing, enclose
 from hybrid_verifier.bounding.engine import Engine
 from hybrid_verifier.bounding.problem import Problem
-from hybrid_verifier.bounding.root import PAPER_PASS, tighten
+from hybrid_verifier.bounding.root import FAST_LIN, tighten
 from hybrid_verifier.network.activations import RELU, TANH
 from hybrid_verifier.network.cells import LstmCell
 from hybrid_verifier.network.layers import Dense, LayeredNetwork, Merge, Recurrent
 from hybrid_verifier.options import Device, Method, Readout
 from hybrid_verifier.question.robustness import region_around, robustness
-from hybrid_verifier.trusted.intervals import Box
+from hybrid_verifier.trusted.domain import Domain
 
 ROUNDING = 1e-12
 """The points are evaluated in float64."""
@@ -58,9 +58,9 @@ def attacked(question, rounds=6):
 
 
 def as_in_the_paper(question):
-    box = Box.around_inputs(question)
-    tighten([(Problem(question), box)], PAPER_PASS, Engine())
-    return box
+    domain = Domain(question)
+    tighten([(Problem(question), domain)], FAST_LIN, Engine())
+    return domain.box
 
 
 def assert_enclosed(question):

@@ -4,16 +4,14 @@ import numpy as np
 import pytest
 
 import tiny
-from hybrid_verifier.bounding.enclosure import enclose
-from hybrid_verifier.bounding.engine import Engine
 from hybrid_verifier.bounding.layout import plan
-from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.bounding.schedule import Effort
-from hybrid_verifier.options import Device, Method
+from hybrid_verifier.options import Options
 from hybrid_verifier.question.robustness import region_around, robustness
 from hybrid_verifier.search.bounder import Bounder
+from hybrid_verifier.search.decide import Search
 from hybrid_verifier.search.narrowing import Narrower
-from hybrid_verifier.search.splits import Operands
+from hybrid_verifier.search.strategies import crown_and_attack
 
 ROUNDING = 1e-11
 
@@ -37,27 +35,27 @@ def barely_violated(kind, norm):
 @pytest.mark.parametrize("kind", tiny.KINDS)
 def test_each_violation_stays_inside_all_the_intervals_of_an_open_leaf(kind, norm):
     question, values = barely_violated(kind, norm)
-    problem, (box,) = Problem(question), enclose([question], Method.LINEAR, Device.CPU)
-    layout = plan(problem.program, box, question.margins_of([0]), with_slots=True)
-    bounder, operands = (
-        Bounder(problem, box, layout, Engine()),
-        Operands.of(question.program, layout),
-    )
-    batch, narrowed = bounder.roots(np.array([0])), 0
+    context = Search(question, Options.of(device="cpu", attack=False)).context
+    crown_and_attack(context)
+    state, margins = context.state, question.margins_of([0])
+    layout = plan(context.problem.program, state.root.box, margins, for_leaves=True)
+    bounder = Bounder(context, layout, context.engine)
+    batch, narrowed = bounder.open_leaves(), 0
     for _ in range(4):
-        batch, proved, gain = bounder.margins(batch, Effort(steps=10))
-        batch, gain = batch.take(~(proved > 0)), gain[~(proved > 0)]
-        before = batch.lower.copy()
-        Narrower(bounder, operands).narrow(batch, gain)
-        narrowed += (batch.lower > before).sum()
+        batch, gain = bounder.margins(batch, Effort(steps=10))
+        kept = ~bounder.close(batch)
+        batch, gain = batch.take(kept), gain[kept]
+        before, _ = bounder.intervals(batch)
+        Narrower(bounder).narrow(batch, gain)
+        lower, upper = bounder.intervals(batch)
+        narrowed += (lower > before).sum()
         held = np.zeros(len(values), bool)
-        for k in range(batch.size):
-            leaf = bounder.expand(batch, k)
+        for leaf in map(state.box_of, batch.leaf):
             held |= ((leaf.lower - ROUNDING <= values) & (values <= leaf.upper + ROUNDING)).all(1)
         assert held.all()
-        batch.slot[:], leaves = gain.argmax(axis=1), np.arange(batch.size)
-        ends = batch.lower[leaves, batch.slot], batch.upper[leaves, batch.slot]
-        batch.point[:] = np.nan_to_num(operands.points(batch.slot, *ends))
-        batch = bounder.split(batch)
+        batch.operand[:] = gain.argmax(axis=1)
+        cells = np.arange(batch.size), batch.operand
+        points = bounder.cuts.points(batch.operand, lower[cells], upper[cells])
+        batch = bounder.split(batch._replace(point=np.nan_to_num(points)))
     assert len(values) >= 100
     assert narrowed

@@ -8,7 +8,7 @@ from hybrid_verifier.bounding.enclosure import enclose
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.options import Device, Method
 from hybrid_verifier.question.robustness import region_around, robustness
-from hybrid_verifier.search.attack import descend, scattered
+from hybrid_verifier.search.attack import descend
 
 FEATURES = 14
 LIMITS = [{}, {"scale": np.arange(FEATURES) / 7}, {"frames": [1]}]
@@ -25,7 +25,7 @@ def test_reduced_points_have_the_margins_of_the_inputs_they_stand_for(kind, limi
     question = ask(kind, **limits)
     problem, rivals = Problem(question), np.zeros(20, int)
     assert problem.fast.region.width < FEATURES
-    points = scattered(problem, 20, np.random.default_rng(0))
+    points = problem.fast.scatter(20, np.random.default_rng(0))
     lifted, inputs = problem.fast.lift(points), tiny.sample(question.region, 20)
     assert (question.region.distances(lifted) <= 0.3 * (1 + 1e-6)).all()
     assert (lifted == question.region.center)[:, question.region.scale == 0].all()
@@ -39,7 +39,7 @@ def test_reduced_points_have_the_margins_of_the_inputs_they_stand_for(kind, limi
 def test_bounds_proposed_on_the_reduction_hold_at_attacked_inputs(kind, limits):
     question = ask(kind, **limits)
     problem = Problem(question)
-    starts = scattered(problem, 32, np.random.default_rng(0))
+    starts = problem.fast.scatter(32, np.random.default_rng(0))
     points = problem.fast.lift(descend(problem, np.arange(32) % 2, starts, steps=20).points)
     values = question.program.evaluate(
         np.array([question.region.project(x, np.float64) for x in points])

@@ -11,8 +11,8 @@ import pytest
 from hybrid_verifier import limits
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.proof import certificate as stored
-from hybrid_verifier.proof.api import check
 from hybrid_verifier.proof.checker import tree
+from hybrid_verifier.proof.checking import check
 from proof.proofs import members_of, opened, with_header, zipped
 
 SAMPLES = Path(__file__).parent / "format_1"

@@ -17,7 +17,7 @@ from scipy.optimize import linprog
 import tiny
 from hybrid_verifier.network.activations import Ramp, Rectifier, Tanh
 from hybrid_verifier.network.program import Affine, Place, Program, Term, Unary
-from hybrid_verifier.proof import api
+from hybrid_verifier.proof import checking
 from hybrid_verifier.proof.certificate import LIMIT, LINE
 from hybrid_verifier.proof.checker.balls import BITS, above, below
 from hybrid_verifier.proof.checker.model import Model
@@ -28,7 +28,7 @@ from hybrid_verifier.question.region import Norm, Region
 from hybrid_verifier.question.robustness import region_around
 from proof.proofs import X, network
 
-PROOF = Path(api.__file__).parent
+PROOF = Path(checking.__file__).parent
 SAMPLES = Path(__file__).parent / "format_1"
 SHARED = {"arrays", "errors", "limits", "network", "formats"}
 OWN = ("hybrid_verifier.proof.checker", "hybrid_verifier.proof.certificate")
@@ -41,7 +41,7 @@ def precision():
 
 
 def test_the_checker_imports_only_the_model_and_its_readers():
-    files = [PROOF / "api.py", PROOF / "certificate.py", *(PROOF / "checker").glob("*.py")]
+    files = [PROOF / "checking.py", PROOF / "certificate.py", *(PROOF / "checker").glob("*.py")]
     names = set()
     for node in (node for file in files for node in ast.walk(ast.parse(file.read_bytes()))):
         if isinstance(node, ast.ImportFrom):

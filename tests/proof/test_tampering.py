@@ -7,8 +7,9 @@ import pytest
 
 import tiny
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.proof.api import check
-from hybrid_verifier.proof.certificate import STEP, Conditions, Kind, Label
+from hybrid_verifier.proof.certificate import STEP, Kind
+from hybrid_verifier.proof.checker.properties import Conditions, Label
+from hybrid_verifier.proof.checking import check
 from hybrid_verifier.question.robustness import region_around, robustness
 from proof.proofs import X, answer, at_the_edge, changed, opened, where, without, written
 
@@ -153,7 +154,7 @@ def test_conditions_must_fit_the_model():
     softmax = replace(proof, claim=replace(claim, squashing="softmax"))
     assert "two outputs" in reason(softmax, replace(model, squashing="softmax"))
     short = replace(claim, squashing=None, weights=[[[1.0]]])
-    assert "1 outputs" in reason(replace(proof, claim=short), model)
+    assert "number of outputs" in reason(replace(proof, claim=short), model)
 
 
 @pytest.mark.parametrize("kind", ["relu", "tanh"])

@@ -7,16 +7,16 @@ import numpy as np
 import pytest
 
 import tiny
-from hybrid_verifier.bounding.transcript import Bounds
 from hybrid_verifier.network.cells import LstmCell
 from hybrid_verifier.network.layers import Dense, LayeredNetwork, Recurrent
 from hybrid_verifier.options import Readout
-from hybrid_verifier.proof.api import check
 from hybrid_verifier.proof.certificate import Kind
+from hybrid_verifier.proof.checking import check
 from hybrid_verifier.proof.writing import certificate
 from hybrid_verifier.question.conditions import Condition, avoiding, within_range
 from hybrid_verifier.question.region import Region
 from hybrid_verifier.question.robustness import region_around, robustness
+from hybrid_verifier.trusted.transcript import ProvedBounds
 from proof.proofs import X, answer, at_the_edge, edge, network, opened, where, written
 
 
@@ -132,7 +132,7 @@ def test_bounds_that_nothing_needs_are_left_out():
     question = robustness(model, region_around(X, proof.eps))
     transcript = answer(question, certify=True).transcript
     content = certificate(question, transcript, {})
-    found = sum(len(step.target) for step in transcript.steps if isinstance(step, Bounds))
+    found = sum(len(step.target) for step in transcript.steps if isinstance(step, ProvedBounds))
     assert len(where(opened(content), Kind.LOWER, Kind.UPPER)) < found
     twice = [copy for step in transcript.steps for copy in (step, step)]
     on_the_region = where(proof, Kind.RIVAL)[0]

@@ -11,8 +11,8 @@ from scipy.optimize import linprog
 import hybrid_verifier as hv
 import tiny
 from hybrid_verifier.deadline import OutOfTimeError
-from hybrid_verifier.radii.ruler import Ruler
-from hybrid_verifier.search.tree import Tree
+from hybrid_verifier.radii.grid import RadiusGrid
+from hybrid_verifier.search.branch_and_bound import BranchAndBound
 
 ANGLES = np.arange(256) * np.pi / 128
 FACETS = {
@@ -109,7 +109,13 @@ def test_the_bracket_holds_the_exact_radius(norm, name):
 
 @pytest.mark.parametrize(
     "how",
-    [{"attack": False}, {"mode": "solver"}, {"strict": True}, {"tolerance": 1e-5}, {"depth": 0}],
+    [
+        {"attack": False},
+        {"mode": "solver"},
+        {"trust_solver": True},
+        {"tolerance": 1e-5},
+        {"depth": 0},
+    ],
     ids=str,
 )
 def test_every_complete_search_closes_the_bracket(how):
@@ -195,7 +201,7 @@ def test_a_timeout_returns_the_bracket_so_far(monkeypatch):
     def hopeless(*_):
         raise OutOfTimeError
 
-    monkeypatch.setattr(Tree, "search", hopeless)
+    monkeypatch.setattr(BranchAndBound, "search", hopeless)
     found = measure(*loose(), timeout=3)
     assert (found.verdict, found.reason) == ("unknown", "timeout")
     assert 0 < found.lower < whole.lower < found.upper < math.inf
@@ -208,7 +214,7 @@ def test_with_no_time_nothing_is_claimed():
 
 
 def test_a_witness_inside_a_proved_radius_is_a_fault(monkeypatch):
-    monkeypatch.setattr(Ruler, "distance", lambda _, x, inside: inside / 1e3)
-    monkeypatch.setattr(Ruler, "enough", lambda _, upper: 0.25)
+    monkeypatch.setattr(RadiusGrid, "distance", lambda _, x, inside: inside / 1e3)
+    monkeypatch.setattr(RadiusGrid, "enough", lambda _, upper: 0.25)
     with pytest.raises(hv.VerifierError, match="holds a counterexample"):
         measure(ramp(), np.zeros((2, 1)))

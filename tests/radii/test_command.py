@@ -83,8 +83,8 @@ def test_a_run_goes_on_from_its_folder(files, tmp_path, monkeypatch):
 
 
 def test_an_open_bracket_keeps_its_witness_until_more_time_is_given(files, tmp_path, monkeypatch):
-    def open_bracket(ruler, options, bracket=job.bracket):
-        return job.Bracket(nearest=bracket(ruler, options).nearest, reason="timeout")
+    def open_bracket(grid, options, bracket=job.bracket):
+        return job.Bracket(nearest=bracket(grid, options).nearest, reason="timeout")
 
     with monkeypatch.context() as patch:
         patch.setattr(job, "bracket", open_bracket)

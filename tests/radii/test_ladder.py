@@ -5,17 +5,17 @@ import math
 import pytest
 
 import tiny
+from hybrid_verifier.radii.grid import RadiusGrid
 from hybrid_verifier.radii.ladder import Ladder
-from hybrid_verifier.radii.ruler import Ruler
 from hybrid_verifier.search.answer import Answer, Reason, Verdict
 
-RULER = Ruler(tiny.question(0), 0.01)
+GRID = RadiusGrid(tiny.question(0), 0.01)
 
 
 def climb(search, upper, seconds=60.0):
     """`search` gives a radius's verdict or reason, and the seconds it needs. Witnesses stay put."""
-    ladder, lower, tried = Ladder(RULER, seconds / 32), 0.0, 0
-    while seconds > 1e-9 and lower < RULER.enough(upper):
+    ladder, lower, tried = Ladder(GRID, seconds / 32), 0.0, 0
+    while seconds > 1e-9 and lower < GRID.enough(upper):
         if (eps := ladder.next_radius(lower, upper)) is None:
             break
         assert lower < eps < upper
@@ -52,7 +52,7 @@ def test_witnesses_that_cannot_be_pulled_in_are_bisected():
 
 
 def test_it_steps_over_a_radius_that_is_too_close_to_call():
-    tie = RULER.enough(0.2)
+    tie = GRID.enough(0.2)
 
     def search(eps):
         sides = Verdict.VERIFIED if eps < tie else Verdict.FALSIFIED

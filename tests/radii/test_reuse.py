@@ -9,12 +9,10 @@ import tiny
 from hybrid_verifier.deadline import Deadline, OutOfTimeError
 from hybrid_verifier.options import Options
 from hybrid_verifier.radii.bracket import bracket
-from hybrid_verifier.radii.ruler import Ruler
+from hybrid_verifier.radii.grid import RadiusGrid
 from hybrid_verifier.search.decide import Search
 from hybrid_verifier.search.exact import ExactLeaves
-from hybrid_verifier.search.frontier import Batch
-from hybrid_verifier.search.hunt import Hunt
-from hybrid_verifier.search.unfinished import RememberingFrontier
+from hybrid_verifier.search.falsifier import Falsifier
 
 OPTIONS = Options.of(solver="scip", device="cpu", attack=False, timeout=10)
 NEED_TREES = [(5, "relu", "inf", 6, 12), (5, "relu", "2", 6, 12), (7, "tanh", "inf", 5, 8)]
@@ -24,10 +22,12 @@ NEED_TREES = [(5, "relu", "inf", 6, 12), (5, "relu", "2", 6, 12), (7, "tanh", "i
 def known(request):
     """A question that needs a tree, and its bracket."""
     seed, kind, norm, steps, units = request.param
-    ruler = Ruler(tiny.question(seed, kind, norm=norm, steps=steps, features=4, units=units), 0.01)
-    found = bracket(ruler, Options.of(solver="scip", device="cpu"))
+    grid = RadiusGrid(
+        tiny.question(seed, kind, norm=norm, steps=steps, features=4, units=units), 0.01
+    )
+    found = bracket(grid, Options.of(solver="scip", device="cpu"))
     assert found.proof.answer.statistics.splits > 10, "too easy: use a larger network"
-    return ruler, found
+    return grid, found
 
 
 def cut_short(question, looks, monkeypatch):
@@ -40,7 +40,7 @@ def cut_short(question, looks, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(Deadline, "check", check)
-        patch.setattr(Hunt, "from_points", lambda *_, **__: None)
+        patch.setattr(Falsifier, "from_points", lambda *_, **__: None)
         patch.setattr(ExactLeaves, "finish", lambda *_: check(None, now=True))
         search = Search(question, OPTIONS)
         return search, search.answer(thorough=True), next(counter)
@@ -49,9 +49,9 @@ def cut_short(question, looks, monkeypatch):
 @pytest.mark.parametrize("share", [0.05, 0.6, 0.8, 0.97])
 @pytest.mark.parametrize("keep_tree", [False, True])
 def test_going_on_changes_no_verdict(known, share, keep_tree, monkeypatch):
-    ruler, found = known
-    *_, looks = cut_short(ruler.at(found.lower), np.inf, monkeypatch)
-    earlier, answer, _ = cut_short(ruler.at(found.upper * 1.01), share * looks, monkeypatch)
+    grid, found = known
+    *_, looks = cut_short(grid.at(found.lower), np.inf, monkeypatch)
+    earlier, answer, _ = cut_short(grid.at(found.upper * 1.01), share * looks, monkeypatch)
     assert answer.reason == "timeout"
     for eps, verdict in ((found.lower, "verified"), (found.upper * 1.008, "falsified")):
         later = earlier.shrunk(eps, OPTIONS, keep_tree=keep_tree)
@@ -59,33 +59,26 @@ def test_going_on_changes_no_verdict(known, share, keep_tree, monkeypatch):
 
 
 def test_the_leaves_that_are_handed_on_hold_the_witness(known, monkeypatch):
-    ruler, found = known
-    *_, looks = cut_short(ruler.at(found.lower), np.inf, monkeypatch)
-    earlier, *_ = cut_short(ruler.at(found.upper * 1.01), looks - 3, monkeypatch)
-    layout, leaves = earlier.shrunk(found.upper, OPTIONS, keep_tree=True)._inherited
-    witness = found.nearest.witness
-    values = ruler.question.program.evaluate(witness.x.astype(float))[layout.slots.members]
-    inside = ((leaves.lower <= values + 1e-9) & (values - 1e-9 <= leaves.upper)).all(axis=1)
-    assert leaves.depth.any()
-    assert ruler.question.rivals.index(witness.rival) in leaves.rival[inside]
+    grid, found = known
+    *_, looks = cut_short(grid.at(found.lower), np.inf, monkeypatch)
+    earlier, *_ = cut_short(grid.at(found.upper * 1.01), looks - 3, monkeypatch)
+    state, witness = earlier.context.state.shrunk(found.upper, True), found.nearest.witness
+    operands = earlier._layout.operands.members
+    leaves = state.open_leaves(operands)
+    (lower, upper), (rivals, depths) = state.intervals(leaves), state.rivals_and_depths(leaves)
+    values = grid.question.program.evaluate(witness.x.astype(float))[operands]
+    inside = ((lower <= values + 1e-9) & (values - 1e-9 <= upper)).all(axis=1)
+    assert depths.any()
+    assert grid.question.rivals.index(witness.rival) in rivals[inside]
 
 
 def test_a_tree_that_is_kept_saves_splits(known, monkeypatch):
-    ruler, found = known
-    _, whole, looks = cut_short(ruler.at(found.lower), np.inf, monkeypatch)
-    earlier, *_ = cut_short(ruler.at(found.lower), looks - 3, monkeypatch)
+    grid, found = known
+    _, whole, looks = cut_short(grid.at(found.lower), np.inf, monkeypatch)
+    earlier, *_ = cut_short(grid.at(found.lower), looks - 3, monkeypatch)
     rest = earlier.shrunk(found.lower, OPTIONS, keep_tree=True).answer(thorough=True)
     assert rest.verdict == "verified"
     assert rest.statistics.splits < whole.statistics.splits
-
-
-def test_leaves_are_not_handed_on_unless_the_ledger_has_no_others():
-    search = Search(tiny.question(0), OPTIONS)
-    for rivals, whole in (([0, 1], True), ([0], False)):
-        frontier = RememberingFrontier(None, search.ledger)
-        frontier.push(Batch._make(np.array(rivals) for _ in Batch._fields))
-        frontier.pop(1)
-        assert (frontier.unfinished() is not None) == whole
 
 
 def test_nothing_is_handed_on_to_a_larger_radius():

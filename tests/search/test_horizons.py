@@ -6,16 +6,16 @@ import pytest
 import tiny
 from hybrid_verifier.bounding.engine import Engine
 from hybrid_verifier.bounding.problem import Problem
-from hybrid_verifier.bounding.root import Pass, tighten
+from hybrid_verifier.bounding.root import CrownPass, tighten
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.search.horizons import enough, horizons
-from hybrid_verifier.trusted.intervals import Box
+from hybrid_verifier.trusted.domain import Domain
 
 
 def box_after(question, horizon):
-    box = Box.around_inputs(question)
-    tighten([(Problem(question), box)], Pass(Effort(3), everything=True, horizon=horizon), Engine())
-    return box
+    domain, how = Domain(question), CrownPass(Effort(3), everything=True, horizon=horizon)
+    tighten([(Problem(question), domain)], how, Engine())
+    return domain.box
 
 
 @pytest.mark.parametrize("kind", tiny.KINDS)

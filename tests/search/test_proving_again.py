@@ -1,15 +1,14 @@
-"""With `strict` or `certify`, a leaf that a solver closed gets a proof of another kind."""
+"""What a MILP solver claims of a leaf is proved in another way, unless its word is to be taken."""
 
 from itertools import islice
 
-import numpy as np
 import pytest
 
 import tiny
 from differential import network_of, question_of
-from hybrid_encodings.task import Backend, Result, Status
+from hybrid_encodings.task import Result, Status
 from hybrid_verifier.bounding import engine
-from hybrid_verifier.proof.api import check
+from hybrid_verifier.proof.checking import check
 from hybrid_verifier.proof.writing import certificate
 from hybrid_verifier.search import exact
 from hybrid_verifier.solving.solvers import POOL
@@ -18,9 +17,16 @@ from solving.oracles import TRAPS
 
 
 @pytest.mark.parametrize("name", [name for name in TRAPS if TRAPS[name][1] == "verified"])
-def test_no_strict_proof_rests_on_a_tolerance(name):
-    answer = ask(TRAPS[name][0], mode="solver", strict=True)
+def test_no_proof_rests_on_a_tolerance(name):
+    answer = ask(TRAPS[name][0], mode="solver")
     assert answer.trust in ("rounding-safe", "exact")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_milp_s_word_is_taken_only_when_asked_for(seed):
+    proved, taken = (checked(seed, True, mode="solver", trust_solver=t) for t in (False, True))
+    assert (proved.stage, proved.trust) == ("milp", "rounding-safe")
+    assert (taken.stage, taken.trust) == ("milp", "solver-tolerance")
 
 
 def ask_certified(seed):
@@ -56,7 +62,7 @@ def test_duals_close_leaves_that_the_ascent_does_not(monkeypatch):
     ascend = engine.ascend
     monkeypatch.setattr(engine, "ascend", lambda job, effort: ascend(job, effort._replace(steps=0)))
     with monkeypatch.context() as without_duals:
-        without_duals.setattr(exact, "dual_bound", lambda *_: np.array([-np.inf]))
+        without_duals.setattr(exact, "close_by_duals", lambda *_: False)
         stuck = (s for s in range(100) if ask_certified(s).verdict == "unknown")
         seeds = list(islice(stuck, 3))
     assert [is_accepted(seed, ask_certified(seed)) for seed in seeds] == [True] * 3
@@ -64,17 +70,17 @@ def test_duals_close_leaves_that_the_ascent_does_not(monkeypatch):
 
 def test_a_proof_too_fine_for_multipliers_is_not_certified():
     question = TRAPS["near tie"][0]
-    assert ask(question, strict=True).trust == "exact"
+    assert ask(question).trust == "exact"
     answer = ask(question, certify=True)
     assert (answer.verdict, answer.reason, answer.transcript) == ("unknown", "precision", None)
 
 
-@pytest.mark.parametrize("option", ["strict", "certify"])
-def test_a_milp_that_always_says_infeasible_proves_nothing(monkeypatch, option):
+@pytest.mark.parametrize("options", [{}, {"strict": True}, {"certify": True}])
+def test_a_milp_that_always_says_infeasible_proves_nothing(monkeypatch, options):
     run = POOL.run
     monkeypatch.setattr(
-        POOL, "run", lambda task: run(task) if task.backend == Backend.Z3 else Result(Status.EMPTY)
+        POOL, "run", lambda task: run(task) if task.backend == "z3" else Result(Status.EMPTY)
     )
     for name in ("needle", "tie", "tiny box, broken", "a disc a frame, broken"):
-        assert ask(TRAPS[name][0], mode="solver").verdict == "verified"
-        assert ask(TRAPS[name][0], mode="solver", **{option: True}).verdict != "verified"
+        assert ask(TRAPS[name][0], mode="solver", trust_solver=True).verdict == "verified"
+        assert ask(TRAPS[name][0], mode="solver", **options).verdict != "verified"

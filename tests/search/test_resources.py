@@ -9,7 +9,7 @@ import pytest
 
 import tiny
 from hybrid_verifier.deadline import OutOfTimeError
-from hybrid_verifier.search import decide, tightening, tree
+from hybrid_verifier.search import branch_and_bound, leaf_bounds, strategies
 from hybrid_verifier.solving.solvers import POOL
 from search.asking import ask
 from solving.oracles import SOLVERS, TRAPS, shifted
@@ -51,14 +51,14 @@ def test_a_long_lstm_ends_at_its_timeout():
 
 
 def test_a_model_too_large_to_bound_in_time_is_still_attacked(monkeypatch):
-    monkeypatch.setattr(decide, "tighten", Mock(side_effect=OutOfTimeError))
+    monkeypatch.setattr(strategies, "tighten", Mock(side_effect=OutOfTimeError))
     question = tiny.question(0, "lstm", 2.0, steps=100, features=8, units=32)
     answer = ask(question, attack=True)
     assert (answer.verdict, answer.stage) == ("falsified", "attack")
 
 
 def test_a_full_frontier_is_unknown_for_memory(monkeypatch):
-    monkeypatch.setattr(tree, "FRONTIER_BYTES", 20_000)
+    monkeypatch.setattr(branch_and_bound, "FRONTIER_BYTES", 20_000)
     answer = ask(hard())
     assert (answer.verdict, answer.reason) == ("unknown", "memory")
     assert answer.statistics.splits
@@ -66,7 +66,7 @@ def test_a_full_frontier_is_unknown_for_memory(monkeypatch):
 
 @pytest.mark.parametrize(("kind", "eps"), [("relu", 0.01), ("relu", 0.1), ("gru", 0.02)])
 def test_threads_that_share_rows_change_nothing(kind, eps, monkeypatch):
-    monkeypatch.setattr(tightening, "_SMALL_SWEEP", 0)
+    monkeypatch.setattr(leaf_bounds, "_SMALL_SWEEP", 0)
     question = tiny.question(1, kind, eps, steps=4, features=8, units=24)
     one, two = (ask(question, mode="refine", depth=4, threads=threads) for threads in (1, 2))
     assert (one.verdict, one.margin_lower) == (two.verdict, two.margin_lower)
@@ -76,9 +76,9 @@ def test_threads_that_share_rows_change_nothing(kind, eps, monkeypatch):
 @pytest.mark.parametrize(("kind", "eps"), [("relu", 0.5), ("tanh", 0.15)])
 @pytest.mark.parametrize(("room", "verdict"), [(0.02, "verified"), (-0.02, "falsified")])
 def test_threads_that_take_whole_leaves_give_the_verdict(kind, eps, room, verdict, monkeypatch):
-    monkeypatch.setattr(tightening, "_LEAVES_A_THREAD", 1)
-    in_parts = Mock(side_effect=tightening.Tightener._in_parts)
-    monkeypatch.setattr(tightening.Tightener, "_in_parts", lambda *given: in_parts(*given))
+    monkeypatch.setattr(leaf_bounds, "_LEAVES_A_THREAD", 1)
+    in_parts = Mock(side_effect=leaf_bounds.BetaCrown._in_parts)
+    monkeypatch.setattr(leaf_bounds.BetaCrown, "_in_parts", lambda *given: in_parts(*given))
     question = tiny.question(2, kind, eps, steps=4, features=1, units=12, classes=2)
     axes = np.linspace(*question.region.inner_box, 15).reshape(15, -1).T
     grid = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 4, 1)

@@ -8,7 +8,6 @@ from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.deadline import NEVER
 from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.network.program import Unary
-from hybrid_verifier.search.attack import scattered
 from hybrid_verifier.search.attributions import shap_terms
 from hybrid_verifier.search.explainer import shap_values
 from search.asking import ask, checked, smooth
@@ -18,7 +17,7 @@ from search.asking import ask, checked, smooth
 def test_batched_terms_average_to_the_library_s_values(kind, norm):
     question = tiny.question(2, kind, 1.5, norm, steps=2, features=4)
     problem = Problem(question)
-    backgrounds = scattered(problem, 2, np.random.default_rng(0))
+    backgrounds = problem.fast.scatter(2, np.random.default_rng(0))
     shares = (np.arange(LANES) + 0.5) / LANES
     terms = [shap_terms(problem, np.tile(b, (LANES, 1)), shares, NEVER).copy() for b in backgrounds]
     ours = np.mean(terms, axis=(0, 2))

@@ -22,7 +22,6 @@ from hybrid_verifier.proof.checker import units
 from hybrid_verifier.proof.checker.balls import above, below
 from hybrid_verifier.question.question import Question, Rival
 from hybrid_verifier.question.region import Region
-from hybrid_verifier.trusted.backward import proved_bounds
 from hybrid_verifier.trusted.intervals import Box, propagate
 from hybrid_verifier.trusted.minima import offsets
 from hybrid_verifier.trusted.packing import pack_activation, pack_program
@@ -151,7 +150,7 @@ def prove(build, outputs, low, high, c, lines):
         tiled.repeat(len(job.layout.units.members), axis=1).copy(),
         np.zeros((job.rows.tiles, 0, LANES), np.float32),
     )
-    return proved_bounds(job, multipliers, np.ones(COUNT, bool))
+    return job.prove(multipliers, np.ones(COUNT, bool))
 
 
 def prove_unary(curve, c, slope, low, high, lines):

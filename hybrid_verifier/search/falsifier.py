@@ -9,11 +9,10 @@ from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.deadline import Deadline, OutOfTimeError
 from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.question.replay import replay, rounded_up
-from hybrid_verifier.question.witness import admit, contains
-from hybrid_verifier.search.answer import Stage
-from hybrid_verifier.search.attack import descend, scattered
-from hybrid_verifier.search.ledger import Falsified
+from hybrid_verifier.question.witness import Witness, admit
+from hybrid_verifier.search.attack import descend
 from hybrid_verifier.trusted.intervals import Box, propagate
+from hybrid_verifier.verdicts import Stage
 
 _WORTH_REPLAYING = 1e-5
 """Float32 margins up to this share of the logits' size may be violations. Errs towards replay."""
@@ -23,8 +22,15 @@ _REPLAYS_A_ROUND = 2
 _STEPS = 20
 
 
+class Falsified(Exception):
+    """Ends the search with a witness that the gate has admitted."""
+
+    def __init__(self, witness: Witness, stage: Stage) -> None:
+        self.witness, self.stage = witness, stage
+
+
 @dataclass
-class Hunt:
+class Falsifier:
     """Raises `Falsified` as soon as the gate admits a candidate. Only `attack` takes steps."""
 
     problem: Problem
@@ -48,7 +54,7 @@ class Hunt:
         """Shares the rows among the rivals, nearest first. Each starts once at the clean input."""
         if self.attack:
             ordered = rivals[np.argsort(self.clean[rivals])][:rows]
-            starts = scattered(self.problem, rows, self.rng)
+            starts = self.problem.fast.scatter(rows, self.rng)
             starts[: len(ordered)] = self.problem.fast.region.center
             self.from_points(np.resize(ordered, rows), starts, Stage.ATTACK, steps)
 
@@ -80,8 +86,8 @@ class Hunt:
         question, points = self.problem.question, self._lowest[1]
         region, program = question.region, question.program
         x = region.center if points is None else self.problem.fast.lift(points)[0]
-        x = region.pull_inside(x, np.float64)
-        if not contains(region, x):
+        x = region.project(x, np.float64)
+        if not region.contains(x):
             x = region.center
         box = Box.around(program, x, x)
         propagate(self.problem.program, box, 0, len(program.nodes))

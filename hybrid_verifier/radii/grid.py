@@ -1,4 +1,4 @@
-"""The radii that one search may try, and how finely it tells them apart."""
+"""The candidate radii and the stopping tolerance."""
 
 import math
 from dataclasses import dataclass, replace
@@ -10,7 +10,6 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.notation import shortened
 from hybrid_verifier.question.question import Question
-from hybrid_verifier.question.witness import contains
 
 FINEST_TOLERANCE = 1e-6
 """The attack and the ascent work in float32, which resolves no more."""
@@ -33,7 +32,7 @@ def checked_tolerance(tolerance: float) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class Ruler:
+class RadiusGrid:
     """The radius of `question` itself plays no part."""
 
     question: Question
@@ -56,7 +55,7 @@ class Ruler:
     def distance(self, x: Floats, inside: float) -> float:
         """A radius that holds `x` exactly, given that `inside` does."""
         reach = self.reach(x)
-        return reach if reach < inside and contains(self.at(reach).region, x) else inside
+        return reach if reach < inside and self.at(reach).region.contains(x) else inside
 
     def enough(self, upper: float) -> float:
         """The radius whose proof brings a bracket within the tolerance of `upper`."""

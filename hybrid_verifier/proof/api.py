@@ -1,1 +1,0 @@
-from hybrid_verifier.proof.checking import check as check

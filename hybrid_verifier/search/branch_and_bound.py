@@ -1,0 +1,100 @@
+"""Branch and bound: splits leaves until bounds close them, and hands on those that it cannot."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from hybrid_verifier.arrays import Flags, Floats
+from hybrid_verifier.kernel.lanes import LANES
+from hybrid_verifier.search.branching import Rule
+from hybrid_verifier.search.frontier import NO_SPLIT, Batch, Frontier
+from hybrid_verifier.search.leaf_bounds import LeafBounds
+from hybrid_verifier.verdicts import Stage
+
+FRONTIER_BYTES = 1 << 30
+"""Past a quarter of this, leaves are split one at a time. At all of it the search gives up."""
+
+_STALLED = 0.05
+"""A leaf has stalled when all its operands' gains sum to less than this share of its deficit."""
+
+_ATTACK_EVERY = 16
+
+_SORTED_BYTES = 1 << 25
+"""A dive can get lost far from a counterexample, so a small frontier is sorted now and then."""
+
+
+@dataclass(frozen=True)
+class BranchAndBound:
+    """`depth` is the budget of splits, or None to go on until a leaf stalls.
+
+    `finish` takes the leaves that splitting is done with, and returns any to split anyway.
+    """
+
+    bounds: LeafBounds
+    rule: Rule
+    depth: int | None
+    finish: Callable[[Batch], Batch | None]
+    _frontier: Frontier = field(default_factory=Frontier)
+
+    def search(self, roots: Batch) -> None:
+        """Returns once no leaf is left to work on. The proof state says whether all were closed."""
+        frontier, leaf_bytes = self._frontier, roots.leaf_bytes
+        self._advance(roots, first=True)
+        rounds, next_sort = 0, _ATTACK_EVERY
+        while frontier.size:
+            if (used := frontier.size * leaf_bytes) > FRONTIER_BYTES:
+                raise MemoryError
+            if rounds == next_sort and used < _SORTED_BYTES:
+                frontier.hardest_on_top()
+                next_sort *= 2
+            crowded = used > FRONTIER_BYTES / 4
+            parents = frontier.pop(1 if crowded else self.bounds.batch_size(leaf_bytes))
+            rounds += 1
+            if rounds % _ATTACK_EVERY == 0 or rounds in (1, _ATTACK_EVERY // 2):
+                self._try_minimisers(parents)
+            self._advance(self._successors(parents), first=False)
+
+    def _successors(self, leaves: Batch) -> Batch:
+        whole = leaves.operand == NO_SPLIT
+        if whole.all():
+            return leaves
+        return Batch.join([leaves.take(whole), self.bounds.bounder.split(leaves.take(~whole))])
+
+    def _advance(self, batch: Batch, first: bool) -> None:
+        """Bounds leaves, and queues or finishes those that stay open."""
+        stuck = self._queue(*self.bounds.bound(batch, first))
+        if stuck.size and (left := self.bounds.try_harder(stuck)):
+            stuck = self._queue(*left)
+        if stuck.size:
+            self._try_minimisers(stuck)
+            if (returned := self.finish(stuck)) is not None:
+                self._frontier.push(returned)
+
+    def _queue(self, batch: Batch, gain: Floats, again: Flags) -> Batch:
+        """Queues leaves to be split, or narrowed `again`, the hardest on top. Returns the rest."""
+        if not batch.size:
+            return batch
+        stuck = self._choose_splits(batch, gain) & ~again
+        batch.operand[again] = NO_SPLIT
+        going = np.flatnonzero(~stuck)
+        self._frontier.push(batch.take(going[np.argsort(-batch.estimate[going])]))
+        return batch.take(stuck)
+
+    def _choose_splits(self, batch: Batch, gain: Floats) -> Flags:
+        """Writes each leaf's next split into the batch, and marks those that should not take it."""
+        if self.depth == 0:
+            return np.ones(batch.size, bool)
+        scores, leaf = self.rule(batch, gain), np.arange(batch.size)
+        batch.operand[:] = operand = scores.argmax(axis=1)
+        lower, upper = self.bounds.bounder.intervals(batch)
+        batch.point[:] = self.bounds.points(operand, lower[leaf, operand], upper[leaf, operand])
+        stuck = ~(scores[leaf, operand] > 0) | np.isnan(batch.point)
+        if self.depth is not None:
+            return stuck | (batch.depth >= self.depth)
+        return stuck | ~(gain.sum(axis=1) > _STALLED * np.abs(batch.estimate))
+
+    def _try_minimisers(self, batch: Batch) -> None:
+        bounder, worst = self.bounds.bounder, batch.take(np.argsort(batch.estimate)[:LANES])
+        stage = Stage.REFINE if worst.depth.any() else Stage.BOUNDS
+        bounder.context.falsifier.from_points(worst.rival, bounder.minimisers(worst), stage)

@@ -1,0 +1,23 @@
+"""What all the parts of one search share."""
+
+from dataclasses import dataclass
+
+from hybrid_verifier.bounding.engine import Engine
+from hybrid_verifier.bounding.problem import Problem
+from hybrid_verifier.options import Options
+from hybrid_verifier.search.falsifier import Falsifier
+from hybrid_verifier.search.tally import Tally
+from hybrid_verifier.trusted.state import ProofState
+
+
+@dataclass(eq=False)
+class Context:
+    """Only `state` knows what is proved. `horizon` is how many steps back CROWN needs to look."""
+
+    problem: Problem
+    options: Options
+    state: ProofState
+    engine: Engine
+    falsifier: Falsifier
+    tally: Tally
+    horizon: int | None = None

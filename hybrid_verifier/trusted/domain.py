@@ -1,0 +1,113 @@
+"""Proved intervals for every value on one set of inputs, and the steps that narrow them."""
+
+from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from hybrid_verifier.arrays import Floats, Integers
+from hybrid_verifier.question.question import Question
+from hybrid_verifier.trusted.backward import Duals, LeafIntervals, proved_bounds
+from hybrid_verifier.trusted.intervals import Box, propagate
+from hybrid_verifier.trusted.packing import PackedProgram, PackedRegion, pack_program, pack_region
+from hybrid_verifier.trusted.transcript import WHOLE_REGION, ProvedBounds, Transcript
+
+_UNSPLIT = LeafIntervals(np.zeros(0, np.int64), np.zeros((1, 0)), np.zeros((1, 0)))
+
+
+class Domain:
+    """The question's whole region, or one leaf of it. `box` is a live, read-only view.
+
+    Each public method is a step of a proof: whatever its arguments are, the intervals stay true.
+    """
+
+    def __init__(self, question: Question, log: Transcript | None = None) -> None:
+        self._question, self._log, self._branch = question, log, WHOLE_REGION
+        self._box = Box.around_inputs(question)
+        self.box = self._box.read_only()
+
+    @property
+    def question(self) -> Question:
+        return self._question
+
+    def propagate(self, first: int = 0, stop: int | None = None) -> None:
+        """Interval bound propagation (IBP) through the nodes from `first` to `stop`."""
+        nodes = range(len(self._program.nodes))[first:stop]
+        if self._log:
+            self._log.propagated(self._branch, nodes)
+        propagate(self._program, self._box, nodes.start, nodes.stop)
+
+    def bound(self) -> "BoundStep":
+        """Starts a step that narrows the intervals by what proposed multipliers prove."""
+        return BoundStep(self, np.array([self._branch]), _UNSPLIT, self._enter)
+
+    def shrunk(self, eps: float) -> "Domain":
+        """The whole region at a radius no larger, on which these intervals hold all the more."""
+        region = self._question.region
+        if not (0 <= eps <= region.eps and self._branch == WHOLE_REGION):
+            raise ValueError("what holds on one set of inputs need not hold on a larger one")
+        smaller = Domain(replace(self._question, region=replace(region, eps=eps)))
+        smaller._intersect(slice(None), self._box.lower, self._box.upper)
+        return smaller
+
+    def _part(self, branch: int, values: Integers, lower: Floats, upper: Floats) -> "Domain":
+        """The inputs at which `values` lie between `lower` and `upper`."""
+        part = copy(self)
+        part._branch, part._box = branch, self._box.copy()
+        part.box = part._box.read_only()
+        part._intersect(values, lower, upper)
+        return part
+
+    def _intersect(self, values: Integers | slice, lower: Floats, upper: Floats) -> None:
+        """Takes in intervals that trusted code has proved. NaN changes nothing."""
+        self._box.lower[values] = np.fmax(self._box.lower[values], lower)
+        self._box.upper[values] = np.fmin(self._box.upper[values], upper)
+
+    def _enter(self, bounds: ProvedBounds) -> None:
+        bounds.narrow(self._box.lower, self._box.upper, bounds.target)
+
+    @cached_property
+    def _program(self) -> PackedProgram:
+        return pack_program(self._question.program)
+
+    @cached_property
+    def _region(self) -> PackedRegion:
+        return pack_region(self._question.region, np.float64)
+
+
+class BoundStep:
+    """Checks proposals against the intervals as they were when the step began.
+
+    Any number of threads may `check`. Nothing changes until `commit`, so their order is immaterial.
+    """
+
+    def __init__(
+        self,
+        domain: Domain,
+        branches: Integers,
+        leaves: LeafIntervals,
+        enter: Callable[[ProvedBounds], None],
+    ) -> None:
+        self._domain, self._branches, self._leaves, self._enter = domain, branches, leaves, enter
+        self._proved: list[ProvedBounds] = []
+
+    def check(self, duals: Duals) -> Floats:
+        """Each row's proved bound, or minus infinity. Those above `duals.known` are kept."""
+        domain, branch = self._domain, self._branches[duals.leaf]
+        proved = proved_bounds(domain._program, domain._region, domain._box, self._leaves, duals)
+        if len(kept := np.flatnonzero(np.isfinite(proved) & (proved > duals.known))):
+            sign = np.where(duals.sign[kept] > 0, 1.0, -1.0)
+            bounds = ProvedBounds(branch[kept], duals.target[kept], sign, proved[kept])
+            if domain._log:
+                bounds = bounds.with_multipliers(domain._program, self._leaves, duals, kept)
+            self._proved.append(bounds)
+        return proved
+
+    def commit(self) -> None:
+        proved, self._proved = self._proved, []
+        for bounds in proved:
+            if self._domain._log:
+                self._domain._log.bounded(bounds)
+            self._enter(bounds)

@@ -1,0 +1,93 @@
+"""The log of a proof's steps, from which a certificate is written.
+
+A *branch* is a set of inputs with an interval for every value. Branch 0 is the whole region,
+and each leaf is the branch of its own number.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from hybrid_verifier.arrays import Floats, Integers
+from hybrid_verifier.kernel.lanes import LANES
+from hybrid_verifier.trusted.backward import Duals, LeafIntervals
+from hybrid_verifier.trusted.packing import PackedProgram
+
+WHOLE_REGION = 0
+_MOST_BYTES = 1 << 30
+
+
+class Assumption(NamedTuple):
+    """A branch that is what is left of branch 0 once all of `rival`'s margins are at most zero."""
+
+    rival: int
+
+
+class Half(NamedTuple):
+    """A branch that is the part of `parent` where `value` is at least, or at most, `point`."""
+
+    parent: int
+    value: int
+    point: float
+    above: bool
+
+
+class Propagation(NamedTuple):
+    """The branch's intervals for these nodes were narrowed by interval arithmetic, in order."""
+
+    branch: int
+    nodes: range
+
+
+class ProvedBounds(NamedTuple):
+    """Row r proves `sign[r] · values[target[r]] ≥ bound[r]` on branch `branch[r]`.
+
+    `lines`, `[rows, units, 2]`, and `beta`, `[rows, operands]`, are the multipliers of the values
+    `units` and `operands`. Any other nonlinear value v has the slope `slope[v]`, or 0 past its end.
+    """
+
+    branch: Integers
+    target: Integers
+    sign: Floats
+    bound: Floats
+    units: Integers = np.zeros(0, np.int64)
+    lines: Floats = np.zeros(0)
+    operands: Integers = np.zeros(0, np.int64)
+    beta: Floats = np.zeros(0)
+    slope: Floats = np.zeros(0)
+
+    def narrow(self, lower: Floats, upper: Floats, cells: Integers) -> None:
+        """Enters row r at `cells[r]`, wherever it is tighter than what is there."""
+        below = self.sign > 0
+        np.maximum.at(lower, cells[below], self.bound[below])
+        np.minimum.at(upper, cells[~below], -self.bound[~below])
+
+    def with_multipliers(
+        self, program: PackedProgram, leaves: LeafIntervals, duals: Duals, rows: Integers
+    ) -> "ProvedBounds":
+        """With those of these `rows` of `duals`, which only a certificate needs."""
+        lines, beta = (tiled[rows // LANES, ..., rows % LANES] for tiled in duals[-2:])
+        slope = duals.slope[: program.nodes[duals.nodes - 1]["stop"]]
+        return ProvedBounds(
+            *self[:4], duals.units.members.copy(), lines, leaves.operands, beta, slope
+        )
+
+
+@dataclass
+class Transcript:
+    """A branch's steps all come before its children are made. One with none has been emptied."""
+
+    branches: list[Assumption | Half | None] = field(default_factory=lambda: [None])
+    steps: list[Propagation | ProvedBounds] = field(default_factory=list)
+    closed_at_root: set[int] = field(default_factory=set)
+    _bytes: int = 0
+
+    def propagated(self, branch: int, nodes: range) -> None:
+        self.steps.append(Propagation(branch, nodes))
+
+    def bounded(self, bounds: ProvedBounds) -> None:
+        self._bytes += bounds.lines.nbytes + bounds.beta.nbytes
+        if self._bytes > _MOST_BYTES:
+            raise MemoryError
+        self.steps.append(bounds)
