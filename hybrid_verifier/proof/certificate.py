@@ -31,7 +31,7 @@ _SEQUENCES = ("center", "scale", "floor", "ceiling", "witness")
 _TABLES = {"steps": STEP, "lines": LINE, "limits": LIMIT}
 
 
-class Kind(IntEnum):
+class StepKind(IntEnum):
     """What a step does. `checker/tree.py` gives each its meaning."""
 
     PROPAGATE = 0
@@ -132,6 +132,6 @@ def _check_tables(given: Certificate) -> None:
     steps, lines, limits = given.steps, given.lines, given.limits
     numbers = steps["number"], lines["first"], lines["second"], limits["weight"]
     expect(all(np.isfinite(column).all() for column in numbers), "numbers")
-    expect((steps["kind"] <= max(Kind)).all(), "steps")
-    bounds = steps[np.isin(steps["kind"], (Kind.LOWER, Kind.UPPER))]
+    expect((steps["kind"] <= max(StepKind)).all(), "steps")
+    bounds = steps[np.isin(steps["kind"], (StepKind.LOWER, StepKind.UPPER))]
     expect((bounds["count"].sum(), bounds["limits"].sum()) == (len(lines), len(limits)), "counts")

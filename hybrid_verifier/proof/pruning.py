@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from hybrid_verifier.arrays import Flags, Floats, Integers
 from hybrid_verifier.network.program import Node
-from hybrid_verifier.proof.certificate import LIMIT, LINE, Kind
+from hybrid_verifier.proof.certificate import LIMIT, LINE, StepKind
 from hybrid_verifier.proof.reads import LOWER, UPPER, followers, has_second, reads_of
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.trusted.transcript import (
@@ -27,7 +27,7 @@ _BATCH_VALUES = 2**20
 class Step(NamedTuple):
     """A record of the certificate's `steps`, with its multipliers."""
 
-    kind: Kind
+    kind: StepKind
     value: int = 0
     number: float = 0.0
     values: int = 0
@@ -92,12 +92,12 @@ class _Pruner:
             while bounds and bounds[-1].value < node.values.stop:
                 yield bounds.pop()
         for rival in range(len(self.question.rivals)):
-            yield Step(Kind.RIVAL, rival)
+            yield Step(StepKind.RIVAL, rival)
             if rival in self.roots:
                 self._needs(self.roots[rival])
                 yield from self._subtree(self.roots[rival])
             else:
-                yield Step(Kind.CLOSE)
+                yield Step(StepKind.CLOSE)
 
     def _subtree(self, root: int) -> Iterator[Step]:
         waiting: list[int | Step] = [root]
@@ -107,18 +107,20 @@ class _Pruner:
                 continue
             for step in reversed(self.kept[branch]):
                 yield step
-                if step.kind != Kind.PROPAGATE:
+                if step.kind != StepKind.PROPAGATE:
                     yield from self._following(step.value)
             if len(children := self.children[branch]) == 2:
                 cut = self._half(children[0])
-                yield Step(Kind.SPLIT, cut.value, cut.point)
+                yield Step(StepKind.SPLIT, cut.value, cut.point)
                 for child in sorted(children, key=lambda child: not self._half(child).above):
                     waiting += [child, *reversed(self._following(cut.value))]
             else:
-                waiting += children or [Step(Kind.CLOSE)]
+                waiting += children or [Step(StepKind.CLOSE)]
 
     def _following(self, value: int) -> list[Step]:
-        return [Step(Kind.PROPAGATE, later, values=1) for later in self.followers.get(value, [])]
+        return [
+            Step(StepKind.PROPAGATE, later, values=1) for later in self.followers.get(value, [])
+        ]
 
     def _half(self, branch: int) -> Half:
         half = self.branches[branch]
@@ -151,7 +153,7 @@ class _Pruner:
         lines["second"] = np.where(self.has_second[units], step.lines[row, used, 1], 0)
         limits["value"], limits["weight"] = step.operands[weighed], step.beta[row, weighed]
         kind, end = (
-            Kind.LOWER if step.sign[row] > 0 else Kind.UPPER,
+            StepKind.LOWER if step.sign[row] > 0 else StepKind.UPPER,
             step.sign[row] * step.bound[row],
         )
         return Step(kind, int(step.target[row]), float(end), len(lines), lines, limits)
@@ -196,4 +198,4 @@ class _Pruner:
 
 
 def _propagation(node: Node) -> Step:
-    return Step(Kind.PROPAGATE, node.start, values=node.width)
+    return Step(StepKind.PROPAGATE, node.start, values=node.width)

@@ -10,7 +10,7 @@ import numpy as np
 
 import tiny
 from hybrid_verifier.options import Options
-from hybrid_verifier.proof.certificate import Kind, read_certificate
+from hybrid_verifier.proof.certificate import StepKind, read_certificate
 from hybrid_verifier.proof.writing import certificate, refutation
 from hybrid_verifier.question.robustness import region_around, robustness
 from hybrid_verifier.search.decide import decide
@@ -51,7 +51,7 @@ def at_the_edge(kind="relu", norm="inf"):
         model = network(kind, seed)
         safe, broken = edge(lambda eps, model=model: robustness(model, region_around(X, eps, norm)))
         proof = opened(written(safe))
-        if broken and (proof.steps["kind"] == Kind.SPLIT).sum() > 1:
+        if broken and (proof.steps["kind"] == StepKind.SPLIT).sum() > 1:
             return model, proof, opened(written(broken))
     raise AssertionError("no proof needed a split")
 
@@ -68,7 +68,7 @@ def without(proof, steps):
     """The certificate with these steps, and their multipliers, taken out."""
     kept = np.ones(len(proof.steps), bool)
     kept[steps] = False
-    bounds = where(proof, Kind.LOWER, Kind.UPPER)
+    bounds = where(proof, StepKind.LOWER, StepKind.UPPER)
     lines, limits = (kept[bounds].repeat(proof.steps[n][bounds]) for n in ("count", "limits"))
     return replace(
         proof, steps=proof.steps[kept], lines=proof.lines[lines], limits=proof.limits[limits]

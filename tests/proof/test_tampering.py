@@ -7,7 +7,7 @@ import pytest
 
 import tiny
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.proof.certificate import STEP, Kind
+from hybrid_verifier.proof.certificate import STEP, StepKind
 from hybrid_verifier.proof.checker.properties import Conditions, Label
 from hybrid_verifier.proof.checking import check
 from hybrid_verifier.question.robustness import region_around, robustness
@@ -30,8 +30,8 @@ def reason(proof, model):
 
 def test_a_dropped_leaf(case):
     model, proof, _ = case
-    turns = where(proof, Kind.SPLIT, Kind.CLOSE, Kind.RIVAL)
-    for close in where(proof, Kind.CLOSE)[[0, 1, -1]]:
+    turns = where(proof, StepKind.SPLIT, StepKind.CLOSE, StepKind.RIVAL)
+    for close in where(proof, StepKind.CLOSE)[[0, 1, -1]]:
         leaf = np.arange(turns[turns < close][-1] + 1, close + 1)
         reason(without(proof, leaf), model)
     assert "do not cover" in reason(without(proof, [-1]), model)
@@ -39,21 +39,21 @@ def test_a_dropped_leaf(case):
 
 def test_a_leaf_closed_without_its_proof(case):
     model, proof, _ = case
-    first = where(proof, Kind.SPLIT)[0]
-    early = changed(proof, "steps", "kind", first, lambda _: Kind.CLOSE)
+    first = where(proof, StepKind.SPLIT)[0]
+    early = changed(proof, "steps", "kind", first, lambda _: StepKind.CLOSE)
     assert f"step {first} closes a leaf that is not empty" in reason(early, model)
 
 
 def test_a_dropped_rival(case):
     model, proof, _ = case
-    first, second = where(proof, Kind.RIVAL)
+    first, second = where(proof, StepKind.RIVAL)
     for part in (np.arange(first, second), np.arange(second, len(proof.steps))):
         assert "leaves out 1 of the 2 rivals" in reason(without(proof, part), model)
 
 
 def test_one_rival_twice(case):
     model, proof, _ = case
-    first, second = where(proof, Kind.RIVAL)
+    first, second = where(proof, StepKind.RIVAL)
     once = without(proof, np.arange(second, len(proof.steps)))
     again = without(once, np.arange(first))
     tables = ("steps", "lines", "limits")
@@ -63,11 +63,11 @@ def test_one_rival_twice(case):
 
 def test_a_narrowed_interval(case):
     model, proof, _ = case
-    for step in where(proof, Kind.LOWER, Kind.UPPER)[[0, 1]]:
-        inwards = 1e-9 if proof.steps["kind"][step] == Kind.LOWER else -1e-9
+    for step in where(proof, StepKind.LOWER, StepKind.UPPER)[[0, 1]]:
+        inwards = 1e-9 if proof.steps["kind"][step] == StepKind.LOWER else -1e-9
         narrowed = changed(proof, "steps", "number", step, lambda end, by=inwards: end + by)
         assert f"step {step} states a bound" in reason(narrowed, model)
-    in_a_leaf = where(proof, Kind.LOWER)[-1]
+    in_a_leaf = where(proof, StepKind.LOWER)[-1]
     reason(changed(proof, "steps", "number", in_a_leaf, lambda end: end + 100), model)
 
 
@@ -119,9 +119,11 @@ def test_another_model_with_its_hash_updated(case):
 def test_a_proof_with_no_bounds(case):
     model, proof, refutation = case
     assert "leaves out 2" in reason(replace(refutation, witness=None), model)
-    bare = np.array([(kind, k, 0, 0, 0) for k in (0, 1) for kind in (Kind.RIVAL, Kind.CLOSE)], STEP)
+    bare = np.array(
+        [(kind, k, 0, 0, 0) for k in (0, 1) for kind in (StepKind.RIVAL, StepKind.CLOSE)], STEP
+    )
     assert "not empty" in reason(replace(refutation, witness=None, steps=bare), model)
-    assert "no end" in reason(without(proof, where(proof, Kind.PROPAGATE)), model)
+    assert "no end" in reason(without(proof, where(proof, StepKind.PROPAGATE)), model)
 
 
 def test_a_false_counterexample(case):
@@ -142,7 +144,7 @@ def test_a_tie_is_a_violation_to_the_last_bit(norm):
     strictly = Conditions(None, [[[1.0, -1.0]]], [[0.0]], [[0]], strict=[0])
     assert "not violate" in reason(replace(tie, claim=strictly), model)
     proof = opened(written(robustness(model, region_around([[1.0]], 0.2499, norm))))
-    ends = where(proof, Kind.LOWER, Kind.UPPER)
+    ends = where(proof, StepKind.LOWER, StepKind.UPPER)
     reason(replace(proof, eps=0.25), model)
     assert "not empty" in reason(replace(without(proof, ends), eps=0.25), model)
 
@@ -162,8 +164,8 @@ def test_no_change_to_the_steps_proves_a_false_claim(kind):
     model, proof, refutation = at_the_edge(kind)
     rng, false = np.random.default_rng(0), replace(proof, eps=refutation.eps)
     # Bounds this loose do follow, so that the steps after them are reached.
-    loose = changed(false, "steps", "number", where(false, Kind.LOWER), lambda end: end - 1e3)
-    loose = changed(loose, "steps", "number", where(false, Kind.UPPER), lambda end: end + 1e3)
+    loose = changed(false, "steps", "number", where(false, StepKind.LOWER), lambda end: end - 1e3)
+    loose = changed(loose, "steps", "number", where(false, StepKind.UPPER), lambda end: end + 1e3)
     columns = [(t, c) for t in ("steps", "lines", "limits") for c in getattr(proof, t).dtype.names]
     reasons = set()
     for trial in range(80):

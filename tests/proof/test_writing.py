@@ -10,7 +10,7 @@ import tiny
 from hybrid_verifier.network.cells import LstmCell
 from hybrid_verifier.network.layers import Dense, LayeredNetwork, Recurrent
 from hybrid_verifier.options import Readout
-from hybrid_verifier.proof.certificate import Kind
+from hybrid_verifier.proof.certificate import StepKind
 from hybrid_verifier.proof.checking import check
 from hybrid_verifier.proof.writing import certificate
 from hybrid_verifier.question.conditions import Condition, avoiding, within_range
@@ -60,7 +60,7 @@ def test_every_region_is_certified(norm, shape, words):
 def test_other_searches_are_certified(options):
     model, proof, _ = at_the_edge()
     content = written(robustness(model, region_around(X, proof.eps)), **options)
-    assert len(where(opened(content), Kind.SPLIT))
+    assert len(where(opened(content), StepKind.SPLIT))
     assert check(content, model).verdict == "verified"
 
 
@@ -133,8 +133,8 @@ def test_bounds_that_nothing_needs_are_left_out():
     transcript = answer(question, certify=True).transcript
     content = certificate(question, transcript, {})
     found = sum(len(step.target) for step in transcript.steps if isinstance(step, ProvedBounds))
-    assert len(where(opened(content), Kind.LOWER, Kind.UPPER)) < found
+    assert len(where(opened(content), StepKind.LOWER, StepKind.UPPER)) < found
     twice = [copy for step in transcript.steps for copy in (step, step)]
-    on_the_region = where(proof, Kind.RIVAL)[0]
+    on_the_region = where(proof, StepKind.RIVAL)[0]
     again = opened(certificate(question, replace(transcript, steps=twice), {}))
-    assert where(again, Kind.RIVAL)[0] == on_the_region
+    assert where(again, StepKind.RIVAL)[0] == on_the_region

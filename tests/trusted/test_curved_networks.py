@@ -14,7 +14,7 @@ from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.network.activations import GELU, GELU_TANH, SILU, SOFTPLUS, Elu
 from hybrid_verifier.network.builder import Builder
 from hybrid_verifier.options import Method
-from hybrid_verifier.proof.api import check
+from hybrid_verifier.proof.checking import check
 from hybrid_verifier.question.question import Question, Rival, with_margins
 from hybrid_verifier.question.robustness import region_around
 from proof.proofs import answer, at_the_edge

@@ -11,7 +11,7 @@ from flint import ctx
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.limits import OPEN_INTERVALS
-from hybrid_verifier.proof.certificate import Certificate, Kind
+from hybrid_verifier.proof.certificate import Certificate, StepKind
 from hybrid_verifier.proof.checker.balls import BITS
 from hybrid_verifier.proof.checker.claim import Margins, Rejected
 from hybrid_verifier.proof.checker.model import Model
@@ -59,27 +59,27 @@ class _Proof:
         self, step: int, kind: int, index: int, number: float, count: int, limits: int
     ) -> None:
         box = self.open[-1] if self.open else self.whole
-        if kind == Kind.RIVAL:
+        if kind == StepKind.RIVAL:
             _require(not self.open, step, "starts on a rival while a leaf is open")
             _require(index < len(self.margins.rivals), step, "names a rival that does not exist")
             self._assume(index)
-        elif kind == Kind.CLOSE:
+        elif kind == StepKind.CLOSE:
             _require(bool(self.open) and _is_empty(box), step, "closes a leaf that is not empty")
             self.open.pop()
             self.extent.leaves += 1
-        elif kind == Kind.PROPAGATE:
+        elif kind == StepKind.PROPAGATE:
             inside = self.program.inputs <= index < index + count
             inside = inside and index + count <= self.model.node_of(index).values.stop
             _require(inside, step, "names values that are not those of one operation")
             if not _is_empty(box):
                 self.model.propagate(box, index, index + count)
-        elif kind == Kind.SPLIT:
+        elif kind == StepKind.SPLIT:
             _require(bool(self.open) and index < len(box), step, "has nothing to split")
             self._split(box, index, number)
         else:
             lines, self.lines = self.lines[:count], self.lines[count:]
             used, self.limits = self.limits[:limits], self.limits[limits:]
-            sign = 1 if kind == Kind.LOWER else -1
+            sign = 1 if kind == StepKind.LOWER else -1
             self._bound(Row(step, index, sign, sign * number, lines, used, box.copy()), box)
 
     def finish(self) -> None:
