@@ -26,9 +26,16 @@ T = TypeVar("T")
 _SAFE_PATH = "PYTHONSAFEPATH"
 _STARTING = threading.Lock()
 _PIPES: weakref.WeakSet[Connection] = weakref.WeakSet()
+
+
+def _disown() -> None:
+    """A forked copy of this process must not keep its workers alive, or write to them."""
+    for pipe in _PIPES:
+        pipe.close()
+
+
 if hasattr(os, "register_at_fork"):
-    # A forked copy of this process must not keep its workers alive, or write to them.
-    os.register_at_fork(after_in_child=lambda: [pipe.close() for pipe in _PIPES])
+    os.register_at_fork(after_in_child=_disown)
 
 
 class WorkerDied(VerifierError):

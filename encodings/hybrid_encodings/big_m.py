@@ -1,7 +1,6 @@
 """Writes a leaf as a MILP that holds every point of it, with binaries for unstable units only."""
 
 import math
-import time
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import pairwise
@@ -14,11 +13,20 @@ from hybrid_encodings.input_sets import input_encoding
 from hybrid_encodings.leaf import Leaf, matrix, operands, pieces
 from hybrid_encodings.milp import TOLERANCE, Milp, OutOfRangeError
 from hybrid_verifier.arrays import Floats
+from hybrid_verifier.deadline import NEVER, Deadline
 from hybrid_verifier.network.activations import Activation
 from hybrid_verifier.network.program import Affine, Product, Unary
 
 CUTOFF = 10 * TOLERANCE
 """A proof must keep a margin above this share of its reach. Nearer to zero is too close to call."""
+OBJECTIVE_SCALE = 1e3
+"""Lifts objective values near the cutoff well above the solvers' absolute tolerances."""
+CLEAR_VIOLATION = -10 * CUTOFF * OBJECTIVE_SCALE
+"""A solve that is not thorough stops at this objective, which should survive rounding."""
+GAP = 0.25
+"""A solve ends within this share of the optimum: only the optimum's sign is in question."""
+POINTS = 3
+"""How many of the best solutions are returned."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,22 +36,22 @@ class Encoding:
     milp: Milp
     values: list[Form]
 
-    def point(self, variables: Floats) -> Floats:
-        """The leaf's `[values]` at a solution."""
-        return np.array([form.at(variables) for form in self.values])
+    def point(self, variables: list[float]) -> Floats:
+        """The program's `[size]` values at a solution."""
+        solution = np.array(variables)
+        return np.array([form.at(solution) for form in self.values])
 
 
 @np.errstate(all="ignore")
-def encode(leaf: Leaf, *, cautious: bool = True, moment: float = math.inf) -> Encoding:
+def encode(leaf: Leaf, *, cautious: bool = True, deadline: Deadline = NEVER) -> Encoding:
     """A `cautious` encoding is feasible with room to spare if the leaf holds a violation.
 
     Its intervals are widened by the tolerance, and its margins may rise to the cutoff, so that
-    "infeasible" never hangs on the solver's last digits. It raises `TimeoutError` past `moment`.
+    "infeasible" never hangs on the solver's last digits.
     """
     writer = _Writer(leaf, TOLERANCE if cautious else 0.0)
     for node in leaf.program.nodes:
-        if time.monotonic() >= moment:
-            raise TimeoutError
+        deadline.check()
         writer.affine(node) if isinstance(node, Affine) else writer.units(node)
     writer.rivals(CUTOFF if cautious else 0.0)
     return Encoding(writer.milp, writer.values)

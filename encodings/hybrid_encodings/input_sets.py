@@ -67,7 +67,7 @@ class _Balls(Box):
 
     def forms(self, milp: Milp, leftover: Floats) -> list[Form]:
         region, leaf = self.region, self.leaf
-        forms = [Form(center) for center in region.center.flat]
+        forms = [Form(center) for center in region.center.ravel().tolist()]
         for step in self.frames:
             if len(movable := self._movable(step)):
                 moves, faithful = self._unit_ball(milp, step, leftover)

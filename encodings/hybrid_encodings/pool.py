@@ -8,7 +8,9 @@ from contextlib import suppress
 from importlib import import_module
 
 from hybrid_encodings.milp import OutOfRangeError
-from hybrid_encodings.task import Backend, Result, Status, Task
+from hybrid_encodings.task import Result, Status, Task
+from hybrid_verifier.deadline import OutOfTimeError
+from hybrid_verifier.options import Solver
 from hybrid_verifier.processes import Worker, WorkerDied
 
 _GRACE_SECONDS = 0.2
@@ -21,7 +23,7 @@ class Pool:
 
     def __init__(self) -> None:
         self._idle: list[Worker] = []
-        self._loads: dict[Worker, dict[Backend, Future[None]]] = {}
+        self._loads: dict[Worker, dict[Solver, Future[None]]] = {}
 
     @property
     def process_ids(self) -> list[int]:
@@ -35,9 +37,10 @@ class Pool:
             if task.backend not in loads:
                 loads[task.backend] = worker.submit(_load, task.backend)
             # One that is still loading lives on, or short deadlines would never see a solver start.
-            if not wait([loads[task.backend]], min(task.remaining, threading.TIMEOUT_MAX)).done:
+            patience = min(task.deadline.remaining, threading.TIMEOUT_MAX)
+            if not wait([loads[task.backend]], patience).done:
                 return Result(Status.TIMEOUT)
-            result = worker.call(answer, task, seconds=task.remaining + _GRACE_SECONDS)
+            result = worker.call(answer, task, seconds=task.deadline.remaining + _GRACE_SECONDS)
             if result.status == Status.MEMORY:
                 worker.kill()
             return result
@@ -69,7 +72,7 @@ def answer(task: Task) -> Result:
         return Result(Status.UNAVAILABLE, detail=str(error))
     except MemoryError:
         return Result(Status.MEMORY)
-    except TimeoutError:
+    except OutOfTimeError:
         return Result(Status.TIMEOUT)
     except OutOfRangeError:
         return Result(Status.UNDECIDED)
@@ -77,7 +80,7 @@ def answer(task: Task) -> Result:
         return Result(Status.UNDECIDED, detail=f"{type(error).__name__}: {error}")
 
 
-def _load(backend: Backend) -> None:
+def _load(backend: Solver) -> None:
     # Solvers write to the terminal whatever they are told.
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)

@@ -1,20 +1,15 @@
 """What a back end is asked, and what it answers."""
 
-import time
 from dataclasses import dataclass
-from enum import Enum, StrEnum, auto
+from enum import Enum, auto
 
 from hybrid_encodings.leaf import Leaf
 from hybrid_verifier.arrays import Floats
+from hybrid_verifier.deadline import NEVER, Deadline
+from hybrid_verifier.options import Solver
 
 MEMORY_MEGABYTES = 1200
 """What a solver may allocate before it gives up."""
-
-
-class Backend(StrEnum):
-    SCIP = "scip"
-    GUROBI = "gurobi"
-    Z3 = "z3"
 
 
 class Status(Enum):
@@ -32,21 +27,17 @@ class Status(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """`moment` is the deadline on the monotonic clock, which a machine's processes share.
+    """The deadline holds in the solver's process too, since a machine has one monotonic clock.
 
     A `thorough` task follows one whose points were of no use: a MILP then runs to its optimum, and
     Z3 takes the L2 balls as they are and looks for a point that floats can hold.
     """
 
-    backend: Backend
+    backend: Solver
     leaf: Leaf
-    moment: float = float("inf")
+    deadline: Deadline = NEVER
     seed: int = 0
     thorough: bool = False
-
-    @property
-    def remaining(self) -> float:
-        return max(0.0, self.moment - time.monotonic())
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from hybrid_encodings.big_m import CUTOFF
 from hybrid_encodings.enclosure import refine
 from hybrid_encodings.input_sets import input_encoding
 from hybrid_encodings.leaf import Leaf
-from hybrid_encodings.task import Backend, Result, Status, Task
+from hybrid_encodings.task import Result, Status, Task
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.deadline import Deadline, OutOfTimeError
 from hybrid_verifier.network.program import Affine
@@ -24,7 +24,7 @@ _MOST_WEIGHTS = 4_000_000
 """A leaf with more weights than this, unrolled, is not attempted: it would not fit in memory."""
 _CANDIDATES_KEPT = 16
 _SPARE_SECONDS = 0.02
-"""Solvers are asked to stop this early, so that their last point can still pass the gate."""
+"""Solvers are asked to stop this early, so that their last point can still be replayed."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class LeafOutcome:
     """Just one of `trust`, `witness` and `reason` is set.
 
     `trust` says that the leaf holds no violation. `solvers` are the back ends that ran, and
-    `candidates` their points, `[steps, features]` each, that the gate did not admit.
+    `candidates` their points, `[steps, features]` each, that the replay rejected.
     """
 
     trust: Trust | None
@@ -92,7 +92,7 @@ class _Attempt:
     solver: Solver
     deadline: Deadline
     seed: int
-    ran: list[Backend] = field(default_factory=list)
+    ran: list[Solver] = field(default_factory=list)
     candidates: list[Floats] = field(default_factory=list)
 
     def by_milp(self) -> _Finding:
@@ -116,7 +116,7 @@ class _Attempt:
     def by_smt(self) -> _Finding:
         """Linear relaxations first, since Z3 seldom finishes on a cone."""
         while True:
-            result = self._ask(Backend.Z3, thorough=False)
+            result = self._ask(Solver.Z3, thorough=False)
             if found := self._finding(result, Trust.EXACT):
                 return found
             refined = refine(self.leaf, result.points[0], 0.0) or self.leaf
@@ -128,10 +128,10 @@ class _Attempt:
             return witness
         if self.leaf.program.smooth_parts:
             return Reason.PRECISION
-        return self._finding(self._ask(Backend.Z3, thorough=True), Trust.EXACT) or Reason.PRECISION
+        return self._finding(self._ask(Solver.Z3, thorough=True), Trust.EXACT) or Reason.PRECISION
 
     def outcome(self, found: _Finding) -> LeafOutcome:
-        exact = self.solver == Solver.Z3 or Backend.Z3 in self.ran or found == Trust.EXACT
+        exact = self.solver == Solver.Z3 or Solver.Z3 in self.ran or found == Trust.EXACT
         return LeafOutcome(
             trust=found if isinstance(found, Trust) else None,
             witness=found if isinstance(found, Witness) else None,
@@ -149,15 +149,15 @@ class _Attempt:
                 return witness
         return None
 
-    def _ask(self, backend: Backend, thorough: bool) -> Result:
+    def _ask(self, backend: Solver, thorough: bool) -> Result:
         self.deadline.check()
-        moment = self.deadline.moment - min(_SPARE_SECONDS, self.deadline.remaining / 10)
-        backend, result = run(Task(backend, self.leaf, moment, self.seed, thorough), self.solver)
+        early = Deadline(self.deadline.moment - min(_SPARE_SECONDS, self.deadline.remaining / 10))
+        backend, result = run(Task(backend, self.leaf, early, self.seed, thorough), self.solver)
         self.ran.append(backend)
         return result
 
     def _finding(self, result: Result, trust: Trust) -> _Finding | None:
-        """None if the solver has a point, and the gate admits none."""
+        """None if the solver has a point, and none replays as a counterexample."""
         if result.status == Status.EMPTY:
             return trust
         for point in result.points:

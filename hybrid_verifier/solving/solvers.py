@@ -7,7 +7,7 @@ from functools import cache
 from importlib.util import find_spec
 
 from hybrid_encodings.pool import Pool
-from hybrid_encodings.task import Backend, Result, Status, Task
+from hybrid_encodings.task import Result, Status, Task
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.options import Solver
 
@@ -30,29 +30,29 @@ def require(solver: Solver) -> None:
         )
 
 
-def milp_backend(solver: Solver) -> Backend:
+def milp_backend(solver: Solver) -> Solver:
     """The back end that is tried first."""
     if solver != Solver.AUTO:
-        return Backend(solver)
+        return solver
     if _installed(Solver.GUROBI):
-        return Backend.GUROBI
+        return Solver.GUROBI
     _say_once(logging.INFO, "Gurobi is not installed, so SCIP solves the leaves.")
-    return Backend.SCIP
+    return Solver.SCIP
 
 
-def run(task: Task, solver: Solver) -> tuple[Backend, Result]:
+def run(task: Task, solver: Solver) -> tuple[Solver, Result]:
     """The back end that took the task, and its result. `solver` is what the user chose."""
     result = POOL.run(task)
     if result.status == Status.UNAVAILABLE:
         cause = re.split(r"[;\n]", result.detail)[0].rstrip(".")
-        if task.backend.value == solver.value:
+        if task.backend == solver:
             raise InputError(
                 f"The solver {solver} refused a leaf ({cause}): use --solver auto, "
                 "or check its licence and installation."
             )
-        if task.backend == Backend.GUROBI:
+        if task.backend == Solver.GUROBI:
             _say_once(logging.WARNING, f"SCIP solves the leaves that Gurobi refuses ({cause}).")
-            return run(replace(task, backend=Backend.SCIP), solver)
+            return run(replace(task, backend=Solver.SCIP), solver)
     if result.detail:
         _say_once(logging.WARNING, f"The solver {task.backend} failed on a leaf: {result.detail}")
     return task.backend, result

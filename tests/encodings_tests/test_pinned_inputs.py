@@ -1,6 +1,8 @@
 """With the inputs pinned, each encoding must give the network's own values."""
 
+from dataclasses import replace
 from fractions import Fraction
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,8 +15,10 @@ from hybrid_encodings.enclosure import refine
 from hybrid_encodings.input_sets import input_encoding, support
 from hybrid_encodings.leaf import Leaf
 from hybrid_encodings.smt import script
-from hybrid_encodings.task import Backend, Status, Task
+from hybrid_encodings.task import Status, Task
+from hybrid_verifier.errors import UnsupportedModelError
 from hybrid_verifier.network.program import Unary
+from hybrid_verifier.options import Solver
 from hybrid_verifier.question.replay import replay
 from solving.oracles import intervals, needs_gurobi, shifted
 
@@ -39,14 +43,12 @@ def solve_pinned(backend, leaf, x, sign):
     milp.require(encoding.values[-1] * sign + 100 * sign - level, 0, 0)
     milp.objective = int(level.columns[0])
     module = pytest.importorskip(f"hybrid_encodings.backends.{backend}")
-    result = module._optimise(milp, Task(backend, leaf, thorough=True))
+    result = module._optimise(encoding, Task(backend, leaf, thorough=True))
     assert result.status == Status.FOUND
-    return encoding.point(result.points[0])
+    return result.points[0]
 
 
-@pytest.mark.parametrize(
-    "backend", [Backend.SCIP, pytest.param(Backend.GUROBI, marks=needs_gurobi)]
-)
+@pytest.mark.parametrize("backend", [Solver.SCIP, pytest.param(Solver.GUROBI, marks=needs_gurobi)])
 @pytest.mark.parametrize("norm", ["inf", "2", "1"])
 @pytest.mark.parametrize("kind", tiny.PIECEWISE)
 def test_the_milp_is_the_network(kind, norm, backend):
@@ -74,17 +76,25 @@ def test_a_refined_enclosure_still_holds_the_network(kind):
     question, (x, other) = always_violated(kind, units=2)
     leaf, true = leaf_of(question), question.program.evaluate(x)
     for point in (x, other):
-        leaf = refine(leaf, solve_pinned(Backend.SCIP, leaf, point, 1), 0.0)
+        leaf = refine(leaf, solve_pinned(Solver.SCIP, leaf, point, 1), 0.0)
     encoding = encode(leaf)
     for form, value in zip(encoding.values, true, strict=True):
         encoding.milp.require(form, value - 1e-6, value + 1e-6)
     assert encoding.milp.binaries
-    assert scip._optimise(encoding.milp, Task(Backend.SCIP, leaf)).status == Status.FOUND
+    assert scip._optimise(encoding, Task(Solver.SCIP, leaf)).status == Status.FOUND
     written, solver = script(leaf), z3.Solver()
     solver.from_string(written.text)
     for name, value in zip(written.names, true.tolist(), strict=True):
         solver.add(z3.Abs(z3.Real(name) - z3.RealVal(str(Fraction(value)))) <= 2.0**-30)
     assert solver.check() == z3.sat
+
+
+def test_an_unknown_node_is_an_error():
+    question = tiny.question(0)
+    first, *rest = question.program.nodes
+    program = replace(question.program, nodes=(SimpleNamespace(**vars(first)), *rest))
+    with pytest.raises(UnsupportedModelError, match="No solver can encode"):
+        Leaf.of(replace(question, program=program), question.rivals, *intervals(question))
 
 
 def test_only_unstable_units_get_binaries():

@@ -14,7 +14,9 @@ import pytest
 
 from hybrid_encodings.leaf import Leaf
 from hybrid_encodings.pool import Pool
-from hybrid_encodings.task import Backend, Status, Task
+from hybrid_encodings.task import Status, Task
+from hybrid_verifier.deadline import Deadline
+from hybrid_verifier.options import Solver
 from solving.oracles import TRAPS, hard_leaf, intervals
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Uses signals and /proc.")
@@ -22,7 +24,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Uses signals an
 
 def easy(name="blunt needle", **settings):
     question, _ = TRAPS[name]
-    return Task(Backend.SCIP, Leaf.of(question, question.rivals, *intervals(question)), **settings)
+    return Task(Solver.SCIP, Leaf.of(question, question.rivals, *intervals(question)), **settings)
 
 
 def is_running(pid):
@@ -42,7 +44,7 @@ def pool():
 
 def test_a_short_deadline_spares_a_process_that_is_starting():
     pool = Pool()
-    assert pool.run(easy(moment=time.monotonic())).status == Status.TIMEOUT
+    assert pool.run(easy(deadline=Deadline.after(0))).status == Status.TIMEOUT
     (pid,) = pool.process_ids
     assert pool.run(easy()).status == Status.EMPTY
     assert pool.process_ids == [pid]
@@ -53,15 +55,13 @@ def test_a_short_deadline_spares_a_process_that_is_starting():
 def test_a_process_that_overruns_is_killed(pool):
     (pid,) = pool.process_ids
     os.kill(pid, signal.SIGSTOP)
-    assert (
-        pool.run(Task(Backend.SCIP, hard_leaf(), time.monotonic() + 0.05)).status == Status.TIMEOUT
-    )
+    assert pool.run(Task(Solver.SCIP, hard_leaf(), Deadline.after(0.05))).status == Status.TIMEOUT
     assert not is_running(pid)
 
 
 def test_a_killed_process_proves_nothing_and_is_replaced(pool):
     threading.Timer(0.1, os.kill, (*pool.process_ids, signal.SIGKILL)).start()
-    assert pool.run(Task(Backend.SCIP, hard_leaf())).status == Status.MEMORY
+    assert pool.run(Task(Solver.SCIP, hard_leaf())).status == Status.MEMORY
     assert pool.run(easy()).status == Status.EMPTY
 
 
@@ -74,7 +74,7 @@ def test_threads_get_their_own_answers(pool):
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])
 def test_no_process_outlives_its_parent(tmp_path, sent):
     tasks = tmp_path / "tasks"
-    tasks.write_bytes(pickle.dumps([easy(), Task(Backend.SCIP, hard_leaf())]))
+    tasks.write_bytes(pickle.dumps([easy(), Task(Solver.SCIP, hard_leaf())]))
     code = (
         "import pickle, signal, sys; from hybrid_encodings.pool import Pool\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"

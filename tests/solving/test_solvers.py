@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import tiny
-from hybrid_encodings.task import Backend, Result, Status
+from hybrid_encodings.task import Result, Status
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.options import Solver
 from hybrid_verifier.search.answer import Reason
@@ -87,7 +87,7 @@ def test_only_emptiness_is_a_proof(monkeypatch, status, reason):
 def test_z3_takes_over_from_a_failed_milp(monkeypatch, caplog):
     real, failure = solvers.POOL.run, Result(Status.UNDECIDED, detail="error in the LP")
     monkeypatch.setattr(
-        solvers.POOL, "run", lambda t: real(t) if t.backend == Backend.Z3 else failure
+        solvers.POOL, "run", lambda t: real(t) if t.backend == Solver.Z3 else failure
     )
     assert solve(SAFE, Solver.SCIP).trust == "exact"
     assert "error in the LP" in caplog.text

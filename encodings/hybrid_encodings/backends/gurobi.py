@@ -4,16 +4,9 @@ import math
 from functools import cache
 
 import gurobipy as gp
-import numpy as np
 from gurobipy import GRB
 
-from hybrid_encodings.backends.mixed_integer import (
-    CLEAR_VIOLATION,
-    GAP,
-    OBJECTIVE_SCALE,
-    POINTS,
-    solve_with,
-)
+from hybrid_encodings.big_m import CLEAR_VIOLATION, GAP, OBJECTIVE_SCALE, POINTS, Encoding, encode
 from hybrid_encodings.milp import TOLERANCE, Milp
 from hybrid_encodings.task import MEMORY_MEGABYTES, Result, Status, Task
 
@@ -36,7 +29,7 @@ def solve(task: Task) -> Result:
     if isinstance(refusal := _environment(), str):
         return Result(Status.UNAVAILABLE, detail=refusal)
     try:
-        return solve_with(_optimise, task)
+        return _optimise(encode(task.leaf, deadline=task.deadline), task)
     except gp.GurobiError as error:
         return Result(_ERRORS.get(error.errno, Status.UNDECIDED), detail=str(error))
 
@@ -50,11 +43,11 @@ def _environment() -> gp.Env | str:
         return str(error)
 
 
-def _optimise(milp: Milp, task: Task) -> Result:
+def _optimise(encoding: Encoding, task: Task) -> Result:
     environment = _environment()
     assert isinstance(environment, gp.Env)
     with gp.Model(env=environment) as model:
-        variables = _fill(model, milp)
+        variables = _fill(model, encoding.milp)
         settings = {
             "Threads": 1,
             # Substituting through small weights, presolve has called a feasible leaf infeasible.
@@ -66,16 +59,16 @@ def _optimise(milp: Milp, task: Task) -> Result:
             "MIPGap": GAP,
             "BestObjStop": -GRB.INFINITY if task.thorough else CLEAR_VIOLATION,
             "SoftMemLimit": MEMORY_MEGABYTES / 1000,
-            "TimeLimit": min(task.remaining, GRB.INFINITY),
+            "TimeLimit": min(task.deadline.remaining, GRB.INFINITY),
             "Seed": task.seed % 2**30,
         }
         for name, setting in settings.items():
             model.setParam(name, setting)
         model.optimize()
-        points = [np.array(model.getAttr("X", variables))] if model.SolCount else []
+        points = [encoding.point(model.getAttr("X", variables))] if model.SolCount else []
         for number in range(1, min(model.SolCount, POINTS)):
             model.Params.SolutionNumber = number
-            points.append(np.array(model.getAttr("Xn", variables)))
+            points.append(encoding.point(model.getAttr("Xn", variables)))
         status = _STATUSES.get(model.Status, Status.UNDECIDED)
         return Result(status, tuple(points), model.Status != GRB.USER_OBJ_LIMIT)
 

@@ -4,18 +4,10 @@ import math
 import re
 from pathlib import Path
 
-import numpy as np
 from pyscipopt import SCIP_PARAMSETTING, Expr, ExprCons, Model, Variable, quicksum
 from pyscipopt.scip import Term
 
-from hybrid_encodings.backends.mixed_integer import (
-    CLEAR_VIOLATION,
-    GAP,
-    OBJECTIVE_SCALE,
-    POINTS,
-    solve_with,
-)
-from hybrid_encodings.big_m import encode
+from hybrid_encodings.big_m import CLEAR_VIOLATION, GAP, OBJECTIVE_SCALE, POINTS, Encoding, encode
 from hybrid_encodings.leaf import Leaf
 from hybrid_encodings.milp import TOLERANCE, Milp
 from hybrid_encodings.task import MEMORY_MEGABYTES, Result, Status, Task
@@ -34,7 +26,7 @@ _HALVED_SQUARE = re.compile(r"^( +(\S+) +\2 +)0\.5 *\n(?:\1)0\.5 *\n", re.MULTIL
 
 
 def solve(task: Task) -> Result:
-    return solve_with(_optimise, task)
+    return _optimise(encode(task.leaf, deadline=task.deadline), task)
 
 
 def write(leaf: Leaf, path: Path) -> None:
@@ -49,16 +41,16 @@ def write(leaf: Leaf, path: Path) -> None:
     path.write_text(_HALVED_SQUARE.sub(r"\g<1>1\n", path.read_text("ascii")), "ascii")
 
 
-def _optimise(milp: Milp, task: Task) -> Result:
-    model, variables = _model(milp)
-    model.setObjective(OBJECTIVE_SCALE * variables[milp.objective])
+def _optimise(encoding: Encoding, task: Task) -> Result:
+    model, variables = _model(encoding.milp)
+    model.setObjective(OBJECTIVE_SCALE * variables[encoding.milp.objective])
     _tune(model)
     model.setParams(
         {
             "numerics/feastol": TOLERANCE,
             "limits/gap": GAP,
             "limits/memory": MEMORY_MEGABYTES,
-            "limits/time": min(task.remaining, model.infinity()),
+            "limits/time": min(task.deadline.remaining, model.infinity()),
             "misc/catchctrlc": False,
             "randomization/randomseedshift": task.seed % 2**30,
         }
@@ -68,7 +60,7 @@ def _optimise(milp: Milp, task: Task) -> Result:
     # Without the GIL, so that the process can still notice that its parent is gone.
     model.optimizeNogil()
     status = model.getStatus()
-    points = [np.array([found[v] for v in variables]) for found in model.getSols()[:POINTS]]
+    points = [encoding.point([found[v] for v in variables]) for found in model.getSols()[:POINTS]]
     return Result(_STATUSES.get(status, Status.UNDECIDED), tuple(points), status != "primallimit")
 
 

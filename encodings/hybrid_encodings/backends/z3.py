@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -14,6 +13,7 @@ from hybrid_encodings.leaf import Leaf
 from hybrid_encodings.smt import LEVEL, Script, script
 from hybrid_encodings.task import MEMORY_MEGABYTES, Result, Status, Task
 from hybrid_verifier.arrays import Floats
+from hybrid_verifier.deadline import Deadline
 
 _LONGEST_MILLISECONDS = 2**32 - 1
 _DIGITS = 400
@@ -34,7 +34,7 @@ def solve(task: Task) -> Result:
     solver.set(random_seed=task.seed % 2**30)
     try:
         solver.from_string(written.text + (written.cones if curved else ""))
-        verdict = _check(solver, task)
+        verdict = _check(solver, task.deadline)
         if verdict == z3.unsat:
             return Result(Status.EMPTY)
         if verdict != z3.sat:
@@ -45,7 +45,7 @@ def solve(task: Task) -> Result:
             models += [snapped for m in models for snapped in _snapped(solver, m, written, task)]
         if not curved:
             now = time.monotonic()
-            brief = replace(task, moment=min(task.moment, now + _POLISH * (now - started + 0.25)))
+            brief = Deadline(min(task.deadline.moment, now + _POLISH * (now - started + 0.25)))
             models += _deepest(solver, models[-1], written, brief)
         points = [_point(m, written) for m in reversed(models)]
         if task.thorough:
@@ -60,27 +60,27 @@ def solve(task: Task) -> Result:
 def _gave_up(reason: str, task: Task) -> Result:
     if "memory" in reason:
         return Result(Status.MEMORY)
-    if reason in ("timeout", "canceled") or not task.remaining:
+    if reason in ("timeout", "canceled") or not task.deadline.remaining:
         return Result(Status.TIMEOUT)
     return Result(Status.UNDECIDED, detail=reason)
 
 
-def _check(solver: z3.Solver | z3.Optimize, task: Task) -> z3.CheckSatResult:
-    solver.set(timeout=math.ceil(min(1000 * task.remaining + 1, _LONGEST_MILLISECONDS)))
+def _check(solver: z3.Solver | z3.Optimize, deadline: Deadline) -> z3.CheckSatResult:
+    solver.set(timeout=math.ceil(min(1000 * deadline.remaining + 1, _LONGEST_MILLISECONDS)))
     return solver.check()
 
 
 def _model_with(solver: z3.Solver, extra: list[z3.BoolRef], task: Task) -> z3.ModelRef | None:
-    if not task.remaining:
+    if not task.deadline.remaining:
         return None
     # A new solver, since an incremental one gives up the complete procedure for cones.
     narrowed = z3.Solver()
     narrowed.add(solver.assertions(), *extra)
-    return narrowed.model() if _check(narrowed, task) == z3.sat else None
+    return narrowed.model() if _check(narrowed, task.deadline) == z3.sat else None
 
 
 def _deepest(
-    solver: z3.Solver, model: z3.ModelRef, written: Script, task: Task
+    solver: z3.Solver, model: z3.ModelRef, written: Script, deadline: Deadline
 ) -> Iterator[z3.ModelRef]:
     """The lowest margin within the model's own pieces, which is a linear program."""
     optimiser = z3.Optimize()
@@ -90,7 +90,7 @@ def _deepest(
         chosen = next(k for k, flag in enumerate(flags) if z3.is_true(model.eval(flag, True)))
         optimiser.add([flag == (k == chosen) for k, flag in enumerate(flags)])
     optimiser.minimize(z3.Real(LEVEL))
-    if _check(optimiser, task) == z3.sat:
+    if _check(optimiser, deadline) == z3.sat:
         yield optimiser.model()
 
 
@@ -114,7 +114,7 @@ def _snapped(
     inputs = [z3.Real(name) for name in written.names[: task.leaf.program.inputs]]
     choices: list[list[z3.BoolRef]] = [[]]
     dead_ends = 0
-    while choices and task.remaining and dead_ends < _DEAD_ENDS_AN_INPUT * len(inputs):
+    while choices and task.deadline.remaining and dead_ends < _DEAD_ENDS_AN_INPUT * len(inputs):
         fixed = choices.pop()
         if (moved := _model_with(solver, fixed, task) if fixed else model) is None:
             dead_ends += 1
