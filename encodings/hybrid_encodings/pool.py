@@ -8,7 +8,7 @@ from contextlib import suppress
 from importlib import import_module
 
 from hybrid_encodings.milp import OutOfRangeError
-from hybrid_encodings.task import Result, Status, Task
+from hybrid_encodings.task import SolverResult, SolverStatus, SolverTask
 from hybrid_verifier.deadline import OutOfTimeError
 from hybrid_verifier.options import Solver
 from hybrid_verifier.processes import Worker, WorkerDied
@@ -29,7 +29,7 @@ class Pool:
     def process_ids(self) -> list[int]:
         return [worker.process.pid for worker in list(self._loads) if worker.is_alive]
 
-    def run(self, task: Task) -> Result:
+    def run(self, task: SolverTask) -> SolverResult:
         """Returns by the task's deadline, plus a fraction of a second."""
         worker = self._take()
         loads = self._loads.setdefault(worker, {})
@@ -39,15 +39,17 @@ class Pool:
             # One that is still loading lives on, or short deadlines would never see a solver start.
             patience = min(task.deadline.remaining, threading.TIMEOUT_MAX)
             if not wait([loads[task.backend]], patience).done:
-                return Result(Status.TIMEOUT)
+                return SolverResult(SolverStatus.TIMEOUT)
             result = worker.call(answer, task, seconds=task.deadline.remaining + _GRACE_SECONDS)
-            if result.status == Status.MEMORY:
+            if result.status == SolverStatus.MEMORY:
                 worker.kill()
             return result
         except TimeoutError:
-            return Result(Status.TIMEOUT)
+            return SolverResult(SolverStatus.TIMEOUT)
         except WorkerDied:
-            return Result(Status.MEMORY, detail="its process ended, most likely for want of memory")
+            return SolverResult(
+                SolverStatus.MEMORY, detail="its process ended, most likely for want of memory"
+            )
         finally:
             self._idle.append(worker)
 
@@ -64,20 +66,20 @@ class Pool:
         return Worker(_ONE_THREAD)
 
 
-def answer(task: Task) -> Result:
+def answer(task: SolverTask) -> SolverResult:
     """Solves a task in this process."""
     try:
         return import_module(f"hybrid_encodings.backends.{task.backend}").solve(task)
     except ImportError as error:
-        return Result(Status.UNAVAILABLE, detail=str(error))
+        return SolverResult(SolverStatus.UNAVAILABLE, detail=str(error))
     except MemoryError:
-        return Result(Status.MEMORY)
+        return SolverResult(SolverStatus.MEMORY)
     except OutOfTimeError:
-        return Result(Status.TIMEOUT)
+        return SolverResult(SolverStatus.TIMEOUT)
     except OutOfRangeError:
-        return Result(Status.UNDECIDED)
+        return SolverResult(SolverStatus.UNDECIDED)
     except Exception as error:
-        return Result(Status.UNDECIDED, detail=f"{type(error).__name__}: {error}")
+        return SolverResult(SolverStatus.UNDECIDED, detail=f"{type(error).__name__}: {error}")
 
 
 def _load(backend: Solver) -> None:

@@ -12,7 +12,7 @@ MEMORY_MEGABYTES = 1200
 """What a solver may allocate before it gives up."""
 
 
-class Status(Enum):
+class SolverStatus(Enum):
     EMPTY = auto()
     """No point of the leaf lets a rival win. No other status proves anything."""
     FOUND = auto()
@@ -26,7 +26,7 @@ class Status(Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
+class SolverTask:
     """The deadline holds in the solver's process too, since a machine has one monotonic clock.
 
     A `thorough` task follows one whose points were of no use: a MILP then runs to its optimum, and
@@ -41,10 +41,10 @@ class Task:
 
 
 @dataclass(frozen=True, eq=False)
-class Result:
+class SolverResult:
     """`points` are `[program.size]` each, the best first. `final` says there is none better."""
 
-    status: Status
+    status: SolverStatus
     points: tuple[Floats, ...] = ()
     final: bool = False
     detail: str = ""

@@ -8,7 +8,7 @@ from hybrid_encodings.big_m import CUTOFF
 from hybrid_encodings.enclosure import refine
 from hybrid_encodings.input_sets import input_encoding
 from hybrid_encodings.leaf import Leaf
-from hybrid_encodings.task import Result, Status, Task
+from hybrid_encodings.task import SolverResult, SolverStatus, SolverTask
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.deadline import Deadline, OutOfTimeError
 from hybrid_verifier.network.program import Affine
@@ -149,16 +149,18 @@ class _Attempt:
                 return witness
         return None
 
-    def _ask(self, backend: Solver, thorough: bool) -> Result:
+    def _ask(self, backend: Solver, thorough: bool) -> SolverResult:
         self.deadline.check()
         early = Deadline(self.deadline.moment - min(_SPARE_SECONDS, self.deadline.remaining / 10))
-        backend, result = run(Task(backend, self.leaf, early, self.seed, thorough), self.solver)
+        backend, result = run(
+            SolverTask(backend, self.leaf, early, self.seed, thorough), self.solver
+        )
         self.ran.append(backend)
         return result
 
-    def _finding(self, result: Result, trust: Trust) -> _Finding | None:
+    def _finding(self, result: SolverResult, trust: Trust) -> _Finding | None:
         """None if the solver has a point, and none replays as a counterexample."""
-        if result.status == Status.EMPTY:
+        if result.status == SolverStatus.EMPTY:
             return trust
         for point in result.points:
             x = point[: self.leaf.program.inputs].reshape(self.leaf.region.center.shape)
@@ -166,7 +168,7 @@ class _Attempt:
             if witness := admit(self.question, x, self.deadline):
                 self.candidates.pop()
                 return witness
-        if result.status == Status.FOUND and result.points:
+        if result.status == SolverStatus.FOUND and result.points:
             return None
-        reasons = {Status.TIMEOUT: Reason.TIMEOUT, Status.MEMORY: Reason.MEMORY}
+        reasons = {SolverStatus.TIMEOUT: Reason.TIMEOUT, SolverStatus.MEMORY: Reason.MEMORY}
         return reasons.get(result.status, Reason.PRECISION)

@@ -7,7 +7,7 @@ from functools import cache
 from importlib.util import find_spec
 
 from hybrid_encodings.pool import Pool
-from hybrid_encodings.task import Result, Status, Task
+from hybrid_encodings.task import SolverResult, SolverStatus, SolverTask
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.options import Solver
 
@@ -40,10 +40,10 @@ def milp_backend(solver: Solver) -> Solver:
     return Solver.SCIP
 
 
-def run(task: Task, solver: Solver) -> tuple[Solver, Result]:
+def run(task: SolverTask, solver: Solver) -> tuple[Solver, SolverResult]:
     """The back end that took the task, and its result. `solver` is what the user chose."""
     result = POOL.run(task)
-    if result.status == Status.UNAVAILABLE:
+    if result.status == SolverStatus.UNAVAILABLE:
         cause = re.split(r"[;\n]", result.detail)[0].rstrip(".")
         if task.backend == solver:
             raise InputError(

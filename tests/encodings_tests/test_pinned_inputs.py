@@ -15,7 +15,7 @@ from hybrid_encodings.enclosure import refine
 from hybrid_encodings.input_sets import input_encoding, support
 from hybrid_encodings.leaf import Leaf
 from hybrid_encodings.smt import script
-from hybrid_encodings.task import Status, Task
+from hybrid_encodings.task import SolverStatus, SolverTask
 from hybrid_verifier.errors import UnsupportedModelError
 from hybrid_verifier.network.program import Unary
 from hybrid_verifier.options import Solver
@@ -43,8 +43,8 @@ def solve_pinned(backend, leaf, x, sign):
     milp.require(encoding.values[-1] * sign + 100 * sign - level, 0, 0)
     milp.objective = int(level.columns[0])
     module = pytest.importorskip(f"hybrid_encodings.backends.{backend}")
-    result = module._optimise(encoding, Task(backend, leaf, thorough=True))
-    assert result.status == Status.FOUND
+    result = module._optimise(encoding, SolverTask(backend, leaf, thorough=True))
+    assert result.status == SolverStatus.FOUND
     return result.points[0]
 
 
@@ -81,7 +81,7 @@ def test_a_refined_enclosure_still_holds_the_network(kind):
     for form, value in zip(encoding.values, true, strict=True):
         encoding.milp.require(form, value - 1e-6, value + 1e-6)
     assert encoding.milp.binaries
-    assert scip._optimise(encoding, Task(Solver.SCIP, leaf)).status == Status.FOUND
+    assert scip._optimise(encoding, SolverTask(Solver.SCIP, leaf)).status == SolverStatus.FOUND
     written, solver = script(leaf), z3.Solver()
     solver.from_string(written.text)
     for name, value in zip(written.names, true.tolist(), strict=True):

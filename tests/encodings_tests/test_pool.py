@@ -14,7 +14,7 @@ import pytest
 
 from hybrid_encodings.leaf import Leaf
 from hybrid_encodings.pool import Pool
-from hybrid_encodings.task import Status, Task
+from hybrid_encodings.task import SolverStatus, SolverTask
 from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.options import Solver
 from solving.oracles import TRAPS, hard_leaf, intervals
@@ -24,7 +24,9 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Uses signals an
 
 def easy(name="blunt needle", **settings):
     question, _ = TRAPS[name]
-    return Task(Solver.SCIP, Leaf.of(question, question.rivals, *intervals(question)), **settings)
+    return SolverTask(
+        Solver.SCIP, Leaf.of(question, question.rivals, *intervals(question)), **settings
+    )
 
 
 def is_running(pid):
@@ -37,16 +39,16 @@ def is_running(pid):
 @pytest.fixture
 def pool():
     pool = Pool()
-    assert pool.run(easy()).status == Status.EMPTY
+    assert pool.run(easy()).status == SolverStatus.EMPTY
     yield pool
     pool.stop()
 
 
 def test_a_short_deadline_spares_a_process_that_is_starting():
     pool = Pool()
-    assert pool.run(easy(deadline=Deadline.after(0))).status == Status.TIMEOUT
+    assert pool.run(easy(deadline=Deadline.after(0))).status == SolverStatus.TIMEOUT
     (pid,) = pool.process_ids
-    assert pool.run(easy()).status == Status.EMPTY
+    assert pool.run(easy()).status == SolverStatus.EMPTY
     assert pool.process_ids == [pid]
     pool.stop()
     assert not is_running(pid)
@@ -55,26 +57,29 @@ def test_a_short_deadline_spares_a_process_that_is_starting():
 def test_a_process_that_overruns_is_killed(pool):
     (pid,) = pool.process_ids
     os.kill(pid, signal.SIGSTOP)
-    assert pool.run(Task(Solver.SCIP, hard_leaf(), Deadline.after(0.05))).status == Status.TIMEOUT
+    assert (
+        pool.run(SolverTask(Solver.SCIP, hard_leaf(), Deadline.after(0.05))).status
+        == SolverStatus.TIMEOUT
+    )
     assert not is_running(pid)
 
 
 def test_a_killed_process_proves_nothing_and_is_replaced(pool):
     threading.Timer(0.1, os.kill, (*pool.process_ids, signal.SIGKILL)).start()
-    assert pool.run(Task(Solver.SCIP, hard_leaf())).status == Status.MEMORY
-    assert pool.run(easy()).status == Status.EMPTY
+    assert pool.run(SolverTask(Solver.SCIP, hard_leaf())).status == SolverStatus.MEMORY
+    assert pool.run(easy()).status == SolverStatus.EMPTY
 
 
 def test_threads_get_their_own_answers(pool):
     with ThreadPoolExecutor(2) as threads:
         results = threads.map(pool.run, [easy(), easy("needle")] * 4)
-    assert [result.status for result in results] == [Status.EMPTY, Status.FOUND] * 4
+    assert [result.status for result in results] == [SolverStatus.EMPTY, SolverStatus.FOUND] * 4
 
 
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])
 def test_no_process_outlives_its_parent(tmp_path, sent):
     tasks = tmp_path / "tasks"
-    tasks.write_bytes(pickle.dumps([easy(), Task(Solver.SCIP, hard_leaf())]))
+    tasks.write_bytes(pickle.dumps([easy(), SolverTask(Solver.SCIP, hard_leaf())]))
     code = (
         "import pickle, signal, sys; from hybrid_encodings.pool import Pool\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import tiny
-from hybrid_encodings.task import Result, Status
+from hybrid_encodings.task import SolverResult, SolverStatus
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.options import Solver
 from hybrid_verifier.search.answer import Reason
@@ -72,20 +72,20 @@ def test_an_unusable_licence(monkeypatch, tmp_path, caplog):
 @pytest.mark.parametrize(
     ("status", "reason"),
     [
-        (Status.UNDECIDED, Reason.PRECISION),
-        (Status.FOUND, Reason.PRECISION),
-        (Status.TIMEOUT, Reason.TIMEOUT),
-        (Status.MEMORY, Reason.MEMORY),
+        (SolverStatus.UNDECIDED, Reason.PRECISION),
+        (SolverStatus.FOUND, Reason.PRECISION),
+        (SolverStatus.TIMEOUT, Reason.TIMEOUT),
+        (SolverStatus.MEMORY, Reason.MEMORY),
     ],
 )
 def test_only_emptiness_is_a_proof(monkeypatch, status, reason):
-    monkeypatch.setattr(solvers.POOL, "run", lambda task: Result(status))
+    monkeypatch.setattr(solvers.POOL, "run", lambda task: SolverResult(status))
     outcome = solve(SAFE, Solver.SCIP)
     assert (outcome.trust, outcome.witness, outcome.reason) == (None, None, reason)
 
 
 def test_z3_takes_over_from_a_failed_milp(monkeypatch, caplog):
-    real, failure = solvers.POOL.run, Result(Status.UNDECIDED, detail="error in the LP")
+    real, failure = solvers.POOL.run, SolverResult(SolverStatus.UNDECIDED, detail="error in the LP")
     monkeypatch.setattr(
         solvers.POOL, "run", lambda t: real(t) if t.backend == Solver.Z3 else failure
     )

@@ -1,1 +1,1 @@
-"""One module a solver, each with `solve(task) -> Result`. Importing one imports its solver."""
+"""One module a solver, with `solve(task)`. Only a solver's own process imports it."""

@@ -8,30 +8,30 @@ from gurobipy import GRB
 
 from hybrid_encodings.big_m import CLEAR_VIOLATION, GAP, OBJECTIVE_SCALE, POINTS, Encoding, encode
 from hybrid_encodings.milp import TOLERANCE, Milp
-from hybrid_encodings.task import MEMORY_MEGABYTES, Result, Status, Task
+from hybrid_encodings.task import MEMORY_MEGABYTES, SolverResult, SolverStatus, SolverTask
 
 # The cutoff is a bound of the objective's variable, so "infeasible" is the only proof.
 _STATUSES = {
-    GRB.INFEASIBLE: Status.EMPTY,
-    GRB.OPTIMAL: Status.FOUND,
-    GRB.USER_OBJ_LIMIT: Status.FOUND,
-    GRB.TIME_LIMIT: Status.TIMEOUT,
-    GRB.MEM_LIMIT: Status.MEMORY,
+    GRB.INFEASIBLE: SolverStatus.EMPTY,
+    GRB.OPTIMAL: SolverStatus.FOUND,
+    GRB.USER_OBJ_LIMIT: SolverStatus.FOUND,
+    GRB.TIME_LIMIT: SolverStatus.TIMEOUT,
+    GRB.MEM_LIMIT: SolverStatus.MEMORY,
 }
 _ERRORS = {
-    GRB.Error.NO_LICENSE: Status.UNAVAILABLE,
-    GRB.Error.SIZE_LIMIT_EXCEEDED: Status.UNAVAILABLE,
-    GRB.Error.OUT_OF_MEMORY: Status.MEMORY,
+    GRB.Error.NO_LICENSE: SolverStatus.UNAVAILABLE,
+    GRB.Error.SIZE_LIMIT_EXCEEDED: SolverStatus.UNAVAILABLE,
+    GRB.Error.OUT_OF_MEMORY: SolverStatus.MEMORY,
 }
 
 
-def solve(task: Task) -> Result:
+def solve(task: SolverTask) -> SolverResult:
     if isinstance(refusal := _environment(), str):
-        return Result(Status.UNAVAILABLE, detail=refusal)
+        return SolverResult(SolverStatus.UNAVAILABLE, detail=refusal)
     try:
         return _optimise(encode(task.leaf, deadline=task.deadline), task)
     except gp.GurobiError as error:
-        return Result(_ERRORS.get(error.errno, Status.UNDECIDED), detail=str(error))
+        return SolverResult(_ERRORS.get(error.errno, SolverStatus.UNDECIDED), detail=str(error))
 
 
 @cache
@@ -43,7 +43,7 @@ def _environment() -> gp.Env | str:
         return str(error)
 
 
-def _optimise(encoding: Encoding, task: Task) -> Result:
+def _optimise(encoding: Encoding, task: SolverTask) -> SolverResult:
     environment = _environment()
     assert isinstance(environment, gp.Env)
     with gp.Model(env=environment) as model:
@@ -69,8 +69,8 @@ def _optimise(encoding: Encoding, task: Task) -> Result:
         for number in range(1, min(model.SolCount, POINTS)):
             model.Params.SolutionNumber = number
             points.append(encoding.point(model.getAttr("Xn", variables)))
-        status = _STATUSES.get(model.Status, Status.UNDECIDED)
-        return Result(status, tuple(points), model.Status != GRB.USER_OBJ_LIMIT)
+        status = _STATUSES.get(model.Status, SolverStatus.UNDECIDED)
+        return SolverResult(status, tuple(points), model.Status != GRB.USER_OBJ_LIMIT)
 
 
 def _fill(model: gp.Model, milp: Milp) -> list[gp.Var]:

@@ -10,22 +10,22 @@ from pyscipopt.scip import Term
 from hybrid_encodings.big_m import CLEAR_VIOLATION, GAP, OBJECTIVE_SCALE, POINTS, Encoding, encode
 from hybrid_encodings.leaf import Leaf
 from hybrid_encodings.milp import TOLERANCE, Milp
-from hybrid_encodings.task import MEMORY_MEGABYTES, Result, Status, Task
+from hybrid_encodings.task import MEMORY_MEGABYTES, SolverResult, SolverStatus, SolverTask
 
 # The cutoff is a bound of the objective's variable, so "infeasible" is the only proof.
 _STATUSES = {
-    "infeasible": Status.EMPTY,
-    "optimal": Status.FOUND,
-    "gaplimit": Status.FOUND,
-    "primallimit": Status.FOUND,
-    "timelimit": Status.TIMEOUT,
-    "memlimit": Status.MEMORY,
+    "infeasible": SolverStatus.EMPTY,
+    "optimal": SolverStatus.FOUND,
+    "gaplimit": SolverStatus.FOUND,
+    "primallimit": SolverStatus.FOUND,
+    "timelimit": SolverStatus.TIMEOUT,
+    "memlimit": SolverStatus.MEMORY,
 }
 _HALVED_SQUARE = re.compile(r"^( +(\S+) +\2 +)0\.5 *\n(?:\1)0\.5 *\n", re.MULTILINE)
 """In an `.mps` file SCIP lists a square as two halves, which Gurobi refuses as duplicates."""
 
 
-def solve(task: Task) -> Result:
+def solve(task: SolverTask) -> SolverResult:
     return _optimise(encode(task.leaf, deadline=task.deadline), task)
 
 
@@ -41,7 +41,7 @@ def write(leaf: Leaf, path: Path) -> None:
     path.write_text(_HALVED_SQUARE.sub(r"\g<1>1\n", path.read_text("ascii")), "ascii")
 
 
-def _optimise(encoding: Encoding, task: Task) -> Result:
+def _optimise(encoding: Encoding, task: SolverTask) -> SolverResult:
     model, variables = _model(encoding.milp)
     model.setObjective(OBJECTIVE_SCALE * variables[encoding.milp.objective])
     _tune(model)
@@ -61,7 +61,9 @@ def _optimise(encoding: Encoding, task: Task) -> Result:
     model.optimizeNogil()
     status = model.getStatus()
     points = [encoding.point([found[v] for v in variables]) for found in model.getSols()[:POINTS]]
-    return Result(_STATUSES.get(status, Status.UNDECIDED), tuple(points), status != "primallimit")
+    return SolverResult(
+        _STATUSES.get(status, SolverStatus.UNDECIDED), tuple(points), status != "primallimit"
+    )
 
 
 def _tune(model: Model) -> None:

@@ -11,7 +11,7 @@ import z3
 from hybrid_encodings.input_sets import input_encoding
 from hybrid_encodings.leaf import Leaf
 from hybrid_encodings.smt import LEVEL, Script, script
-from hybrid_encodings.task import MEMORY_MEGABYTES, Result, Status, Task
+from hybrid_encodings.task import MEMORY_MEGABYTES, SolverResult, SolverStatus, SolverTask
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.deadline import Deadline
 
@@ -25,7 +25,7 @@ _DEPTHS = (2.0**-10, 2.0**-30, 0.0)
 """Shares of a margin's interval by which a thorough search asks it to lie below zero."""
 
 
-def solve(task: Task) -> Result:
+def solve(task: SolverTask) -> SolverResult:
     z3.set_param("memory_max_size", MEMORY_MEGABYTES)
     started = time.monotonic()
     written = script(task.leaf)
@@ -36,7 +36,7 @@ def solve(task: Task) -> Result:
         solver.from_string(written.text + (written.cones if curved else ""))
         verdict = _check(solver, task.deadline)
         if verdict == z3.unsat:
-            return Result(Status.EMPTY)
+            return SolverResult(SolverStatus.EMPTY)
         if verdict != z3.sat:
             return _gave_up(solver.reason_unknown(), task)
         models = [solver.model()]
@@ -52,17 +52,17 @@ def solve(task: Task) -> Result:
             points.append(_inwards(task.leaf, points[0]))
         else:
             points += input_encoding(task.leaf).shortened(points[0])
-        return Result(Status.FOUND, tuple(points))
+        return SolverResult(SolverStatus.FOUND, tuple(points))
     except z3.Z3Exception as error:
         return _gave_up(str(error), task)
 
 
-def _gave_up(reason: str, task: Task) -> Result:
+def _gave_up(reason: str, task: SolverTask) -> SolverResult:
     if "memory" in reason:
-        return Result(Status.MEMORY)
+        return SolverResult(SolverStatus.MEMORY)
     if reason in ("timeout", "canceled") or not task.deadline.remaining:
-        return Result(Status.TIMEOUT)
-    return Result(Status.UNDECIDED, detail=reason)
+        return SolverResult(SolverStatus.TIMEOUT)
+    return SolverResult(SolverStatus.UNDECIDED, detail=reason)
 
 
 def _check(solver: z3.Solver | z3.Optimize, deadline: Deadline) -> z3.CheckSatResult:
@@ -70,7 +70,7 @@ def _check(solver: z3.Solver | z3.Optimize, deadline: Deadline) -> z3.CheckSatRe
     return solver.check()
 
 
-def _model_with(solver: z3.Solver, extra: list[z3.BoolRef], task: Task) -> z3.ModelRef | None:
+def _model_with(solver: z3.Solver, extra: list[z3.BoolRef], task: SolverTask) -> z3.ModelRef | None:
     if not task.deadline.remaining:
         return None
     # A new solver, since an incremental one gives up the complete procedure for cones.
@@ -94,7 +94,7 @@ def _deepest(
         yield optimiser.model()
 
 
-def _inner_models(solver: z3.Solver, task: Task) -> Iterator[z3.ModelRef]:
+def _inner_models(solver: z3.Solver, task: SolverTask) -> Iterator[z3.ModelRef]:
     """A model whose margins lie below zero, as far as can be had, so that rounding spares it."""
     room = np.nan_to_num(-task.leaf.lower[task.leaf.margins].max(), posinf=1.0)
     for depth in _DEPTHS:
@@ -105,7 +105,7 @@ def _inner_models(solver: z3.Solver, task: Task) -> Iterator[z3.ModelRef]:
 
 
 def _snapped(
-    solver: z3.Solver, model: z3.ModelRef, written: Script, task: Task
+    solver: z3.Solver, model: z3.ModelRef, written: Script, task: SolverTask
 ) -> Iterator[z3.ModelRef]:
     """A model whose inputs are floats, from fixing one after another to a float beside it.
 
