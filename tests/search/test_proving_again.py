@@ -6,7 +6,7 @@ import pytest
 
 import tiny
 from differential import network_of, question_of
-from hybrid_encodings.task import Result, Status
+from hybrid_encodings.task import SolverResult, SolverStatus
 from hybrid_verifier.bounding import engine
 from hybrid_verifier.proof.checking import check
 from hybrid_verifier.proof.writing import certificate
@@ -79,7 +79,9 @@ def test_a_proof_too_fine_for_multipliers_is_not_certified():
 def test_a_milp_that_always_says_infeasible_proves_nothing(monkeypatch, options):
     run = POOL.run
     monkeypatch.setattr(
-        POOL, "run", lambda task: run(task) if task.backend == "z3" else Result(Status.EMPTY)
+        POOL,
+        "run",
+        lambda task: run(task) if task.backend == "z3" else SolverResult(SolverStatus.EMPTY),
     )
     for name in ("needle", "tie", "tiny box, broken", "a disc a frame, broken"):
         assert ask(TRAPS[name][0], mode="solver", trust_solver=True).verdict == "verified"

@@ -10,7 +10,7 @@ import hybrid_verifier as hv
 import tiny
 from differential import SETTINGS, close_call, faults, question_of, trial
 from enumeration import Case, Oracle
-from hybrid_encodings.task import Result, Status
+from hybrid_encodings.task import SolverResult, SolverStatus
 from hybrid_verifier.options import Options
 from hybrid_verifier.question.robustness import region_around, robustness
 from hybrid_verifier.search.answer import Answer, Reason, Verdict
@@ -77,7 +77,9 @@ def test_a_witness_between_a_solver_s_rejected_points_is_found(monkeypatch):
     notch = tiny.relu_network([[1], [-1]], np.zeros((2, 2)), [-0.5, 0.5], [[1, 1], [0, 0]], [0, 0])
     question = robustness(notch, region_around(np.zeros((1, 1)), 1.0), label=0)
     points = tuple(question.program.evaluate(np.array([[x]])) for x in (0.25, 0.75))
-    monkeypatch.setattr(leaf, "run", lambda task, _: (task.backend, Result(Status.FOUND, points)))
+    monkeypatch.setattr(
+        leaf, "run", lambda task, _: (task.backend, SolverResult(SolverStatus.FOUND, points))
+    )
     assert ask(question, mode="solver", solver="z3").witness.x == 0.5
 
 
