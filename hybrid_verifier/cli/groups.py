@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import is_dataclass
 from inspect import Parameter, Signature, signature
 from typing import Annotated, Any, is_typeddict
 
@@ -38,7 +37,9 @@ def with_groups(command: Callable[..., Any]) -> Callable[..., Any]:
 def _parts(group: Any) -> list[Parameter]:
     if is_typeddict(group):
         return [_parameter(name, flag) for name, flag in flags_of(group).items()]
-    return list(signature(group).parameters.values()) if is_dataclass(group) else []
+    return (
+        list(signature(group).parameters.values()) if hasattr(group, "__dataclass_fields__") else []
+    )
 
 
 def _parameter(name: str, flag: Flag) -> Parameter:

@@ -56,12 +56,14 @@ def check(certificate: bytes | str | os.PathLike[str], model: Any, **reading: An
     """
     given = _read(certificate)
     said = {name: value for name, value in reading.items() if value is not None}
-    taken = _taken_from(given, said) if expected.is_path(model) else {}
-    if "expect" in said or not expected.is_path(model):
+    reading_file = expected.is_path(model)
+    taken = _taken_from(given, said) if reading_file else {}
+    if "expect" in said or not reading_file:
         example = None if isinstance(model, Network) or "expect" in said else given.center
         network = expected.load(model, example, **taken | said)
     else:
-        network = _matching(model, Reading(**taken | said), given)
+        network, found = _matching(model, Reading(**taken | said), given)
+        taken = {name: value for name, value in found.given().items() if name not in said}
     try:
         return _accepted(given, network, Reading(**taken))
     except Rejected as rejection:
@@ -69,19 +71,19 @@ def check(certificate: bytes | str | os.PathLike[str], model: Any, **reading: An
         return Checked(verdict=None, reason=str(rejection), x=given.center, lines=lines)
 
 
-def _matching(model: Any, reading: Reading, given: Certificate) -> Network:
+def _matching(model: Any, reading: Reading, given: Certificate) -> tuple[Network, Reading]:
     """The model, with what nobody says of it chosen so that it is the certificate's."""
     steps, digest = len(given.center), given.network_sha256
     if reading.module:
-        return models.load(model, example=given.center, **reading.given())
+        return models.load(model, example=given.center, **reading.given()), reading
     try:
-        return models.matching(model, reading, steps, digest)
+        return models.matching(model, reading, steps, digest), reading
     except ChoiceError as open_choice:
         for choice in open_choice.choices if open_choice.option in _OF_THE_RUN else ():
             with suppress(InputError):
-                network = _matching(model, replace(reading, **{open_choice.option: choice}), given)
-                if network.unroll(steps).digest == digest:
-                    return network
+                found = _matching(model, replace(reading, **{open_choice.option: choice}), given)
+                if found[0].unroll(steps).digest == digest:
+                    return found
         raise
 
 

@@ -52,8 +52,8 @@ class LinearProperty(Property):
     @classmethod
     def of(cls, network: Network, program: Program, **fields: Any) -> Self:
         """About `network`, unrolled as `program`."""
-        ending = {"squashing": network.squashing, "ending_known": network.ending_known}
-        return cls(network=program, **ending | fields)
+        squashing, known = network.squashing, network.ending_known
+        return cls(network=program, squashing=squashing, ending_known=known, **fields)
 
     def words(self) -> str:
         return self._clause() + ("" if self.ending_known else ", as the last layer gives it")
@@ -196,7 +196,8 @@ def stretch(unsafe: Unsafe) -> Fraction:
 
 def _may_be_about_probabilities(row: Condition) -> bool:
     """Whether outputs between 0 and 1 can fall on either side of a condition on their size."""
-    least, most = (sum(end(weight, 0) for _, weight in row.weights) for end in (min, max))
+    least = sum(weight for _, weight in row.weights if weight < 0)
+    most = sum(weight for _, weight in row.weights if weight > 0)
     return bool(row.constant) and least < -row.constant < most
 
 

@@ -159,8 +159,9 @@ def test_each_input_starts_from_its_own_state(tmp_path, monkeypatch):
         assert line["label"] == last[line["index"]].argmax()
         assert hv.check(Path("out", line["certificate"]), "m.onnx").verdict == "verified"
     # A loaded network's certificate records no flags, and nor did the first release's.
-    loaded = hv.load("m.onnx", output="last", initial_state="zero")
-    assert hv.check(hv.verify(loaded, X[0], 1e-4, certify=True).certificate, "m.onnx").accepted
+    loaded = hv.load("m.onnx", initial_state="zero")
+    result = hv.verify(loaded, X[0], 1e-4, output_range=(-2, 2), certify=True)
+    assert "Read as: --initial-state zero" in str(hv.check(result.certificate, "m.onnx"))
 
 
 def test_a_batch_for_a_module_that_takes_the_steps_first_is_not_guessed():

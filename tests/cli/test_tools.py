@@ -79,7 +79,7 @@ def test_export_refuses_a_smooth_model_by_name(tmp_path):
     layers = {"rnn": torch.nn.RNN(28, 2), "out": torch.nn.Linear(2, 10)}
     torch.save(torch.nn.ModuleDict(layers).state_dict(), model := tmp_path / "rnn.pt")
     words = ("--activation", "tanh", "--index", 0, "--eps", 0.1, "--out", tmp_path / "a.lp")
-    ran = invoke("export", model, DIGITS[1], *words)
+    ran = invoke("export", model, DIGITS[1], *words, "--readout", "last")
     assert ran.status == 2
     assert "tanh" in ran.err
     assert not (tmp_path / "a.lp").exists()

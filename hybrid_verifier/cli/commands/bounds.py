@@ -97,11 +97,11 @@ def _show(screen: Console, found: "Bounds", notes_shown: Iterable[str], demand: 
         holds = lower is not None and lower > demand
         return Text(prefix + lower_figure(lower), "green" if holds else "yellow")
 
-    heading = Text(f"\nInput {found.index} at radius {found.eps:.10g}", "bold")
-    label = "" if found.label is None else f"label {found.label}, "
-    claimed = [f": {label}", margin_of(found.margin_lower, "margin ≥ ")] if found.claim else []
-    took = (f" ({found.method} bounds, {duration(found.seconds)})", "dim")
-    screen.print(Text.assemble(heading, *claimed, took))
+    heading = Text.assemble((f"\nInput {found.index} at radius {found.eps:.10g}", "bold"))
+    if found.claim:
+        heading.append(": " if found.label is None else f": label {found.label}, ")
+        heading.append(margin_of(found.margin_lower, "margin ≥ "))
+    screen.print(heading.append(f" ({found.method} bounds, {duration(found.seconds)})", "dim"))
     show_notes(screen, (note for note in found.notes if note not in notes_shown))
     steps = profile(found.unstable, max(found.unstable), most=16)
     elsewhere = f", and {found.unstable_elsewhere} in the head" if found.unstable_elsewhere else ""
@@ -113,7 +113,7 @@ def _show(screen: Console, found: "Bounds", notes_shown: Iterable[str], demand: 
     single = classes and len(found.logits_lower) == 1
     for k, (low, high) in enumerate(zip(found.logits_lower, found.logits_upper, strict=True)):
         margin = found.margin_lower if single else found.rival_margins_lower.get(str(k))
-        cells = lower_figure(low), upper_figure(high), *[margin_of(margin)] * classes
+        cells = [Text(lower_figure(low)), Text(upper_figure(high)), *[margin_of(margin)] * classes]
         made.add_row(str(k + single), *cells, style="bold" if k == found.label else None)
     show_table(screen, made)
     if found.claim and not classes:

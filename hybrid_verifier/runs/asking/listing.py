@@ -70,14 +70,13 @@ class Listing:
         if empty := [column for column in REQUIRED if column not in cells]:
             raise InputError(f"The {empty[0]} is empty: fill it in.")
         own = {column: self._value(column, cells[column]) for column in _OPTIONAL & cells.keys()}
-        given = (
-            self._defaults | own | {"index": whole(cells["index"], "index"), "norm": cells["norm"]}
-        )
+        index = whole(cells["index"], "index")
+        given = self._defaults | own | {"index": index, "norm": cells["norm"]}
         if "label" in own:
             given["labels"] = None
         model, x = self._file(cells["model"]), self._file(cells["inputs"])
         subject = Subject.of(model, x, "verdicts", self._once, **given)
-        instance = subject.instance(given["index"], number(cells["eps"], "radius"), self._options)
+        instance = subject.instance(index, number(cells["eps"], "radius"), self._options)
         return replace(instance, id=cells["id"], model=cells["model"], inputs=cells["inputs"])
 
     def _value(self, column: str, text: str) -> Any:
