@@ -2,13 +2,14 @@
 
 import os
 from contextlib import suppress
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from hybrid_verifier import limits
-from hybrid_verifier.errors import InputError, UnsupportedModelError
-from hybrid_verifier.formats.files import existing_file, first_bytes
+from hybrid_verifier.errors import ChoiceError, InputError, UnsupportedModelError
+from hybrid_verifier.formats.files import Location, existing_file, first_bytes
 from hybrid_verifier.formats.pytorch.checkpoint import safetensors_checkpoint, torch_checkpoint
 from hybrid_verifier.formats.pytorch.search import Sample, completions, plainest
 from hybrid_verifier.formats.pytorch.state_dict import StateDict
@@ -32,20 +33,26 @@ def load(source: Any, *, example: Any = None, **said: Any) -> Network:
 
 
 def candidates(
-    source: Any, reading: Reading, *, example: Any = None, near: Sample | None = None
+    source: Any, reading: Reading, *, near: Sample, example: Any = None
 ) -> list[tuple[Reading, Network]]:
-    """Every complete reading that agrees with `reading`, and its network.
+    """The complete readings that agree with `reading`, and their networks.
 
-    A state dict has thousands. With `near`, those far from the model's own outputs are left out.
+    A state dict has thousands: only those that come `near` the model's own outputs are given.
     """
-    found = _open(source, example, reading, outputs_follow=near is not None)
+    try:
+        found = _open(source, example, reading)
+    except ChoiceError as error:
+        if error.option != "ignore":
+            raise
+        # The outputs will show whether the class needs what lies beside its weights.
+        found = _open(source, example, reading := replace(reading, ignore=error.choices[0]))
     return completions(found, near) if isinstance(found, StateDict) else [(reading, found)]
 
 
-def matching(source: Any, reading: Reading, steps: int, digest: str) -> Network:
+def matching(source: Location, reading: Reading, steps: int, digest: str) -> Network:
     """What `load` gives, with whatever is unsaid filled in so that the program has this digest."""
     try:
-        return load(source, **reading.given())
+        network = load(source, **reading.given())
     except InputError:
         with suppress(InputError):
             if isinstance(found := _open(source, None, reading), StateDict):
@@ -53,11 +60,17 @@ def matching(source: Any, reading: Reading, steps: int, digest: str) -> Network:
                     if network.steps in (None, steps) and network.unroll(steps).digest == digest:
                         return network
         raise
+    other = network.steps in (None, steps) and network.unroll(steps).digest != digest
+    if other and _format_of(Path(source)) == "onnx":
+        from hybrid_verifier.formats.graph.onnx.reader import read_onnx
+
+        # Certificates of format 1 have SiLU and GELU as the products that the file spells out.
+        with suppress(InputError):
+            return read_onnx(Path(source), reading.output, reading.initial_state, fuse=False)
+    return network
 
 
-def _open(
-    source: Any, example: Any, reading: Reading, outputs_follow: bool = False
-) -> Network | StateDict:
+def _open(source: Any, example: Any, reading: Reading) -> Network | StateDict:
     if isinstance(source, Network):
         _refuse(reading, "A loaded network", ())
         return source
@@ -89,8 +102,7 @@ def _open(
     from hybrid_verifier.formats.graph.module.building import built
     from hybrid_verifier.formats.graph.module.reader import read_module, some_example
 
-    ignored = [*split(reading.ignore), *checkpoint.beside * outputs_follow]
-    module = built(reading.module, checkpoint, ignored)
+    module = built(reading.module, checkpoint, split(reading.ignore))
     example = some_example(module, reading.initial_state) if example is None else example
     return read_module(module, example, reading.output, reading.initial_state)
 

@@ -17,7 +17,7 @@ import numpy as np
 
 import tiny
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.formats.inputs import read_inputs, read_labels, read_scale
+from hybrid_verifier.formats.inputs import read_inputs, scale_for
 from hybrid_verifier.formats.models import load
 from hybrid_verifier.formats.tables import read_records
 from hybrid_verifier.formats.vnnlib.reader import read_vnnlib
@@ -65,13 +65,14 @@ def damaged(data, rng):
 
 
 def read(path):
+    blank, x = LayeredNetwork(features=3, layers=()), np.ones((3, 2, 3))
     if path.stem == "model":
-        network = load(path, readout=None if path.suffix in (".keras", ".h5") else "last")
+        network = load(path, readout=None if path.suffix in (".keras", ".h5", ".onnx") else "last")
         network.logits(np.zeros((network.steps or 2, network.features)))
     elif path.stem == "labels":
-        read_labels(path, 3)
+        read_inputs(x, blank, labels=path).classes()
     elif path.stem == "scale":
-        read_scale(path, 3)
+        scale_for(read_inputs(x, blank), path)
     elif path.stem == "property":
         network = tiny.network(0)
         for case in read_vnnlib(path, network).cases:
@@ -79,7 +80,7 @@ def read(path):
     elif path.stem == "list":
         read_records(path, ["id", "eps"])
     else:
-        list(read_inputs(path, LayeredNetwork(features=3, layers=())))
+        list(read_inputs(path, blank))
 
 
 def main(rounds, *paths):

@@ -57,7 +57,7 @@ def test_damaged_files_are_read_or_refused(tmp_path):
         model.save(place(tmp_path, name))
     x = np.arange(18.0).reshape(3, 2, 3)
     np.save(place(tmp_path, "inputs.npy"), x)
-    np.savez(place(tmp_path, "inputs.npz"), x=x, y=[0, 1, 2], lengths=[1, 2, 2])
+    np.savez(place(tmp_path, "inputs.npz"), x=x, y=[0, 1, 2], lengths=[2, 2, 2])
     torch.save((torch.tensor(x), torch.arange(3)), place(tmp_path, "inputs.pt"))
     place(tmp_path, "inputs.csv").write_text("Title\na;b;c;label\n0,5;1;2;1\n3;4;5;1\n")
     place(tmp_path, "inputs.csv").write_text(",0,1,2\n0,0.5,1,2\n1,3,4,5\n")

@@ -1,5 +1,6 @@
 """A `forward` that applies its modules in turn: as a line of Python, and as a network."""
 
+import re
 from dataclasses import dataclass, replace
 
 from hybrid_verifier import limits
@@ -23,13 +24,14 @@ from hybrid_verifier.options import Readout
 States = dict[Part, list[tuple[Floats, ...]]]
 """For a recurrent module, the initial state of each direction of each layer, in torch's order."""
 
+# With the batch first, and with the steps first.
 _READ = {
-    "last": "out[:, -1]",
-    "final": "h_n[-1]",
-    "mean": "out.mean(1)",
-    "max": "out.amax(1)",
-    "all": "out.flatten(1)",
-    "steps": "out",
+    "last": ("out[:, -1]", "out[-1]"),
+    "final": ("h_n[-1]", "h_n[-1]"),
+    "mean": ("out.mean(1)", "out.mean(0)"),
+    "max": ("out.amax(1)", "out.amax(0)"),
+    "all": ("out.flatten(1)", "out.transpose(0, 1).flatten(1)"),
+    "steps": ("out", "out"),
 }
 
 
@@ -48,11 +50,13 @@ class Forward:
         """What the last recurrent module gives, and what is returned."""
         last, value, body = last_recurrent(self.chain), "x", ""
         for k, part in enumerate(self.chain):
-            value = f"{shown(part.name)}({value})"
+            value = re.sub(r"\.(\d+)(?![^.])", r"[\1]", shown(part.name)) + f"({value})"
             if isinstance(part.content, Stack) and k == last:
                 body = f"out, {'(h_n, c_n)' if part.content.kind == 'lstm' else 'h_n'} = {value}"
                 both = self.readout == "final" and part.content.directions == 2
-                value = "torch.cat([h_n[-2], h_n[-1]], 1)" if both else _READ[self.readout]
+                steps_first = bool(part.module and part.module.settings.get("batch_first") == 0)
+                value = _READ[self.readout][steps_first]
+                value = "torch.cat([h_n[-2], h_n[-1]], 1)" if both else value
             elif part.is_recurrent:
                 value += "[0]"
             for function in self.between[k : k + 1] or self.ending:

@@ -42,7 +42,7 @@ def question(forward: Forward, unfit: str = "") -> ChoiceError:
         for f in ("relu", "none"):
             each = _filled(forward, f)
             value = f if alike else ",".join([*each, "none"])
-            rows.append(("head_activation", value, replace(sketch, between=each).lines()[1]))
+            rows.append(("head_activation", value, _changed(sketch, replace(sketch, between=each))))
     if not forward.ending:
         rows += [("final_activation", "sigmoid", replace(sketch, ending=("sigmoid",)).lines()[1])]
     flags = [f"{flag(option)} {value}" for option, value, _ in rows]
@@ -60,6 +60,12 @@ def question(forward: Forward, unfit: str = "") -> ChoiceError:
     option = rows[0][0]
     choices = tuple(value for name, value, _ in rows if name == option)
     return ChoiceError("\n".join(filter(None, lines)), option, choices)
+
+
+def _changed(sketch: Forward, filled: Forward) -> str:
+    return "; ".join(
+        new for old, new in zip(sketch.lines(), filled.lines(), strict=True) if old != new
+    )
 
 
 def _filled(forward: Forward, function: str) -> tuple[str, ...]:

@@ -1,16 +1,25 @@
 """The ways to complete what a state dict leaves open, for outputs or a digest to pick from."""
 
+import heapq
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from itertools import islice, product
+from operator import itemgetter
 
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.formats.pytorch.between import OPEN, between, ending, is_for_each, resolved
+from hybrid_verifier.formats.pytorch.between import (
+    OPEN,
+    between,
+    ending,
+    hidden_places,
+    is_for_each,
+    resolved,
+)
 from hybrid_verifier.formats.pytorch.forward import Forward
 from hybrid_verifier.formats.pytorch.members import Members, members_of
 from hybrid_verifier.formats.pytorch.ordering import Chain, last_recurrent, names
@@ -34,22 +43,24 @@ _ENDINGS = ("none", "sigmoid", *SOFTMAXES, "tanh", "softplus", "hard_sigmoid")
 _PATTERNS = 256
 """The most ways to place one activation that are tried. The plainest come first."""
 _ORDERS = 24
-_NEAR = 0.03
-"""Of the outputs' size. It only saves work, and has room for bfloat16."""
+_NEAREST = 32
+_ROUNDING, _FAR = 2e-4, 0.03
+"""Shares of the outputs' size. These only save work: the caller tests each reading that is left."""
 
 
-def completions(file: StateDict, sample: Sample | None) -> list[tuple[Reading, Network]]:
-    """Different functions that agree with the file and the user, and come near a `sample`."""
-    found, failures = [], []
-    chains = file.orders()[:_ORDERS]
-    for chain in chains:
+def completions(file: StateDict, sample: Sample) -> list[tuple[Reading, Network]]:
+    """The different functions that agree with the file and the user, and come nearest a sample."""
+    found: list[tuple[float, Forward, str]] = []
+    failures = []
+    for chain in file.orders()[:_ORDERS]:
         try:
-            found += [_shortest(file, reading) for reading in _readings(file, chain, sample)]
+            found = heapq.nsmallest(_NEAREST, [*found, *_tried(file, chain, sample)], itemgetter(0))
         except InputError as error:
             failures.append(error)
-    if len(failures) == len(chains):
-        raise failures[0]
-    return found
+    if not found:
+        raise failures[0] if failures else InputError("The flags contradict the file: drop some.")
+    limit = max(found[0][0], _ROUNDING, min(10 * found[0][0], _FAR))
+    return [_shortest(file, forward, final) for error, forward, final in found if error <= limit]
 
 
 def plainest(file: StateDict) -> Iterator[Network]:
@@ -64,29 +75,24 @@ def plainest(file: StateDict) -> Iterator[Network]:
                 yield file.network(reading)
 
 
-def _readings(file: StateDict, chain: Chain, sample: Sample | None) -> Iterator[Reading]:
+def _tried(file: StateDict, chain: Chain, sample: Sample) -> Iterator[tuple[float, Forward, str]]:
+    """Each forward in this order of layers, after its error and before its `--final-activation`."""
     said, members = file.reading, _members(file, chain)
     held = [f for f in members.loose.values() if f not in (*READOUTS, *SOFTMAXES)]
-    ending(chain, members, said)
+    fitting = (said.readout,) if said.readout else readouts(chain, distinct=True)
     open_cell = OPEN in file.activations(chain, said.activation)
     for cell in ("tanh", "relu") if open_cell else (said.activation,):
         cells, betweens = file.activations(chain, cell), _betweens(file, chain, cell, held)
-        fitting = (said.readout,) if said.readout else readouts(chain, distinct=True)
         first = replace(_complete(file, chain, betweens[0]), activation=cell, readout=fitting[0])
-        network, run, endings = file.network(first), None, [*_ENDINGS, *held]
-        if sample:
-            x, expected = sample(network)
-            run = _runner(chain, network.for_sample(0), x)
-            fitting = fitting if len(x) > 1 else fitting[:1]
-            # On positive outputs alone, a last ReLU cannot be told from none.
-            endings += ["relu"] * bool((expected == 0).any())
-        finals = _finals(chain, members, said, endings)
-        for readout, each in product(fitting, betweens):
-            for final, last in finals.items():
-                forward = Forward(chain, cells, readout, each, last)
-                if _is_possible(forward) and (not run or _is_near(run(forward), expected)):
-                    reading = _complete(file, chain, each)
-                    yield replace(reading, activation=cell, readout=readout, final_activation=final)
+        x, expected = sample(network := file.network(first))
+        run, size = _runner(chain, network.for_sample(0), x), abs(expected).max() or 1.0
+        # On positive outputs alone, a last ReLU cannot be told from none.
+        finals = _finals(chain, members, said, [*_ENDINGS, *held, *["relu"] * (0 in expected)])
+        for readout, each, final in product(fitting[: None if len(x) > 1 else 1], betweens, finals):
+            if _is_possible(forward := Forward(chain, cells, readout, each, finals[final])):
+                y = run(forward)
+                error = abs(y - expected).max() / size if y.shape == expected.shape else np.inf
+                yield float(error) if error < np.inf else np.inf, forward, final
 
 
 def _betweens(
@@ -108,7 +114,12 @@ def _betweens(
         return ["none", *(f for f in family if f.partition(":")[0] not in idle)]
 
     rows = ([choices(k, fs) if f == OPEN else [f] for k, f in enumerate(given)] for fs in families)
-    return list(dict.fromkeys(each for row in rows for each in _patterns(row)))
+    found = [each for row in rows for each in _patterns(row)]
+    hidden = {places[-1] for places in hidden_places(chain)}
+    for kind in kinds:
+        uniform = (kind if k in hidden else "none" for k in range(len(given)))
+        found.append(tuple(u if f == OPEN else f for f, u in zip(given, uniform, strict=True)))
+    return list(dict.fromkeys(found))
 
 
 def _patterns(choices: list[list[str]]) -> Iterator[tuple[str, ...]]:
@@ -120,6 +131,7 @@ def _finals(
 ) -> dict[str, tuple[str, ...]]:
     """Values of `--final-activation`, and the different endings that they make."""
     found: dict[tuple[str, ...], str] = {}
+    functions = [*members.ending[-1:], *split(said.head_activation)[1:][-1:], *functions]
     for final in [said.final_activation] if said.final_activation else functions:
         with suppress(InputError):
             found.setdefault(ending(chain, members, replace(said, final_activation=final)), final)
@@ -148,8 +160,12 @@ def _complete(file: StateDict, chain: Chain, each: tuple[str, ...]) -> Reading:
     )
 
 
-def _shortest(file: StateDict, reading: Reading) -> tuple[Reading, Network]:
-    """Without the flags that change nothing."""
+def _shortest(file: StateDict, forward: Forward, final: str) -> tuple[Reading, Network]:
+    """Its reading, without the flags that change nothing."""
+    reading = _complete(file, forward.chain, forward.between)
+    reading = replace(reading, readout=forward.readout, final_activation=final)
+    if OPEN in (recorded := file.activations(forward.chain, reading.activation)):
+        reading = replace(reading, activation=forward.activations[recorded.index(OPEN)])
     network = file.network(reading)
     plain = set(split(reading.head_activation)) - {"none"}
     shorter = [{"ignore": file.reading.ignore}, {"order": file.reading.order}]
@@ -216,8 +232,3 @@ def _read(states: Floats, readout: str, directions: int) -> Floats:
         case "max":
             return states.max(0, keepdims=True)
     return states.reshape(1, -1) if readout == "all" else states
-
-
-def _is_near(values: Floats, expected: Floats) -> bool:
-    allowed = _NEAR * abs(expected).max() + 1e-3
-    return values.size == expected.size and bool((abs(values - expected.ravel()) <= allowed).all())

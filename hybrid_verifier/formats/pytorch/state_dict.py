@@ -59,10 +59,13 @@ class StateDict:
 
     def network(self, reading: Reading) -> Network:
         """For `self.reading`, or for one that says more."""
-        ignored, chains = split(reading.ignore), orders(self.parts, reading.order)
+        ignored = split(reading.ignore)
         self.checkpoint.refuse_beside(ignored)
         defined = tuple(self.parts) if self.checkpoint.ordered else None
-        chain = chains[0] if reading.order else only_order(self.orders(), defined)
+        if reading.order:
+            (chain,) = orders(self.parts, reading.order)
+        else:
+            chain = only_order(self.orders(), defined)
         members = members_of(chain, self.checkpoint.modules, ignored)
         forward = Forward(
             chain,

@@ -1,5 +1,7 @@
 """The user's own outputs, or a certificate's digest, settle what a state dict leaves open."""
 
+from functools import reduce
+
 import numpy as np
 import pytest
 import torch
@@ -41,6 +43,10 @@ FORWARDS = {
         lambda: hidden("relu"),
         lambda m: m.out(functional.leaky_relu(m.fc(last(m.rnn).tanh()), 0.2)),
     ),
+    "--head-activation tanh": (
+        lambda: plain(fc=nn.ModuleList(nn.Linear(5, 5) for _ in range(9))),
+        lambda m: m.fc[-1](reduce(lambda h, fc: fc(h).tanh(), m.fc[:-1], last(m.rnn))),
+    ),
     "--order rnn,b,a,out": (deep, lambda m: m.out(m.a(m.b(last(m.rnn)).relu()).relu())),
 }
 
@@ -76,6 +82,11 @@ def test_outputs_place_a_pickles_member_and_do_not_overrule_the_user(pt):
     assert len(settled(pt(m), outputs)) == 1
     for said in ({"readout": "mean"}, {"head_activation": "relu"}, {"final_activation": "tanh"}):
         assert not settled(pt(m), outputs, **said)
+
+
+def test_a_pickles_own_ending_is_kept(pt):
+    m = plain(fc=nn.Sequential(nn.Linear(5, 2), nn.Hardtanh(-0.5, 0.5)))
+    assert len(settled(pt(m), m.fc(last(m.rnn)))) == 1
 
 
 def test_no_reading_reproduces_what_is_no_plain_stack(pt):

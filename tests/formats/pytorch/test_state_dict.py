@@ -152,6 +152,11 @@ def test_each_readout_is_asked_for_as_the_line_that_it_stands_for(pt, safe):
             assert agrees(load(path, readout=readout), eval(line, names).flatten(1))
 
 
+def test_the_lines_follow_a_pickled_layers_layout(pt):
+    with pytest.raises(ChoiceError, match=r"--readout mean +fc\(out.mean\(0\)\)"):
+        models.load(pt(model(rnn=nn.GRU(3, 5), fc=nn.Linear(5, 2))))
+
+
 def test_metadata_stands_in_for_flags(safe):
     m = plain("relu", fc=nn.Linear(5, 4), out=nn.Linear(4, 1))
     said = {"readout": "Mean", "head_activation": "tanh", "final_activation": "sigmoid"}
@@ -391,7 +396,7 @@ def test_a_module_beside_the_model_is_no_part_of_it(pt):
 
 def test_a_gap_before_the_head_is_asked_about(safe):
     m = plain(fc=nn.Sequential(nn.ReLU(), nn.Linear(5, 2)))
-    with pytest.raises(ChoiceError, match=r"relu,none +fc.1\(relu\(out"):
+    with pytest.raises(ChoiceError, match=r"relu,none +fc\[1\]\(relu\(out"):
         load(safe(m))
     assert agrees(load(safe(m), head_activation="relu,none"), m.fc(last(m.rnn)))
 

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from hybrid_verifier.formats.graph import entrywise, layers
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor, constant
@@ -23,6 +24,7 @@ from hybrid_verifier.network.activations import (
     Rectifier,
     Softplus,
 )
+from hybrid_verifier.network.layers import Maximum
 from hybrid_verifier.network.network import Squashing
 
 Arguments = SimpleNamespace
@@ -33,6 +35,9 @@ MOVES = frozenset(
     {"cat", "copy", "flip", "gather", "index", "index_select", "repeat", "roll", "stack"}
 )
 """These only pick and arrange entries, so torch itself can apply them to ids."""
+
+WITH_INDICES = frozenset({"adaptive_max_pool1d", "max"})
+"""These also return where each maximum lies."""
 
 
 def _real(given: Any) -> Tensor:
@@ -112,10 +117,22 @@ def _total(tape: Tape, a: Arguments, mean: bool) -> Tensor:
     return layers.total(tape, a.x, axes, keep, mean)
 
 
-def _pool(tape: Tape, a: Arguments) -> Tensor:
+def _maximum(tape: Tape, x: Tensor, axes: list[int], keep: bool) -> Tensor:
+    for axis in sorted(normalize_axis_tuple(axes or range(x.ndim), x.ndim), reverse=True):
+        x = layers.over_steps(tape, Maximum(tape.layer), x, axis, keep)
+    return x
+
+
+def _max(tape: Tape, a: Arguments) -> Tensor:
+    if not hasattr(a, "dim"):
+        raise ValueError("only a maximum along an axis is supported")
+    return _maximum(tape, a.x, [a.dim], a.keepdim)
+
+
+def _pool(tape: Tape, a: Arguments, mean: bool) -> Tensor:
     if a.output_size != [1]:
         raise ValueError("only pooling to a single step is supported")
-    return layers.total(tape, a.x, [-1], keep=True, mean=True)
+    return layers.total(tape, a.x, [-1], True, mean) if mean else _maximum(tape, a.x, [-1], True)
 
 
 def _batch_norm(tape: Tape, a: Arguments) -> Tensor:
@@ -135,10 +152,12 @@ def _choose(tape: Tape, condition: Tensor, chosen: Any, other: Any) -> Tensor:
 
 OPERATIONS: dict[str, Operation] = {
     "_to_copy": lambda tape, a: a.x,
-    "adaptive_avg_pool1d": _pool,
+    "adaptive_avg_pool1d": partial(_pool, mean=True),
+    "adaptive_max_pool1d": partial(_pool, mean=False),
     "add": _add,
     "addcmul": _add_product,
     "addmm": _add_matmul,
+    "amax": lambda tape, a: _maximum(tape, a.x, a.dim, a.keepdim),
     "batch_norm": _batch_norm,
     "bmm": _matmul("mat2"),
     "clamp": lambda tape, a: _clamp(tape, a.x, a.min, a.max),
@@ -158,6 +177,7 @@ OPERATIONS: dict[str, Operation] = {
     "log_softmax": _softmax("log_softmax"),
     "masked_fill": lambda tape, a: _choose(tape, a.mask, a.value, a.x),
     "matmul": _matmul("other"),
+    "max": _max,
     "mean": partial(_total, mean=True),
     "mm": _matmul("mat2"),
     "mul": lambda tape, a: _times(tape, a.x, a.other),

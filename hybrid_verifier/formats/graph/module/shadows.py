@@ -30,10 +30,13 @@ class Shadows:
     def __init__(self, tape: Tape) -> None:
         self._tape = tape
         self._by_storage: dict[torch.UntypedStorage, _Shadow] = {}
+        self.unknown: set[torch.UntypedStorage] = set()
+        """Of integers that depend on the input. Nothing may read them."""
 
     def is_computed(self, tensor: torch.Tensor) -> bool:
         """Whether any entry depends on the input. Ask before torch overwrites a constant."""
-        storage = tensor.untyped_storage()
+        if (storage := tensor.untyped_storage()) in self.unknown:
+            raise ValueError("it reads where a maximum lies, which depends on the input's values")
         if storage not in self._by_storage:
             if tensor.is_floating_point() and np.isnan(self._shadow(tensor).numbers).any():
                 raise ValueError("it reads NaN, from a weight or from a tensor made of others")
@@ -42,7 +45,7 @@ class Shadows:
         return ids is not None and bool((_window(ids, tensor) != _CONSTANT).any())
 
     def get(self, tensor: torch.Tensor) -> Tensor:
-        if not tensor.is_floating_point():
+        if not (tensor.is_floating_point() or self.is_computed(tensor)):
             return tensor.numpy(force=True).copy()
         shadow = self._shadow(tensor)
         numbers = _window(shadow.numbers, tensor)

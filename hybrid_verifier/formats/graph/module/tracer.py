@@ -22,7 +22,12 @@ from hybrid_verifier.formats.graph.module.internals import (
     tree_leaves,
     tree_map_only,
 )
-from hybrid_verifier.formats.graph.module.operations import MOVES, OPERATIONS, Arguments
+from hybrid_verifier.formats.graph.module.operations import (
+    MOVES,
+    OPERATIONS,
+    WITH_INDICES,
+    Arguments,
+)
 from hybrid_verifier.formats.graph.module.shadows import Shadows
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, raw
 
@@ -109,6 +114,8 @@ class Tracer(DispatchMode):
             raise ValueError("it is not supported")
         result = func(*args, **kwargs)
         outputs = tree_leaves(result)
+        if name in WITH_INDICES and len(outputs) == 2:
+            self.shadows.unknown.add(outputs.pop().untyped_storage())
         if not all(map(_is_real, outputs)):
             raise ValueError("it rounds a computed tensor to integers")
         if name in MOVES:

@@ -24,7 +24,7 @@ from forwards import (
 )
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.graph.network import LONG
-from hybrid_verifier.formats.inputs import as_inputs
+from hybrid_verifier.formats.inputs import read_inputs
 
 
 def load(module):
@@ -128,6 +128,8 @@ READOUTS = {
     "select": lambda m, h: h.index_select(1, torch.tensor([3, 0])).sum(1),
     "stack": lambda m, h: torch.stack([h[:, 0], -h[:, 2]]).mean(0),
     "pool": lambda m, h: functional.adaptive_avg_pool1d(h.transpose(1, 2), 1).flatten(1),
+    "max": lambda m, h: h.max(1).values + h[:, :3].amax((1, 2))[:, None],
+    "max pool": lambda m, h: nn.AdaptiveMaxPool1d(1)(h.transpose(1, 2)).flatten(1),
     "einsum": lambda m, h: torch.einsum("bth,t->bh", h, m.v[:STEPS].softmax(0)),
     "addmm": lambda m, h: torch.addmm(m.v, h[:, 1], m.w @ m.w, beta=2, alpha=0.3),
     "transposed": lambda m, h: m.w.mm(h[:, -1].T).t(),
@@ -227,16 +229,16 @@ def test_a_features_first_input_is_not_taken_for_its_transpose(shape):
     x = torch.zeros(shape)
     network = hv.load(Model(forward, rnn=CELLS["tanh"](), out=head()), example=x)
     with pytest.raises(InputError, match="could be in either order"):
-        as_inputs(x, network)
+        read_inputs(x, network)
     if len(shape) == 2:
-        assert len(as_inputs(sequences(2), network)) == 2
+        assert len(read_inputs(sequences(2), network)) == 2
 
 
 def test_a_time_major_input_is_not_taken_for_many_short_sequences():
     module, x = Model(time_major, rnn=CELLS["tanh"](), out=head()), sequences(1).transpose(0, 1)
-    with pytest.raises(InputError, match="with the steps first"):
+    with pytest.raises(InputError, match="seem to have the steps first"):
         hv.verify(module, x, 0.1)
-    assert f"each has {STEPS} steps" in as_inputs(sequences(2), hv.load(module, example=x)).notes[0]
+    assert len(read_inputs(sequences(2), hv.load(module, example=x))) == 2
 
 
 @pytest.mark.parametrize("steps", [2, STEPS, UNITS])

@@ -40,6 +40,7 @@ def swallows_the_refusal(h):
         lambda h: torch.tensor([h[0, 0, 0], h[0, 1, 0]]).sum() > 100,
         lambda h: torch.equal(h[:, 0], h[:, 1]),
         lambda h: torch.FloatTensor([h[0, 0, 0]]).tolist()[0] > 100,
+        lambda h: h.max(1).indices.tolist()[0][0] > 100,
         swallows_the_refusal,
     ],
 )
@@ -55,7 +56,11 @@ def test_control_flow_that_depends_on_the_input_is_refused(condition):
         (lambda m, h: functional.mish(h[:, -1]), "mish in forward"),
         (lambda m, h: functional.selu(h[:, -1]), "scaled ELU"),
         (lambda m, h: functional.softplus(h[:, -1], threshold=2), "jumps"),
-        (lambda m, h: h.max(1).values, r"max in forward cannot be read \(it is not supported"),
+        (
+            lambda m, h: h.median(1).values,
+            r"median in forward cannot be read \(it is not supported",
+        ),
+        (lambda m, h: h.gather(1, h.max(1, True).indices)[:, 0], "where a maximum lies"),
         (lambda m, h: (h @ h.transpose(1, 2) @ h)[:, -1], "as in attention"),
         (lambda m, h: (h.softmax(1) * h).sum(1), "reads a softmax"),
         (lambda m, h: h[:, 0].softmax(1).log_softmax(1), "log_softmax .* reads a softmax"),
