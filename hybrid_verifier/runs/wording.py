@@ -17,7 +17,7 @@ _LABELS = {
 }
 _REMEDIES: dict[str | None, str] = {
     Reason.TIMEOUT: "A longer --timeout may decide {}.",
-    Reason.DEPTH: "A larger --depth, or --mode complete, may decide {}.",
+    Reason.DEPTH: "The depth budget ran out in {}: try --mode complete, or a larger --depth.",
     Reason.MEMORY: "The search outgrew its memory in {}: try a smaller radius.",
     Reason.PRECISION: "The margin is too near zero to settle in {}: try a slightly smaller radius.",
 }
@@ -46,8 +46,8 @@ def statement(result: Result) -> str:
         return ""
     if result.label is not None and claim.startswith(own := f"class {result.label} "):
         claim = claim.replace(own, "the label ", 1)
-    elif result.question.get("task") == "labels" and result.label is None:
-        claim = "each output stays on its label's side of the threshold"
+    elif result.label is None and result.label_source:
+        claim = "each output stays on its label's side of its threshold"
     return f"Claim: {claim}. {_LABELS.get(label_source(result), '')}".rstrip()
 
 

@@ -129,8 +129,6 @@ def show_change(screen: Console, result: Result, folder: Path | None, *, by_id: 
             "margin": f"{figure(change.clean_margin)} clean, {upper_figure(change.margin)} changed",
             "frames moved": moves + f"  (up to {farthest:.3g})" * as_bars,
         }
-    if result.label is None:
-        lines["claim"] = wording.claim_of(result) or ""
     what = wording.effect(result) + " with no change at all" * (not farthest)
     if not result.float32_confirms:
         lines["float32"] = UNCONFIRMED
