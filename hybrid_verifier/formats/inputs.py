@@ -92,8 +92,10 @@ def read_inputs(
     if has_labels:
         given, origin = opened(labels, "The labels")
         names = given.header if isinstance(given, Table) else list(given)
-        # The label column is the labels' own if they have it, and otherwise the inputs'.
-        if all(find(part, names) for part in _parts(options.label_column)):
+        # The label column is the labels' own if they have it, or if the inputs have no columns.
+        parts = _parts(options.label_column)
+        is_bare = not isinstance(held, Table) and len(held) == 1
+        if is_bare or all(find(part, names) for part in parts):
             column, options = options.label_column, replace(options, label_column=None)
     if isinstance(held, Table):
         stored = from_table(held, network, options, has_labels)

@@ -81,10 +81,12 @@ class Table:
 
     @classmethod
     def of(cls, frame: Any, name: str) -> "Table":
-        """A pandas DataFrame, with its index as the first columns."""
-        levels = [frame.index.get_level_values(k) for k in range(frame.index.nlevels)]
-        header = [*(str(level.name or "") for level in levels), *map(str, frame.columns)]
-        rows = zip(*levels, *(column.tolist() for _, column in frame.items()), strict=True)
+        """A pandas DataFrame. An index other than 0, 1, 2 … becomes the last columns."""
+        index = frame.index
+        is_plain = index.name is None and index.tolist() == list(range(len(index)))
+        levels = [index.get_level_values(k) for k in range(0 if is_plain else index.nlevels)]
+        header = [*map(str, frame.columns), *(str(level.name or "index") for level in levels)]
+        rows = zip(*(column.tolist() for _, column in frame.items()), *levels, strict=True)
         cells = ([_TRUTHS.get(str(cell), str(cell)) for cell in row] for row in rows)
         return cls(name, header, list(enumerate(cells, 1)))
 

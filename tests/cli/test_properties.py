@@ -119,6 +119,48 @@ def test_options_that_do_not_go_together_are_named(words, message, model, tmp_pa
     assert not list(tmp_path.iterdir())
 
 
+class Policy(Forecaster):
+    def __init__(self, squash):
+        super().__init__()
+        self.value, self.squash = nn.Linear(8, 1), squash
+        nn.init.constant_(self.value.bias, -50)
+
+    def forward(self, x):
+        h = self.rnn(x)[0][:, -1]
+        return self.squash(self.out(h)), self.value(h)
+
+
+@pytest.mark.parametrize("squash", [nn.Tanh(), nn.Softmax(-1)])
+def test_several_outputs_are_numbered_in_the_models_order(squash, tmp_path):
+    model, path, result = tmp_path / "policy.onnx", tmp_path / "a.vnnlib", tmp_path / "result"
+    names = {"input_names": ["x"], "output_names": ["action", "value"]}
+    torch.onnx.export(Policy(squash), (torch.zeros(1, 3, 2),), model, dynamo=False, **names)
+    box = f"(assert {properties.box(0, 0.1)})"
+
+    def answer(text, *flags):
+        path.write_text(text)
+        invoke("verify", model, "--vnnlib", path, "--result-file", result, *flags, *QUIET)
+        return result.read_text()
+
+    assert answer(properties.text(f"{box} (assert (>= Y_3 -9))", outputs=4)) == "unsat\n"
+    found = answer(properties.text(f"{box} (assert (<= Y_3 -9))", outputs=4))
+    x, y = np.split(np.array(re.findall(r"_\d (\S+?)\)", found), np.float32), [6])
+    theirs = onnxruntime.InferenceSession(model).run(None, {"x": x.reshape(1, 3, 2)})
+    np.testing.assert_allclose(np.hstack(theirs)[0], y, atol=1e-4)
+
+    alone = properties.text(f"{box} (assert (>= Y_0 -9))", outputs=1)
+    assert (answer(alone), answer(alone, "--output", "value")) == ("error\n", "unsat\n")
+    one = "(declare-output Y float32 [1,3])"
+    for declared in (
+        f"{one} (declare-output V float32 [1,1])",
+        '(declare-output V float32 [1,1] "value") (declare-output Y float32 [1,3] "action")',
+        '(declare-output V float32 [1,1] "value")',
+    ):
+        text = properties.text(f"{box} (assert (>= V[0,0] -9))", 2).replace(one, declared)
+        assert answer(text) == "unsat\n"
+        assert answer(text.replace("(>= V", "(<= V")).startswith("sat")
+
+
 def test_an_output_range_needs_no_file(model, tmp_path):
     x = CENTER.reshape(2, 3).T
     np.save(tmp_path / "x.npy", x)

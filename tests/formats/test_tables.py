@@ -30,6 +30,7 @@ def numbers(path):
         '0.5,-2,"1,250"\n1.125,0,3\n',
         "# a b c\n5e-1  -2   1.25E+03\n1.125  0   3\n# 2 rows\n",
         "a,b,c\n-,(m),[s]\n0.5,-2,1250\n1.125,0,3\n",
+        "Rate,100\nRun,7\na,b,c\n0.5,-2,1250\n1.125,False,3\n",
         "\t0.5\t-2\t1250\n\t1.125\t0\t3\n",
     ],
 )
@@ -43,6 +44,8 @@ def test_a_row_that_counts_is_data_below_a_header(csv):
 
 def test_an_empty_cell_is_nan(csv):
     assert np.isnan(numbers(csv("1.5,,3\n4,5,\n"))).tolist() == [[0, 1, 0], [0, 0, 1]]
+    assert np.isnan(numbers(csv('a\n1\n""\n2\n'))).tolist() == [[0], [1], [0]]
+    assert read_table(csv("time,a\n12:00,\n12:01,1\n")).cells(1) == ["", "1"]
 
 
 @pytest.mark.parametrize(

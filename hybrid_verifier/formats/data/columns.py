@@ -42,16 +42,23 @@ class Columns:
             return np.array([cell[:80] for cell in self.table.cells(columns[0])])[:, None]
         return self.table.numbers(columns)
 
-    def id_column(self, used: Sequence[int] = ()) -> int | None:
-        """The column that names the rows: one without repeats, and by choice one with a name."""
-        ids = [k for k in (*self.having(Role.ID), *self.text) if k not in used]
-        ids = [
-            k for k in ids if self.roles[k] in (Role.ID, Role.OTHER) and all(self.table.cells(k))
-        ]
-        ids = [k for k in ids if not re.match("remark|note|comment", plain(self.names[k]))]
-        unique = [k for k in ids if len(set(self.table.cells(k))) == len(self.table.rows)]
-        unique.sort(key=lambda k: (self.is_row_number(k), plain(self.names[k]) != "id"))
-        return next(iter(unique or [k for k in ids if plain(self.names[k]) == "id"]), None)
+    def id_column(self, among: Sequence[int], or_any: bool = False) -> int | None:
+        """The column that names the rows: by choice one called id, without repeats.
+
+        With `or_any`, any column of distinct whole numbers will do as a last resort.
+        """
+
+        def rank(k: int) -> tuple[bool, ...] | None:
+            cells, name = self.table.cells(k), plain(self.names[k])
+            is_id, repeats = self.roles[k] == Role.ID, len(set(cells)) < len(cells)
+            is_other = k in self.text or (or_any and self.is_whole(k))
+            if self.roles[k] == Role.LABEL or re.match("remark|note|comment", name):
+                return None
+            if not all(cells) or (repeats and name != "id") or not (is_id or is_other):
+                return None
+            return repeats, self.is_row_number(k), not is_id, name != "id"
+
+        return min(((rank(k), k) for k in among if rank(k)), default=(None, None))[1]
 
     def is_row_number(self, column: int) -> bool:
         """Whether this is the index 0, 1, 2 … that pandas adds."""

@@ -129,7 +129,11 @@ def _by_name(own: Sequence[str], names: Sequence[str], source: str) -> list[int]
 def _rows_by_id(
     values: NDArray[Any], columns: Columns, read: list[int], ids: Sequence[str], count: int
 ) -> NDArray[Any]:
-    k, source = columns.id_column(read), str(columns.source)
+    source, others = str(columns.source), [k for k in range(columns.table.width) if k not in read]
+    # Whatever its name, a column that holds all the inputs' ids is the one to match by.
+    keys = [k for k in others if ids and {*ids} <= {*columns.table.cells(k)}]
+    keys.sort(key=lambda k: (columns.is_row_number(k), columns.roles[k] != Role.ID))
+    k = keys[0] if keys and not columns.is_row_number(keys[0]) else columns.id_column(others)
     if not columns.table.header and values.shape == (count + 1, 1) and values[0, 0] == 0:
         raise InputError(
             f"{source} has {count + 1} rows for {count} inputs: if the first is the header that "
@@ -158,10 +162,9 @@ def _by_id(
     key = str if set(ids) <= set(own) else lambda name: re.sub(r"^0+(?=\d)|\.0+$", "", name.lower())
     rows: dict[str, int] = {}
     for row, name in enumerate(own):
-        if not np.array_equal(values[rows.setdefault(key(name), row)], values[row]):
-            raise InputError(
-                f"{source} has rows for {shown(name)!r} that differ or are empty: keep one."
-            )
+        first = rows.setdefault(key(name), row)
+        if first != row and not np.array_equal(values[first], values[row]):
+            raise InputError(f"{source} has rows for {shown(name)!r} that differ: keep one.")
     if missing := [name for name in ids if key(name) not in rows]:
         raise InputError(f"{source} has no row for the ids {listed(missing)}: give one for each.")
     return values[[rows[key(name)] for name in ids]]

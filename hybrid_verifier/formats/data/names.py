@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import product
 
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.files import listed, shown
@@ -86,6 +87,38 @@ def chosen(choice: Choice | None, names: Sequence[str], source: object) -> list[
     if len(set(positions)) < len(positions) or not positions:
         raise InputError(f"The columns chosen in {source} repeat or are none: name each once.")
     return positions
+
+
+def by_step(names: list[str], features: int, is_chosen: bool) -> tuple[list[int], list[str]]:
+    """The columns in the order of frames, and the features' names, if the names number the steps.
+
+    `a0,a1,b0,b1` and `a0,b0,a1,b1` both do. `x0,x1,x2,x3` gives the order, and no names. The steps
+    must run forwards in time unless the user chose their order.
+    """
+    parts = [re.split("([0-9]{1,9})", name) for name in names]
+    if any(len(part) < 3 for part in parts):
+        return [], []
+    readings = []
+    for at in (1, -2) if any(len(part) > 3 for part in parts) else (1,):
+        cells = [(int(p[at]), "".join(p[:at] + p[at + 1 :]).strip(" _-.")) for p in parts]
+        steps, stems = (list(dict.fromkeys(values)) for values in zip(*cells, strict=True))
+        if len(stems) == features and len(set(cells)) == len(cells) == len(steps) * features:
+            mark = re.search(r"(?i)(?:\b|_)(t-|lag|t|step|time)[_ ]?$", parts[0][at - 1])
+            is_lag = bool(mark and mark[1].lower() in ("t-", "lag"))
+            is_sensor = re.fullmatch("(?i)sensor|ch|channel", stems[0])
+            if not is_chosen and (steps != sorted(steps, reverse=is_lag) or is_sensor):
+                return [], []
+            place = {cell: k for k, cell in enumerate(cells)}
+            order = [place[cell] for cell in product(steps, stems)]
+            stems = [re.sub(r"(?i)^(t|step)[-_ ]+|[-_ ]+(t|step|lag)$", "", stem) for stem in stems]
+            readings.append((bool(mark), order, stems if features > 1 else []))
+    marked = [reading for reading in readings if reading[0] or len(readings) == 1]
+    if readings:
+        return marked[0][1:] if len(marked) == 1 else ([], [])
+    numbers = [[int(number) for number in part[1::2]] for part in parts]
+    is_flat = len({tuple(part[::2]) for part in parts}) == 1
+    is_steps = numbers == sorted(numbers) and not re.match(r"(?i)sensor|ch(annel)?_?\d", names[0])
+    return list(range(len(names))) if is_flat and (is_steps or is_chosen) else [], []
 
 
 def _position(text: str, names: Sequence[str], source: object) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from hybrid_verifier import limits
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.data.columns import Columns
-from hybrid_verifier.formats.data.names import DataOptions, Role, chosen, is_none, plain
+from hybrid_verifier.formats.data.names import DataOptions, Role, by_step, chosen, is_none, plain
 from hybrid_verifier.formats.data.shapes import refuse_stray_column
 from hybrid_verifier.formats.data.stored import Stored
 from hybrid_verifier.formats.tables import Table
@@ -186,66 +186,24 @@ def _row_by_row(
     network: Network,
     is_chosen: bool,
 ) -> Stored:
-    """Each row is a sequence. Named columns are taken for steps only if something shows it."""
+    """Each row is a sequence. Columns are taken for steps only if something shows that they are."""
     table, features = columns.table, network.features
     names = [columns.names[k] for k in read]
-    x = table.numbers(read)
-    has_time = any(columns.roles[k] == Role.TIME for k in unread)
-    fits = network.steps == len(read) // features
-    if len(read) == features:
-        x, stems = x[:, None], names
-    elif not table.header:
-        stems = []
-        if has_time and not (fits or is_chosen or keys):
-            raise _features_unclear(columns, read, network)
-    else:
-        order, stems = _by_step(names, features)
-        is_numbered = order and (stems or not re.match(r"(?i)sensor|ch(an|_?\d)", names[0]))
-        if not (
-            keys or (is_chosen and (fits or order)) or (is_numbered and (fits or not has_time))
-        ):
-            raise _features_unclear(columns, read, network)
-        x = x[:, order or slice(None)]
-        x = x.reshape(len(x), -1, features) if stems or keys or is_chosen else x
-    k = keys[0] if len(keys) == 1 else columns.id_column(read)
+    order, stems = by_step(names, features, is_chosen) if len(read) > features else ([], names)
+    k = keys[0] if len(keys) == 1 else columns.id_column(unread, or_any=True)
     ids = () if k is None or columns.is_row_number(k) else tuple(table.cells(k))
-    if len(set(ids)) < len(ids) and len(read) > features and not (fits or is_chosen):
+    fits = network.steps == len(read) // features
+    is_sure = bool(keys) or len(read) == features or (is_chosen and (fits or order or not names[0]))
+    # A time, a repeated id or a gap among the columns is the sign of a row for each step.
+    has_time = any(columns.roles[k] == Role.TIME for k in unread)
+    is_odd = has_time or len(set(ids)) < len(ids) or read[-1] - read[0] >= len(read)
+    if not is_sure and ((table.header and not order) or (is_odd and not fits)):
         raise _features_unclear(columns, read, network)
-    return Stored(x, names=_names(stems), ids=ids)
-
-
-def _by_step(names: list[str], features: int) -> tuple[list[int], list[str]]:
-    """The columns in the order of frames, and the features' names, if the names number the steps.
-
-    `a0,a1,b0,b1` and `a0,b0,a1,b1` both do. `x0,x1,x2,x3` gives the order, and no names.
-    """
-    parts = [re.split("([0-9]{1,9})", name) for name in names]
-    if any(len(part) < 3 for part in parts):
-        return [], []
-    readings = []
-    for at in (1, -2) if any(len(part) > 3 for part in parts) else (1,):
-        cells = [(int(p[at]), "".join(p[:at] + p[at + 1 :]).strip(" _-.")) for p in parts]
-        steps, stems = (list(dict.fromkeys(values)) for values in zip(*cells, strict=True))
-        is_grid = len(set(cells)) == len(cells) == len(steps) * features
-        if is_grid and len(stems) == features and _is_monotone(steps):
-            place = {cell: k for k, cell in enumerate(cells)}
-            is_marked = bool(re.search(r"(?i)(\b|_|^)(t|step|time|lag)[-_ ]?$", parts[0][at - 1]))
-            readings.append((is_marked, [place[cell] for cell in product(steps, stems)], stems))
-    if len(readings) > 1:
-        readings = [reading for reading in readings if reading[0]]
-        if len(readings) != 1:
-            return [], []
-    if readings:
-        _, order, stems = readings[0]
-        stems = [re.sub(r"(?i)^(t|step)[-_ ]+|[-_ ]+(t|step|lag)$", "", stem) for stem in stems]
-        return order, stems if features > 1 else []
-    is_flat = len({tuple(part[::2]) for part in parts}) == 1
-    numbers = [[int(number) for number in part[1::2]] for part in parts]
-    return list(range(len(names))) if is_flat and numbers == sorted(numbers) else [], []
-
-
-def _is_monotone(steps: list[int]) -> bool:
-    return steps in (sorted(steps), sorted(steps, reverse=True))
+    x = table.numbers(read)[:, order or slice(None)]
+    is_clear = (
+        is_sure or stems or (table.header and not names[0].isdecimal() and len(x) != features)
+    )
+    return Stored(x.reshape(len(x), -1, features) if is_clear else x, names=_names(stems), ids=ids)
 
 
 def _names(names: list[str]) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from hybrid_verifier.network.network import Network
 
 _ROWS_SEEN = 1000
 _SMALLEST_IMAGE = 8
+_FEW_COLUMNS = 12
 
 
 def as_sequences(
@@ -33,6 +34,12 @@ def as_sequences(
     is_transposed = len(shape) == 2 and shape[1] != features == shape[0] > 1 and count != features
     if is_transposed and (network.steps or 0) * features != shape[1]:
         raise InputError(f"{found}, which may be one sequence with its features first: {wanted}.")
+    is_tall = len(shape) == 2 and features < shape[1] <= min(_FEW_COLUMNS, shape[0] // 10)
+    if is_tall and shape[1] < 8 * features and not network.steps and count != shape[0]:
+        raise InputError(
+            f"{found}, like one sequence of {shape[1]} features, and the model reads {features}: "
+            f"choose them with --columns, or {wanted}."
+        )
     reading = _reading(shape, network, has_lengths)
     if reading is None:
         raise InputError(f"{found}, and the model reads {features} features a step: {wanted}.")
@@ -108,10 +115,13 @@ def refuse_stray_column(x: NDArray[Any], network: Network, source: str, no_label
         return
     with np.errstate(all="ignore"):
         steps = np.diff(x[:, :2], axis=0)
-        is_even = np.isclose(steps, steps[:1], rtol=1e-3).all(axis=0) & (steps > 0).all(axis=0)
-    if len(x) >= 5 and is_even[0] and not is_even[1]:
+        rises = (steps > 0).all(axis=0)
+        is_even = rises & np.isclose(steps, steps[:1], rtol=1e-3).all(axis=0)
+    # Where every column is needed to make up a frame, only an even count is suspect.
+    is_clock = (is_even if width == features or len(x) < 12 else rises).tolist() == [True, False]
+    if is_clock and len(x) >= (8 if width == features else 5):
         raise InputError(
-            f"The first column of numbers in {source} rises in equal steps, like a time or an id: "
+            f"The first column of numbers in {source} rises like a time or an id: "
             "name the features with --columns."
         )
     if no_labels or width <= features:

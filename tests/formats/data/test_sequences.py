@@ -84,6 +84,7 @@ def test_sequences_may_differ_in_length(read):
     ("frame", "how"),
     [
         (WIDE.assign(target=Y), {}),
+        (WIDE.set_axis([f"t-{6 - k}" for k in range(6)], axis=1).assign(Class=Y), {}),
         (before(WIDE, id=[*"pqr"], y=Y), {}),
         (before(WIDE.set_axis(range(1, 7), axis=1), label=Y), {}),
         (before(WIDE, c=Y), {"header": False, "label_column": 0}),
@@ -113,8 +114,14 @@ SERIES = pd.DataFrame({"timestamp": DATES, "value": X[0, :, 0], "is_anomaly": [0
     ("frame", "how", "asked"),
     [
         (before(ONE, time=range(6)), {"features": 3}, "--columns"),
-        (before(ONE, Zeit=range(6)), {"features": 3}, "--columns"),
-        (before(ONE, time=range(6)), {"features": 3, "header": False}, "--columns"),
+        (before(LONG, Zeit=range(18)), {"features": 3}, "--columns"),
+        (before(LONG, time=range(18)), {"features": 3, "header": False}, "--columns"),
+        (LONG.assign(speed=np.arange(18) ** 1.5), {"features": 1, "header": False}, "--columns"),
+        (pd.concat([LONG] * 2), {"features": 1, "header": False}, "like one sequence"),
+        (WIDE.iloc[:, ::-1], {"features": 1}, "--columns"),
+        (WIDE.set_axis([f"lag{k}" for k in range(6)], axis=1), {"features": 1}, "--columns"),
+        (WIDE.set_axis([f"sensor{k}" for k in range(6)], axis=1), {"features": 1}, "--columns"),
+        (WIDE.assign(x2="lost"), {"features": 1}, "--columns"),
         (ONE.assign(target=1), {"features": 3}, "--columns"),
         (ONE, {"features": 1}, "--columns"),
         (ONE.add_prefix("1"), {"features": 1, "columns": "0,1"}, "--columns"),
@@ -155,6 +162,13 @@ def test_the_options_settle_each_doubt(read):
     assert np.array_equal(read(before(LONG, step=STEPS), group_by="none")[0], LONG)
     whole = before(WIDE, c=Y)
     assert np.array_equal(read(whole, 1, header=False, label_column="none").values[..., 0], whole)
+
+
+def test_labels_are_matched_by_the_group_whatever_its_name(tmp_path):
+    (tmp_path / "y.csv").write_text("pump,label\n3,0\n5,1\n7,2\n")
+    frame, options = before(LONG, pump=IDS), DataOptions(group_by="pump")
+    inputs = read_inputs(frame, tiny.network(0), options, tmp_path / "y.csv")
+    assert np.array_equal(inputs.classes(), Y)
 
 
 def test_a_dataframe_and_a_ucr_array_are_read_as_tables_are():

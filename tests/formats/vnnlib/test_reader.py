@@ -159,6 +159,8 @@ def test_inputs_are_numbered_frame_by_frame(read):
     [
         ("(assert (<= X_0 1)) (assert (< Y_0 0))", "X_0 no lower bound"),
         (BOX, "says nothing of the outputs"),
+        (BOX + "(assert (<= Y_0 0)) (check-sat) (assert (>= Y_0 1))", "comes after .check-sat"),
+        (BOX + "(assert (<= Y_0 0)) (exit) (assert (>= Y_0 1))", "comes after"),
         (BOX + "(assert (> X_0 2)) (assert (< Y_0 0))", "contradict"),
         (BOX + "(assert (< X_0 X_1))", "relates an input"),
         (BOX + "(assert (< X_0 Y_0))", "relates an input"),
