@@ -101,7 +101,7 @@ def test_libraries_get_one_thread_and_then_their_own_back(model, monkeypatch):
         ({"x": [[1, 2], [3]]}, "one length"),
         ({"label": 10}, "no label 10"),
         ({"label": 1, "labels": [1]}, "one of them"),
-        ({"labels": [1, 2]}, "1 input"),
+        ({"labels": [1, 2]}, "labels|array"),
         ({"target": 2}, "own label"),
         ({"eps": np.full(28, 0.01)}, "scale="),
         ({"eps": [0.01] * 28}, "scale="),
@@ -111,7 +111,7 @@ def test_libraries_get_one_thread_and_then_their_own_back(model, monkeypatch):
         ({"frames": [0, 1, 1, 0, 0, 0, 0]}, "mask"),
         ({"mode": "fast"}, "unknown"),
         ({"jobs": 1.5}, "whole number"),
-        ({"model": nn.Softsign()}, "(?i)softsign"),
+        ({"model": nn.Softsign()}, "cannot be read"),
     ],
 )
 def test_bad_input_raises_input_error(given, cause, model):

@@ -14,7 +14,7 @@ from hybrid_verifier.limits import CERTIFICATE_BYTES
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.proof.certificate import Certificate, read_certificate
 from hybrid_verifier.proof.checker import words
-from hybrid_verifier.proof.checker.claim import Rejected, margins_of
+from hybrid_verifier.proof.checker.claim import ANOTHER_MODEL, Rejected, margins_of
 from hybrid_verifier.proof.checker.replay import replay
 from hybrid_verifier.proof.checker.tree import follow
 
@@ -58,13 +58,13 @@ def check(certificate: bytes | str | os.PathLike[str], model: Any, **reading: An
     said = {name: value for name, value in reading.items() if value is not None}
     reading_file = expected.is_path(model)
     taken = _taken_from(given, said) if reading_file else {}
-    if "expect" in said or not reading_file:
-        example = None if isinstance(model, Network) or "expect" in said else given.center
-        network = expected.load(model, example, **taken | said)
-    else:
-        network, found = _matching(model, Reading(**taken | said), given)
-        taken = {name: value for name, value in found.given().items() if name not in said}
     try:
+        if "expect" in said or not reading_file:
+            example = None if isinstance(model, Network) or "expect" in said else given.center
+            network = expected.load(model, example, **taken | said)
+        else:
+            network, found = _matching(model, Reading(**taken | said), given)
+            taken = {name: value for name, value in found.given().items() if name not in said}
         return _accepted(given, network, Reading(**taken))
     except Rejected as rejection:
         lines = f"Rejected: {rejection}.", "Nothing is proved."
@@ -80,11 +80,11 @@ def _matching(model: Any, reading: Reading, given: Certificate) -> tuple[Network
         return models.matching(model, reading, steps, digest), reading
     except ChoiceError as open_choice:
         for choice in open_choice.choices if open_choice.option in _OF_THE_RUN else ():
-            with suppress(InputError):
+            with suppress(InputError, Rejected):
                 found = _matching(model, replace(reading, **{open_choice.option: choice}), given)
                 if found[0].unroll(steps).digest == digest:
                     return found
-        raise
+        raise Rejected(ANOTHER_MODEL) from None
 
 
 def _taken_from(given: Certificate, said: dict[str, Any]) -> dict[str, Any]:

@@ -9,6 +9,8 @@ from hybrid_verifier.network.network import Network
 from hybrid_verifier.network.program import Affine, Node, Place, Program, Term, Unary
 from hybrid_verifier.proof.certificate import Certificate
 
+ANOTHER_MODEL = "it was written for another model, or for this one read with other flags"
+
 
 class Rejected(Exception):
     """The certificate does not establish its claim. The message says why."""
@@ -32,7 +34,7 @@ def margins_of(certificate: Certificate, network: Network) -> Margins:
         raise Rejected(f"the model does not read {frames} frames of {features} features")
     model = network.unroll(frames)
     if model.digest != certificate.network_sha256:
-        raise Rejected("it was written for another model, or for this one read with other flags")
+        raise Rejected(ANOTHER_MODEL)
     claim = certificate.claim.conditions(model.nodes[-1].width)
     if claim is None:
         raise Rejected("the model has no such classes, or another number of outputs")

@@ -87,6 +87,8 @@ def _shown_by(targets: Any, outputs: int) -> Task | None:
     if targets is None or targets.dtype.kind not in "fiub":
         return None
     if targets.ndim > 1:
+        if targets[0].size != outputs:
+            return None
         if not np.isin(targets, (0, 1)).all():
             return Task.VALUES
         return Task.CLASSES if (targets.sum(-1) == 1).all() else Task.LABELS
