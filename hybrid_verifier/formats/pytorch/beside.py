@@ -19,8 +19,8 @@ _STATISTIC = _any_of(
 _OF_WHAT = _any_of("x y in out input output feat feature data train target logit best decision")
 _TRAINING = _any_of(
     "opt optim optimi[sz]er sched scheduler lr rate decay momentum beta eps grad amp loss acc "
-    "accuracy metric score f1 auc mse mae rmse confusion history hist log callback loop epoch "
-    "step iter iteration time rng random seed drop dropout p prob ratio smoothing idx indice"
+    "accuracy metric score f1 auc mse mae rmse confusion history hist logs logger callback loop epoch "
+    "step iter iteration rng random seed drop dropout p prob ratio smoothing idx indice"
 )
 _NAMING = _any_of("class label name column col vocab")
 _OF_AN_OPTIMISER = {"param_groups", "last_epoch", "growth_factor"}
@@ -35,19 +35,17 @@ def suspects(
 ) -> Iterator[tuple[str, ...]]:
     """The keys of arrays, and of numbers that are named like statistics, unless training left them.
 
-    In a module's own `attribute`, any fraction counts. `enter` says whether a value is new.
+    In a module's own `attribute`, any tensor or fraction counts. `enter` says whether a value is new.
     """
-    words, last = _words(".".join(keys)), _words(keys[-1])
+    words = _words(".".join(keys))
     training = any(map(_TRAINING.fullmatch, words))
     statistic = any(map(_STATISTIC.fullmatch, words))
     name = value.name if isinstance(value, Call) else ""
     if isinstance(value, int | float) or name.endswith("multiarray.scalar"):
-        qualified = all(_STATISTIC.fullmatch(word) or _OF_WHAT.fullmatch(word) for word in last)
-        named = qualified and any(map(_STATISTIC.fullmatch, last)) and keys[-1] not in _LOOK_ALIKE
         fraction = attribute and isinstance(value, float)
-        if (named or fraction) and not (training or isinstance(value, bool)):
+        if (is_statistic(keys[-1]) or fraction) and not (training or isinstance(value, bool)):
             yield keys
-    elif training:
+    elif training and not (attribute and is_tensor(value)):
         return
     elif is_tensor(value) or name.endswith(("._reconstruct", "._frombuffer")):
         if statistic or not any(map(_NAMING.fullmatch, words)):
@@ -61,6 +59,12 @@ def suspects(
         if inside and _OF_AN_OPTIMISER.isdisjoint(inside) and enter(value, keys, len(inside)):
             for key, item in inside.items():
                 yield from suspects(item, (*keys, str(key)), enter)
+
+
+def is_statistic(key: str) -> bool:
+    """Whether the whole name says so, as `x_mean` does and `max_len` does not."""
+    words = [word for word in _words(key) if not _OF_WHAT.fullmatch(word)]
+    return bool(words) and all(map(_STATISTIC.fullmatch, words)) and key not in _LOOK_ALIKE
 
 
 def _words(key: str) -> list[str]:

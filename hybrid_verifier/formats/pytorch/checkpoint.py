@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from hybrid_verifier import limits
 from hybrid_verifier.errors import ChoiceError, InputError, UnsupportedModelError
 from hybrid_verifier.formats.files import listed, parsing, shown
-from hybrid_verifier.formats.pytorch.beside import suspects
+from hybrid_verifier.formats.pytorch.beside import is_statistic, suspects
 from hybrid_verifier.formats.pytorch.pickles import Call, entries
 from hybrid_verifier.formats.pytorch.tensors import (
     is_tensor,
@@ -79,7 +79,8 @@ def safetensors_checkpoint(path: Path) -> Checkpoint:
     with parsing(path, "a safetensors file"):
         tensors, metadata = read_safetensors(path)
         metadata = {key.lower(): value for key, value in metadata.items()}
-        return Checkpoint(_of_inference(tensors), ordered=False, metadata=metadata)
+        beside = tuple(sorted(filter(is_statistic, metadata)))
+        return Checkpoint(_of_inference(tensors), ordered=False, metadata=metadata, beside=beside)
 
 
 def torch_checkpoint(path: Path) -> Checkpoint:

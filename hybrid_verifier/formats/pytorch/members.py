@@ -41,7 +41,7 @@ def members_of(chain: Chain, modules: dict[str, Module], ignored: list[str]) -> 
             after[k] = functions[0] if functions else "none"
     ending = _functions([modules[name] for name in rows[-1][1]], most=2)
     placed = {name for row in rows for side in row for name in side}
-    loose = {}
+    loose: dict[str, str] = {}
     for name, module in modules.items():
         if name in placed or is_among(name, ignored) or any(p.module is module for p in chain):
             continue

@@ -188,6 +188,7 @@ def test_a_readout_alone_leaves_the_ending_open(safe):
         ("gru", 5, {"readout": "mean"}, {}, "records --readout mean"),
         ("gru", 5, {}, {"order": "rnn"}, "each of out, rnn once"),
         ("gru", 5, {}, {"order": "out,rnn"}, "correct --order"),
+        ("gru", 5, {"scaler_mean": "[1, 2, 3]"}, {}, "holds scaler_mean"),
         ("gru", 5, {}, {"output": 1}, "one output"),
         ("gru", 5, {}, {"head_activation": "softmax,none"}, "last operation"),
         ("gru", 5, {}, {"head_activation": "none,tanh", "final_activation": "relu"}, "agree"),
