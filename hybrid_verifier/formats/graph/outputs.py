@@ -61,7 +61,7 @@ def named(names: list[str], choice: Choice) -> list[str]:
 
 def undecided(names: Iterable[str], cause: str = "The model has several outputs") -> ChoiceError:
     names = tuple(names)
-    fix = f"give --output with one of {listed(names)}, by name or position"
+    fix = f"give --output with one of {listed(names)}, by name or by position from 0"
     return ChoiceError(f"{cause}: {fix}.", "output", names)
 
 

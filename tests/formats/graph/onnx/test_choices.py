@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import nn
 
+import hybrid_verifier as hv
 from forwards import CELLS, CLASSES, FEATURES, STEPS, UNITS, Model, head, sequences
 from hybrid_verifier.errors import ChoiceError, InputError, UnsupportedModelError
 from hybrid_verifier.formats.graph.onnx.reader import read_onnx
@@ -163,3 +164,13 @@ def test_an_output_that_cannot_be_read_is_never_passed_over(export, act):
         with pytest.raises(ChoiceError, match="action, value"):
             read_onnx(path, choice)
     assert_close(read_onnx(path, "value").logits(X), module(X)[1])
+
+
+def test_a_certificate_that_records_no_choice_and_has_silu_as_a_product_checks(export):
+    """As format 1 has them."""
+    module = streaming("gru")
+    module.out = nn.Sequential(module.out, nn.SiLU())
+    path = export(module, C[0, :, None], X[:1], H[0, :, None])
+    network = read_onnx(path, initial_state="zero", fuse=False)
+    result = hv.verify(network, X[0], eps=1e-4, certify=True)
+    assert hv.check(result.certificate, path).verdict == "verified"
