@@ -55,8 +55,9 @@ def started(given: Any, slots: Sequence[Slot], start: Callable[[State], Network]
         raise InputError("The initial state's arrays differ in length: give one entry an input.")
     if not counts:
         return first
-    shared = {part.name: getattr(first, part.name) for part in fields(Network) if part.init}
-    return PerSample(**shared | {"samples": counts.pop()}, states=states, start=start)
+    kept = {f.name: getattr(first, f.name) for f in fields(Network) if f.init}
+    kept["samples"] = counts.pop()
+    return PerSample(**kept, states=states, start=start)
 
 
 def recorded(given: Any, index: int) -> str:
@@ -114,7 +115,7 @@ def _arrays(given: Any) -> dict[str, Floats]:
             given = read_arrays(existing_file(given))
         arrays = {name: np.array(np.asarray(a), np.float64, ndmin=3) for name, a in given.items()}
         if all(a.ndim == 3 and a.size and np.isfinite(a).all() for a in arrays.values()):
-            return arrays
+            return {str(name): array for name, array in arrays.items()}
     except InputError:
         raise
     except (AttributeError, RuntimeError, TypeError, ValueError):

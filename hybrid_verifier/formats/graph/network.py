@@ -77,7 +77,8 @@ class GraphNetwork(Network):
 
     def without_source(self, steps: int) -> "GraphNetwork":
         kept = {part.name: getattr(self, part.name) for part in fields(GraphNetwork) if part.init}
-        network = GraphNetwork(**kept | {"steps": steps, "source": None})
+        kept.update(steps=steps, source=None)
+        network = GraphNetwork(**kept)
         network._programs[steps] = self.unroll(steps)
         return network
 

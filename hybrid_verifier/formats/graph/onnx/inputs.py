@@ -49,7 +49,9 @@ def inputs_of(proto: onnx.GraphProto, graph: Graph) -> list[Input]:
     needed = set(graph.inputs) & graph.reads
     shapes = {value.name: _shape(value) for value in proto.input if value.name in needed}
     uses: dict[str, set[str | None]] = defaultdict(set)
-    for names, use in _uses(graph) if len(shapes) > 1 else ():
+    outputs = [value.type.tensor_type.shape for value in proto.output]
+    returned = {v.name for v in proto.input if v.type.tensor_type.shape in outputs and outputs[1:]}
+    for names, use in _uses(graph, returned) if len(shapes) > 1 else ():
         for name in sorted(names & needed):
             uses[name].add(use)
     states = {name: found for name, found in uses.items() if "x" not in found}
@@ -75,7 +77,7 @@ def sources(graph: Graph, operators: tuple[str, ...] = ()) -> dict[str, frozense
     return found
 
 
-def _uses(graph: Graph) -> Iterator[tuple[frozenset[str], str | None]]:
+def _uses(graph: Graph, returned: set[str]) -> Iterator[tuple[frozenset[str], str | None]]:
     """Tensors that are read as a sequence "x", as "h" or "c", or as some state of a loop."""
     held = sources(graph)
     for node in graph.nodes:
@@ -84,7 +86,8 @@ def _uses(graph: Graph) -> Iterator[tuple[frozenset[str], str | None]]:
             yield from zip((held[name] for name in names), "xhc", strict=False)
         elif node.operator in ("Loop", "Scan"):
             yield from ((held[name], None) for name in _updated(node))
-    yield from _unrolled(graph, held)
+    one_step = not any(node.operator in CELL_OPERATORS or node.graphs for node in graph.nodes)
+    yield from _unrolled(graph, held, returned if one_step else set())
 
 
 def _updated(node: Node) -> Iterator[str]:
@@ -97,17 +100,20 @@ def _updated(node: Node) -> Iterator[str]:
 
 
 def _unrolled(
-    graph: Graph, held: dict[str, frozenset[str]]
+    graph: Graph, held: dict[str, frozenset[str]], returned: set[str]
 ) -> Iterator[tuple[frozenset[str], str]]:
     """The states of cells that the exporter unrolled.
 
     A matrix multiplies a hidden state, and later what was computed from that product. A gate that
-    such a product drives multiplies an LSTM's memory, and nothing else reads that.
+    such a product drives multiplies an LSTM's memory, and nothing else reads that. A cell that
+    makes just one step returns its state instead: `returned` are inputs of an output's shape.
     """
     inputs = frozenset(graph.inputs)
     behind: dict[str, set[tuple[str, frozenset[str]]]] = defaultdict(set)
     counts: Counter[tuple[str, frozenset[str]]] = Counter()
-    gates, gated, other, recurring = set(), [], set(), set()
+    gates: set[str] = set()
+    other: set[str] = set()
+    gated, recurring = [], set()
     for node in graph.nodes:
         data = [held[name] for name in node.inputs]
         products = set().union(*(behind[name] for name in node.inputs))
@@ -122,6 +128,7 @@ def _unrolled(
         elif node.operator not in (*MOVES, "Shape"):
             other.update(*data)
         behind |= dict.fromkeys(node.outputs, products)
+    recurring = recurring or {p for p in counts if p[0] in returned}
     # The matrix meets a state once, and a sequence at every step.
     yield from ((frozenset(p[:1]), "h") for p, n in counts.items() if n == 1 and p in recurring)
     yield from ((names - other, "c") for names, products in gated if products & recurring)

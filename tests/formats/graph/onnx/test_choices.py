@@ -94,6 +94,17 @@ def test_the_states_of_unrolled_cells_are_taken_layer_by_layer(export):
     assert_close(read_onnx(path, initial_state={"h": H, "c": C}).logits(X), module(X, *states))
 
 
+def test_a_cell_that_makes_one_step_and_returns_its_state(export):
+    def forward(m, x, c, h):
+        h, c = m.cell(x[:, 0], (h, c))
+        return m.out(h), h, c
+
+    module = Several(forward, cell=nn.LSTMCell(FEATURES, UNITS), out=head())
+    path = export(module, X[:1, :1], C[:1, 0], H[:1, 0])
+    network = read_onnx(path, 0, {"h": H[:, :1], "c": C[:, :1]})
+    assert_close(network.logits(X[:, :1]), module(X, C[:, 0], H[:, 0])[0])
+
+
 def test_the_state_of_a_loop(tmp_path):
     proto = with_scan()
     stored = read_onnx(saved(proto, tmp_path)).logits(X)
