@@ -67,7 +67,7 @@ def _guards_softplus(node: Node, forms: Mapping[str, dict[str, _Form]]) -> bool:
     match forms.get(test, {}).get(x), forms.get(otherwise, {}).get(x):
         case _Form(inner=gap, curve="Greater"), _Form(plain, factor, inner, "Softplus"):
             scaled = _close(plain, _ZERO) and _close(factor * inner, _X) and inner(1) > 0
-            return scaled and _close(gap - gap(0), inner) and bool(gap(0) <= -20)
+            return bool(scaled and _close(gap - gap(0), inner) and gap(0) <= -20)
     return False
 
 
