@@ -19,8 +19,9 @@ _STATISTIC = _any_of(
 _OF_WHAT = _any_of("x y in out input output feat feature data train target logit best decision")
 _TRAINING = _any_of(
     "opt optim optimi[sz]er sched scheduler lr rate decay momentum beta eps grad amp loss acc "
-    "accuracy metric score f1 auc mse mae rmse confusion history hist logs logger callback loop epoch "
-    "step iter iteration rng random seed drop dropout p prob ratio smoothing idx indice"
+    "accuracy metric score f1 auc mse mae rmse confusion history hist logs logger callback "
+    "loop epoch step iter iteration rng random seed drop dropout p prob ratio smoothing "
+    "idx indice"
 )
 _NAMING = _any_of("class label name column col vocab")
 _OF_AN_OPTIMISER = {"param_groups", "last_epoch", "growth_factor"}
@@ -35,7 +36,7 @@ def suspects(
 ) -> Iterator[tuple[str, ...]]:
     """The keys of arrays, and of numbers that are named like statistics, unless training left them.
 
-    In a module's own `attribute`, any tensor or fraction counts. `enter` says whether a value is new.
+    In a module's own `attribute`, any tensor or fraction counts. `enter` tells new values.
     """
     words = _words(".".join(keys))
     training = any(map(_TRAINING.fullmatch, words))
