@@ -28,11 +28,13 @@ def _written(
 ) -> bytes:
     region, prop = question.region, question.prop
     assert prop is not None
+    encoded = region.encode()
+    encoded["eps"] = region.eps if math.isfinite(region.eps) else None
     return Certificate(
         network_sha256=prop.network.digest,
         reading=reading,
         claim=read_claim(prop.entry()),
-        **region.encode() | {"eps": region.eps if math.isfinite(region.eps) else None},
+        **encoded,
         steps=np.array([(*step[:4], len(step.limits)) for step in steps], STEP),
         lines=np.frombuffer(b"".join(step.lines.tobytes() for step in steps), LINE),
         limits=np.frombuffer(b"".join(step.limits.tobytes() for step in steps), LIMIT),
