@@ -35,7 +35,8 @@ def row_of(result: Result, within: str) -> Row:
 
     `within` leads from the report's folder to the one that the result's paths start at.
     """
-    values = vars(result) | {
+    values: dict[str, Any] = {
+        **vars(result),
         "claim": wording.claim_of(result),
         "label_source": wording.label_source(result),
         "mode": result.options.get("mode"),
@@ -54,8 +55,9 @@ def row_of(result: Result, within: str) -> Row:
         (_change, ("change",)),
     ):
         values |= {name: check(values[name]) for name in names if values[name] is not None}
-    maps = {name: _amounts(result.statistics.get(name) or ()) for name in ("splits_at", "shap_at")}
-    return Row(**values, **maps)
+    for name in ("splits_at", "shap_at"):
+        values[name] = _amounts(result.statistics.get(name) or ())
+    return Row(**values)
 
 
 def _finite(value: Any) -> float:
@@ -87,7 +89,7 @@ def _change(change: Change) -> Change:
 
 
 def _amounts(places: Iterable[dict[str, Any]]) -> Amounts:
-    amounts = {}
+    amounts: Amounts = {}
     for place in places:
         band = f"{place['layer']} {place['gate']}".strip()
         step = None if place["step"] is None else _count(place["step"])

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -75,3 +76,12 @@ def test_a_sweep_in_which_bounds_never_fail_is_read(on_digits, tmp_path):
 def test_an_old_sweep_is_no_part_of_a_later_run(folder, finished):
     shutil.copytree(finished, folder / "baseline")
     assert len(read_folder(folder).rows) == 24
+
+
+@pytest.mark.parametrize("name", ["certified", "listed", "radius", "sweep"])
+def test_a_folder_without_claims_is_reported_with_them(command, tmp_path, name):
+    folder = shutil.copytree(Path(__file__).parents[1] / "cli/format_1" / name, tmp_path / name)
+    command("report", folder)
+    page = (folder / "report.html").read_text(encoding="utf-8")
+    assert "Claim: the label stays the top class. It was not recorded whether" in page
+    assert not read_folder(folder).warnings

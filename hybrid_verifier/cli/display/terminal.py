@@ -26,7 +26,7 @@ def plain(text: object, style: str = "") -> Text:
 
 
 def complain(message: str, heading: str = "Error: ") -> None:
-    console(stderr=True).print(Text.assemble((heading, "bold red"), plain(message)))
+    console(stderr=True).print(Text.assemble((heading, "bold red"), _lines(message)))
 
 
 def show_notes(screen: Console, notes: Iterable[str]) -> None:
@@ -48,7 +48,11 @@ def show_details(screen: Console, details: Mapping[str, object], width: int) -> 
 
 
 def show_trace(trace: str) -> None:
-    console(stderr=True).print(Text("\n").join(map(plain, trace.splitlines())))
+    console(stderr=True).print(_lines(trace.rstrip()))
+
+
+def _lines(text: str) -> Text:
+    return Text("\n").join(map(plain, text.split("\n")))
 
 
 def table(*columns: str, words: Sequence[str] = ()) -> Table:

@@ -145,7 +145,7 @@ def show_errors(results: Iterable[Result], *, by_id: bool = False) -> Status:
     """Returns the exit status of a command whose status does not depend on the verdicts."""
     errors = [result for result in results if result.verdict == Verdict.ERROR]
     for result in errors:
-        complain(f"{name_of(result, by_id=by_id)}: {result.reason}")
+        complain(f"{plain(name_of(result, by_id=by_id))}: {result.reason}")
     if trace := next((result.fault for result in errors if result.fault), None):
         show_trace(trace)
         return Status.FAULT
