@@ -14,11 +14,12 @@ SAMPLES = Path(__file__).parent / "format_1"
 MODEL, PROOF = SAMPLES / "model.safetensors", SAMPLES / "label.hvc"
 HERE = {"jobs": 1, "device": "cpu", "solver": "scip"}
 FLAGS = [word for name, value in HERE.items() for word in (f"--{name}", value)]
+READOUT = ["--readout", "last"]
 
 
 def test_each_verdict_of_a_run_is_checked_with_the_flags_that_it_used(tmp_path):
     np.save(tmp_path / "x.npy", X[None])
-    asked = [MODEL, tmp_path / "x.npy", "--eps", "0.01,5", "--activation", "tanh", *FLAGS]
+    asked = [MODEL, tmp_path / "x.npy", "--eps", "0.01,5", "--activation", "tanh", *READOUT, *FLAGS]
     assert invoke("verify", *asked, "--certify", "--out", tmp_path).status == 3
     lines = saved(tmp_path)
     assert {line["verdict"] for line in lines} == {"verified", "falsified"}
@@ -36,7 +37,7 @@ def test_a_vnnlib_property_is_certified(tmp_path, end, verdict):
     text = [f"(declare-const {name} Real)" for name in names]
     text += [f"(assert (>= X_{k} 0.1)) (assert (<= X_{k} 0.3))" for k in range(3)]
     (tmp_path / "p.vnnlib").write_text("\n".join([*text, f"(assert (>= Y_1 {end}))"]))
-    asked = [MODEL, "--vnnlib", tmp_path / "p.vnnlib", "--activation", "relu", *FLAGS]
+    asked = [MODEL, "--vnnlib", tmp_path / "p.vnnlib", "--activation", "relu", *READOUT, *FLAGS]
     invoke("verify", *asked, "--certify", "--out", tmp_path)
     (line,) = saved(tmp_path)
     checked = hv.check(tmp_path / line["certificate"], MODEL)
@@ -63,7 +64,7 @@ def test_files_that_are_no_certificates_exit_with_2(tmp_path):
 
 
 def test_python_checks_a_result_against_a_network_or_a_file():
-    model = hv.load(MODEL, activation="relu")
+    model = hv.load(MODEL, activation="relu", readout="last")
     content = hv.verify(model, X, 0.01, certify=True, **HERE).certificate
     checked = hv.check(content, model)
     assert checked.accepted

@@ -31,7 +31,7 @@ def files(tmp_path):
     }
     model, inputs = tmp_path / "rnn.safetensors", tmp_path / "inputs.npz"
     arrays = {name: np.float32(numbers) for name, numbers in tensors.items()}
-    save_file(arrays, model, metadata={"cell": "rnn", "nonlinearity": "relu"})
+    save_file(arrays, model, metadata={"cell": "rnn", "nonlinearity": "relu", "readout": "last"})
     np.savez(inputs, x=LEVELS.repeat(2).reshape(-1, 2, 1), y=np.zeros(len(LEVELS), int))
     return model, inputs
 
