@@ -129,13 +129,13 @@ def _pieces(spans: list[_Span], found: list[np.ndarray]) -> Iterator[tuple[int, 
     estimate, lines, limits, alpha, beta, gain, points = found
     done, own = 0, np.ascontiguousarray
     for number, job in spans:
-        units, slots = len(job.layout.units.members), len(job.layout.operands.members)
+        units, operands = len(job.layout.units.members), len(job.layout.operands.members)
         stride = max(1, _CHECKED // _sweep(job))
         for first in range(0, job.rows.tiles, stride):
             piece = _tiles_of(job, first, first + stride)
             tiles = slice(done, done + piece.rows.tiles)
             rows = slice(done * LANES, done * LANES + len(piece.rows.leaf))
-            multipliers = Multipliers(own(lines[tiles, :units]), own(limits[tiles, :slots]))
-            by_row = alpha[rows, :units], beta[rows, :slots], gain[rows, :slots], points[rows]
+            multipliers = Multipliers(own(lines[tiles, :units]), own(limits[tiles, :operands]))
+            by_row = alpha[rows, :units], beta[rows, :operands], gain[rows, :operands], points[rows]
             yield number, piece, Proposal(own(estimate[rows]), multipliers, *map(own, by_row))
             done = tiles.stop

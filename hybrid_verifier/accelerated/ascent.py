@@ -8,7 +8,7 @@ from torch import Tensor, where
 
 from hybrid_verifier.accelerated.formulas import on_tensors
 from hybrid_verifier.accelerated.launch import Found, Launch
-from hybrid_verifier.accelerated.rows import Multipliers, Spread, spread
+from hybrid_verifier.accelerated.rows import Iterate, Spread, spread
 from hybrid_verifier.accelerated.sweeps import Linear, alpha_gradient, backward, forward
 from hybrid_verifier.bounding.lines import line_gap
 from hybrid_verifier.bounding.problem import Job
@@ -35,23 +35,23 @@ def climb(launch: Launch, effort: Effort) -> Found:
     rows, start = spread(launch)
     best = _best_multipliers(rows, start, launch.work.goal[:, None], effort)
     linear = backward(rows, best)
-    units, slots = launch.work.alpha.shape[1], launch.work.beta.shape[1]
+    units, operands = launch.work.alpha.shape[1], launch.work.beta.shape[1]
     lines = [rows.units.collect(part, units) for part in (linear.slope, linear.second)]
     # Dividing by the weight makes the constraint one more limit on a plain bound of the target.
-    limits = rows.slots.collect((best.beta - rows.constraint) / best.weight, slots)
+    limits = rows.operands.collect((best.beta - rows.constraint) / best.weight, operands)
     searched = effort.for_search
     return Found(
         estimate=(linear.bound / best.weight)[:, 0],
         lines=_tiled(torch.stack(lines, dim=2)),
         limits=_tiled(limits),
         alpha=rows.units.collect(best.alpha, units) if searched else lines[0][:0],
-        beta=rows.slots.collect(best.beta, slots) if searched else limits[:0],
-        gain=rows.slots.collect(_gain(rows, linear), slots) if searched else limits[:0],
+        beta=rows.operands.collect(best.beta, operands) if searched else limits[:0],
+        gain=rows.operands.collect(_gain(rows, linear), operands) if searched else limits[:0],
         points=linear.x[: None if effort.with_points else 0, rows.inputs],
     )
 
 
-def _best_multipliers(rows: Spread, now: Multipliers, goal: Tensor, effort: Effort) -> Multipliers:
+def _best_multipliers(rows: Spread, now: Iterate, goal: Tensor, effort: Effort) -> Iterate:
     """A tile stops once all its rows have passed their goals."""
     best, record = now, torch.full_like(goal, -inf)
     going = torch.ones_like(goal, dtype=torch.bool)
@@ -61,7 +61,7 @@ def _best_multipliers(rows: Spread, now: Multipliers, goal: Tensor, effort: Effo
         bound = linear.bound / now.weight
         at_best = (bound >= record) & going
         record = where(at_best, bound, record)
-        best = Multipliers(*(where(at_best, *pair) for pair in zip(now, best, strict=True)))
+        best = Iterate(*(where(at_best, *pair) for pair in zip(now, best, strict=True)))
         going = (record <= goal).view(-1, LANES).any(1).repeat_interleave(LANES)[:, None]
         if step == effort.steps or not going.any():
             break
@@ -95,9 +95,9 @@ class _Mover:
         self.stride = torch.full_like(rows.lower[:, :1], WEIGHT_STRIDE)
         self.pushed = torch.zeros_like(self.stride)
 
-    def step(self, now: Multipliers, linear: Linear) -> Multipliers:
+    def step(self, now: Iterate, linear: Linear) -> Iterate:
         y = forward(self.rows, linear)
-        moved = Multipliers(
+        moved = Iterate(
             self._alpha(now.alpha, linear, y),
             self._beta(now.beta, linear, y),
             self._weight(now.weight, y),

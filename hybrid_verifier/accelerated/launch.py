@@ -1,7 +1,7 @@
 """Jobs on one network as tensors on a device, and the tensors that an ascent hands back.
 
 Each job's rows are padded to whole tiles by repeating the last, and the jobs' tiles are stacked.
-Tables by unit or by slot are as wide as the widest job needs.
+Tables by unit or by operand are as wide as the widest job needs.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -24,7 +24,7 @@ from hybrid_verifier.trusted.packing import PackedProgram, PackedRegion
 class Roots(NamedTuple):
     """What a job's problem and layout say of each value, as `[jobs, size + 1]` tables.
 
-    `live`, `units` and `slots` are the layout's ranks. The last five are the region's, by input.
+    `live`, `units` and `operands` are the layout's ranks. The last five are the region's, by input.
     """
 
     bias: Tensor
@@ -32,7 +32,7 @@ class Roots(NamedTuple):
     offset: Tensor
     live: Tensor
     units: Tensor
-    slots: Tensor
+    operands: Tensor
     center: Tensor
     floor: Tensor
     ceiling: Tensor

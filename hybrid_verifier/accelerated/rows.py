@@ -16,7 +16,7 @@ from hybrid_verifier.trusted.images import image
 from hybrid_verifier.trusted.packing import AFFINE, PRODUCT
 
 
-class Term(NamedTuple):
+class TensorTerm(NamedTuple):
     """Adds `weight @ values[sources]` to `values[rows]`. A 1-D weight is a diagonal."""
 
     rows: slice
@@ -24,7 +24,7 @@ class Term(NamedTuple):
     weight: Tensor
 
 
-class Node(NamedTuple):
+class TensorNode(NamedTuple):
     """An affine node has `terms`. Any other has the operands `a` and `b`, equal if it is unary."""
 
     kind: int
@@ -32,10 +32,10 @@ class Node(NamedTuple):
     values: slice
     a: slice
     b: slice
-    terms: list[Term]
+    terms: list[TensorTerm]
 
 
-class Subset(NamedTuple):
+class Membership(NamedTuple):
     """`[rows, size]`: whether a value is a member, and its column in a table of the members."""
 
     holds: Tensor
@@ -59,12 +59,12 @@ class Spread:
     `ceiling` are the limits that the row's leaf adds to the root's box, or else infinite.
     """
 
-    nodes: list[Node]
+    nodes: list[TensorNode]
     balls: Balls
     features: int
     live: Tensor
-    units: Subset
-    slots: Subset
+    units: Membership
+    operands: Membership
     bias: Tensor
     slope: Tensor
     offset: Tensor
@@ -86,7 +86,7 @@ class Spread:
         return frames[..., : self.balls.center.shape[-1]]
 
 
-class Multipliers(NamedTuple):
+class Iterate(NamedTuple):
     """`alpha` and `beta` are `[rows, size]`, and zero where unused. `weight` is `[rows, 1]`."""
 
     alpha: Tensor
@@ -94,7 +94,7 @@ class Multipliers(NamedTuple):
     weight: Tensor
 
 
-def spread(launch: Launch) -> tuple[Spread, Multipliers]:
+def spread(launch: Launch) -> tuple[Spread, Iterate]:
     """The rows' constants, and the multipliers that they start from."""
     roots, work, region, nodes = launch.roots, launch.work, launch.region, _nodes(launch)
     job = work.job.repeat_interleave(LANES)
@@ -109,17 +109,17 @@ def spread(launch: Launch) -> tuple[Spread, Multipliers]:
         frames = by_row(table[:, : launch.inputs]).unflatten(1, (region.steps, region.features))
         return frames[..., : region.width]
 
-    def subset(rank: Tensor) -> Subset:
-        return Subset(by_row(rank.diff() > 0), by_value(rank.long()))
+    def subset(rank: Tensor) -> Membership:
+        return Membership(by_row(rank.diff() > 0), by_value(rank.long()))
 
-    units, slots = subset(roots.units), subset(roots.slots)
+    units, operands = subset(roots.units), subset(roots.operands)
     box_lower, box_upper = by_value(work.box_lower), by_value(work.box_upper)
-    lower = slots.spread(work.lower[work.leaf], box_lower)
-    upper = slots.spread(work.upper[work.leaf], box_upper)
+    lower = operands.spread(work.lower[work.leaf], box_lower)
+    upper = operands.spread(work.upper[work.leaf], box_upper)
     values = torch.arange(launch.size, device=job.device)
-    is_target, is_anchor = values == work.target[:, None], values == work.constraint[:, None]
+    is_target, is_constraint = values == work.target[:, None], values == work.constraint[:, None]
     # A limit on what is being bounded would only hand back that limit.
-    free = is_target | is_anchor
+    free = is_target | is_constraint
     raised, lowered = (lower > box_lower) & ~free, (upper < box_upper) & ~free
     _follow_activations(nodes, units, lower, upper)
     tables = roots.center, roots.floor, roots.ceiling, roots.scale, roots.unscale
@@ -129,7 +129,7 @@ def spread(launch: Launch) -> tuple[Spread, Multipliers]:
         features=region.features,
         live=subset(roots.live).holds,
         units=units,
-        slots=slots,
+        operands=operands,
         bias=by_value(roots.bias),
         slope=by_value(roots.slope),
         offset=by_value(roots.offset),
@@ -138,14 +138,16 @@ def spread(launch: Launch) -> tuple[Spread, Multipliers]:
         floor=where(raised, lower, -inf),
         ceiling=where(lowered, upper, inf),
         target=is_target * work.sign[:, None],
-        constraint=is_anchor.float(),
+        constraint=is_constraint.float(),
         center=by_value(roots.center),
     )
-    beta = where(raised | lowered, slots.spread(work.beta[work.leaf], 0), 0)
-    return rows, Multipliers(units.spread(work.alpha[work.leaf], 0), beta, work.weight[:, None])
+    beta = where(raised | lowered, operands.spread(work.beta[work.leaf], 0), 0)
+    return rows, Iterate(units.spread(work.alpha[work.leaf], 0), beta, work.weight[:, None])
 
 
-def _follow_activations(nodes: list[Node], units: Subset, lower: Tensor, upper: Tensor) -> None:
+def _follow_activations(
+    nodes: list[TensorNode], units: Membership, lower: Tensor, upper: Tensor
+) -> None:
     """A relaxed activation's interval follows from its source's."""
     for kind, shape, v, a, _, _ in nodes:
         if kind not in (AFFINE, PRODUCT):
@@ -154,19 +156,19 @@ def _follow_activations(nodes: list[Node], units: Subset, lower: Tensor, upper: 
                 side[:, v] = where(units.holds[:, v], end, side[:, v])
 
 
-def _nodes(launch: Launch) -> list[Node]:
+def _nodes(launch: Launch) -> list[TensorNode]:
     program, nodes = launch.program, []
     for n, (kind, start, stop, first, second) in enumerate(program.nodes.tolist()):
         packed = program.terms[first:second].tolist() if kind == AFFINE else []
         terms = [_term(launch.weights, *term) for term in packed]
         a, b = slice(first, first + stop - start), slice(second, second + stop - start)
-        nodes.append(Node(kind, program.shapes[n].tolist(), slice(start, stop), a, b, terms))
+        nodes.append(TensorNode(kind, program.shapes[n].tolist(), slice(start, stop), a, b, terms))
     return nodes
 
 
 def _term(
     weights: Tensor, row: int, rows: int, source: int, sources: int, offset: int, diagonal: int
-) -> Term:
+) -> TensorTerm:
     weight = weights[offset : offset + rows * (1 if diagonal else sources)]
     matrix = weight if diagonal else weight.view(rows, sources)
-    return Term(slice(row, row + rows), slice(source, source + sources), matrix)
+    return TensorTerm(slice(row, row + rows), slice(source, source + sources), matrix)

@@ -15,25 +15,25 @@ _SLACK = 0.04
 """On an exact interval many gradients are zero, and rounding then picks a full step's direction."""
 
 
-def leaf_job(question: Question, count: int, seed: int = 0, anchored: bool = False) -> Job:
-    """One row for each of `count` random leaves. It bounds a margin or, if `anchored`, a slot."""
+def leaf_job(question: Question, count: int, seed: int = 0, constrained: bool = False) -> Job:
+    """A row for each of `count` random leaves: for a margin or, if `constrained`, an operand."""
     rng, problem = np.random.default_rng(seed), Problem(question)
     box = enclose([question], Method.LINEAR, Device.CPU)[0].copy()
     slack = rng.uniform(0.5, 1, (2, len(box.lower))) * _SLACK * (box.upper - box.lower)
     box.lower[:], box.upper[:] = box.lower - slack[0], box.upper + slack[1]
     margins = question.margins_of(range(len(question.rivals)))
     layout = plan(problem.program, box, margins, for_leaves=True)
-    leaf, slots = np.arange(count), layout.operands.members
+    leaf, operands = np.arange(count), layout.operands.members
     leaves = whole(problem, box, layout).take(0 * leaf)
     leaves.alpha[:] = rng.uniform(size=leaves.alpha.shape)
-    for slot in rng.integers(len(slots), size=(_SPLITS, count)):
-        low, high = leaves.lower[leaf, slot], leaves.upper[leaf, slot]
+    for operand in rng.integers(len(operands), size=(_SPLITS, count)):
+        low, high = leaves.lower[leaf, operand], leaves.upper[leaf, operand]
         point, above = low + rng.uniform(0.3, 0.7, count) * (high - low), rng.random(count) < 0.5
-        leaves.lower[leaf, slot] = np.where(above, point, low)
-        leaves.upper[leaf, slot] = np.where(above, high, point)
-        leaves.beta[leaf, slot] = np.where(above, 0.1, -0.1) * rng.integers(2, size=count)
+        leaves.lower[leaf, operand] = np.where(above, point, low)
+        leaves.upper[leaf, operand] = np.where(above, high, point)
+        leaves.beta[leaf, operand] = np.where(above, 0.1, -0.1) * rng.integers(2, size=count)
     rows = Rows.of(rng.choice(margins, count), leaf=leaf)
-    if anchored and len(inner := np.setdiff1d(slots, margins)):
+    if constrained and len(inner := np.setdiff1d(operands, margins)):
         leaves.upper[leaf, layout.operands.rank[rows.target]] = 0
         sign, weight = rng.choice([-1.0, 1.0], count), rng.uniform(0.5, 2, count)
         rows = Rows.of(rng.choice(inner, count), sign, leaf, constraint=rows.target, weight=weight)

@@ -11,7 +11,7 @@ from torch import Tensor, where
 
 from hybrid_verifier.accelerated.formulas import on_tensors
 from hybrid_verifier.accelerated.minimiser import minimiser
-from hybrid_verifier.accelerated.rows import Multipliers, Node, Spread
+from hybrid_verifier.accelerated.rows import Iterate, Spread, TensorNode
 from hybrid_verifier.bounding.lines import (
     Line,
     line_ends,
@@ -39,7 +39,7 @@ class Linear(NamedTuple):
     second: Tensor
 
 
-def backward(rows: Spread, at: Multipliers) -> Linear:
+def backward(rows: Spread, at: Iterate) -> Linear:
     """The lower bound on `constraint + weight · target` that these multipliers give."""
     c = rows.constraint + at.weight * rows.target
     typical, slope, offset, second = (torch.zeros_like(c) for _ in range(4))
@@ -72,7 +72,7 @@ def backward(rows: Spread, at: Multipliers) -> Linear:
     return Linear(_total(c * (offset + x) + limits), c, typical, x, slope, offset, second)
 
 
-def _line(rows: Spread, node: Node, c: Tensor, alpha: Tensor) -> Line:
+def _line(rows: Spread, node: TensorNode, c: Tensor, alpha: Tensor) -> Line:
     """A unit's line is its own choice. Any other value is linear on the root's box."""
     v, ends = node.values, (rows.lower[:, node.a], rows.upper[:, node.a])
     if node.kind == PRODUCT:

@@ -17,22 +17,22 @@ from hybrid_verifier.bounding.steps import weight_step
 from hybrid_verifier.bounding.sweeps import (
     BEST,
     NOW,
-    SLOT_FIELDS,
+    OPERAND_FIELDS,
     UNIT_FIELDS,
-    Step,
+    StepSizes,
     Tile,
     backward,
     forward,
 )
 from hybrid_verifier.bounding.tiles import (
-    ANCHOR_VALUE,
-    ANCHORED,
+    CONSTRAINED,
+    CONSTRAINT_VALUE,
     GOAL,
     ROW_FIELDS,
     WEIGHT,
     Scratch,
+    load_operands,
     load_rows,
-    load_slots,
     load_units,
     save_for_search,
     save_multipliers,
@@ -56,22 +56,26 @@ from hybrid_verifier.trusted.packing import PackedProgram, PackedRegion
 
 def ascend(job: Job, effort: Effort) -> Proposal:
     fast, layout, count, tiles = job.problem.fast, job.layout, len(job.rows.leaf), job.rows.tiles
-    units, slots, size = len(layout.units.members), len(layout.operands.members), len(job.box.lower)
+    units, operands, size = (
+        len(layout.units.members),
+        len(layout.operands.members),
+        len(job.box.lower),
+    )
     searched, inputs = count * effort.for_search, job.problem.question.program.inputs
     proposal = Proposal(
         estimate=np.empty(tiles * LANES, np.float32),
-        multipliers=Multipliers(lanes.empty(tiles, units, 2), lanes.empty(tiles, slots)),
+        multipliers=Multipliers(lanes.empty(tiles, units, 2), lanes.empty(tiles, operands)),
         alpha=np.empty((searched, units), np.float32),
-        beta=np.empty((searched, slots), np.float32),
-        gain=np.empty((searched, slots), np.float32),
+        beta=np.empty((searched, operands), np.float32),
+        gain=np.empty((searched, operands), np.float32),
         points=np.empty((count * effort.with_points, inputs), np.float32),
     )
-    c, y, lower, upper, unit_records, slot_records, row_record = lanes.parts(
-        size, size, size, size, units * UNIT_FIELDS, slots * SLOT_FIELDS, ROW_FIELDS
+    c, y, lower, upper, unit_records, operand_records, row_record = lanes.parts(
+        size, size, size, size, units * UNIT_FIELDS, operands * OPERAND_FIELDS, ROW_FIELDS
     )
     limited, (row, leaf) = np.zeros(size, bool), np.empty((2, LANES), np.int64)
     scratch = Scratch(
-        c, y, lower, upper, unit_records, slot_records, limited, row_record, row, leaf
+        c, y, lower, upper, unit_records, operand_records, limited, row_record, row, leaf
     )
     _ascend(
         fast.program, fast.region, job.box, layout, job.leaves, job.rows, effort, scratch, proposal
@@ -92,7 +96,7 @@ def _ascend(
     proposal: Proposal,
 ) -> None:
     c, y, lower, upper = view(scratch.c), view(scratch.y), view(scratch.lower), view(scratch.upper)
-    tile = Tile(c, y, lower, upper, view(scratch.units), view(scratch.slots), scratch.limited)
+    tile = Tile(c, y, lower, upper, view(scratch.units), view(scratch.operands), scratch.limited)
     inputs = region.steps * region.features
     for v in range(program.nodes[layout.nodes - 1].stop):
         c[v], y[v] = 0, region.center[v] if v < inputs else 0
@@ -101,7 +105,7 @@ def _ascend(
     for index in range(len(proposal.multipliers.lines)):
         first, count = index * LANES, min(LANES, len(rows.leaf) - index * LANES)
         nodes = load_rows(program, rows, first, scratch)
-        load_slots(box, layout, leaves, rows, scratch, tile)
+        load_operands(box, layout, leaves, rows, scratch, tile)
         load_units(program, layout, leaves, scratch, tile)
         view(proposal.estimate)[index] = _climb(
             program, region, layout, nodes, rows, effort, scratch, tile
@@ -140,12 +144,12 @@ def _climb(
             if not any_lane(~at_best):
                 return bound
             _return_to_best(tile.units, len(layout.units.members), UNIT_FIELDS, at_best)
-            _return_to_best(tile.slots, len(layout.operands.members), SLOT_FIELDS, at_best)
+            _return_to_best(tile.operands, len(layout.operands.members), OPERAND_FIELDS, at_best)
             row[WEIGHT], step = best_weight, effort.steps + 1
             continue
         means, squares = means * MEAN_DECAY + 1, squares * SQUARE_DECAY + 1
         size = full(row, rate * sqrt(squares) / means)
-        sizes = Step(size * effort.alpha_rate, size * effort.beta_rate, at_best)
+        sizes = StepSizes(size * effort.alpha_rate, size * effort.beta_rate, at_best)
         forward(program, region, layout, nodes, tile, sizes)
         stride, pushed = _move_weight(rows, scratch, stride, pushed)
         step, rate = step + 1, rate * effort.decay
@@ -164,10 +168,10 @@ def _seed(layout: Layout, rows: Rows, scratch: Scratch, tile: Tile) -> None:
 @formula
 def _move_weight(rows: Rows, scratch: Scratch, stride: Lanes, pushed: Lanes) -> tuple[Lanes, Lanes]:
     for lane, r in enumerate(scratch.row):
-        scratch.rows[ANCHOR_VALUE, lane] = scratch.y[max(rows.constraint[r], 0), lane]
+        scratch.rows[CONSTRAINT_VALUE, lane] = scratch.y[max(rows.constraint[r], 0), lane]
     row = view(scratch.rows)
-    factor, stride, push = weight_step(row[ANCHOR_VALUE] > 0, stride, pushed)
-    row[WEIGHT] *= where(row[ANCHORED] > 0, factor, 1)
+    factor, stride, push = weight_step(row[CONSTRAINT_VALUE] > 0, stride, pushed)
+    row[WEIGHT] *= where(row[CONSTRAINED] > 0, factor, 1)
     return stride, push
 
 

@@ -37,13 +37,13 @@ NOW, BEST, MEAN, SQUARE = range(4)
 SLOPE, OFFSET, SECOND, ENDS = range(4, 8)
 UNIT_FIELDS = ENDS + 4
 FLOOR, CEILING, SCALE = range(4, 7)
-SLOT_FIELDS = 7
+OPERAND_FIELDS = 7
 
 
 class Tile(NamedTuple):
-    """Coefficients, values and intervals by value, then the records of units and of slots.
+    """Coefficients, values and intervals by value, then the records of units and of operands.
 
-    `limited` marks the slots that some row of the tile holds tighter than the root does.
+    `limited` marks the operands that some row of the tile holds tighter than the root does.
     """
 
     c: View
@@ -51,11 +51,11 @@ class Tile(NamedTuple):
     lower: View
     upper: View
     units: View
-    slots: View
+    operands: View
     limited: Flags
 
 
-class Step(NamedTuple):
+class StepSizes(NamedTuple):
     """Step sizes, with Adam's correction folded in, and the rows that are at their best so far."""
 
     alpha: Lanes
@@ -69,8 +69,8 @@ def unit_record(tile: Tile, layout: Layout, v: int) -> View:
 
 
 @formula
-def slot_record(tile: Tile, layout: Layout, v: int) -> View:
-    return skip(tile.slots, at(layout.operands.rank, v) * SLOT_FIELDS)
+def operand_record(tile: Tile, layout: Layout, v: int) -> View:
+    return skip(tile.operands, at(layout.operands.rank, v) * OPERAND_FIELDS)
 
 
 @routine
@@ -135,10 +135,10 @@ def _apply_limits(layout: Layout, start: int, stop: int, tile: Tile) -> Lanes:
             continue
         if not scaled:
             scale, scaled = _typical_size(tile.c, within(layout.live, start, stop)), True
-        slot = slot_record(tile, layout, v)
-        total += slot[NOW] * where(slot[NOW] > 0, tile.lower[v], tile.upper[v])
-        tile.c[v] -= slot[NOW]
-        slot[SCALE] = scale
+        operand = operand_record(tile, layout, v)
+        total += operand[NOW] * where(operand[NOW] > 0, tile.lower[v], tile.upper[v])
+        tile.c[v] -= operand[NOW]
+        operand[SCALE] = scale
     return total
 
 
@@ -153,7 +153,12 @@ def _typical_size(c: View, values: Integers) -> Lanes:
 
 @routine
 def forward(
-    program: PackedProgram, region: PackedRegion, layout: Layout, nodes: int, tile: Tile, step: Step
+    program: PackedProgram,
+    region: PackedRegion,
+    layout: Layout,
+    nodes: int,
+    tile: Tile,
+    step: StepSizes,
 ) -> None:
     """Runs the minimiser through the lines, and moves every multiplier up its gradient."""
     y = tile.y
@@ -177,7 +182,7 @@ def forward(
 
 
 @formula
-def _move_unit(kind: int, v: int, a: int, b: int, unit: View, tile: Tile, step: Step) -> None:
+def _move_unit(kind: int, v: int, a: int, b: int, unit: View, tile: Tile, step: StepSizes) -> None:
     c, y, alpha, rate = tile.c[v], tile.y[a], unit[NOW], step.alpha
     low, high = tile.lower[a], tile.upper[a]
     tile.y[v] = unit[SLOPE] * y + unit[OFFSET]
@@ -191,14 +196,14 @@ def _move_unit(kind: int, v: int, a: int, b: int, unit: View, tile: Tile, step: 
 
 
 @formula
-def _move_limits(layout: Layout, start: int, stop: int, tile: Tile, step: Step) -> None:
+def _move_limits(layout: Layout, start: int, stop: int, tile: Tile, step: StepSizes) -> None:
     for v in within(layout.operands, start, stop):
         if at(tile.limited, v):
-            slot, y = slot_record(tile, layout, v), tile.y[v]
-            beta, floor, ceiling = slot[NOW], slot[FLOOR], slot[CEILING]
+            operand, y = operand_record(tile, layout, v), tile.y[v]
+            beta, floor, ceiling = operand[NOW], operand[FLOOR], operand[CEILING]
             gradient = beta_gradient(beta, y, tile.lower[v], tile.upper[v], floor, ceiling)
-            change = step.beta * slot[SCALE] * _adam(slot, gradient, step.at_best)
-            slot[NOW] = move_beta(beta, change, y, floor, ceiling)
+            change = step.beta * operand[SCALE] * _adam(operand, gradient, step.at_best)
+            operand[NOW] = move_beta(beta, change, y, floor, ceiling)
 
 
 @formula

@@ -16,13 +16,13 @@ from hybrid_verifier.bounding.sweeps import (
     MEAN,
     NOW,
     OFFSET,
+    OPERAND_FIELDS,
     SECOND,
     SLOPE,
-    SLOT_FIELDS,
     SQUARE,
     UNIT_FIELDS,
     Tile,
-    slot_record,
+    operand_record,
     unit_record,
 )
 from hybrid_verifier.kernel.compiling import formula
@@ -41,7 +41,7 @@ from hybrid_verifier.trusted.intervals import Box
 from hybrid_verifier.trusted.matrices import holds, within
 from hybrid_verifier.trusted.packing import CURVE, PRODUCT, S_CURVE, PackedProgram
 
-GOAL, WEIGHT, ANCHORED, ANCHOR_VALUE = range(4)
+GOAL, WEIGHT, CONSTRAINED, CONSTRAINT_VALUE = range(4)
 ROW_FIELDS = 4
 
 
@@ -53,7 +53,7 @@ class Scratch(NamedTuple):
     lower: Floats
     upper: Floats
     units: Floats
-    slots: Floats
+    operands: Floats
     limited: Flags
     rows: Floats
     row: Integers
@@ -68,29 +68,31 @@ def load_rows(program: PackedProgram, rows: Rows, first: int, scratch: Scratch) 
         row = min(first + lane, len(rows.leaf) - 1)
         scratch.row[lane], scratch.leaf[lane] = row, rows.leaf[row]
         scratch.rows[GOAL, lane], scratch.rows[WEIGHT, lane] = rows.goal[row], rows.weight[row]
-        scratch.rows[ANCHORED, lane] = rows.constraint[row] != UNCONSTRAINED
+        scratch.rows[CONSTRAINED, lane] = rows.constraint[row] != UNCONSTRAINED
         while program.nodes[nodes - 1].stop <= max(rows.target[row], rows.constraint[row]):
             nodes += 1
     return nodes
 
 
 @formula
-def load_slots(
+def load_operands(
     box: Box, layout: Layout, leaves: Leaves, rows: Rows, scratch: Scratch, tile: Tile
 ) -> None:
     for k, v in enumerate(layout.operands.members):
-        slot = slot_record(tile, layout, v)
+        operand = operand_record(tile, layout, v)
         low, high = gather(leaves.lower, scratch.leaf, k), gather(leaves.upper, scratch.leaf, k)
         raised, lowered = low > box.lower[v], high < box.upper[v]
         tile.lower[v], tile.upper[v], tile.limited[v] = low, high, any_lane(raised | lowered)
-        slot[NOW] = slot[BEST] = where(raised | lowered, gather(leaves.beta, scratch.leaf, k), 0)
-        slot[MEAN] = slot[SQUARE] = 0
-        slot[FLOOR], slot[CEILING] = where(raised, low, -inf), where(lowered, high, inf)
+        operand[NOW] = operand[BEST] = where(
+            raised | lowered, gather(leaves.beta, scratch.leaf, k), 0
+        )
+        operand[MEAN] = operand[SQUARE] = 0
+        operand[FLOOR], operand[CEILING] = where(raised, low, -inf), where(lowered, high, inf)
     for lane, row in enumerate(scratch.row):
         # A limit on what is being bounded would only hand back that limit.
         for v in (rows.target[row], rows.constraint[row]):
             if v != UNCONSTRAINED and holds(layout.operands, v):
-                record = scratch.slots[layout.operands.rank[v] * SLOT_FIELDS :]
+                record = scratch.operands[layout.operands.rank[v] * OPERAND_FIELDS :]
                 record[NOW, lane] = record[BEST, lane] = 0
                 record[FLOOR, lane], record[CEILING, lane] = -inf, inf
 
@@ -117,18 +119,18 @@ def load_units(
 def save_multipliers(
     layout: Layout, rows: Rows, index: int, scratch: Scratch, tile: Tile, multipliers: Multipliers
 ) -> None:
-    """Dividing by the weight makes the anchor one more limit on a plain bound of the target."""
+    """Dividing by the weight makes the constraint one more limit on a plain bound of the target."""
     lines, beta = view(multipliers.lines[index]), view(multipliers.beta[index])
     for k in range(len(layout.units.members)):
         unit = skip(tile.units, k * UNIT_FIELDS)
         lines[2 * k], lines[2 * k + 1] = unit[SLOPE], unit[SECOND]
     share = 1 / view(scratch.rows)[WEIGHT]
     for k in range(len(layout.operands.members)):
-        beta[k] = tile.slots[k * SLOT_FIELDS + NOW] * share
+        beta[k] = tile.operands[k * OPERAND_FIELDS + NOW] * share
     for lane, row in enumerate(scratch.row):
         if rows.constraint[row] != UNCONSTRAINED:
-            slot = layout.operands.rank[rows.constraint[row]]
-            multipliers.beta[index, slot, lane] = -1 / scratch.rows[WEIGHT, lane]
+            operand = layout.operands.rank[rows.constraint[row]]
+            multipliers.beta[index, operand, lane] = -1 / scratch.rows[WEIGHT, lane]
 
 
 @formula
@@ -158,4 +160,4 @@ def save_for_search(
             gain[a] += size * gap + gain[v]
     for k, v in enumerate(layout.operands.members):
         scatter(proposal.gain, first, count, k, gain[v])
-        scatter(proposal.beta, first, count, k, tile.slots[k * SLOT_FIELDS + NOW])
+        scatter(proposal.beta, first, count, k, tile.operands[k * OPERAND_FIELDS + NOW])

@@ -164,8 +164,6 @@ class Region(InputSet):
             inward = np.where(x > self.center, -np.inf, np.inf).astype(dtype)
             return np.where(outwards, np.nextafter(rounded, inward), rounded)
 
-    pull_inside = project
-
     @cached_property
     def _distances_to_box(self) -> tuple[Floats, Floats]:
         return self.center - self.outer_box[0], self.outer_box[1] - self.center

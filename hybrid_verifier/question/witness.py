@@ -9,7 +9,6 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.deadline import NEVER, Deadline
 from hybrid_verifier.network.activations import Number
 from hybrid_verifier.question.question import Question, Rival
-from hybrid_verifier.question.region import Region
 from hybrid_verifier.question.replay import replay, rounded_up
 
 
@@ -47,9 +46,6 @@ def admit(question: Question, candidate: Floats, deadline: Deadline = NEVER) -> 
             if region.contains(x) and (witness := _violation(question, x, deadline)):
                 return witness
     return None
-
-
-contains = Region.contains
 
 
 def _violation(question: Question, x: Floats, deadline: Deadline) -> Witness | None:

@@ -10,7 +10,7 @@ from hybrid_verifier.accelerated import sweeps
 from hybrid_verifier.accelerated.accelerator import Accelerator
 from hybrid_verifier.accelerated.formulas import on_tensors
 from hybrid_verifier.accelerated.launch import launch_of
-from hybrid_verifier.accelerated.rows import Multipliers, spread
+from hybrid_verifier.accelerated.rows import Iterate, spread
 from hybrid_verifier.accelerated.samples import leaf_job
 from hybrid_verifier.bounding.ascent import ascend
 from hybrid_verifier.bounding.root import root_job
@@ -46,7 +46,7 @@ def on(device, job, effort):
 @pytest.mark.parametrize("kind", tiny.KINDS)
 def test_the_cpu_kernel_climbs_as_the_reference_does(device, kind, region):
     question = question_for(kind, region)
-    jobs = [leaf_job(question, ROWS, anchored=anchored) for anchored in (False, True)]
+    jobs = [leaf_job(question, ROWS, constrained=constrained) for constrained in (False, True)]
     assert len(jobs[0].layout.units.members)
     # Behind a saturated unit a gradient is rounding noise, which the steps then follow.
     for steps, share in ((0, 1), (4, 0.9 if kind in tiny.PIECEWISE else 0.75)):
@@ -77,10 +77,10 @@ def test_a_different_ascent_does_not_pass_for_the_same():
     assert agreement(ascend(job, EVERYTHING), ascend(job, EVERYTHING._replace(decay=0.7))) < 0.1
 
 
-@pytest.mark.parametrize("anchored", [False, True])
+@pytest.mark.parametrize("constrained", [False, True])
 @pytest.mark.parametrize("kind", tiny.KINDS)
-def test_the_check_proves_what_the_reference_estimates(device, kind, anchored):
-    job = leaf_job(tiny.question(3, kind, 0.7), ROWS, anchored=anchored)
+def test_the_check_proves_what_the_reference_estimates(device, kind, constrained):
+    job = leaf_job(tiny.question(3, kind, 0.7), ROWS, constrained=constrained)
     found = on(device, job, EVERYTHING)
     proved = job.prove(found.multipliers, np.ones(ROWS, bool))
     assert proved == pytest.approx(found.estimate, rel=0.01, abs=0.01)
@@ -90,7 +90,7 @@ def both_gradients(device, kind, region):
     """By autograd, and from the forward sweep, at multipliers that are away from any kink."""
     job = leaf_job(question_for(kind, region), ROWS)
     rows, start = spread(launch_of([job], device))
-    at = Multipliers(*(part.clone().requires_grad_() for part in start))
+    at = Iterate(*(part.clone().requires_grad_() for part in start))
     sweeps.backward(rows, at).bound.sum().backward()
     linear = sweeps.backward(rows, start)
     y = sweeps.forward(rows, linear)

@@ -97,7 +97,7 @@ def activate(f: Activation, y: Any, exactly: Callable[[float], Any] = arb) -> An
     return larger(low, -larger(-low - (high - low) * (y - left) / (right - left), -high))
 
 
-class Curve:
+class Unit:
     """An activation. Its values and derivatives are kept, since bounds share points."""
 
     def __init__(self, f: Activation) -> None:
