@@ -139,12 +139,11 @@ def least(f, c, slope, low, high):
 
 def prove(build, outputs, low, high, c, lines):
     """The checked bounds of `c[k]·outputs[k]`, where row k gives every unit `lines[k]`."""
-    program = build.finish(outputs)
+    program = build.finish(build.scale(c, outputs))
     problem = Problem(Question(program, Region.box(low, high), (Rival("", (0,)),)))
     box = Box.around_inputs(problem.question)
     propagate(problem.program, box, 0, len(program.nodes))
     job = root_job(problem, box, np.arange(program.size)[program.outputs], sides=1)
-    job.rows.sign[:] = c
     tiled = np.float32(lines).reshape(-1, 1, LANES, 2).transpose(0, 1, 3, 2)
     multipliers = Multipliers(
         tiled.repeat(len(job.layout.units.members), axis=1).copy(),
