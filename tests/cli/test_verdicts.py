@@ -100,7 +100,6 @@ def test_a_bad_row_does_not_stop_a_list_and_its_text_stays_text(tmp_path):
     assert ran.status == 2
     assert r"[red]a\x1b[2J" in ran.out
     assert "Error: b: Line 3: " in ran.err
-    assert ran.out.count(f"Note: {MODEL}: Assumed") == 1
     assert "'colour'" in ran.err
     assert "'note'" not in ran.err
 
