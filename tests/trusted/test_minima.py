@@ -234,7 +234,7 @@ def test_a_line_gets_a_sound_and_tight_intercept(name, family):
     direct = c * np.where(c > 0, *offsets(f, slope, low, high))
     for proved in (prove_unary(f, c, slope, low, high, lines), direct, checked(hint)):
         assert (proved <= truth).all()
-        assert (proved >= truth - 3e-5 * size - 1e-30).all()
+        assert (proved >= truth - 1e-5 * size - 1e-30).all()
     for proved in (prove_unary(f, c, slope, low, high, wild), checked(wild[:, 1])):
         assert np.isfinite(proved).sum() > COUNT / 2
         assert (proved <= truth).all()

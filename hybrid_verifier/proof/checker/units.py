@@ -61,8 +61,8 @@ def _gelu_tanh(f: Any, y: arb) -> tuple[arb, arb]:
 
 
 def _silu(f: Any, y: arb) -> tuple[arb, arb]:
-    gate, rise = _sigmoid(f, y)
-    return y * gate, gate + y * rise
+    gate, small = _sigmoid(f, y)[0], (-abs(y)).exp()  # keeps the ball narrow where y is huge
+    return y * gate, gate + y * small / (1 + small) ** 2
 
 
 def _gated(at: Any, inflection: float, valley: float) -> Smooth:
