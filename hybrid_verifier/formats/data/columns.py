@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise, permutations, product
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from hybrid_verifier.formats.data.names import Role, plain, role_of
 from hybrid_verifier.formats.files import listed
 from hybrid_verifier.formats.tables import Table
 
+_DATE = re.compile(r"\d+[-/.:]\d+([-/.:]\d|$)")
 _WHOLE = re.compile(r"-?[0-9]+([.,]0*)?")
 
 
@@ -66,8 +68,21 @@ class Columns:
         numbers = [str(k) for k in range(len(self.table.rows))]
         return bool(is_unnamed) and self.table.cells(column) == numbers
 
-    def time_keys(self, column: int) -> list[list[Any]]:
-        """Each way to order a column's cells: day first or month first. None for `3 May`."""
+    def is_in_order(self, sequences: list[list[int]], times: list[int]) -> bool:
+        """Whether a time column, or a date with a time of day, rises within each list of rows."""
+        pairs = [pair for rows in sequences for pair in pairwise(rows)]
+        ways = [self._time_keys(k) for k in times[:4]]
+        if not all(ways):
+            moments = list(zip(*map(self.table.cells, times), strict=True))
+            return all(len({moments[row] for row in rows}) == len(rows) for rows in sequences)
+        return any(
+            all([key[a] for key in keys] < [key[b] for key in keys] for a, b in pairs)
+            for order in permutations(ways, min(2, len(ways)))
+            for keys in product(*order)
+        )
+
+    def _time_keys(self, column: int) -> list[list[Any]]:
+        """Each way to order a column's cells, day first or month first. `3 May` has none."""
         cells = self.table.cells(column)
         if column not in self.text:
             try:
@@ -83,33 +98,30 @@ class Columns:
             return [day_first, [key[2:3] + key[:2] + key[3:] for key in keys], keys]
         return [keys]
 
+    def rises(self, column: int) -> bool:
+        """Whether a column of numbers goes up like a clock or a count, which may restart."""
+        keys = np.array(next(iter(self._time_keys(column)), []))
+        if keys.ndim > 1 or len(keys) < 3 or not np.isfinite(keys).all() or not np.ptp(keys):
+            return False
+        steps = np.diff(keys)
+        if len(steps) >= 8 and (steps >= 0).all():
+            return True
+        rising = steps[steps > 0]
+        is_count = self.is_whole(column) and keys[0] == keys.min() in (0, 1) and {*rising} == {1}
+        usual = np.median(rising) if rising.size else np.nan
+        return bool(is_count or np.isclose(steps, usual, rtol=0.01).mean() > 0.6)
+
     def _role(self, k: int) -> Role:
-        cells = self.table.cells(k)
+        name, is_text = plain(self.names[k]), k in self.text
         role = role_of(self.names[k]) if self.table.header else Role.OTHER
-        if plain(self.names[k]) == "y":
+        if name == "y":
             # Beside x or z it is a coordinate.
             return Role.OTHER if {"x", "z"} & {*map(plain, self.names)} else Role.LABEL
-        if role == Role.MAYBE_ID:
-            return Role.ID if k in self.text or self.is_whole(k) else Role.OTHER
-        if k in self.text and re.match(r"\d+[-/.:]\d+([-/.:]\d|$)", cells[0]):
-            return Role.TIME if role != Role.ID else role
+        if role == Role.MAYBE_ID or (role == Role.ID and not name and k > 0):
+            return Role.ID if is_text or self.is_whole(k) else Role.OTHER
+        if role != Role.ID and is_text and _DATE.match(self.table.rows[0][1][k]):
+            return Role.TIME
         if role == Role.MAYBE_TIME:
-            return (
-                Role.TIME if not re.search(r"\d", self.names[k]) and self._rises(k) else Role.OTHER
-            )
-        if role == Role.ID and not (
-            k in self.text or self.is_whole(k) or "id" in self.names[k].lower()
-        ):
-            # An unnamed first column is pandas' index, of any type. Elsewhere it may be a feature.
-            return role if k == 0 else Role.OTHER
+            is_time = not re.search(r"\d", name) and (is_text or self.rises(k))
+            return Role.TIME if is_time else Role.OTHER
         return role
-
-    def _rises(self, column: int) -> bool:
-        """Whether a column rises like a clock: in equal steps, but for restarts."""
-        keys = next(iter(self.time_keys(column)), [])
-        if len(keys) < 3 or column in self.text:
-            return column in self.text
-        steps = np.diff(keys)
-        usual = np.median(steps[steps > 0]) if (steps > 0).any() else np.nan
-        is_sorted = len(steps) >= 8 and (steps >= 0).all() and usual > 0
-        return bool(is_sorted or np.isclose(steps, usual, rtol=0.01).mean() > 0.6)

@@ -46,6 +46,7 @@ _PATTERNS = {
     r"|record|recording|window|case|instance|unit|engine|machine|device|group|row|file|name)"
     r"(_?(id|no|nr|num|number|name|index))?",
 }
+_NUMBERED_FEATURE = re.compile(r"(?i)(sensor|ch|channel|feat|feature|var|dim)[-_ ]?[0-9]+")
 
 
 def plain(name: str) -> str:
@@ -96,7 +97,8 @@ def by_step(names: list[str], features: int, is_chosen: bool) -> tuple[list[int]
     must run forwards in time unless the user chose their order.
     """
     parts = [re.split("([0-9]{1,9})", name) for name in names]
-    if any(len(part) < 3 for part in parts):
+    are_features = not is_chosen and all(map(_NUMBERED_FEATURE.fullmatch, names))
+    if are_features or any(len(part) < 3 for part in parts):
         return [], []
     readings = []
     for at in (1, -2) if any(len(part) > 3 for part in parts) else (1,):
@@ -105,8 +107,7 @@ def by_step(names: list[str], features: int, is_chosen: bool) -> tuple[list[int]
         if len(stems) == features and len(set(cells)) == len(cells) == len(steps) * features:
             mark = re.search(r"(?i)(?:\b|_)(t-|lag|t|step|time)[_ ]?$", parts[0][at - 1])
             is_lag = bool(mark and mark[1].lower() in ("t-", "lag"))
-            is_sensor = re.fullmatch("(?i)sensor|ch|channel", stems[0])
-            if not is_chosen and (steps != sorted(steps, reverse=is_lag) or is_sensor):
+            if not is_chosen and steps != sorted(steps, reverse=is_lag):
                 return [], []
             place = {cell: k for k, cell in enumerate(cells)}
             order = [place[cell] for cell in product(steps, stems)]
@@ -117,8 +118,8 @@ def by_step(names: list[str], features: int, is_chosen: bool) -> tuple[list[int]
         return marked[0][1:] if len(marked) == 1 else ([], [])
     numbers = [[int(number) for number in part[1::2]] for part in parts]
     is_flat = len({tuple(part[::2]) for part in parts}) == 1
-    is_steps = numbers == sorted(numbers) and not re.match(r"(?i)sensor|ch(annel)?_?\d", names[0])
-    return list(range(len(names))) if is_flat and (is_steps or is_chosen) else [], []
+    is_forwards = is_chosen or numbers == sorted(numbers)
+    return list(range(len(names))) if is_flat and is_forwards else [], []
 
 
 def _position(text: str, names: Sequence[str], source: object) -> int:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import replace
-from itertools import groupby, pairwise, permutations, product
+from itertools import groupby
 
 import numpy as np
 
@@ -114,7 +114,7 @@ def _groups(columns: Columns, keys: list[int]) -> Groups:
 def _keys(columns: Columns, unread: list[int]) -> list[int]:
     """The column that tells sequences apart, where the table leaves no doubt of it."""
     table, times = columns.table, columns.having(Role.TIME)
-    has_clock = bool(times) and _is_in_order(columns, [list(range(len(table.rows)))], times)
+    has_clock = bool(times) and columns.is_in_order([list(range(len(table.rows)))], times)
     suspects = []
     for k in unread:
         counts = Counter(cells := table.cells(k))
@@ -123,7 +123,8 @@ def _keys(columns: Columns, unread: list[int]) -> list[int]:
             suspects.append((k, in_blocks))
         elif columns.roles[k] == Role.OTHER and not has_clock and "" not in counts:
             repeats = len(counts) > 1 and min(counts.values()) > 1
-            if repeats and (k in columns.text or (in_blocks and columns.is_whole(k))):
+            is_count = columns.is_whole(k) and (in_blocks or (len(counts) > 2 and columns.rises(k)))
+            if repeats and (k in columns.text or is_count):
                 suspects.append((k, False))
     match suspects:
         case []:
@@ -139,22 +140,8 @@ def _keys(columns: Columns, unread: list[int]) -> list[int]:
     )
 
 
-def _is_in_order(columns: Columns, sequences: list[list[int]], times: list[int]) -> bool:
-    """Whether a time column, or a date with a time of day, rises within every sequence."""
-    pairs = [pair for rows in sequences for pair in pairwise(rows)]
-    ways = [columns.time_keys(k) for k in times[:4]]
-    if not all(ways):
-        moments = list(zip(*map(columns.table.cells, times), strict=True))
-        return all(len({moments[row] for row in rows}) == len(rows) for rows in sequences)
-    return any(
-        all([key[a] for key in keys] < [key[b] for key in keys] for a, b in pairs)
-        for order in permutations(ways, min(2, len(ways)))
-        for keys in product(*order)
-    )
-
-
 def _check_order(columns: Columns, groups: Groups, times: list[int]) -> None:
-    if times and not _is_in_order(columns, list(groups.values()), times):
+    if times and not columns.is_in_order(list(groups.values()), times):
         raise InputError(
             f"{columns.shown(times)} repeats or goes back within a sequence of {columns.source}: "
             "give --group-by for the column that tells the sequences apart, or sort the rows by "
@@ -200,9 +187,8 @@ def _row_by_row(
     if not is_sure and ((table.header and not order) or (is_odd and not fits)):
         raise _features_unclear(columns, read, network)
     x = table.numbers(read)[:, order or slice(None)]
-    is_clear = (
-        is_sure or stems or (table.header and not names[0].isdecimal() and len(x) != features)
-    )
+    # Left flat, the rows still face the checks on arrays that could be one sequence.
+    is_clear = keys or stems or (is_chosen and table.header)
     return Stored(x.reshape(len(x), -1, features) if is_clear else x, names=_names(stems), ids=ids)
 
 
