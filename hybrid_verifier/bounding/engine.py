@@ -102,7 +102,8 @@ class Engine:
 
 def _affordable(job: Job, effort: Effort) -> Effort:
     sweep = int(job.problem.products_until[job.layout.nodes - 1])
-    return effort._replace(steps=min(effort.steps, max(1, _LONGEST_ASCENT // (2 * sweep))))
+    most = max(1, _LONGEST_ASCENT // (2 * sweep))
+    return effort if effort.steps <= most else effort._replace(steps=most)
 
 
 def _joined(outcomes: list[Outcome]) -> Outcome:

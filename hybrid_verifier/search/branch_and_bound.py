@@ -59,6 +59,8 @@ class BranchAndBound:
         whole = leaves.operand == NO_SPLIT
         if whole.all():
             return leaves
+        if not whole.any():
+            return self.bounds.bounder.split(leaves)
         return Batch.join([leaves.take(whole), self.bounds.bounder.split(leaves.take(~whole))])
 
     def _advance(self, batch: Batch, first: bool) -> None:

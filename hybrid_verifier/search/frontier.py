@@ -39,7 +39,7 @@ class Batch(NamedTuple):
         return sum(array[:1].nbytes for array in self) + 16 * self.beta.shape[1]
 
     def take(self, chosen: Integers | Flags | slice) -> "Batch":
-        return Batch._make(array[chosen] for array in self)
+        return Batch(*[array[chosen] for array in self])
 
     @staticmethod
     def join(batches: Sequence["Batch"]) -> "Batch":
@@ -68,7 +68,8 @@ class Frontier:
         while self._stack and count > 0:
             top = self._stack.pop()
             self.size -= top.size
-            self.push(top.take(slice(None, -count)))
-            parts.append(top.take(slice(-count, None)))
+            if top.size > count:
+                self.push(top.take(slice(None, -count)))
+            parts.append(top.take(slice(-count, None)) if top.size > count else top)
             count -= top.size
         return Batch.join(parts)

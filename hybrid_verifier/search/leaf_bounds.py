@@ -61,6 +61,8 @@ class LeafBounds(ABC):
     def _close(self, batch: Batch, gain: Floats, again: Flags | None = None) -> StillOpen:
         kept = ~self.bounder.close(batch)
         again = np.zeros(batch.size, bool) if again is None else again
+        if kept.all():
+            return StillOpen(batch, gain, again)
         return StillOpen(batch.take(kept), gain[kept], again[kept])
 
 

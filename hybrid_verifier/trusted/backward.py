@@ -180,9 +180,9 @@ def _load_leaves(
     for lane in range(len(chosen)):
         leaf_lower, leaf_upper = leaves.lower[chosen[lane]], leaves.upper[chosen[lane]]
         for k, operand in enumerate(leaves.operands):
-            v = uintp(operand)
-            scratch.lower[v, lane] = max(leaf_lower[k], box.lower[v])
-            scratch.upper[v, lane] = min(leaf_upper[k], box.upper[v])
+            own = uintp(operand)
+            scratch.lower[own, lane] = max(leaf_lower[k], box.lower[own])
+            scratch.upper[own, lane] = min(leaf_upper[k], box.upper[own])
     lower, upper = view(scratch.lower), view(scratch.upper)
     for n in range(nodes):
         node, shape = program.nodes[n], program.shapes[n]

@@ -18,7 +18,7 @@ _UNSPLIT = LeafIntervals(np.zeros(0, np.int64), np.zeros((1, 0)), np.zeros((1, 0
 
 
 class Domain:
-    """The question's whole region, or one leaf of it. `box` is a live, read-only view.
+    """The question's whole region, or one leaf of it.
 
     Each public method is a step of a proof: whatever its arguments are, the intervals stay true.
     """
@@ -26,11 +26,16 @@ class Domain:
     def __init__(self, question: Question, log: Transcript | None = None) -> None:
         self._question, self._log, self._branch = question, log, WHOLE_REGION
         self._box = Box.around_inputs(question)
-        self.box = self._box.read_only()
+        self._view = self._box.read_only()
 
     @property
     def question(self) -> Question:
         return self._question
+
+    @property
+    def box(self) -> Box:
+        """A read-only view, which follows each step."""
+        return self._view
 
     def propagate(self, first: int = 0, stop: int | None = None) -> None:
         """Interval bound propagation (IBP) through the nodes from `first` to `stop`."""
@@ -56,7 +61,7 @@ class Domain:
         """The inputs at which `values` lie between `lower` and `upper`."""
         part = copy(self)
         part._branch, part._box = branch, self._box.copy()
-        part.box = part._box.read_only()
+        part._view = part._box.read_only()
         part._intersect(values, lower, upper)
         return part
 
@@ -97,7 +102,7 @@ class BoundStep:
         """Each row's proved bound, or minus infinity. Those above `duals.known` are kept."""
         domain, branch = self._domain, self._branches[duals.leaf]
         proved = proved_bounds(domain._program, domain._region, domain._box, self._leaves, duals)
-        if len(kept := np.flatnonzero(np.isfinite(proved) & (proved > duals.known))):
+        if len(kept := (proved > duals.known).nonzero()[0]):
             sign = np.where(duals.sign[kept] > 0, 1.0, -1.0)
             bounds = ProvedBounds(branch[kept], duals.target[kept], sign, proved[kept])
             if domain._log:

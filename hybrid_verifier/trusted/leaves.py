@@ -30,14 +30,17 @@ class LeafTable:
     def rows(self, leaves: Integers) -> Integers:
         return np.fromiter(map(self._row.__getitem__, leaves.tolist()), np.int64, len(leaves))
 
+    def ends(self, rows: Integers) -> tuple[Floats, Floats]:
+        return self.lower.take(rows, axis=0), self.upper.take(rows, axis=0)
+
     def add(self, lower: Floats, upper: Floats, facts: Iterable[object], count: int) -> Integers:
         """The numbers of `count` new leaves."""
         if len(self._free) < count:
             self._grow(max(count, len(self.facts) // 2))
-        rows = [self._free.pop() for _ in range(count)]
+        rows = np.array([self._free.pop() for _ in range(count)], np.int64)
         numbers = range(self.next_number, self.next_number + count)
         self.lower[rows], self.upper[rows], self.facts[rows] = lower, upper, facts
-        self._row.update(zip(numbers, rows, strict=True))
+        self._row.update(zip(numbers, rows.tolist(), strict=True))
         self.next_number += count
         return np.arange(numbers.start, numbers.stop)
 

@@ -43,7 +43,7 @@ class ProofState:
         self._root = Domain(question, self.transcript)
         self._whole = np.ones(len(question.rivals), bool)
         self._leaves = LeafTable(np.zeros(0, np.int64), WHOLE_REGION + 1)
-        self._margin_columns = np.zeros((len(question.rivals), 0), np.int64)
+        self._margin_columns: Integers = np.zeros((len(question.rivals), 0), np.int64)
         self._least_closed = np.full(len(question.rivals), np.inf)
         self._trusts: set[Trust] = set()
         self._lock = Lock()
@@ -77,8 +77,7 @@ class ProofState:
 
     def intervals(self, leaves: Integers) -> tuple[Floats, Floats]:
         """Copies of the leaves' pre-activation bounds, `[leaves, operands]` each."""
-        rows = self._leaves.rows(leaves)
-        return self._leaves.lower[rows], self._leaves.upper[rows]
+        return self._leaves.ends(self._leaves.rows(leaves))
 
     def rivals_and_depths(self, leaves: Integers) -> tuple[Integers, Integers]:
         facts = self._leaves.facts[self._leaves.rows(leaves)]
@@ -151,7 +150,7 @@ class ProofState:
         if not (np.isfinite(points).all() and leaves.shape == columns.shape == points.shape):
             raise ValueError("each leaf needs one operand and one finite point to be split at")
         table, rows = self._leaves, self._leaves.rows(leaves).repeat(2)
-        lower, upper, facts = table.lower[rows], table.upper[rows], table.facts[rows]
+        (lower, upper), facts = table.ends(rows), table.facts.take(rows)
         below = np.arange(0, len(rows), 2)
         upper[below, columns] = np.minimum(upper[below, columns], points)
         lower[below + 1, columns] = np.maximum(lower[below + 1, columns], points)
@@ -167,9 +166,10 @@ class ProofState:
     def close(self, leaves: Integers) -> Flags:
         """Closes the leaves that have a positive margin or an empty interval, and marks them."""
         table, rows = self._leaves, self._leaves.rows(leaves)
-        facts, empty = table.facts[rows], (table.lower[rows] > table.upper[rows]).any(axis=1)
+        facts, empty = table.facts.take(rows), np.greater(*table.ends(rows)).any(axis=1)
         margins = table.lower[rows[:, None], self._margin_columns[facts["rival"]]].max(axis=1)
-        closed = _positive(margins) | empty
+        if not (closed := _positive(margins) | empty).any():
+            return closed
         # A leaf that assumed its margin to be at most 0 has shown no more than that it is not.
         margins = np.where(facts["assumed"] | empty, 0.0, margins)
         with self._lock:
@@ -219,7 +219,7 @@ class ProofState:
         return marks
 
     def _columns(self, values: Integers) -> Integers:
-        return np.searchsorted(self._leaves.operands, values)
+        return self._leaves.operands.searchsorted(values)
 
     def _domain_of(self, leaf: int) -> Domain:
         (lower,), (upper,) = self.intervals(np.array([leaf]))

@@ -9,13 +9,14 @@ import pytest
 import tiny
 from hybrid_verifier.network.cells import LstmCell
 from hybrid_verifier.network.layers import Dense, LayeredNetwork, Recurrent
-from hybrid_verifier.options import Readout
+from hybrid_verifier.options import Options, Readout
 from hybrid_verifier.proof.certificate import StepKind
 from hybrid_verifier.proof.checking import check
 from hybrid_verifier.proof.writing import certificate
 from hybrid_verifier.question.conditions import Condition, avoiding, within_range
 from hybrid_verifier.question.region import Region
 from hybrid_verifier.question.robustness import region_around, robustness
+from hybrid_verifier.trusted.state import ProofState
 from hybrid_verifier.trusted.transcript import ProvedBounds
 from proof.proofs import X, answer, at_the_edge, edge, network, opened, where, written
 
@@ -138,3 +139,16 @@ def test_bounds_that_nothing_needs_are_left_out():
     on_the_region = where(proof, StepKind.RIVAL)[0]
     again = opened(certificate(question, replace(transcript, steps=twice), {}))
     assert where(again, StepKind.RIVAL)[0] == on_the_region
+
+
+def test_a_rival_that_closes_at_the_root_after_a_split_is_certified():
+    model = network()
+    question = robustness(model, region_around(X, 1e-4))
+    state = ProofState(question, Options.of(certify=True))
+    leaves = state.open_leaves(np.arange(0))
+    state.split(leaves, 0 * leaves, np.ones(len(leaves)))
+    state.root.propagate()
+    assert state.verdict == "unknown"
+    state.close_rivals()
+    assert state.verdict == check(certificate(question, state.transcript, {}), model).verdict
+    assert state.verdict == "verified"
