@@ -37,7 +37,6 @@ from hybrid_verifier.runs.watcher import Collector
 from hybrid_verifier.search.answer import Verdict
 
 ModeName: TypeAlias = Literal["bounds", "refine", "complete", "solver"]
-_SHORT_LIST = 3
 
 
 def load(source: Any, *, example: Any = None, **reading: Unpack[ModelKeywords]) -> Network:
@@ -140,13 +139,12 @@ def _radii(eps: Any, subject: Subject) -> list[float]:
         return [eps]
     radii = list(eps)
     steps, features = subject.inputs[subject.indices[0]].shape
+    sizes = {features, steps, steps * features}
     if isinstance(eps, Mapping) or not all(map(_is_scalar, radii)):
         doubtful = True
-    elif hasattr(eps, "shape"):
-        doubtful = 1 < len(radii) in (steps, features)
     else:
-        ladder = len(radii) <= _SHORT_LIST and all(a < b for a, b in pairwise(radii))
-        doubtful = len(radii) == features and not ladder
+        ladder = not hasattr(eps, "shape") and all(a < b for a, b in pairwise(radii))
+        doubtful = len(radii) > 1 and len(radii) in ({features} if ladder else sizes)
     if doubtful:
         raise InputError(
             "This eps looks like a radius for each feature or frame: for the features, give "

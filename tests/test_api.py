@@ -56,6 +56,25 @@ def test_no_answer_has_a_truth_value(model):
                 bool(function(model, x, 0.1))
 
 
+def test_only_a_proof_passes_for_true(model):
+    proof, refutation = hv.verify(model, X[6], [0.001, 0.1], certify=True, jobs=1)
+    assert hv.check(proof.certificate, model)
+    checked = hv.check(refutation.certificate, model)
+    assert (checked.accepted, checked.verdict) == (True, "falsified")
+    with pytest.raises(TypeError, match="refutes"):
+        bool(checked)
+
+
+@pytest.mark.parametrize("kind", [list, tuple, np.array, torch.tensor])
+@pytest.mark.parametrize("features", [2, 3, 6])
+def test_radii_as_many_as_the_features_are_not_taken_for_questions(features, kind):
+    module, x = nn.Sequential(nn.Flatten(), nn.Linear(4 * features, 2)), torch.ones(4, features)
+    radii = [0.125 * k for k in range(1, features + 1)]
+    with pytest.raises(hv.InputError, match="scale="):
+        hv.verify(module, x, kind(radii))
+    assert len(hv.bounds(module, x, ",".join(map(str, radii)))) == features
+
+
 def test_a_misspelt_keyword_is_not_ignored(model):
     for function in (hv.verify, hv.bounds):
         with pytest.raises(TypeError, match="treshold"):
@@ -106,7 +125,9 @@ def test_libraries_get_one_thread_and_then_their_own_back(model, monkeypatch):
         ({"eps": np.full(28, 0.01)}, "scale="),
         ({"eps": [0.01] * 28}, "scale="),
         ({"eps": torch.linspace(0, 1, 7)}, "scale="),
+        ({"eps": [0, 0, 0, 0.1, 0.1, 0, 0]}, "scale="),
         ({"eps": np.full((7, 28), 0.01)}, "scale="),
+        ({"eps": np.full(7 * 28, 0.01)}, "scale="),
         ({"eps": {0: 0.01, 1: 0.02}}, "scale="),
         ({"frames": [0, 1, 1, 0, 0, 0, 0]}, "mask"),
         ({"mode": "fast"}, "unknown"),

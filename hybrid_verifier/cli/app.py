@@ -72,7 +72,7 @@ def _usage_message(error: Any) -> str:
     context = getattr(error, "ctx", None)
     command = context.command_path if context else "hybrid-verifier"
     message = " ".join(error.format_message().replace("Value error, ", "").split()).rstrip(".")
-    if context and _EXTRA_NUMBER.search(message) and context.params.get("eps"):
+    if context and _EXTRA_NUMBER.search(message) and "threshold" in context.params:
         return f"{message}: join several values with commas, as in --eps 0.01,0.02."
     return f"{message}{' See' if message.endswith('?') else ': see'} `{command} --help`."
 

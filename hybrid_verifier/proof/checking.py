@@ -23,7 +23,7 @@ _OF_THE_RUN = ("output", "initial_state")
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Checked:
-    """True if the certificate was accepted. Its text says what was proved, or why nothing was.
+    """Its text says what was proved, or why nothing was. A proof is true and a rejection false.
 
     `verdict` is what an accepted certificate establishes, and `reason` why another was rejected.
     `x`, `[steps, features]`, is the input that the certificate is about.
@@ -39,6 +39,11 @@ class Checked:
         return self.verdict is not None
 
     def __bool__(self) -> bool:
+        if self.verdict == "falsified":
+            raise TypeError(
+                "The certificate is accepted and refutes its claim, so it is neither true nor "
+                "false: test `.verdict` or `.accepted`."
+            )
         return self.accepted
 
     def __str__(self) -> str:

@@ -4,6 +4,7 @@ import json
 import os
 from pathlib import Path
 
+import mpmath
 import numpy as np
 import pytest
 import torch
@@ -76,6 +77,40 @@ def test_the_task_is_found_or_asked_for(units, activation, loss, y, expected):
         assert (line["question"]["task"], line["label_source"]) == (expected, source)
     else:
         assert (ran.status, expected in ran.err, ran.out) == (2, True, "")
+
+
+def test_the_maximum_of_several_sigmoids_needs_a_task():
+    save(layers.Dense(3, "sigmoid"), layers.GlobalMaxPooling1D(), sequences=True)
+    with pytest.raises(hv.InputError, match="--task"):
+        hv.verify("m.keras", X[0], 0)
+
+
+@pytest.mark.parametrize("size", [3, 4, 5])
+def test_a_tiny_autoencoder_is_told_from_a_toy_classifier(size):
+    module, x = nn.Sequential(nn.Flatten(), nn.Linear(size, size, False)), torch.ones(size, 1)
+    x[1] = 2
+    module[1].weight.data = torch.eye(size) * 0.9
+    with pytest.raises(hv.InputError, match="autoencoder"):
+        hv.verify(module, x, 0)
+    assert hv.verify(module, x, 0, label=1).verdict == "verified"
+    module[1].weight.data *= 5
+    assert hv.verify(module, x, 0).label == 1
+
+
+@pytest.mark.parametrize("certify", [False, True])
+@pytest.mark.parametrize("threshold", [0.1, 0.3, 0.7, 1 - 1e-9])
+def test_no_threshold_is_rounded_towards_a_proof(threshold, certify):
+    """The region ends at the float64 just short of the threshold's logit, or just past it."""
+    with mpmath.workprec(200):
+        logit = mpmath.log(threshold / (1 - mpmath.mpf(threshold)))
+        past = float(logit) if float(logit) < logit else np.nextafter(float(logit), -np.inf)
+    module = nn.Sequential(nn.Flatten(), nn.Linear(1, 1, False), nn.Sigmoid())
+    nn.init.ones_(module[1].weight)
+    asked = {"threshold": threshold, "label": 1, "certify": certify, "timeout": 2, "jobs": 1}
+    x = np.array([[past + 1]])
+    assert hv.verify(module, x, 2, clip=(past, np.inf), **asked).verdict == "falsified"
+    short = hv.verify(module, x, 2, clip=(np.nextafter(past, np.inf), np.inf), **asked)
+    assert short.verdict != "falsified"
 
 
 @pytest.mark.parametrize("threshold", [None, "0.45", "0.3,0.5,0.7"])

@@ -104,6 +104,14 @@ def test_a_bad_row_does_not_stop_a_list_and_its_text_stays_text(tmp_path):
     assert "'note'" not in ran.err
 
 
+def test_a_list_prints_a_note_once(tmp_path):
+    np.savez(tmp_path / "x.npz", x=np.load(INPUTS)["x"], colours=np.zeros((2, 2)))
+    rows = "".join(f"\n{k},{MODEL},x.npz,{k},inf,0" for k in range(3))
+    (listing := tmp_path / "list.csv").write_text(f"id,model,inputs,index,norm,eps{rows}")
+    ran = invoke("run", listing, "--jobs", 1)
+    assert (ran.status, ran.out.count("colours")) == (0, 1)
+
+
 def test_a_terminal_shows_live_counts_and_the_time_left(monkeypatch, capsys):
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")

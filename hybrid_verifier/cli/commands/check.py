@@ -29,8 +29,8 @@ def check(
 
     checked = checking.check(certificate, model, **reading)
     screen = console()
-    screen.print(plain(checked.lines[0], "bold" if checked else "bold red"))
+    screen.print(plain(checked.lines[0], "bold" if checked.accepted else "bold red"))
     for line in checked.lines[1:]:
         screen.print(plain(line))
-    if not checked:
+    if not checked.accepted:
         raise typer.Exit(Status.REJECTED)

@@ -13,8 +13,8 @@ from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.tables import read_records
 from hybrid_verifier.options import Options
 from hybrid_verifier.runs.asking.instance import Instance
-from hybrid_verifier.runs.asking.keywords import Pair, RowKeywords, flags_of
-from hybrid_verifier.runs.asking.numbers import number, numbers, whole
+from hybrid_verifier.runs.asking.keywords import Keywords, Pair, RowKeywords, flags_of
+from hybrid_verifier.runs.asking.numbers import number, pair, whole
 from hybrid_verifier.runs.asking.subject import Subject
 from hybrid_verifier.runs.job import Job, OnDemand, Refused
 from hybrid_verifier.runs.result import Result, failed
@@ -25,7 +25,7 @@ _NumberedCells = tuple[int, dict[str, str]]
 REQUIRED = ("id", "model", "inputs", "index", "norm", "eps")
 _OPTIONAL = RowKeywords.__optional_keys__
 _KNOWN = {*REQUIRED, *_OPTIONAL, "expected", "basis", "note"}
-_PARSERS: dict[Any, Callable[[str, str], Any]] = {int: whole, float: number, Pair: numbers}
+_PARSERS: dict[Any, Callable[[str, str], Any]] = {int: whole, float: number, Pair: pair}
 _MISSPELT = 0.8
 _FILES_KEPT = 128
 _PAGE = 256
@@ -41,7 +41,7 @@ class Listing:
             raise InputError(f"{path} lists no instances: add a row under its header.")
         _refuse_repeated_ids(records, path)
         self.ignored_columns = [column for column in records[0][1] if column not in _KNOWN]
-        for column in self.ignored_columns:
+        for column in sorted(set(self.ignored_columns) - Keywords.__optional_keys__ - {"mode"}):
             if meant := get_close_matches(column, _OPTIONAL - records[0][1].keys(), 1, _MISSPELT):
                 raise InputError(
                     f"The column {column!r} of {path} looks like {meant[0]!r}, which would change "

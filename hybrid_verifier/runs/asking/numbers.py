@@ -21,10 +21,19 @@ def whole(text: str, name: str) -> int:
 
 
 def numbers(text: str, name: str) -> list[float]:
-    """Several numbers, as in `0.01,0.02` or `[0 1]`."""
-    if re.search(r"(?<![.\d])\d+,0\d", text):
-        raise InputError(f"The {name} {text!r} seems to have a decimal comma: use a point.")
+    """One number or several, as in `0.01,0.02`. So `0,5` could be either."""
+    if re.search(r"(?<![.\d])(\d+,0\d|0,\d+(?![.\de]))", text):
+        raise InputError(
+            f"The {name} {text!r} seems to have a decimal comma: write each number with a point."
+        )
     return [number(entry, name) for entry in entries(text)]
+
+
+def pair(text: str, name: str) -> list[float]:
+    """Two numbers, as in `0,1` or `[0 1]`. Where a space parts them, a comma marks decimals."""
+    if len(spaced := re.split(r",?[\s;]+", text.strip("()[] "))) == 2:
+        return [number(entry, name) for entry in spaced]
+    return numbers(re.sub(r",(?=[1-9])", " ", text), name)
 
 
 def selection(given: Any, count: int, name: str) -> list[int]:

@@ -21,8 +21,8 @@ _CHOICES = (
     "on its side of a threshold), or --task values with --output-range LO HI"
 )
 _PROPERTY = "a property of the outputs, with --output-range LO HI or --vnnlib SPEC"
-_COINCIDENCE = 5
-"""A toy classifier may well have as many outputs as inputs, up to this many."""
+_TINY = range(3, 6)
+"""A toy classifier may well have as many outputs as inputs, where they are this few."""
 _PROBABILITY, _SCORE = (0, 1), (-math.inf, math.inf)
 
 
@@ -46,11 +46,11 @@ def find_task(
     if given or (outputs == 1 and threshold is not None):
         return given or Task.CLASSES, ""
     signs: dict[Task, str] = {}
-    doubt = ""
+    doubt, (low, high) = "", _range(network, program)
     if network.squashing in ("softmax", "log_softmax"):
         signs[Task.CLASSES] = "the model ends in a softmax"
-    elif outputs > 1 and _range(network, program) == _PROBABILITY:
-        doubt = "Each of the model's outputs is a probability of its own"
+    elif outputs > 1 and 0 <= low <= high < math.inf:
+        doubt = "Each of the model's outputs may be a probability of its own"
     elif outputs > 1 and network.trained_for == Task.LABELS:
         doubt = f"The model's loss, {network.loss}, scores each output on its own"
     if network.trained_for in (Task.CLASSES, Task.VALUES):
@@ -69,11 +69,21 @@ def find_task(
             f"This is a regressor, as {sign}, and it has no label to keep: give {_PROPERTY}. "
             "If it does classify, give --task classes or --task labels."
         )
-    if outputs == program.inputs > _COINCIDENCE:
+    if not claim.names_a_class and _may_be_an_autoencoder(program, inputs):
         doubt = "The model has as many outputs as inputs, as an autoencoder does"
     if doubt:
         raise OpenTaskError(f"{doubt}, so its task is unclear: {_CHOICES}.")
     return Task.CLASSES, ""
+
+
+def _may_be_an_autoencoder(program: Program, inputs: Inputs) -> bool:
+    """It has as many outputs as inputs and, if they are few, comes near to reproducing them."""
+    if program.nodes[-1].width != program.inputs or program.inputs < _TINY.start:
+        return False
+    if program.inputs not in _TINY:
+        return True
+    x = inputs.values[:, : program.steps].astype(float)
+    return bool(np.nansum((program.run(x) - x.reshape(len(x), -1)) ** 2) < np.nansum(x**2) / 2)
 
 
 _HELD = {
@@ -114,9 +124,8 @@ def find_threshold(
     if given is None:
         if span not in (_PROBABILITY, _SCORE):
             raise OpenTaskError(
-                f"The model's output runs from {span[0]:g} to {span[1]:g}, and so is neither a "
-                "probability nor a plain score: give the --threshold that divides its classes, or "
-                "--output-range LO HI if it is a regressor."
+                "The model's output is not plainly a probability or a score: give the --threshold "
+                "that divides its classes, or --output-range LO HI if it is a regressor."
             )
         if outputs == 1 and (span == _SCORE or network.squashing):
             return None

@@ -10,7 +10,7 @@ from hybrid_verifier import demo
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.options import Options
 from hybrid_verifier.runs.asking.listing import Listing
-from hybrid_verifier.runs.asking.numbers import numbers, selection
+from hybrid_verifier.runs.asking.numbers import numbers, pair, selection
 
 HEADER = "id,model,inputs,index,norm,eps"
 FILES = "files/rnn.safetensors,files/digits.npz"
@@ -92,6 +92,21 @@ def test_a_long_list_is_kept_in_a_few_bytes_a_row(read):
     tracemalloc.stop()
     assert kept < 3000 * 100
     assert [jobs[k].claim.eps for k in (2999, 0, 256, 255)] == [2999, 0, 256, 255]
+
+
+def test_a_column_named_after_a_search_option_is_no_misspelling(read):
+    (job,) = read(f"{HEADER},mode\na,{FILES},0,inf,1,fast")
+    assert job.claim.eps == 1
+
+
+def test_a_comma_that_may_mark_decimals_is_not_guessed():
+    for text in ("0,5", "0,25", "1,05", "0,1;0,2"):
+        with pytest.raises(InputError, match="decimal comma"):
+            numbers(text, "radius")
+    assert numbers("0,0.5,10,20,0,1e-3", "radius") == [0, 0.5, 10, 20, 0, 0.001]
+    for text in ("0,1", "0 1", "[0, 1]", "0;1", "0.0,1.0", "0,0 1,0"):
+        assert pair(text, "clip") == [0, 1]
+    assert pair("-0,5 0,25", "clip") == [-0.5, 0.25]
 
 
 def test_numbers_as_they_are_typed():
