@@ -77,7 +77,7 @@ class Inputs:
             last = f"to {count - 1}" if count else "up"
             raise InputError(
                 f"{found} are {held}: give whole numbers from 0 {last}, in the order of the "
-                "model's outputs, or --label-column none."
+                "model's outputs."
             )
         return y.astype(np.int64)
 

@@ -99,7 +99,8 @@ class Table:
 
     def is_text(self, column: int) -> bool:
         """Whether a column holds words or dates. One of `5%` or `n/a` holds faulty numbers."""
-        cells = [cell for cell in self.cells(column) if cell and not _is_missing(cell)]
+        filled = list(filter(None, self.cells(column)))
+        cells = [cell for cell in filled[:: len(filled) // 100 + 1] if not _is_missing(cell)]
         return bool(cells) and 2 * sum(bool(_QUANTITY.fullmatch(c)) for c in cells) < len(cells)
 
     def numbers(self, columns: Sequence[int]) -> Floats:

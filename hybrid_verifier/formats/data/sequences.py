@@ -15,6 +15,7 @@ from hybrid_verifier.formats.data.shapes import refuse_stray_column
 from hybrid_verifier.formats.data.stored import Stored
 from hybrid_verifier.formats.tables import Table
 from hybrid_verifier.network.network import Network
+from hybrid_verifier.notation import count
 
 Groups = dict[tuple[str, ...], list[int]]
 """The rows of each sequence, by its id."""
@@ -93,10 +94,10 @@ def _features_unclear(columns: Columns, read: list[int], network: Network) -> In
     others = [k for k in range(columns.table.width) if k not in read]
     beside = f", beside {columns.shown(others)}" if others else ""
     return InputError(
-        f"The model reads {network.features} features a step, and {columns.source} has "
-        f"{len(read)} columns for them ({columns.shown(read) or 'none'}{beside}): name the "
-        "features with --columns, and any labels with --label-column. If each row is a whole "
-        "sequence, number the columns by step (x0, x1, …)."
+        f"The model reads {count(network.features, 'feature')} a step, and {columns.source} has "
+        f"{count(len(read), 'column')} of numbers ({columns.shown(read) or 'none'}{beside}): "
+        "name the features with --columns, and any labels with --label-column. If each row is a "
+        "whole sequence, number the columns by step (x0, x1, …)."
     )
 
 

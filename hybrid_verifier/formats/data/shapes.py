@@ -137,7 +137,7 @@ def refuse_stray_column(x: NDArray[Any], network: Network, source: str, no_label
             raise InputError(
                 f"The {'last' if k else 'first'} column of numbers in {source} may be the class, "
                 "as in a UCR file: give its position with --label-column (0 is the first, -1 the "
-                "last), or --label-column none."
+                "last), or --label-column none if it is a value like the others."
             )
 
 
