@@ -39,7 +39,7 @@ class Batch(NamedTuple):
         return sum(array[:1].nbytes for array in self) + 16 * self.beta.shape[1]
 
     def take(self, chosen: Integers | Flags | slice) -> "Batch":
-        return Batch(*[array[chosen] for array in self])
+        return Batch._make([array[chosen] for array in self])
 
     @staticmethod
     def join(batches: Sequence["Batch"]) -> "Batch":
