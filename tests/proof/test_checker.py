@@ -59,7 +59,7 @@ def test_the_checker_imports_only_the_model_and_its_readers():
 def test_checking_loads_none_of_the_search():
     script = (
         "import sys, hybrid_verifier as hv\n"
-        "assert all(hv.check(path, sys.argv[1]) for path in sys.argv[2:])\n"
+        "assert all(hv.check(path, sys.argv[1]).accepted for path in sys.argv[2:])\n"
         "print(*sys.modules)"
     )
     files = [SAMPLES / "model.safetensors", *SAMPLES.glob("*.hvc")]

@@ -13,9 +13,10 @@ from hybrid_verifier.options import Options, Readout
 from hybrid_verifier.proof.certificate import StepKind
 from hybrid_verifier.proof.checking import check
 from hybrid_verifier.proof.writing import certificate
-from hybrid_verifier.question.conditions import Condition, avoiding, within_range
+from hybrid_verifier.question.conditions import Condition, avoiding
 from hybrid_verifier.question.region import Region
 from hybrid_verifier.question.robustness import region_around, robustness
+from hybrid_verifier.runs.asking.claim import Claim
 from hybrid_verifier.trusted.state import ProofState
 from hybrid_verifier.trusted.transcript import ProvedBounds
 from proof.proofs import X, answer, at_the_edge, edge, network, opened, where, written
@@ -104,7 +105,7 @@ def test_a_range_of_probabilities_is_certified(squashing, classes):
     logits = model.logits(X)
     y = 1 / (1 + np.exp(-(logits - logits[::-1] * (classes - 1))))
     ends = y.min() * 0.9, 1 - (1 - y.max()) * 0.9
-    said = both_ways(model, lambda eps: within_range(model, region_around(X, eps), ends))
+    said = both_ways(model, lambda eps: Claim(eps=eps, output_range=ends).pose(model, X))
     assert f"the outputs y, after the final {squashing}, meet none of these: y[0] ≤ " in said
 
 
