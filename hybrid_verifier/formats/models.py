@@ -60,13 +60,6 @@ def matching(source: Location, reading: Reading, steps: int, digest: str) -> Net
                     if network.steps in (None, steps) and network.unroll(steps).digest == digest:
                         return network
         raise
-    other = network.steps in (None, steps) and network.unroll(steps).digest != digest
-    if other and _format_of(Path(source)) == "onnx":
-        from hybrid_verifier.formats.graph.onnx.reader import read_onnx
-
-        # Certificates of format 1 have SiLU and GELU as the products that the file spells out.
-        with suppress(InputError):
-            return read_onnx(Path(source), reading.output, reading.initial_state, fuse=False)
     return network
 
 

@@ -15,12 +15,15 @@ _FAR = 1e30
 def output_range(program: Program) -> tuple[float, float]:
     """The interval that the last activations confine the outputs to, rounded to six decimals.
 
-    It is (0, 1) for a hard sigmoid or a mean of sigmoids. What a dense layer gives is a plain
-    score, and counts as unbounded, unless that layer only averages.
+    It is (0, 1) for a hard sigmoid or a mean or maximum of sigmoids. What a dense layer gives is a
+    plain score, and counts as unbounded, unless that layer only averages.
     """
     ends = np.tile([[-_FAR], [_FAR]], program.size)
     for node in program.nodes:
-        if isinstance(node, Unary):
+        if node.place.gate == "maximum" and isinstance(node, Unary):
+            # In a + relu(b − a), the steps a and b have one range, and so has their maximum.
+            found = np.zeros((1, node.width))
+        elif isinstance(node, Unary):
             low, high = ends[:, node.run_from(node.source)]
             found = node.activation(
                 np.stack([low, high, np.clip(node.activation.valley, low, high)])

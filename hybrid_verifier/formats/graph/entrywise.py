@@ -27,12 +27,12 @@ def fold(function: Callable[..., Any], *tensors: Tensor) -> Tensor:
 def add(tape: Tape, a: Tensor, b: Tensor) -> Tensor:
     if not isinstance(a, Symbolic):
         return add(tape, b, a) if isinstance(b, Symbolic) else fold(np.add, a, b)
-    return _by_vector(partial(_sum if isinstance(b, Symbolic) else _shift, tape), a, b)
+    return by_vector(partial(_sum if isinstance(b, Symbolic) else _shift, tape), a, b)
 
 
 def subtract(tape: Tape, a: Tensor, b: Tensor) -> Tensor:
     if isinstance(b, Symbolic) and not isinstance(a, Symbolic) and (a == 1).all():
-        return _by_vector(partial(_complement, tape), b, a)
+        return by_vector(partial(_complement, tape), b, a)
     return add(tape, a, negate(tape, b))
 
 
@@ -44,14 +44,14 @@ def multiply(tape: Tape, a: Tensor, b: Tensor) -> Tensor:
     if not isinstance(a, Symbolic):
         return multiply(tape, b, a) if isinstance(b, Symbolic) else fold(np.multiply, a, b)
     if isinstance(b, Symbolic):
-        return _by_vector(partial(_product, tape), a, b)
-    return a if not b.ndim and b == 1 else _by_vector(partial(_scale, tape), a, b)
+        return by_vector(partial(_product, tape), a, b)
+    return a if not b.ndim and b == 1 else by_vector(partial(_scale, tape), a, b)
 
 
 def divide(tape: Tape, a: Tensor, b: Tensor) -> Tensor:
     divisor = constant(b, "divisor")
     if isinstance(a, Symbolic):
-        return _by_vector(partial(_quotient, tape), a, divisor)
+        return by_vector(partial(_quotient, tape), a, divisor)
     return fold(np.divide, a, divisor)
 
 
@@ -61,7 +61,7 @@ def activate(tape: Tape, activation: Activation | None, a: Tensor) -> Tensor:
     if not isinstance(a, Symbolic):
         return fold(activation, a)
     tape.describe(str(activation))
-    return _by_vector(partial(_activation, tape, activation), a)
+    return by_vector(partial(_activation, tape, activation), a)
 
 
 def clamp(tape: Tape, a: Tensor, low: Tensor | None, high: Tensor | None) -> Tensor:
@@ -85,7 +85,7 @@ def clamp(tape: Tape, a: Tensor, low: Tensor | None, high: Tensor | None) -> Ten
     return a
 
 
-def _by_vector(compute: Callable[..., Integers], *operands: Tensor) -> Symbolic:
+def by_vector(compute: Callable[..., Integers], *operands: Tensor) -> Symbolic:
     """Calls `compute` on `[entries]` of each operand that lie in one vector each, in its order.
 
     So the nodes are the same however the tensors are laid out, and repeated entries share one.

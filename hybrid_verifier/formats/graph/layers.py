@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from hybrid_verifier.arrays import Floats, Integers
-from hybrid_verifier.formats.graph.entrywise import add, divide, fold, multiply, subtract
+from hybrid_verifier.formats.graph.entrywise import add, by_vector, divide, fold, multiply, subtract
 from hybrid_verifier.formats.graph.limits import check_shape
 from hybrid_verifier.formats.graph.tape import (
     FINAL_STATE,
@@ -21,7 +22,7 @@ from hybrid_verifier.formats.graph.tape import (
     runs,
 )
 from hybrid_verifier.network.cells import Cell
-from hybrid_verifier.network.layers import Layer
+from hybrid_verifier.network.layers import Maximum
 from hybrid_verifier.network.network import Squashing
 
 
@@ -53,35 +54,50 @@ def matmul(tape: Tape, a: Tensor, b: Tensor) -> Tensor:
 
 def total(tape: Tape, a: Tensor, axes: Sequence[int], keep: bool, mean: bool) -> Tensor:
     """The sum or the mean over `axes`, or over all if there are none."""
+
+    def of_rows(ids: Integers) -> Tensor:
+        count = len(ids)
+        while len(ids) > 1:
+            paired = len(ids) // 2 * 2
+            sums = add(tape, Symbolic(ids[:paired:2]), Symbolic(ids[1:paired:2]))
+            ids = np.concatenate([raw(sums), ids[paired:]])
+        tape.describe("mean" if mean else "sum")
+        return divide(tape, Symbolic(ids), np.array(float(count))) if mean else Symbolic(ids)
+
+    return _reduced(np.mean if mean else np.sum, of_rows, a, axes, keep)
+
+
+def maximum(tape: Tape, a: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
+    """The largest entry over `axes`, or over all if there are none."""
+
+    def of_vectors(*rows: Integers) -> Integers:
+        tape.budget.spend(operations=len(rows))
+        (largest,) = Maximum(tape.layer)(tape.build, [tape.stored(row) for row in rows])
+        tape.describe("maximum")
+        return tape.add(largest, tape.origin(rows, Kind.HIDDEN))
+
+    return _reduced(np.max, lambda ids: by_vector(of_vectors, *map(Symbolic, ids)), a, axes, keep)
+
+
+def _reduced(
+    of_constant: Callable[..., Any],
+    of_rows: Callable[[Integers], Tensor],
+    a: Tensor,
+    axes: Sequence[int],
+    keep: bool,
+) -> Tensor:
+    """`of_rows` makes one row of `[rows, entries]` ids, whose first axis runs through `axes`."""
     chosen = normalize_axis_tuple(axes, a.ndim) or tuple(range(a.ndim))
     if not isinstance(a, Symbolic):
-        return np.asarray(a.mean(chosen, keepdims=keep) if mean else a.sum(chosen, keepdims=keep))
-    count = math.prod(a.shape[axis] for axis in chosen)
+        return np.asarray(of_constant(a, chosen, keepdims=keep))
     ids = np.moveaxis(a.ids, chosen, range(len(chosen)))
-    ids = ids.reshape(count, *ids.shape[len(chosen) :])
-    while len(ids) > 1:
-        paired = len(ids) // 2 * 2
-        sums = add(tape, Symbolic(ids[:paired:2]), Symbolic(ids[1:paired:2]))
-        ids = np.concatenate([raw(sums), ids[paired:]])
-    tape.describe("mean" if mean else "sum")
-    result = Symbolic(np.asarray(np.expand_dims(ids[0], chosen) if keep else ids[0]))
-    return divide(tape, result, np.array(float(count))) if mean else result
+    rest = ids.shape[len(chosen) :]
+    result = raw(of_rows(ids.reshape(-1, math.prod(rest)))).reshape(rest)
+    return Symbolic(np.expand_dims(result, chosen) if keep else result)
 
 
-def over_steps(tape: Tape, layer: Layer, a: Tensor, axis: int, keep: bool) -> Tensor:
-    """Runs a stack's layer along `axis`. All the other axes make one vector, which keeps its width.
-
-    Without `keep`, the layer must leave one step, and the axis goes.
-    """
-    ids = np.moveaxis(tape.ids(a), axis, 0)
-    steps = ids.reshape(len(ids), -1)
-    _, columns, repeats = np.unique(steps, return_index=True, return_inverse=True, axis=1)
-    origin, sequence = tape.origin(steps, Kind.HIDDEN), [tape.stored(s[columns]) for s in steps]
-    tape.budget.spend(operations=len(steps))
-    tape.describe(str(layer))
-    found = np.stack([tape.add(vector, origin) for vector in layer(tape.build, sequence)])
-    found = np.moveaxis(found[:, repeats.ravel()].reshape(-1, *ids.shape[1:]), 0, axis)
-    return Symbolic(found if keep else found.squeeze(axis))
+def over_steps(tape: Tape, layer: Maximum, a: Tensor, axis: int, keep: bool) -> Tensor:
+    return maximum(tape, a, [axis], keep)
 
 
 def batch_norm(tape: Tape, a: Tensor, statistics: Sequence[Tensor], epsilon: float) -> Tensor:

@@ -9,7 +9,15 @@ import numpy as np
 from hybrid_verifier.arrays import Integers
 from hybrid_verifier.errors import ChoiceError, UnsupportedModelError
 from hybrid_verifier.formats.files import listed, shown
-from hybrid_verifier.formats.graph.tape import FINAL_STATE, Symbolic, Tape, Tensor, owners, raw
+from hybrid_verifier.formats.graph.tape import (
+    FINAL_STATE,
+    Kind,
+    Symbolic,
+    Tape,
+    Tensor,
+    owners,
+    raw,
+)
 from hybrid_verifier.network.network import Squashing
 
 Choice = str | int | None
@@ -88,9 +96,19 @@ def choose(tape: Tape, outputs: Mapping[str, Tensor], batch: int, choice: Choice
             f"The output {names[0]!r} is not one whole softmax: return the logits, without it."
         )
     matrix = any(sum(size > 1 for size in part.shape) > 1 for part in parts)
-    steps = {vector.origin.step for vector in tape.vectors(logits)}
-    per_step = matrix or len(steps) >= max(len(tape.frames), 2)
-    return Output(parts, logits, squashing, per_step and squashing in (None, "sigmoid"))
+    per_step = squashing in (None, "sigmoid") and (matrix or _of_several_steps(tape, logits))
+    return Output(parts, logits, squashing, per_step)
+
+
+def _of_several_steps(tape: Tape, ids: Integers) -> bool:
+    """Whether the outputs arise one after another, as some steps' or a decoder's do.
+
+    The two directions of a layer end at the first and the last step, and do not count as such.
+    """
+    origins = [v.origin for v in tape.vectors(ids) if v.origin.kind != Kind.CONSTANT]
+    steps, last = {origin.step for origin in origins}, len(tape.frames) - 1
+    both_directions = steps == {0, last} and last > 1
+    return len({(o.step, o.depth) for o in origins}) > 2 or (len(steps) > 1 and not both_directions)
 
 
 def _is_final_state(tape: Tape, ids: Integers) -> bool:

@@ -11,7 +11,6 @@ from hybrid_verifier.formats.graph.onnx.node import Call, Operator
 from hybrid_verifier.formats.graph.tape import Symbolic, Tensor, constant, raw
 from hybrid_verifier.network import activations
 from hybrid_verifier.network.activations import Activation, Elu, Ramp, Rectifier
-from hybrid_verifier.network.layers import Maximum
 from hybrid_verifier.network.network import Squashing
 
 _PLAIN = {
@@ -107,27 +106,25 @@ def _dropout(call: Call) -> list[Tensor]:
     return [call[0], np.ones(call[0].shape, bool)]
 
 
-def _total(call: Call) -> Tensor:
-    axes = call.integers("axes", 1)
+def _reduce(function: Callable[..., Tensor], call: Call) -> Tensor:
+    pools = call.node.operator.startswith("Global")
+    axes = range(2, call[0].ndim) if pools else call.integers("axes", 1)
     if not axes and call.get("noop_with_empty_axes"):
         return call[0]
-    mean = call.node.operator == "ReduceMean"
-    return layers.total(call.tape, call[0], axes, bool(call.get("keepdims", 1)), mean)
+    return function(call.tape, call[0], axes, bool(call.get("keepdims", 1)))
 
 
-def _global_mean(call: Call) -> Tensor:
-    return layers.total(call.tape, call[0], range(2, call[0].ndim), keep=True, mean=True)
+def _reduce_constant(function: Callable[..., Any], call: Call) -> Tensor:
+    axes, keep = tuple(call.integers("axes", 1)) or None, bool(call.get("keepdims", 1))
+    return np.asarray(function(constant(call[0], "operands"), axes, keepdims=keep))
 
 
-def _maximum(call: Call) -> Tensor:
-    if not isinstance(result := call[0], Symbolic):
-        return np.asarray(_reduced(np.max)(call))
-    every = range(2 * (call.node.operator == "GlobalMaxPool"), result.ndim)
-    axes = call.integers("axes", 1) or ([] if call.get("noop_with_empty_axes") else every)
-    layer, keep = Maximum(call.node.layer), bool(call.get("keepdims", 1))
-    for axis in sorted((axis % result.ndim for axis in axes), reverse=True):
-        result = layers.over_steps(call.tape, layer, result, axis, keep)
-    return result
+def _power(call: Call) -> Tensor:
+    if not isinstance(call[0], Symbolic):
+        return entrywise.fold(np.power, *call.inputs)
+    if (exponent := constant(call[1], "exponent").item()) not in (2, 3):
+        raise ValueError("it is neither a square nor a cube")
+    return reduce(partial(entrywise.multiply, call.tape), [call[0]] * int(exponent))
 
 
 def _softmax(name: Squashing, call: Call) -> Tensor:
@@ -139,14 +136,6 @@ def _softmax(name: Squashing, call: Call) -> Tensor:
 
 def _folded(function: Callable[..., Any]) -> Operator:
     return lambda call: entrywise.fold(function, *call.inputs)
-
-
-def _reduced(function: Callable[..., Any]) -> Operator:
-    def operator(call: Call) -> Tensor:
-        axes, keep = tuple(call.integers("axes", 1)) or None, bool(call.get("keepdims", 1))
-        return np.asarray(function(constant(call[0], "operands"), axes, keepdims=keep))
-
-    return operator
 
 
 _ON_CONSTANTS: dict[str, Callable[..., Any]] = {
@@ -162,7 +151,6 @@ _ON_CONSTANTS: dict[str, Callable[..., Any]] = {
     "LessOrEqual": np.less_equal,
     "Not": np.logical_not,
     "Or": np.logical_or,
-    "Pow": np.power,
     "Reciprocal": np.reciprocal,
     "Sqrt": np.sqrt,
 }
@@ -171,6 +159,10 @@ ARITHMETIC_OPERATORS: dict[str, Operator] = {
     **{name: _folded(function) for name, function in _ON_CONSTANTS.items()},
     **dict.fromkeys(["Elu", "HardSigmoid", "LeakyRelu", "Relu"], _activate),
     **dict.fromkeys(["Sigmoid", "Softplus", "Swish", "Tanh"], _activate),
+    **dict.fromkeys(["ReduceMax", "GlobalMaxPool"], partial(_reduce, layers.maximum)),
+    **dict.fromkeys(
+        ["ReduceMean", "GlobalAveragePool"], partial(_reduce, partial(layers.total, mean=True))
+    ),
     "Add": _binary(entrywise.add),
     "BatchNormalization": _batch_norm,
     "Clip": lambda c: entrywise.clamp(c.tape, c[0], c.setting("min", 1), c.setting("max", 2)),
@@ -178,8 +170,6 @@ ARITHMETIC_OPERATORS: dict[str, Operator] = {
     "Dropout": _dropout,
     "Gelu": lambda c: entrywise.activate(c.tape, _GELUS[c.get("approximate", "none")], c[0]),
     "Gemm": _gemm,
-    "GlobalAveragePool": _global_mean,
-    "GlobalMaxPool": _maximum,
     "Log": lambda call: layers.logarithm(call.tape, call[0]),
     "LogSoftmax": partial(_softmax, "log_softmax"),
     "MatMul": _binary(layers.matmul),
@@ -188,11 +178,10 @@ ARITHMETIC_OPERATORS: dict[str, Operator] = {
     "Mod": lambda call: _folded(np.fmod if call.get("fmod") else np.mod)(call),
     "Mul": _binary(entrywise.multiply),
     "Neg": lambda call: entrywise.negate(call.tape, call[0]),
-    "ReduceMax": _maximum,
-    "ReduceMean": _total,
-    "ReduceMin": _reduced(np.min),
-    "ReduceProd": _reduced(np.prod),
-    "ReduceSum": _total,
+    "Pow": _power,
+    "ReduceMin": partial(_reduce_constant, np.min),
+    "ReduceProd": partial(_reduce_constant, np.prod),
+    "ReduceSum": partial(_reduce, partial(layers.total, mean=False)),
     "Softmax": partial(_softmax, "softmax"),
     "Sub": _binary(entrywise.subtract),
     "Sum": _binary(entrywise.add),

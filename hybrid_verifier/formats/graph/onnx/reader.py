@@ -10,7 +10,6 @@ import onnx
 
 from hybrid_verifier import limits
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.files import Location, existing_file, listed, parsing
 from hybrid_verifier.formats.graph.fitting import fit
 from hybrid_verifier.formats.graph.layout import layouts
@@ -28,19 +27,14 @@ from hybrid_verifier.formats.states import State, require_state, started
 from hybrid_verifier.network.network import Network
 
 
-def read_onnx(
-    path: Location, output: Choice = None, initial_state: Any = None, fuse: bool = True
-) -> Network:
-    """Without `fuse`, a spelt-out SiLU or GELU stays products, as format-1 certificates have it."""
+def read_onnx(path: Location, output: Choice = None, initial_state: Any = None) -> Network:
     file = existing_file(path, limits.MODEL_BYTES)
     with parsing(file, "an ONNX model"):
-        source = _source(load_model(file), output, fuse)
+        source = _source(load_model(file), output)
         sequence, *states = source.inputs
         if states:
             names = listed(state.name for state in states)
             require_state(initial_state, f"The model takes its state as an input ({names})")
-        elif initial_state is not None:
-            raise InputError("The model takes no state as an input: leave out --initial-state.")
         trace = fit(source, layouts(sequence.shape))
         slots = [state.slot(trace.layout.batch) for state in states]
         return started(initial_state, slots, partial(_started, source, trace))
@@ -89,12 +83,12 @@ def _started(source: OnnxSource, zero: Trace, state: State) -> Network:
     return GraphNetwork.of(source, replace(trace, layout=zero.layout, notes=zero.notes))
 
 
-def _source(model: onnx.ModelProto, choice: Choice, fuse: bool) -> OnnxSource:
+def _source(model: onnx.ModelProto, choice: Choice) -> OnnxSource:
     proto, whole = model.graph, graph_of(model.graph)
     whole = replace(whole, outputs=_outputs(proto, whole, choice))
     nodes = [proto.node[k] for k in whole.behind(whole.outputs)]
     whole = whole.pruned()
-    graph = fused(whole) if fuse else whole
+    graph = fused(whole)
     refuse_unknown(graph)
     inputs = inputs_of(proto, graph)
     graph = replace(graph, inputs=tuple(given.name for given in inputs))

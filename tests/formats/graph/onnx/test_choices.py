@@ -141,8 +141,10 @@ def test_a_state_that_does_not_fit(export, tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             read_onnx(path, initial_state=state)
+    stateless = saved(model([node("Relu", "x", "y")]), tmp_path)
+    assert read_onnx(stateless, initial_state="zero").samples is None
     with pytest.raises(InputError, match="leave out --initial-state"):
-        read_onnx(saved(model([node("Relu", "x", "y")]), tmp_path), initial_state={"h": H})
+        read_onnx(stateless, initial_state={"h": H})
 
 
 def policy(act):
@@ -177,11 +179,8 @@ def test_an_output_that_cannot_be_read_is_never_passed_over(export, act):
     assert_close(read_onnx(path, "value").logits(X), module(X)[1])
 
 
-def test_a_certificate_that_records_no_choice_and_has_silu_as_a_product_checks(export):
-    """As format 1 has them."""
-    module = streaming("gru")
-    module.out = nn.Sequential(module.out, nn.SiLU())
-    path = export(module, C[0, :, None], X[:1], H[0, :, None])
-    network = read_onnx(path, initial_state="zero", fuse=False)
-    result = hv.verify(network, X[0], eps=1e-4, certify=True)
+def test_a_certificate_that_records_no_choice_checks(export):
+    """As those of format 1 do not."""
+    path = export(streaming("gru"), C[0, :, None], X[:1], H[0, :, None])
+    result = hv.verify(read_onnx(path, initial_state="zero"), X[0], eps=1e-4, certify=True)
     assert hv.check(result.certificate, path).verdict == "verified"

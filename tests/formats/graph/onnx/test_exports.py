@@ -21,6 +21,7 @@ from forwards import (
 from hybrid_verifier.errors import UnsupportedModelError
 from hybrid_verifier.formats.graph.onnx import cells
 from hybrid_verifier.formats.graph.onnx.reader import read_onnx
+from hybrid_verifier.network.ranges import output_range
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 both_exporters = pytest.mark.parametrize("dynamo", [False, True], ids=["script", "dynamo"])
@@ -115,22 +116,23 @@ def gelu_by_hand(y):
 @pytest.mark.parametrize(
     "options", [{"opset_version": 13}, {"dynamo": True, "opset_version": 18}, {}]
 )
-def test_smooth_activations_are_one_curve_however_they_are_spelt(exported, options):
-    curves = [nn.GELU(), nn.GELU("tanh"), nn.SiLU(), nn.ELU(0.5), nn.Softplus(2)]
-    curves.append(Model(lambda _, y: gelu_by_hand(2 * y + 1)))
-    module = nn.Sequential(classifier("gru"), *curves).eval()
+def test_smooth_activations_are_read_however_they_are_spelt(exported, options):
+    products = [nn.GELU("tanh"), nn.SiLU(), Model(lambda _, y: gelu_by_hand(2 * y + 1))]
+    curves = [Model(lambda _, y: nn.functional.gelu(2 * y)), nn.ELU(0.5), nn.Softplus(2)]
+    curves.append(Model(lambda _, y: (torch.erf(y * 0.5**0.5) + 1) * y / 2))
+    module = nn.Sequential(classifier("gru"), *products, *curves).eval()
     network = exported(module, **options)
     assert_same_logits(network, module)
     found = [str(n.activation) for n in network.unroll(STEPS).nodes if hasattr(n, "activation")]
-    assert found[-6:] == ["gelu", "gelu_tanh", "silu", "elu(0.5)", "softplus", "gelu_tanh"]
+    assert found[-4:] == ["gelu", "elu(0.5)", "softplus", "gelu"]
 
 
 def test_a_near_miss_is_not_taken_for_such_a_curve(exported):
     def ending(function):
         return nn.Sequential(classifier("gru"), Model(lambda _, y: function(y))).eval()
 
-    module = ending(lambda y: y * torch.sigmoid(1.0001 * y))
-    assert "silu" not in map(str, exported(module).unroll(STEPS).activations)
+    with pytest.raises(UnsupportedModelError, match="Greater node"):
+        exported(ending(lambda y: torch.where(y > 10, y, nn.functional.softplus(y))))
     with pytest.raises(UnsupportedModelError, match="Erf node"):
         exported(ending(lambda y: y / 2 * (1 + torch.erf(y / 1.414))))
 
@@ -141,6 +143,10 @@ def test_a_near_miss_is_not_taken_for_such_a_curve(exported):
         (lambda y: y, True),
         (lambda y: y[..., 0].sigmoid(), True),
         (lambda y: y.flatten(1), True),
+        (lambda y: y.amax(-1), True),
+        (lambda y: y[:, -2:, 0], True),
+        (lambda y: y[:, ::2].sum(-1), True),
+        (lambda y: y.amax(1), False),
         (lambda y: y.sigmoid().mean(1), False),
         (lambda y: y[:, -1:], False),
     ],
@@ -148,6 +154,23 @@ def test_a_near_miss_is_not_taken_for_such_a_curve(exported):
 def test_an_output_at_each_step_is_recorded(exported, ending, per_step):
     parts = {"rnn": CELLS["gru"](batch_first=True, bidirectional=True), "out": head(2 * UNITS)}
     assert exported(Model(lambda m, x: ending(m.out(m.rnn(x)[0])), **parts)).per_step == per_step
+
+
+def test_a_decoder_gives_outputs_at_each_step_and_two_directions_do_not(exported):
+    def decoded(m, x):
+        return m.out(m.decoder(m.rnn(x)[0][:, -1:].repeat(1, 3, 1))[0]).squeeze(-1)
+
+    parts = {"decoder": nn.GRU(UNITS, UNITS, batch_first=True), "out": nn.Linear(UNITS, 1)}
+    assert exported(Model(decoded, rnn=CELLS["gru"](batch_first=True), **parts)).per_step
+    rnn = CELLS["gru"](batch_first=True, bidirectional=True)
+    assert not exported(Model(lambda m, x: m.rnn(x)[0].mean(1), rnn=rnn)).per_step
+
+
+@pytest.mark.parametrize("pool", [torch.mean, torch.amax])
+def test_pooled_sigmoids_are_probabilities(exported, pool):
+    parts = {"rnn": CELLS["gru"](batch_first=True), "out": head()}
+    network = exported(Model(lambda m, x: pool(m.out(m.rnn(x)[0]).sigmoid(), 1), **parts))
+    assert output_range(network.unroll(STEPS)) == (0, 1)
 
 
 class Scripted(nn.Module):
