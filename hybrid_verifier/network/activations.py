@@ -75,7 +75,7 @@ class Activation(ABC):
 
     def rounding_error(self, y: Floats) -> Floats:
         """At least the error of `f(y)`, and of `y·f'(y)`, in float64."""
-        return RELATIVE_ERROR * self.magnitude * (1 + np.abs(y))
+        return RELATIVE_ERROR * self.magnitude * (1 + abs(y))
 
     def __str__(self) -> str:
         return self.name

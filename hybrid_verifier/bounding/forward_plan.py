@@ -1,0 +1,153 @@
+"""Orders a program for the forward pass: step by step through all layers, in cells."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from functools import lru_cache
+
+from hybrid_verifier.network.program import Affine, Node, Product, Program
+from hybrid_verifier.trusted.forward import Action, Task
+
+_MOST_OPERANDS, _MOST_NODES = 7, 24
+"""Of a cell. Its work grows with the fourth power of its operands."""
+_MANY_TERMS = 4
+"""A sum of more, such as a mean over the steps, takes each term as soon as it exists."""
+_MOST_FRAMES, _FRAME_COLUMNS = 32, 192
+"""The newest frames that keep generators of their own."""
+
+
+@lru_cache(maxsize=8)
+def forward_plan(program: Program, memory: int = 1) -> tuple[Task, ...]:
+    """The errors of the last `memory` steps keep generators of their own."""
+    graph = _Graph(program)
+    frames = max(1, min(_MOST_FRAMES, _FRAME_COLUMNS // program.features))
+    return tuple(_with_merges(graph, _in_cells(graph), memory, frames))
+
+
+class _Graph:
+    """`reads[node]` has the node behind each of its terms or operands. Frames are nodes too."""
+
+    def __init__(self, program: Program) -> None:
+        self.nodes = {node.start: node for node in program.nodes}
+        starts = [*range(0, program.inputs, program.features), *self.nodes]
+        self.reads = {
+            start: [starts[bisect_right(starts, value) - 1] for value in _first_values(node)]
+            for start, node in self.nodes.items()
+        }
+        self.readers = defaultdict(set)
+        for start, sources in self.reads.items():
+            for source in sources:
+                self.readers[source].add(start)
+
+    def is_long_sum(self, start: int) -> bool:
+        return len(self.reads[start]) > _MANY_TERMS
+
+    def order(self) -> list[int]:
+        """Depth first from the outputs, latest source first: no layer runs ahead of the next."""
+        done: dict[int, None] = {}
+        waiting = [(max(self.nodes), False)]
+        while waiting:
+            start, ready = waiting.pop()
+            if ready:
+                done[start] = None
+            elif start in self.nodes and start not in done:
+                waiting += [(start, True), *((k, False) for k in sorted(set(self.reads[start])))]
+        return list(done)
+
+
+def _first_values(node: Node) -> list[int]:
+    if isinstance(node, Affine):
+        return [term.source for term in node.terms]
+    return [node.left, node.right] if isinstance(node, Product) else [node.source]
+
+
+def _in_cells(graph: _Graph) -> list[Task]:
+    """A cell grows until something reads it other than unit by unit."""
+    tasks: list[Task] = []
+    cell: list[int] = []
+    lacking = {start: dict(enumerate(reads)) for start, reads in graph.reads.items()}
+    by_source = defaultdict(list)
+    for start in filter(graph.is_long_sum, graph.reads):
+        for number, source in lacking[start].items():
+            by_source[source].append((start, number))
+
+    def add(task: Task, finished: tuple[int, ...]) -> None:
+        tasks.append(task)
+        for start, number in (term for source in finished for term in by_source[source]):
+            tasks.append(Task(Action.SUM, (start,), (number,)))
+            del lacking[start][number]
+
+    def close() -> None:
+        if cell:
+            kept = tuple(start for start in cell if graph.readers[start] - set(cell))
+            add(Task(Action.CELL, tuple(cell), kept), kept)
+            cell.clear()
+
+    for start in graph.order():
+        is_sum, reads_cell = isinstance(graph.nodes[start], Affine), {*graph.reads[start]} & {*cell}
+        if (reads_cell or not is_sum) and not _joins(graph, cell, start):
+            close()
+        if is_sum and not (reads_cell and cell):
+            add(Task(Action.SUM, (start,), tuple(lacking[start])), (start,))
+        else:
+            cell.append(start)
+    close()
+    return tasks
+
+
+def _joins(graph: _Graph, cell: list[int], start: int) -> bool:
+    node = graph.nodes[start]
+    if not cell or graph.is_long_sum(start) or not graph.readers[start]:
+        return False
+    if node.width != graph.nodes[cell[0]].width or len(cell) >= _MOST_NODES:
+        return False
+    if isinstance(node, Affine):
+        terms = zip(node.terms, graph.reads[start], strict=True)
+        if any(term.weight.shape != (node.width,) for term, source in terms if source in cell):
+            return False
+    operands = 0
+    for member in (*cell, start):
+        outside = sum(source not in cell for source in graph.reads[member])
+        operands += min(outside, 1) if isinstance(graph.nodes[member], Affine) else outside
+    return operands <= _MOST_OPERANDS
+
+
+def _with_merges(graph: _Graph, tasks: list[Task], memory: int, frames: int) -> list[Task]:
+    """Forgets each node after its last use, and merges the state between steps."""
+    uses = defaultdict(list)
+    for position, task in reversed(list(enumerate(tasks))):
+        for source in _used(graph, task):
+            uses[source].append(position)
+    live: set[int] = set()
+    plan: list[Task] = []
+    step, cells, since = None, 0, 0
+    for position, task in enumerate(tasks):
+        now = graph.nodes[task.nodes[0]].place.step
+        if now is not None and now != step:
+            # The state is what the next steps read. Values that wait for a later layer stay.
+            soon = position + 2 * (position - since)
+            state = tuple(sorted(start for start in live if uses[start][-1] < soon))
+            if state and step is not None:
+                plan.append(Task(Action.MERGE, state, (2 * cells * memory + memory - 1, frames)))
+            step, cells, since = now, 0, position
+        plan.append(task)
+        cells += task.action == Action.CELL
+        spent = []
+        for source in _used(graph, task):
+            uses[source].pop()
+            if not uses[source] and source not in task.nodes:
+                spent.append(source)
+        made = task.parts if task.action == Action.CELL else task.nodes
+        live = {start for start in (live | set(made)) - set(spent) if uses[start]}
+        if spent:
+            plan.append(Task(Action.FORGET, tuple(spent)))
+    return plan
+
+
+def _used(graph: _Graph, task: Task) -> set[int]:
+    """The nodes that a task reads. A sum reads what it has so far."""
+    if task.action == Action.SUM:
+        (start,) = task.nodes
+        read = {start, *(graph.reads[start][number] for number in task.parts)}
+    else:
+        read = {source for start in task.nodes for source in graph.reads[start]} - {*task.nodes}
+    return {source for source in read if source in graph.nodes}
