@@ -150,6 +150,7 @@ def read_table(path: Path, keep: Container[str] = ()) -> Table:
     width = max(_filled(cells) for _, cells in body)
     header = header if _filled(header) >= width else []
     width = max(width, _filled(header)) if len(header) == len(body[0][1]) else width
+    body = [(line, cells + [""] * (width - len(cells))) for line, cells in body]
     if separator == "," and not header and _may_be_decimal_commas(body, width):
         raise InputError(
             f"{path} may hold two columns, or one with decimal commas: add a header, or write "

@@ -44,6 +44,7 @@ def test_a_row_that_counts_is_data_below_a_header(csv):
 
 def test_an_empty_cell_is_nan(csv):
     assert np.isnan(numbers(csv("1.5,,3\n4,5,\n"))).tolist() == [[0, 1, 0], [0, 0, 1]]
+    assert np.isnan(numbers(csv("1.5,2,\n3,4\n5,6,7\n"))).sum(axis=0).tolist() == [0, 0, 2]
     assert np.isnan(numbers(csv('a\n1\n""\n2\n'))).tolist() == [[0], [1], [0]]
     assert read_table(csv("time,a\n12:00,\n12:01,1\n")).cells(1) == ["", "1"]
 

@@ -100,8 +100,11 @@ class Columns:
 
     def rises(self, column: int) -> bool:
         """Whether a column of numbers goes up like a clock or a count, which may restart."""
-        keys = np.array(next(iter(self._time_keys(column)), []))
-        if keys.ndim > 1 or len(keys) < 3 or not np.isfinite(keys).all() or not np.ptp(keys):
+        try:
+            keys = self.table.numbers([column])[:, 0]
+        except InputError:
+            return False
+        if len(keys) < 3 or not np.isfinite(keys).all() or not np.ptp(keys):
             return False
         steps = np.diff(keys)
         if len(steps) >= 8 and (steps >= 0).all():

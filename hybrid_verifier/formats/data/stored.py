@@ -60,7 +60,8 @@ def from_arrays(arrays: Arrays, source: str, options: DataOptions, labelled: boo
                 f"{(y or unknown)[0]}, another name, or none."
             )
     used = {x, *y, *lengths[:1], *outputs[:1], *_named(rest, IDS), *_named(rest, NAMES)}
-    unread = [name for name in arrays if name not in used]
+    # A report's counterexamples come with their models and their question.
+    unread = [name for name in arrays if name not in {*used, "models", "question"}]
     return Stored(
         numeric(arrays[x], source),
         y=arrays[y[0]] if y else None,
