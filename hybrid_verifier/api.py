@@ -1,9 +1,9 @@
 """The Python functions. Their keywords mirror the command line's options: see docs/python.md."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -34,9 +34,10 @@ from hybrid_verifier.runs.scheduling.cores import cores_for, one_thread
 from hybrid_verifier.runs.scheduling.schedule import work
 from hybrid_verifier.runs.storing.store import open_store
 from hybrid_verifier.runs.watcher import Collector
-from hybrid_verifier.search.answer import Verdict
+from hybrid_verifier.verdicts import Verdict
 
-ModeName: TypeAlias = Literal["bounds", "refine", "complete", "solver"]
+Sequences = ArrayLike | File
+Eps = float | Iterable[float] | str
 
 
 def load(source: Any, *, example: Any = None, **reading: Unpack[ModelKeywords]) -> Network:
@@ -49,17 +50,7 @@ def load(source: Any, *, example: Any = None, **reading: Unpack[ModelKeywords]) 
     return expected.load(source, example, **reading)
 
 
-def verify(
-    model: Any,
-    x: ArrayLike | File,
-    eps: float | Iterable[float] | str,
-    *,
-    mode: ModeName = "complete",
-    jobs: int | None = None,
-    cluster: str | None = None,
-    out: File | None = None,
-    **keywords: Unpack[Keywords],
-) -> Result | Results:
+def verify(model: Any, x: Sequences, eps: Eps, **keywords: Unpack[Keywords]) -> Result | Results:
     """Proves that no change of at most `eps` a frame alters the label, or finds one that does.
 
     One `[steps, features]` sequence at one radius gives a `Result`. A batch, a file or several
@@ -67,23 +58,23 @@ def verify(
     With `out`, results are saved in that folder, and those already there are not worked out again.
     """
     refuse_unknown(Keywords, keywords)
-    options = Options.of(mode=mode, **among(SearchKeywords, keywords))
+    options = Options.of(**among(SearchKeywords, keywords))
     subject = Subject.of(model, x, **keywords)
     instances = subject.instances(_radii(eps, subject), options)
-    cores, collector = cores_for(jobs), Collector()
-    with open_store(None if out is None else Path(out)) as store:
-        work(instances, collector, cores=cores, store=store, cluster=cluster)
+    cores, collector = cores_for(keywords.get("jobs")), Collector()
+    with open_store(_folder(keywords)) as store:
+        work(instances, collector, cores=cores, store=store, cluster=keywords.get("cluster"))
     results = Results(collector.results)
     if all(result.verdict == Verdict.ERROR for result in results):
         first = results[0]
         raise VerifierError(first.fault) if first.fault else InputError(first.reason)
-    return results[0] if _is_one(subject, x, keywords.get("index"), eps) else results
+    return results[0] if _is_one(results, subject, x, keywords.get("index"), eps) else results
 
 
 def bounds(
     model: Any,
-    x: ArrayLike | File,
-    eps: float | Iterable[float] | str,
+    x: Sequences,
+    eps: Eps,
     *,
     method: Literal["interval", "linear", "optimised"] = "optimised",
     **keywords: Unpack[BoundsKeywords],
@@ -98,19 +89,11 @@ def bounds(
     instances = subject.instances(_radii(eps, subject), options)
     with one_thread():
         batch = BoundsBatch(bound_each(instances, choose(Method, method, "method")))
-    return batch[0] if _is_one(subject, x, keywords.get("index"), eps) else batch
+    return batch[0] if _is_one(batch, subject, x, keywords.get("index"), eps) else batch
 
 
 def radius(
-    model: Any,
-    x: ArrayLike | File,
-    *,
-    tolerance: float = 0.01,
-    mode: ModeName = "complete",
-    jobs: int | None = None,
-    cluster: str | None = None,
-    out: File | None = None,
-    **keywords: Unpack[Keywords],
+    model: Any, x: Sequences, *, tolerance: float = 0.01, **keywords: Unpack[Keywords]
 ) -> Radius | Radii:
     """Brackets the distance to the nearest counterexample: `lower` is proved, `upper` witnessed.
 
@@ -118,17 +101,17 @@ def radius(
     sequence gives a `Radius`, and a batch or a file `Radii`. The keywords are those of `verify`.
     """
     refuse_unknown(Keywords, keywords)
-    options = Options.of(mode=mode, **among(SearchKeywords, keywords))
+    options = Options.of(**among(SearchKeywords, keywords))
     subject = Subject.of(model, x, **keywords)
-    radii = measure(
-        radius_jobs(subject, tolerance, options),
-        cores=cores_for(jobs),
-        cluster=cluster,
-        folder=None if out is None else Path(out),
-    )
+    jobs, cores = radius_jobs(subject, tolerance, options), cores_for(keywords.get("jobs"))
+    radii = measure(jobs, cores=cores, cluster=keywords.get("cluster"), folder=_folder(keywords))
     if all(found.fault for found in radii):
         raise VerifierError(radii[0].fault)
-    return radii[0] if _is_one(subject, x, keywords.get("index"), 0.0) else radii
+    return radii[0] if _is_one(radii, subject, x, keywords.get("index")) else radii
+
+
+def _folder(keywords: Keywords) -> Path | None:
+    return None if (out := keywords.get("out")) is None else Path(out)
 
 
 def _radii(eps: Any, subject: Subject) -> list[float]:
@@ -157,13 +140,13 @@ def _is_scalar(given: Any) -> bool:
     return isinstance(given, str) or getattr(given, "ndim", isinstance(given, Iterable)) == 0
 
 
-def _is_one(subject: Subject, x: Any, index: Any, eps: Any) -> bool:
+def _is_one(found: Sized, subject: Subject, x: Any, index: Any, eps: Any = 0.0) -> bool:
     """Whether the call's form names one instance. A batch that happens to hold one does not."""
-    if not _is_scalar(eps) or len(_radii(eps, subject)) > 1:
+    if len(found) > 1 or not _is_scalar(eps):
         return False
     if index is not None:
         return not isinstance(index, str) and _is_scalar(index)
-    if is_path(x) or isinstance(x, Mapping) or len(subject.inputs) > 1:
+    if is_path(x) or isinstance(x, Mapping):
         return False
-    shape = tuple(x.shape if hasattr(x, "shape") else np.shape(x))
+    shape = tuple(np.shape(x))
     return len(shape) == 1 or shape == subject.inputs[0].shape or hasattr(x, "columns")

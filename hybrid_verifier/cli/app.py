@@ -4,28 +4,19 @@ import errno
 import os
 import re
 import sys
+from importlib import import_module
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from hybrid_verifier.cli.commands import (
-    bounds,
-    check,
-    demo,
-    export,
-    inspect,
-    radius,
-    report,
-    run,
-    sweep,
-    verify,
-)
 from hybrid_verifier.cli.display.terminal import complain
 from hybrid_verifier.cli.groups import with_groups
 from hybrid_verifier.cli.status import Status
 from hybrid_verifier.errors import InputError
 
+_NAMES = "demo verify run radius report check inspect bounds sweep export"
+"""In the order of the help. Each is the function of that name in `commands/NAME.py`."""
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _EXTRA_NUMBER = re.compile(r"extra argument\S* \([\d., e-]+\)")
 
@@ -91,18 +82,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["--help", "-h"]},
 )
-for _command in (
-    demo.demo,
-    verify.verify,
-    run.run,
-    radius.radius,
-    report.report,
-    check.check,
-    inspect.inspect,
-    bounds.bounds,
-    sweep.sweep,
-    export.export,
-):
+for _name in _NAMES.split():
+    _command = getattr(import_module(f"hybrid_verifier.cli.commands.{_name}"), _name)
     app.command(cls=_Command)(with_groups(_command))
 
 

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from hybrid_verifier.cli.display.terminal import console
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.options import Device, Mode, Options
-from hybrid_verifier.runs.asking.keywords import MACHINE, QUESTION, SEARCH
+from hybrid_verifier.options import Device, Options
+from hybrid_verifier.runs.asking.keywords import MACHINE, QUESTION, Flag, QuestionKeywords
 from hybrid_verifier.runs.scheduling.cores import cores_for
 
 if TYPE_CHECKING:
+    from hybrid_verifier.runs.asking.subject import Subject
     from hybrid_verifier.runs.job import Job
     from hybrid_verifier.runs.watcher import Watcher
 
@@ -24,40 +26,27 @@ def option(panel: str, text: str, *names: str, **more: Any) -> Any:
 ModelFile = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A PyTorch, safetensors, ONNX or Keras file.")
 ]
-INPUTS_HELP = "Sequences (samples × steps × features) in a .npy, .npz, .csv or .pt file."
-InputsFile = Annotated[Path, typer.Argument(metavar="INPUTS", help=INPUTS_HELP)]
+_INPUTS_HELP = "Sequences (samples × steps × features) in a .npy, .npz, .csv or .pt file."
+InputsFile = Annotated[Path, typer.Argument(metavar="INPUTS", help=_INPUTS_HELP)]
+OptionalInputs = Annotated[Path | None, typer.Argument(metavar="INPUTS", help=_INPUTS_HELP)]
 Eps = Annotated[
     list[str], option(QUESTION, "The radius, or several: 0.01,0.02.", "--eps", metavar="E")
-]
-ModeOption = Annotated[
-    Mode,
-    option(
-        SEARCH,
-        "bounds (no splits), refine (splits), complete (then solver leaves) or solver (alone).",
-        "--mode",
-        metavar="MODE",
-    ),
 ]
 DeviceName = Annotated[
     Device, option(MACHINE, "Where bounds are computed.", metavar="auto|cpu|cuda")
 ]
-Jobs = Annotated[
-    int | None, option(MACHINE, "Cores to keep busy.", metavar="N", show_default="all")
-]
-Json = Annotated[bool, option(MACHINE, "Print JSON lines, and nothing else.", "--json")]
-OUT_HELP = "Save results and counterexamples here, and go on from those already there."
-Out = Annotated[Path | None, option(MACHINE, OUT_HELP, metavar="DIR")]
+_JSON_HELP = "Print JSON lines, and nothing else."
+Json = Annotated[bool, option(MACHINE, _JSON_HELP, "--json")]
 
 
 @dataclass(frozen=True)
 class RunFlags:
-    jobs: Jobs = None
-    cluster: Annotated[
-        str | None,
-        option(MACHINE, "Work on this Dask scheduler's workers.", metavar="ADDRESS"),
+    jobs: Annotated[int | None, Flag(MACHINE, "N", "Cores to keep busy. Default: all.", int)] = None
+    cluster: Annotated[str | None, Flag(MACHINE, "ADDRESS", "A Dask scheduler to work on.")] = None
+    as_json: Annotated[bool, Flag(MACHINE, "--json", _JSON_HELP, bool)] = False
+    out: Annotated[
+        Path | None, Flag(MACHINE, "DIR", "Save results here, and go on from those there.", Path)
     ] = None
-    as_json: Json = False
-    out: Out = None
 
     @property
     def cores(self) -> int:
@@ -76,6 +65,17 @@ class RunFlags:
         cores = self.cores
         with open_store(self.out) as store:
             work(jobs, watcher, cores=cores, store=store, cluster=self.cluster)
+
+
+def subject(model: Path, inputs: Path, question: QuestionKeywords, quiet: bool) -> "Subject":
+    """Reads what is asked, and shows it unless `quiet`."""
+    from hybrid_verifier.cli.display.verdicts import show_subject
+    from hybrid_verifier.runs.asking.subject import Subject
+
+    found = Subject.of(model, inputs, **question)
+    if not quiet:
+        show_subject(console(), found)
+    return found
 
 
 def radii(given: list[str]) -> list[float]:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import is_dataclass
 from inspect import Parameter, Signature, signature
 from typing import Annotated, Any, is_typeddict
 
@@ -12,10 +13,14 @@ from hybrid_verifier.runs.asking.keywords import Flag, flags_of
 def with_groups(command: Callable[..., Any]) -> Callable[..., Any]:
     """`command` with each group spread out into its options, as typer wants them.
 
-    A group is a dataclass, or one of `keywords.py`, which arrives holding only what was given.
+    A group is a class whose fields each have a `Flag`. It is built from just what was given.
     """
     own = signature(command).parameters
-    groups = {name: parts for name, p in own.items() if (parts := _parts(p.annotation))}
+    groups = {
+        name: [_parameter(*entry) for entry in flags_of(parameter.annotation).items()]
+        for name, parameter in own.items()
+        if is_typeddict(parameter.annotation) or is_dataclass(parameter.annotation)
+    }
     spread = [
         part.replace(kind=part.KEYWORD_ONLY)
         for name, parameter in own.items()
@@ -32,14 +37,6 @@ def with_groups(command: Callable[..., Any]) -> Callable[..., Any]:
     gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in spread}
     vars(gathered)["__signature__"] = Signature(spread)
     return gathered
-
-
-def _parts(group: Any) -> list[Parameter]:
-    if is_typeddict(group):
-        return [_parameter(name, flag) for name, flag in flags_of(group).items()]
-    return (
-        list(signature(group).parameters.values()) if hasattr(group, "__dataclass_fields__") else []
-    )
 
 
 def _parameter(name: str, flag: Flag) -> Parameter:

@@ -18,6 +18,7 @@ from hybrid_verifier.proof.checker.claim import ANOTHER_MODEL, Rejected, margins
 from hybrid_verifier.proof.checker.replay import replay
 from hybrid_verifier.proof.checker.tree import follow
 
+_Established = Literal["verified", "falsified"]
 _OF_THE_RUN = ("output", "initial_state")
 
 
@@ -29,7 +30,7 @@ class Checked:
     `x`, `[steps, features]`, is the input that the certificate is about.
     """
 
-    verdict: Literal["verified", "falsified"] | None
+    verdict: _Established | None
     reason: str | None
     x: Floats
     lines: tuple[str, ...]
@@ -123,6 +124,7 @@ def _read(certificate: object) -> Certificate:
 
 def _accepted(given: Certificate, network: Network, taken: Reading) -> Checked:
     margins = margins_of(given, network)
+    verdict: _Established = "verified" if given.witness is None else "falsified"
     if given.witness is None:
         extent = follow(given, margins)
         heading = "Accepted: verified. The claim holds on the whole region."
@@ -137,10 +139,9 @@ def _accepted(given: Certificate, network: Network, taken: Reading) -> Checked:
         heading,
         f"Claim:   {given.claim.words(outputs, network.squashing)}",
         f"Region:  {words.region_in_words(given)}",
-        f"Input:   SHA-256 {words.input_sha256(given)}",
+        f"Input:   SHA-256 {words.sha256(given.center)}",
         f"Model:   {'; '.join(network.describe())}",
         *[f"Read as: {taken}, on the certificate's word"] * bool(taken.given()),
         f"Checked: {work}",
     )
-    verdict: Literal["verified", "falsified"] = "verified" if given.witness is None else "falsified"
     return Checked(verdict=verdict, reason=None, x=given.center, lines=lines)

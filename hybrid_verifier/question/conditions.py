@@ -19,7 +19,7 @@ from hybrid_verifier.network.network import Network, Squashing
 from hybrid_verifier.network.program import Affine, Node, Place, Program, Term, Unary
 from hybrid_verifier.question.question import Property, Question, Rival
 from hybrid_verifier.question.region import Region
-from hybrid_verifier.question.robustness import by_more_than, check_margin, unroll_for
+from hybrid_verifier.question.robustness import by_more_than, not_negative, two_ends, unroll_for
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class LinearProperty(Property):
     def unsafe(self) -> Unsafe: ...
 
     def margins(self) -> tuple[Program, tuple[Rival, ...]]:
-        check_margin(self.min_margin)
+        demand = Fraction(not_negative(self.min_margin, "minimum margin"))
         unsafe, squashing = self.unsafe(), self.squashing
         rows = {row: k for k, row in enumerate(_distinct(unsafe))}
         limits.COEFFICIENTS.check(len(rows) * self.outputs, "The property")
@@ -77,7 +77,6 @@ class LinearProperty(Property):
                 "final_activation",
                 ("none", "sigmoid", "softmax"),
             )
-        demand = Fraction(float(self.min_margin))
         lowered = tuple(replace(row, constant=row.constant - demand) for row in rows)
         rivals = tuple(
             Rival(
@@ -158,20 +157,8 @@ def avoiding(network: Network, region: Region, unsafe: Unsafe) -> Question:
     return Avoidance.of(network, unroll_for(network, region), cases=unsafe).on(region)
 
 
-def within_range(
-    network: Network, region: Region, ends: Iterable[float], min_margin: float = 0.0
-) -> Question:
-    """Does every output stay more than `min_margin` inside `ends`?"""
-    low, high = parse_range(ends)
-    program = unroll_for(network, region)
-    return OutputRange.of(network, program, low=low, high=high, min_margin=min_margin).on(region)
-
-
 def parse_range(ends: Iterable[float]) -> tuple[float, float]:
-    try:
-        low, high = map(float, ends)
-    except (TypeError, ValueError):
-        low = high = math.nan
+    low, high = two_ends(ends)
     if not low < high or (math.isinf(low) and math.isinf(high)):
         raise InputError(
             f"The output range {ends} is not a range: give its low end, then a higher one, "

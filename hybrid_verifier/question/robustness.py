@@ -19,21 +19,17 @@ from hybrid_verifier.question.question import Property, Question, Rival, with_ma
 from hybrid_verifier.question.region import Norm, Region
 from hybrid_verifier.question.replay import replay
 
-_NORM_NAMES = {
-    Norm.INF: ("inf", "infinity", "∞"),
-    Norm.L2: ("2", "2.0"),
-    Norm.L1: ("1", "1.0"),
-}
+_NORM_SPELLINGS = {"infinity": "inf", "∞": "inf", "2.0": "2", "1.0": "1"}
 _CLOSE_CALL = 1e-4
 """Logits this close, relative to their size or to float32's error, are compared exactly."""
 
 
 def parse_norm(norm: str | float) -> Norm:
     name = str(norm).strip().lower().removeprefix("l").removeprefix("_")
-    for known, names in _NORM_NAMES.items():
-        if name in names:
-            return known
-    raise InputError(f"The norm {norm!r} is unknown: use inf, 2 or 1.")
+    try:
+        return Norm(_NORM_SPELLINGS.get(name, name))
+    except ValueError:
+        raise InputError(f"The norm {norm!r} is unknown: use inf, 2 or 1.") from None
 
 
 def region_around(
@@ -51,10 +47,7 @@ def region_around(
         raise InputError(
             f"The input has shape {list(center.shape)}: give one [steps, features] sequence."
         )
-    radius = finite_numbers(eps, "radius")
-    if radius.ndim or radius < 0:
-        raise InputError(f"The radius is {eps}: give one number that is zero or more.")
-    factors = np.ones_like(center)
+    radius, factors = not_negative(eps, "radius"), np.ones_like(center)
     if scale is not None:
         given = finite_numbers(scale, "scale").ravel()
         if len(given) != center.shape[1] or (given < 0).any():
@@ -66,7 +59,7 @@ def region_around(
         movable = [check_index(frame, len(center), "frame") for frame in frames]
         factors[np.setdiff1d(np.arange(len(center)), movable)] = 0
     floor, ceiling = (np.full_like(center, limit) for limit in _clip_range(clip, center))
-    return Region(center, parse_norm(norm), float(radius), factors, floor, ceiling)
+    return Region(center, parse_norm(norm), radius, factors, floor, ceiling)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -80,7 +73,7 @@ class TopClass(Property):
     target: int | None = None
 
     def __post_init__(self) -> None:
-        check_margin(self.min_margin)
+        not_negative(self.min_margin, "minimum margin")
         check_classes(self.label, self.target, max(self.outputs, 2))
 
     def at(self, x: Floats) -> "TopClass":
@@ -90,11 +83,8 @@ class TopClass(Property):
         check_rival(self.label, self.target)
         scores = np.eye(self.outputs) if self.outputs > 1 else np.array([[0.0], [1.0]])
         others = [k for k in range(len(scores)) if k != self.label and self.target in (None, k)]
-        program = with_margins(
-            self.network,
-            scores[self.label] - scores[others],
-            np.full(len(others), -float(self.min_margin)),
-        )
+        bias = np.full(len(others), -float(self.min_margin))
+        program = with_margins(self.network, scores[self.label] - scores[others], bias)
         return program, tuple(Rival(str(rival), (k,)) for k, rival in enumerate(others))
 
     def words(self) -> str:
@@ -122,10 +112,11 @@ def by_more_than(min_margin: float) -> str:
     return f" by more than {min_margin:.10g}" if min_margin else ""
 
 
-def check_margin(min_margin: float) -> None:
-    demand = finite_numbers(min_margin, "minimum margin")
-    if demand.ndim or demand < 0:
-        raise InputError(f"The minimum margin is {min_margin}: give one number, zero or more.")
+def not_negative(given: float, name: str) -> float:
+    number = finite_numbers(given, name)
+    if number.ndim or number < 0:
+        raise InputError(f"The {name} is {given}: give one number that is zero or more.")
+    return float(number)
 
 
 def check_classes(label: int | None, target: int | None, classes: int) -> None:
@@ -192,11 +183,17 @@ def check_index(given: int, count: int, name: str) -> int:
     return index
 
 
-def _clip_range(clip: tuple[float, float] | None, center: Floats) -> tuple[float, float]:
+def two_ends(given: Iterable[float]) -> tuple[float, float]:
+    """NaN for what is not two numbers, so that they are in no order."""
     try:
-        low, high = (-math.inf, math.inf) if clip is None else map(float, clip)
+        low, high = map(float, given)
     except (TypeError, ValueError):
-        low = high = math.nan
+        return math.nan, math.nan
+    return low, high
+
+
+def _clip_range(clip: tuple[float, float] | None, center: Floats) -> tuple[float, float]:
+    low, high = (-math.inf, math.inf) if clip is None else two_ends(clip)
     if not low <= high:
         raise InputError(f"The clip range {clip} is not a range: give its low end, then its high.")
     if center.min() < low or center.max() > high:

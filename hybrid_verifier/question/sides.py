@@ -1,5 +1,6 @@
 """The property of a multi-label model, or of one output with a threshold."""
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -34,17 +35,15 @@ class Sides(LinearProperty):
     def at(self, x: Floats) -> "Sides":
         above = self._given()
         if above is None:
-            excess, _ = self._all_above(0).margins()
+            excess, _ = self._all_above(min_margin=0).margins()
             above = tuple(int(y > 0) for y in outputs_at(excess, x, lambda y: np.abs(y).min()))
         return replace(self, above=above, label=above[0] if self.outputs == 1 else None)
 
     def check(self) -> None:
-        self._all_above(self.min_margin).margins()
+        self._all_above().margins()
 
-    def _all_above(self, min_margin: float) -> "Sides":
-        return replace(
-            self, above=(1,) * self.outputs, label=None, target=None, min_margin=min_margin
-        )
+    def _all_above(self, **more: float) -> "Sides":
+        return replace(self, above=(1,) * self.outputs, label=None, target=None, **more)
 
     def facts(self) -> dict[str, Any]:
         return {"labels": list(self.above)} if self.above and self.outputs > 1 else {}
@@ -60,17 +59,13 @@ class Sides(LinearProperty):
             which = f"output {self.target}" if self.target is not None else "each output"
             end = "its threshold" if set(others) - {first} else f"{first:.10g}"
             return f"{which if others else 'the output'} stays on its label's side of {end}{by}"
-        groups: dict[str, list[str]] = {}
+        groups = defaultdict(list)
         for k, threshold, above in self._counted():
-            groups.setdefault(f"{'above' if above else 'below'} {threshold:.10g}", []).append(
-                str(k)
-            )
+            groups[f"{'above' if above else 'below'} {threshold:.10g}{by}"].append(str(k))
         if not others:
-            return f"the output stays {next(iter(groups))}{by}, which is class {self.label}"
+            return f"the output stays {next(iter(groups))}, which is class {self.label}"
         return " and ".join(
-            f"outputs {', '.join(ks)} stay {side}{by}"
-            if ks[1:]
-            else f"output {ks[0]} stays {side}{by}"
+            f"outputs {', '.join(ks)} stay {side}" if ks[1:] else f"output {ks[0]} stays {side}"
             for side, ks in groups.items()
         )
 

@@ -8,9 +8,10 @@ from scipy.special import expit, log_softmax, softmax
 
 import tiny
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.question.conditions import Condition, avoiding, stretch, within_range
+from hybrid_verifier.question.conditions import Condition, avoiding, stretch
 from hybrid_verifier.question.region import Region
 from hybrid_verifier.question.replay import replay
+from hybrid_verifier.runs.asking.claim import Claim
 
 REGION = Region.box(-np.ones((3, 2)), np.ones((3, 2)))
 SQUASH = {None: lambda y, axis: y, "sigmoid": lambda y, axis: expit(y)}
@@ -59,6 +60,14 @@ def test_a_threshold_on_one_of_many_probabilities_is_refused(squashing):
     network = replace(tiny.network(0), squashing=squashing)
     with pytest.raises(InputError, match="no exact translation"):
         avoiding(network, REGION, [("", [row("-0.5", y0=1)])])
+
+
+def within_range(network, region, ends, **more):
+    return (
+        Claim(output_range=ends, **more)
+        .prop(network, network.unroll(len(region.center)))
+        .on(region)
+    )
 
 
 def test_a_range_measures_the_room_to_its_nearest_end():

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from hybrid_verifier.cli import flags
-from hybrid_verifier.cli.display.terminal import console, plain, show_notes
+from hybrid_verifier.cli.display.terminal import console, plain
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.options import Device, Method, Mode, Options
 from hybrid_verifier.runs.asking.keywords import MACHINE, QUESTION, QuestionKeywords
@@ -22,13 +22,12 @@ def export(
     """Write a MILP or SMT problem that is feasible just when a counterexample exists."""
     from hybrid_verifier.bounding.enclosure import enclose
     from hybrid_verifier.cli.display.progress import Progress
-    from hybrid_verifier.runs.asking.subject import Subject
     from hybrid_verifier.runs.job import prepare
     from hybrid_verifier.runs.storing.files import writing_to
     from hybrid_verifier.solving import export as encoding
 
     options = Options.of(mode=Mode.BOUNDS, attack=False, device=device)
-    subject = Subject.of(model, inputs, **question)
+    subject = flags.subject(model, inputs, question, quiet=False)
     instances = subject.instances(flags.radii([eps]), options)
     if len(instances) > 1:
         raise InputError("A file holds one problem: give one input with --index, and one radius.")
@@ -40,10 +39,6 @@ def export(
     with writing_to(out):
         out.parent.mkdir(parents=True, exist_ok=True)
         encoding.export(posed, box.lower, box.upper, out)
-    show_notes(console(), subject.notes)
     assert posed.prop is not None
-    where = f"within {instance.claim.eps:.10g} of input {instance.index}"
-    said = (
-        f"Wrote {out}, which is feasible just when this claim fails {where}: {posed.prop.words()}."
-    )
-    console().print(plain(said))
+    fails = f"this claim fails within {instance.claim.eps:.10g} of input {instance.index}"
+    console().print(plain(f"Wrote {out}, feasible just when {fails}: {posed.prop.words()}."))

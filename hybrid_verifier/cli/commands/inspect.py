@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
 from rich.text import Text
 
 from hybrid_verifier.cli import flags
@@ -26,7 +25,7 @@ if TYPE_CHECKING:
 
 def inspect(
     model: flags.ModelFile,
-    inputs: Annotated[Path | None, typer.Argument(metavar="INPUTS", help=flags.INPUTS_HELP)] = None,
+    inputs: flags.OptionalInputs = None,
     *,
     given: InspectKeywords,
     as_json: flags.Json = False,
@@ -49,10 +48,8 @@ def inspect(
     elif subject:
         _show_predictions(subject)
     elif as_json:
-        facts = {
-            name: getattr(network, name) for name in ("features", "steps", "squashing", "notes")
-        }
-        print(strict_json({"layers": network.describe()} | facts))
+        names = ("features", "steps", "squashing", "notes")
+        print(strict_json({"layers": network.describe()} | {k: getattr(network, k) for k in names}))
 
 
 def _show_network(model: Path, network: "Network") -> None:

@@ -6,19 +6,13 @@ from rich.console import Console
 from rich.text import Text
 
 from hybrid_verifier.cli import flags
-from hybrid_verifier.cli.display.terminal import (
-    console,
-    figure,
-    plain,
-    profile,
-    show_table,
-    table,
-)
+from hybrid_verifier.cli.display.terminal import console, figure, plain, profile, show_table, table
 from hybrid_verifier.notation import count, duration
 from hybrid_verifier.options import Mode, Options, choose
-from hybrid_verifier.runs.asking.keywords import QUESTION, SEARCH, QuestionKeywords, SearchKeywords
+from hybrid_verifier.runs.asking.keywords import QUESTION, SEARCH, QuestionKeywords, TuningKeywords
 
 if TYPE_CHECKING:
+    from hybrid_verifier.runs.result import Result
     from hybrid_verifier.runs.sweep.recovery import Recovery, Sweep
 
 _GATES_SHOWN = 8
@@ -37,39 +31,26 @@ def sweep(
     mode: Annotated[
         str, flags.option(SEARCH, "The modes to try where bounds fail.", metavar="LIST")
     ] = "refine,complete",
-    search: SearchKeywords,
+    search: TuningKeywords,
     running: flags.RunFlags,
 ) -> int:
     """Find the radius at which plain bounds first fail, and what each mode recovers there."""
     modes = [choose(Mode, name, "mode") for name in mode.split(",")]
     contenders = {str(name): Options.of(mode=name, **search) for name in modes}
     running.check(contenders[modes[0]])
-    cores, as_json, out = running.cores, running.as_json, running.out
     from hybrid_verifier.cli.display.progress import Progress
-    from hybrid_verifier.cli.display.verdicts import show_errors, show_subject
-    from hybrid_verifier.runs.asking.subject import Subject
+    from hybrid_verifier.cli.display.verdicts import show_errors
     from hybrid_verifier.runs.sweep import protocol
 
-    radii = protocol.grid(first, last, step)
-    subject = Subject.of(model, inputs, **question)
-    screen = console(stderr=as_json)
-    if not as_json:
-        show_subject(screen, subject)
-    baseline = protocol.plain_bounds(contenders[modes[0]])
+    radii, baseline = protocol.grid(first, last, step), protocol.plain_bounds(contenders[modes[0]])
+    subject = flags.subject(model, inputs, question, quiet=running.as_json)
+    screen, out = console(stderr=running.as_json), running.out
     with Progress() as progress:
         found = protocol.sweep(
-            subject,
-            radii,
-            baseline,
-            contenders,
-            cores=cores,
-            cluster=running.cluster,
-            folder=out,
-            watcher=progress,
+            subject, radii, baseline, contenders, running.cores, running.cluster, out, progress
         )
-    if as_json:
-        for result in found.results:
-            print(result.to_json())
+    if running.as_json:
+        print("\n".join(result.to_json() for result in found.results))
     else:
         _show(screen, found)
     if out is None:
@@ -79,23 +60,22 @@ def sweep(
     return show_errors(found.results)
 
 
-def _show(screen: Console, found: "Sweep") -> None:
+def _cell(result: "Result") -> Text:
     from hybrid_verifier.cli.display.verdicts import COLOURS
 
-    tried = {name: {r.index: r for r in results} for name, results in found.contenders.items()}
-    made = table("input", "label", "bounds fail at", *tried, words=list(tried))
+    verdict = f"{result.verdict:10}", COLOURS[result.verdict]
+    return Text.assemble(verdict, (f"{duration(result.seconds):>6}", "dim"))
+
+
+def _show(screen: Console, found: "Sweep") -> None:
+    made = table("input", "label", "bounds fail at", *found.contenders, words=[*found.contenders])
+    tried = iter(zip(*found.contenders.values(), strict=True))
     for climb in found.baseline:
-        results = [by_index[climb.index] for by_index in tried.values() if climb.index in by_index]
-        cells = [
-            Text.assemble(
-                (f"{r.verdict:10}", COLOURS[r.verdict]), (f"{duration(r.seconds):>6}", "dim")
-            )
-            for r in results
-        ]
-        radius = (
-            figure(climb.eps) if results else "never" if climb.verdict == "verified" else "error"
-        )
-        made.add_row(str(climb.index), figure(climb.label), radius, *cells)
+        row = [str(climb.index), figure(climb.label)]
+        if ending := {"verified": "never", "error": "error"}.get(climb.verdict):
+            made.add_row(*row, ending)
+        else:
+            made.add_row(*row, figure(climb.eps), *map(_cell, next(tried)))
     show_table(screen, made)
     failed = f"{len(found.failures):,} of {count(len(found.baseline), 'input')}"
     screen.print(

@@ -9,9 +9,9 @@ from hybrid_verifier.proof.certificate import Certificate
 _NORMS = {"inf": "L∞", "2": "L2", "1": "L1"}
 
 
-def input_sha256(given: Certificate) -> str:
-    """The same hash as in a line of results."""
-    return hashlib.sha256(repr(given.center.shape).encode() + given.center.tobytes()).hexdigest()
+def sha256(array: np.ndarray) -> str:
+    """Of an input, as results and `check` both give it."""
+    return hashlib.sha256(repr(array.shape).encode() + array.astype("<f8").tobytes()).hexdigest()
 
 
 def region_in_words(given: Certificate) -> str:

@@ -56,9 +56,7 @@ class Claim:
             "frames": None if self.frames is None else sorted(set(self.frames)),
             "scaled": self.scale is not None,
             "min_margin": self.min_margin,
-            "output_range": (
-                None if self.output_range is None else list(parse_range(self.output_range))
-            ),
+            "output_range": None if (ends := self.output_range) is None else [*parse_range(ends)],
         }
 
     @property

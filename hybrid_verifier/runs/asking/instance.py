@@ -1,12 +1,11 @@
 """One input at one radius: the usual job."""
 
-import hashlib
 import pickle
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.options import Options
+from hybrid_verifier.proof.checker.words import sha256
 from hybrid_verifier.proof.writing import certificate, refutation
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.question.robustness import unroll_for
@@ -21,7 +21,7 @@ from hybrid_verifier.question.witness import Witness
 from hybrid_verifier.runs.asking.claim import Claim
 from hybrid_verifier.runs.result import Change, Result, fingerprint
 from hybrid_verifier.search import decide
-from hybrid_verifier.search.answer import Answer, Statistics, Unit, Verdict
+from hybrid_verifier.search.answer import Answer, Unit, Verdict
 
 _NO_PART_OF_THE_QUESTION = ("timeout", "device", "threads")
 """A result stands when only these options change. The store has its own rule for the timeout."""
@@ -53,8 +53,8 @@ class Instance:
         options = {name: value for name, value in vars(self.options).items() if name != "threads"}
         method = {name: options[name] for name in options if name not in _NO_PART_OF_THE_QUESTION}
         program = unroll_for(self.network, region)
-        network, x, prop = program.digest, _digest(region.center), claim.prop(self.network, program)
-        asked = [self.index, claim.label, region.norm, region.eps, _digest(region.scale), question]
+        network, x, prop = program.digest, sha256(region.center), claim.prop(self.network, program)
+        asked = [self.index, claim.label, region.norm, region.eps, sha256(region.scale), question]
         # Stored results are found by this list, so a new option joins it only where it is used.
         if claim.threshold is not None:
             asked.append(claim.threshold)
@@ -91,6 +91,7 @@ class Instance:
 
     def _result(self, question: Question, answer: Answer) -> Result:
         assert question.prop is not None
+        places = {k: _by_place(getattr(answer.statistics, k)) for k in ("splits_at", "shap_at")}
         result = replace(
             self.blank,
             label=question.label,
@@ -103,7 +104,7 @@ class Instance:
             trust=answer.trust,
             margin_lower=answer.margin_lower,
             margin_upper=answer.margin_upper,
-            statistics=_counts(answer.statistics),
+            statistics=vars(answer.statistics) | places,
             solver="+".join(answer.solvers) or None,
             device=answer.device,
         )
@@ -132,10 +133,6 @@ class Instance:
         vars(self).update(state, network=_unpacked(state["network"]))
 
 
-def _digest(array: Floats) -> str:
-    return hashlib.sha256(repr(array.shape).encode() + array.astype("<f8").tobytes()).hexdigest()
-
-
 @lru_cache(maxsize=_NETWORKS_KEPT)
 def _packed(network: Network) -> bytes:
     return pickle.dumps(network, pickle.HIGHEST_PROTOCOL)
@@ -143,16 +140,7 @@ def _packed(network: Network) -> bytes:
 
 @lru_cache(maxsize=_NETWORKS_KEPT)
 def _unpacked(content: bytes) -> Network:
-    network: Network = pickle.loads(content)
-    return network
-
-
-def _counts(statistics: Statistics) -> dict[str, Any]:
-    places = {
-        "splits_at": _by_place(statistics.splits_at),
-        "shap_at": _by_place(statistics.shap_at),
-    }
-    return vars(statistics) | places
+    return cast(Network, pickle.loads(content))
 
 
 def _by_place(amounts: Mapping[Unit, float]) -> list[dict[str, Any]]:

@@ -12,7 +12,7 @@ from enum import StrEnum
 from functools import cache, partial
 from typing import Annotated, Any, TypeAlias, TypedDict, get_type_hints
 
-from hybrid_verifier.options import Branching, Device, Preset, Solver
+from hybrid_verifier.options import Branching, Device, Mode, Preset, Solver
 
 File: TypeAlias = str | os.PathLike[str]
 Selection: TypeAlias = int | Iterable[int] | str
@@ -112,7 +112,7 @@ class LimitKeywords(TypedDict, total=False):
     device: Annotated[str, _running("auto|cpu|cuda", "Where bounds are computed.", Device)]
 
 
-class SearchKeywords(LimitKeywords, total=False):
+class TuningKeywords(LimitKeywords, total=False):
     preset: Annotated[
         str | None, _search("paper", "The paper's bounds, ranking and budget; no attack.", Preset)
     ]
@@ -135,8 +135,19 @@ class SearchKeywords(LimitKeywords, total=False):
     seed: Annotated[int, _search("N", "For every random choice.", int)]
 
 
+_MODES = "bounds (no splits), refine (splits), complete (the default: then a solver) or solver."
+
+
+class SearchKeywords(TuningKeywords, total=False):
+    mode: Annotated[str, _search("MODE", _MODES, Mode)]
+
+
 class Keywords(QuestionKeywords, SearchKeywords, total=False):
-    pass
+    """Those of `verify` and `radius` in Python."""
+
+    jobs: int | None
+    cluster: str | None
+    out: File | None
 
 
 class BoundsKeywords(QuestionKeywords, LimitKeywords, total=False):

@@ -1,7 +1,6 @@
 """A list of instances in a CSV file. A row that cannot be used becomes an `error` row."""
 
 import json
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
@@ -19,16 +18,12 @@ from hybrid_verifier.runs.asking.subject import Subject
 from hybrid_verifier.runs.job import Job, OnDemand, Refused
 from hybrid_verifier.runs.result import Result, failed
 
-_NumberedCells = tuple[int, dict[str, str]]
-"""A line's number, and its cells by column."""
-
 REQUIRED = ("id", "model", "inputs", "index", "norm", "eps")
 _OPTIONAL = RowKeywords.__optional_keys__
 _KNOWN = {*REQUIRED, *_OPTIONAL, "expected", "basis", "note"}
 _PARSERS: dict[Any, Callable[[str, str], Any]] = {int: whole, float: number, Pair: pair}
 _MISSPELT = 0.8
 _FILES_KEPT = 128
-_PAGE = 256
 
 
 class Listing:
@@ -40,21 +35,22 @@ class Listing:
         if not (records := read_records(path, REQUIRED)):
             raise InputError(f"{path} lists no instances: add a row under its header.")
         _refuse_repeated_ids(records, path)
-        self.ignored_columns = [column for column in records[0][1] if column not in _KNOWN]
-        for column in sorted(set(self.ignored_columns) - Keywords.__optional_keys__ - {"mode"}):
+        unknown = [column for column in records[0][1] if column not in _KNOWN]
+        self.notes = [f"The column {c!r} means nothing here, and is ignored." for c in unknown]
+        for column in sorted(set(unknown) - Keywords.__optional_keys__):
             if meant := get_close_matches(column, _OPTIONAL - records[0][1].keys(), 1, _MISSPELT):
                 raise InputError(
                     f"The column {column!r} of {path} looks like {meant[0]!r}, which would change "
                     "the question: spell it so, or give it another name."
                 )
-        self._rows = _packed(records)
+        self._rows = [json.dumps(record) for record in records]  # a fifth of a dictionary's size
 
     @property
     def jobs(self) -> Sequence[Job]:
         return OnDemand(len(self._rows), self._job)
 
     def _job(self, position: int) -> Job:
-        line, cells = self._rows[position]
+        line, cells = json.loads(self._rows[position])
         filled = {column: text for column, text in cells.items() if text}
         try:
             instance = self._instance(filled)
@@ -98,7 +94,7 @@ def _id(line: int, cells: Mapping[str, str]) -> str:
     return cells["id"] or f"line {line}"
 
 
-def _refuse_repeated_ids(records: Sequence[_NumberedCells], path: Path) -> None:
+def _refuse_repeated_ids(records: Sequence[tuple[int, dict[str, str]]], path: Path) -> None:
     lines: dict[str, int] = {}
     for line, cells in records:
         name = _id(line, cells)
@@ -107,16 +103,6 @@ def _refuse_repeated_ids(records: Sequence[_NumberedCells], path: Path) -> None:
                 f"Lines {lines[name]} and {line} of {path} both have the id {name!r}: "
                 "give each row its own."
             )
-
-
-def _packed(records: Sequence[_NumberedCells]) -> Sequence[_NumberedCells]:
-    """The same records in a few bytes each, where a dictionary takes about a thousand."""
-    count = len(records)
-    pages = [
-        zlib.compress(json.dumps(records[k : k + _PAGE]).encode()) for k in range(0, count, _PAGE)
-    ]
-    page = lru_cache(maxsize=1)(lambda number: json.loads(zlib.decompress(pages[number])))
-    return OnDemand(count, lambda position: page(position // _PAGE)[position % _PAGE])
 
 
 def _outcome(reader: Callable[..., Any], *args: Any, **named: Any) -> Any:

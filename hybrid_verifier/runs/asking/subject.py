@@ -62,6 +62,8 @@ class Subject:
         """Reads and checks it all, from files or objects. `given` holds `QuestionKeywords`."""
         if given.get("label") is not None and given.get("labels") is not None:
             raise InputError("Both label and labels are given: give one of them.")
+        if given.get("output_range") is not None and given.get("labels") is not None:
+            raise InputError("An output range has no classes: leave out --labels.")
         said, data = Reading(**among(Reading, given)), DataOptions(**among(DataOptions, given))
         reading, network, inputs = load_with_inputs(
             model, x, said, data, given.get("labels"), given.get("expect"), once

@@ -47,7 +47,6 @@ def sweep(
     radii: Sequence[float],
     baseline: Options,
     contenders: Mapping[str, Options],
-    *,
     cores: int = 1,
     cluster: str | None = None,
     folder: Path | None = None,
@@ -58,71 +57,52 @@ def sweep(
     With a `folder`, the work is saved there and resumed.
     """
     radii = tuple(subject.checked_radii(radii))
-
-    def climb(position: int) -> Job:
-        return _Climb(
-            subject.instance(subject.indices[position], radii[0], baseline), radii, baseline
-        )
+    firsts, names = subject.instances(radii[:1], baseline), list(contenders)
 
     def run(jobs: Sequence[Job], place: Path | None) -> list[Result]:
-        collector = Collector(watcher)
-        work(
-            jobs,
-            collector,
-            cores=cores,
-            store=Store(place, folder) if place else None,
-            cluster=cluster,
-        )
+        collector, store = Collector(watcher), Store(place, folder) if place else None
+        work(jobs, collector, cores=cores, store=store, cluster=cluster)
         return collector.results
 
+    def contend(position: int) -> Job:
+        failure, name = failures[position // len(names)], names[position % len(names)]
+        assert failure.index is not None
+        assert failure.eps is not None
+        instance = subject.instance(failure.index, failure.eps, contenders[name])
+        return replace(instance, id=f"{instance.id}:{name}")
+
     with sole_use_of(folder):
-        climbs = run(OnDemand(len(subject.indices), climb), folder and folder / "baseline")
+        jobs = OnDemand(len(firsts), lambda k: _Climb(**vars(firsts[k]), radii=radii))
+        climbs = run(jobs, folder and folder / "baseline")
         failures = Sweep(radii, climbs, {}).failures
-        names = list(contenders)
-
-        def contend(position: int) -> Job:
-            row, column = divmod(position, len(names))
-            index, eps = failures[row].index, failures[row].eps
-            assert index is not None
-            assert eps is not None
-            instance = subject.instance(index, eps, contenders[names[column]])
-            return replace(instance, id=f"{instance.id}:{names[column]}")
-
         results = run(OnDemand(len(failures) * len(names), contend), folder)
-        found = Sweep(
-            radii, climbs, {name: results[k :: len(names)] for k, name in enumerate(names)}
-        )
+        found = Sweep(radii, climbs, {n: results[k :: len(names)] for k, n in enumerate(names)})
         if folder:
             found.save(folder)
     return found
 
 
-@dataclass(frozen=True, eq=False)
-class _Climb:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Climb(Instance):
     """One input up the grid. The result is that of the first radius not verified, or the last.
 
     Bounds need not worsen as the radius grows, so no radius is skipped. Each has the full timeout.
     """
 
-    first: Instance
     radii: tuple[float, ...]
-    options: Options
 
     @cached_property
     def blank(self) -> Result:
-        blank = replace(self.first, options=self.options).blank
-        return replace(
-            blank,
-            id=f"{blank.index}:bounds",
-            fingerprint=fingerprint(blank.fingerprint, self.radii),
-        )
+        blank = super().blank
+        whole_grid = fingerprint(blank.fingerprint, self.radii)
+        return replace(blank, id=f"{blank.index}:bounds", fingerprint=whole_grid)
 
     def triage(self) -> None:
         return None
 
     def decide(self, options: Options) -> Result:
         for eps in self.radii:
-            result = replace(self.first, claim=replace(self.first.claim, eps=eps)).decide(options)
+            result = Instance.decide(replace(self, claim=replace(self.claim, eps=eps)), options)
             if result.verdict != Verdict.VERIFIED:
                 break
         return replace(result, id=self.blank.id, fingerprint=self.blank.fingerprint)

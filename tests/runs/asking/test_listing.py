@@ -84,13 +84,13 @@ def test_a_list_that_cannot_be_used_is_refused(text, cause, read):
         read(text)
 
 
-def test_a_long_list_is_kept_in_a_few_bytes_a_row(read):
+def test_a_long_list_is_kept_in_little_more_than_its_text(read):
     text = HEADER + "".join(f"\nrow{k},{FILES},{k % 20},inf,{k}" for k in range(3000))
     tracemalloc.start()
     jobs = read(text)
     kept, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert kept < 3000 * 100
+    assert kept < 3000 * 300
     assert [jobs[k].claim.eps for k in (2999, 0, 256, 255)] == [2999, 0, 256, 255]
 
 
