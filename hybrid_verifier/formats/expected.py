@@ -20,11 +20,14 @@ from hybrid_verifier.formats.reading import Reading
 from hybrid_verifier.network.network import Network, squashed
 
 _TOLERANCE = 2e-4
-"""Of the largest expected output. It covers float32, and probabilities saved with four decimals."""
+"""Of the outputs' range. It covers another float32 run, and probabilities with four decimals."""
+_SIX_DIGITS = 5e-6
+"""Of the largest output, for those that lie far from zero, as a price does."""
 _ROUNDINGS = 8
 """How many times our own float32 run's error the framework's may be."""
 _MOST_ROOM = 50
-_CLEARLY_CLOSER = 10
+_CLEARLY_CLOSER, _FOR_ONE_NUMBER = 10, 1000
+"""How many times nearer than any other a reading must be. One number is often met by chance."""
 _VALUES_AT_ONCE = 2**22
 _READINGS_SHOWN = 6
 
@@ -42,6 +45,7 @@ class _Shaped(NamedTuple):
 class _Fit(NamedTuple):
     """The worst entry: its error and float32's own, as shares of the tolerance, and its place."""
 
+    loaded: Loaded
     error: float
     noise: float
     where: str
@@ -152,33 +156,32 @@ def _settled(
 
     found = models.candidates(model, reading, example=example, near=first)
     fits = sorted(
-        (
-            (_fit(network, *read(network)), Loaded(how, network, read(network)[0]))
-            for how, network in found
-        ),
-        key=lambda pair: pair[0].error,
+        (_fit(how, network, *read(network)) for how, network in found), key=lambda f: f.error
     )
     source = expect if is_path(expect) else "the expected outputs"
-    if not fits or fits[0][0].error > 1:
-        nearest = f" ({fits[0][0].where})" if fits else ""
+    if (best := fits[0]).error > 1:
         raise InputError(
             f"The model{f', read with {reading},' if reading.given() else ''} does not reproduce "
-            f"{source}{nearest}: save its float32 outputs on these very inputs, in eval mode. If "
-            "they are right and it is a PyTorch model, give its class with --module FILE.py:NAME."
+            f"{source} ({best.where}): save its float32 outputs on these very inputs, in eval "
+            "mode. If they are right and it is a PyTorch model, give its class with --module "
+            "FILE.py:NAME."
         )
-    best, loaded = fits[0]
-    limit = min(1, _CLEARLY_CLOSER * max(best.error, best.noise))
-    if len(close := [str(other.reading) for fit, other in fits if fit.error <= limit]) > 1:
+    factor = _CLEARLY_CLOSER if read(best.loaded.network)[1].size > 1 else _FOR_ONE_NUMBER
+    limit = max(factor * best.error, _CLEARLY_CLOSER * best.noise)
+    if len(close := [str(fit.loaded.reading) for fit in fits if fit.error <= limit]) > 1:
         raise InputError(
-            f"{len(close)} readings of the model reproduce {source}: give outputs on more varied "
-            f"inputs, or say which it is: {'; or '.join(close[:_READINGS_SHOWN])}."
+            f"{len(close)} readings of the model come too near {source} to tell apart: give "
+            "outputs on more inputs, with all their digits, or say "
+            f"which it is: {'; or '.join(close[:_READINGS_SHOWN])}."
         )
-    return loaded
+    return best.loaded
 
 
-def _fit(network: Network, inputs: Inputs, expected: Floats) -> _Fit:
-    worst, noise, where = 0.0, 0.0, ""
-    floor = _TOLERANCE * np.abs(expected).max() + np.finfo(np.float32).tiny
+def _fit(reading: Reading, network: Network, inputs: Inputs, expected: Floats) -> _Fit:
+    loaded, worst, noise, where = Loaded(reading, network, inputs), 0.0, 0.0, ""
+    size = np.abs(expected).max()
+    span = min(size, max(np.ptp(expected), 1))
+    floor = _TOLERANCE * span + _SIX_DIGITS * size + np.finfo(np.float32).tiny
     for rows in _batches(network, inputs):
         x, start = np.stack([inputs[k] for k in rows]), network.for_sample(rows[0])
         program = start.unroll(x.shape[1])
@@ -186,7 +189,9 @@ def _fit(network: Network, inputs: Inputs, expected: Floats) -> _Fit:
             squashed(program.run(x, dtype), network.squashing) for dtype in (np.float64, np.float32)
         )
         if exact.shape[1] != expected.shape[1]:
-            return _Fit(np.inf, 0, f"it has {exact.shape[1]} outputs, not {expected.shape[1]}")
+            return _Fit(
+                loaded, np.inf, 0, f"it has {exact.shape[1]} outputs, not {expected.shape[1]}"
+            )
         with np.errstate(all="ignore"):
             own = np.nan_to_num(np.abs(exact - rounded), posinf=0).max(1, keepdims=True)
             # A model that float32 unsettles gets more room, but never enough to pass for another.
@@ -197,9 +202,9 @@ def _fit(network: Network, inputs: Inputs, expected: Floats) -> _Fit:
         if errors[row, k] > worst:
             worst, theirs = float(errors[row, k]), expected[rows[row], k]
             where = f"output {k} of input {rows[row]} is {exact[row, k]:.6g}, not {theirs:.6g}"
-        if worst > 1:
+        if worst > _CLEARLY_CLOSER:
             break
-    return _Fit(worst, noise, where)
+    return _Fit(loaded, worst, noise, where)
 
 
 def _batches(network: Network, inputs: Inputs) -> list[list[int]]:

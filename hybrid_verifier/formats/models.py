@@ -1,9 +1,10 @@
 """`load`: from a model as the user has it to a network."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import replace
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,13 @@ from hybrid_verifier import limits
 from hybrid_verifier.errors import ChoiceError, InputError, UnsupportedModelError
 from hybrid_verifier.formats.files import Location, existing_file, first_bytes
 from hybrid_verifier.formats.pytorch.checkpoint import safetensors_checkpoint, torch_checkpoint
-from hybrid_verifier.formats.pytorch.search import Sample, completions, plainest
+from hybrid_verifier.formats.pytorch.search import Sample, completions
 from hybrid_verifier.formats.pytorch.state_dict import StateDict
 from hybrid_verifier.formats.reading import Reading, flag, split
 from hybrid_verifier.network.network import Network
 
 _OF_ANY_MODEL = ("output", "initial_state")
+_ANSWERS_TRIED = 256
 _KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
 _TORCH_SUFFIXES = (".pt", ".pth", ".ckpt")
 _HDF5_START = b"\x89HDF"
@@ -29,7 +31,7 @@ def load(source: Any, *, example: Any = None, **said: Any) -> Network:
     The keywords are the fields of `Reading`. An error names those that the file needs.
     """
     found = _open(source, example, Reading(**said))
-    return found.network(found.reading) if isinstance(found, StateDict) else found
+    return found.network() if isinstance(found, StateDict) else found
 
 
 def candidates(
@@ -52,15 +54,24 @@ def candidates(
 def matching(source: Location, reading: Reading, steps: int, digest: str) -> Network:
     """What `load` gives, with whatever is unsaid filled in so that the program has this digest."""
     try:
-        network = load(source, **reading.given())
-    except InputError:
-        with suppress(InputError):
-            if isinstance(found := _open(source, None, reading), StateDict):
-                for network in plainest(found):
-                    if network.steps in (None, steps) and network.unroll(steps).digest == digest:
-                        return network
+        return load(source, **reading.given())
+    except ChoiceError as asked:
+        for network in islice(_answers(source, reading, asked), _ANSWERS_TRIED):
+            if network.steps in (None, steps) and network.unroll(steps).digest == digest:
+                return network
         raise
-    return network
+
+
+def _answers(source: Location, reading: Reading, asked: ChoiceError) -> Iterator[Network]:
+    """The networks for each choice that a state dict offers, and for those that it offers next."""
+    for choice in () if asked.option in _OF_ANY_MODEL else asked.choices[:_ANSWERS_TRIED]:
+        answered = replace(reading, **{asked.option: choice})
+        try:
+            yield load(source, **answered.given())
+        except ChoiceError as further:
+            yield from _answers(source, answered, further) if answered != reading else ()
+        except InputError:
+            continue
 
 
 def _open(source: Any, example: Any, reading: Reading) -> Network | StateDict:

@@ -21,6 +21,8 @@ class Reading:
     """What follows every hidden dense layer, or a list of what follows each layer."""
     final_activation: str | None = None
     """What follows the last layer: `none`, `sigmoid`, `softmax`, `log_softmax` or an activation."""
+    norm_eps: str | float | None = None
+    """The `eps` of batch normalisation."""
     order: str | None = None
     """A list of the layers' names, as `forward` applies them one after another."""
     ignore: str | None = None
@@ -36,6 +38,8 @@ class Reading:
         for name, value in self.given().items():
             if isinstance(value, os.PathLike):
                 object.__setattr__(self, name, os.fspath(value))
+            elif name == "norm_eps":
+                object.__setattr__(self, name, str(value))
             elif not isinstance(value, str) and name not in ("output", "initial_state"):
                 kind = type(value).__name__
                 raise InputError(f"The {name.replace('_', ' ')} is a {kind}: give it as a string.")

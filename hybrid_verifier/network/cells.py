@@ -117,6 +117,14 @@ class GruCell:
 Cell = SimpleCell | LstmCell | GruCell
 
 
+def torch_cell(weights: Weights, projection: Floats | None, activation: Activation | None) -> Cell:
+    """The shapes show the number of gates. Only a plain RNN takes the activation."""
+    rows, hidden = weights.recurrent.shape
+    if projection is not None or rows == 4 * hidden:
+        return LstmCell(weights, projection)
+    return GruCell(weights) if rows == 3 * hidden else SimpleCell(weights, activation)
+
+
 def unroll(
     build: Builder,
     cell: Cell,

@@ -96,10 +96,6 @@ def _reduced(
     return Symbolic(np.expand_dims(result, chosen) if keep else result)
 
 
-def over_steps(tape: Tape, layer: Maximum, a: Tensor, axis: int, keep: bool) -> Tensor:
-    return maximum(tape, a, [axis], keep)
-
-
 def batch_norm(tape: Tape, a: Tensor, statistics: Sequence[Tensor], epsilon: float) -> Tensor:
     """Normalises axis 1 with the stored gain, offset, mean and variance, in that order."""
     gain, offset, mean, variance = (

@@ -6,12 +6,11 @@ from hybrid_verifier.formats.pytorch.members import Members
 from hybrid_verifier.formats.pytorch.ordering import Chain, gap
 from hybrid_verifier.formats.pytorch.spelling import SOFTMAXES, SQUASHINGS, spelled
 from hybrid_verifier.formats.reading import Reading, split
-from hybrid_verifier.network.layers import Dense, Normalise
 
 OPEN = "?"
 
 
-def between(chain: Chain, members: Members, flag: str | None) -> list[str]:
+def between(chain: Chain, members: Members, flag: str | None) -> tuple[str, ...]:
     """What follows each part but the last, and `OPEN` where that is still to be said.
 
     The flag holds one name for all hidden dense layers, or a name for each part.
@@ -29,7 +28,7 @@ def between(chain: Chain, members: Members, flag: str | None) -> list[str]:
             raise InputError(
                 f"The model has no hidden dense layer: leave out --head-activation, or give {each}."
             )
-        given = {k: OPEN for k in places if not chain[k].module and _skips(chain, k)}
+        given = {k: OPEN for k in places if chain[k].settings is None and _skips(chain, k)}
         gapped = bool(given)
         unknown = [spots for spots in hidden if not members.after.keys() >= set(spots)]
         for spots in unknown or hidden * bool(names):
@@ -43,7 +42,7 @@ def between(chain: Chain, members: Members, flag: str | None) -> list[str]:
                 f"The file records {members.after[k]} after {shown(chain[k].name)}: leave out "
                 "--head-activation, or make it agree."
             )
-    return [(given | members.after).get(k, "none") for k in places]
+    return tuple((given | members.after).get(k, "none") for k in places)
 
 
 def ending(chain: Chain, members: Members, reading: Reading) -> tuple[str, ...]:
@@ -79,8 +78,8 @@ def hidden_places(chain: Chain) -> list[tuple[int, ...]]:
     """For each hidden dense layer, the parts that its activation may follow."""
     found: list[tuple[int, ...]] = []
     for k, part in enumerate(chain[:-1]):
-        if isinstance(part.content, Dense):
-            if not isinstance(chain[k + 1].content, Normalise) or k + 2 == len(chain):
+        if part.kind == "dense":
+            if chain[k + 1].kind != "norm" or k + 2 == len(chain):
                 found.append((k,))
             else:
                 found.append((k + 1,) if gap(part, chain[k + 1]) == 1 else (k, k + 1))

@@ -1,28 +1,24 @@
-"""A `forward` that applies its modules in turn: as a line of Python, and as a network."""
+"""A `forward` that applies its modules in turn: as a network, as Python, and as a question."""
 
 import re
 from dataclasses import dataclass, replace
 
 from hybrid_verifier import limits
-from hybrid_verifier.arrays import Floats
-from hybrid_verifier.errors import UnsupportedModelError
-from hybrid_verifier.formats.files import shown
-from hybrid_verifier.formats.pytorch.ordering import Chain, last_recurrent
-from hybrid_verifier.formats.pytorch.parts import Part, Stack
-from hybrid_verifier.formats.pytorch.spelling import SOFTMAXES, SQUASHINGS, activation_of
-from hybrid_verifier.network.cells import Cell, GruCell, LstmCell, SimpleCell
-from hybrid_verifier.network.layers import (
-    Activate,
-    Dense,
-    Layer,
-    LayeredNetwork,
-    Maximum,
-    Recurrent,
-)
+from hybrid_verifier.errors import ChoiceError, InputError, UnsupportedModelError
+from hybrid_verifier.formats.files import listed, shown
+from hybrid_verifier.formats.pytorch.between import OPEN, hidden_places
+from hybrid_verifier.formats.pytorch.ordering import Chain, last_recurrent, readouts, states_read
+from hybrid_verifier.formats.pytorch.spelling import CHOICES, SOFTMAXES, SQUASHINGS, activation_of
+from hybrid_verifier.formats.reading import flag
+from hybrid_verifier.formats.states import State
+from hybrid_verifier.network.layers import Activate, Dense, Layer, LayeredNetwork, Maximum
 from hybrid_verifier.options import Readout
 
-States = dict[Part, list[tuple[Floats, ...]]]
-"""For a recurrent module, the initial state of each direction of each layer, in torch's order."""
+USUAL_SETTINGS = {
+    "activation": {f: f'nn.RNN(…, nonlinearity="{f}")' for f in ("tanh", "relu")},
+    "norm_eps": {"1e-5": "nn.BatchNorm1d(…)", "1e-3": "nn.BatchNorm1d(…, eps=1e-3)"},
+}
+"""For what a part may leave unsaid: the values that are offered and tried, and their code."""
 
 # With the batch first, and with the steps first.
 _READ = {
@@ -40,97 +36,106 @@ class Forward:
     """Functions are named as `spelling` does. The readout comes before what follows its layer."""
 
     chain: Chain
-    activations: tuple[str, ...]
-    """Of each part's cell, if it is a plain RNN."""
     readout: str
     between: tuple[str, ...]
     ending: tuple[str, ...]
 
+    @property
+    def has_odd_softmax(self) -> bool:
+        """Whether it ends in a softmax at each step, or over a single number."""
+        odd = self.readout == "steps" or self.chain[-1].outputs == 1
+        return odd and not set(self.ending).isdisjoint(SOFTMAXES)
+
+    def network(self, state: State) -> LayeredNetwork:
+        if self.has_odd_softmax:
+            what = "at each step" if self.readout == "steps" else "over a single number"
+            raise UnsupportedModelError(
+                f"The model ends in a softmax {what}, which cannot be verified: leave it out."
+            )
+        squashing = SQUASHINGS.get(self.ending[-1]) if self.ending else None
+        follows = [*self.between, *self.ending[: -1 if squashing else None], "none"]
+        layers: list[Layer] = []
+        for k, part in enumerate(part.starting_from(state) for part in self.chain):
+            layers += part.layers
+            if k == last_recurrent(self.chain) and self.readout == "max":
+                layers.append(Maximum(f"after {layers[-1].name}"))
+            elif k == last_recurrent(self.chain) and self.readout != "steps":
+                layers[-1] = replace(part.levels[-1], readout=Readout(self.readout))
+            if (after := activation_of(follows[k])) and isinstance(layers[-1], Dense):
+                layers[-1] = replace(layers[-1], activation=after)
+            elif after:
+                layers.append(Activate(f"after {layers[-1].name}", after))
+        limits.LAYERS.check(len(layers), "The model")
+        steps = states_read(self.chain) if self.readout == "all" else None
+        return LayeredNetwork(
+            features=self.chain[0].inputs,
+            steps=steps,
+            squashing=squashing,
+            per_step=self.readout in ("steps", "all") and not steps,
+            layers=tuple(layers),
+        )
+
     def lines(self) -> tuple[str, str]:
         """What the last recurrent module gives, and what is returned."""
-        last, value, body = last_recurrent(self.chain), "x", ""
+        value, body = "x", ""
         for k, part in enumerate(self.chain):
             value = re.sub(r"\.(\d+)(?![^.])", r"[\1]", shown(part.name)) + f"({value})"
-            if isinstance(part.content, Stack) and k == last:
-                body = f"out, {'(h_n, c_n)' if part.content.kind == 'lstm' else 'h_n'} = {value}"
-                both = self.readout == "final" and part.content.directions == 2
-                steps_first = bool(part.module and part.module.settings.get("batch_first") == 0)
-                value = _READ[self.readout][steps_first]
-                value = "torch.cat([h_n[-2], h_n[-1]], 1)" if both else value
-            elif part.is_recurrent:
+            if k == last_recurrent(self.chain):
+                body = f"out, {'(h_n, c_n)' if part.kind == 'lstm' else 'h_n'} = {value}"
+                value = _READ[self.readout][(part.settings or {}).get("batch_first") == 0]
+                if self.readout == "final" and part.directions == 2:
+                    value = "torch.cat([h_n[-2], h_n[-1]], 1)"
+            elif part.levels:
                 value += "[0]"
             for function in self.between[k : k + 1] or self.ending:
                 name, *numbers = function.split(":")
                 value = value if name == "none" else f"{name}({', '.join([value, *numbers])})"
         return body, value
 
-    def network(self, states: States) -> LayeredNetwork:
-        squashing = SQUASHINGS.get(self.ending[-1]) if self.ending else None
-        if squashing in SOFTMAXES and (self.readout == "steps" or self.chain[-1].outputs == 1):
-            what = "at each step" if self.readout == "steps" else "over a single number"
-            raise UnsupportedModelError(
-                f"The model ends in a softmax {what}, which cannot be verified: leave it out."
-            )
-        follows = [*self.between, *self.ending[: -1 if squashing else None], "none"]
-        last = last_recurrent(self.chain)
-        layers: list[Layer] = []
-        for k, (part, after) in enumerate(
-            zip(self.chain, map(activation_of, follows), strict=False)
-        ):
-            if isinstance(part.content, Dense):
-                layers.append(replace(part.content, activation=after))
-                continue
-            if isinstance(part.content, Stack):
-                *lower, top = recurrent_layers(part, self.activations[k], states)
-                layers += [*lower, *(self._read(top) if k == last else [top])]
-            else:
-                layers.append(part.content)
-            layers += [Activate(f"after {layers[-1].name}", after)] if after else []
-        limits.LAYERS.check(len(layers), "The model")
-        return LayeredNetwork(
-            features=self.chain[0].inputs,
-            steps=states_read(self.chain) if self.readout == "all" else None,
-            squashing=squashing,
-            per_step=self.readout == "steps"
-            or (self.readout == "all" and not states_read(self.chain)),
-            layers=tuple(layers),
-        )
-
-    def _read(self, top: Recurrent) -> list[Layer]:
-        if self.readout == "max":
-            return [top, Maximum(f"after {top.name}")]
-        return [top if self.readout == "steps" else replace(top, readout=Readout(self.readout))]
+    def filled(self, function: str) -> "Forward":
+        """With this in each `OPEN` place between the parts."""
+        return replace(self, between=tuple(function if f == OPEN else f for f in self.between))
 
 
-def states_read(chain: Chain) -> int | None:
-    """How many of the last recurrent module's states its head takes at once, if it has a head."""
-    stack, *head = chain[last_recurrent(chain) :]
-    return head[0].inputs // stack.outputs if head else None
-
-
-def cells_of(stack: Stack, activation: str) -> list[list[Cell]]:
-    return [
-        [
-            LstmCell(direction.weights, direction.projection)
-            if stack.kind == "lstm"
-            else GruCell(direction.weights)
-            if stack.kind == "gru"
-            else SimpleCell(direction.weights, activation_of(activation))
-            for direction in level
-        ]
-        for level in stack.levels
+def require_complete(forward: Forward) -> None:
+    """Asks for all that is open at once, with each choice as the code that it stands for."""
+    chain, fitting = forward.chain, readouts(forward.chain)
+    sketch, rows = forward.filled("f"), []
+    if forward.readout not in fitting:
+        offered = [readout for readout in fitting if readout != "all"] or fitting
+        sketch = replace(sketch, readout=offered[0])
+        rows += [("readout", name, replace(sketch, readout=name).lines()[1]) for name in offered]
+    for option, values in USUAL_SETTINGS.items():
+        if any(part.unsaid == option for part in chain):
+            rows += [(option, value, code) for value, code in values.items()]
+    if places := {k for k, function in enumerate(forward.between) if function == OPEN}:
+        alike = places <= {spots[0] for spots in hidden_places(chain) if len(spots) == 1}
+        for function in ("relu", "none"):
+            filled = replace(forward.filled(function), readout=sketch.readout)
+            changed = "; ".join(line for line in filled.lines() if line not in sketch.lines())
+            value = function if alike else ",".join([*filled.between, "none"])
+            rows.append(("head_activation", value, changed))
+    if not rows:
+        return
+    if not forward.ending:
+        rows.append(("final_activation", "sigmoid", f"sigmoid({sketch.lines()[1]})"))
+    flags = [f"{flag(option)} {value}" for option, value, _ in rows]
+    lines = [
+        "The file holds weights, and not forward. Add one of:",
+        "  --expect FILE          your model's own outputs on these inputs, to find forward from",
+        "  --module FILE.py:NAME  your model's class, to read forward from",
+        f"Or add the flags for what it returns, if that is exactly one of these, after "
+        f"{sketch.lines()[0]}:",
+        *(f"  {f:{max(map(len, flags))}}  {row[2]}" for f, row in zip(flags, rows, strict=True)),
     ]
-
-
-def recurrent_layers(part: Part, activation: str, states: States) -> list[Recurrent]:
-    assert isinstance(part.content, Stack)
-    name, levels = shown(part.name), cells_of(part.content, activation)
-    return [
-        Recurrent(
-            f"{name}[{k}]" if len(levels) > 1 else name,
-            level[0],
-            level[1] if len(level) > 1 else None,
-            initial=tuple(states.get(part, [])[k * len(level) : (k + 1) * len(level)]),
+    if places:
+        lines.append(
+            f"--head-activation takes one of {CHOICES}; or {len(chain)} names, for what follows "
+            f"each of {listed(part.name for part in chain)}."
         )
-        for k, level in enumerate(levels)
-    ]
+    if forward.readout not in (OPEN, *fitting):
+        head = shown(chain[last_recurrent(chain) + 1].name)
+        cause = f"{head} reads {states_read(chain)} states at once"
+        raise InputError("\n".join([f"--readout {forward.readout} does not fit: {cause}.", *lines]))
+    choices = tuple(value for option, value, _ in rows if option == rows[0][0])
+    raise ChoiceError("\n".join(lines), rows[0][0], choices)

@@ -41,9 +41,10 @@ def members_of(chain: Chain, modules: dict[str, Module], ignored: list[str]) -> 
             after[k] = functions[0] if functions else "none"
     ending = _functions([modules[name] for name in rows[-1][1]], most=2)
     placed = {name for row in rows for side in row for name in side}
+    placed |= {part.keys[0].rpartition(".")[0] for part in chain}
     loose: dict[str, str] = {}
     for name, module in modules.items():
-        if name in placed or is_among(name, ignored) or any(p.module is module for p in chain):
+        if name in placed or is_among(name, ignored):
             continue
         if module.members:
             loose |= _poolings(name, module, ignored)
@@ -85,9 +86,10 @@ def _functions(row: list[Module], most: int) -> tuple[str, ...]:
 
 
 def _function(module: Module) -> str:
-    if name := name_of(module.torch_class or "", module.settings):
-        return name
-    raise _unsupported(module)
+    try:
+        return name_of(module.torch_class or "", module.settings)
+    except ValueError:
+        raise _unsupported(module) from None
 
 
 def _unsupported(module: Module) -> UnsupportedModelError:

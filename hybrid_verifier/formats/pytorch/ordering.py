@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from itertools import combinations, islice
 
-from hybrid_verifier.errors import ChoiceError, InputError, UnsupportedModelError
+from hybrid_verifier.errors import ChoiceError, InputError
 from hybrid_verifier.formats.files import listed, shown
 from hybrid_verifier.formats.pytorch.parts import Part, misfit
-from hybrid_verifier.formats.reading import split
+from hybrid_verifier.formats.reading import READOUTS, Reading, split
 
 Chain = tuple[Part, ...]
 
@@ -19,13 +19,13 @@ _ATTENTION = re.compile(
     r"(?<![a-z])(att|key|pool|[qkv])(?![a-z])",
     re.IGNORECASE,
 )
-_SIDE_BRANCH = re.compile(r"decoder|(?<![a-z])dec(?![a-z])|backward|bwd|reverse", re.IGNORECASE)
+_SIDE_BRANCH = re.compile(r"decod|(?<![a-z])dec(?![a-z])|backward|bwd|reverse", re.IGNORECASE)
 
 
-def orders(parts: list[Part], given: str | None) -> list[Chain]:
+def orders(parts: list[Part], reading: Reading) -> list[Chain]:
     """The order that is given, or else all that fit the shapes, the file's own first."""
-    if given is not None:
-        return [_named(parts, split(given))]
+    if reading.order:
+        return [_named(parts, split(reading.order))]
     earlier = {b: {a for a in parts if (gap(a, b) or 0) > 0} for b in parts}
     chains = list(islice(_chains((), parts, earlier), _CHAINS_TRIED))
     if len(chains) == _CHAINS_TRIED:
@@ -33,20 +33,23 @@ def orders(parts: list[Part], given: str | None) -> list[Chain]:
             f"The layers {names(tuple(parts))} fit in many ways: add --order.", "order"
         )
     if whole := [chain for chain in chains if len(chain) == len(parts)]:
-        return whole
-    best = max((chain for chain in chains if any(p.is_recurrent for p in chain)), key=len)
+        flat = reading.readout == "all"
+        fitting = [chain for chain in whole if (readouts(chain) == ["all"]) == flat]
+        return fitting if reading.readout and fitting else whole
+    recurrent = (chain for chain in chains if any(part.levels for part in chain))
+    best = max(recurrent, key=lambda chain: sum(not _ATTENTION.search(p.name) for p in chain))
     raise misfit(key for part in parts if part not in best for key in part.keys)
 
 
-def only_order(chains: list[Chain], defined: Chain | None) -> Chain:
+def only_order(chains: list[Chain], defined: Chain | None, readout: str | None) -> Chain:
     """The order, if the file leaves no doubt of it, or of its being a plain stack.
 
     Orders that start from another number of features are no rivals: the inputs refute the wrong
     ones. Nor is one with no head, unless the layers were `defined` in that order.
     """
-    chains = [c for c in chains if c == defined or not c[-1].is_recurrent] or chains
+    chains = [c for c in chains if c == defined or not c[-1].levels] or chains
     chain = min(chains, key=lambda chain: (_numbers_out_of_order(chain), chain != defined))
-    _require_plain(chain)
+    _require_plain(chain, readout)
     if len(rivals := [names(c) for c in chains if c[0].inputs == chain[0].inputs]) > 1:
         choices = "".join(f"\n  --order {shown(rival)}" for rival in rivals[:_ORDERS_SHOWN])
         raise ChoiceError(
@@ -59,11 +62,26 @@ def only_order(chains: list[Chain], defined: Chain | None) -> Chain:
 
 
 def names(chain: Chain) -> str:
-    return ",".join(part.name for part in chain)
+    """As `--order` lists them. A stored initial state stands before its module."""
+    return ",".join(name for part in chain for name in (*part.start, part.name))
 
 
 def last_recurrent(chain: Chain) -> int:
-    return max(k for k, part in enumerate(chain) if part.is_recurrent)
+    return max(k for k, part in enumerate(chain) if part.levels)
+
+
+def states_read(chain: Chain) -> int | None:
+    """How many of the last recurrent module's states its head takes at once, if it has a head."""
+    stack, *head = chain[last_recurrent(chain) :]
+    return head[0].inputs // stack.outputs if head else None
+
+
+def readouts(chain: Chain, distinct: bool = False) -> list[str]:
+    """Those that fit the head. If `distinct`, without those that repeat another."""
+    if (states_read(chain) or 1) > 1:
+        return ["all"]
+    repeats = ("all", "final") if chain[last_recurrent(chain)].directions == 1 else ("all",)
+    return [readout for readout in READOUTS if not (distinct and readout in repeats)]
 
 
 def gap(a: Part, b: Part) -> int | None:
@@ -74,9 +92,9 @@ def gap(a: Part, b: Part) -> int | None:
 
 def _named(parts: list[Part], given: list[str]) -> Chain:
     by_name = {part.name: part for part in parts}
-    if sorted(given) != sorted(by_name):
-        raise InputError(f"--order must name each of {listed(by_name)} once.")
-    chain = tuple(by_name[name] for name in given)
+    chain = tuple(by_name[name] for name in dict.fromkeys(given) if name in by_name)
+    if len(chain) < len(parts) or ",".join(given) != names(chain):
+        raise InputError(f"--order must name each of {listed(split(names(tuple(parts))))} once.")
     for k, part in enumerate(chain[1:], 1):
         if not _follows(chain[k - 1], part, list(chain[k:])):
             raise InputError(
@@ -86,23 +104,30 @@ def _named(parts: list[Part], given: list[str]) -> Chain:
     return chain
 
 
-def _require_plain(chain: Chain) -> None:
-    dense, later = (
-        [p for p in chain if not p.is_recurrent],
-        [p for p in chain if p.is_recurrent][1:],
-    )
-    rebuilds = chain[-1].outputs == chain[0].inputs
-    decoders = [part for part in later if rebuilds or _SIDE_BRANCH.search(part.name)]
+def _require_plain(chain: Chain, readout: str | None) -> None:
+    """Names and shapes only raise doubts here. They never settle one."""
+    dense, later = [p for p in chain if not p.levels], [p for p in chain if p.levels][1:]
+    each_step = readout in ("steps", "all") or chain[-1].levels
+    rebuilds = each_step and chain[-1].outputs == chain[0].inputs
     # A lone head is the head, whatever it is called.
     attention = [p for p in dense if dense != [chain[-1]] and _ATTENTION.search(p.name)]
-    if odd := attention or decoders:
-        raise UnsupportedModelError(
-            f"The weights {listed(key for part in odd for key in part.keys)} look like "
-            f"{'attention or a side branch' if attention else 'a decoder'}, and not like a layer "
-            "of a plain stack: give the model's class with --module FILE.py:NAME. If each layer "
-            "does just read the one before, show it with --expect FILE, or say so with "
-            f"--order {shown(names(chain))}."
-        )
+    decoders = [part for part in later if rebuilds or _SIDE_BRANCH.search(part.name)]
+    plain = "each layer does just read the one before"
+    as_stored = "the layer starts from just these, and from zero for any other"
+    doubts = (
+        ([key for part in attention for key in part.keys], "attention or a side branch", plain),
+        ([key for part in decoders for key in part.keys], "a decoder", plain),
+        ([key for part in chain for key in part.start], "an initial state", as_stored),
+    )
+    for keys, what, condition in doubts:
+        if keys:
+            raise ChoiceError(
+                f"The weights {listed(keys)} look like {what}, and the file does not say how they "
+                f"are used: give the model's class with --module FILE.py:NAME. If {condition}, "
+                f"show it with --expect FILE, or say so with --order {shown(names(chain))}.",
+                "order",
+                (names(chain),),
+            )
 
 
 def _chains(start: Chain, rest: list[Part], earlier: dict[Part, set[Part]]) -> Iterator[Chain]:
@@ -114,7 +139,7 @@ def _chains(start: Chain, rest: list[Part], earlier: dict[Part, set[Part]]) -> I
 
 def _follows(previous: Part, part: Part, rest: list[Part]) -> bool:
     # A head may read the last recurrent layer's states at all steps.
-    is_head = previous.is_recurrent and not any(other.is_recurrent for other in rest)
+    is_head = previous.levels and not any(other.levels for other in rest)
     return part.inputs % previous.outputs == 0 if is_head else part.inputs == previous.outputs
 
 

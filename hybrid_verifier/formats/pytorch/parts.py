@@ -1,49 +1,35 @@
 """Groups a state dict's weights into the modules that they came from."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from itertools import count, takewhile
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
 from hybrid_verifier import limits
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.errors import UnsupportedModelError
+from hybrid_verifier.errors import InputError, UnsupportedModelError
 from hybrid_verifier.formats.files import exact_weights, listed, shown
-from hybrid_verifier.formats.pytorch.checkpoint import Checkpoint, Module, is_among
-from hybrid_verifier.network.cells import Weights
-from hybrid_verifier.network.layers import Dense, Layer, Normalise
+from hybrid_verifier.formats.pytorch.checkpoint import Checkpoint, is_among
+from hybrid_verifier.formats.pytorch.spelling import activation_of, spelled
+from hybrid_verifier.formats.reading import Reading, flag, split
+from hybrid_verifier.formats.states import Slot, State
+from hybrid_verifier.network.cells import Cell, Weights, torch_cell
+from hybrid_verifier.network.layers import Dense, Layer, Normalise, Recurrent
 
-DEFAULT_NORM_EPS = 1e-5
+Settings = dict[str, str | float]
 
-_KINDS = {1: "rnn", 3: "gru", 4: "lstm"}
+_WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+_KIND_BY_GATES = {1.0: "rnn", 3.0: "gru", 4.0: "lstm"}
 _READ_CLASSES = {"Linear", "BatchNorm1d", "SyncBatchNorm"} | {
     f"{kind}{suffix}" for kind in ("RNN", "GRU", "LSTM") for suffix in ("", "Cell")
 }
-
-
-@dataclass(frozen=True, eq=False)
-class Direction:
-    weights: Weights
-    projection: Floats | None
-
-
-@dataclass(frozen=True, eq=False)
-class Stack:
-    """One recurrent module: its directions, layer by layer. `kind` is rnn, gru or lstm."""
-
-    kind: str
-    levels: tuple[tuple[Direction, ...], ...]
-
-    @property
-    def directions(self) -> int:
-        return len(self.levels[-1])
-
-    @property
-    def state_widths(self) -> tuple[int, ...]:
-        """Of the hidden state, then of an LSTM's memory."""
-        rows, hidden = self.levels[0][0].weights.recurrent.shape
-        return (hidden, rows // 4) if self.kind == "lstm" else (hidden,)
+_STORED_STATES = {
+    part: re.compile(rf"(.*\.)?(({names})_?(0|init)|init(ial)?_({names})(_state)?)")
+    for part, names in (("h", "h|hidden"), ("c", "c|cell"))
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,30 +37,75 @@ class Part:
     """A module that maps vectors of `inputs` values to vectors of `outputs`."""
 
     name: str
+    kind: str
+    """rnn, gru, lstm, dense or norm."""
     inputs: int
     outputs: int
-    content: Stack | Layer
-    keys: tuple[str, ...]
-    module: Module | None
+    layers: tuple[Layer, ...]
+    unsaid: str | None = None
+    """The field of `Reading` that `layers` still need. They hold torch's default meanwhile."""
+    keys: tuple[str, ...] = ()
+    settings: Settings | None = None
+    """Its attributes, if the file is a pickled module."""
+    start: tuple[str, ...] = ()
+    """The keys of the stored initial state."""
 
     @property
-    def is_recurrent(self) -> bool:
-        return isinstance(self.content, Stack)
+    def levels(self) -> list[Recurrent]:
+        return [layer for layer in self.layers if isinstance(layer, Recurrent)]
+
+    @property
+    def directions(self) -> int:
+        return 2 if self.levels[-1].backward else 1
+
+    @property
+    def slots(self) -> list[Slot]:
+        widths = self.levels[0].forward.state_widths if self.levels else ()
+        return [
+            Slot(f"{self.name}.{letter}", letter, len(self.levels) * self.directions, units)
+            for letter, units in zip("hc", widths, strict=False)
+        ]
+
+    def starting_from(self, state: State) -> "Part":
+        """Rows are in torch's order: each direction of each level. What is missing is zero."""
+        if not (state and self.levels):
+            return self
+        arrays = [state.get(slot.name, np.zeros((slot.layers, slot.units))) for slot in self.slots]
+        rows, ways = tuple(zip(*arrays, strict=True)), self.directions
+        levels = (replace(r, initial=rows[k * ways :][:ways]) for k, r in enumerate(self.levels))
+        return replace(self, layers=tuple(levels))
 
 
-def group(checkpoint: Checkpoint, ignored: list[str]) -> tuple[list[Part], dict[str, Floats]]:
-    """The modules that can be read, in the file's order, and the weights that are in none."""
-    owners: dict[str, dict[str, Floats]] = {}
-    kept = (key for key in checkpoint.tensors if not is_among(key, ignored))
+def group(checkpoint: Checkpoint, reading: Reading) -> list[Part]:
+    """The modules, in the file's order. Weights that are in none are refused."""
+    kept = (key for key in checkpoint.tensors if not is_among(key, split(reading.ignore)))
     weights = {key: exact_weights(key, checkpoint.tensors[key]) for key in kept}
+    owners: dict[str, dict[str, Floats]] = {}
     for key, array in weights.items():
         owner, _, leaf = key.rpartition(".")
         owners.setdefault(owner, {})[leaf] = array
     limits.LAYERS.check(len(owners), "The model")
-    found = (_part(name, own, checkpoint.modules.get(name)) for name, own in owners.items())
-    parts = [part for part in found if part]
+    parts = []
+    for name, own in owners.items():
+        module = checkpoint.modules.get(name)
+        if module and module.torch_class not in _READ_CLASSES:
+            continue
+        settings = module.settings if module else None
+        if part := _part(name, own, settings, reading):
+            keys = tuple(f"{name}.{leaf}".removeprefix(".") for leaf in own)
+            parts.append(replace(part, keys=keys, settings=settings))
     used = {key for part in parts for key in part.keys}
-    return parts, {key: array for key, array in weights.items() if key not in used}
+    loose = {key: array for key, array in weights.items() if key not in used}
+    if not (recurrent := [part for part in parts if part.levels]):
+        raise UnsupportedModelError(
+            f"The weights {listed(loose or checkpoint.tensors)} make up no whole torch RNN, LSTM "
+            "or GRU: give the model's class with --module FILE.py:NAME, or export it to ONNX."
+        )
+    if len(recurrent) == 1:
+        parts = [_with_stored_state(part, loose) for part in parts]
+    if unused := [key for key in loose if not any(key in part.start for part in parts)]:
+        raise misfit(unused)
+    return parts
 
 
 def misfit(keys: Iterable[str]) -> UnsupportedModelError:
@@ -85,82 +116,97 @@ def misfit(keys: Iterable[str]) -> UnsupportedModelError:
     )
 
 
-def _part(name: str, own: dict[str, Floats], module: Module | None) -> Part | None:
-    if (module and module.torch_class not in _READ_CLASSES) or not all(
-        a.size for a in own.values()
-    ):
+def _part(
+    name: str, own: dict[str, Floats], settings: Settings | None, said: Reading
+) -> Part | None:
+    if not all(array.size for array in own.values()):
         return None
-    keys = tuple(f"{name}.{leaf}" if name else leaf for leaf in own)
-    if stack := _stack(dict(own)):
-        inputs = stack.levels[0][0].weights.input.shape[1]
-        return Part(name or stack.kind, inputs, _width(stack.levels[-1]), stack, keys, module)
-    if dense := _dense(name, own, module):
-        return Part(name, dense.weight.shape[1], len(dense.weight), dense, keys, module)
-    if norm := _norm(name, own, module):
-        return Part(name, len(norm.factor), len(norm.factor), norm, keys, module)
-    return None
+    if own.keys() - {"bias"} == {"weight"}:
+        # An embedding's table looks like a dense layer without a bias.
+        embeds = "bias" not in own and "emb" in name.lower() and settings is None
+        return None if embeds else _dense(name, own)
+    if own.keys() - {"weight", "bias"} == {"running_mean", "running_var"}:
+        return _norm(name, own, settings or {}, said)
+    return _recurrent(name, own, settings or {}, said)
 
 
-def _dense(name: str, own: dict[str, Floats], module: Module | None) -> Dense | None:
-    if own.keys() - {"bias"} != {"weight"} or own["weight"].ndim != 2:
+def _dense(name: str, own: dict[str, Floats]) -> Part | None:
+    weight = own["weight"]
+    bias = own.get("bias", np.zeros(weight.shape[:1]))
+    if weight.ndim != 2 or bias.shape != weight.shape[:1]:
         return None
-    # An embedding's table looks like a dense layer without a bias.
-    if "bias" not in own and "emb" in name.lower() and not module:
-        return None
-    bias = own.get("bias", np.zeros(len(own["weight"])))
-    return (
-        Dense(shown(name), own["weight"], bias) if bias.shape == own["weight"].shape[:1] else None
-    )
+    return Part(name, "dense", weight.shape[1], len(weight), (Dense(shown(name), weight, bias),))
 
 
-def _norm(name: str, own: dict[str, Floats], module: Module | None) -> Normalise | None:
-    if own.keys() - {"weight", "bias"} != {"running_mean", "running_var"}:
+def _norm(name: str, own: dict[str, Floats], settings: Settings, said: Reading) -> Part | None:
+    mean, variance = own["running_mean"], own["running_var"]
+    if any(array.shape != (mean.size,) for array in own.values()):
         return None
-    mean = own["running_mean"]
-    eps = module.settings.get("eps") if module else DEFAULT_NORM_EPS
-    if any(a.shape != (mean.size,) for a in own.values()) or not isinstance(eps, float):
-        return None
+    eps = _agreed("norm_eps", said.norm_eps, settings.get("eps"), _eps)
     gain, shift = own.get("weight", np.ones_like(mean)), own.get("bias", np.zeros_like(mean))
-    return Normalise.of_batch(shown(name), mean, own["running_var"], eps, gain, shift)
+    layer = Normalise.of_batch(shown(name), mean, variance, float(eps or 1e-5), gain, shift)
+    return Part(name, "norm", len(mean), len(mean), (layer,), None if eps else "norm_eps")
 
 
-def _stack(own: dict[str, Floats]) -> Stack | None:
-    """Takes the weights out of `own`. None unless they are exactly one recurrent module's."""
-    numbered = takewhile(lambda suffix: f"weight_ih{suffix}" in own, (f"_l{k}" for k in count()))
-    suffixes = list(numbered) or [""]
-    limits.LAYERS.check(len(suffixes), "The model")
+def _recurrent(name: str, own: dict[str, Floats], settings: Settings, said: Reading) -> Part | None:
+    """None unless the weights are exactly those that torch makes for one module."""
+    depth = sum(bool(re.fullmatch(r"weight_ih_l\d+", key)) for key in own)
+    limits.LAYERS.check(depth, "The model")
+    levels = [f"_l{k}" for k in range(depth)] or [""]
     ways = ["", "_reverse"] if "weight_ih_l0_reverse" in own else [""]
-    levels: list[tuple[Direction, ...]] = []
-    kinds = set()
-    for suffix in suffixes:
-        level = tuple(filter(None, (_direction(own, suffix + way) for way in ways)))
-        shapes = {(d.weights.input.shape, d.weights.recurrent.shape) for d in level}
-        if len(level) != len(ways) or len(shapes) > 1:
-            return None
-        if levels and level[0].weights.input.shape[1] != _width(levels[-1]):
-            return None
-        kinds |= set(map(_kind, level))
-        levels.append(level)
-    kind = kinds.pop()
-    return Stack(kind, tuple(levels)) if kind and not kinds and not own else None
-
-
-def _direction(own: dict[str, Floats], suffix: str) -> Direction | None:
-    inner, recurrent = (own.pop(f"weight_{of}{suffix}", np.zeros(0)) for of in ("ih", "hh"))
-    if inner.ndim != 2 or recurrent.ndim != 2:
+    first = [own.get(f"weight_{of}{levels[0]}", np.zeros(0)).shape for of in ("ih", "hh")]
+    if any(len(shape) != 2 for shape in first):
         return None
-    biases = [own.pop(f"bias_{of}{suffix}", np.zeros(len(inner))) for of in ("ih", "hh")]
-    if any(bias.shape != (len(inner),) for bias in biases) or len(recurrent) != len(inner):
+    (rows, inputs), (_, hidden) = first
+    projects, outputs = "weight_hr_l0" in own, hidden * len(ways)
+    shapes: dict[str, tuple[float, ...]] = {}
+    for level, way in product(levels, ways):
+        shapes[f"weight_ih{level}{way}"] = rows, inputs if level == levels[0] else outputs
+        shapes[f"weight_hh{level}{way}"] = rows, hidden
+        shapes[f"bias_ih{level}{way}"] = shapes[f"bias_hh{level}{way}"] = (rows,)
+        if projects:
+            shapes[f"weight_hr{level}{way}"] = hidden, rows / 4
+    own = {key: np.zeros(rows) for key in shapes if key.startswith("bias")} | own
+    kind = "lstm" if projects else _KIND_BY_GATES.get(rows / hidden)
+    if not kind or shapes != {key: array.shape for key, array in own.items()}:
         return None
-    return Direction(Weights(inner, recurrent, *biases), own.pop(f"weight_hr{suffix}", None))
+    mode = str(settings.get("mode", settings.get("nonlinearity", ""))).removeprefix("RNN_")
+    function = _agreed("activation", said.activation, mode, spelled) if kind == "rnn" else "tanh"
+
+    def cell(suffix: str) -> Cell:
+        weights = Weights(*(own[f"{key}{suffix}"] for key in _WEIGHTS))
+        return torch_cell(weights, own.get(f"weight_hr{suffix}"), activation_of(function or "tanh"))
+
+    name, layers = name or kind, []
+    for k, level in enumerate(levels):
+        backward = cell(f"{level}_reverse") if len(ways) > 1 else None
+        layers.append(Recurrent(shown(name) + f"[{k}]" * (depth > 1), cell(level), backward))
+    return Part(name, kind, inputs, outputs, tuple(layers), None if function else "activation")
 
 
-def _kind(direction: Direction) -> str | None:
-    rows, hidden = direction.weights.recurrent.shape
-    if direction.projection is not None:
-        return "lstm" if direction.projection.shape == (hidden, rows / 4) else None
-    return None if rows % hidden else _KINDS.get(rows // hidden)
+def _agreed(field: str, said: object, recorded: object, spell: Callable[[str], str]) -> str | None:
+    """A setting that the user gives, the pickle records, or both do alike."""
+    values = {spell(str(value)) for value in (said, recorded) if value not in (None, "")}
+    if len(values) > 1:
+        raise InputError(
+            f"The file records {flag(field)} {spell(str(recorded))}: leave out that flag."
+        )
+    return next(iter(values), None)
 
 
-def _width(level: tuple[Direction, ...]) -> int:
-    return sum(direction.weights.recurrent.shape[1] for direction in level)
+def _eps(text: str) -> str:
+    with suppress(ValueError):
+        if 0 <= float(text) < np.inf:
+            return repr(float(text))
+    raise InputError(f"The eps {shown(text)!r} is not a small number: give one such as 1e-5.")
+
+
+def _with_stored_state(part: Part, loose: dict[str, Floats]) -> Part:
+    """Weights such as `h0` and `c0`. `--order` must name them before they count."""
+    state, keys = {}, []
+    for slot, (key, array) in product(part.slots, loose.items()):
+        fits = array.shape[-1:] == (slot.units,) and array.size == slot.layers * slot.units
+        if fits and slot.name not in state and _STORED_STATES[str(slot.part)].fullmatch(key):
+            state[slot.name] = array.reshape(slot.layers, slot.units)
+            keys.append(key)
+    return replace(part.starting_from(state), start=tuple(keys))

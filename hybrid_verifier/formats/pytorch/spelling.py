@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.files import shown
@@ -36,7 +37,7 @@ _KNOWN = {name.replace("_", ""): name for name in (*_TABLE, *SOFTMAXES)}
 _KNOWN |= {"relu6": "hard_tanh:0:6", "swish": "silu"}
 CHOICES = ", ".join(_TABLE)
 
-LINEAR_FROM = 20
+_LINEAR_FROM = 20
 """Torch's softplus is the identity from a threshold on. From this one, float32 cannot tell."""
 
 
@@ -60,14 +61,16 @@ def activation_of(name: str) -> Activation | None:
     return make(*map(float, numbers or defaults.values()))
 
 
-def name_of(torch_name: str, settings: dict[str, str | float]) -> str | None:
-    """Of a class or function of torch with these attributes. None unless all of them are read."""
+def name_of(torch_name: str, settings: dict[str, Any]) -> str:
+    """Of a class or an operation of torch, or a `ValueError` unless all its settings are read."""
     name = _KNOWN.get(torch_name.lower().replace("_", ""))
+    if not name or (name in SOFTMAXES and settings.get("dim") == 0):
+        raise ValueError("it is not supported")
+    if name == "softplus" and float(settings.get("threshold", _LINEAR_FROM)) < _LINEAR_FROM:
+        raise ValueError(f"it jumps at its threshold, which must be at least {_LINEAR_FROM}")
+    if name == "elu" and (settings.get("scale", 1), settings.get("input_scale", 1)) != (1, 1):
+        raise ValueError("a scaled ELU is not supported")
     if name == "gelu" and settings.get("approximate") == "tanh":
         return "gelu_tanh"
-    if name in SOFTMAXES:
-        return None if settings.get("dim") == 0 else name
-    if name == "softplus" and float(settings.get("threshold", LINEAR_FROM)) < LINEAR_FROM:
-        return None
     attributes = _TABLE[name][1].items() if name in _TABLE else ()
-    return name and spelled(":".join([name, *(str(settings.get(*pair)) for pair in attributes)]))
+    return spelled(":".join([name, *(str(settings.get(*pair)) for pair in attributes)]))

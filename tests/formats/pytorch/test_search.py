@@ -13,7 +13,7 @@ from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats import models
 from hybrid_verifier.formats.reading import Reading
 from hybrid_verifier.network.network import squashed
-from state_dicts import CELLS, X, last, model, plain
+from state_dicts import CELLS, X, agrees, last, model, plain
 
 
 def deep():
@@ -46,6 +46,10 @@ FORWARDS = {
     "--head-activation tanh": (
         lambda: plain(fc=nn.ModuleList(nn.Linear(5, 5) for _ in range(9))),
         lambda m: m.fc[-1](reduce(lambda h, fc: fc(h).tanh(), m.fc[:-1], last(m.rnn))),
+    ),
+    "--norm-eps 1e-3": (
+        lambda: plain(norm=nn.BatchNorm1d(5, eps=1e-3), out=nn.Linear(5, 2)),
+        lambda m: m.out(m.norm(last(m.rnn))),
     ),
     "--order rnn,b,a,out": (deep, lambda m: m.out(m.a(m.b(last(m.rnn)).relu()).relu())),
 }
@@ -96,6 +100,24 @@ def test_no_reading_reproduces_what_is_no_plain_stack(pt):
     for outputs in (attention, X[:, -1] + m.out(m.mix(states[:, -1]))):
         with pytest.raises(InputError, match="does not reproduce"):
             hv.load(pt(m), example=X.numpy(), expect=outputs.numpy())
+
+
+def test_one_number_that_some_reading_meets_by_chance_settles_nothing(pt):
+    m = plain(fc=nn.Linear(5, 4), out=nn.Linear(4, 1))
+    path, x = pt(m.state_dict()), X[:1].numpy()
+    nearly = m.out(m.fc(last(m.rnn, X[:1]).tanh()).sigmoid()).numpy() * (1 + 1e-4)
+    with pytest.raises(InputError, match="readings of the model"):
+        hv.load(path, example=x, expect=nearly)
+
+
+def test_a_large_offset_hides_no_difference_between_readings(pt):
+    m = plain()
+    m.out.bias += 5000
+    path, said = pt(m.state_dict()), {"example": X.numpy(), "final_activation": "none"}
+    outputs = m.out(m.rnn(X)[0].mean(1)).float().numpy()
+    assert agrees(hv.load(path, expect=outputs, **said), m.out(m.rnn(X)[0].mean(1)))
+    with pytest.raises(InputError, match="does not reproduce"):
+        hv.load(path, expect=outputs, readout="last", head_activation="none,none", **said)
 
 
 def test_a_digest_settles_the_readout_and_the_order(pt):

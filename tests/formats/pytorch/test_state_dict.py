@@ -100,26 +100,38 @@ def test_a_sequentials_order_is_in_its_keys(safe):
 
 def test_batch_normalisation_next_to_its_dense_layer_comes_before_the_activation(safe):
     m = plain(fc=nn.Sequential(nn.Linear(5, 4), nn.BatchNorm1d(4), nn.ReLU(), nn.Linear(4, 2)))
-    network = load(safe(m), head_activation="relu")
-    assert agrees(network, m.fc(last(m.rnn)))
-    assert "eps" in network.notes[-1]
+    assert agrees(load(safe(m), head_activation="relu", norm_eps=1e-5), m.fc(last(m.rnn)))
+
+
+def test_the_eps_of_a_normalisation_is_recorded_or_asked_for(pt, safe):
+    m = plain(norm=nn.BatchNorm1d(5, eps=0.1), out=nn.Linear(5, 2))
+    with pytest.raises(ChoiceError, match=r"--norm-eps 1e-5 +nn.BatchNorm1d"):
+        load(safe(m))
+    for network in (load(safe(m), norm_eps="0.1"), load(safe(m, norm_eps=".1")), load(pt(m))):
+        assert agrees(network, m.out(m.norm(last(m.rnn))))
+    for eps, message in (("1e-5", "records --norm-eps 0.1"), ("-1", "small"), ("tiny", "small")):
+        with pytest.raises(InputError, match=message):
+            load(pt(m), norm_eps=eps)
 
 
 def test_an_activation_on_either_side_of_a_normalisation_is_asked_for(safe):
     m = plain(fc=nn.Linear(5, 4), norm=nn.BatchNorm1d(4, affine=False), out=nn.Linear(4, 2))
     with pytest.raises(InputError, match="4 names, for what follows each of rnn, fc, norm, out"):
         load(safe(m), head_activation="relu")
-    network = load(safe(m), head_activation="tanh,relu,none,sigmoid")
+    network = load(safe(m), head_activation="tanh,relu,none,sigmoid", norm_eps=1e-5)
     assert agrees(network, m.out(m.norm(m.fc(last(m.rnn).tanh()).relu())))
     assert network.squashing == "sigmoid"
 
 
-def test_a_stored_initial_state_is_used(pt):
+def test_a_stored_initial_state_is_asked_about_and_used(pt):
     m = model(rnn=CELLS["projected"](num_layers=2, bidirectional=True), out=nn.Linear(10, 2))
     h0, c0 = (torch.linspace(-1, 1, 4 * n, dtype=X.dtype).reshape(4, 1, n) for n in (5, 7))
     out, _ = m.rnn(X, (h0.repeat(1, 5, 1), c0.repeat(1, 5, 1)))
-    network = load(pt(m.state_dict() | {"h0": h0, "c0": c0}), readout="last")
-    assert agrees(network, m.out(out[:, -1]))
+    path = pt(m.state_dict() | {"h0": h0, "c0": c0})
+    for order in (None, "rnn,out", "c0,h0,rnn,out"):
+        with pytest.raises(InputError, match=r"h0, ?c0, ?rnn, ?out"):
+            load(path, order=order)
+    assert agrees(load(path, order="h0,c0,rnn,out"), m.out(out[:, -1]))
 
 
 def test_an_initial_state_may_be_given_for_all_inputs_or_for_each(safe):
@@ -177,7 +189,7 @@ def test_a_readout_alone_leaves_the_ending_open(safe):
 @pytest.mark.parametrize(
     ("cell", "inputs", "metadata", "flags", "message"),
     [
-        ("relu", 5, {"nonlinearity": "relu"}, {"activation": "tanh"}, "records the activation"),
+        ("relu", 5, {"nonlinearity": "relu"}, {"activation": "tanh"}, "records --activation relu"),
         ("relu", 5, {}, {"activation": "mish"}, "'mish' is unknown"),
         ("relu", 5, {}, {"activation": "leaky_relu:2"}, "between 0 and 1"),
         ("gru", 5, {"cell": "lstm"}, {}, "correct the metadata"),
@@ -217,15 +229,22 @@ def test_flags_that_do_not_fit_the_file_are_refused(cell, inputs, metadata, flag
 )
 def test_weights_that_fit_nowhere_are_named(name, extra, pt):
     m = plain(out=nn.Linear(5, 2), **{name: extra()})
-    with pytest.raises(UnsupportedModelError, match=rf"The weights {name}\.weight"):
+    with pytest.raises(InputError, match=rf"The weights {name}\.weight"):
         load(pt(m.state_dict()), head_activation="relu")
     assert agrees(load(pt(m.state_dict()), ignore=name), m.out(last(m.rnn)))
 
 
+def test_attention_is_named_first_wherever_it_was_defined(pt):
+    m = plain(score=nn.Linear(5, 1), out=nn.Linear(5, 2))
+    with pytest.raises(UnsupportedModelError, match=r"The weights score.weight, score.bias fit"):
+        models.load(pt({"model": m.state_dict(), "norm_mean": torch.ones(3)}))
+
+
 def test_an_autoencoder_is_no_plain_stack_and_a_head_may_have_any_name(pt):
-    m = model(lstm1=CELLS["lstm"](), lstm2=nn.LSTM(5, 4), out=nn.Linear(4, 3))
-    with pytest.raises(UnsupportedModelError, match=r"lstm2\.weight.* a decoder"):
+    m = model(lstm1=CELLS["lstm"](), lstm2=nn.LSTM(5, 4, batch_first=True), out=nn.Linear(4, 3))
+    with pytest.raises(ChoiceError, match=r"lstm2\.weight.* a decoder"):
         load(pt(m.state_dict()), readout="steps")
+    assert agrees(load(pt(m.state_dict())), m.out(last(m.lstm2, m.lstm1(X)[0])))
     m = plain(score=nn.Linear(5, 2))
     assert agrees(load(pt(m.state_dict())), m.score(last(m.rnn)))
 

@@ -1,4 +1,4 @@
-"""The initial state of a `forward` that takes one after its input."""
+"""The initial state of a `forward` that takes one after its input, or keeps one between calls."""
 
 import inspect
 from typing import Any
@@ -11,15 +11,11 @@ from hybrid_verifier.formats.states import Slot, State, require_state
 
 
 def slots_of(module: nn.Module, initial_state: Any) -> list[Slot]:
-    """Those of the module's recurrent layers if a state is to be passed, and otherwise none."""
-    further = _further_parameters(module)
+    """Those of the module's recurrent layers if a state is given, and otherwise none."""
     slots = [slot for name, part in module.named_modules() for slot in _slots(name, part)]
-    if not (further and slots):
-        return []
-    if further[0].default is inspect.Parameter.empty:
-        cause = (
-            f"The module's forward also takes {further[0].name}. If that is its state, it needs one"
-        )
+    second = second_parameter(module)
+    if slots and second and second.default is inspect.Parameter.empty:
+        cause = f"The module's forward also takes {second.name}. If that is its state, it needs one"
         require_state(initial_state, cause)
     return [] if initial_state is None else slots
 
@@ -35,14 +31,15 @@ def state_argument(
         if arrays := [state.get(s.name, np.zeros((s.layers, s.units))) for s in own]:
             array = np.concatenate(arrays)[:, None].repeat(batch, 1)
             found.append(like.new_tensor(array if layers or len(array) > 1 else array[0]))
-    return tuple(found) if len(found) > 1 else found[0]
+    return tuple(found) if len(found) > 1 else next(iter(found), None)
 
 
-def _further_parameters(module: nn.Module) -> list[inspect.Parameter]:
+def second_parameter(module: nn.Module) -> inspect.Parameter | None:
     if isinstance(module, torch.jit.ScriptModule):  # which has no signature
-        return []
+        return None
     parameters = inspect.signature(module.forward).parameters.values()
-    return [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)][1:]
+    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return positional[1] if len(positional) > 1 else None
 
 
 def _slots(name: str, part: nn.Module) -> list[Slot]:

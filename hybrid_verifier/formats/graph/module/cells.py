@@ -9,7 +9,7 @@ from hybrid_verifier.formats.graph.layers import recur
 from hybrid_verifier.formats.graph.module.operations import Arguments, Operation
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor, constant
 from hybrid_verifier.network.activations import RELU, TANH
-from hybrid_verifier.network.cells import Cell, GruCell, LstmCell, SimpleCell, Weights
+from hybrid_verifier.network.cells import Cell, Weights, torch_cell
 
 _KINDS = ("rnn_tanh", "rnn_relu", "lstm", "gru")
 
@@ -45,12 +45,8 @@ def _cell(kind: str, given: Sequence[Tensor | None]) -> Cell:
     """From two weights, two biases that may be missing, and an LSTM's projection if it has one."""
     rows = next(tensor.shape[0] for tensor in given if tensor is not None)
     arrays = [np.zeros(rows) if t is None else constant(t, "weights") for t in given]
-    weights = Weights(*arrays[:4])
-    if kind == "lstm":
-        return LstmCell(weights, arrays[4] if len(arrays) > 4 else None)
-    if kind == "gru":
-        return GruCell(weights)
-    return SimpleCell(weights, RELU if kind == "rnn_relu" else TANH)
+    projection = arrays[4] if len(arrays) > 4 else None
+    return torch_cell(Weights(*arrays[:4]), projection, RELU if kind == "rnn_relu" else TANH)
 
 
 CELL_OPERATIONS: dict[str, Operation] = {

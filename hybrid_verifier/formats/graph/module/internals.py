@@ -6,17 +6,10 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
-__all__ = [
-    "DispatchMode",
-    "eagerly",
-    "has_hooks",
-    "named_arguments",
-    "tree_leaves",
-    "tree_map_only",
-]
+tree_leaves, tree_map_only = _pytree.tree_leaves, _pytree.tree_map_only
 
 UNMARKED_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"}
 
@@ -26,6 +19,10 @@ class DispatchMode(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         """Otherwise torch imports its compiler, which takes longer than any trace."""
         return False
+
+
+def tensors_in(tree: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
 def named_arguments(operation: Any, args: Any, kwargs: Any) -> dict[str, Any]:

@@ -6,25 +6,10 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from hybrid_verifier.formats.graph import entrywise, layers
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor, constant
-from hybrid_verifier.formats.pytorch.spelling import LINEAR_FROM
-from hybrid_verifier.network.activations import (
-    GELU,
-    GELU_TANH,
-    HARD_SIGMOID,
-    RELU,
-    SIGMOID,
-    SILU,
-    TANH,
-    Activation,
-    Elu,
-    Rectifier,
-    Softplus,
-)
-from hybrid_verifier.network.layers import Maximum
+from hybrid_verifier.formats.pytorch.spelling import activation_of, name_of
 from hybrid_verifier.network.network import Squashing
 
 Arguments = SimpleNamespace
@@ -35,6 +20,18 @@ MOVES = frozenset(
     {"cat", "copy", "flip", "gather", "index", "index_select", "repeat", "roll", "stack"}
 )
 """These only pick and arrange entries, so torch itself can apply them to ids."""
+
+_ACTIVATIONS = (
+    "elu",
+    "gelu",
+    "hardsigmoid",
+    "leaky_relu",
+    "relu",
+    "sigmoid",
+    "silu",
+    "softplus",
+    "tanh",
+)
 
 WITH_INDICES = frozenset({"adaptive_max_pool1d", "max"})
 """These also return where each maximum lies."""
@@ -87,24 +84,10 @@ def _matmul(other: str) -> Operation:
     return lambda tape, a: layers.matmul(tape, a.x, getattr(a, other))
 
 
-def _activate(activation: Activation) -> Operation:
-    return lambda tape, a: entrywise.activate(tape, activation, a.x)
-
-
-def _elu(tape: Tape, a: Arguments) -> Tensor:
-    if (a.scale, a.input_scale) != (1, 1):
-        raise ValueError("a scaled ELU is not supported")
-    return entrywise.activate(tape, Elu(a.alpha), a.x)
-
-
-def _gelu(tape: Tape, a: Arguments) -> Tensor:
-    return entrywise.activate(tape, GELU_TANH if a.approximate == "tanh" else GELU, a.x)
-
-
-def _softplus(tape: Tape, a: Arguments) -> Tensor:
-    if a.threshold < LINEAR_FROM:
-        raise ValueError(f"it jumps at its threshold, which must be at least {LINEAR_FROM}")
-    return entrywise.activate(tape, Softplus(a.beta), a.x)
+def _activate(name: str, tape: Tape, a: Arguments) -> Tensor:
+    activation = activation_of(name_of(name, vars(a)))
+    assert activation
+    return entrywise.activate(tape, activation, a.x)
 
 
 def _clamp(tape: Tape, x: Tensor, *limits: Any) -> Tensor:
@@ -117,22 +100,18 @@ def _total(tape: Tape, a: Arguments, mean: bool) -> Tensor:
     return layers.total(tape, a.x, axes, keep, mean)
 
 
-def _maximum(tape: Tape, x: Tensor, axes: list[int], keep: bool) -> Tensor:
-    for axis in sorted(normalize_axis_tuple(axes or range(x.ndim), x.ndim), reverse=True):
-        x = layers.over_steps(tape, Maximum(tape.layer), x, axis, keep)
-    return x
-
-
 def _max(tape: Tape, a: Arguments) -> Tensor:
     if not hasattr(a, "dim"):
         raise ValueError("only a maximum along an axis is supported")
-    return _maximum(tape, a.x, [a.dim], a.keepdim)
+    return layers.maximum(tape, a.x, [a.dim], a.keepdim)
 
 
 def _pool(tape: Tape, a: Arguments, mean: bool) -> Tensor:
     if a.output_size != [1]:
         raise ValueError("only pooling to a single step is supported")
-    return layers.total(tape, a.x, [-1], True, mean) if mean else _maximum(tape, a.x, [-1], True)
+    if mean:
+        return layers.total(tape, a.x, [-1], True, mean)
+    return layers.maximum(tape, a.x, [-1], True)
 
 
 def _batch_norm(tape: Tape, a: Arguments) -> Tensor:
@@ -151,13 +130,14 @@ def _choose(tape: Tape, condition: Tensor, chosen: Any, other: Any) -> Tensor:
 
 
 OPERATIONS: dict[str, Operation] = {
+    **{name: partial(_activate, name) for name in _ACTIVATIONS},
     "_to_copy": lambda tape, a: a.x,
     "adaptive_avg_pool1d": partial(_pool, mean=True),
     "adaptive_max_pool1d": partial(_pool, mean=False),
     "add": _add,
     "addcmul": _add_product,
     "addmm": _add_matmul,
-    "amax": lambda tape, a: _maximum(tape, a.x, a.dim, a.keepdim),
+    "amax": lambda tape, a: layers.maximum(tape, a.x, a.dim, a.keepdim),
     "batch_norm": _batch_norm,
     "bmm": _matmul("mat2"),
     "clamp": lambda tape, a: _clamp(tape, a.x, a.min, a.max),
@@ -166,11 +146,7 @@ OPERATIONS: dict[str, Operation] = {
     "clone": lambda tape, a: a.x,
     "div": _divide,
     "dot": _matmul("tensor"),
-    "elu": _elu,
-    "gelu": _gelu,
-    "hardsigmoid": _activate(HARD_SIGMOID),
     "hardtanh": lambda tape, a: _clamp(tape, a.x, a.min_val, a.max_val),
-    "leaky_relu": lambda tape, a: entrywise.activate(tape, Rectifier(a.negative_slope), a.x),
     "lerp": _interpolate,
     "linear": _linear,
     "log": lambda tape, a: layers.logarithm(tape, a.x),
@@ -183,14 +159,9 @@ OPERATIONS: dict[str, Operation] = {
     "mul": lambda tape, a: _times(tape, a.x, a.other),
     "mv": _matmul("vec"),
     "neg": lambda tape, a: entrywise.negate(tape, a.x),
-    "relu": _activate(RELU),
     "rsub": lambda tape, a: _subtract(tape, a.other, a.x, a.alpha),
-    "sigmoid": _activate(SIGMOID),
-    "silu": _activate(SILU),
     "softmax": _softmax("softmax"),
-    "softplus": _softplus,
     "sub": lambda tape, a: _subtract(tape, a.x, a.other, a.alpha),
     "sum": partial(_total, mean=False),
-    "tanh": _activate(TANH),
     "where": lambda tape, a: _choose(tape, a.condition, a.x, a.other),
 }

@@ -127,6 +127,7 @@ def _of_any_length(source: ModuleSource, trace: Trace) -> Trace:
     steps = TRIAL_STEPS + 2 * (trace.layout.entries % TRIAL_STEPS == 0)
     with suppress(InputError):
         other, own = read_at(source, free, steps).output, trace.output
-        if (other.name, other.squashing, other.shape) == (own.name, own.squashing, own.shape):
+        alike = other.shape == own.shape or (other.per_step and own.per_step)
+        if alike and (other.name, other.squashing) == (own.name, own.squashing):
             return replace(trace, layout=free)
     return trace

@@ -1,8 +1,9 @@
 """A user's module, to be traced and run."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,16 @@ import torch
 from torch import nn
 
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.errors import UnsupportedModelError, VerifierError
+from hybrid_verifier.errors import InputError, UnsupportedModelError, VerifierError
 from hybrid_verifier.formats.files import listed, shown
-from hybrid_verifier.formats.graph.module.arguments import state_argument
-from hybrid_verifier.formats.graph.module.internals import eagerly, tree_leaves
+from hybrid_verifier.formats.graph.module.arguments import second_parameter, state_argument
+from hybrid_verifier.formats.graph.module.internals import eagerly, tensors_in, tree_map_only
 from hybrid_verifier.formats.graph.module.tracer import Tracer
 from hybrid_verifier.formats.graph.outputs import Choice
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor
-from hybrid_verifier.formats.states import Slot, State
+from hybrid_verifier.formats.states import Slot, State, require_state
+
+_OF_TORCH = {*vars(nn.Module()), "_flat_weights"}
 
 
 class ModuleSource:
@@ -49,34 +52,38 @@ class ModuleSource:
     def takes(self, x: Floats) -> bool:
         """Whether `forward` runs on this batch of one."""
         with suppress(UnsupportedModelError), _running(x.shape), _borrowed(self._module):
-            self._module(*self._arguments(self._tensor(x), 1))
+            self._prepared(self._module, self._tensor(x), self._start(1))()
             return True
         return False
 
     def trace(self, tape: Tape, x: Symbolic, batch: int) -> Mapping[str, Tensor]:
         module, tracer = _copy(self._module), Tracer(tape, self.precision)
         weights = [(name, tensor.untyped_storage()) for name, tensor in _weights(module)]
-        _track_scopes(module, tracer.scopes)
         given = self._tensor(np.full(x.shape, np.nan))
         tracer.shadows.put(given, x)
         with _running(x.shape):
-            arguments = self._arguments(given, batch)
+            call = self._prepared(module, given, start := self._start(batch))
+            _track_scopes(module, tracer.scopes)
             with tracer.watching():
-                result = module(*arguments)
+                result = call()
             outputs = {name: tracer.shadows.get(tensor) for name, tensor in _outputs(result)}
+        if self._state and tracer.used.isdisjoint(t.untyped_storage() for t in tensors_in(start)):
+            raise InputError("The module's forward reads no state: leave out --initial-state.")
         self._unused = [name for name, storage in weights if storage not in tracer.used]
         return outputs
 
     def run(self, inputs: list[Floats], batch: int, output: str) -> list[Floats]:
         module = self._module if self.original is None else self.original
         with _running(inputs[0].shape), torch.no_grad(), _borrowed(module):
-            calls = (self._arguments(self._tensor(x), batch) for x in [*inputs, inputs[0]])
-            returned = (dict(_outputs(module(*arguments)))[output] for arguments in calls)
+            given = map(self._tensor, [*inputs, inputs[0]])
+            calls = (self._prepared(module, x, self._start(batch)) for x in given)
+            returned = (dict(_outputs(call()))[output] for call in calls)
             *results, again = (np.array(y.double().numpy(force=True)) for y in returned)
         if not np.array_equal(results[0], again, equal_nan=True):
+            require_state(self._slots or None, "The module keeps its state between calls")
             raise UnsupportedModelError(
-                "The module gives two outputs for one input: check that it keeps no state between "
-                "calls. Make forward take its state as an argument, and give --initial-state."
+                "The module gives two outputs for one input: keep its state in one attribute, as "
+                "its layers take it, or make forward take it as an argument."
             )
         return results
 
@@ -84,13 +91,36 @@ class ModuleSource:
         unused = listed(self._unused)
         return [f"The output does not use these weights: {unused}."] if unused else []
 
-    def _arguments(self, x: torch.Tensor, batch: int) -> tuple[Any, ...]:
-        if not self._slots:
-            return (x,)
-        return x, state_argument(self._module, self._slots, self._state, batch, x)
+    def _start(self, batch: int) -> Any:
+        like = self._tensor(np.zeros(0))
+        return state_argument(self._module, self._slots, self._state, batch, like)
+
+    def _prepared(self, module: nn.Module, x: torch.Tensor, start: Any) -> Callable[[], Any]:
+        """The call of `forward` from this state, which is an argument or else an attribute."""
+        if start is not None and second_parameter(module):
+            return partial(module, x, start)
+        if start is not None and (keeper := _keeper(module, torch.ones_like(x), start)):
+            setattr(*keeper, start)
+        return partial(module, x)
 
     def _tensor(self, x: Floats) -> torch.Tensor:
         return torch.from_numpy(np.array(x, self.precision, order="C")).to(self._device)
+
+
+def _keeper(module: nn.Module, x: torch.Tensor, start: Any) -> tuple[nn.Module, str] | None:
+    """The attribute that `forward` accepts a state in, and leaves the next one in."""
+    before = tensors_in(start)
+    for part in module.modules():
+        for key, value in [*vars(part).items(), *part.named_buffers(recurse=False)]:
+            if key in _OF_TORCH or not (value is None or tensors_in(value)):
+                continue
+            with suppress(Exception), torch.no_grad(), _borrowed(module):
+                setattr(part, key, tree_map_only(torch.Tensor, torch.clone, start))
+                module(x)
+                pairs = zip(before, tensors_in(getattr(part, key)), strict=True)
+                if all(old.shape == new.shape and not old.equal(new) for old, new in pairs):
+                    return part, key
+    return None
 
 
 @contextmanager
@@ -123,8 +153,7 @@ def _own_copy(value: Any) -> Any:
 
 def _copy(module: nn.Module) -> nn.Module:
     """Torch will not copy a tensor that has a history, such as a state left over from training."""
-    kept = tree_leaves([vars(part) for part in module.modules()])
-    derived = [t for t in kept if isinstance(t, torch.Tensor) and not t.is_leaf]
+    derived = [t for t in tensors_in([vars(part) for part in module.modules()]) if not t.is_leaf]
     try:
         return copy.deepcopy(module, {id(tensor): tensor.detach().clone() for tensor in derived})
     except Exception as error:  # a module can hold anything
@@ -170,5 +199,5 @@ def _running(shape: tuple[int, ...]) -> Iterator[None]:
         raise UnsupportedModelError(
             f"The module fails on an input of shape {list(shape)} "
             f"({type(error).__name__}: {shown(str(error))}): give an example that its forward "
-            "takes as its only argument."
+            "takes as its only argument. If it keeps a state between calls, add --initial-state."
         ) from error

@@ -19,6 +19,7 @@ from hybrid_verifier.formats.graph.module.internals import (
     UNMARKED_VIEWS,
     DispatchMode,
     named_arguments,
+    tensors_in,
     tree_leaves,
     tree_map_only,
 )
@@ -92,7 +93,7 @@ class Tracer(DispatchMode):
         dropped = named.get("p", named.get("dropout"))
         if (named.get("train") or named.get("training")) and dropped != 0:
             raise ValueError("it stays in training mode after eval()")
-        tensors = _tensors((args[1:] if name in _FILLS else args, kwargs))
+        tensors = tensors_in((args[1:] if name in _FILLS else args, kwargs))
         computed = sum(map(self.shadows.is_computed, tensors))
         if not (computed and name in _OPERATIONS):
             with self:
@@ -178,10 +179,6 @@ class _ExportGuard(TorchFunctionMode):
                 if self._tracer.shadows.is_computed(args[0]):
                     raise ValueError("it takes values that depend on the input out of torch")
         return func(*args, **(kwargs or {}))
-
-
-def _tensors(tree: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
 def _is_real(output: Any) -> bool:

@@ -310,6 +310,48 @@ def test_a_state_that_forward_takes_is_asked_for_and_used(kind):
     assert_same_logits(network, lambda x: module(x, state)[0])
 
 
+@pytest.mark.parametrize("kind", ["gru", "lstm"])
+@pytest.mark.parametrize("trained", [False, True])
+def test_a_state_that_is_kept_between_calls_is_asked_for_and_used(kind, trained):
+    def forward(m, x):
+        states, m.state = m.rnn(x, m.state)
+        return m.out(states[:, -1])
+
+    def from_state(x, state):
+        return module.out(module.rnn(x, state)[0][:, -1])
+
+    module = Model(forward, rnn=CELLS[kind](batch_first=True), out=head(), state=None)
+    if trained:
+        module(sequences())
+    left = module.state
+    with pytest.raises(InputError, match="add --initial-state"):
+        load(module)
+    network = hv.load(module, example=sequences(1), initial_state="zero")
+    assert_same_logits(network, lambda x: from_state(x, None))
+    h, c = torch.linspace(-1, 1, 2 * 3 * UNITS).view(2, 3, 1, UNITS)
+    given = {"h": h, "c": c} if kind == "lstm" else {"h": h}
+    state = (h.transpose(0, 1), c.transpose(0, 1)) if kind == "lstm" else h.transpose(0, 1)
+    network = hv.load(module, example=sequences(), initial_state=given)
+    assert_same_logits(network, lambda x: from_state(x, state))
+    assert module.state is left
+
+
+def test_a_state_that_forward_does_not_read_is_refused():
+    class Padded(Model):
+        def forward(self, x, lengths=None):
+            return self.function(self, x)
+
+    inner = classifier("gru")
+    for module in (inner, Padded(inner.function, rnn=inner.rnn, out=inner.out)):
+        with pytest.raises(InputError, match="reads no state"):
+            hv.load(module, example=sequences(), initial_state={"h": torch.ones(1, UNITS)})
+
+
+def test_a_module_with_an_output_at_each_step_takes_any_length():
+    module = around_states(lambda m, h: h)
+    assert_same_logits(load(module), module, 9)
+
+
 def test_another_process_needs_neither_torch_nor_the_modules_class():
     module = classifier("relu")
     sent = pickle.dumps(load(module).portable(6))

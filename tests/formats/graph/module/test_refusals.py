@@ -77,14 +77,14 @@ def test_what_cannot_be_verified_is_named(function, message):
         load_with(function, norm=nn.LayerNorm(UNITS), batch=batch)
 
 
-def test_state_that_is_kept_between_calls_is_refused():
+def test_state_that_is_kept_in_pieces_is_refused():
     def forward(m, x):
-        states, m.state = m.rnn(x, m.state)
+        states, (m.state, m.memory) = m.rnn(x, m.state if m.state is None else (m.state, m.memory))
         return m.out(states[:, -1])
 
-    module = Model(forward, rnn=CELLS["gru"](batch_first=True), out=head(), state=None)
-    with pytest.raises(UnsupportedModelError, match="keeps no state between calls"):
-        hv.load(module, example=sequences())
+    module = Model(forward, rnn=CELLS["lstm"](batch_first=True), out=head(), state=None)
+    with pytest.raises(UnsupportedModelError, match="keep its state in one attribute"):
+        hv.load(module, example=sequences(), initial_state="zero")
     assert module.state is None
 
 
