@@ -39,7 +39,9 @@ UNITS = Limit(1_000_000, "values in one frame or layer", _SMALLER)
 STEPS = Limit(10_000, "steps", "verify shorter sequences")
 VALUES = Limit(50_000_000, "values", _SHORTER)
 NODES = Limit(200_000, "operations", _SHORTER)
-BOUNDED_VALUES = Limit(1_000_000, "values that can be bounded in memory", _SHORTER)
+BOUNDED_VALUES = Limit(10_000_000, "values that can be bounded in memory", _SHORTER)
+"""The attack takes 320 bytes a value."""
+CROWN_VALUES = Limit(1_000_000, "values for backward bounds", "leave the method to the verifier")
 """A tile takes up to 1.5 kB a value."""
 
 _SPLIT = "split the property into several"

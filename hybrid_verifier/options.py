@@ -41,9 +41,10 @@ class Device(StrEnum):
 
 
 class Method(StrEnum):
-    """How intervals are computed, from the cheapest to the tightest."""
+    """How intervals are computed: by IBP, zonotopes, CROWN, or what pays of them and α-CROWN."""
 
     INTERVAL = "interval"
+    FORWARD = "forward"
     LINEAR = "linear"
     OPTIMISED = "optimised"
 

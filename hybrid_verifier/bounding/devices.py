@@ -5,14 +5,10 @@ import sys
 from collections.abc import Sequence
 from functools import cache
 
-import numpy as np
-
 from hybrid_verifier.bounding.engine import Ascent
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.options import Device
-from hybrid_verifier.trusted.packing import AFFINE
 
 _WORTH_A_GPU = 200_000_000
 """Multiplications by a tile in one sweep for each end of every interval. Optimising the intervals
@@ -38,13 +34,8 @@ def _worth_a_gpu(problems: Sequence[Problem]) -> bool:
         return False
     # A batch shares its launches. On average a sweep covers half the nodes, and half start one.
     launches = len(problems[0].program.nodes) ** 2 / 4
-    return sum(map(_root_work, problems)) >= max(_WORTH_A_GPU, _WORTH_A_LAUNCH * launches)
-
-
-def _root_work(problem: Problem) -> float:
-    nodes = problem.program.nodes
-    tiles = np.ceil(2 * (nodes["stop"] - nodes["start"]) / LANES)
-    return float((tiles * problem.products_until)[nodes["kind"] == AFFINE].sum())
+    work = sum(problem.crown_products for problem in problems)
+    return work >= max(_WORTH_A_GPU, _WORTH_A_LAUNCH * launches)
 
 
 def _what_is_missing() -> str | None:

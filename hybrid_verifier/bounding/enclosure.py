@@ -1,4 +1,4 @@
-"""Sound intervals for every value of a question, by IBP, CROWN or α-CROWN, with no splitting."""
+"""Sound intervals for every value of a question, with no splitting."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,12 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from hybrid_verifier.arrays import Flags
+from hybrid_verifier.bounding.costs import crown_seconds, forward_pays, level_for
 from hybrid_verifier.bounding.devices import accelerator_for
 from hybrid_verifier.bounding.engine import Engine
+from hybrid_verifier.bounding.forward_choices import Heuristics
+from hybrid_verifier.bounding.forward_plan import Level, forward_plan
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.bounding.root import CrownPass, tighten
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.deadline import NEVER, Deadline
+from hybrid_verifier.limits import CROWN_VALUES
 from hybrid_verifier.network.program import Program, Unary
 from hybrid_verifier.options import Device, Method
 from hybrid_verifier.question.question import Question
@@ -20,12 +24,25 @@ from hybrid_verifier.trusted.intervals import Box
 
 _PASSES = {
     Method.INTERVAL: [],
+    Method.FORWARD: [],
     Method.LINEAR: [CrownPass(Effort(steps=0), everything=True)],
     Method.OPTIMISED: [
         CrownPass(Effort(steps=0), everything=True),
         CrownPass(Effort(steps=20, decay=0.88), everything=True),
     ],
 }
+
+
+_OPTIMISED_PASSES, _WORTH_WAITING = 20, 10.0
+"""After a forward pass, α-CROWN runs only if so many passes of CROWN take under so many seconds."""
+
+
+def bound_forward(domain: Domain, level: Level, deadline: Deadline) -> None:
+    """Narrows the domain's intervals by one forward pass, unless that overflows."""
+    program = domain.question.program
+    step = domain.forward(forward_plan(program, level))
+    if step.bound(Heuristics(program), deadline) is not None:
+        step.accept()
 
 
 def enclose(
@@ -37,9 +54,17 @@ def enclose(
     """A box for each question. Questions on one unrolled network are bounded as one batch."""
     boxes, batches = [], defaultdict(list)
     for question in questions:
-        domain = Domain(question)
+        domain, problem = Domain(question), Problem(question)
+        backward = bool(_PASSES[method])
+        if method == Method.FORWARD or (method == Method.OPTIMISED and forward_pays(problem)):
+            bound_forward(domain, level_for(question.program, deadline.remaining, 2), deadline)
+            backward = backward and _OPTIMISED_PASSES * crown_seconds(problem) < _WORTH_WAITING
+        elif backward:
+            size = question.program.size
+            CROWN_VALUES.check(size, f"Unrolled to {size:,} values, the model")
         domain.propagate()
-        batches[question.program.nodes[-2]].append((Problem(question), domain))
+        if backward:
+            batches[question.program.nodes[-2]].append((problem, domain))
         boxes.append(domain.box)
     for batch in batches.values():
         engine = Engine(deadline, accelerator=accelerator_for(device, [pair[0] for pair in batch]))

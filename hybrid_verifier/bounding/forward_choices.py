@@ -60,7 +60,9 @@ class Heuristics:
         """The direction in which the variables that matter move most, and the best pinch for it."""
         xp, (*batch, units, _, variables, _) = namespace(inner), quadratic.shape
         quadratic = quadratic + quadratic.mT
-        quadratic = quadratic / (abs(quadratic).sum((-4, -3, -2, -1))[..., None, None, None, None] + _TINY)
+        quadratic = quadratic / (
+            abs(quadratic).sum((-4, -3, -2, -1))[..., None, None, None, None] + _TINY
+        )
         importance = (quadratic**2).sum((-3, -1)).mT.reshape(*batch, -1)
         self._importance[self._kind] = importance + 1e-4 * importance.mean(-1)[..., None] + _TINY
         sums = importance * (importance == xp.amax(importance, -1)[..., None])

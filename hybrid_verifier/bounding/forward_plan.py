@@ -3,8 +3,9 @@
 from bisect import bisect_right
 from collections import defaultdict
 from functools import lru_cache
+from typing import NamedTuple
 
-from hybrid_verifier.network.program import Affine, Node, Product, Program
+from hybrid_verifier.network.program import Affine, Node, Product, Program, Unary
 from hybrid_verifier.trusted.forward import Action, Task
 
 _MOST_OPERANDS, _MOST_NODES = 7, 24
@@ -15,12 +16,22 @@ _MOST_FRAMES, _FRAME_COLUMNS = 32, 192
 """The newest frames that keep generators of their own."""
 
 
-@lru_cache(maxsize=8)
-def forward_plan(program: Program, memory: int = 1) -> tuple[Task, ...]:
-    """The errors of the last `memory` steps keep generators of their own."""
+class Level(NamedTuple):
+    """Whether curvature is lifted, and how many steps' errors keep generators of their own."""
+
+    lift: bool
+    memory: int
+
+
+QUICK, TIGHT, TIGHTEST = Level(False, 1), Level(True, 1), Level(True, 3)
+
+
+@lru_cache(maxsize=12)
+def forward_plan(program: Program, level: Level) -> tuple[Task, ...]:
     graph = _Graph(program)
     frames = max(1, min(_MOST_FRAMES, _FRAME_COLUMNS // program.features))
-    return tuple(_with_merges(graph, _in_cells(graph), memory, frames))
+    tasks = [_lifted(graph, task) if level.lift else task for task in _in_cells(graph)]
+    return tuple(_with_merges(graph, tasks, level.memory, frames))
 
 
 class _Graph:
@@ -54,10 +65,17 @@ class _Graph:
         return list(done)
 
 
-def _first_values(node: Node) -> list[int]:
-    if isinstance(node, Affine):
-        return [term.source for term in node.terms]
-    return [node.left, node.right] if isinstance(node, Product) else [node.source]
+def _first_values(node: Node) -> tuple[int, ...]:
+    return tuple(term.source for term in node.terms) if isinstance(node, Affine) else node.operands
+
+
+def _lifted(graph: _Graph, task: Task) -> Task:
+    curved = any(
+        isinstance(node, Product)
+        or (isinstance(node, Unary) and not node.activation.piecewise_linear)
+        for node in (graph.nodes[start] for start in task.nodes)
+    )
+    return task._replace(action=Action.LIFTED_CELL) if curved else task
 
 
 def _in_cells(graph: _Graph) -> list[Task]:
@@ -119,7 +137,7 @@ def _with_merges(graph: _Graph, tasks: list[Task], memory: int, frames: int) -> 
             uses[source].append(position)
     live: set[int] = set()
     plan: list[Task] = []
-    step, cells, since = None, 0, 0
+    step, blocks, since = None, 0, 0
     for position, task in enumerate(tasks):
         now = graph.nodes[task.nodes[0]].place.step
         if now is not None and now != step:
@@ -127,16 +145,16 @@ def _with_merges(graph: _Graph, tasks: list[Task], memory: int, frames: int) -> 
             soon = position + 2 * (position - since)
             state = tuple(sorted(start for start in live if uses[start][-1] < soon))
             if state and step is not None:
-                plan.append(Task(Action.MERGE, state, (2 * cells * memory + memory - 1, frames)))
-            step, cells, since = now, 0, position
+                plan.append(Task(Action.MERGE, state, ((blocks + 1) * memory - 1, frames)))
+            step, blocks, since = now, 0, position
         plan.append(task)
-        cells += task.action == Action.CELL
+        blocks += {Action.CELL: 1, Action.LIFTED_CELL: 2}.get(task.action, 0)
         spent = []
         for source in _used(graph, task):
             uses[source].pop()
             if not uses[source] and source not in task.nodes:
                 spent.append(source)
-        made = task.parts if task.action == Action.CELL else task.nodes
+        made = task.nodes if task.action == Action.SUM else task.parts
         live = {start for start in (live | set(made)) - set(spent) if uses[start]}
         if spent:
             plan.append(Task(Action.FORGET, tuple(spent)))

@@ -10,12 +10,18 @@ from hybrid_verifier.arrays import Flags, Floats, Integers
 from hybrid_verifier.bounding.layout import Layout
 from hybrid_verifier.bounding.reduction import FastProblem, fast_problem
 from hybrid_verifier.bounding.rows import Leaves, Multipliers, Rows
-from hybrid_verifier.limits import BOUNDED_VALUES
+from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.trusted.backward import Duals, LeafIntervals, proved_bounds
 from hybrid_verifier.trusted.domain import BoundStep
 from hybrid_verifier.trusted.intervals import Box
-from hybrid_verifier.trusted.packing import PackedProgram, PackedRegion, pack_program, pack_region
+from hybrid_verifier.trusted.packing import (
+    AFFINE,
+    PackedProgram,
+    PackedRegion,
+    pack_program,
+    pack_region,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +40,6 @@ class Problem:
 
     @cached_property
     def fast(self) -> FastProblem:
-        size = self.question.program.size
-        BOUNDED_VALUES.check(size, f"Unrolled to {size:,} values, the model")
         return fast_problem(self.question.program, self.question.region)
 
     def far_from(self, node: int, horizon: int) -> Flags:
@@ -45,6 +49,13 @@ class Problem:
     @cached_property
     def _steps(self) -> Floats:
         return np.array([node.place.step for node in self.question.program.nodes], float)
+
+    @cached_property
+    def crown_products(self) -> float:
+        """About how many multiplications by a tile it takes to bound every affine value."""
+        nodes = self.program.nodes
+        tiles = np.ceil(2 * (nodes["stop"] - nodes["start"]) / LANES)
+        return float((tiles * self.products_until)[nodes["kind"] == AFFINE].sum())
 
     @cached_property
     def products_until(self) -> Integers:

@@ -124,8 +124,7 @@ class Builder:
 def _reads(node: Node) -> list[slice]:
     if isinstance(node, Affine):
         return [term.sources for term in node.terms]
-    starts = [node.source] if isinstance(node, Unary) else [node.left, node.right]
-    return [node.run_from(start) for start in starts]
+    return [node.run_from(start) for start in node.operands]
 
 
 def _prune(nodes: list[Node], inputs: int) -> tuple[Node, ...]:

@@ -84,6 +84,10 @@ class Unary(_Run):
     source: int
     activation: Activation
 
+    @property
+    def operands(self) -> tuple[int, ...]:
+        return (self.source,)
+
 
 @dataclass(frozen=True, eq=False)
 class Product(_Run):
@@ -91,6 +95,10 @@ class Product(_Run):
 
     left: int
     right: int
+
+    @property
+    def operands(self) -> tuple[int, ...]:
+        return self.left, self.right
 
 
 Node = Affine | Unary | Product

@@ -11,7 +11,7 @@ from hybrid_verifier.arrays import Floats
 class InputSet(ABC):
     """A closed set of `[steps, features]` inputs that holds its `center`.
 
-    Linear functions of the input are `[count, steps · features]` rows.
+    The least of a linear function on it is compiled code: `trusted/input_sets.py`.
     """
 
     center: Floats
@@ -26,17 +26,11 @@ class InputSet(ABC):
     def is_box(self) -> bool:
         """Whether the set is its outer box, up to rounding."""
 
+    @property
     @abstractmethod
-    def support(self, rows: Floats, first: int = 0) -> Floats:
-        """The support function about the centre: at least the most of `row · (x − center)`.
-
-        The rows may cover only some whole frames, from frame `first` on. Rounding is allowed for,
-        and NaN or infinity proves nothing. The least of `row · (x − center)` is `−support(−row)`.
-        """
-
-    @abstractmethod
-    def minimiser(self, rows: Floats) -> Floats:
-        """`[count, steps, features]` points at which the rows are least. Rounded."""
+    def balls(self) -> tuple[Floats, float] | None:
+        """Radii and a dual norm's order, such that each frame is `center + radii · u` for some `u`
+        of norm at most 1. None where the outer box is no larger."""
 
     @abstractmethod
     def project(self, x: Floats, dtype: type[np.floating]) -> Floats:

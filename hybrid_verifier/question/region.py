@@ -14,7 +14,6 @@ from hybrid_verifier.question.replay import rational
 
 _UNDERFLOW = 1e-150
 """More than a rounded norm can lose when its squares underflow."""
-_BISECTIONS = 24
 
 
 class Norm(StrEnum):
@@ -82,39 +81,16 @@ class Region(InputSet):
         moves = np.divide(x - self.center, self.scale, np.zeros(x.shape), where=self.scale > 0)
         return self.norm.of(moves)
 
-    def support(self, rows: Floats, first: int = 0) -> Floats:
-        # Part of each coefficient goes to the box, and the rest to the ball, where the dual norm
-        # bounds it. Any division between the two is sound. No term is negative, so none cancels.
-        c = rows.reshape(len(rows), -1, self.center.shape[1])
-        frames = slice(first, first + c.shape[1])
+    @cached_property
+    def balls(self) -> tuple[Floats, float] | None:
+        lower, upper = self.outer_box
         with np.errstate(all="ignore"):
-            if self.is_box:
-                down, up = (side[frames].ravel() for side in self._distances_to_box)
-                total = np.maximum(rows, 0) @ up - np.minimum(rows, 0) @ down
-            else:
-                size, scale, total = np.abs(c), self.scale[frames], np.zeros(len(rows))
-                if self.is_clipped:
-                    pull, reach = self._pull_and_reach(c, frames)
-                    cap = self._multiplier(pull, reach)[1] * (reach if self.norm == Norm.L2 else 1)
-                    to_ball = np.fmin(size, cap / scale)
-                    boxed = (size - to_ball) * self._distance_to_box(c, frames)
-                    size, total = to_ball, boxed.sum(axis=(1, 2))
-                total += self.eps * (self.norm.dual.of(size * scale) + _UNDERFLOW).sum(axis=1)
-            return total * (1 + (rows.shape[1] + 8) * 2.0**-52) + _UNDERFLOW
-
-    def minimiser(self, rows: Floats) -> Floats:
-        c = -rows.reshape(len(rows), *self.center.shape)
-        if self.is_box:
-            return np.where(c < 0, *self.outer_box)
-        with np.errstate(all="ignore"):
-            pull, reach = self._pull_and_reach(c, slice(None))
-            low, high = self._multiplier(pull, reach)
-            moves = self._moves(pull, reach, high)
-            if self.norm == Norm.L1:  # entries that tie with the multiplier share what is left
-                tied = self._moves(pull, reach, low) - moves
-                left = self.eps - moves.sum(axis=2, keepdims=True)
-                moves += tied * np.fmin(left / tied.sum(axis=2, keepdims=True), 1)
-        return self.center + np.sign(c) * moves * self.scale
+            if (
+                self.is_box
+                or self.distances(self.center + (upper - lower) / 2).max() < 1.01 * self.eps
+            ):
+                return None
+            return np.nextafter(self.eps * self.scale, np.inf), float(self.norm.dual)
 
     def encode(self) -> dict[str, Any]:
         arrays = {name: getattr(self, name) for name in ("center", "scale", "floor", "ceiling")}
@@ -163,34 +139,6 @@ class Region(InputSet):
             outwards = (rounded - x) * np.sign(x - self.center) > 0
             inward = np.where(x > self.center, -np.inf, np.inf).astype(dtype)
             return np.where(outwards, np.nextafter(rounded, inward), rounded)
-
-    @cached_property
-    def _distances_to_box(self) -> tuple[Floats, Floats]:
-        return self.center - self.outer_box[0], self.outer_box[1] - self.center
-
-    def _distance_to_box(self, c: Floats, frames: slice) -> Floats:
-        down, up = self._distances_to_box
-        return np.where(c > 0, up[frames], down[frames])
-
-    def _pull_and_reach(self, c: Floats, frames: slice) -> tuple[Floats, Floats]:
-        """|c|, and the distance to the box in the direction of `c`, in the ball's own units."""
-        scale = self.scale[frames]
-        return np.abs(c) * scale, self._distance_to_box(c, frames) / np.where(scale > 0, scale, 1)
-
-    def _moves(self, pull: Floats, reach: Floats, multiplier: Floats) -> Floats:
-        if self.norm == Norm.L2:
-            return np.fmin(np.where(pull > 0, pull / multiplier, 0), reach)
-        return reach * (pull > multiplier)
-
-    def _multiplier(self, pull: Floats, reach: Floats) -> tuple[Floats, Floats]:
-        """A close bracket of the Lagrange multiplier of each frame's norm constraint."""
-        high = self.norm.dual.of(pull)[..., None] / (self.eps if self.norm == Norm.L2 else 1)
-        low = high * (0 if self.is_clipped else 1 - 2.0**-_BISECTIONS)
-        for _ in range(_BISECTIONS if self.is_clipped else 0):
-            middle = (low + high) / 2
-            fits = self.norm.of(self._moves(pull, reach, middle))[..., None] <= self.eps
-            low, high = np.where(fits, low, middle), np.where(fits, middle, high)
-        return low, high
 
     def _box(self, reach_towards: float) -> tuple[Floats, Floats]:
         with np.errstate(all="ignore"):

@@ -1,7 +1,7 @@
 """Closes in on the nearest counterexample. Every proof is a search's, and every witness the gate's.
 
-Where the attack finds the nearest counterexample, one proof just short of it closes the bracket, so
-that is tried first. Only if it takes too long are smaller radii proved, from below.
+One pass of bounds gives a lower end first. On a small network, one proof just short of the attack's
+counterexample then often closes the bracket. Otherwise the lower end is raised from below.
 """
 
 import math
@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hybrid_verifier.bounding.costs import forward_pays
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.deadline import Deadline, OutOfTimeError
 from hybrid_verifier.options import Options
@@ -19,21 +20,30 @@ from hybrid_verifier.radii.grid import RadiusGrid
 from hybrid_verifier.radii.ladder import Ladder
 from hybrid_verifier.radii.nearest import Nearest, NearWitness
 from hybrid_verifier.search.answer import Answer, Reason, Stage, Verdict
-from hybrid_verifier.search.decide import Search
+from hybrid_verifier.search.decide import Search, probe
 from hybrid_verifier.search.falsifier import Falsified, Falsifier
+from hybrid_verifier.search.lower_end import Bisection
+from hybrid_verifier.search.strategies import strategy_for
 
 _DIRECT_SHARE, _FIRST_PATIENCE = 1 / 4, 1 / 32
 """Shares of the time: for closing the bracket at once, and for the first radius from below."""
+
+_FIRST_PROBE, _BLIND_PROBE = 0.16, 0.01
+"""Shares of the first violation's distance or, where none is found, of the input's size."""
+_CLOSE_ENOUGH = 0.02
+"""On a network that forward bounds suit, single passes bisect down to this share."""
+_OUT_OF_REACH = 1.3
+"""There, a radius this many times the largest that one pass proves is not tried at first."""
 
 _TREE_KEPT = 0.95
 """Below this share of the radius that it grew at, a tree is more work than a new one."""
 
 
 class Proof(NamedTuple):
-    """A `verified` answer, and its radius."""
+    """A radius and its `verified` answer, which is None if an earlier run gave it."""
 
     eps: float
-    answer: Answer
+    answer: Answer | None
 
 
 @dataclass
@@ -58,8 +68,9 @@ class Bracket:
 
 
 @np.errstate(all="ignore")  # overflow costs proofs and witnesses, and is no fault
-def bracket(grid: RadiusGrid, options: Options) -> Bracket:
-    return _Closing(grid, options).run()
+def bracket(grid: RadiusGrid, options: Options, known: Bracket | None = None) -> Bracket:
+    """Goes on from the ends that are `known`."""
+    return _Closing(grid, options, known or Bracket()).run()
 
 
 @np.errstate(all="ignore")
@@ -76,13 +87,12 @@ def clean_violation(grid: RadiusGrid, deadline: Deadline) -> Witness | None:
 class _Closing:
     """`searches` holds, by radius, those that proved less than all: smaller ones build on them."""
 
-    def __init__(self, grid: RadiusGrid, options: Options) -> None:
-        self.grid, self.options = grid, options
+    def __init__(self, grid: RadiusGrid, options: Options, found: Bracket) -> None:
+        self.grid, self.options, self.found = grid, options, found
         self.deadline = Deadline.after(options.timeout)
         rng = np.random.default_rng(options.seed)
         self.nearest = Nearest(grid, options.attack, rng, self.deadline)
         self.ladder = Ladder(grid, options.timeout * _FIRST_PATIENCE)
-        self.found = Bracket()
         self.searches: dict[float, Search] = {}
 
     @property
@@ -93,10 +103,37 @@ class _Closing:
     def run(self) -> Bracket:
         reason = Reason.TIMEOUT
         with suppress(OutOfTimeError):
-            clean = clean_violation(self.grid, self.deadline)
-            self.found.nearest = NearWitness(clean, 0.0) if clean else self.nearest.find()
+            if clean := clean_violation(self.grid, self.deadline):
+                return Bracket(nearest=NearWitness(clean, 0.0))
+            self._find_both_ends()
             reason = self._close_in()
         return replace(self.found, reason=None if self.closed else reason)
+
+    def _find_both_ends(self) -> None:
+        """The lower end comes before the attack is refined, so that there is one at any timeout."""
+        grid, found, x = self.grid, self.found, self.nearest.first_violation()
+        guess = _BLIND_PROBE * grid.size if x is None else _FIRST_PROBE * grid.reach(x)
+        bisection = Bisection(min(guess, grid.largest), found.lower)
+        problem = Problem(grid.question)
+        if has_probe := strategy_for(self.options, problem).probe is not None:
+            self._bisect(bisection, math.inf)
+        if x is not None and (near := self.nearest.approach(x)) and near.distance < found.upper:
+            found.nearest = near
+        self._check_order()
+        if has_probe and forward_pays(problem):
+            bisection.failed = min(bisection.failed, found.upper)
+            self._bisect(bisection, max(grid.tolerance, _CLOSE_ENOUGH))
+            self.ladder.start_below(found.lower * _OUT_OF_REACH, self.deadline.remaining / 2)
+
+    def _bisect(self, bisection: Bisection, share: float) -> None:
+        """Raises the lower end by single passes, until one fails within `share` above it."""
+        while self.deadline.remaining and not bisection.is_within(share):
+            eps = min(bisection.next_radius(), self.grid.largest)
+            if not max(bisection.proved, self.grid.smallest) < eps:
+                return
+            answer = probe(self.grid.at(eps), self.options, self.deadline)
+            bisection.note(eps, answer.verdict == Verdict.VERIFIED)
+            self._note(eps, answer)
 
     def _close_in(self) -> Reason:
         """Why it stopped, if the bracket is still open."""
@@ -114,19 +151,25 @@ class _Closing:
         search = self._search(eps, replace(self.options, timeout=seconds))
         answer = search.answer(thorough=True)
         self.ladder.note(eps, answer)
-        self.found.answers.append(replace(answer, transcript=None))
-        if answer.verdict == Verdict.VERIFIED:
-            self.found.proof = Proof(eps, answer)
-        else:
+        if answer.verdict != Verdict.VERIFIED:
             self.searches[eps] = search
         if answer.witness:
             distance = self.grid.distance(answer.witness.x, inside=eps)
             self.found.nearest = NearWitness(answer.witness, distance)
             with suppress(OutOfTimeError):
                 self.found.nearest = self.nearest.improve(self.found.nearest)
+        self._note(eps, answer)
+        self._forget()
+
+    def _note(self, eps: float, answer: Answer) -> None:
+        self.found.answers.append(replace(answer, transcript=None))
+        if answer.verdict == Verdict.VERIFIED:
+            self.found.proof = Proof(eps, answer)
+        self._check_order()
+
+    def _check_order(self) -> None:
         if self.found.proof and not self.found.lower < self.found.upper:
             raise RuntimeError(f"radius {self.found.lower} is proved, and holds a counterexample")
-        self._forget()
 
     def _search(self, eps: float, options: Options) -> Search:
         larger = min((radius for radius in self.searches if radius >= eps), default=None)

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from hybrid_verifier.deadline import Deadline, OutOfTimeError
+from hybrid_verifier.deadline import NEVER, Deadline, OutOfTimeError
 from hybrid_verifier.options import Options
-from hybrid_verifier.radii.bracket import Bracket, bracket, clean_violation
+from hybrid_verifier.question.witness import admit
+from hybrid_verifier.radii.bracket import Bracket, Proof, bracket, clean_violation
 from hybrid_verifier.radii.grid import RadiusGrid, checked_tolerance
 from hybrid_verifier.radii.nearest import NearWitness
 from hybrid_verifier.runs.asking.instance import Instance
@@ -18,14 +19,16 @@ from hybrid_verifier.verdicts import Stage, Verdict
 
 _TRIAGE_SECONDS = 0.25
 _OF_THE_WITNESS = ("counterexample", "clean", "float32_confirms", "change")
+_OF_THE_PROOF = ("stage", "trust", "certificate", "device")
 _SUMMED = ("leaves", "splits", "solver_leaves")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RadiusJob(Instance):
-    """An instance whose radius is sought, and not given."""
+    """An instance whose radius is sought, and not given. `earlier` left its bracket open."""
 
     tolerance: float
+    earlier: Result | None = None
 
     @cached_property
     def blank(self) -> Result:
@@ -47,8 +50,13 @@ class RadiusJob(Instance):
         return self._bracketed(grid, Bracket(nearest=NearWitness(clean, 0.0))) if clean else None
 
     def decide(self, options: Options) -> Result:
-        grid = self._grid()
-        return self._bracketed(grid, bracket(grid, options))
+        grid, known, earlier = self._grid(), Bracket(), self.earlier
+        if earlier is not None and earlier.radius_lower:
+            known.proof = Proof(earlier.radius_lower, None)
+        if earlier is not None and earlier.radius_upper and earlier.counterexample is not None:
+            witness = admit(grid.at(earlier.radius_upper), earlier.counterexample, NEVER)
+            known.nearest = witness and NearWitness(witness, earlier.radius_upper)
+        return self._bracketed(grid, bracket(grid, options, known))
 
     def _grid(self) -> RadiusGrid:
         return RadiusGrid(self.claim.pose(self.network, self.x), self.tolerance)
@@ -56,8 +64,11 @@ class RadiusJob(Instance):
     def _bracketed(self, grid: RadiusGrid, found: Bracket) -> Result:
         """The proof's own result with the witness added: `verified` if the bracket closed."""
         result = replace(self.blank, label=grid.question.label)
-        if found.proof:
+        if found.proof and found.proof.answer:
             result = self._result(grid.at(found.lower), found.proof.answer)
+        elif found.proof:
+            kept = {name: getattr(self.earlier, name) for name in _OF_THE_PROOF}
+            result = replace(result, verdict=Verdict.VERIFIED, reason=None, **kept)
         if found.nearest:
             met = Answer(Verdict.FALSIFIED, stage=Stage.ATTACK, witness=found.nearest.witness)
             broken = self._result(grid.at(found.upper), met)

@@ -51,6 +51,15 @@ class Ladder:
             self.waited[eps] = self.waited.get(eps, 0) + answer.seconds if timed_out else math.inf
             self.reasons[eps] = answer.reason
 
+    def start_below(self, wall: float, patience: float) -> None:
+        """Takes `wall` for a radius that has timed out."""
+        if wall:
+            self.waited[wall], self.reasons[wall], self.patience = (
+                patience,
+                Reason.TIMEOUT,
+                patience,
+            )
+
     def allowance(self, remaining: float) -> float:
         """Half of the time is held back for a smaller radius, while that could be proved in it."""
         spare = remaining / 2 > self._last_proof + self.patience / 8

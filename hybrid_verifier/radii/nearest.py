@@ -49,10 +49,15 @@ class Nearest:
     rng: np.random.Generator
     deadline: Deadline
 
-    def find(self) -> NearWitness | None:
+    def first_violation(self) -> Floats | None:
+        """A point that violates the property in float64, and has not met the gate yet."""
         budget = Deadline.after(self.deadline.remaining * _TIME_SHARE)
-        x = self._outwards(budget) if self.attack else None
-        return None if x is None else self._admit([x, *self._inwards(x, budget)])
+        return self._outwards(budget) if self.attack else None
+
+    def approach(self, x: Floats) -> NearWitness | None:
+        """The nearest witness that is found from that point."""
+        budget = Deadline.after(self.deadline.remaining * _TIME_SHARE)
+        return self._admit([x, *self._inwards(x, budget)])
 
     def improve(self, known: NearWitness) -> NearWitness:
         budget = Deadline.after(self.deadline.remaining * _TIME_SHARE)

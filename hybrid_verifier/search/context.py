@@ -1,8 +1,9 @@
 """What all the parts of one search share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from hybrid_verifier.bounding.engine import Engine
+from hybrid_verifier.bounding.forward_plan import Level
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.options import Options
 from hybrid_verifier.search.falsifier import Falsifier
@@ -12,7 +13,8 @@ from hybrid_verifier.trusted.state import ProofState
 
 @dataclass(eq=False)
 class Context:
-    """Only `state` knows what is proved. `horizon` is how many steps back CROWN needs to look."""
+    """Only `state` knows what is proved. `horizon` is how many steps back CROWN needs to look,
+    and `levels` are those of the forward passes that have run."""
 
     problem: Problem
     options: Options
@@ -21,3 +23,4 @@ class Context:
     falsifier: Falsifier
     tally: Tally
     horizon: int | None = None
+    levels: set[Level] = field(default_factory=set)

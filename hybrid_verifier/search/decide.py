@@ -1,10 +1,13 @@
 """One question from start to finish, with the cheap steps first."""
 
+import math
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
+from hybrid_verifier.bounding.costs import probe_seconds
 from hybrid_verifier.bounding.devices import accelerator_for
 from hybrid_verifier.bounding.engine import Engine
 from hybrid_verifier.bounding.layout import Layout, plan
@@ -20,6 +23,7 @@ from hybrid_verifier.search.context import Context
 from hybrid_verifier.search.exact import ExactLeaves
 from hybrid_verifier.search.falsifier import Falsified, Falsifier
 from hybrid_verifier.search.frontier import Batch
+from hybrid_verifier.search.lower_end import Bisection
 from hybrid_verifier.search.strategies import strategy_for
 from hybrid_verifier.search.tally import Tally
 from hybrid_verifier.search.warming import warm_kernels
@@ -30,6 +34,10 @@ from hybrid_verifier.verdicts import Reason, Verdict
 _TRIAGE_SECONDS = 0.25
 _GRACE_SECONDS = 0.2
 """For working out the margin reached, once the search has ended."""
+
+_PROBES, _MOST_HELD = 6, 0.3
+"""Time for so many probes is held back, up to this share of the timeout."""
+_NEAR_ENOUGH, _SMALLEST_SHARE = 0.1, 1e-9
 
 
 def prepare(options: Options) -> None:
@@ -42,7 +50,29 @@ def prepare(options: Options) -> None:
 
 
 def decide(question: Question, options: Options) -> Answer:
-    return Search(question, options).answer(thorough=True)
+    """An `unknown` comes with a smaller radius that is proved, for which time is held back."""
+    started, eps = time.perf_counter(), question.region.eps
+    held = min(_PROBES * probe_seconds(Problem(question)), _MOST_HELD * options.timeout)
+    held = held if options.mode == Mode.COMPLETE and 0 < eps < math.inf else 0
+    timeout = options.timeout - max(0, held - _GRACE_SECONDS)
+    answer = Search(question, replace(options, timeout=timeout)).answer(thorough=True)
+    if answer.verdict != Verdict.UNKNOWN or not held:
+        return answer
+    deadline = Deadline.after(max(_GRACE_SECONDS, started + options.timeout - time.perf_counter()))
+    bisection = Bisection(guess=eps, failed=eps)
+    while deadline.remaining and not bisection.is_within(_NEAR_ENOUGH):
+        if (radius := bisection.next_radius()) < _SMALLEST_SHARE * eps:
+            break
+        smaller = replace(question, region=replace(question.region, eps=radius))
+        found = probe(smaller, replace(options, certify=False), deadline)
+        bisection.note(radius, found.verdict == Verdict.VERIFIED)
+    seconds = time.perf_counter() - started
+    return replace(answer, proved_eps=bisection.proved or None, seconds=seconds)
+
+
+def probe(question: Question, options: Options, deadline: Deadline) -> Answer:
+    """What one quick pass of bounds proves. Its effort is set by `options.timeout`."""
+    return Search(question, options, deadline=deadline).probe()
 
 
 def triage(question: Question, options: Options) -> Answer | None:
@@ -60,7 +90,11 @@ class Search:
     """One question's search. It starts from nothing, or from the `state` that is given for it."""
 
     def __init__(
-        self, question: Question, options: Options, state: ProofState | None = None
+        self,
+        question: Question,
+        options: Options,
+        state: ProofState | None = None,
+        deadline: Deadline | None = None,
     ) -> None:
         state = state or ProofState(question, options)
         if state.root.question is not question:
@@ -68,11 +102,11 @@ class Search:
         problem, rng = Problem(question), np.random.default_rng(options.seed)
         # Before the clock starts: this may start the GPU, which is to count no more than an import.
         accelerator = accelerator_for(options.device, [problem])
-        self._started, deadline = time.perf_counter(), Deadline.after(options.timeout)
+        self._started, deadline = time.perf_counter(), deadline or Deadline.after(options.timeout)
         engine = Engine(deadline, options.threads, accelerator)
         falsifier = Falsifier(problem, options.attack, rng, deadline)
         self.context = Context(problem, options, state, engine, falsifier, Tally(question))
-        self._strategy = strategy_for(options)
+        self._strategy = strategy_for(options, problem)
         self._layout: Layout | None = None
 
     def shrunk(self, eps: float, options: Options, *, keep_tree: bool) -> "Search":
@@ -108,6 +142,15 @@ class Search:
             seconds=time.perf_counter() - self._started,
             device=str(Device.CUDA if context.engine.accelerator else Device.CPU),
         )
+
+    @np.errstate(all="ignore")
+    def probe(self) -> Answer:
+        context = self.context
+        with suppress(OutOfTimeError, MemoryError):
+            if self._strategy.probe:
+                self._strategy.probe(context)
+        answer = context.tally.answer(context.state, None, None)
+        return replace(answer, seconds=time.perf_counter() - self._started, device=str(Device.CPU))
 
     def _search_leaves(self) -> None:
         context, options, state = self.context, self.context.options, self.context.state

@@ -6,12 +6,18 @@ A mode or a preset only picks one of the strategies at the end of this file.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from hybrid_verifier.bounding.enclosure import crossing
+from hybrid_verifier.bounding.costs import crown_seconds, forward_pays, level_for
+from hybrid_verifier.bounding.enclosure import bound_forward, crossing
+from hybrid_verifier.bounding.forward_plan import TIGHT, Level
+from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.bounding.root import FAST_LIN, CrownPass, root_job, tighten
 from hybrid_verifier.bounding.schedule import Effort
+from hybrid_verifier.deadline import Deadline
+from hybrid_verifier.limits import CROWN_VALUES
 from hybrid_verifier.options import Mode, Options, Preset
 from hybrid_verifier.search.context import Context
 from hybrid_verifier.search.horizons import enough, horizons
+from hybrid_verifier.search.input_splits import split_inputs
 from hybrid_verifier.search.leaf_bounds import BetaCrown, LeafBounds, Repropagation
 from hybrid_verifier.verdicts import Stage
 
@@ -21,6 +27,9 @@ RootStep = Callable[[Context], None]
 _CROWN = CrownPass(Effort(steps=0))
 _ALPHA_CROWN = CrownPass(Effort(steps=10, decay=0.82))
 _MARGINS = Effort(steps=20, decay=0.88)
+
+_CROWN_PASSES = 30
+"""α-CROWN and a first few splits cost about as much as so many passes of CROWN."""
 
 _ATTACK_FIRST = 20_000
 """From this many values on, one attack costs far less than the cheapest bounds."""
@@ -42,6 +51,37 @@ def attack_if_large(context: Context) -> None:
 
 def attack_harder(context: Context) -> None:
     context.falsifier.from_random_points(context.state.open_rivals, rows=32, steps=40)
+
+
+def forward(context: Context) -> None:
+    timely = level_for(context.problem.question.program, context.options.timeout)
+    _forward(context, min(timely, TIGHT))
+
+
+def timely_forward(context: Context) -> None:
+    _forward(context, level_for(context.problem.question.program, context.options.timeout))
+
+
+def tightest_forward(context: Context) -> None:
+    _forward(context, level_for(context.problem.question.program, context.options.timeout, 2))
+
+
+def forward_on_halves(context: Context) -> None:
+    """Leaves half of the time to backward bounds, where they would fit in it."""
+    if context.options.mode != Mode.BOUNDS and context.options.depth:
+        left = context.engine.deadline.remaining
+        shared = _CROWN_PASSES * crown_seconds(context.problem) < left / 2
+        split_inputs(context, Deadline.after(left / 2 if shared else left))
+
+
+def backward_if_it_fits(context: Context) -> None:
+    if context.problem.question.program.size > CROWN_VALUES.most:
+        raise MemoryError
+    crown_and_attack(context)
+
+
+def crown(context: Context) -> None:
+    _bound_margins(context, _CROWN)
 
 
 def crown_and_attack(context: Context) -> None:
@@ -70,6 +110,13 @@ def intervals_for_a_solver(context: Context) -> None:
     _tighten(context, replace(_ALPHA_CROWN, everything=True))
 
 
+def _forward(context: Context, level: Level) -> None:
+    if level not in context.levels:
+        context.levels.add(level)
+        bound_forward(context.state.root, level, context.engine.deadline)
+        context.state.close_rivals()
+
+
 def _bound_margins(context: Context, how: CrownPass) -> None:
     problem, state = context.problem, context.state
     _tighten(context, how)
@@ -87,17 +134,28 @@ def _tighten(context: Context, how: CrownPass) -> None:
 
 @dataclass(frozen=True)
 class Strategy:
-    """Triage runs only the `cheap` steps. With no `leaves`, each rival goes to a solver whole."""
+    """Triage runs only the `cheap` steps. With no `leaves`, each rival goes to a solver whole.
+
+    `probe` is one quick pass of bounds, for finding a smaller radius that can be proved.
+    """
 
     cheap: tuple[RootStep, ...]
     costly: tuple[RootStep, ...]
     leaves: type[LeafBounds] | None
+    probe: RootStep | None = None
 
 
-_DEFAULT = Strategy(
+_CROWN_FIRST = Strategy(
     cheap=(try_clean_input, attack_if_large, crown_and_attack),
     costly=(alpha_crown, attack_harder),
     leaves=BetaCrown,
+    probe=crown,
+)
+_FORWARD_FIRST = Strategy(
+    cheap=(try_clean_input, attack_if_large, forward, attack),
+    costly=(tightest_forward, attack_harder, forward_on_halves, backward_if_it_fits, alpha_crown),
+    leaves=BetaCrown,
+    probe=timely_forward,
 )
 _PAPER = Strategy(
     cheap=(try_clean_input, attack_if_large, fast_lin, attack),
@@ -107,7 +165,9 @@ _PAPER = Strategy(
 _SOLVER = Strategy(cheap=(), costly=(intervals_for_a_solver,), leaves=None)
 
 
-def strategy_for(options: Options) -> Strategy:
-    if options.mode == Mode.SOLVER:
-        return _SOLVER
-    return _PAPER if options.preset == Preset.PAPER else _DEFAULT
+def strategy_for(options: Options, problem: Problem) -> Strategy:
+    if options.mode != Mode.SOLVER and options.preset != Preset.PAPER:
+        return _FORWARD_FIRST if forward_pays(problem) else _CROWN_FIRST
+    size = problem.question.program.size
+    CROWN_VALUES.check(size, f"Unrolled to {size:,} values, the model")
+    return _SOLVER if options.mode == Mode.SOLVER else _PAPER

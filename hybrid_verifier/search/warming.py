@@ -17,6 +17,7 @@ from hybrid_verifier.question.region import Region
 from hybrid_verifier.search.attack import descend
 from hybrid_verifier.search.attributions import shap_terms
 from hybrid_verifier.trusted.domain import Domain
+from hybrid_verifier.trusted.lifting import gram
 
 
 @cache
@@ -28,6 +29,7 @@ def warm_kernels() -> None:
     )
     problem = Problem(question)
     tighten([(problem, Domain(question))], CrownPass(Effort(steps=1)), Engine())
+    gram(np.ones((1, 1, 1, 1)), one)
     points = problem.fast.scatter(LANES, np.random.default_rng(0))
     descend(problem, np.zeros(LANES, int), points, steps=1)
     shap_terms(problem, points, np.zeros(LANES), NEVER)

@@ -20,6 +20,7 @@ from hybrid_verifier.trusted.zonotopes import (
     Rows,
     Zonotope,
     enclosing,
+    lengths,
     precision,
     stacked,
     support,
@@ -45,6 +46,7 @@ class Cell:
     """`models` has each node's Taylor model, by its first value.
 
     `read` gives an earlier run of values, and `add_up` the sum of some of a node's terms.
+    With `lift`, all the units' curvature is bounded together, and otherwise each unit's alone.
     """
 
     def __init__(
@@ -53,87 +55,88 @@ class Cell:
         read: Callable[[slice], Rows],
         add_up: Callable[[Affine, Sequence[Term]], Zonotope],
         choices: Choices,
+        lift: bool,
     ) -> None:
-        self._choices, self._width = choices, nodes[0].width
-        inside = {node.start for node in nodes if node.width == self._width}
-        operands = []
+        (self._width,) = {node.width for node in nodes}
+        self._choices, self._inside = choices, {node.start for node in nodes}
+        operands: list[Rows] = []
         for node in nodes:
             if not isinstance(node, Affine):
-                runs = (node.run_from(start) for start in _operands(node) if start not in inside)
-                operands += map(read, runs)
-            elif outer := [term for term in node.terms if not _within(term, node, inside)]:
+                operands += [read(node.run_from(k)) for k in node.operands if k not in self._inside]
+            elif outer := [term for term in node.terms if not self._has(term)]:
                 operands.append(Rows(add_up(node, outer)))
-        if len(inside) < len(nodes):
-            raise ValueError("a cell's nodes all have one width")
-        self._enclose(nodes[0].start, stacked(operands), len(operands))
-        count = len(operands) + len(nodes)
-        owns = like(np.eye(count), self._scale).reshape(count, count, *[1] * self._scale[0].ndim)
-        variables = iter([self._variable(k, rows, owns[k]) for k, rows in enumerate(operands)])
+        self._operands, self._count = stacked(operands), len(operands)
+        xp, (*_, rows, columns) = namespace(self._operands.center), self._operands.generators.shape
+        self._precision = precision(rows + columns)
+        radii = xp.stack([zonotope.radius[..., rows] for zonotope, rows in operands])
+        self._scale, gram = self._enclose(nodes[0].start) if lift else (radii, None)
+        self._arithmetic = Arithmetic(gram, self._precision * self._count)
+        owns = self._identity(self._count + len(nodes))
+        variables = map(self._variable, operands, self._scale, radii, owns)
         self.models: dict[int, Taylor] = {}
-        for node, own in zip(nodes, owns[len(operands) :], strict=True):
-            self.models[node.start] = self._model(node, inside, variables, own)
+        for node, own in zip(nodes, owns[self._count :], strict=True):
+            self.models[node.start] = self._model(node, variables, own)
 
     def outputs(self, starts: Sequence[int], serial: int) -> list[Rows]:
         """The nodes' values, with a new ball for their curvature and a new box for their errors."""
         xp, models = namespace(self._scale), [self.models[start] for start in starts]
-        curvature = [self._tensor(models, name, order) for name, order in _CURVED]
-        center = xp.stack([model.center + model.parts.offset for model in models], -1)
-        error = xp.stack([m.error + self._precision * m.limits.mass for m in models], -1)
+        lift, size = self._arithmetic.gram is not None, self._width * len(models)
+        shape = (*self._scale.shape[1:-1], size)
+        center = xp.stack([m.center + m.parts.offset for m in models], -1).reshape(shape)
+        errors = [
+            (m.error if lift else m.nonlinear) + self._precision * m.limits.mass for m in models
+        ]
         linear = xp.stack([self._along(m.parts.linear + m.parts.tilt) for m in models], -2)
-        *batch, units, count = center.shape
-        center, error = (array.reshape(*batch, units * count) for array in (center, error))
-        generators = [linear.reshape(*batch, units * count, linear.shape[-1])]
-        blocks = self._operands.blocks
-        if curvature[0].any():
-            chosen = self._choices.axis(curvature[0], self._inner)
-            pinch = xp.clip(chosen[..., -1], 1, MOST_PINCH)
-            direction = (chosen[..., :-1] / self._flat_scale)[..., None, :] @ self._outer
-            direction = direction / support(direction, (Block(0, direction.shape[-1], BALL),))[..., None]
-            axis = (self._outer @ direction.mT)[..., 0] / self._flat_scale
-            shift, ball = lifted(*curvature, self._inner, axis, pinch, self._precision)
-            center, blocks = center + shift, (*blocks, Block(serial, units * count, BALL))
+        generators, blocks = [linear.reshape(*shape, linear.shape[-1])], self._operands.blocks
+        error = xp.stack(errors, -1).reshape(shape) + UNIT * abs(center)
+        if lift:
+            shift, ball = self._curvature(models)
+            center, blocks = center + shift, (*blocks, Block(serial, size, BALL))
             generators.append(ball)
-        error = error + 2 * UNIT * abs(center)
-        generators.append(error[..., None] * like(np.eye(units * count), error))
-        blocks = (*blocks, Block(serial + 1, units * count, BOX))
+        generators.append((error + UNIT * abs(center))[..., None] * like(np.eye(size), error))
+        blocks = (*blocks, Block(serial + 1, size, BOX))
         whole = Zonotope(center, xp.concatenate(generators, -1), blocks, 0 * error)
-        return [Rows(whole, slice(k, None, count)) for k in range(count)]
+        return [Rows(whole, slice(k, None, len(models))) for k in range(len(models))]
 
-    def _enclose(self, first: int, operands: Zonotope, count: int) -> None:
-        """Puts the operands in one ellipsoid, and scales each to a half-width of at most 1."""
-        xp, generators, blocks = namespace(operands.center), operands.generators, operands.blocks
-        *batch, rows, columns = generators.shape
-        self._operands, self._precision = operands, precision(columns + rows)
-        self._outer = enclosing(generators, blocks, self._choices.weights(first, generators, blocks))
-        self._flat_scale = scale = support(self._outer, (Block(0, columns, BALL),))
+    def _enclose(self, first: int) -> tuple[Array, Array]:
+        """Puts all operands in one ellipsoid. Gives its half-widths, and each unit's Gram matrix."""
+        generators, blocks = self._operands.generators, self._operands.blocks
+        xp, by_unit = namespace(generators), (*generators.shape[:-2], self._count, self._width)
+        self._outer = enclosing(
+            generators, blocks, self._choices.weights(first, generators, blocks)
+        )
+        scale = lengths(self._outer)
+        self._outer /= scale[..., None]
         self._inner = self._outer @ self._outer.mT
-        self._inner /= scale[..., None]
-        self._inner /= scale[..., None, :]
-        self._scale = xp.moveaxis(scale.reshape(*batch, count, self._width), -2, 0)
-        pairs = self._inner.reshape(*batch, count, self._width, count, self._width)
-        margin = like(np.eye(count), scale).reshape(count, count, *[1] * scale.ndim)
-        local = xp.einsum("...ajbj->ab...j", pairs) + count * self._precision / 8 * margin
-        self._arithmetic = Arithmetic(local, self._precision * count)
+        local = xp.einsum("...ajbj->ab...j", self._inner.reshape(*by_unit, *by_unit[-2:]))
+        margin = self._count * self._precision / 8 * self._identity(self._count)
+        return xp.moveaxis(scale.reshape(by_unit), -2, 0), local + margin
 
-    def _variable(self, number: int, operand: Rows, own: Array) -> Taylor:
-        zonotope, rows = operand
-        scale, slack, radius = self._scale[number], zonotope.slack[..., rows], zonotope.radius[..., rows]
-        parts = Polynomial(linear=own[: len(self._scale)] * scale, errors=own * slack)
-        limits = Limits(radius, 0 * scale, 0 * scale, scale + radius + slack)
-        return Taylor(zonotope.center[..., rows], parts, limits)
+    def _curvature(self, models: Sequence[Taylor]) -> tuple[Array, Array]:
+        quadratic = self._tensor([model.parts.quadratic for model in models], 2)
+        cubic = self._tensor([model.parts.cubic for model in models], 3)
+        chosen = self._choices.axis(quadratic, self._inner)
+        direction = chosen[..., None, :-1] @ self._outer
+        axis = (self._outer @ (direction / lengths(direction)[..., None]).mT)[..., 0]
+        pinch = namespace(axis).clip(chosen[..., -1], 1, MOST_PINCH)
+        return lifted(quadratic, cubic, self._inner, axis, pinch, self._precision)
 
-    def _model(
-        self, node: Node, inside: set[int], variables: Iterator[Taylor], own: Array
-    ) -> Taylor:
+    def _variable(self, operand: Rows, scale: Array, radius: Array, own: Array) -> Taylor:
+        center, slack = (
+            array[..., operand.rows] for array in (operand.of.center, operand.of.slack)
+        )
+        parts = Polynomial(linear=own[: self._count] * scale, errors=own * slack)
+        return Taylor(center, parts, Limits(radius, 0, 0, scale + radius + slack))
+
+    def _model(self, node: Node, variables: Iterator[Taylor], own: Array) -> Taylor:
         arithmetic = self._arithmetic
         if not isinstance(node, Affine):
-            read = [self.models[k] if k in inside else next(variables) for k in _operands(node)]
+            read = [self.models[k] if k in self._inside else next(variables) for k in node.operands]
             if isinstance(node, Product):
                 return arithmetic.product(read[0], read[1], own)
             return arithmetic.activation(node.activation, read[0], self._choices.fit, own)
-        inner = [term for term in node.terms if _within(term, node, inside)]
-        terms = [(like(term.weight, own), self.models[term.source]) for term in inner]
-        if len(inner) < len(node.terms):
+        terms = [(like(t.weight, own), self.models[t.source]) for t in node.terms if self._has(t)]
+        if len(terms) < len(node.terms):
             terms.append((1.0, next(variables)))
         model = arithmetic.combination(terms, [like(bias, own) for bias in node.biases], own)
         # The linear parts of a sum may cancel.
@@ -142,26 +145,24 @@ class Cell:
         linear = namespace(own).minimum(linear, model.limits.linear)
         return replace(model, limits=model.limits._replace(linear=linear))
 
+    def _has(self, term: Term) -> bool:
+        """Whether the term reads a node of the cell, unit by unit."""
+        return term.source in self._inside and term.weight.shape == (self._width,)
+
     def _along(self, linear: Array) -> Array:
         """The generators, `[..., units, columns]`, of a linear function of the variables."""
         *batch, _, columns = (generators := self._operands.generators).shape
-        generators = generators.reshape(*batch, len(linear), self._width, columns)
+        generators = generators.reshape(*batch, self._count, self._width, columns)
         return namespace(linear).einsum("a...j,...ajk->...jk", linear / self._scale, generators)
 
-    def _tensor(self, models: Sequence[Taylor], name: str, order: int) -> Array:
-        """One part of all the models, as `[..., units, outputs, *variables]`."""
+    def _identity(self, size: int) -> Array:
+        """An identity matrix whose entries broadcast over the units."""
+        center = self._operands.center
+        return like(np.eye(size), center).reshape(size, size, *[1] * center.ndim)
+
+    def _tensor(self, parts: Sequence[Array], order: int) -> Array:
+        """One part of several models, as `[..., units, outputs, *variables]`."""
         xp, axes = namespace(self._scale), tuple(range(order))
-        zero = 0 * self._scale * like(np.ones([len(self._scale)] * order), self._scale).reshape(*[len(self._scale)] * order, *[1] * self._scale[0].ndim)
-        parts = xp.stack([zero + getattr(model.parts, name) for model in models], -1)
-        return xp.moveaxis(parts, axes, tuple(axis - order for axis in axes))
-
-
-_CURVED = (("quadratic", 2), ("cubic", 3))
-
-
-def _operands(node: Node) -> list[int]:
-    return [node.left, node.right] if isinstance(node, Product) else [node.source]
-
-
-def _within(term: Term, node: Affine, inside: set[int]) -> bool:
-    return term.source in inside and term.weight.shape == (node.width,)
+        zero = xp.broadcast_to(0 * self._scale, (*[self._count] * (order - 1), *self._scale.shape))
+        stack = xp.stack([zero if isinstance(part, int) else part for part in parts], -1)
+        return xp.moveaxis(stack, axes, tuple(axis - order for axis in axes))

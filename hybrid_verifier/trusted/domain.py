@@ -1,6 +1,6 @@
 """Proved intervals for every value on one set of inputs, and the steps that narrow them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -8,11 +8,14 @@ from functools import cached_property
 import numpy as np
 
 from hybrid_verifier.arrays import Floats, Integers
+from hybrid_verifier.limits import BOUNDED_VALUES
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.trusted.backward import Duals, LeafIntervals, proved_bounds
+from hybrid_verifier.trusted.forward import Task
+from hybrid_verifier.trusted.forward_step import ForwardStep
 from hybrid_verifier.trusted.intervals import Box, propagate
 from hybrid_verifier.trusted.packing import PackedProgram, PackedRegion, pack_program, pack_region
-from hybrid_verifier.trusted.transcript import WHOLE_REGION, ProvedBounds, Transcript
+from hybrid_verifier.trusted.transcript import WHOLE_REGION, ForwardProof, ProvedBounds, Transcript
 
 _UNSPLIT = LeafIntervals(np.zeros(0, np.int64), np.zeros((1, 0)), np.zeros((1, 0)))
 
@@ -24,6 +27,8 @@ class Domain:
     """
 
     def __init__(self, question: Question, log: Transcript | None = None) -> None:
+        size = question.program.size
+        BOUNDED_VALUES.check(size, f"Unrolled to {size:,} values, the model")
         self._question, self._log, self._branch = question, log, WHOLE_REGION
         self._box = Box.around_inputs(question)
         self._view = self._box.read_only()
@@ -47,6 +52,10 @@ class Domain:
     def bound(self) -> "BoundStep":
         """Starts a step that narrows the intervals by what proposed multipliers prove."""
         return BoundStep(self, np.array([self._branch]), _UNSPLIT, self._enter)
+
+    def forward(self, plan: Sequence[Task]) -> ForwardStep:
+        """Starts a step that narrows the intervals by forward passes over the whole region."""
+        return ForwardStep(self._question, plan, self._enter_forward)
 
     def shrunk(self, eps: float) -> "Domain":
         """The whole region at a radius no larger, on which these intervals hold all the more."""
@@ -72,6 +81,11 @@ class Domain:
 
     def _enter(self, bounds: ProvedBounds) -> None:
         bounds.narrow(self._box.lower, self._box.upper, bounds.target)
+
+    def _enter_forward(self, lower: Floats, upper: Floats, proof: ForwardProof) -> None:
+        if self._log:
+            self._log.forward.append(proof)
+        self._intersect(slice(None), lower, upper)
 
     @cached_property
     def _program(self) -> PackedProgram:

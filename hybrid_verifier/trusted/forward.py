@@ -11,13 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybrid_verifier.arrays import Array, like, namespace
+from hybrid_verifier.arrays import Array, like
 from hybrid_verifier.network.program import Affine, Program, Term
 from hybrid_verifier.trusted.cells import Cell, Choices
-from hybrid_verifier.trusted.rounding import UNIT
 from hybrid_verifier.trusted.zonotopes import (
-    CEILING,
-    FLOOR,
     Block,
     Rows,
     Zonotope,
@@ -33,10 +30,12 @@ class Action(IntEnum):
     """Adds the terms numbered `parts` to an affine node. With the last, it has its value."""
     CELL = 1
     """Bounds elementwise nodes together, and keeps those in `parts`."""
-    MERGE = 2
+    LIFTED_CELL = 2
+    """The same, with one ellipsoid for the curvature of all their units."""
+    MERGE = 3
     """Rewrites nodes with one ball for all but their `parts[0]` newest blocks of errors, and the
     newest `parts[1]` frames."""
-    FORGET = 3
+    FORGET = 4
 
 
 class Task(NamedTuple):
@@ -64,18 +63,17 @@ class ForwardPass:
         self._serials = count(step=2)
 
     def run(self, plan: Sequence[Task]) -> Iterator[tuple[slice, Array, Array]]:
-        """Runs of values with their lower and upper ends, for as long as these stay moderate."""
+        """Runs of values, with their centres and radii. NaN or infinity proves nothing."""
         for action, starts, parts in plan:
             for start, center, radius in self._perform(action, starts, parts):
-                yield self._nodes[start].values, center - radius, center + radius
-                if not (abs(center) + radius < CEILING).any(-1).any():
-                    return
+                yield self._nodes[start].values, center, radius
 
     def _perform(
         self, action: Action, starts: tuple[int, ...], parts: tuple[int, ...]
     ) -> list[tuple[int, Array, Array]]:
-        if action == Action.CELL:
-            cell = Cell([self._nodes[k] for k in starts], self._read, self._terms, self._choices)
+        if action in (Action.CELL, Action.LIFTED_CELL):
+            nodes, lift = [self._nodes[k] for k in starts], action == Action.LIFTED_CELL
+            cell = Cell(nodes, self._read, self._terms, self._choices, lift)
             self._known.update(zip(parts, cell.outputs(parts, next(self._serials)), strict=True))
             return [(start, model.center, model.radius) for start, model in cell.models.items()]
         if action == Action.SUM:
@@ -99,8 +97,7 @@ class ForwardPass:
             terms.append(self._weighted(node.terms[number]))
         total = affine(terms, self._biases(node, biases))
         self._known[start] = Rows(total)
-        radius = total.radius + total.slack
-        return [] if lacking else [(start, total.center, radius + 2 * UNIT * (radius + abs(total.center)))]
+        return [] if lacking else [(start, total.center, total.radius + total.slack)]
 
     def _merge(self, starts: tuple[int, ...], errors: int, frames: int) -> None:
         whole, of_frames = stacked([self._known[k] for k in starts]), set(self._of_frames.values())
@@ -111,7 +108,9 @@ class ForwardPass:
         whole = merged(whole, old, self._choices.weights(-1, generators, old), next(self._serials))
         first = 0
         for start in starts:
-            self._known[start] = Rows(whole, slice(first, first := first + self._nodes[start].width))
+            self._known[start] = Rows(
+                whole, slice(first, first := first + self._nodes[start].width)
+            )
 
     def _terms(self, node: Affine, terms: Sequence[Term]) -> Zonotope:
         return affine([self._weighted(term) for term in terms], self._biases(node, ()))
@@ -122,7 +121,10 @@ class ForwardPass:
     def _biases(self, node: Affine, biases: Sequence[Array]) -> Array:
         center = self._frames.center
         rows = np.array([np.zeros(node.width), *biases])
-        return like(rows, center).reshape(len(rows), *[1] * (center.ndim - 2), -1) + 0 * center[..., 0, :1]
+        return (
+            like(rows, center).reshape(len(rows), *[1] * (center.ndim - 2), -1)
+            + 0 * center[..., 0, :1]
+        )
 
     def _read(self, values: slice) -> Rows:
         start = self._starts[bisect_right(self._starts, values.start) - 1]
@@ -140,4 +142,4 @@ class ForwardPass:
         if start not in self._of_frames:
             self._of_frames[start] = Block(next(self._serials), width, dual)
         generators = radii[..., None] * like(np.eye(width), radii)
-        return Rows(Zonotope(center, generators, (self._of_frames[start],), 0 * radii + FLOOR))
+        return Rows(Zonotope(center, generators, (self._of_frames[start],), 0 * radii))

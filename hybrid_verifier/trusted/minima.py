@@ -4,12 +4,9 @@ Each function bounds `c·f(y) − A·y` from below for any `A`, by the shape of 
 allows for rounding, and catches NaN and overflow through the masses.
 """
 
-import numpy as np
-
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.kernel.compiling import entry, formula, routine
-from hybrid_verifier.kernel.lanes import LANES, Lanes, full, greater, lesser, view, where
-from hybrid_verifier.network.activations import Activation
+from hybrid_verifier.kernel.compiling import formula, routine
+from hybrid_verifier.kernel.lanes import Lanes, greater, lesser, where
 from hybrid_verifier.trusted.curves import FLOAT64_TERMS, clamp, curve, ramp, rectifier, tanh
 from hybrid_verifier.trusted.input_sets import TINY
 from hybrid_verifier.trusted.packing import (
@@ -19,11 +16,8 @@ from hybrid_verifier.trusted.packing import (
     MAGNITUDE,
     RAMP,
     RECTIFIER,
-    S_CURVE,
     VALLEY,
-    pack_activation,
 )
-from hybrid_verifier.trusted.rounding import UNDERFLOW, UNIT
 
 
 @formula
@@ -124,31 +118,3 @@ def least_on_product(
     )
     # Where y is tiny, c·x can overflow though no mass does. Then this is NaN, and proves nothing.
     return least + (on_low * 0 + on_high * 0)
-
-
-@np.errstate(all="ignore")
-def offsets(f: Activation, k: Floats, low: Floats, high: Floats) -> tuple[Floats, Floats]:
-    """Bounds on `f(y) − k·y` from `low` to `high`, rounding included. NaN proves nothing."""
-    (kind, shape), (k, low, high) = pack_activation(f), np.broadcast_arrays(k, low, high)
-    work = np.zeros((4, -(-k.size // LANES) * LANES))
-    work[:3, : k.size] = k.ravel(), low.ravel(), high.ravel()
-    if kind == S_CURVE:
-        work[3] = np.arccosh(np.fmax(f.stretch / np.sqrt(np.fmax(work[0], TINY)), 1)) / f.stretch
-    _offsets(kind, shape, work)
-    size = np.maximum(np.abs(low), np.abs(high))
-    error = 8 * f.rounding_error(size) + (np.abs(k) * size * 64) * UNIT + UNDERFLOW
-    least, most = work[1:3, : k.size].reshape(2, *k.shape)
-    return least - error, most + error
-
-
-@entry
-def _offsets(kind: int, shape: Floats, work: Floats) -> None:
-    slopes, lower, upper, points = view(work[0]), view(work[1]), view(work[2]), view(work[3])
-    for i in range(work.shape[1] // LANES):
-        k, low, high = slopes[i], lower[i], upper[i]
-        for side in range(2):
-            c = full(slopes, 1 - 2 * side)
-            hint = -c * points[i]
-            if kind == CURVE:
-                hint = tangent_point(shape, c, k, low, high, FLOAT64_TERMS)
-            view(work[1 + side])[i] = c * least_on_unary(kind, shape, c, c * k, hint, low, high)

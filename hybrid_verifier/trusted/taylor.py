@@ -6,6 +6,7 @@ first, and are followed by the `[..., units]` of the cell.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -54,20 +55,18 @@ class Taylor:
     parts: Polynomial
     limits: Limits
 
-    @property
+    @cached_property
     def error(self) -> Array:
         return abs(self.parts.errors).sum(0)
 
-    @property
+    @cached_property
     def nonlinear(self) -> Array:
         """At least the size of all but the linear part."""
         return self.limits.quadratic + self.limits.cubic + self.error
 
     @property
     def radius(self) -> Array:
-        """Around the centre, and wide enough for the ends to be rounded."""
-        reach = self.limits.linear + self.nonlinear
-        return reach + 64 * UNIT * (reach + abs(self.center))
+        return (self.limits.linear + self.nonlinear) * (1 + (len(self.parts.errors) + 4) * UNIT)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,27 +74,34 @@ class Arithmetic:
     """Operations on the Taylor models of one cell. `own` is the unit vector of an operation's e.
 
     `gram`, `[variables, variables, ..., units]`, is that of an ellipsoid that holds each unit's
-    variables. `precision` is more than its error, and than that of any operation's coefficients.
+    variables. Without it, the quadratic and cubic parts keep their limits and no coefficients.
+    `precision` is more than its error, and than that of any operation's coefficients.
     """
 
-    gram: Array
+    gram: Array | None
     precision: float
 
     def combination(
-        self, terms: list[tuple[Array, Taylor]], constants: list[Array], own: Array, error: Array = 0
+        self,
+        terms: list[tuple[Array, Taylor]],
+        constants: list[Array],
+        own: Array,
+        error: Array = 0,
     ) -> Taylor:
         """The sum of the constants and of each factor times its model, give or take `error`."""
         addends = [*constants, *(factor * model.center for factor, model in terms)]
-        parts, limits = [0] * len(Polynomial._fields), [0] * len(Limits._fields)
+        parts: list[Array] = [0] * len(Polynomial._fields)
+        limits: list[Array] = [0] * len(Limits._fields)
         for factor, model in terms:
             parts = [_add(a, factor, b) for a, b in zip(parts, model.parts, strict=True)]
-            limits = [_add(a, abs(factor), b) for a, b in zip(limits, model.limits, strict=True)]
+            size = abs(factor)
+            limits = [_add(a, size, b) for a, b in zip(limits, model.limits, strict=True)]
         mass = limits.pop() + error
         rounding = self.precision * len(terms) * mass + FLOOR
         rounding = rounding + (len(addends) + 2) * UNIT * sum(map(abs, addends))
         parts[-1] = parts[-1] + own * (error + rounding)
-        widened = (limit + rounding for limit in limits)
-        return Taylor(sum(addends), Polynomial(*parts), Limits(*widened, mass + 4 * rounding))
+        widened = Limits._make([*(limit + rounding for limit in limits), mass + 4 * rounding])
+        return Taylor(sum(addends), Polynomial(*parts), widened)
 
     def product(self, a: Taylor, b: Taylor, own: Array) -> Taylor:
         curved, rest = self._of_deviations(a, b)
@@ -116,39 +122,43 @@ class Arithmetic:
         between = (f.max_curvature + 2 * abs(bend)) * (reach / (len(GRID) - 1)) ** 2 / 2
         fitted = (abs(slope) + abs(bend) * reach) * reach
         rounding = 4 * f.rounding_error(abs(center) + reach) + 16 * UNIT * fitted
-        squared, rest = self._of_deviations(a, a)
-        error = (high - low) / 2 + between + rounding + abs(bend) * rest
-        constants = [(low + high) / 2, -slope * center]
-        return self.combination([(slope, a), (bend, squared)], constants, own, error)
+        error = (high - low) / 2 + between + rounding
+        terms, constants = [(slope, a)], [(low + high) / 2, -slope * center]
+        if bend.any():
+            squared, rest = self._of_deviations(a, a)
+            terms, error = [*terms, (bend, squared)], error + abs(bend) * rest
+        return self.combination(terms, constants, own, error)
 
     def _of_deviations(self, a: Taylor, b: Taylor) -> tuple[Taylor, Array]:
         """`(a − a.center)·(b − b.center)` up to the third degree, and a bound on the rest."""
-        xp, p, q = namespace(a.center), a.parts, b.parts
-        # On an ellipsoid, two linear forms' product is within half their norms' product of half
-        # their inner product.
-        across = self._inner(p.linear, q.linear)
-        most = a.limits.linear * b.limits.linear
-        if a is b:
-            low, high = 0 * most, most
-        else:
-            norms = xp.sqrt(self._inner(p.linear, p.linear) * self._inner(q.linear, q.linear))
-            low, high = xp.maximum((across - norms) / 2, -most), xp.minimum((across + norms) / 2, most)
-        cubic = tilt = third = 0
-        rest = a.nonlinear * b.nonlinear / (1 + (a is b))
-        shift = rest * (a is b)
+        low, high = self._range_of_linear_parts(a, b)
+        middle, rest = (low + high) / 2, a.nonlinear * b.nonlinear
+        # A square is not negative, so half of the bound on this one goes to the centre.
+        center, rest = (middle + rest / 2, rest / 2) if a is b else (middle, rest)
+        cubic: Array = 0
+        tilt = third = cubic
         for one, other in ((a, b), (b, a)):
+            third = third + one.limits.linear * other.limits.quadratic
+            rest = rest + one.limits.linear * (other.limits.cubic + other.error)
             if not isinstance(other.parts.quadratic, int):
                 cubic = cubic + one.parts.linear[:, None, None] * other.parts.quadratic
                 tilt = tilt + one.parts.linear * other.parts.offset
-            third = third + one.limits.linear * other.limits.quadratic
-            rest = rest + one.limits.linear * (other.limits.cubic + other.error)
-        middle = (low + high) / 2
-        parts = Polynomial(0, p.linear[:, None] * q.linear, -middle, cubic, tilt)
         limits = Limits(0, (high - low) / 2, third, 4 * a.limits.mass * b.limits.mass)
-        return Taylor(middle + shift, parts, limits), rest
+        if self.gram is None:
+            return Taylor(center, Polynomial(), limits), rest
+        quadratic = a.parts.linear[:, None] * b.parts.linear
+        return Taylor(center, Polynomial(0, quadratic, -middle, cubic, tilt), limits), rest
 
-    def _inner(self, a: Array, b: Array) -> Array:
-        return ((self.gram * a[:, None]).sum(0) * b).sum(0)
+    def _range_of_linear_parts(self, a: Taylor, b: Taylor) -> tuple[Array, Array]:
+        """Of their product. On a ball, `(p·u)·(q·u)` is within `|p|·|q| / 2` of `p·q / 2`."""
+        xp, most = namespace(a.center), a.limits.linear * b.limits.linear
+        if a is b or self.gram is None:
+            return 0 * most if a is b else -most, most
+        p, q = a.parts.linear, b.parts.linear
+        from_p, from_q = (self.gram * p).sum(1), (self.gram * q).sum(1)
+        across = (from_p * q).sum(0)
+        norms = xp.sqrt((from_p * p).sum(0)) * xp.sqrt((from_q * q).sum(0))
+        return xp.maximum((across - norms) / 2, -most), xp.minimum((across + norms) / 2, most)
 
 
 def _add(total: Array, factor: Array, part: Array) -> Array:

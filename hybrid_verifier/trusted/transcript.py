@@ -12,6 +12,7 @@ import numpy as np
 from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.trusted.backward import Duals, LeafIntervals
+from hybrid_verifier.trusted.forward import Task
 from hybrid_verifier.trusted.packing import PackedProgram
 
 WHOLE_REGION = 0
@@ -74,12 +75,31 @@ class ProvedBounds(NamedTuple):
         )
 
 
+class Cut(NamedTuple):
+    """A box of inputs was split where input `value` is `point`."""
+
+    value: int
+    point: float
+
+
+class ForwardProof(NamedTuple):
+    """Forward passes narrowed the whole region's intervals, and proved `margins` as lower ends.
+
+    `tree` has, in preorder with the lower half first, each cut and each pass's float32 choices.
+    """
+
+    plan: tuple[Task, ...]
+    tree: tuple[Cut | Floats, ...]
+    margins: Floats
+
+
 @dataclass
 class Transcript:
     """A branch's steps all come before its children are made. One with none has been emptied."""
 
     branches: list[Assumption | Half | None] = field(default_factory=lambda: [None])
     steps: list[Propagation | ProvedBounds] = field(default_factory=list)
+    forward: list[ForwardProof] = field(default_factory=list)
     closed_at_root: set[int] = field(default_factory=set)
     _bytes: int = 0
 

@@ -15,8 +15,7 @@ from hybrid_verifier.arrays import Array, namespace
 from hybrid_verifier.trusted.rounding import UNIT
 
 FLOOR = 2.0**-200
-"""Added to every radius. With values below `CEILING`, it is more than all that underflow loses."""
-CEILING = 2.0**100
+"""More than one operation can lose by underflow. Overflow gives NaN or infinity, so no bound."""
 BOX, BALL = 1.0, 2.0
 """The dual norms of a block of generators."""
 
@@ -75,6 +74,11 @@ class Rows(NamedTuple):
     rows: slice = slice(None)
 
 
+def lengths(rows: Array) -> Array:
+    """At least the Euclidean norm of each row."""
+    return support(rows, (Block(0, rows.shape[-1], BALL),))
+
+
 def union(zonotopes: Iterable[Zonotope]) -> Blocks:
     return tuple(sorted({block for zonotope in zonotopes for block in zonotope.blocks}))
 
@@ -121,7 +125,8 @@ def affine(terms: Sequence[tuple[slice, Array, Rows]], biases: Array) -> Zonotop
         mass[..., rows] += _times(size, extent)
         slack[..., rows] += _times(size, source.slack[..., read])
         summands += 1 if weight.ndim == 1 else weight.shape[1]
-    return Zonotope(center, generators, blocks, slack + (mass + slack) * (summands + 8) * UNIT)
+    rounding = (mass + slack) * (summands + 8) * UNIT + FLOOR
+    return Zonotope(center, generators, blocks, slack + rounding)
 
 
 def enclosing(generators: Array, blocks: Blocks, weights: Array) -> Array:
@@ -151,7 +156,7 @@ def root(gram: Array, size: Array, error: float) -> Array:
 def merged(whole: Zonotope, old: Blocks, weights: Array, serial: int) -> Zonotope:
     """With fewer generators: one new ball takes the place of the `old` blocks and the slack."""
     xp, count = namespace(weights), whole.center.shape[-1]
-    kept = tuple(block for block in whole.blocks if block not in set(old))
+    kept = tuple(sorted({*whole.blocks} - {*old}))
     outer = enclosing(whole.generators[..., columns_of(old, whole.blocks)], old, weights)
     gram, rows = outer @ outer.mT, np.arange(count)
     # The slack's box lies in a ball √count times as wide, which gets a tiny weight of its own.

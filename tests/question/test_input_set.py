@@ -1,7 +1,6 @@
 """The input set's interface, and that the rest of the package keeps to it."""
 
 import ast
-from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -49,17 +48,11 @@ def test_only_the_kinds_their_kernels_and_the_checker_ask_which_norm_it_is():
 @pytest.mark.parametrize("eps", [0, 0.3, 5])
 @pytest.mark.parametrize("shape", [{}, {"clip": (0, 1)}, {"clip": (0, 1), "scale": [2, 0, 0.1, 1]}])
 @pytest.mark.parametrize("norm", ["inf", "2", "1"])
-def test_the_support_function_is_never_passed_and_the_minimiser_reaches_it(norm, shape, eps):
-    rng, exact = np.random.default_rng(0), np.vectorize(Fraction, otypes=[object])
-    region = region_around(rng.random((3, 4)), eps, norm, **shape)
-    rows = rng.normal(size=(8, 12))
-    rows[0], rows[1, :6] = np.sign(rows[0]), 0  # ties, and entries that do not matter
-    found = [*region.minimiser(-rows), *tiny.sample(region, 20)]
-    points = np.array([region.project(x, np.float64) for x in found])
-    assert all(map(region.contains, points))
-    moves = (exact(points) - exact(region.center)).reshape(len(points), -1)
-    reached, support = exact(rows) @ moves.T, region.support(rows)
-    assert (reached.max(axis=1) <= exact(support)).all()
-    np.testing.assert_allclose(reached.diagonal().astype(float), support, atol=1e-5)
-    rows[:, :4] = 0
-    np.testing.assert_allclose(region.support(rows[:, 4:], first=1), region.support(rows), 0, 1e-12)
+def test_the_balls_hold_the_region_or_else_its_box_is_no_larger(norm, shape, eps):
+    region = region_around(np.random.default_rng(0).random((3, 4)), eps, norm, **shape)
+    assert (region.balls is None) == (norm == "inf" or eps != 0.3)
+    if region.balls:
+        radii, dual = region.balls
+        moves = (tiny.sample(region, 200) - region.center) / radii
+        sizes = np.linalg.norm(moves, {2: 2, np.inf: 1}[dual], axis=-1)
+        assert 0.99 < sizes.max() <= 1 + 1e-12

@@ -23,7 +23,6 @@ from hybrid_verifier.proof.checker.balls import above, below
 from hybrid_verifier.question.question import Question, Rival
 from hybrid_verifier.question.region import Region
 from hybrid_verifier.trusted.intervals import Box, propagate
-from hybrid_verifier.trusted.minima import offsets
 from hybrid_verifier.trusted.packing import pack_activation, pack_program
 
 COUNT = 3 * LANES
@@ -217,7 +216,7 @@ def test_irrational_points_are_where_both_tables_say(f):
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("name", CURVES)
 def test_a_line_gets_a_sound_and_tight_intercept(name, family):
-    """From the float64 check, from `offsets`, and from the certificate checker."""
+    """From the float64 check, and from the certificate checker."""
     rng, f = np.random.default_rng([len(name), len(family)]), CURVES[name]
     (low, high), c, slope = intervals(rng, family), coefficients(rng), slopes(rng)
     truth, hint = least(f, c, slope, low, high), best_hints(f, c, slope)
@@ -231,8 +230,7 @@ def test_a_line_gets_a_sound_and_tight_intercept(name, family):
         with ctx.workprec(128):
             return np.array([below(curve.least(w, arb(w) * k, *rest)) for w, k, *rest in each])
 
-    direct = c * np.where(c > 0, *offsets(f, slope, low, high))
-    for proved in (prove_unary(f, c, slope, low, high, lines), direct, checked(hint)):
+    for proved in (prove_unary(f, c, slope, low, high, lines), checked(hint)):
         assert (proved <= truth).all()
         assert (proved >= truth - 1e-5 * size - 1e-30).all()
     for proved in (prove_unary(f, c, slope, low, high, wild), checked(wild[:, 1])):

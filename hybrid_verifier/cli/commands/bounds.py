@@ -33,7 +33,7 @@ def bounds(
     eps: flags.Eps,
     question: QuestionKeywords,
     method: Annotated[
-        Method, flags.option(SEARCH, "interval, linear or optimised.", metavar="NAME")
+        Method, flags.option(SEARCH, "interval, forward, linear or optimised.", metavar="NAME")
     ] = Method.OPTIMISED,
     limits: LimitKeywords,
     jobs: Annotated[int | None, flags.option(MACHINE, "", hidden=True)] = None,

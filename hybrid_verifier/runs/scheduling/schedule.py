@@ -4,6 +4,7 @@ import time
 from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from hybrid_verifier.runs.job import Attempt, Job, Outcome, perform, prepare
 from hybrid_verifier.runs.scheduling.cluster import Cluster
@@ -129,7 +130,9 @@ class _Schedule:
             self._settle(position, outcome)
 
     def _search_attempt(self, position: int, threads: int) -> Attempt:
-        job = self.jobs[position]
+        job: Any = self.jobs[position]
+        if self.store and position in self.store.open_brackets:
+            job = replace(job, earlier=self.store.open_brackets[position])
         timeout = max(_LEAST_TIMEOUT, job.options.timeout - self.spent[position])
         return Attempt(job, replace(job.options, timeout=timeout, threads=threads))
 

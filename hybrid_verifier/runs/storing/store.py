@@ -41,6 +41,8 @@ class Store:
         self._inputs: set[str | None] = set()
         self.set_aside = 0
         """How many results `resume` moved out, because they answer none of the jobs."""
+        self.open_brackets: dict[int, Result] = {}
+        """By position, the results of `radius` from which a job with more time goes on."""
 
     def resume(self, jobs: Sequence[Job], reuse: Callable[[int, Result], None]) -> Sequence[int]:
         """Hands each result that still stands to `reuse`, and returns the other jobs' positions."""
@@ -102,6 +104,10 @@ class Store:
                 self._inputs.add(job.blank.inputs)
                 key, line, file = _look_up(old, job)
                 result = self._standing(from_line(json.loads(line)), job) if line else None
+                if result is not None and _deserves_more_time(result, job):
+                    if result.radius_lower is not None:
+                        self.open_brackets[position] = result
+                    result = None
                 if result is None:
                     waiting.append(position)
                     old.execute("UPDATE lines SET file = ? WHERE key = ?", [EARLIER, key])
@@ -121,10 +127,7 @@ class Store:
         return waiting
 
     def _standing(self, result: Result, job: Job) -> Result | None:
-        """An old result with its files, unless they are lost or the job asks for more."""
-        allowed = result.options.get("timeout") or math.inf
-        if result.verdict == Verdict.UNKNOWN and job.options.timeout > allowed:
-            return None
+        """An old result with its files, unless they are lost or the job asks for a proof."""
         if result.trust == Trust.SOLVER_TOLERANCE and job.options.strict:
             return None
         try:
@@ -140,6 +143,11 @@ def open_store(folder: Path | None) -> Iterator[Store | None]:
     """The folder's store, which no other run may use meanwhile. No folder, no store."""
     with sole_use_of(folder):
         yield Store(folder) if folder else None
+
+
+def _deserves_more_time(result: Result, job: Job) -> bool:
+    allowed = result.options.get("timeout") or math.inf
+    return result.verdict == Verdict.UNKNOWN and job.options.timeout > allowed
 
 
 def _key(result: Result) -> str:

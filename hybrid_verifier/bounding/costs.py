@@ -1,0 +1,51 @@
+"""Rough seconds on one core for each way of bounding. They only decide what is tried first."""
+
+from functools import lru_cache
+
+from hybrid_verifier.bounding.forward_plan import QUICK, TIGHT, TIGHTEST, Level, forward_plan
+from hybrid_verifier.bounding.problem import Problem
+from hybrid_verifier.limits import CROWN_VALUES
+from hybrid_verifier.network.program import Program
+from hybrid_verifier.trusted.forward import Action
+
+_A_TILE_PRODUCT = 3.7e-9
+_A_CELL = {Action.CELL: (3e-4, 3e-10), Action.LIFTED_CELL: (7e-4, 1.4e-9)}
+"""For each node of a cell: seconds in any case, and seconds times the cube of its width."""
+_LEAST_FORWARD = 0.02
+_ROOM_FOR = 10
+
+
+def crown_seconds(problem: Problem) -> float:
+    """For one pass of CROWN over every pre-activation."""
+    return problem.crown_products * _A_TILE_PRODUCT
+
+
+@lru_cache(maxsize=12)
+def forward_seconds(program: Program, level: Level) -> float:
+    widths, total = {node.start: node.width for node in program.nodes}, 0.0
+    for action, starts, _ in forward_plan(program, level):
+        fixed, cubic = _A_CELL.get(action, (5e-5, 0))
+        total += len(starts) ** 0.5 * fixed + len(starts) * cubic * widths[starts[0]] ** 3
+    return total * (3 + level.memory) / 4
+
+
+def forward_pays(problem: Problem) -> bool:
+    """Whether a forward pass is so much quicker than CROWN that it should come first."""
+    program = problem.question.program
+    if program.size > CROWN_VALUES.most:
+        return True
+    crown = crown_seconds(problem)
+    return crown > _LEAST_FORWARD and crown > 2 * forward_seconds(program, TIGHT)
+
+
+def probe_seconds(problem: Problem) -> float:
+    """For the quicker of the two."""
+    pays = forward_pays(problem)
+    return forward_seconds(problem.question.program, TIGHT) if pays else crown_seconds(problem)
+
+
+def level_for(program: Program, seconds: float, passes: int = _ROOM_FOR) -> Level:
+    """The tightest level of which so many passes fit, or else the tightest of which one does."""
+    if passes * forward_seconds(program, TIGHTEST) < seconds:
+        return TIGHTEST
+    return TIGHT if 1.5 * forward_seconds(program, TIGHT) < seconds else QUICK
