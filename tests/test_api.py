@@ -46,6 +46,7 @@ def test_one_instance_gives_a_result_and_more_give_a_tuple(model):
     results = hv.verify(model, X[5:7], [0.001, 0.1])
     assert [(r.index, r.eps) for r in results] == [(0, 0.001), (0, 0.1), (1, 0.001), (1, 0.1)]
     assert (results.verdict, results.counts) == ("falsified", {"verified": 2, "falsified": 2})
+    assert "the label stays the top class. The labels are the model's own" in repr(results)
     assert torch_logits(results.counterexample).argmax() != torch_logits(X[5]).argmax()
 
 

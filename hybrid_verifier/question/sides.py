@@ -42,7 +42,7 @@ class Sides(LinearProperty):
     def check(self) -> None:
         self._all_above().margins()
 
-    def _all_above(self, **more: float) -> "Sides":
+    def _all_above(self, **more: Any) -> "Sides":
         return replace(self, above=(1,) * self.outputs, label=None, target=None, **more)
 
     def facts(self) -> dict[str, Any]:

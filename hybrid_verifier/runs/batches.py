@@ -8,6 +8,7 @@ import numpy as np
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.runs.intervals import Bounds
 from hybrid_verifier.runs.result import Result
+from hybrid_verifier.runs.wording import statement
 from hybrid_verifier.search.answer import Verdict
 
 _WORST_FIRST = (Verdict.ERROR, Verdict.FALSIFIED, Verdict.UNKNOWN, Verdict.VERIFIED)
@@ -39,7 +40,8 @@ class Results(tuple[Result, ...]):
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{count} {verdict}" for verdict, count in self.counts.most_common())
-        return f"<Results: {counts}>"
+        claims = dict.fromkeys(filter(None, map(statement, self)))
+        return f"<Results: {counts}. {' '.join(claims)}>"
 
 
 class BoundsBatch(tuple[Bounds, ...]):

@@ -62,6 +62,7 @@ class ModelKeywords(TypedDict, total=False):
     final_activation: Annotated[
         str | None, _model("NAME", "What follows the last layer: none, sigmoid, softmax, …")
     ]
+    norm_eps: Annotated[str | float | None, _model("EPS", "A state dict's batch-norm eps.")]
     order: Annotated[str | None, _model("LIST", "The layers, in the order that forward applies.")]
     ignore: Annotated[str | None, _model("LIST", "Stored tensors that forward does not use.")]
     initial_state: Annotated[Any, _model("zero|FILE", "Where a model that takes a state starts.")]
@@ -135,11 +136,14 @@ class TuningKeywords(LimitKeywords, total=False):
     seed: Annotated[int, _search("N", "For every random choice.", int)]
 
 
-_MODES = "bounds (no splits), refine (splits), complete (the default: then a solver) or solver."
+class _ModeKeyword(TypedDict, total=False):
+    mode: Annotated[
+        str, _search("MODE", "bounds, refine (splits), complete (the default) or solver.", Mode)
+    ]
 
 
-class SearchKeywords(TuningKeywords, total=False):
-    mode: Annotated[str, _search("MODE", _MODES, Mode)]
+class SearchKeywords(_ModeKeyword, TuningKeywords, total=False):
+    pass
 
 
 class Keywords(QuestionKeywords, SearchKeywords, total=False):

@@ -1,7 +1,7 @@
 """A list of instances in a CSV file. A row that cannot be used becomes an `error` row."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import lru_cache
@@ -23,6 +23,8 @@ _OPTIONAL = RowKeywords.__optional_keys__
 _KNOWN = {*REQUIRED, *_OPTIONAL, "expected", "basis", "note"}
 _PARSERS: dict[Any, Callable[[str, str], Any]] = {int: whole, float: number, Pair: pair}
 _MISSPELT = 0.8
+_DECISIVE = {"label", "target", "clip", "threshold"}
+"""A column such as `true_label` or `clip_min` is most likely meant to be read."""
 _FILES_KEPT = 128
 
 
@@ -37,12 +39,8 @@ class Listing:
         _refuse_repeated_ids(records, path)
         unknown = [column for column in records[0][1] if column not in _KNOWN]
         self.notes = [f"The column {c!r} means nothing here, and is ignored." for c in unknown]
-        for column in sorted(set(unknown) - Keywords.__optional_keys__):
-            if meant := get_close_matches(column, _OPTIONAL - records[0][1].keys(), 1, _MISSPELT):
-                raise InputError(
-                    f"The column {column!r} of {path} looks like {meant[0]!r}, which would change "
-                    "the question: spell it so, or give it another name."
-                )
+        for column in unknown:
+            _refuse_near_miss(column, _OPTIONAL - records[0][1].keys(), path)
         self._rows = [json.dumps(record) for record in records]  # a fifth of a dictionary's size
 
     @property
@@ -92,6 +90,16 @@ class Listing:
 
 def _id(line: int, cells: Mapping[str, str]) -> str:
     return cells["id"] or f"line {line}"
+
+
+def _refuse_near_miss(column: str, unused: Set[str], path: Path) -> None:
+    meant = get_close_matches(column, unused, 1, _MISSPELT)
+    meant += [word for word in column.split("_") if word in _DECISIVE & unused]
+    if meant and column not in Keywords.__optional_keys__:
+        raise InputError(
+            f"The column {column!r} of {path} looks like {meant[0]!r}, which would change the "
+            "question: spell it so, or give it another name."
+        )
 
 
 def _refuse_repeated_ids(records: Sequence[tuple[int, dict[str, str]]], path: Path) -> None:

@@ -76,6 +76,8 @@ def test_a_bad_row_is_an_error_that_names_its_line(row, cause, read):
         (HEADER, "no instances"),
         ("id,model,inputs,index,norm\n", "no column eps"),
         (f"{HEADER},treshold\na,{FILES},0,inf,1,0.7", "looks like 'threshold'"),
+        (f"{HEADER},True Label\na,{FILES},0,inf,1,7", "looks like 'label'"),
+        (f"{HEADER},clip_min,clip_max\na,{FILES},0,inf,1,0,1", "looks like 'clip'"),
         (HEADER + f"\na,{FILES},0,inf,1" * 2, "Lines 2 and 3"),
     ],
 )
