@@ -29,7 +29,11 @@ _ROLES = ("kernel", "recurrent_kernel", "bias", "gamma", "beta", "moving_mean", 
 
 @dataclass(frozen=True, eq=False)
 class SavedLayer:
-    """`weights` are in Keras's order. `version` is Keras's, as in (2, 15)."""
+    """`weights` are in Keras's order. `version` is Keras's, as in (2, 15).
+
+    `calls` are its uses in a functional model, and `state_inputs` counts the model's inputs that
+    are its initial state.
+    """
 
     kind: str
     name: str
@@ -37,6 +41,7 @@ class SavedLayer:
     version: tuple[int, ...]
     calls: Any = None
     weights: tuple[Floats, ...] = ()
+    state_inputs: int = 0
 
     @classmethod
     def of(cls, entry: dict[str, Any], version: tuple[int, ...]) -> "SavedLayer":
@@ -64,7 +69,6 @@ class SavedLayer:
 class SavedModel:
     """`config` is a Sequential's or a Functional model's. `unused` names weights of no layer."""
 
-    sequential: bool
     config: dict[str, Any]
     layers: list[SavedLayer]
     unused: list[str]
@@ -97,11 +101,7 @@ def read_saved(path: Path) -> SavedModel:
     config = {"layers": model["config"]} if isinstance(model["config"], list) else model["config"]
     limits.LAYERS.check(len(config["layers"]), "The model")
     layers = [SavedLayer.of(entry, version) for entry in config["layers"]]
-    paths = (
-        _zipped_paths(layers, contents)
-        if zipped
-        else [_legacy_paths(layer, contents) for layer in layers]
-    )
+    paths = (_zipped_paths if zipped else _legacy_paths)(layers, contents)
     used = [name for names in paths for name in names]
     if len(set(used)) < len(used):
         raise ValueError("a weight is listed twice")
@@ -109,7 +109,6 @@ def read_saved(path: Path) -> SavedModel:
     (training,) = contents.texts.get("training_config", ["{}"])
     limits.DESCRIPTION_BYTES.check(len(training), "The model")
     return SavedModel(
-        model["class_name"] == "Sequential",
         config,
         [
             replace(layer, weights=tuple(weights[name] for name in names))
@@ -146,21 +145,26 @@ def _unpack_legacy(path: Path) -> tuple[str, str, Contents]:
     return contents.texts["model_config"][0], release, contents
 
 
-def _legacy_paths(layer: SavedLayer, contents: Contents) -> list[str]:
-    """By their names, as in `bi/forward_gru/kernel:0`: the file lists frozen weights last."""
-    group = f"model_weights/{layer.name}/"
-    names = [name for name in contents.texts.get(f"{group}weight_names", []) if not _is_seed(name)]
-    roles = {name: re.sub(r".*/|(_\d+)?(:\d+)?$", "", name) for name in names}
-    if strange := [name for name in names if roles[name] not in _ROLES]:
-        raise layer.refusal(f"has the weights {listed(strange)}", "save it as a .keras file")
-    forward = []
-    if layer.kind == "Bidirectional":
-        shared = len(posixpath.commonpath(names))
-        forward = [name for name in names if name[shared:].lstrip("/").startswith("forward_")]
-        if len(forward) in (0, len(names)):
-            raise layer.refusal("does not name its directions", "save it as a .keras file")
-    names.sort(key=lambda name: (name not in forward, _ROLES.index(roles[name])))
-    return [group + name for name in names]
+def _legacy_paths(layers: list[SavedLayer], contents: Contents) -> list[list[str]]:
+    """By their names, as in `bi/forward_gru/kernel:0`: the file lists frozen weights last.
+
+    A weight whose name does not show its place is left over.
+    """
+    paths = []
+    for layer in layers:
+        group = f"model_weights/{layer.name}/"
+        roles = {
+            group + name: _ROLES.index(role)
+            for name in contents.texts.get(f"{group}weight_names", [])
+            if (role := re.sub(r".*/|(_\d+)?(:\d+)?$", "", name)) in _ROLES
+        }
+        names = sorted(roles, key=roles.__getitem__)
+        if layer.kind == "Bidirectional" and names:
+            start = f"{posixpath.commonpath(names)}/forward_"
+            forward = [name for name in names if name.startswith(start)]
+            names = forward and forward + [name for name in names if name not in forward]
+        paths.append(names)
+    return paths
 
 
 def _zipped_paths(layers: list[SavedLayer], contents: Contents) -> list[list[str]]:

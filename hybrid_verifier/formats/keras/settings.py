@@ -6,7 +6,10 @@ from hybrid_verifier.formats.keras.saved import SavedLayer
 _ANY_LAYER = "name trainable dtype autocast batch_shape batch_input_shape input_shape input_dim"
 _FOR_TRAINING = ("_initializer", "_regularizer", "_constraint", "dropout", "seed")
 _CELL = "units activation recurrent_activation use_bias unit_forget_bias reset_after implementation"
-_RUN = "return_sequences go_backwards stateful unroll zero_output_for_mask use_cudnn input_length"
+_RUN = (
+    "return_sequences return_state go_backwards stateful unroll zero_output_for_mask use_cudnn "
+    "input_length"
+)
 _SETTINGS = {
     "InputLayer": "sparse ragged optional",
     "Identity": "",

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,8 +12,10 @@ from hybrid_verifier.formats.keras.activations import (
     activation_in,
     activation_of,
 )
-from hybrid_verifier.formats.keras.recurrent import read_recurrent
+from hybrid_verifier.formats.keras.recurrent import read_recurrent, slots_of
 from hybrid_verifier.formats.keras.saved import SavedLayer
+from hybrid_verifier.formats.states import Slot, State
+from hybrid_verifier.network.activations import SIGMOID, Activation
 from hybrid_verifier.network.layers import (
     Activate,
     Average,
@@ -32,90 +34,81 @@ INERT = (
 )
 """The layers that change nothing at inference."""
 
-_SQUASHING: dict[str, Squashing] = {
-    "softmax": "softmax",
-    "softmax_v2": "softmax",
-    "log_softmax": "log_softmax",
-    "log_softmax_v2": "log_softmax",
-}
-_ON_EACH_STEP = ("Dense", "Activation", "BatchNormalization", *ACTIVATION_LAYERS, *INERT)
+_SOFTMAXES: dict[str, Squashing] = {"softmax": "softmax", "log_softmax": "log_softmax"}
 
 
 @dataclass
 class Stack:
     """The layers so far. They give `steps` vectors of `width`, on a time axis if `timed`.
 
-    `squashed_whole` says that a softmax took all the values at once, and not each step's apart.
-    `flattened` says that one vector holds several steps' outputs, side by side.
-    `stateful` holds the positions in `layers` of those that keep their state between calls.
+    `flattened` says that one vector holds several steps' outputs, side by side. `slots` are those
+    of the layers that start from `state`.
     """
 
     steps: int | None
     width: int
+    state: State
     timed: bool = True
-    squashing: Squashing | None = None
-    squashed_whole: bool = False
     flattened: bool = False
+    squashing: Squashing | None = None
     layers: list[Layer] = field(default_factory=list)
-    stateful: list[int] = field(default_factory=list)
+    slots: list[Slot] = field(default_factory=list)
 
     def add(self, layer: SavedLayer) -> None:
-        before = self.squashing
-        keeps_order = self.squashed_whole and layer.kind in ("Reshape", "Flatten")
-        if before and layer.kind not in INERT and not keeps_order:
-            raise layer.refusal(f"follows a {before}", "make that the last layer")
-        if layer.kind not in READERS:
+        if (read := _READERS.get(layer.kind)) is None:
             raise layer.refusal("cannot be verified")
-        READERS[layer.kind](self, layer)
-        if self.squashing and not before:
-            if self.width == 1:
-                raise layer.refusal("is a constant softmax, over a single number", "use a sigmoid")
-            self.squashed_whole = self.steps == 1
-
-    def require_time(self, layer: SavedLayer) -> None:
-        if not self.timed:
+        if self.squashing and read not in (_nothing, _reshape):
+            raise layer.refusal(f"follows a {self.squashing}", "make that the last layer")
+        if read not in (_dense, _batch_norm, _recurrent, _time_distributed):
+            layer.take()
+        if read in (_recurrent, _time_distributed, _pool) and not self.timed:
             raise layer.refusal("is given no sequence", "set return_sequences=True before it")
-
-    def require_last_axis(self, layer: SavedLayer) -> None:
-        last = 2 if self.timed else 1
-        if layer.config.get("axis", -1) not in (-1, last, [-1], [last]):
+        if layer.config.get("data_format") == "channels_first":
+            raise layer.refusal("reads its features before its steps", "use channels_last")
+        if layer.config.get("axis", -1) not in (-1, [-1], 1 + self.timed, [1 + self.timed]):
             raise layer.refusal("works along another axis than the last", "use axis=-1")
+        read(self, layer)
+
+    def drop_final_sigmoid(self) -> None:
+        while self.layers and isinstance(self.layers[-1], Reshape):
+            self.layers.pop()
+        last = self.layers[-1]
+        if isinstance(last, Dense | Activate) and last.activation == SIGMOID and not self.squashing:
+            self.layers[-1:] = [replace(last, activation=None)] if isinstance(last, Dense) else []
+            self.squashing = "sigmoid"
+
+    def activation(self, layer: SavedLayer) -> Activation | None:
+        """The layer's, unless it is a softmax, which ends the stack instead."""
+        name = str(layer.config.get("activation", layer.kind.lower())).removesuffix("_v2")
+        if name not in _SOFTMAXES:
+            return activation_in(layer) if "activation" in layer.config else activation_of(layer)
+        if self.steps != 1:
+            fix = "put return_sequences=False, pooling or Flatten before it"
+            raise layer.refusal("gives a class at every step", fix)
+        if self.width == 1:
+            raise layer.refusal("is a constant softmax, over a single number", "use a sigmoid")
+        self.squashing = _SOFTMAXES[name]
+        return None
 
 
 def _nothing(stack: Stack, layer: SavedLayer) -> None:
-    layer.take()
+    """For the layers that change nothing at inference."""
 
 
 def _dense(stack: Stack, layer: SavedLayer) -> None:
     units = int(layer.config["units"])
     kernel, *bias = layer.take((stack.width, units), *[(units,)] * bool(layer.config["use_bias"]))
-    stack.squashing = _SQUASHING.get(str(layer.config["activation"]))
-    activation = None if stack.squashing else activation_in(layer)
-    weight = np.ascontiguousarray(kernel.T)
-    stack.layers.append(Dense(shown(layer.name), weight, sum(bias, np.zeros(units)), activation))
     stack.width, stack.flattened = units, False
+    weight, activation = np.ascontiguousarray(kernel.T), stack.activation(layer)
+    stack.layers.append(Dense(shown(layer.name), weight, sum(bias, np.zeros(units)), activation))
 
 
-def _activation(stack: Stack, layer: SavedLayer) -> None:
-    layer.take()
-    stack.squashing = _SQUASHING.get(str(layer.config["activation"]))
-    if not stack.squashing and (activation := activation_in(layer)):
+def _activate(stack: Stack, layer: SavedLayer) -> None:
+    if activation := stack.activation(layer):
         stack.layers.append(Activate(shown(layer.name), activation))
 
 
-def _activation_layer(stack: Stack, layer: SavedLayer) -> None:
-    layer.take()
-    stack.layers.append(Activate(shown(layer.name), activation_of(layer)))
-
-
-def _softmax(stack: Stack, layer: SavedLayer) -> None:
-    layer.take()
-    stack.require_last_axis(layer)
-    stack.squashing = "softmax"
-
-
 def _batch_norm(stack: Stack, layer: SavedLayer) -> None:
-    stack.require_last_axis(layer)
     scaled, centred = bool(layer.config["scale"]), bool(layer.config["center"])
     *learned, mean, variance = layer.take(*[(stack.width,)] * (2 + scaled + centred))
     gain = learned[0] if scaled else np.ones(stack.width)
@@ -125,13 +118,18 @@ def _batch_norm(stack: Stack, layer: SavedLayer) -> None:
 
 
 def _recurrent(stack: Stack, layer: SavedLayer) -> None:
-    stack.require_time(layer)
     recurrent, forward = read_recurrent(layer, stack.width)
     # Keras leaves such a layer's outputs in the order in which it made them.
     if forward.config.get("go_backwards"):
         stack.layers.append(Reverse(f"before {recurrent.name}"))
-    if forward.config.get("stateful"):
-        stack.stateful.append(len(stack.layers))
+    if layer.state_inputs or forward.config.get("stateful"):
+        cells = slots_of(recurrent)
+        if layer.state_inputs not in (0, sum(map(len, cells))):
+            raise layer.refusal("takes only a part of its state as an input", "export it to ONNX")
+        stack.slots += [slot for cell in cells for slot in cell]
+        if stack.state:
+            initial = tuple(tuple(stack.state[slot.name][0] for slot in cell) for cell in cells)
+            recurrent = replace(recurrent, initial=initial)
     stack.layers.append(recurrent)
     stack.width, stack.flattened = recurrent.width, False
     if recurrent.readout:
@@ -139,9 +137,8 @@ def _recurrent(stack: Stack, layer: SavedLayer) -> None:
 
 
 def _time_distributed(stack: Stack, layer: SavedLayer) -> None:
-    stack.require_time(layer)
     inner = layer.inner("layer")
-    if inner.kind not in _ON_EACH_STEP:
+    if _READERS.get(inner.kind) not in (_nothing, _dense, _activate, _batch_norm):
         raise inner.refusal("cannot be verified inside TimeDistributed")
     stack.timed = False
     stack.add(inner)
@@ -149,15 +146,12 @@ def _time_distributed(stack: Stack, layer: SavedLayer) -> None:
 
 
 def _pool(stack: Stack, layer: SavedLayer) -> None:
-    stack.require_time(layer)
-    _require_channels_last(layer)
     pool = Maximum if layer.kind == "GlobalMaxPooling1D" else Average
     stack.layers.append(pool(shown(layer.name)))
     stack.steps, stack.timed = 1, bool(layer.config.get("keepdims"))
 
 
 def _reshape(stack: Stack, layer: SavedLayer) -> None:
-    _require_channels_last(layer)
     if stack.steps is None:
         raise layer.refusal("needs a fixed number of steps", "give the model's Input a length")
     size, stack.flattened = stack.steps * stack.width, stack.flattened or stack.steps > 1
@@ -176,21 +170,13 @@ def target_shape(layer: SavedLayer, size: int) -> list[int]:
     raise layer.refusal("does not give a vector or a sequence of vectors")
 
 
-def _require_channels_last(layer: SavedLayer) -> None:
-    layer.take()
-    if layer.config.get("data_format") == "channels_first":
-        raise layer.refusal("reads its features before its steps", "use channels_last")
-
-
-READERS: dict[str, Callable[[Stack, SavedLayer], None]] = {
+_READERS: dict[str, Callable[[Stack, SavedLayer], None]] = {
     **dict.fromkeys(INERT, _nothing),
     **dict.fromkeys(("SimpleRNN", "LSTM", "GRU", "RNN", "Bidirectional"), _recurrent),
-    **dict.fromkeys(ACTIVATION_LAYERS, _activation_layer),
-    **dict.fromkeys(("Reshape", "Flatten"), _reshape),
+    **dict.fromkeys(("Activation", "Softmax", *ACTIVATION_LAYERS), _activate),
     **dict.fromkeys(("BatchNormalization", "BatchNormalizationV1"), _batch_norm),
-    "Dense": _dense,
-    "Activation": _activation,
-    "Softmax": _softmax,
-    "TimeDistributed": _time_distributed,
     **dict.fromkeys(("GlobalAveragePooling1D", "GlobalMaxPooling1D"), _pool),
+    **dict.fromkeys(("Reshape", "Flatten"), _reshape),
+    "Dense": _dense,
+    "TimeDistributed": _time_distributed,
 }

@@ -211,6 +211,7 @@ def test_a_keras_2_functional_model_is_followed_through_its_nodes(tmp_path):
     [
         lambda: [layers.Masking(name="culprit"), layers.GRU(2)],
         lambda: [layers.Conv1D(2, 2, name="culprit"), layers.GRU(2)],
+        lambda: [layers.GRU(2), layers.PReLU(name="culprit")],
         lambda: [layers.GRU(2), layers.Dense(2, activation="mish", name="culprit")],
         lambda: [layers.GRU(2), layers.Softmax(), layers.Dense(2, name="culprit")],
         lambda: [layers.GRU(2), layers.ReLU(threshold=0.5, name="culprit")],
@@ -221,8 +222,10 @@ def test_a_keras_2_functional_model_is_followed_through_its_nodes(tmp_path):
     ],
 )
 def test_anything_else_is_refused_by_name(stack, tmp_path):
-    with pytest.raises(UnsupportedModelError, match="layer culprit"):
-        load(saved(sequential(*stack()), tmp_path))
+    model = sequential(*stack())
+    for suffix in (".keras", ".h5"):
+        with pytest.raises(UnsupportedModelError, match="layer culprit"):
+            load(saved(model, tmp_path, suffix))
 
 
 def test_damage_that_hangs_the_hdf5_library_is_refused(tmp_path, monkeypatch):
@@ -347,10 +350,45 @@ def test_a_stateful_model_starts_from_the_given_state(tmp_path):
 def test_a_functional_model_that_is_no_chain_is_refused(tmp_path):
     start, dense = keras.Input((4, 3)), layers.Dense(2, name="culprit")
     state = layers.GRU(2)(start)
-    twice, noisy = dense(dense(state)), layers.Dropout(0.5, name="culprit")(state, training=True)
-    for ends in (twice, noisy, [state, layers.Dense(2, name="culprit")(state)]):
+    for end in (
+        dense(dense(state)),
+        layers.Dropout(0.5, name="culprit")(state, training=True),
+        layers.GRU(2, name="culprit")(start, initial_state=state),
+        layers.GRU(2, name="culprit")(start, initial_state=keras.ops.ones((1, 2))),
+        layers.LSTM(2, return_state=True, name="culprit")(start)[2],
+        layers.Add(name="culprit")([state, layers.Dense(2)(state)]),
+    ):
         with pytest.raises(UnsupportedModelError, match="layer culprit"):
-            load(saved(keras.Model(start, ends), tmp_path))
+            load(saved(keras.Model(start, end), tmp_path))
+
+
+@pytest.mark.parametrize("suffix", [".keras", ".h5"])
+def test_one_of_several_outputs_is_asked_for(suffix, tmp_path):
+    start = keras.Input((4, 3))
+    _, state, _ = layers.LSTM(3, return_sequences=True, return_state=True)(start)
+    ends = [layers.Dense(1, name="value")(state), layers.Dense(3, name="action")(state)]
+    for given, names in ((ends, ["value", "action"]), ({"b": ends[1], "a": ends[0]}, ["a", "b"])):
+        model = randomised(keras.Model(start, given))
+        model.compile("sgd", ["mse", "categorical_crossentropy"])
+        path, expected = saved(model, tmp_path, suffix), keras.tree.flatten(model(X))
+        with pytest.raises(ChoiceError, match=f"--output with one of {', '.join(names)}"):
+            load(path)
+        for k, task in enumerate(["values", "classes"]):
+            for network in (load(path, output=k), load(path, output=names[k])):
+                np.testing.assert_allclose(network.logits(X), expected[k].detach(), atol=1e-5)
+                assert network.trained_for == task
+
+
+@pytest.mark.parametrize("suffix", [".keras", ".h5"])
+def test_a_state_that_is_an_input_is_asked_for(suffix, tmp_path):
+    start, *given = keras.Input((4, 3)), keras.Input((2,)), keras.Input((2,))
+    state, *final = layers.LSTM(2, return_state=True)(start, initial_state=given)
+    model = randomised(keras.Model([*given, start], [*final, layers.Dense(3)(state)]))
+    path, (h, c) = saved(model, tmp_path, suffix), X[:, :2, :2].swapaxes(0, 1)
+    with pytest.raises(ChoiceError, match=r"takes its state as an input .* --initial-state"):
+        load(path)
+    network = load(path, initial_state={"h": h[:, None], "c": c[:, None]})
+    np.testing.assert_allclose(network.logits(X), model([h, c, X])[-1].detach(), atol=1e-5)
 
 
 def test_flags_and_bare_weights_are_refused(tmp_path):
