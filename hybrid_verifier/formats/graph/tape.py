@@ -86,6 +86,12 @@ def raw(tensor: Tensor) -> NDArray[Any]:
     return tensor.ids if isinstance(tensor, Symbolic) else tensor
 
 
+def picked(tensor: Tensor, axis: int, index: int | slice | Integers) -> Tensor:
+    """Indexes one axis. It gives a view where it can, which keeps a loop linear in its trips."""
+    found = raw(tensor)[*[slice(None)] * range(tensor.ndim)[axis], index, ...]
+    return Symbolic(found) if isinstance(tensor, Symbolic) else found
+
+
 def constant(tensor: Tensor, what: str) -> NDArray[Any]:
     if isinstance(tensor, Symbolic):
         raise ValueError(f"its {what} must not depend on the input")

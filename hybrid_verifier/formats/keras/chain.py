@@ -37,7 +37,7 @@ def chosen(outputs: dict[str, Tensor], choice: Choice) -> str:
 
 
 def chain(model: SavedModel, end: Tensor) -> list[SavedLayer]:
-    """From the input on. Any further input of a layer must be an input of the model, and its alone."""
+    """From the input on. Whatever else a layer reads must be an input that no other reads."""
     if "output_layers" not in model.config:
         return model.layers
     unread, found = {layer.name: layer for layer in model.layers}, []

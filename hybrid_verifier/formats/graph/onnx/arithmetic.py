@@ -107,8 +107,11 @@ def _dropout(call: Call) -> list[Tensor]:
 
 
 def _reduce(function: Callable[..., Tensor], call: Call) -> Tensor:
-    pools = call.node.operator.startswith("Global")
-    axes = range(2, call[0].ndim) if pools else call.integers("axes", 1)
+    axes = call.integers("axes", 1)
+    if call.node.operator.endswith("Pool"):
+        axes, window = list(range(2, call[0].ndim)), list(call[0].shape[2:])
+        if call.get("kernel_shape", window) != window or any(call.get("pads", [])):
+            raise ValueError("only pooling to a single step is supported")
     if not axes and call.get("noop_with_empty_axes"):
         return call[0]
     return function(call.tape, call[0], axes, bool(call.get("keepdims", 1)))
@@ -138,6 +141,7 @@ def _folded(function: Callable[..., Any]) -> Operator:
     return lambda call: entrywise.fold(function, *call.inputs)
 
 
+_MEAN = partial(layers.total, mean=True)
 _ON_CONSTANTS: dict[str, Callable[..., Any]] = {
     "Abs": np.abs,
     "And": np.logical_and,
@@ -159,10 +163,8 @@ ARITHMETIC_OPERATORS: dict[str, Operator] = {
     **{name: _folded(function) for name, function in _ON_CONSTANTS.items()},
     **dict.fromkeys(["Elu", "HardSigmoid", "LeakyRelu", "Relu"], _activate),
     **dict.fromkeys(["Sigmoid", "Softplus", "Swish", "Tanh"], _activate),
-    **dict.fromkeys(["ReduceMax", "GlobalMaxPool"], partial(_reduce, layers.maximum)),
-    **dict.fromkeys(
-        ["ReduceMean", "GlobalAveragePool"], partial(_reduce, partial(layers.total, mean=True))
-    ),
+    **dict.fromkeys(["ReduceMax", "GlobalMaxPool", "MaxPool"], partial(_reduce, layers.maximum)),
+    **dict.fromkeys(["ReduceMean", "GlobalAveragePool", "AveragePool"], partial(_reduce, _MEAN)),
     "Add": _binary(entrywise.add),
     "BatchNormalization": _batch_norm,
     "Clip": lambda c: entrywise.clamp(c.tape, c[0], c.setting("min", 1), c.setting("max", 2)),

@@ -8,7 +8,7 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.formats.graph.layers import recur
 from hybrid_verifier.formats.graph.onnx.arithmetic import PARAMETERS, activation
 from hybrid_verifier.formats.graph.onnx.node import Call, Operator
-from hybrid_verifier.formats.graph.tape import Symbolic, Tensor, constant
+from hybrid_verifier.formats.graph.tape import Symbolic, Tensor, constant, picked
 from hybrid_verifier.network.activations import Activation
 from hybrid_verifier.network.cells import Cell, GruCell, LstmCell, SimpleCell, Weights
 
@@ -28,10 +28,8 @@ def _recurrent(call: Call) -> list[Tensor]:
     sequences, finals, layer = [], [], tape.layer
     for k, (cell, backwards) in enumerate(zip(_cells(call), directions, strict=True)):
         initial = [
-            np.zeros((x.shape[1], width))
-            if (given := call[INITIAL_STATES.start + part]) is None
-            else tape.move(partial(np.take, indices=k, axis=0), swap(given))
-            for part, width in enumerate(cell.state_widths)
+            np.zeros((x.shape[1], width)) if given is None else picked(swap(given), 0, k)
+            for given, width in zip((call[5], call[6]), cell.state_widths, strict=False)
         ]
         tape.layer = f"{layer} (reverse)" if backwards else layer
         states = recur(tape, cell, x, initial, backwards)
@@ -43,10 +41,8 @@ def _recurrent(call: Call) -> list[Tensor]:
 
 
 def _refuse_variants(call: Call, steps: int) -> None:
-    if call.get("clip") is not None:
-        raise ValueError("its attribute clip is not supported")
-    if call.get("input_forget"):
-        raise ValueError("its attribute input_forget is not supported")
+    if given := [name for name in ("clip", "input_forget") if call.get(name)]:
+        raise ValueError(f"its attribute {given[0]} is not supported")
     if call[7] is not None and constant(call[7], "peepholes").any():
         raise ValueError("its peepholes are not supported")
     if call[4] is not None and (constant(call[4], "sequence_lens") != steps).any():

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import AttributeProto, TensorProto, numpy_helper
+from onnx import TensorProto, numpy_helper
 from onnx.external_data_helper import ExternalDataInfo
 
 from hybrid_verifier import limits
@@ -95,7 +95,7 @@ def _node(proto: onnx.NodeProto) -> Node:
     standard = proto.domain in STANDARD_DOMAINS
     operator = proto.op_type if standard else f"{proto.domain}.{proto.op_type}"
     name = proto.name or next((output for output in proto.output if output), "")
-    attributes = {attribute.name: _attribute(attribute) for attribute in proto.attribute}
+    attributes = {a.name: _attribute(onnx.helper.get_attribute_value(a)) for a in proto.attribute}
     layer = shown(_layer(proto, name))
     return Node(operator, name, layer, tuple(proto.input), tuple(proto.output), attributes)
 
@@ -109,18 +109,14 @@ def _layer(proto: onnx.NodeProto, name: str) -> str:
     return scope or (own if proto.op_type in ("RNN", "LSTM", "GRU") else "")
 
 
-def _attribute(attribute: AttributeProto) -> Any:
-    match attribute.type:
-        case AttributeProto.TENSOR:
-            return _array(attribute.t)
-        case AttributeProto.GRAPH:
-            return graph_of(attribute.g)
-        case AttributeProto.STRING:
-            return attribute.s.decode()
-        case AttributeProto.STRINGS:
-            return [text.decode() for text in attribute.strings]
-        case (
-            AttributeProto.FLOAT | AttributeProto.FLOATS | AttributeProto.INT | AttributeProto.INTS
-        ):
-            return onnx.helper.get_attribute_value(attribute)
-    return None
+def _attribute(value: Any) -> Any:
+    match value:
+        case TensorProto():
+            return _array(value)
+        case onnx.GraphProto():
+            return graph_of(value)
+        case bytes():
+            return value.decode()
+        case list():
+            return [_attribute(entry) for entry in value if isinstance(entry, bytes | int | float)]
+    return value if isinstance(value, int | float) else None

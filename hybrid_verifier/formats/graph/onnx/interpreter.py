@@ -15,7 +15,7 @@ from hybrid_verifier.formats.graph.onnx.arithmetic import ARITHMETIC_OPERATORS
 from hybrid_verifier.formats.graph.onnx.cells import CELL_OPERATORS
 from hybrid_verifier.formats.graph.onnx.node import Call, Graph, Node, Operator
 from hybrid_verifier.formats.graph.onnx.shapes import SHAPE_OPERATORS, join
-from hybrid_verifier.formats.graph.tape import Tape, constant, raw
+from hybrid_verifier.formats.graph.tape import Tape, constant, picked, raw
 
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
@@ -60,7 +60,8 @@ def _apply(tape: Tape, opset: int, values: Mapping[str, Any], node: Node) -> dic
     result = _OPERATORS[node.operator](call)
     results = result if isinstance(result, list) else [result]
     tape.budget.spend(operations=1, entries=sum(_cost(value, inputs) for value in results))
-    return dict(zip(node.outputs, results[: len(node.outputs)], strict=True))
+    # Where a maximum lies is not computed, so a node that reads it finds it undefined.
+    return dict(zip(node.outputs, results, strict=False))
 
 
 def _cost(value: Any, inputs: list[Any]) -> int:
@@ -99,9 +100,7 @@ def _scan(call: Call) -> list[Any]:
     for k, tensor in enumerate(call.inputs[states:]):
         axis, order = _scan_order(call, "input", k)
         TRIPS.check(tensor.shape[axis], f"The {call.node}")
-        front = call.tape.move(partial(np.moveaxis, source=axis, destination=0), tensor)
-        picks = (partial(np.take, indices=step, axis=0) for step in range(front.shape[0]))
-        scanned.append([call.tape.move(pick, front) for pick in picks][::order])
+        scanned.append([picked(tensor, axis, step) for step in range(tensor.shape[axis])[::order]])
     for frames in zip(*scanned, strict=True):
         results = call.run(call.get("body"), [*carried, *frames])
         carried = results[:states]

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from onnx.helper import tensor_dtype_to_np_dtype
 from hybrid_verifier.formats.graph.limits import TRIPS, check_shape
 from hybrid_verifier.formats.graph.onnx.file import widened
 from hybrid_verifier.formats.graph.onnx.node import Call, Operator
-from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor, constant
+from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor, constant, picked
 
 REALS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
@@ -51,10 +52,6 @@ def _reshape(call: Call) -> Tensor:
     return call.move(lambda x: x.reshape(check_shape(shape)))
 
 
-def _flatten(call: Call) -> Tensor:
-    return call.move(lambda x: x.reshape(math.prod(x.shape[: call.get("axis", 1)]), -1))
-
-
 def _expand(call: Call) -> Tensor:
     shape = check_shape(np.broadcast_shapes(call[0].shape, call.integers("shape", 1)))
     return call.move(lambda x: np.broadcast_to(x, shape))
@@ -70,19 +67,17 @@ def _slice(call: Call) -> Tensor:
     starts, ends = call.integers("starts", 1), call.integers("ends", 2)
     axes = call.integers("axes", 3) or range(len(starts))
     strides = call.integers("steps", 4) or [1] * len(starts)
-    index = [slice(None)] * call[0].ndim
+    x = call[0]
     for axis, start, end, stride in zip(axes, starts, ends, strides, strict=True):
-        index[axis] = slice(max(start, -call[0].shape[axis]), end, stride)
-    return call.move(lambda x: x[tuple(index)])
+        x = picked(x, axis, slice(max(start, -x.shape[axis]), end, stride))
+    return x
 
 
 def _gather(call: Call) -> Tensor:
     indices, axis, shape = constant(call[1], "indices"), call.get("axis", 0), list(call[0].shape)
     shape[axis] = indices.size
     check_shape(shape)
-    # Indexing gives a view where it can, which keeps a loop over a long input linear in time.
-    index = (*[slice(None)] * (axis % len(shape)), indices if indices.ndim else indices.item())
-    return call.move(lambda x: x[index])
+    return picked(call[0], axis, indices if indices.ndim else indices.item())
 
 
 def _scatter(call: Call) -> Tensor:
@@ -102,40 +97,28 @@ def _where(call: Call) -> Tensor:
     return call.tape.move(partial(np.where, constant(call[0], "condition")), call[1], call[2])
 
 
-def _pieces(call: Call, sizes: list[int]) -> list[Tensor]:
-    TRIPS.check(len(sizes), "The model")
-    axis, edges = call.get("axis", 0), np.cumsum([0, *sizes]).tolist()
-    if edges[-1] != call[0].shape[axis] or min(sizes) < 0:
-        raise ValueError(f"its parts do not add up to {call[0].shape[axis]}")
-    lead = [slice(None)] * (axis % call[0].ndim)
-    indices = [(*lead, slice(edges[k], edges[k + 1])) for k in range(len(sizes))]
-    return [call.move(partial(_picked, index)) for index in indices]
-
-
-def _picked(index: tuple[slice, ...], x: NDArray[Any]) -> NDArray[Any]:
-    return x[index]
-
-
-def _equal_sizes(call: Call, size: int) -> list[int]:
-    length = call[0].shape[call.get("axis", 0)]
-    TRIPS.check(length // size, "The model")
-    return [min(size, length - start) for start in range(0, length, size)]
-
-
 def _split(call: Call) -> list[Tensor]:
-    size = math.ceil(call[0].shape[call.get("axis", 0)] / len(call.node.outputs))
-    return _pieces(call, call.integers("split", 1) or _equal_sizes(call, size))
+    equal = math.ceil(call[0].shape[call.get("axis", 0)] / len(call.node.outputs))
+    return _pieces(call, call.integers("split", 1) or equal)
 
 
 def _split_to_sequence(call: Call) -> tuple[Tensor, ...]:
-    sizes = call.integers("split", 1) or [1]
-    parts = _pieces(
-        call, sizes if call[1] is not None and call[1].ndim else _equal_sizes(call, *sizes)
-    )
+    parts = _pieces(call, 1 if call[1] is None else constant(call[1], "split").tolist())
     if call[1] is None and not call.get("keepdims", 1):
-        squeeze = partial(np.squeeze, axis=call.get("axis", 0))
-        parts = [call.tape.move(squeeze, part) for part in parts]
+        parts = [picked(part, call.get("axis", 0), 0) for part in parts]
     return tuple(parts)
+
+
+def _pieces(call: Call, sizes: list[int] | int) -> list[Tensor]:
+    """Of the given sizes, or of one size for all but the last."""
+    length = call[0].shape[axis := call.get("axis", 0)]
+    TRIPS.check(len(sizes) if isinstance(sizes, list) else length // sizes, "The model")
+    edges = (
+        [0, *accumulate(sizes)] if isinstance(sizes, list) else [*range(0, length, sizes), length]
+    )
+    if edges[-1] != length or edges != sorted(edges):
+        raise ValueError(f"its parts do not add up to {length}")
+    return [picked(call[0], axis, slice(*ends)) for ends in pairwise(edges)]
 
 
 def _insert(call: Call) -> tuple[Tensor, ...]:
@@ -160,16 +143,12 @@ def _filled(call: Call) -> Tensor:
     return np.full(check_shape(call.integers("shape", 0)), call.get("value", np.zeros(1)).item())
 
 
-def _shape(call: Call) -> Tensor:
-    return np.array(call[0].shape[call.get("start") : call.get("end")], np.int64)
-
-
 MOVES: dict[str, Operator] = {
     "Cast": _cast,
     "CastLike": _cast_like,
     "Concat": lambda call: join(call.tape, call.inputs, call.get("axis"), False),
     "Expand": _expand,
-    "Flatten": _flatten,
+    "Flatten": lambda c: c.move(lambda x: x.reshape(math.prod(x.shape[: c.get("axis", 1)]), -1)),
     "Gather": _gather,
     "Identity": lambda call: call[0],
     "Reshape": _reshape,
@@ -194,7 +173,7 @@ SHAPE_OPERATORS: dict[str, Operator] = MOVES | {
     "SequenceEmpty": lambda call: (),
     "SequenceInsert": _insert,
     "SequenceLength": lambda call: np.array(len(call[0])),
-    "Shape": _shape,
+    "Shape": lambda c: np.array(c[0].shape[c.get("start") : c.get("end")], np.int64),
     "Size": lambda call: np.array(call[0].size),
     "SplitToSequence": _split_to_sequence,
     "Where": _where,
