@@ -56,7 +56,7 @@ def test_each_command_has_help_and_the_manual_names_its_options(name):
         (["verify", *DIGITS, "--eps", "-1"], "zero or more"),
         (["verify", *DIGITS, "--eps", "small"], "'small'"),
         (["verify", *DIGITS, "--eps", "0,02"], "decimal comma"),
-        ([*VERIFY, "--activation", "tanh"], "records the activation relu"),
+        ([*VERIFY, "--activation", "tanh"], "records --activation relu"),
         ([*VERIFY, "--norm", "3"], "inf, 2 or 1"),
         ([*VERIFY, "--index", "20"], "no input 20"),
         ([*VERIFY, "--frames", "7"], "no frame 7"),

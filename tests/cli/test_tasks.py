@@ -59,6 +59,7 @@ def save(*head, loss=None, sequences=False):
         (3, "softmax", None, MULTI_HOT, "--task"),
         (3, None, "mse", CLASSES, "--task"),
         (8, None, None, None, "autoencoder"),
+        (8, None, None, CLASSES % 2, "autoencoder"),
         (3, None, "mse", None, "regressor"),
         (1, "sigmoid", "mae", None, "regressor"),
         (1, None, None, VALUES, "regressor"),

@@ -22,7 +22,7 @@ _CHOICES = (
 )
 _PROPERTY = "a property of the outputs, with --output-range LO HI or --vnnlib SPEC"
 _TINY = range(3, 6)
-"""A toy classifier may well have as many outputs as inputs, where they are this few."""
+"""With this few inputs, as many outputs mean an autoencoder only if they come near the inputs."""
 _PROBABILITY, _SCORE = (0, 1), (-math.inf, math.inf)
 
 
@@ -53,12 +53,14 @@ def find_task(
         doubt = "Each of the model's outputs may be a probability of its own"
     elif outputs > 1 and network.trained_for == Task.LABELS:
         doubt = f"The model's loss, {network.loss}, scores each output on its own"
+    elif not claim.names_a_class and _may_be_an_autoencoder(program, inputs):
+        doubt = "The model has as many outputs as inputs, as an autoencoder does"
     if network.trained_for in (Task.CLASSES, Task.VALUES):
         signs[Task(network.trained_for)] = f"the model was compiled with the loss {network.loss}"
     if threshold is not None:
         signs[Task.LABELS] = "a threshold is given"
     shown = _shown_by(inputs.targets, outputs)
-    # One label an input is also what a few inputs of a multi-label model may have.
+    # One label an input is also what a multi-label model or an autoencoder may have.
     if shown and not (shown == Task.CLASSES and doubt):
         signs[shown] = f"{inputs.targets_source} holds {_HELD[shown]}"
     if len(signs) > 1:
@@ -69,18 +71,20 @@ def find_task(
             f"This is a regressor, as {sign}, and it has no label to keep: give {_PROPERTY}. "
             "If it does classify, give --task classes or --task labels."
         )
-    if not claim.names_a_class and _may_be_an_autoencoder(program, inputs):
-        doubt = "The model has as many outputs as inputs, as an autoencoder does"
     if doubt:
         raise OpenTaskError(f"{doubt}, so its task is unclear: {_CHOICES}.")
     return Task.CLASSES, ""
 
 
 def _may_be_an_autoencoder(program: Program, inputs: Inputs) -> bool:
-    """It has as many outputs as inputs and, if they are few, comes near to reproducing them."""
-    if program.nodes[-1].width != program.inputs or program.inputs < _TINY.start:
+    """It has as many outputs as inputs, and nothing else speaks for a classifier."""
+    size, targets = program.inputs, inputs.targets
+    if program.nodes[-1].width != size or size < _TINY.start:
         return False
-    if program.inputs not in _TINY:
+    if targets is not None:
+        # Labels of 0 and 1 for so many outputs flag anomalies.
+        return size not in _TINY and targets.ndim == 1 and bool(np.isin(targets, (0, 1)).all())
+    if size not in _TINY:
         return True
     x = inputs.values[:, : program.steps].astype(float)
     return bool(np.nansum((program.run(x) - x.reshape(len(x), -1)) ** 2) < np.nansum(x**2) / 2)
