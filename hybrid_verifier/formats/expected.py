@@ -179,8 +179,8 @@ def _settled(
 
 def _fit(reading: Reading, network: Network, inputs: Inputs, expected: Floats) -> _Fit:
     loaded, worst, noise, where = Loaded(reading, network, inputs), 0.0, 0.0, ""
-    size = np.abs(expected).max()
-    span = min(size, max(np.ptp(expected), 1))
+    size = float(np.abs(expected).max())
+    span = min(size, max(float(np.ptp(expected)), 1))
     floor = _TOLERANCE * span + _SIX_DIGITS * size + np.finfo(np.float32).tiny
     for rows in _batches(network, inputs):
         x, start = np.stack([inputs[k] for k in rows]), network.for_sample(rows[0])

@@ -67,7 +67,8 @@ def damaged(data, rng):
 def read(path):
     blank, x = LayeredNetwork(features=3, layers=()), np.ones((3, 2, 3))
     if path.stem == "model":
-        network = load(path, readout=None if path.suffix in (".keras", ".h5", ".onnx") else "last")
+        is_graph = path.suffix in (".keras", ".h5", ".onnx")
+        network = load(path) if is_graph else load(path, readout="last", norm_eps=1e-5)
         network.logits(np.zeros((network.steps or 2, network.features)))
     elif path.stem == "labels":
         read_inputs(x, blank, labels=path).classes()

@@ -23,7 +23,7 @@ _TRAINING = _any_of(
     "loop epoch step iter iteration rng random seed drop dropout p prob ratio smoothing "
     "idx indice"
 )
-_NAMING = _any_of("class label name column col vocab")
+_BOOKKEEPING = _any_of("class label name column col vocab best val valid validation test pos")
 _OF_AN_OPTIMISER = {"param_groups", "last_epoch", "growth_factor"}
 _LOOK_ALIKE = {"max_norm", "max_features", "max_feats"}
 
@@ -49,7 +49,7 @@ def suspects(
     elif training and not (attribute and is_tensor(value)):
         return
     elif is_tensor(value) or name.endswith(("._reconstruct", "._frombuffer")):
-        if statistic or not any(map(_NAMING.fullmatch, words)):
+        if statistic or not any(map(_BOOKKEEPING.fullmatch, words)):
             yield keys
     elif isinstance(value, list) and value and isinstance(value[0], int | float):
         if statistic:

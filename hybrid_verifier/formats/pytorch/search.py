@@ -27,7 +27,8 @@ from hybrid_verifier.formats.pytorch.spelling import SOFTMAXES, SQUASHINGS, acti
 from hybrid_verifier.formats.pytorch.state_dict import StateDict
 from hybrid_verifier.formats.reading import READOUTS, Reading, split
 from hybrid_verifier.network.activations import RELU
-from hybrid_verifier.network.layers import LayeredNetwork, Recurrent
+from hybrid_verifier.network.cells import SimpleCell
+from hybrid_verifier.network.layers import LayeredNetwork, Normalise, Recurrent
 from hybrid_verifier.network.network import Network, squashed
 
 Sample = Callable[[Network], tuple[Floats, Floats]]
@@ -64,7 +65,7 @@ def completions(file: StateDict, sample: Sample) -> list[tuple[Reading, Network]
     if not found:
         raise failures[0] if failures else InputError("The flags contradict the file: drop some.")
     limit = max(found[0][0], _ROUNDING, min(1000 * found[0][0], _FAR))
-    return [search.shortest(*how) for error, search, *how in found if error <= limit]
+    return [search.shortest(f, final) for error, search, f, final in found if error <= limit]
 
 
 class _Search:
@@ -123,10 +124,7 @@ class _Search:
         families = [kinds] if given.count(OPEN) <= 2 else [*([f] for f in kinds), kinds[:3]]
 
         def choices(k: int, family: list[str]) -> list[str]:
-            # These would leave a ReLU's outputs as they are.
-            rectified = chain[k].kind == "rnn" and chain[k].levels[-1].forward.activation == RELU
-            idle = ("relu", "leaky_relu", "elu") if rectified else ()
-            useful = [f for f in family if f.partition(":")[0] not in idle]
+            useful = [f for f in family if f.partition(":")[0] not in _redundant(chain, k)]
             return ["none", *useful] if given[k] == OPEN else [given[k]]
 
         found: list[tuple[str, ...]] = []
@@ -148,6 +146,17 @@ class _Search:
                     final
                 )
         return found
+
+
+def _redundant(chain: Chain, k: int) -> tuple[str, ...]:
+    """The activations which, after this part, give the same function as another reading."""
+    match chain[k].layers[-1], chain[k + 1].layers[0]:
+        case Recurrent(forward=SimpleCell(activation=own)), _ if own == RELU:
+            return "relu", "leaky_relu", "elu"
+        case _, Normalise(mean=mean, factor=factor, shift=shift) if k + 2 < len(chain):
+            only_scales = not (mean.any() or shift.any()) and (factor > 0).all()
+            return ("relu", "leaky_relu") if only_scales else ()
+    return ()
 
 
 def _runner(chain: Chain, network: Network, x: Floats) -> Callable[[Forward], Floats]:

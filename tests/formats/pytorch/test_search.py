@@ -102,6 +102,12 @@ def test_no_reading_reproduces_what_is_no_plain_stack(pt):
             hv.load(pt(m), example=X.numpy(), expect=outputs.numpy())
 
 
+def test_a_relu_on_either_side_of_an_untrained_normalisation_is_one_reading(pt):
+    m = plain(fc=nn.Linear(5, 4), norm=nn.BatchNorm1d(4), out=nn.Linear(4, 2))
+    m.norm.reset_parameters()
+    assert len(settled(pt(m.state_dict()), m.out(m.norm(m.fc(last(m.rnn)).relu())))) == 1
+
+
 def test_one_number_that_some_reading_meets_by_chance_settles_nothing(pt):
     m = plain(fc=nn.Linear(5, 4), out=nn.Linear(4, 1))
     path, x = pt(m.state_dict()), X[:1].numpy()

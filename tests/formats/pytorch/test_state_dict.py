@@ -296,6 +296,7 @@ def test_a_wrapped_state_dict_is_found_beside_the_optimiser(zipped, protocol, pt
     moments = {"state": {0: {"exp_avg": torch.ones(2)}}, "param_groups": [{"params": [0]}]}
     weights = OrderedDict((f"_orig_mod.module.{k}", v) for k, v in m.state_dict().items())
     content = {"run": {"net": weights}, "adam": moments, "val_loss": torch.ones(1), "epoch": 3}
+    content |= {"best_val": torch.ones(()), "pos_weight": torch.ones(2)}
     content |= {"args": {"max_len": 4, "max_norm": 1.0}, "classes": np.array(["a", "b"])}
     content |= {"scaler": {"scale": 2.0, "growth_factor": 2.0}, "rng": torch.get_rng_state()}
     network = load(pt(content, _use_new_zipfile_serialization=zipped, pickle_protocol=protocol))

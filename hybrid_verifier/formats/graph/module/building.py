@@ -13,6 +13,7 @@ from torch import nn
 
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.files import existing_file, listed, shown
+from hybrid_verifier.formats.graph.module.internals import tree_leaves
 from hybrid_verifier.formats.pytorch.checkpoint import Checkpoint, is_among, is_for_training
 
 _FOR_SHOW = {"training", "inplace", "p", "dropout", "momentum"}
@@ -37,7 +38,8 @@ def built(location: str, checkpoint: Checkpoint, ignored: list[str]) -> nn.Modul
         module, twin = getattr(code, name)(), getattr(code, name)()
     if not isinstance(module, nn.Module):
         raise InputError(f"{name}() gives a {type(module).__name__}: make it return an nn.Module.")
-    _fill(module, {k: v for k, v in checkpoint.tensors.items() if not is_among(k, ignored)}, name)
+    for each in (module, twin):
+        _fill(each, {k: v for k, v in checkpoint.tensors.items() if not is_among(k, ignored)}, name)
     _require_same_attributes(module, checkpoint, name)
     _require_nothing_random(module, twin, name)
     return module
@@ -124,21 +126,24 @@ def _differs(ours: object, recorded: str | float) -> bool:
 
 
 def _require_nothing_random(module: nn.Module, twin: nn.Module, name: str) -> None:
-    """A tensor outside the state dict is only the user's if each build gives the same one."""
-    saved = module.state_dict().keys()
-    ours, theirs = _constants(module), _constants(twin)
-    if drawn := [k for k in ours.keys() - saved if not ours[k].double().equal(theirs[k].double())]:
+    """An array outside the state dict is only the user's if each build gives the same one."""
+    pairs = zip(_arrays(module), _arrays(twin), strict=False)
+    if drawn := {key for (key, ours), (_, theirs) in pairs if ours != theirs}:
         raise InputError(
             f"{name}() draws {listed(sorted(drawn))} at random, and the file does not hold that: "
-            "make it a buffer, and save the model again."
+            "make it a buffer, or an nn.ModuleList if it holds layers, and save the model again."
         )
 
 
-def _constants(module: nn.Module) -> dict[str, torch.Tensor]:
-    plain = {
-        f"{where}.{key}".removeprefix("."): value
-        for where, part in module.named_modules()
-        for key, value in vars(part).items()
-        if isinstance(value, torch.Tensor) and value.is_leaf
-    }
-    return plain | dict(module.named_buffers())
+def _arrays(module: nn.Module) -> Iterator[tuple[str, bytes]]:
+    """Those in each attribute, at any depth of lists and dictionaries."""
+    registered = set(module.modules())
+    for where, part in module.named_modules():
+        for key, value in [*vars(part).items(), *part.named_buffers(recurse=False)]:
+            for leaf in tree_leaves(value) if key != "_buffers" else ():
+                apart = isinstance(leaf, nn.Module) and leaf not in registered
+                for array in leaf.parameters() if apart else [leaf]:
+                    if isinstance(array, torch.Tensor) and array.is_leaf:
+                        array = array.double().numpy(force=True)
+                    if isinstance(array, np.ndarray):
+                        yield f"{where}.{key}".removeprefix("."), array.tobytes()

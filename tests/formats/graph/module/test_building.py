@@ -4,7 +4,8 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from forwards import assert_same_logits
+import hybrid_verifier as hv
+from forwards import assert_same_logits, sequences
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.models import load
 
@@ -35,7 +36,9 @@ class Flat(nn.Module):
 class Drawn(Net):
     def __init__(self):
         super().__init__()
-        self.offset = torch.randn(3)
+        self.offset, self.hidden = torch.randn(3), (torch.zeros(5), torch.randn(5))
+        self.layers, self.fixed = [nn.Linear(3, 3), self.fc], {"scale": torch.ones(3)}
+        self.register_buffer("noise", torch.randn(3), persistent=False)
 
 def wide():
     return Net(units=6)
@@ -86,7 +89,7 @@ def test_a_fixed_length_is_found_without_an_example(code, tmp_path):
         (":number", {}, "gives a int"),
         (":Flat", {}, "lacks gru.weight_ih_l0"),
         (":wide", {}, "size mismatch"),
-        (":Drawn", {}, "draws offset at random"),
+        (":Drawn", {}, "draws hidden, layers, noise, offset at random"),
         (":Net", {"readout": "last"}, "leave out --readout"),
     ],
 )
@@ -94,6 +97,16 @@ def test_a_class_that_is_not_the_files_is_refused(name, flags, message, code, tm
     torch.save(made(code, "Net").state_dict(), tmp_path / "model.pt")
     with pytest.raises(InputError, match=message):
         load(tmp_path / "model.pt", module=f"{code}{name}", **flags)
+
+
+def test_expected_outputs_show_that_the_class_needs_nothing_beside_its_weights(code, tmp_path):
+    module, x = made(code, "Net"), sequences()
+    torch.save({"model": module.state_dict(), "scaler_mean": torch.ones(3)}, tmp_path / "model.pt")
+    said = {"example": x.numpy(), "module": f"{code}:Net"}
+    network = hv.load(tmp_path / "model.pt", expect=module(x).detach().numpy(), **said)
+    assert_same_logits(network, module)
+    with pytest.raises(InputError, match="does not reproduce"):
+        hv.load(tmp_path / "model.pt", expect=module(x - 1).detach().numpy(), **said)
 
 
 def test_what_else_the_file_records_is_not_dropped(code, tmp_path):
