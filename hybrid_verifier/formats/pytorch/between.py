@@ -16,33 +16,36 @@ def between(chain: Chain, members: Members, flag: str | None) -> tuple[str, ...]
     The flag holds one name for all hidden dense layers, or a name for each part.
     """
     names = [resolved(name, members) for name in split(flag)]
-    places = range(len(chain) - 1)
     each = f"{len(chain)} names, for what follows each of {listed(part.name for part in chain)}"
     if is_for_each(chain, flag):
         given = dict(enumerate(names[:-1]))
     elif len(names) > 1:
         raise InputError(f"--head-activation has {len(names)} names: give {each}.")
+    elif names in ([], ["none"]) or hidden_places(chain):
+        given = _placed(chain, members, names[0] if names else OPEN)
     else:
-        hidden = hidden_places(chain)
-        if not hidden and names not in ([], ["none"]):
-            raise InputError(
-                f"The model has no hidden dense layer: leave out --head-activation, or give {each}."
-            )
-        given = {k: OPEN for k in places if chain[k].settings is None and _skips(chain, k)}
-        gapped = bool(given)
-        unknown = [spots for spots in hidden if not members.after.keys() >= set(spots)]
-        for spots in unknown or hidden * bool(names):
-            no_room = gapped and gap(chain[spots[0]], chain[spots[0] + 1]) == 1
-            clear = names == ["none"] or (names and len(spots) == 1 and not no_room)
-            given |= dict.fromkeys(spots, names[0] if clear else OPEN)
-        given = {k: f for k, f in given.items() if not (f == OPEN and k in members.after)}
+        raise InputError(
+            f"The model has no hidden dense layer: leave out --head-activation, or give {each}."
+        )
     for k in given.keys() & members.after.keys():
         if given[k] != members.after[k]:
             raise InputError(
                 f"The file records {members.after[k]} after {shown(chain[k].name)}: leave out "
                 "--head-activation, or make it agree."
             )
-    return tuple((given | members.after).get(k, "none") for k in places)
+    return tuple((given | members.after).get(k, "none") for k in range(len(chain) - 1))
+
+
+def _placed(chain: Chain, members: Members, name: str) -> dict[int, str]:
+    """One name after each hidden dense layer where its place is certain, and `OPEN` in any gap."""
+    gaps = [k for k in range(len(chain) - 1) if chain[k].settings is None and _skips(chain, k)]
+    given, hidden = dict.fromkeys(gaps, OPEN), hidden_places(chain)
+    # Where the file records them all, the name is placed only to be compared with that.
+    for spots in [spots for spots in hidden if not members.after.keys() >= set(spots)] or hidden:
+        no_room = gaps and gap(chain[spots[0]], chain[spots[0] + 1]) == 1
+        certain = name == "none" or (len(spots) == 1 and not no_room)
+        given |= dict.fromkeys(spots, name if certain else OPEN)
+    return {k: f for k, f in given.items() if f != OPEN or k not in members.after}
 
 
 def ending(chain: Chain, members: Members, reading: Reading) -> tuple[str, ...]:

@@ -126,6 +126,15 @@ def test_a_large_offset_hides_no_difference_between_readings(pt):
         hv.load(path, expect=outputs, readout="last", head_activation="none,none", **said)
 
 
+def test_a_digest_answers_every_question_in_turn(pt):
+    head = nn.Sequential(nn.Dropout(), nn.Linear(5, 2))
+    m = plain(norm=nn.BatchNorm1d(5), head=head)
+    path = pt(m.state_dict() | {"h0": torch.ones(1, 1, 5)})
+    said = {"order": "h0,rnn,norm,head.1", "head_activation": "none,none,none", "norm_eps": 1e-5}
+    digest = models.load(path, readout="last", **said).unroll(4).digest
+    assert models.matching(path, Reading(), 4, digest).unroll(4).digest == digest
+
+
 def test_a_digest_settles_the_readout_and_the_order(pt):
     path = pt({"model": deep().state_dict(), "scaler_mean": torch.ones(3)})
     said = {"readout": "last", "order": "rnn,b,a,out", "ignore": "scaler_mean"}
