@@ -128,6 +128,9 @@ class _Closing:
     def _bisect(self, bisection: Bisection, share: float) -> None:
         """Raises the lower end by single passes, until one fails within `share` above it."""
         while self.deadline.remaining and not bisection.is_within(share):
+            bisection.scout(self.grid.question, self.options, self.deadline)
+            if bisection.is_within(share) and not bisection.guess:
+                return
             eps = min(bisection.next_radius(), self.grid.largest)
             if not max(bisection.proved, self.grid.smallest) < eps:
                 return

@@ -1,7 +1,7 @@
 """The candidate radii and the stopping tolerance."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,7 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.notation import shortened
 from hybrid_verifier.question.question import Question
+from hybrid_verifier.search.lower_end import at_radius
 
 FINEST_TOLERANCE = 1e-6
 """The attack and the ascent work in float32, which resolves no more."""
@@ -39,7 +40,7 @@ class RadiusGrid:
     tolerance: float
 
     def at(self, eps: float) -> Question:
-        return replace(self.question, region=replace(self.question.region, eps=eps))
+        return at_radius(self.question, eps)
 
     def rounded_up(self, radius: float) -> float:
         """To as many decimal digits as the tolerance needs, so that what is printed is exact."""

@@ -23,7 +23,7 @@ from hybrid_verifier.search.context import Context
 from hybrid_verifier.search.exact import ExactLeaves
 from hybrid_verifier.search.falsifier import Falsified, Falsifier
 from hybrid_verifier.search.frontier import Batch
-from hybrid_verifier.search.lower_end import Bisection
+from hybrid_verifier.search.lower_end import Bisection, at_radius
 from hybrid_verifier.search.strategies import strategy_for
 from hybrid_verifier.search.tally import Tally
 from hybrid_verifier.search.warming import warm_kernels
@@ -63,8 +63,7 @@ def decide(question: Question, options: Options) -> Answer:
     while deadline.remaining and not bisection.is_within(_NEAR_ENOUGH):
         if (radius := bisection.next_radius()) < _SMALLEST_SHARE * eps:
             break
-        smaller = replace(question, region=replace(question.region, eps=radius))
-        found = probe(smaller, replace(options, certify=False), deadline)
+        found = probe(at_radius(question, radius), replace(options, certify=False), deadline)
         bisection.note(radius, found.verdict == Verdict.VERIFIED)
     seconds = time.perf_counter() - started
     return replace(answer, proved_eps=bisection.proved or None, seconds=seconds)

@@ -4,60 +4,100 @@ It pays where few inputs matter: halving the widest quarters its share of the cu
 """
 
 import time
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from hybrid_verifier.arrays import Floats
+from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.bounding.forward_choices import Heuristics
 from hybrid_verifier.bounding.forward_plan import TIGHT, forward_plan
 from hybrid_verifier.deadline import Deadline, OutOfTimeError
 from hybrid_verifier.network.program import Unary
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.search.context import Context
+from hybrid_verifier.trusted.forward_step import frames_of
 from hybrid_verifier.verdicts import Stage
 
 _MOST_INPUTS, _MOST_ENTRIES = 256, 2**24
 """Of the inputs that can move, and of those times the program's values."""
+_SCOUTED_LEVELS = 4
 _NUDGE = 1e-3
 _TRIAL_SPLITS, _LEAST_SHRINKING = 6, 0.1
 """So many splits must promise to take this share off the widest pre-activation bounds."""
 
 
 def split_inputs(context: Context, deadline: Deadline) -> None:
-    """Gives up as soon as the tree is plainly too large for the time that is left."""
-    question, state = context.problem.question, context.state
-    if question.region.balls or (influence := _Influence.of(question)) is None:
-        return
-    step, started = state.root.forward(forward_plan(question.program, TIGHT)), time.monotonic()
-    depths, passes, deepest = [0], 0, 0
-    while depths:
-        depth, margins = depths.pop(), None
-        if depth:
-            try:
-                margins, passes = step.bound(Heuristics(question.program), deadline), passes + 1
-            except OutOfTimeError:
+    question = context.problem.question
+    if not question.region.balls and (influence := _Influence.of(question)):
+        with suppress(OutOfTimeError):
+            _InputTree(context, influence, deadline).search()
+
+
+@dataclass
+class _InputTree:
+    """A box is `[2, steps, features]`. `hopeful` says, of each that a GPU has bounded, if it held."""
+
+    context: Context
+    influence: "_Influence"
+    deadline: Deadline
+    hopeful: dict[bytes, bool] = field(default_factory=dict)
+
+    def search(self) -> None:
+        """Depth first. Gives up once the tree is plainly too large for the time that is left."""
+        program, state = self.context.problem.question.program, self.context.state
+        step, started = state.root.forward(forward_plan(program, TIGHT)), time.monotonic()
+        depths, boxes, deepest = [0], 0, 0
+        while depths:
+            depth, box = depths.pop(), step.waiting[-1]
+            if depth and self._is_hopeful(box):
+                margins = step.bound(Heuristics(program), self.deadline)
+                if margins is not None and self._holds(margins):
+                    step.accept()
+                    boxes += 1
+                    continue
+            each = (time.monotonic() - started) / (boxes + depth or 1)
+            if 2**depth * each > 2 * self.deadline.remaining:
                 return
-        if margins is not None and (question.rival_margins(margins)[state.open_rivals] > 0).all():
-            step.accept()
-            continue
-        if passes and 2**depth * (time.monotonic() - started) / passes > deadline.remaining * 2:
-            return
-        lower, upper = step.waiting[-1].reshape(2, -1)
-        value = influence.widest(upper - lower)
-        step.split(value, lower[value] / 2 + upper[value] / 2)
-        depths, deepest = [*depths, depth + 1, depth + 1], max(deepest, depth + 1)
-    statistics = context.tally.statistics
-    statistics.splits += passes // 2
-    statistics.leaves += passes
-    statistics.depth = max(statistics.depth, deepest)
-    context.tally.stages.add(Stage.REFINE)
-    state.close_rivals()
+            step.split(*self._cut(box))
+            depths, deepest = [*depths, depth + 1, depth + 1], max(deepest, depth + 1)
+        statistics = self.context.tally.statistics
+        statistics.splits += boxes - 1
+        statistics.leaves += 2 * boxes - 1
+        statistics.depth = max(statistics.depth, deepest)
+        self.context.tally.stages.add(Stage.REFINE)
+        state.close_rivals()
+
+    def _holds(self, margins: Floats) -> bool:
+        rivals = self.context.problem.question.rival_margins(margins)
+        return bool((rivals[self.context.state.open_rivals] > 0).all())
+
+    def _cut(self, box: Floats) -> tuple[int, float]:
+        lower, upper = box.reshape(2, -1)
+        value = self.influence.widest(upper - lower)
+        return value, lower[value] / 2 + upper[value] / 2
+
+    def _is_hopeful(self, box: Floats) -> bool:
+        """A GPU bounds the next levels of the tree at once, which spares the CPU those that fail."""
+        question, accelerator = self.context.problem.question, self.context.engine.accelerator
+        if accelerator and box.tobytes() not in self.hopeful:
+            from hybrid_verifier.accelerated.scout import scout
+
+            boxes = [box]
+            for parent in range(2**_SCOUTED_LEVELS - 1):
+                value, point = self._cut(boxes[parent])
+                boxes += [boxes[parent].copy(), boxes[parent].copy()]
+                boxes[-2][0].flat[value] = boxes[-1][1].flat[value] = point
+            sets = [frames_of(question, *each) for each in boxes]
+            found = scout(accelerator, question.program, TIGHT, sets, self.deadline)
+            self.hopeful |= {b.tobytes(): self._holds(m) for b, m in zip(boxes, found, strict=True)}
+        return self.hopeful.get(box.tobytes(), True)
 
 
 class _Influence:
     """How far each input that can move takes each pre-activation, to first order."""
 
-    def __init__(self, question: Question, moving: Floats, widths: Floats) -> None:
+    def __init__(self, question: Question, moving: Integers, widths: Floats) -> None:
         program, center = question.program, question.region.center
         nudges = _NUDGE * widths[moving, None] * (moving[:, None] == np.arange(center.size))
         moved = program.evaluate(center + nudges.reshape(-1, *center.shape))

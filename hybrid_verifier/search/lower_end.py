@@ -1,12 +1,22 @@
 """Bisects for the largest radius that one cheap pass of bounds proves."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
+
+from hybrid_verifier.bounding.costs import forward_pays, level_for
+from hybrid_verifier.bounding.devices import accelerator_for
+from hybrid_verifier.bounding.problem import Problem
+from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.notation import shortened
+from hybrid_verifier.options import Options
+from hybrid_verifier.question.question import Question
+from hybrid_verifier.trusted.forward_step import frames_of
 
 _RISE, _FALL, _STEEPEST = 1.7, 2.5, 1e3
 _DIGITS = 3
+_SCOUTED_RADII = 16
 
 
 @dataclass
@@ -21,14 +31,15 @@ class Bisection:
     def next_radius(self) -> float:
         """Strides grow while the outcome stays the same."""
         growth = min(2.0 ** max(0, abs(self._streak) - 2), _STEEPEST)
+        if self.proved < self.guess < self.failed:
+            return shortened(self.guess, _DIGITS)
         if not self.proved:
-            eps = min(self.guess, self.failed / _FALL / growth)
-        else:
-            middle = math.sqrt(self.proved) * math.sqrt(self.failed)
-            eps = min(self.proved * _RISE * growth, middle)
-        return shortened(eps, _DIGITS, up=False)
+            return shortened(self.failed / _FALL / growth, _DIGITS)
+        middle = math.sqrt(self.proved) * math.sqrt(self.failed)
+        return shortened(min(self.proved * _RISE * growth, middle), _DIGITS)
 
     def note(self, eps: float, proved: bool) -> None:
+        self.guess = 0.0
         if proved:
             self.proved, self._streak = eps, max(self._streak, 0) + 1
         else:
@@ -36,3 +47,24 @@ class Bisection:
 
     def is_within(self, share: float) -> bool:
         return self.proved > 0 and self.failed <= self.proved * (1 + share)
+
+    def scout(self, question: Question, options: Options, deadline: Deadline) -> None:
+        """Has a GPU, if one is in use, bound many radii at once. The best is the next guess."""
+        problem = Problem(question)
+        if not (self.proved and self.failed < math.inf and forward_pays(problem)):
+            return
+        if accelerator := accelerator_for(options.device, [problem]):
+            from hybrid_verifier.accelerated.scout import scout
+
+            radii = np.geomspace(self.proved, self.failed, _SCOUTED_RADII + 2)[1:-1].tolist()
+            asked = [at_radius(question, eps) for eps in radii]
+            sets = [frames_of(each, *each.region.outer_box) for each in asked]
+            sets = [frames for frames in sets if frames.dual == sets[0].dual]
+            level = level_for(question.program, options.timeout)
+            margins = scout(accelerator, question.program, level, sets, deadline)
+            held = np.append((question.rival_margins(margins) > 0).all(axis=1), False).argmin()
+            self.guess, self.failed = [0.0, *radii][held], [*radii, self.failed][held]
+
+
+def at_radius(question: Question, eps: float) -> Question:
+    return replace(question, region=replace(question.region, eps=eps))

@@ -99,7 +99,7 @@ class Cell:
         return [Rows(whole, slice(k, None, len(models))) for k in range(len(models))]
 
     def _enclose(self, first: int) -> tuple[Array, Array]:
-        """Puts all operands in one ellipsoid. Gives its half-widths, and each unit's Gram matrix."""
+        """Puts all operands in one ellipsoid: its half-widths, and each unit's Gram matrix."""
         generators, blocks = self._operands.generators, self._operands.blocks
         xp, by_unit = namespace(generators), (*generators.shape[:-2], self._count, self._width)
         self._outer = enclosing(

@@ -146,11 +146,11 @@ def root(gram: Array, size: Array, error: float) -> Array:
 
     `gram[i, j]` is within `error · size[i] · size[j]` of that matrix, and at most 100 times that
     product. Only its lower triangle is read. What is added to the diagonal dominates those errors
-    and the backward error of a Cholesky factorisation, which raises if it breaks down.
+    and the backward error of a Cholesky factorisation. If that breaks down, NumPy raises.
     """
     xp, rows = namespace(gram), np.arange(gram.shape[-1])
     gram[..., rows, rows] += len(rows) * (error + precision(len(rows))) * (size + FLOOR) ** 2
-    return xp.linalg.cholesky(gram)
+    return np.linalg.cholesky(gram) if xp is np else xp.linalg.cholesky_ex(gram).L
 
 
 def merged(whole: Zonotope, old: Blocks, weights: Array, serial: int) -> Zonotope:

@@ -1,0 +1,128 @@
+"""What users get from forward bounds, on a model that is too long for CROWN to come first."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import hybrid_verifier as hv
+import tiny
+from forward.programs import Net, question
+from hybrid_verifier.accelerated.accelerator import Accelerator
+from hybrid_verifier.accelerated.scout import scout
+from hybrid_verifier.bounding import costs
+from hybrid_verifier.bounding.enclosure import bound_forward
+from hybrid_verifier.bounding.forward_plan import QUICK, TIGHT, forward_plan
+from hybrid_verifier.deadline import NEVER
+from hybrid_verifier.options import Options
+from hybrid_verifier.search import decide, lower_end, strategies
+from hybrid_verifier.search.input_splits import split_inputs
+from hybrid_verifier.trusted.domain import Domain
+from hybrid_verifier.trusted.forward import Action
+from hybrid_verifier.trusted.forward_step import frames_of
+
+ON_THE_CPU = Accelerator(torch.device("cpu"))
+
+
+@cache
+def long_lstm(steps=30, units=24):
+    torch.manual_seed(3)
+    module = Net(nn.LSTM(1, units, batch_first=True), units).eval()
+    for weight in module.parameters():
+        weight.data *= 4
+    x = np.sin(np.arange(steps, dtype=np.float32) / 3)[:, None]
+    return module, hv.load(module, example=torch.zeros(1, steps, 1)), x
+
+
+def largest_proved(model, x, method):
+    low, high = 1e-4, 1.0
+    while high > 1.2 * low:
+        eps = (low * high) ** 0.5
+        proved = hv.bounds(model, x, eps=eps, method=method).margin_lower > 0
+        low, high = (eps, high) if proved else (low, eps)
+    return low
+
+
+def test_forward_bounds_prove_a_larger_radius_than_crown():
+    _, model, x = long_lstm()
+    eps = largest_proved(model, x, "forward")
+    assert hv.bounds(model, x, eps=eps / 1.3, method="linear").margin_lower < 0
+    result = hv.verify(model, x, eps=eps)
+    assert (result.verdict, result.stage) == ("verified", "bounds")
+
+
+def test_unknown_names_a_radius_that_is_proved():
+    tie = tiny.network(0, "lstm"), np.zeros((3, 2))
+    broken = hv.radius(*tie, tolerance=1e-3).upper
+    result = hv.verify(*tie, eps=broken * 0.9999, timeout=1e-3, attack=False)
+    assert result.verdict == "unknown"
+    assert 0 < result.proved_eps < result.eps
+    assert hv.verify(*tie, eps=result.proved_eps, mode="bounds").verdict == "verified"
+
+
+def test_radius_has_a_proved_end_that_no_attack_breaks():
+    module, model, x = long_lstm()
+    found = hv.radius(model, x, mode="bounds")
+    assert 0.9 * largest_proved(model, x, "forward") < found.lower < found.upper
+    moves = torch.sign(torch.randn(500, *x.shape)) * found.lower
+    assert (module(torch.tensor(x) + moves).argmax(1) == found.label).all()
+
+
+def searching(eps, accelerator=None):
+    asked = tiny.question(2, "lstm", eps, steps=3, features=1, units=6, classes=2)
+    context = decide.Search(asked, Options.of(attack=False, device="cpu")).context
+    context.engine.accelerator = accelerator
+    return context
+
+
+@pytest.mark.parametrize("accelerator", [None, ON_THE_CPU])
+def test_splitting_the_input_proves_what_one_pass_cannot(accelerator):
+    eps = 0.05
+    while True:
+        strategies.forward(context := searching(eps := eps * 1.25, accelerator))
+        if len(context.state.open_rivals):
+            break
+    split_inputs(context, NEVER)
+    assert context.state.verdict == "verified"
+    assert context.tally.statistics.splits > 0
+    asked = context.problem.question
+    assert asked.margin_at(tiny.sample(asked.region, 2000)).min() >= context.state.rival_bounds[0]
+
+
+@pytest.mark.parametrize("level", [QUICK, TIGHT])
+@pytest.mark.parametrize(("name", "norm"), [("stacked", "inf"), ("mean", "2"), ("own_hard", "1")])
+def test_a_batch_in_torch_gives_each_set_its_own_bounds(name, norm, level):
+    asked = [question(name, eps, norm) for eps in (0.001, 0.01, 1e200)]
+    sets = [frames_of(each, *each.region.outer_box) for each in asked[:2]]
+    sets.append(sets[0]._replace(radii=sets[0].radii * 1e200))
+    found = scout(ON_THE_CPU, asked[0].program, level, sets, NEVER)
+    for each, lower in zip(asked[:2], found, strict=False):
+        bound_forward(domain := Domain(each), level, NEVER)
+        np.testing.assert_allclose(lower, domain.box.lower[each.program.outputs], atol=1e-4)
+    assert not (found[2] > 0).any()
+
+
+def test_a_scout_finds_the_radius_with_fewer_proofs(monkeypatch):
+    _, model, x = long_lstm()
+    alone = hv.radius(model, x, mode="bounds")
+    monkeypatch.setattr(lower_end, "accelerator_for", lambda *_: ON_THE_CPU)
+    helped = hv.radius(model, x, mode="bounds")
+    assert helped.lower == pytest.approx(alone.lower, rel=0.03)
+    assert helped.statistics["searches"] < alone.statistics["searches"]
+
+
+def test_the_work_and_the_live_state_do_not_grow_with_the_steps():
+    def shape(steps):
+        model = tiny.network(0, "lstm")
+        live, most, plan = set(), 0, forward_plan(model.unroll(steps), TIGHT)
+        for action, nodes, parts in plan:
+            made = {Action.SUM: nodes, Action.LIFTED_CELL: parts}.get(action, ())
+            live = live - {*nodes} if action == Action.FORGET else live | {*made}
+            most = max(most, len(live))
+        return most, costs.forward_seconds(model.unroll(steps), TIGHT)
+
+    (few, short), (many, long) = shape(10), shape(100)
+    assert few == many
+    assert long == pytest.approx(10 * short, rel=0.1)
