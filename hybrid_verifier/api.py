@@ -76,7 +76,7 @@ def bounds(
     x: Sequences,
     eps: Eps,
     *,
-    method: Literal["interval", "linear", "optimised"] = "optimised",
+    method: Literal["interval", "forward", "linear", "optimised"] = "optimised",
     **keywords: Unpack[BoundsKeywords],
 ) -> Bounds | BoundsBatch:
     """Sound intervals for the logits and the margins, over every change of at most `eps` a frame.

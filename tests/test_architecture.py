@@ -75,8 +75,9 @@ def test_the_search_neither_makes_verified_nor_reaches_into_private_state():
             part for n in nodes(path) if isinstance(n, ast.Compare) for part in n.comparators
         ]
         for node in (node for node in nodes(path) if isinstance(node, ast.Attribute)):
-            # The curve only takes a verdict's colour.
-            assert node.attr != "VERIFIED" or node in compared or name == "radii/curve.py", name
+            # The curve only takes a verdict's colour, and the job a stored result's lower end.
+            copies = name in ("radii/curve.py", "radii/job.py")
+            assert node.attr != "VERIFIED" or node in compared or copies, name
             assert node.attr not in trusted_privates() or ast.unparse(node.value) == "self", name
 
 

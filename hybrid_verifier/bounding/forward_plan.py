@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from hybrid_verifier.network.program import Affine, Node, Product, Program, Unary
-from hybrid_verifier.trusted.forward import Action, Task
+from hybrid_verifier.trusted.forward import Action, ForwardTask
 
 _MOST_OPERANDS, _MOST_NODES = 7, 24
 """Of a cell. Its work grows with the fourth power of its operands."""
@@ -27,7 +27,7 @@ QUICK, TIGHT, TIGHTEST = Level(False, 1), Level(True, 1), Level(True, 3)
 
 
 @lru_cache(maxsize=12)
-def forward_plan(program: Program, level: Level) -> tuple[Task, ...]:
+def forward_plan(program: Program, level: Level) -> tuple[ForwardTask, ...]:
     graph = _Graph(program)
     frames = max(1, min(_MOST_FRAMES, _FRAME_COLUMNS // program.features))
     tasks = [_lifted(graph, task) if level.lift else task for task in _in_cells(graph)]
@@ -69,7 +69,7 @@ def _first_values(node: Node) -> tuple[int, ...]:
     return tuple(term.source for term in node.terms) if isinstance(node, Affine) else node.operands
 
 
-def _lifted(graph: _Graph, task: Task) -> Task:
+def _lifted(graph: _Graph, task: ForwardTask) -> ForwardTask:
     curved = any(
         isinstance(node, Product)
         or (isinstance(node, Unary) and not node.activation.piecewise_linear)
@@ -78,9 +78,9 @@ def _lifted(graph: _Graph, task: Task) -> Task:
     return task._replace(action=Action.LIFTED_CELL) if curved else task
 
 
-def _in_cells(graph: _Graph) -> list[Task]:
+def _in_cells(graph: _Graph) -> list[ForwardTask]:
     """A cell grows until something reads it other than unit by unit."""
-    tasks: list[Task] = []
+    tasks: list[ForwardTask] = []
     cell: list[int] = []
     lacking = {start: dict(enumerate(reads)) for start, reads in graph.reads.items()}
     by_source = defaultdict(list)
@@ -88,16 +88,16 @@ def _in_cells(graph: _Graph) -> list[Task]:
         for number, source in lacking[start].items():
             by_source[source].append((start, number))
 
-    def add(task: Task, finished: tuple[int, ...]) -> None:
+    def add(task: ForwardTask, finished: tuple[int, ...]) -> None:
         tasks.append(task)
         for start, number in (term for source in finished for term in by_source[source]):
-            tasks.append(Task(Action.SUM, (start,), (number,)))
+            tasks.append(ForwardTask(Action.SUM, (start,), (number,)))
             del lacking[start][number]
 
     def close() -> None:
         if cell:
             kept = tuple(start for start in cell if graph.readers[start] - set(cell))
-            add(Task(Action.CELL, tuple(cell), kept), kept)
+            add(ForwardTask(Action.CELL, tuple(cell), kept), kept)
             cell.clear()
 
     for start in graph.order():
@@ -105,7 +105,7 @@ def _in_cells(graph: _Graph) -> list[Task]:
         if (reads_cell or not is_sum) and not _joins(graph, cell, start):
             close()
         if is_sum and not (reads_cell and cell):
-            add(Task(Action.SUM, (start,), tuple(lacking[start])), (start,))
+            add(ForwardTask(Action.SUM, (start,), tuple(lacking[start])), (start,))
         else:
             cell.append(start)
     close()
@@ -129,14 +129,16 @@ def _joins(graph: _Graph, cell: list[int], start: int) -> bool:
     return operands <= _MOST_OPERANDS
 
 
-def _with_merges(graph: _Graph, tasks: list[Task], memory: int, frames: int) -> list[Task]:
+def _with_merges(
+    graph: _Graph, tasks: list[ForwardTask], memory: int, frames: int
+) -> list[ForwardTask]:
     """Forgets each node after its last use, and merges the state between steps."""
     uses = defaultdict(list)
     for position, task in reversed(list(enumerate(tasks))):
         for source in _used(graph, task):
             uses[source].append(position)
     live: set[int] = set()
-    plan: list[Task] = []
+    plan: list[ForwardTask] = []
     step, blocks, since = None, 0, 0
     for position, task in enumerate(tasks):
         now = graph.nodes[task.nodes[0]].place.step
@@ -145,7 +147,7 @@ def _with_merges(graph: _Graph, tasks: list[Task], memory: int, frames: int) -> 
             soon = position + 2 * (position - since)
             state = tuple(sorted(start for start in live if uses[start][-1] < soon))
             if state and step is not None:
-                plan.append(Task(Action.MERGE, state, ((blocks + 1) * memory - 1, frames)))
+                plan.append(ForwardTask(Action.MERGE, state, ((blocks + 1) * memory - 1, frames)))
             step, blocks, since = now, 0, position
         plan.append(task)
         blocks += {Action.CELL: 1, Action.LIFTED_CELL: 2}.get(task.action, 0)
@@ -157,11 +159,11 @@ def _with_merges(graph: _Graph, tasks: list[Task], memory: int, frames: int) -> 
         made = task.nodes if task.action == Action.SUM else task.parts
         live = {start for start in (live | set(made)) - set(spent) if uses[start]}
         if spent:
-            plan.append(Task(Action.FORGET, tuple(spent)))
+            plan.append(ForwardTask(Action.FORGET, tuple(spent)))
     return plan
 
 
-def _used(graph: _Graph, task: Task) -> set[int]:
+def _used(graph: _Graph, task: ForwardTask) -> set[int]:
     """The nodes that a task reads. A sum reads what it has so far."""
     if task.action == Action.SUM:
         (start,) = task.nodes

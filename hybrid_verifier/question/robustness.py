@@ -139,7 +139,9 @@ def unroll_for(network: Network, region: Region) -> Program:
         )
     if size := network.expected_size(steps):
         BOUNDED_VALUES.check(size, f"Unrolled to about {size:,} values, the model")
-    return network.unroll(steps)
+    program = network.unroll(steps)
+    BOUNDED_VALUES.check(program.size, f"Unrolled to {program.size:,} values, the model")
+    return program
 
 
 def predict(program: Program, x: Floats) -> int:

@@ -55,7 +55,7 @@ class RadiusJob(Instance):
             known.proof = Proof(earlier.radius_lower, None)
         if earlier is not None and earlier.radius_upper and earlier.counterexample is not None:
             witness = admit(grid.at(earlier.radius_upper), earlier.counterexample, NEVER)
-            known.nearest = witness and NearWitness(witness, earlier.radius_upper)
+            known.nearest = NearWitness(witness, earlier.radius_upper) if witness else None
         return self._bracketed(grid, bracket(grid, options, known))
 
     def _grid(self) -> RadiusGrid:

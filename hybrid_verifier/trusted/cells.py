@@ -15,9 +15,9 @@ from hybrid_verifier.trusted.taylor import Arithmetic, Limits, Polynomial, Taylo
 from hybrid_verifier.trusted.zonotopes import (
     BALL,
     BOX,
-    Block,
+    NoiseBlock,
     Blocks,
-    Rows,
+    RowsOf,
     Zonotope,
     enclosing,
     lengths,
@@ -52,19 +52,19 @@ class Cell:
     def __init__(
         self,
         nodes: Sequence[Node],
-        read: Callable[[slice], Rows],
+        read: Callable[[slice], RowsOf],
         add_up: Callable[[Affine, Sequence[Term]], Zonotope],
         choices: Choices,
         lift: bool,
     ) -> None:
         (self._width,) = {node.width for node in nodes}
         self._choices, self._inside = choices, {node.start for node in nodes}
-        operands: list[Rows] = []
+        operands: list[RowsOf] = []
         for node in nodes:
             if not isinstance(node, Affine):
                 operands += [read(node.run_from(k)) for k in node.operands if k not in self._inside]
             elif outer := [term for term in node.terms if not self._has(term)]:
-                operands.append(Rows(add_up(node, outer)))
+                operands.append(RowsOf(add_up(node, outer)))
         self._operands, self._count = stacked(operands), len(operands)
         xp, (*_, rows, columns) = namespace(self._operands.center), self._operands.generators.shape
         self._precision = precision(rows + columns)
@@ -77,7 +77,7 @@ class Cell:
         for node, own in zip(nodes, owns[self._count :], strict=True):
             self.models[node.start] = self._model(node, variables, own)
 
-    def outputs(self, starts: Sequence[int], serial: int) -> list[Rows]:
+    def outputs(self, starts: Sequence[int], serial: int) -> list[RowsOf]:
         """The nodes' values, with a new ball for their curvature and a new box for their errors."""
         xp, models = namespace(self._scale), [self.models[start] for start in starts]
         lift, size = self._arithmetic.gram is not None, self._width * len(models)
@@ -91,12 +91,12 @@ class Cell:
         error = xp.stack(errors, -1).reshape(shape) + UNIT * abs(center)
         if lift:
             shift, ball = self._curvature(models)
-            center, blocks = center + shift, (*blocks, Block(serial, size, BALL))
+            center, blocks = center + shift, (*blocks, NoiseBlock(serial, size, BALL))
             generators.append(ball)
         generators.append((error + UNIT * abs(center))[..., None] * like(np.eye(size), error))
-        blocks = (*blocks, Block(serial + 1, size, BOX))
+        blocks = (*blocks, NoiseBlock(serial + 1, size, BOX))
         whole = Zonotope(center, xp.concatenate(generators, -1), blocks, 0 * error)
-        return [Rows(whole, slice(k, None, len(models))) for k in range(len(models))]
+        return [RowsOf(whole, slice(k, None, len(models))) for k in range(len(models))]
 
     def _enclose(self, first: int) -> tuple[Array, Array]:
         """Puts all operands in one ellipsoid: its half-widths, and each unit's Gram matrix."""
@@ -121,7 +121,7 @@ class Cell:
         pinch = namespace(axis).clip(chosen[..., -1], 1, MOST_PINCH)
         return lifted(quadratic, cubic, self._inner, axis, pinch, self._precision)
 
-    def _variable(self, operand: Rows, scale: Array, radius: Array, own: Array) -> Taylor:
+    def _variable(self, operand: RowsOf, scale: Array, radius: Array, own: Array) -> Taylor:
         center, slack = (
             array[..., operand.rows] for array in (operand.of.center, operand.of.slack)
         )

@@ -8,10 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from hybrid_verifier.arrays import Floats, Integers
-from hybrid_verifier.limits import BOUNDED_VALUES
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.trusted.backward import Duals, LeafIntervals, proved_bounds
-from hybrid_verifier.trusted.forward import Task
+from hybrid_verifier.trusted.forward import ForwardTask
 from hybrid_verifier.trusted.forward_step import ForwardStep
 from hybrid_verifier.trusted.intervals import Box, propagate
 from hybrid_verifier.trusted.packing import PackedProgram, PackedRegion, pack_program, pack_region
@@ -27,8 +26,6 @@ class Domain:
     """
 
     def __init__(self, question: Question, log: Transcript | None = None) -> None:
-        size = question.program.size
-        BOUNDED_VALUES.check(size, f"Unrolled to {size:,} values, the model")
         self._question, self._log, self._branch = question, log, WHOLE_REGION
         self._box = Box.around_inputs(question)
         self._view = self._box.read_only()
@@ -53,7 +50,7 @@ class Domain:
         """Starts a step that narrows the intervals by what proposed multipliers prove."""
         return BoundStep(self, np.array([self._branch]), _UNSPLIT, self._enter)
 
-    def forward(self, plan: Sequence[Task]) -> ForwardStep:
+    def forward(self, plan: Sequence[ForwardTask]) -> ForwardStep:
         """Starts a step that narrows the intervals by forward passes over the whole region."""
         return ForwardStep(self._question, plan, self._enter_forward)
 

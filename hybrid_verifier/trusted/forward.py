@@ -15,8 +15,8 @@ from hybrid_verifier.arrays import Array, like
 from hybrid_verifier.network.program import Affine, Program, Term
 from hybrid_verifier.trusted.cells import Cell, Choices
 from hybrid_verifier.trusted.zonotopes import (
-    Block,
-    Rows,
+    NoiseBlock,
+    RowsOf,
     Zonotope,
     affine,
     columns_of,
@@ -38,7 +38,7 @@ class Action(IntEnum):
     FORGET = 4
 
 
-class Task(NamedTuple):
+class ForwardTask(NamedTuple):
     action: Action
     nodes: tuple[int, ...]
     parts: tuple[int, ...] = ()
@@ -57,12 +57,12 @@ class ForwardPass:
         self._program, self._frames, self._choices = program, frames, choices
         self._nodes = {node.start: node for node in program.nodes}
         self._starts = [*range(0, program.inputs, program.features), *self._nodes]
-        self._known: dict[int, Rows] = {}
+        self._known: dict[int, RowsOf] = {}
         self._lacking: dict[int, set[int]] = {}
-        self._of_frames: dict[int, Block] = {}
+        self._of_frames: dict[int, NoiseBlock] = {}
         self._serials = count(step=2)
 
-    def run(self, plan: Sequence[Task]) -> Iterator[tuple[slice, Array, Array]]:
+    def run(self, plan: Sequence[ForwardTask]) -> Iterator[tuple[slice, Array, Array]]:
         """Runs of values, with their centres and radii. NaN or infinity proves nothing."""
         for action, starts, parts in plan:
             for start, center, radius in self._perform(action, starts, parts):
@@ -77,7 +77,8 @@ class ForwardPass:
             self._known.update(zip(parts, cell.outputs(parts, next(self._serials)), strict=True))
             return [(start, model.center, model.radius) for start, model in cell.models.items()]
         if action == Action.SUM:
-            return self._sum(*starts, parts)
+            (start,) = starts
+            return self._sum(start, parts)
         if action == Action.MERGE:
             self._merge(starts, *parts)
         else:
@@ -86,7 +87,8 @@ class ForwardPass:
         return []
 
     def _sum(self, start: int, numbers: tuple[int, ...]) -> list[tuple[int, Array, Array]]:
-        node = self._nodes[start]
+        if not isinstance(node := self._nodes[start], Affine):
+            raise ValueError("the plan adds up a node that is no sum")
         terms, biases = [], node.biases
         if start in self._lacking:
             ones = like(np.ones(node.width), self._frames.center)
@@ -96,26 +98,27 @@ class ForwardPass:
             lacking.remove(number)
             terms.append(self._weighted(node.terms[number]))
         total = affine(terms, self._biases(node, biases))
-        self._known[start] = Rows(total)
+        self._known[start] = RowsOf(total)
         return [] if lacking else [(start, total.center, total.radius + total.slack)]
 
     def _merge(self, starts: tuple[int, ...], errors: int, frames: int) -> None:
         whole, of_frames = stacked([self._known[k] for k in starts]), set(self._of_frames.values())
         newest = whole.blocks[::-1]
-        old = [block for block in newest if block not in of_frames][errors:]
-        old = tuple(sorted(old + [block for block in newest if block in of_frames][frames:]))
+        old_errors = [block for block in newest if block not in of_frames][errors:]
+        old_frames = [block for block in newest if block in of_frames][frames:]
+        old = tuple(sorted(old_errors + old_frames))
         generators = whole.generators[..., columns_of(old, whole.blocks)]
         whole = merged(whole, old, self._choices.weights(-1, generators, old), next(self._serials))
         first = 0
         for start in starts:
-            self._known[start] = Rows(
+            self._known[start] = RowsOf(
                 whole, slice(first, first := first + self._nodes[start].width)
             )
 
     def _terms(self, node: Affine, terms: Sequence[Term]) -> Zonotope:
         return affine([self._weighted(term) for term in terms], self._biases(node, ()))
 
-    def _weighted(self, term: Term) -> tuple[slice, Array, Rows]:
+    def _weighted(self, term: Term) -> tuple[slice, Array, RowsOf]:
         return term.rows, like(term.weight, self._frames.center), self._read(term.sources)
 
     def _biases(self, node: Affine, biases: Sequence[Array]) -> Array:
@@ -126,7 +129,7 @@ class ForwardPass:
             + 0 * center[..., 0, :1]
         )
 
-    def _read(self, values: slice) -> Rows:
+    def _read(self, values: slice) -> RowsOf:
         start = self._starts[bisect_right(self._starts, values.start) - 1]
         if self._lacking.get(start):
             raise ValueError("the plan reads a sum before it has all its terms")
@@ -134,12 +137,12 @@ class ForwardPass:
         wanted = range(whole.center.shape[-1])[rows][values.start - start : values.stop - start]
         if len(wanted) != values.stop - values.start:
             raise ValueError("a run of values belongs to one node")
-        return Rows(whole, slice(wanted.start, wanted.stop, wanted.step))
+        return RowsOf(whole, slice(wanted.start, wanted.stop, wanted.step))
 
-    def _frame(self, start: int) -> Rows:
+    def _frame(self, start: int) -> RowsOf:
         width, (center, radii, dual) = self._program.features, self._frames
         center, radii = center[..., start // width, :], radii[..., start // width, :]
         if start not in self._of_frames:
-            self._of_frames[start] = Block(next(self._serials), width, dual)
+            self._of_frames[start] = NoiseBlock(next(self._serials), width, dual)
         generators = radii[..., None] * like(np.eye(width), radii)
-        return Rows(Zonotope(center, generators, (self._of_frames[start],), 0 * radii))
+        return RowsOf(Zonotope(center, generators, (self._of_frames[start],), 0 * radii))

@@ -9,7 +9,7 @@ from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.network.activations import Activation
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.trusted.cells import Choices
-from hybrid_verifier.trusted.forward import ForwardPass, Frames, Task
+from hybrid_verifier.trusted.forward import ForwardPass, Frames, ForwardTask
 from hybrid_verifier.trusted.rounding import UNIT
 from hybrid_verifier.trusted.transcript import Cut, ForwardProof
 from hybrid_verifier.trusted.zonotopes import BOX, Blocks
@@ -32,7 +32,7 @@ class ForwardStep:
     def __init__(
         self,
         question: Question,
-        plan: Sequence[Task],
+        plan: Sequence[ForwardTask],
         enter: Callable[[Floats, Floats, ForwardProof], None],
     ) -> None:
         self._question, self._plan, self._enter = question, tuple(plan), enter

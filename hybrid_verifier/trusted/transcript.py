@@ -12,7 +12,7 @@ import numpy as np
 from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.trusted.backward import Duals, LeafIntervals
-from hybrid_verifier.trusted.forward import Task
+from hybrid_verifier.trusted.forward import ForwardTask
 from hybrid_verifier.trusted.packing import PackedProgram
 
 WHOLE_REGION = 0
@@ -88,7 +88,7 @@ class ForwardProof(NamedTuple):
     `tree` has, in preorder with the lower half first, each cut and each pass's float32 choices.
     """
 
-    plan: tuple[Task, ...]
+    plan: tuple[ForwardTask, ...]
     tree: tuple[Cut | Floats, ...]
     margins: Floats
 

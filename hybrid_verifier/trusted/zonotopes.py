@@ -20,7 +20,7 @@ BOX, BALL = 1.0, 2.0
 """The dual norms of a block of generators."""
 
 
-class Block(NamedTuple):
+class NoiseBlock(NamedTuple):
     """`width` noise symbols, which lie in the unit ball of the norm whose dual is `dual`."""
 
     serial: int
@@ -28,7 +28,7 @@ class Block(NamedTuple):
     dual: float
 
 
-Blocks = tuple[Block, ...]
+Blocks = tuple[NoiseBlock, ...]
 """In the order of their serial numbers, which is the order of a matrix's columns."""
 
 
@@ -67,7 +67,7 @@ class Zonotope:
         return support(self.generators, self.blocks)
 
 
-class Rows(NamedTuple):
+class RowsOf(NamedTuple):
     """Some rows of a zonotope."""
 
     of: Zonotope
@@ -76,7 +76,7 @@ class Rows(NamedTuple):
 
 def lengths(rows: Array) -> Array:
     """At least the Euclidean norm of each row."""
-    return support(rows, (Block(0, rows.shape[-1], BALL),))
+    return support(rows, (NoiseBlock(0, rows.shape[-1], BALL),))
 
 
 def union(zonotopes: Iterable[Zonotope]) -> Blocks:
@@ -91,7 +91,7 @@ def columns_of(some: Blocks, blocks: Blocks) -> Any:
     return slice(found[0], found[-1] + 1) if unbroken else found
 
 
-def stacked(parts: Sequence[Rows]) -> Zonotope:
+def stacked(parts: Sequence[RowsOf]) -> Zonotope:
     """The parts, one below another, over the same symbols."""
     xp, blocks = namespace(parts[0].of.center), union(part.of for part in parts)
     center = xp.concatenate([part.of.center[..., part.rows] for part in parts], -1)
@@ -105,7 +105,7 @@ def stacked(parts: Sequence[Rows]) -> Zonotope:
     return Zonotope(center, generators, blocks, slack)
 
 
-def affine(terms: Sequence[tuple[slice, Array, Rows]], biases: Array) -> Zonotope:
+def affine(terms: Sequence[tuple[slice, Array, RowsOf]], biases: Array) -> Zonotope:
     """The sum of `[count, ..., width]` biases, and of weights times sources, added to some rows.
 
     A weight with one axis is a diagonal. It may be off by one rounding.
@@ -164,7 +164,9 @@ def merged(whole: Zonotope, old: Blocks, weights: Array, serial: int) -> Zonotop
     gram[..., rows, rows] += (1 + 2.0**24) * count * whole.slack**2
     ball = root(gram, xp.sqrt(gram[..., rows, rows]), precision(outer.shape[-1]))
     generators = xp.concatenate([whole.generators[..., columns_of(kept, whole.blocks)], ball], -1)
-    return Zonotope(whole.center, generators, (*kept, Block(serial, count, BALL)), 0 * whole.slack)
+    return Zonotope(
+        whole.center, generators, (*kept, NoiseBlock(serial, count, BALL)), 0 * whole.slack
+    )
 
 
 def _times(weight: Array, vector: Array) -> Array:

@@ -8,9 +8,14 @@ from hybrid_verifier.bounding.forward_choices import Heuristics
 from hybrid_verifier.network import activations
 from hybrid_verifier.trusted.lifting import gram, lifted
 from hybrid_verifier.trusted.taylor import Arithmetic, Limits, Polynomial, Taylor
-from hybrid_verifier.trusted.zonotopes import BALL, BOX, Block, enclosing, support
+from hybrid_verifier.trusted.zonotopes import BALL, BOX, NoiseBlock, enclosing, support
 
-BLOCKS = (Block(0, 3, BOX), Block(1, 3, BOX), Block(2, 4, BALL), Block(3, 2, np.inf))
+BLOCKS = (
+    NoiseBlock(0, 3, BOX),
+    NoiseBlock(1, 3, BOX),
+    NoiseBlock(2, 4, BALL),
+    NoiseBlock(3, 2, np.inf),
+)
 CURVES = [f for f in vars(activations).values() if isinstance(f, activations.Activation)]
 
 

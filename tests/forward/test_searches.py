@@ -1,5 +1,6 @@
 """What users get from forward bounds, on a model that is too long for CROWN to come first."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -73,7 +74,7 @@ def test_radius_has_a_proved_end_that_no_attack_breaks():
 def searching(eps, accelerator=None):
     asked = tiny.question(2, "lstm", eps, steps=3, features=1, units=6, classes=2)
     context = decide.Search(asked, Options.of(attack=False, device="cpu")).context
-    context.engine.accelerator = accelerator
+    context.engine = replace(context.engine, accelerator=accelerator)
     return context
 
 
