@@ -22,7 +22,7 @@ def output_range(program: Program) -> tuple[float, float]:
     for node in program.nodes:
         if node.place.gate == "maximum" and isinstance(node, Unary):
             # In a + relu(b − a), the steps a and b have one range, and so has their maximum.
-            found = np.zeros((1, node.width))
+            found = np.zeros_like(ends[:, node.values])
         elif isinstance(node, Unary):
             low, high = ends[:, node.run_from(node.source)]
             found = node.activation(

@@ -22,9 +22,10 @@ from hybrid_verifier.network.network import Network
 _LOSSES: dict[Literal["classes", "labels", "values"], str] = {
     "classes": "(sparse)?categorical(focal)?(crossentropy|hinge)|kld|kldivergence",
     "labels": "binary(focal)?crossentropy|bce|(squared)?hinge",
-    "values": "mean(squared|absolute).*|mse|mae|mape|msle|huber(loss)?|logcosh|poisson|cosine.*",
+    "values": ".*(mean(squared?|absolute)|mse|mae|mape|msle|huber|logcosh|quantile|pinball).*"
+    "|poisson|cosine.*",
 }
-"""Keras's names for its losses, in lower case and without underscores."""
+"""Keras's names for its losses, and users' for theirs, in lower case and without underscores."""
 
 
 def read_keras(path: Path, output: Choice = None, initial_state: Any = None) -> Network:
@@ -84,9 +85,8 @@ def _name_of_loss(loss: Any, outputs: list[str], output: str) -> str | None:
         ):
             return shown(name)
         case dict():
-            return _name_of_loss(
-                loss.get(output) if outputs[1:] else [*loss.values()], outputs, output
-            )
+            own = loss.get(output) if len(outputs) > 1 else [*loss.values()]
+            return _name_of_loss(own, outputs, output)
     return None
 
 

@@ -309,6 +309,10 @@ def test_bfloat16_weights_keep_their_values(tmp_path):
         np.testing.assert_allclose(load(saved(model, tmp_path, suffix)).logits(X), expected)
 
 
+def rmse(truth, y):
+    return keras.ops.sqrt(keras.losses.mean_squared_error(truth, y))
+
+
 @pytest.mark.parametrize(
     ("loss", "task"),
     [
@@ -317,6 +321,7 @@ def test_bfloat16_weights_keep_their_values(tmp_path):
         (keras.losses.mean_absolute_error, "values"),
         (keras.losses.BinaryCrossentropy(from_logits=True), "labels"),
         ({"head": "sparse_categorical_crossentropy"}, "classes"),
+        (rmse, "values"),
         (relu, None),
     ],
 )

@@ -127,7 +127,8 @@ def _power(call: Call) -> Tensor:
         return entrywise.fold(np.power, *call.inputs)
     if (exponent := constant(call[1], "exponent").item()) not in (2, 3):
         raise ValueError("it is neither a square nor a cube")
-    return reduce(partial(entrywise.multiply, call.tape), [call[0]] * int(exponent))
+    square = entrywise.multiply(call.tape, call[0], call[0])
+    return square if exponent == 2 else entrywise.multiply(call.tape, square, call[0])
 
 
 def _softmax(name: Squashing, call: Call) -> Tensor:

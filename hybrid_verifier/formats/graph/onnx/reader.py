@@ -13,7 +13,7 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.formats.files import Location, existing_file, listed, parsing
 from hybrid_verifier.formats.graph.fitting import fit
 from hybrid_verifier.formats.graph.layout import layouts
-from hybrid_verifier.formats.graph.network import GraphNetwork, Trace, read_at
+from hybrid_verifier.formats.graph.network import GraphNetwork, Trace
 from hybrid_verifier.formats.graph.onnx.file import STANDARD_DOMAINS, graph_of, load_model
 from hybrid_verifier.formats.graph.onnx.fusion import fused
 from hybrid_verifier.formats.graph.onnx.inputs import Input, inputs_of, sources
@@ -74,13 +74,8 @@ class OnnxSource:
 
 
 def _started(source: OnnxSource, zero: Trace, state: State) -> Network:
-    if not state:
-        return GraphNetwork.of(source, zero)
-    source, steps = replace(source, state=state), zero.program.steps
-    # A long model was read at a few steps.
-    layout = zero.layout if zero.layout.steps == steps else zero.layout.of_any_length()
-    trace = read_at(source, layout or zero.layout, steps)
-    return GraphNetwork.of(source, replace(trace, layout=zero.layout, notes=zero.notes))
+    source = replace(source, state=state)
+    return GraphNetwork.of(source, fit(source, [zero.layout]) if state else zero)
 
 
 def _source(model: onnx.ModelProto, choice: Choice) -> OnnxSource:

@@ -1,5 +1,7 @@
 """Files as torch's two exporters write them."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from torch import nn
@@ -22,6 +24,7 @@ from hybrid_verifier.errors import UnsupportedModelError
 from hybrid_verifier.formats.graph.onnx import cells
 from hybrid_verifier.formats.graph.onnx.reader import read_onnx
 from hybrid_verifier.network.ranges import output_range
+from hybrid_verifier.question import robustness
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 both_exporters = pytest.mark.parametrize("dynamo", [False, True], ids=["script", "dynamo"])
@@ -203,7 +206,9 @@ class WithStates(nn.Module):
         return logits.argmax(1), *final, logits
 
 
-def test_states_as_inputs_and_outputs_in_a_model_too_long_to_bound(exported):
+def test_states_as_inputs_and_outputs_in_a_model_too_long_to_bound(exported, monkeypatch):
+    lower = replace(robustness.BOUNDED_VALUES, most=1_000_000)
+    monkeypatch.setattr(robustness, "BOUNDED_VALUES", lower)
     module, x = WithStates(), sequences(1, 9000)
     states = [torch.zeros(2, 1, UNITS) for _ in range(2)]
     network = exported(

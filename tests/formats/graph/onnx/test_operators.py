@@ -167,7 +167,10 @@ CONSTANTS = {
     "high": np.float32(0.4),
     "zero": [0],
     "one": [1],
+    "none": 0,
+    "step": 2,
     "three": 3,
+    "first": [[0]],
     "back": [-1],
     "far": [-(2**62)],
     "cuts": [1, 3],
@@ -206,6 +209,13 @@ CASES = {
         node("SplitToSequence", "h", "parts", axis=1, keepdims=0),
         node("ConcatFromSequence", "parts", "y", axis=2, new_axis=1),
     ],
+    "uneven sequence": [
+        node("SplitToSequence", "h,three", "parts", axis=-1),
+        node("SequenceInsert", "parts,h", "more"),
+        node("ConcatFromSequence", "more", "y", axis=2),
+    ],
+    "scatter": [node("Relu", "h", "a"), node("ScatterND", "h,first,a", "y")],
+    "range": [node("Range", "none,three,step", "k"), node("Gather", "h,k", "y", axis=1)],
     "where": [node("Less", "v,low", "mask"), node("Where", "mask,h,v", "y")],
     "if": [node("If", "no", "y", then_branch=branch("Relu"), else_branch=branch("Tanh"))],
 }
@@ -221,6 +231,13 @@ def after_dense(nodes):
 def test_operators(load, name):
     proto = after_dense(CASES[name])
     assert_same(load(proto), run(proto, X[None]))
+
+
+def test_a_spelt_out_silu_keeps_the_digest_that_stored_results_name(load):
+    nodes = [node("Sigmoid", "x", "gate"), node("Mul", "x,gate", "y")]
+    assert (
+        load(model(nodes, (1, STEPS, FEATURES))).unroll(STEPS).digest.startswith("9ef7cfb145c7c1c7")
+    )
 
 
 def test_idle_weights_are_named(load):
