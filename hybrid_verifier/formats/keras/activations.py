@@ -4,7 +4,6 @@ from typing import Any
 
 from hybrid_verifier.formats.files import shown
 from hybrid_verifier.formats.keras.saved import SavedLayer, kind_of
-from hybrid_verifier.formats.keras.settings import refuse_unknown
 from hybrid_verifier.network import activations
 from hybrid_verifier.network.activations import Activation, Elu, Ramp, Rectifier
 
@@ -40,7 +39,6 @@ def activation_in(layer: SavedLayer, key: str = "activation") -> Activation | No
     given: Any = layer.config[key]
     if isinstance(given, dict):
         if kind_of(given) in ACTIVATION_LAYERS:
-            refuse_unknown(layer.inner(key))
             return activation_of(layer.inner(key))
         # Keras saves its own functions as plain names.
         given = f"custom {kind_of(given).removeprefix('custom ')}"

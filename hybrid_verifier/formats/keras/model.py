@@ -13,8 +13,7 @@ from hybrid_verifier.formats.files import listed, parsing, shown
 from hybrid_verifier.formats.graph.outputs import Choice
 from hybrid_verifier.formats.keras.chain import chain, chosen, outputs_of
 from hybrid_verifier.formats.keras.saved import SavedLayer, read_saved
-from hybrid_verifier.formats.keras.settings import refuse_unknown
-from hybrid_verifier.formats.keras.stack import INERT, Stack, target_shape
+from hybrid_verifier.formats.keras.stack import Stack, is_inert, refuse_unknown, target_shape
 from hybrid_verifier.formats.states import State, require_state, started
 from hybrid_verifier.network.layers import LayeredNetwork
 from hybrid_verifier.network.network import Network
@@ -94,7 +93,7 @@ def _input_shape(layers: list[SavedLayer], built_for: Any) -> tuple[int | None, 
     """The steps and the features. A flat or image input takes those of its first Reshape."""
     first = layers[0].config
     shape = list(first.get("batch_shape") or first.get("batch_input_shape") or built_for or [])[1:]
-    working = next(layer for layer in layers if layer.kind not in INERT)
+    working = next(layer for layer in layers if not is_inert(layer))
     if not shape:
         shape = [None, len(next(layer for layer in layers if layer.weights).weights[0])]
     if len(shape) != 2 and working.kind == "Reshape" and all(isinstance(n, int) for n in shape):

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from hybrid_verifier.formats.files import shown
+from hybrid_verifier.formats.files import listed, shown
 from hybrid_verifier.formats.keras.activations import (
     ACTIVATION_LAYERS,
     activation_in,
     activation_of,
 )
 from hybrid_verifier.formats.keras.recurrent import read_recurrent, slots_of
-from hybrid_verifier.formats.keras.saved import SavedLayer
+from hybrid_verifier.formats.keras.saved import SavedLayer, kind_of
 from hybrid_verifier.formats.states import Slot, State
 from hybrid_verifier.network.activations import SIGMOID, Activation
 from hybrid_verifier.network.layers import (
@@ -27,12 +27,6 @@ from hybrid_verifier.network.layers import (
     Reverse,
 )
 from hybrid_verifier.network.network import Squashing
-
-INERT = (
-    *("InputLayer", "Identity", "ActivityRegularization", "GaussianNoise"),
-    *("Dropout", "SpatialDropout1D", "GaussianDropout", "AlphaDropout"),
-)
-"""The layers that change nothing at inference."""
 
 _SOFTMAXES: dict[str, Squashing] = {"softmax": "softmax", "log_softmax": "log_softmax"}
 
@@ -55,8 +49,7 @@ class Stack:
     slots: list[Slot] = field(default_factory=list)
 
     def add(self, layer: SavedLayer) -> None:
-        if (read := _READERS.get(layer.kind)) is None:
-            raise layer.refusal("cannot be verified")
+        read = _READERS[layer.kind]
         if self.squashing and read not in (_nothing, _reshape):
             raise layer.refusal(f"follows a {self.squashing}", "make that the last layer")
         if read not in (_dense, _batch_norm, _recurrent, _time_distributed):
@@ -138,7 +131,7 @@ def _recurrent(stack: Stack, layer: SavedLayer) -> None:
 
 def _time_distributed(stack: Stack, layer: SavedLayer) -> None:
     inner = layer.inner("layer")
-    if _READERS.get(inner.kind) not in (_nothing, _dense, _activate, _batch_norm):
+    if _READERS[inner.kind] not in (_nothing, _dense, _activate, _batch_norm):
         raise inner.refusal("cannot be verified inside TimeDistributed")
     stack.timed = False
     stack.add(inner)
@@ -170,13 +163,68 @@ def target_shape(layer: SavedLayer, size: int) -> list[int]:
     raise layer.refusal("does not give a vector or a sequence of vectors")
 
 
-_READERS: dict[str, Callable[[Stack, SavedLayer], None]] = {
-    **dict.fromkeys(INERT, _nothing),
-    **dict.fromkeys(("SimpleRNN", "LSTM", "GRU", "RNN", "Bidirectional"), _recurrent),
-    **dict.fromkeys(("Activation", "Softmax", *ACTIVATION_LAYERS), _activate),
-    **dict.fromkeys(("BatchNormalization", "BatchNormalizationV1"), _batch_norm),
-    **dict.fromkeys(("GlobalAveragePooling1D", "GlobalMaxPooling1D"), _pool),
-    **dict.fromkeys(("Reshape", "Flatten"), _reshape),
-    "Dense": _dense,
-    "TimeDistributed": _time_distributed,
+def is_inert(layer: SavedLayer) -> bool:
+    return _READERS[layer.kind] is _nothing
+
+
+def refuse_unknown(layer: SavedLayer) -> None:
+    """Also of the layers inside it. A setting that is None or False is taken to be switched off."""
+    if layer.kind not in _SETTINGS:
+        masks = layer.kind == "Masking" or layer.config.get("mask_zero")
+        unpadded = "save the model without it, and give each sequence without its padding"
+        raise layer.refusal("cannot be verified", *[unpadded] * bool(masks))
+    unknown = [
+        f"{key}={value}"
+        for key, value in layer.config.items()
+        if value is not None and value is not False
+        if key not in _SETTINGS[layer.kind] and not key.endswith(_FOR_TRAINING)
+    ]
+    if unknown:
+        raise layer.refusal(f"has {listed(unknown)}", "build the model without that setting")
+    policy = layer.config.get("dtype") or "float32"
+    dtype = str(policy["config"].get("name") if isinstance(policy, dict) else policy)
+    if dtype.removeprefix("mixed_") not in ("float16", "bfloat16", "float32", "float64"):
+        raise layer.refusal(f"computes in {shown(dtype)}", "save the model in floating point")
+    for key in ("layer", "backward_layer", "cell", "activation"):
+        if isinstance(inner := layer.config.get(key), dict) and (
+            key != "activation" or kind_of(inner) in ACTIVATION_LAYERS
+        ):
+            refuse_unknown(layer.inner(key))
+
+
+_ANY_LAYER = "name trainable dtype autocast batch_shape batch_input_shape input_shape input_dim"
+_FOR_TRAINING = ("_initializer", "_regularizer", "_constraint", "dropout", "seed")
+_CELL = "units activation recurrent_activation use_bias unit_forget_bias reset_after implementation"
+_RUN = (
+    "return_sequences return_state go_backwards stateful unroll zero_output_for_mask use_cudnn "
+    "input_length"
+)
+_NORM = "axis momentum epsilon center scale synchronized renorm_momentum"
+_KINDS: dict[str, tuple[Callable[[Stack, SavedLayer], None], str]] = {
+    "InputLayer": (_nothing, "sparse ragged optional"),
+    "Identity": (_nothing, ""),
+    "ActivityRegularization": (_nothing, "l1 l2"),
+    "GaussianNoise": (_nothing, "stddev"),
+    "Dropout SpatialDropout1D GaussianDropout AlphaDropout": (_nothing, "rate noise_shape"),
+    "SimpleRNN LSTM GRU": (_recurrent, f"{_CELL} {_RUN}"),
+    "SimpleRNNCell LSTMCell GRUCell": (_recurrent, _CELL),
+    "RNN": (_recurrent, f"cell {_RUN}"),
+    "Bidirectional": (_recurrent, "layer backward_layer merge_mode"),
+    "TimeDistributed": (_time_distributed, "layer"),
+    # A `.keras` file holds the kernel with its low-rank update merged in.
+    "Dense": (_dense, "units activation use_bias lora_rank lora_alpha"),
+    "Activation": (_activate, "activation"),
+    "ReLU": (_activate, "max_value negative_slope threshold"),
+    "LeakyReLU ELU": (_activate, "alpha negative_slope"),
+    "Softmax": (_activate, "axis"),
+    "BatchNormalization BatchNormalizationV1": (_batch_norm, _NORM),
+    "GlobalAveragePooling1D GlobalMaxPooling1D": (_pool, "data_format keepdims"),
+    "Reshape Flatten": (_reshape, "target_shape data_format"),
+}
+"""Each layer's reader, and the settings that Keras records. Any other may change its result."""
+_READERS = {kind: read for kinds, (read, _) in _KINDS.items() for kind in kinds.split()}
+_SETTINGS = {
+    kind: f"{_ANY_LAYER} {settings}".split()
+    for kinds, (_, settings) in _KINDS.items()
+    for kind in kinds.split()
 }
