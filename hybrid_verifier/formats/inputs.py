@@ -11,8 +11,8 @@ from hybrid_verifier import limits
 from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.array_files import Arrays
-from hybrid_verifier.formats.data.matching import labels_in, opened, outputs_in, scale_in
-from hybrid_verifier.formats.data.names import DataOptions, chosen, find, is_none
+from hybrid_verifier.formats.data.matching import labels_in, opened, outputs_in, owns, scale_in
+from hybrid_verifier.formats.data.names import DataOptions, chosen, is_none, items
 from hybrid_verifier.formats.data.sequences import from_table
 from hybrid_verifier.formats.data.shapes import as_sequences, checked_lengths, refuse_stray_column
 from hybrid_verifier.formats.data.stored import Stored, from_arrays, is_whole, numeric
@@ -73,11 +73,11 @@ class Inputs:
             or not is_whole(y)
             or not 0 <= y.min() <= y.max() < (count or 2**31)
         ):
-            held = listed(str(label).removesuffix(".0") for label in np.unique(y).tolist())
+            held = listed(_spelt(y)[0])
             last = f"to {count - 1}" if count else "up"
             raise InputError(
                 f"{found} are {held}: give whole numbers from 0 {last}, in the order of the "
-                "model's outputs."
+                "model's outputs, or list the labels in that order with --label-order."
             )
         return y.astype(np.int64)
 
@@ -91,11 +91,7 @@ def read_inputs(
     column, has_labels = None, labels is not None
     if has_labels:
         given, origin = opened(labels, "The labels")
-        names = given.header if isinstance(given, Table) else list(given)
-        # The label column is the labels' own if they have it, or if the inputs have no columns.
-        parts = _parts(options.label_column)
-        is_bare = not isinstance(held, Table) and len(held) == 1
-        if is_bare or all(find(part, names) for part in parts):
+        if owns(options.label_column, given, held):
             column, options = options.label_column, replace(options, label_column=None)
     if isinstance(held, Table):
         stored = from_table(held, network, options, has_labels)
@@ -114,7 +110,7 @@ def read_inputs(
         lengths=None if stored.lengths is None else checked_lengths(stored.lengths, values, name),
         feature_names=stored.names if len(stored.names) == network.features else (),
         ids=stored.ids if len(stored.ids) == count else (),
-        targets=None if y is None else _targets(y, count, y_source),
+        targets=None if y is None else _targets(y, count, y_source, options),
         targets_source="" if y is None else y_source,
         outputs=None if stored.outputs is None else _outputs(stored.outputs, count, name),
         notes=stored.notes + notes,
@@ -130,11 +126,6 @@ def outputs_for(inputs: Inputs, source: Any) -> NDArray[Any]:
     """`[samples, outputs]`: the framework's own outputs, matched by id where both have ids."""
     held, name = opened(source, "The expected output")
     return _outputs(outputs_in(held, name, inputs.ids, len(inputs)), len(inputs), name)
-
-
-def _parts(choice: Any) -> list[str]:
-    is_list = isinstance(choice, list | tuple)
-    return [] if choice is None else [*map(str, choice)] if is_list else str(choice).split(",")
 
 
 def _from_arrays(
@@ -179,10 +170,27 @@ def _each(array: NDArray[Any], count: int, what: str) -> NDArray[Any]:
     )
 
 
-def _targets(y: NDArray[Any], count: int, source: str) -> NDArray[Any]:
+def _targets(y: NDArray[Any], count: int, source: str, options: DataOptions) -> NDArray[Any]:
     y = y.astype(str) if y.dtype.kind in "US" else numeric(y, source)
     y = _each(y, count, f"The labels in {source}")
-    return y.reshape(count) if y.size == count else y
+    y = y.reshape(count) if y.size == count else y
+    if options.label_order is None:
+        return y
+    order = [item.removesuffix(".0") for item in items(options.label_order)]
+    spelt, rows = _spelt(y)
+    places = [[k for k, item in enumerate(order) if item == label] for label in spelt]
+    if y.ndim > 1 or any(len(found) != 1 for found in places):
+        raise InputError(
+            f"The labels in {source} are {listed(spelt)}: give each once in --label-order, and "
+            "one for each input."
+        )
+    return np.ravel(places)[rows]
+
+
+def _spelt(y: NDArray[Any]) -> tuple[list[str], Integers]:
+    """The different labels as text, and which of them each entry is."""
+    labels, which = np.unique(y, return_inverse=True)
+    return [str(label).removesuffix(".0") for label in labels.tolist()], which
 
 
 def _outputs(outputs: NDArray[Any], count: int, source: str) -> NDArray[Any]:

@@ -195,6 +195,8 @@ SPLITS = {"X_train": X + 1, "y_train": Y[::-1], "X_test": X, "y_test": Y}
         ({"arr_0": X, "arr_1": Y}, {"label_column": "arr_1"}),
         (SPLITS, {"label_column": "y_test"}),
         (SPLITS, {"columns": "X_test"}),
+        ({"x": X + 1, "x_test": X, "y_test": Y}, {"label_column": "y_test"}),
+        ({"x": X, "y": Y, "x_test": X + 1, "y_test": Y[::-1]}, {}),
         ({"x": np.dstack([X * 0, X]), "y": Y}, {"columns": "4-7"}),
     ],
 )
@@ -207,12 +209,33 @@ def test_labels_are_found_under_the_names_that_people_use(arrays, options, tmp_p
 
 @pytest.mark.parametrize(
     "arrays",
-    [{"arr_0": X, "arr_1": Y}, {"x": X, "digit": Y}, {"x": X, "y": Y, "labels": Y[::-1]}],
+    [
+        {"arr_0": X, "arr_1": Y},
+        {"x": X, "kind": Y},
+        {"x": X, "gt": Y[None]},
+        {"x": X[0], "digit": 2},
+        {"x": X, "x_test": X + 1, "y_test": Y},
+        {"x": X, "y": Y, "labels": Y[::-1]},
+    ],
 )
 def test_an_array_that_may_be_the_labels_is_asked_about(arrays):
     with pytest.raises(InputError, match="--label-column"):
         read_inputs(arrays, NETWORK)
     assert read_inputs(arrays, NETWORK, DataOptions(label_column="none")).targets is None
+
+
+def test_times_ids_and_counts_beside_the_inputs_are_no_labels():
+    beside = {"timestamps": X[..., 0], "subject": range(5), "n_classes": 3, "n_steps": 3}
+    inputs = read_inputs({"x": X, **beside}, NETWORK)
+    assert (inputs.targets, inputs.lengths) == (None, None)
+
+
+@pytest.mark.parametrize("name", ["patient_id", "names", "filenames"])
+def test_ids_are_found_under_the_names_that_people_use(name):
+    labels = pd.DataFrame({"id": [*"pqrst"], "label": Y})[::-1]
+    assert np.array_equal(
+        read_inputs({"x": X, name: [*"pqrst"]}, NETWORK, labels=labels).targets, Y
+    )
 
 
 def test_labels_in_a_torch_file_are_never_dropped(tmp_path):

@@ -1,5 +1,6 @@
 """Which of a table's columns are features, labels, ids and times. Doubt ends in a question."""
 
+import operator
 import re
 from collections.abc import Sequence
 from functools import cached_property
@@ -39,6 +40,13 @@ class Columns:
     def is_whole(self, column: int) -> bool:
         return all(map(_WHOLE.fullmatch, self.table.cells(column)))
 
+    def may_be_classes(self, column: int) -> bool:
+        """Whether a column holds whole numbers from -1, 0 or 1 up that do not just count rows."""
+        if not self.is_whole(column):
+            return False
+        values = self.table.numbers([column])[:, 0]
+        return bool(abs(values.min()) <= 1 and np.ptp(values) and (np.diff(values) != 1).any())
+
     def labels(self, columns: Sequence[int]) -> NDArray[Any]:
         if len(columns) == 1 and columns[0] in self.text:
             return np.array([cell[:80] for cell in self.table.cells(columns[0])])[:, None]
@@ -68,15 +76,18 @@ class Columns:
         numbers = [str(k) for k in range(len(self.table.rows))]
         return bool(is_unnamed) and self.table.cells(column) == numbers
 
-    def is_in_order(self, sequences: list[list[int]], times: list[int]) -> bool:
+    def is_in_order(self, sequences: list[list[int]], times: list[int], ties: bool = False) -> bool:
         """Whether a time column, or a date with a time of day, rises within each list of rows."""
+        precedes = operator.le if ties else operator.lt
         pairs = [pair for rows in sequences for pair in pairwise(rows)]
         ways = [self._time_keys(k) for k in times[:4]]
         if not all(ways):
             moments = list(zip(*map(self.table.cells, times), strict=True))
-            return all(len({moments[row] for row in rows}) == len(rows) for rows in sequences)
+            return ties or all(
+                len({moments[row] for row in rows}) == len(rows) for rows in sequences
+            )
         return any(
-            all([key[a] for key in keys] < [key[b] for key in keys] for a, b in pairs)
+            all(precedes([key[a] for key in keys], [key[b] for key in keys]) for a, b in pairs)
             for order in permutations(ways, min(2, len(ways)))
             for keys in product(*order)
         )
@@ -122,6 +133,9 @@ class Columns:
             return Role.OTHER if {"x", "z"} & {*map(plain, self.names)} else Role.LABEL
         if role == Role.MAYBE_ID or (role == Role.ID and not name and k > 0):
             return Role.ID if is_text or self.is_whole(k) else Role.OTHER
+        if role == Role.MAYBE_CLASS:
+            is_class = is_text or all(map(_WHOLE.fullmatch, filter(None, self.table.cells(k))))
+            return Role.MAYBE_LABEL if is_class else Role.OTHER
         if role != Role.ID and is_text and _DATE.match(self.table.rows[0][1][k]):
             return Role.TIME
         if role == Role.MAYBE_TIME:

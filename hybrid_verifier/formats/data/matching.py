@@ -13,8 +13,8 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.array_files import TEXT_SUFFIXES, Arrays, read_arrays
 from hybrid_verifier.formats.data.columns import Columns
-from hybrid_verifier.formats.data.names import Choice, Role, chosen, find, plain
-from hybrid_verifier.formats.data.stored import IDS, LABELS, NAMES, numeric, only, words_in
+from hybrid_verifier.formats.data.names import Picked, Role, chosen, find, is_none, items, plain
+from hybrid_verifier.formats.data.stored import LABELS, ids_in, names_in, numeric, only
 from hybrid_verifier.formats.files import existing_file, listed, shown
 from hybrid_verifier.formats.tables import Table, read_table
 
@@ -34,14 +34,26 @@ def opened(source: Any, name: str, keep: Sequence[str] = ()) -> tuple[Table | Ar
     return {str(key): _array(value, name) for key, value in held.items()}, name
 
 
+def owns(column: Picked | None, labels: Table | Arrays, inputs: Table | Arrays) -> bool:
+    """Whether --label-column is about the labels' file: which names it, or has a choice."""
+    if column is None or is_none(column):
+        return False
+    ours, theirs = (
+        (held.header or [""] * held.width) if isinstance(held, Table) else list(held)
+        for held in (labels, inputs)
+    )
+    first = "".join(items(column)[:1])
+    return bool(find(first, ours)) or (len(ours) > 1 and not find(first, theirs))
+
+
 def labels_in(
-    held: Table | Arrays, source: str, column: Choice | None, ids: Sequence[str], count: int
+    held: Table | Arrays, source: str, column: Picked | None, ids: Sequence[str], count: int
 ) -> NDArray[Any]:
     if not isinstance(held, Table):
         keys = list(held)
         picked = [keys[k] for k in chosen(column, keys, source)]
         labels = held[picked[0]] if picked else only(held, LABELS, source)
-        return _by_id(labels, words_in(held, IDS), ids, source)
+        return _by_id(labels, ids_in(held), ids, source)
     columns = Columns(held)
     named = columns.having(Role.LABEL)
     read = chosen(column, columns.names, source) or named or _numbers(columns)
@@ -57,7 +69,7 @@ def labels_in(
 
 def outputs_in(held: Table | Arrays, source: str, ids: Sequence[str], count: int) -> NDArray[Any]:
     if not isinstance(held, Table):
-        return _by_id(only(held, "outputs", source), words_in(held, IDS), ids, source)
+        return _by_id(only(held, "outputs", source), ids_in(held), ids, source)
     columns = Columns(held)
     read = _numbers(columns) or columns.having(Role.LABEL)
     return _rows_by_id(held.numbers(read), columns, read, ids, count)
@@ -70,7 +82,7 @@ def scale_in(given: Any, names: Sequence[str], features: int) -> Floats:
     if isinstance(given, Mapping):
         scale, own = _array(list(given.values()), source), [*map(str, given)]
     elif not isinstance(held, Table):
-        scale, own = only(held, _SCALES, source), words_in(held, NAMES)
+        scale, own = only(held, _SCALES, source), names_in(held)
     else:
         columns = Columns(held)
         named = [k for k, name in enumerate(held.header) if re.fullmatch(_SCALES, plain(name))]

@@ -5,20 +5,30 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import product
+from typing import Any
+
+import numpy as np
 
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.files import listed, shown
 
-Choice = str | int | Sequence[str | int]
+Picked = str | int | Sequence[str | int]
+
+IMAGE_SIDE = 8
+"""The least side of a square that is taken for an image."""
 
 
 @dataclass(frozen=True)
 class DataOptions:
-    """Columns by name or by position from 0, as a list or as text such as `a,b,c` or `1-24`."""
+    """Columns by name or by position from 0, as a list or as text such as `a,b,c` or `1-24`.
 
-    columns: Choice | None = None
-    label_column: Choice | None = None
-    group_by: Choice | None = None
+    `label_order` has the labels as the file spells them, in the order of the model's outputs.
+    """
+
+    columns: Picked | None = None
+    label_column: Picked | None = None
+    group_by: Picked | None = None
+    label_order: Picked | None = None
 
 
 class Role(Enum):
@@ -30,18 +40,21 @@ class Role(Enum):
     MAYBE_ID = auto()
     MAYBE_TIME = auto()
     MAYBE_LABEL = auto()
+    MAYBE_CLASS = auto()
     OTHER = auto()
 
 
 _PATTERNS = {
     Role.LABEL: r"((class|true|test|train|val)_)?(labels?|class|targets?)(_(id|idx|index))?"
     r"|y_(true|test|train|val)|ground_truth",
-    Role.MAYBE_LABEL: r"(.*_)?(labels?|class(es)?|targets?|anomaly|anomalous|outlier|outcome|fault"
-    r"|faulty|failure|fraud|attack|category|activity|truth|gt|rul|predicted|prediction|pred)(_.*)?|y",
-    Role.TIME: r"(time_?(stamp|step)?|date_?(time)?|step)(_(m?s|sec|seconds|utc|id|idx|index))?",
+    Role.MAYBE_LABEL: r"(.*_)?(labels?|class(es)?|targets?|anomaly|anomalous|outlier|outcome|truth"
+    r"|gt|rul|predicted|prediction|pred)(_.*)?|y",
+    Role.MAYBE_CLASS: r"(.*_)?(fault|faulty|failure|fraud|attack|category|activity|gesture|digit"
+    r"|diagnosis|species)(_.*)?",
+    Role.TIME: r"(time_?(stamps?|step)?|date_?(time)?|step)(_(m?s|sec|seconds|utc|id|idx|index))?",
     Role.ID: r"|unnamed_\d+|ids?|idx|index|.*_(ids?|idx)|id_.*",
     Role.MAYBE_TIME: r"(.*_)?(time|timestamp|date|step|t|ts|frame|tick|cycles?|epoch|elapsed"
-    r"|seconds|day)(_.*)?",
+    r"|seconds|day)(_.*)?|times|secs?|ms|millis",
     Role.MAYBE_ID: r"(seq|sequence|series|sample|subject|patient|user|trial|run|session|episode"
     r"|record|recording|window|case|instance|unit|engine|machine|device|group|row|file|name)"
     r"(_?(id|no|nr|num|number|name|index))?",
@@ -60,8 +73,14 @@ def role_of(name: str) -> Role:
     return next((role for role, p in _PATTERNS.items() if re.fullmatch(p, words)), Role.OTHER)
 
 
-def is_none(choice: Choice | None) -> bool:
+def is_none(choice: Picked | None) -> bool:
     return isinstance(choice, str) and choice.strip().lower() == "none"
+
+
+def items(choice: Any) -> list[str]:
+    """The entries of a list, or of text with commas."""
+    several = choice.split(",") if isinstance(choice, str) else np.ravel(choice)
+    return [str(item).strip() for item in several]
 
 
 def find(name: str, names: Sequence[str]) -> list[int]:
@@ -72,15 +91,12 @@ def find(name: str, names: Sequence[str]) -> list[int]:
     return []
 
 
-def chosen(choice: Choice | None, names: Sequence[str], source: object) -> list[int]:
+def chosen(choice: Picked | None, names: Sequence[str], source: object) -> list[int]:
     """The positions that an option picks. A name that is a number goes before a position."""
     if choice is None or is_none(choice):
         return []
-    if isinstance(choice, str):
-        choice = [choice] if choice in names else choice.split(",")
     positions: list[int] = []
-    for item in choice if hasattr(choice, "__iter__") else [choice]:
-        text = str(item).strip()
+    for text in [choice] if isinstance(choice, str) and choice in names else items(choice):
         span = re.fullmatch(r"([0-9]+)-([0-9]+)", text) if text not in names else None
         ends = [_position(end, names, source) for end in (span.groups() if span else [text])]
         step = 1 if ends[0] <= ends[-1] else -1
@@ -114,8 +130,11 @@ def by_step(names: list[str], features: int, is_chosen: bool) -> tuple[list[int]
             stems = [re.sub(r"(?i)^(t|step)[-_ ]+|[-_ ]+(t|step|lag)$", "", stem) for stem in stems]
             readings.append((bool(mark), order, stems if features > 1 else []))
     marked = [reading for reading in readings if reading[0] or len(readings) == 1]
-    if readings:
-        return marked[0][1:] if len(marked) == 1 else ([], [])
+    if len(marked) == 1:
+        return marked[0][1:]
+    # Two numbers that both could be the step leave doubt, unless they are a pixel's row and column.
+    if readings and features < IMAGE_SIDE:
+        return [], []
     numbers = [[int(number) for number in part[1::2]] for part in parts]
     is_flat = len({tuple(part[::2]) for part in parts}) == 1
     is_forwards = is_chosen or numbers == sorted(numbers)

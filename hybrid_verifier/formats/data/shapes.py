@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 
 from hybrid_verifier.arrays import Integers
 from hybrid_verifier.errors import InputError
+from hybrid_verifier.formats.data.names import IMAGE_SIDE
 from hybrid_verifier.formats.data.stored import is_whole, numeric
 from hybrid_verifier.formats.graph.network import GraphNetwork
 from hybrid_verifier.network.network import Network
 
 _ROWS_SEEN = 1000
-_SMALLEST_IMAGE = 8
 _FEW_COLUMNS = 12
 
 
@@ -101,7 +101,7 @@ def _reading(shape: tuple[int, ...], network: Network, has_lengths: bool) -> tup
             return samples, "one sequence a sample"
         case (samples, rows, width) if rows * width % features == 0 and not has_lengths:
             # Only images are cut into frames. Other widths are likelier another model's inputs.
-            is_image = rows == width >= _SMALLEST_IMAGE or network.steps == rows * width // features
+            is_image = rows == width >= IMAGE_SIDE or network.steps == rows * width // features
             if (is_image and 0 in (features % width, width % features)) or rows == features == 1:
                 return samples, "frames filled row by row"
     return None

@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.array_files import Arrays
-from hybrid_verifier.formats.data.names import DataOptions, Role, find, is_none, plain, role_of
+from hybrid_verifier.formats.data.names import DataOptions, Role, find, plain, role_of
 from hybrid_verifier.formats.files import listed
 
-INPUTS = "x|xs|inputs?|data|sequences|features|signals|windows"
 LABELS = "y|ys|labels?|class|targets?"
-NAMES = "(feature|column|channel)(s|_names)"
-IDS = "((sample|sequence|seq)_)?ids?"
-_LENGTHS = "((x|seq|sequence|input)_?)?(lengths?|lens?)"
+NAMES = "(feature|column|col|channel|sensor)(s|_names)|names"
+_INPUTS = "x|xs|inputs?|data|sequences|features|signals|windows"
+_IDS = "((sample|sequence|seq)_)?ids?"
+_LENGTHS = "((x|seq|sequence|input)_?)?(lengths?|lens?)|n(um)?_(steps|frames)"
 _SPLIT = re.compile("(?:^|_)(train|test|val|valid|validation|dev)(?:_|$)")
 
 
@@ -36,56 +36,60 @@ class Stored:
 
 def from_arrays(arrays: Arrays, source: str, options: DataOptions, labelled: bool) -> Stored:
     """`labelled` says that the labels come from elsewhere."""
-    wanted = None if is_none(options.label_column) else options.label_column
     keys = list(arrays)
-    y = [keys[k] for k in find(str(wanted), keys)] if wanted is not None else []
+    y = (
+        []
+        if options.label_column is None
+        else [keys[k] for k in find(str(options.label_column), keys)]
+    )
     x = _inputs_name(arrays, y, options, source)
-    # Of x_train and x_test, each goes with the arrays of its own split.
-    rest = {k: a for k, a in arrays.items() if k != x and len({_split(k), _split(x)} - {""}) < 2}
-    lengths, outputs = _named(rest, _LENGTHS), _named(rest, "outputs")
+    rest = _beside(arrays, x)
+    lengths = [k for k in _named(rest, _LENGTHS) if rest[k].ndim or "len" in k.lower()]
+    outputs, ids = _named(rest, "outputs"), _id_names(rest)
     if not lengths and any(np.unique(rest[k]).size > 1 for k in _named(rest, "(.*_)?masks?")):
         raise InputError(f"{source} holds a mask: save `lengths` in its place, or leave it out.")
+    # A report's counterexamples come with their models and their question.
+    known = {x, *lengths[:1], *outputs[:1], *ids[:1], *_named(rest, NAMES), "models", "question"}
     if options.label_column is None and not labelled:
         y = _named(rest, LABELS) or _named(rest, "y_true")
         y = y[:1] if all(np.array_equal(rest[k], rest[y[0]]) for k in y[1:]) else y
-        known = {x, *lengths, *outputs, *_named(rest, IDS), *_named(rest, NAMES)}
         unknown = [
-            k
-            for k, a in arrays.items()
-            if k not in known and _may_be_labels(k, a, arrays[x]) and not re.search("mean|std", k)
+            k for k, a in arrays.items() if k not in known and _may_be_labels(k, a, arrays[x])
         ]
         if len(y) > 1 or (unknown and not y):
             raise InputError(
                 f"In {source}, {listed(y or unknown)} may be the labels: give --label-column "
                 f"{(y or unknown)[0]}, another name, or none."
             )
-    used = {x, *y, *lengths[:1], *outputs[:1], *_named(rest, IDS), *_named(rest, NAMES)}
-    # A report's counterexamples come with their models and their question.
-    unread = [name for name in arrays if name not in {*used, "models", "question"}]
+    unread = [name for name in arrays if name not in {*known, *y}]
     return Stored(
         numeric(arrays[x], source),
         y=arrays[y[0]] if y else None,
         y_source=f"the array {y[0]} of {source}" if y else "",
         lengths=rest[lengths[0]] if lengths else None,
         outputs=rest[outputs[0]] if outputs else None,
-        names=words_in(rest, NAMES),
-        ids=words_in(rest, IDS),
+        names=names_in(rest),
+        ids=ids_in(rest),
         notes=(f"The inputs are {x}. Arrays not read: {listed(unread)}.",) * bool(unread),
     )
 
 
 def only(arrays: Arrays, pattern: str, source: str) -> NDArray[Any]:
     """The array whose name matches, or else the only one beside names and ids."""
-    beside = [*_named(arrays, IDS), *_named(arrays, NAMES)]
-    found = _named(arrays, pattern) or [name for name in arrays if name not in beside]
+    beside = [*_id_names(arrays), *_named(arrays, NAMES)]
+    found = _named(arrays, pattern) or [k for k in arrays if k not in beside] or list(arrays)
     if len(found) != 1:
         raise _unclear(arrays, source, f"name it {pattern.split('|')[0]}")
     return arrays[found[0]]
 
 
-def words_in(arrays: Arrays, pattern: str) -> tuple[str, ...]:
-    found = (arrays[name] for name in _named(arrays, pattern) if arrays[name].ndim == 1)
-    return tuple(next(found, np.empty(0)).astype(str).tolist())
+def names_in(arrays: Arrays) -> tuple[str, ...]:
+    """The features' names, if an array has them."""
+    return _words(arrays, _named(arrays, NAMES))
+
+
+def ids_in(arrays: Arrays) -> tuple[str, ...]:
+    return _words(arrays, _id_names(arrays))
 
 
 def numeric(array: NDArray[Any], source: str) -> NDArray[Any]:
@@ -106,10 +110,10 @@ def _inputs_name(arrays: Arrays, y: list[str], options: DataOptions, source: str
     if isinstance(options.columns, str) and options.columns in arrays:
         return options.columns
     rest = {name: a for name, a in arrays.items() if name not in y and a.dtype.kind not in "US"}
-    found = [name for name in rest if name.lower() == "x"] or _named(rest, INPUTS)
-    if len(found) > 1 and y:
-        found = [name for name in found if _split(name) == _split(y[0])]
-    elif not found and rest:
+    found = _named(rest, _INPUTS)
+    found = [name for name in found if y and _split(name) == _split(y[0])] or found
+    found = [name for name in found if name.lower() == "x"] or found
+    if not found and rest:
         most = max(array.ndim for array in rest.values())
         found = [name for name in rest if rest[name].ndim == most]
     if len(found) != 1:
@@ -122,11 +126,37 @@ def _unclear(arrays: Arrays, source: str, fix: str) -> InputError:
     return InputError(f"{source} holds {held}: save one alone, or {fix}.")
 
 
+def _beside(arrays: Arrays, x: str) -> Arrays:
+    """The other arrays, but for those of another split: `y_test` goes with `x_test`."""
+    taken = {_split(name) for name in (arrays if _split(x) else _named(arrays, _INPUTS))}
+    taken -= {"", _split(x)}
+    return {name: a for name, a in arrays.items() if name != x and _split(name) not in taken}
+
+
+def _id_names(arrays: Arrays) -> list[str]:
+    """`ids`, or else arrays such as `patient_id` and `files` in which no entry repeats."""
+    return _named(arrays, _IDS) or [
+        name
+        for name, array in arrays.items()
+        if role_of(_SPLIT.sub("", plain(name)).removesuffix("s") or "y") in (Role.ID, Role.MAYBE_ID)
+        and array.ndim == 1
+        and len(array) == len(np.unique(array))
+    ]
+
+
+def _words(arrays: Arrays, names: list[str]) -> tuple[str, ...]:
+    found = (arrays[name] for name in names if arrays[name].ndim == 1)
+    return tuple(next(found, np.empty(0)).astype(str).tolist())
+
+
 def _may_be_labels(name: str, array: NDArray[Any], x: NDArray[Any]) -> bool:
-    if array.dtype.kind == "O":
-        return role_of(name) in (Role.LABEL, Role.MAYBE_LABEL)
+    role, fits = role_of(name), len(x) in (array.size, *array.shape[:1]) if x.ndim else False
+    if role in (Role.TIME, Role.MAYBE_TIME) or re.search("mean|std|^n(um)?_", name):
+        return False
+    if role in (Role.LABEL, Role.MAYBE_LABEL, Role.MAYBE_CLASS):
+        return fits or array.dtype.kind == "O" or (array.size == 1 and x.ndim < 3)
     is_other_inputs = array.shape[1:] == x.shape[1:] and array.ndim > 1
-    return array.dtype.kind in "fiub" and array.shape[:1] == x.shape[:1] and not is_other_inputs
+    return fits and array.ndim > 0 and array.dtype.kind in "fiub" and not is_other_inputs
 
 
 def _split(name: str) -> str:

@@ -43,6 +43,8 @@ def before(frame, **columns):
         {"timeStamp": DATES},
         {"when": DATES.strftime("%d/%m/%Y %H:%M")},
         {"time": DATES.strftime("%H:%M"), "date": DATES.strftime("%m/%d/%Y")},
+        {"secs": np.arange(6) / 10},
+        {"date": np.repeat(["2024-01-30", "2024-01-31"], 3)},
         {"id": range(6), "subject": 4},
         {"remark": ["", "fine", "", "see 2", "fine", ""]},
     ],
@@ -53,7 +55,10 @@ def test_times_ids_and_remarks_are_no_features(extra, read):
     assert inputs.feature_names == ("speed", "angle")
 
 
-@pytest.mark.parametrize("names", ["x y", "T p", "time_to_go is_open", "sample unit", "f1 f2"])
+@pytest.mark.parametrize(
+    "names",
+    ["x y", "T p", "time_to_go is_open", "sample unit", "f1 f2", "angle_of_attack fault_current"],
+)
 def test_features_may_have_names_that_others_give_to_times_or_labels(names, read):
     inputs = read(ONE.set_axis(names.split(), axis=1))
     assert np.array_equal(inputs.values, X[:1])
@@ -67,6 +72,8 @@ def test_features_may_have_names_that_others_give_to_times_or_labels(names, read
         (before(LONG, id=IDS), {}),
         (before(LONG, engine=IDS, cycle=STEPS).sort_values("cycle", kind="stable"), {}),
         (before(LONG, pump=IDS), {"group_by": "pump"}),
+        (before(LONG, pump=IDS, time=STEPS // 2), {"group_by": "pump"}),
+        (before(LONG, id=IDS).rename(columns={"speed": "step"}), {"group_by": 0, "columns": "1,2"}),
         (before(LONG, pump=IDS, spare=0.5).iloc[:, ::-1], {"group_by": 3, "columns": "Speed,0"}),
     ],
 )
@@ -74,6 +81,12 @@ def test_rows_of_many_sequences_are_kept_apart(frame, options, read):
     inputs = read(frame.assign(label=Y[frame.index // 6]), **options)
     assert np.array_equal(inputs.values, X)
     assert (inputs.ids, inputs.classes().tolist()) == (("7", "3", "5"), Y.tolist())
+
+
+def test_the_labels_may_be_what_tells_the_sequences_apart(read):
+    inputs = read(LONG.assign(label=np.repeat(Y, 6)), group_by="label")
+    assert np.array_equal(inputs.values, X)
+    assert np.array_equal(inputs.classes(), Y)
 
 
 def test_sequences_may_differ_in_length(read):
@@ -89,7 +102,7 @@ def test_sequences_may_differ_in_length(read):
         (before(WIDE.set_axis(range(1, 7), axis=1), label=Y), {}),
         (before(WIDE, c=Y), {"header": False, "label_column": 0}),
         (WIDE.assign(c=Y), {"header": False, "label_column": "-1"}),
-        (WIDE.set_axis([*"abcdef"], axis=1).assign(label=Y), {"steps": 6, "columns": "0-5"}),
+        (WIDE.set_axis([*"abcdef"], axis=1).assign(label=Y), {"steps": 6}),
         (WIDE.set_axis([*"abcdef"], axis=1).assign(label=Y, id=[*"pqr"]), {"group_by": "id"}),
     ],
 )
@@ -105,6 +118,20 @@ def test_numbered_columns_are_put_into_frames_by_their_names(name, by_step, read
     places = sorted(np.ndindex(6, 2), key=lambda place: place[not by_step])
     columns = {name.format(t=t, k=k, f=LONG.columns[k]): X[:, t, k] for t, k in places}
     assert np.array_equal(read(pd.DataFrame(columns)).values, X)
+
+
+@pytest.mark.parametrize(
+    ("names", "shape", "how"),
+    [
+        ([f"{row}x{column}" for row in range(1, 9) for column in range(1, 9)], (3, 8, 8), {}),
+        ([f"t{step}" for step in range(4)], (50, 4, 1), {}),
+        ([*"abcdefgh"], (3, 8, 1), {"columns": "0-7"}),
+    ],
+)
+def test_pixels_steps_and_many_chosen_columns_are_read_in_order(names, shape, how, read):
+    x = np.random.default_rng(0).random(shape).round(3)
+    frame = pd.DataFrame(x.reshape(len(x), -1), columns=names)
+    assert np.array_equal(read(frame, features=shape[2], **how).values, x)
 
 
 SERIES = pd.DataFrame({"timestamp": DATES, "value": X[0, :, 0], "is_anomaly": [0, 0, 1, 0, 0, 0]})
@@ -146,6 +173,13 @@ SERIES = pd.DataFrame({"timestamp": DATES, "value": X[0, :, 0], "is_anomaly": [0
         (before(LONG, id=IDS, time=range(18)), {}, "--group-by"),
         (before(LONG, pump=np.repeat([*"pqr"], 6)), {}, "--group-by"),
         (before(LONG, pump=IDS), {"columns": "speed,angle"}, "--group-by"),
+        (before(LONG, pump=IDS), {"features": 3}, "--group-by"),
+        (before(LONG, Zeit=STEPS / 10), {"features": 3}, "--group-by"),
+        (before(LONG, Zeit=STEPS / 10), {"columns": "speed,angle"}, "--group-by"),
+        (before(LONG, pump=np.tile([7, 3, 5], 6)), {"columns": "speed,angle"}, "--group-by"),
+        (before(LONG, pump=np.repeat([*"pqr"], 6), time=range(18)), {}, "--group-by"),
+        (before(WIDE, c=Y), {"features": 1, "header": False, "columns": "1-6"}, "--label-column"),
+        (before(LONG, id=IDS, kind=np.repeat(Y, 6)), {"group_by": 0, "columns": "2,3"}, "kind may"),
         (LONG.assign(label=np.repeat(Y, 6)), {}, "--group-by"),
         (before(ONE, date=DATES)[::-1], {}, "sort the rows"),
         (ONE, {"columns": "speed,load"}, "no columns named 'load'"),
@@ -171,6 +205,25 @@ def test_labels_are_matched_by_the_group_whatever_its_name(tmp_path):
     (tmp_path / "y.csv").write_text("pump,label\n3,0\n5,1\n7,2\n")
     frame, options = before(LONG, pump=IDS), DataOptions(group_by="pump")
     inputs = read_inputs(frame, tiny.network(0), options, tmp_path / "y.csv")
+    assert np.array_equal(inputs.classes(), Y)
+
+
+@pytest.mark.parametrize("order", ["1,2,3", "1,-1,0", "walk,run,sit"])
+def test_labels_that_are_not_the_models_classes_need_their_order(order, read):
+    frame, how = before(WIDE, c=np.array(order.split(","))[Y]), {"features": 1, "label_column": 0}
+    with pytest.raises(InputError, match="--label-order"):
+        read(frame, **how).classes(3)
+    assert np.array_equal(read(frame, **how, label_order=order).classes(3), Y)
+    for wrong in (order.split(",")[1:], order.split(",") * 2):
+        with pytest.raises(InputError, match="each once"):
+            read(frame, **how, label_order=wrong)
+
+
+def test_the_label_column_is_the_labels_files_if_that_has_several(tmp_path):
+    (tmp_path / "y.csv").write_text("3;0\n5;1\n7;2\n")
+    frame, options = before(LONG, id=IDS), DataOptions(label_column=1)
+    inputs = read_inputs(frame, tiny.network(0), options, tmp_path / "y.csv")
+    assert np.array_equal(inputs.values, X)
     assert np.array_equal(inputs.classes(), Y)
 
 
