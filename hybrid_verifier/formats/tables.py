@@ -15,7 +15,7 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.files import Location, existing_file, listed, shown
 
-Row = tuple[int, list[str]]
+TextRow = tuple[int, list[str]]
 """A line number and that line's cells."""
 
 _SEPARATORS = "\t;|,"
@@ -76,7 +76,7 @@ class Table:
 
     path: Path | str
     header: list[str]
-    rows: list[Row]
+    rows: list[TextRow]
     notes: tuple[str, ...] = ()
 
     @classmethod
@@ -93,6 +93,10 @@ class Table:
     @property
     def width(self) -> int:
         return len(self.rows[0][1])
+
+    @property
+    def names(self) -> list[str]:
+        return self.header or [""] * self.width
 
     def cells(self, column: int) -> list[str]:
         return [row[column] for _, row in self.rows]
@@ -167,7 +171,7 @@ def read_table(path: Path, keep: Container[str] = ()) -> Table:
     )
 
 
-def _split(rows: list[Row], path: Path) -> tuple[list[str], list[Row]]:
+def _split(rows: list[TextRow], path: Path) -> tuple[list[str], list[TextRow]]:
     """The header and the rows of data. Titles and a row of units are in neither."""
     widest = max((_filled(cells) for _, cells in rows), default=0)
     top = next(k for k, (_, cells) in enumerate(rows) if _filled(cells) == widest) if rows else 0
@@ -204,7 +208,7 @@ def _text(path: Path) -> str:
         raise InputError(f'{path} is not UTF-8 text: save it as "CSV UTF-8".') from None
 
 
-def _rows(text: str, separator: str, path: Location) -> list[Row]:
+def _rows(text: str, separator: str, path: Location) -> list[TextRow]:
     """The rows that hold something."""
     reader = csv.reader(io.StringIO(text + "\n\n"), delimiter=separator, skipinitialspace=True)
     try:
@@ -221,7 +225,7 @@ def _rows(text: str, separator: str, path: Location) -> list[Row]:
 
 
 def _records(
-    header: list[str], rows: list[Row], path: Location
+    header: list[str], rows: list[TextRow], path: Location
 ) -> list[tuple[int, dict[str, str]]]:
     names = [name for name in header if name]
     if len(set(names)) < len(names):
@@ -258,7 +262,7 @@ def _is_heading(cells: Iterable[str]) -> bool:
     return not any(_NUMBER.fullmatch(cell) or _is_missing(cell) for cell in cells)
 
 
-def _counts_columns(body: list[Row], path: Path) -> bool:
+def _counts_columns(body: list[TextRow], path: Path) -> bool:
     """Whether the first row is the header 0, 1, 2 … that pandas writes, or `id,1,2,3`."""
     line, cells = body[0]
     names = [cell for cell in cells if _NUMBER.fullmatch(cell)]
@@ -278,7 +282,7 @@ def _counts_columns(body: list[Row], path: Path) -> bool:
     )
 
 
-def _may_be_decimal_commas(body: list[Row], width: int) -> bool:
+def _may_be_decimal_commas(body: list[TextRow], width: int) -> bool:
     pairs = (",".join(cells[:width]) for _, cells in body)
     return width == 2 and all(re.fullmatch(r"-?\d+,\d+([eE][-+]?\d+)?", pair) for pair in pairs)
 

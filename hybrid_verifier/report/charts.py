@@ -17,8 +17,8 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from hybrid_verifier.formats.files import shown
 from hybrid_verifier.radii import curve
 from hybrid_verifier.report.fragility import Grid
-from hybrid_verifier.report.overview import ORDER, Part
-from hybrid_verifier.report.rows import Amounts, Row
+from hybrid_verifier.report.overview import Group
+from hybrid_verifier.report.rows import Amounts, ReportRow
 from hybrid_verifier.runs.colours import COLOURS
 from hybrid_verifier.search.answer import Verdict
 
@@ -65,10 +65,10 @@ def _chart(draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, str]:
 
 
 @_chart
-def verdicts_by_radius(axes: Axes, parts: Sequence[Part]) -> None:
+def verdicts_by_radius(axes: Axes, parts: Sequence[Group]) -> None:
     counts = np.array([list(part.counts.values()) for part in parts])
     places, tallest = np.arange(len(parts)), counts.sum(axis=1).max()
-    for verdict, heights, tops in zip(ORDER, counts.T, counts.cumsum(axis=1).T, strict=True):
+    for verdict, heights, tops in zip(COLOURS, counts.T, counts.cumsum(axis=1).T, strict=True):
         bars = axes.bar(places, heights, 0.74, tops - heights, color=COLOURS[verdict])
         labels = [f"{height:,}" if height > tallest * 0.07 else "" for height in heights]
         ink = "white" if verdict in (Verdict.VERIFIED, Verdict.ERROR) else _INK
@@ -83,14 +83,14 @@ def verdicts_by_radius(axes: Axes, parts: Sequence[Part]) -> None:
 
 
 @_chart
-def certified_accuracy(axes: Axes, rows: Sequence[Row]) -> None:
+def certified_accuracy(axes: Axes, rows: Sequence[ReportRow]) -> None:
     lower = [np.inf if row.statistics["whole_range"] else row.radius_lower or 0.0 for row in rows]
     upper = [np.inf if row.radius_upper is None else row.radius_upper for row in rows]
     curve.draw(axes, lower, upper)
 
 
 @_chart
-def time_taken(axes: Axes, rows: Sequence[Row]) -> None:
+def time_taken(axes: Axes, rows: Sequence[ReportRow]) -> None:
     """How many instances ended within each time."""
     seconds = np.maximum([row.seconds for row in rows], _SHORTEST_SECONDS)
     first, last = np.floor(np.log10(seconds.min() * 0.99)), np.log10(seconds.max()) + 0.3

@@ -12,7 +12,7 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.files import listed
 from hybrid_verifier.report.folder import Folder
-from hybrid_verifier.report.rows import Row
+from hybrid_verifier.report.rows import ReportRow
 from hybrid_verifier.runs.wording import effect
 
 MOST_BYTES = 20_000_000
@@ -101,7 +101,7 @@ def drawings_of(folder: Folder, shape: ImageShape | None) -> Drawings:
     return drawings
 
 
-def _farthest(row: Row) -> float:
+def _farthest(row: ReportRow) -> float:
     return max(row.change.distances, default=0.0) if row.change else 0.0
 
 
@@ -116,7 +116,7 @@ def _packed(values: Floats, dtype: np.dtype[Any], *, signed: bool = False) -> di
     return {"low": low, "step": step, "bytes": dtype.itemsize, "codes": text}
 
 
-def _effect(row: Row) -> dict[str, Any]:
+def _effect(row: ReportRow) -> dict[str, Any]:
     change = row.change
     assert change
     return {

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from hybrid_verifier import limits
+from hybrid_verifier.formats.data.shapes import padded
 from hybrid_verifier.report.folder import Folder
 from hybrid_verifier.report.overview import grouped
-from hybrid_verifier.report.rows import Row
+from hybrid_verifier.report.rows import ReportRow
 from hybrid_verifier.runs.asking.carried import KEYWORDS
 from hybrid_verifier.runs.storing.derived import SUMMARY, discard_counterexamples
 from hybrid_verifier.runs.storing.files import replacing, writing_to
@@ -60,15 +60,15 @@ def write_counterexamples(folder: Folder) -> dict[Path, tuple[int, ...]]:
     return written
 
 
-def _kind(folder: Folder, row: Row) -> tuple[object, ...]:
+def _kind(folder: Folder, row: ReportRow) -> tuple[object, ...]:
     return folder.pairs[row].changed.shape[1], np.shape(_labels(row)), _question(row)
 
 
-def _labels(row: Row) -> Any:
+def _labels(row: ReportRow) -> Any:
     return row.question.get("labels") if row.label is None else row.label
 
 
-def _question(row: Row) -> str:
+def _question(row: ReportRow) -> str:
     """What `verify` must ask of the counterexample to see it fail: see `carried_claim`."""
     asked = {name: row.question[name] for name in KEYWORDS if row.question.get(name)}
     if asked.get("task") == "classes":
@@ -78,17 +78,9 @@ def _question(row: Row) -> str:
     return json.dumps({"vnnlib": row.inputs} if row.question.get("vnnlib") else asked)
 
 
-def _arrays(folder: Folder, rows: list[Row]) -> dict[str, Any]:
-    """`x` is `[rows, steps, features]`, padded with zeros, in a type that rounds nothing."""
+def _arrays(folder: Folder, rows: list[ReportRow]) -> dict[str, Any]:
     sequences = [folder.pairs[row].changed for row in rows]
-    lengths = np.array([len(sequence) for sequence in sequences], np.int64)
-    dtype = np.result_type(*{sequence.dtype for sequence in sequences})
-    steps, features = int(lengths.max()), sequences[0].shape[1]
-    size = len(rows) * steps * features * dtype.itemsize
-    limits.UNPACKED_BYTES.check(size, "The array of all counterexamples")
-    x = np.zeros((len(rows), steps, features), dtype)
-    for padded, sequence in zip(x, sequences, strict=True):
-        padded[: len(sequence)] = sequence
+    x, lengths = padded(sequences, 0, "The array of all counterexamples")
     arrays = {
         "x": x,
         "lengths": lengths,

@@ -11,7 +11,7 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.array_files import read_arrays
 from hybrid_verifier.formats.files import listed, parsing
-from hybrid_verifier.report.rows import Row, row_of
+from hybrid_verifier.report.rows import ReportRow, row_of
 from hybrid_verifier.runs.result import FORMAT, from_line
 from hybrid_verifier.runs.storing.store import PLAN, RESULTS
 
@@ -35,9 +35,9 @@ class Folder:
     """
 
     path: Path
-    rows: list[Row]
-    baseline: list[Row]
-    pairs: dict[Row, Pair]
+    rows: list[ReportRow]
+    baseline: list[ReportRow]
+    pairs: dict[ReportRow, Pair]
     whole: bool
     warnings: list[str]
 
@@ -48,7 +48,7 @@ def read_folder(path: Path) -> Folder:
             problem = "is not a folder" if path.exists() else "does not exist"
             raise InputError(f"{path} {problem}: name the folder written by {_FIRST_RUN}.")
         rows, gaps = _read_store(path)
-        baseline: list[Row] = []
+        baseline: list[ReportRow] = []
         # Another command may have used the folder since a sweep did.
         if all(row.id.endswith(f":{row.mode}") for row in rows):
             baseline, more = _read_store(path, _BASELINE)
@@ -60,12 +60,12 @@ def read_folder(path: Path) -> Folder:
     return Folder(path, rows, baseline, pairs, not gaps, gaps + unread)
 
 
-def _place(row: Row) -> tuple[str, str, int, float, str]:
+def _place(row: ReportRow) -> tuple[str, str, int, float, str]:
     """Lines are in the order in which they ended, which differs from run to run."""
     return row.model or "", row.inputs or "", row.index or 0, row.eps or 0.0, row.id
 
 
-def _read_store(path: Path, within: str = "") -> tuple[list[Row], list[str]]:
+def _read_store(path: Path, within: str = "") -> tuple[list[ReportRow], list[str]]:
     """The rows of one file of results, and a sentence for each way in which it is incomplete."""
     file = path / within / RESULTS
     if not file.exists():
@@ -99,7 +99,7 @@ def _planned(file: Path) -> int:
         return int(json.loads(file.read_bytes())["instances"])
 
 
-def _row(line: bytes, file: Path, within: str) -> Row:
+def _row(line: bytes, file: Path, within: str) -> ReportRow:
     parsed = json.loads(line)
     if parsed["format"] > FORMAT:
         raise InputError(f"{file} was written by a later hybrid-verifier: upgrade this one.")
@@ -108,7 +108,7 @@ def _row(line: bytes, file: Path, within: str) -> Row:
     return row_of(from_line(parsed), within)
 
 
-def _read_pairs(path: Path, rows: list[Row]) -> tuple[dict[Row, Pair], list[str]]:
+def _read_pairs(path: Path, rows: list[ReportRow]) -> tuple[dict[ReportRow, Pair], list[str]]:
     """The counterexamples, and a warning if some cannot be read."""
     read, pairs, unread = cache(partial(_sequence, path.resolve())), {}, []
     for row in rows:

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from hybrid_verifier.notation import count
 from hybrid_verifier.report.folder import Folder
-from hybrid_verifier.report.overview import Part
-from hybrid_verifier.report.rows import Row
+from hybrid_verifier.report.overview import Group
+from hybrid_verifier.report.rows import ReportRow
 from hybrid_verifier.runs.wording import statement
 from hybrid_verifier.search.answer import Trust, Verdict
 
@@ -14,14 +14,14 @@ from hybrid_verifier.search.answer import Trust, Verdict
 def headline(folder: Folder) -> str:
     if folder.baseline:
         claim = _of_sweep(folder)
-    elif Part("", folder.rows).is_radius:
+    elif Group("", folder.rows).is_radius:
         claim = _of_radii([row for row in folder.rows if row.is_radius])
     else:
         claim = _of_verdicts(folder.rows, whole=folder.whole)
     return claim if folder.whole else f"{claim} so far"
 
 
-def _of_verdicts(rows: Sequence[Row], *, whole: bool) -> str:
+def _of_verdicts(rows: Sequence[ReportRow], *, whole: bool) -> str:
     if whole and len(rows) == 1 and rows[0].verdict != Verdict.ERROR:
         return f"The instance is {rows[0].verdict}"
     verified = sum(row.verdict == Verdict.VERIFIED for row in rows)
@@ -30,8 +30,8 @@ def _of_verdicts(rows: Sequence[Row], *, whole: bool) -> str:
     return f"{verified:,} of {count(len(rows), 'instance')} verified"
 
 
-def _of_radii(rows: Sequence[Row]) -> str:
-    radius = Part("", rows).median_radius
+def _of_radii(rows: Sequence[ReportRow]) -> str:
+    radius = Group("", rows).median_radius
     if len(rows) == 1:
         return f"The input is proved safe to radius {radius:g}" if radius else "No radius is proved"
     return f"The median proved radius of {count(len(rows), 'input')} is {radius:g}"
@@ -49,7 +49,7 @@ def _of_sweep(folder: Folder) -> str:
     return f"{len(recovered):,} of {count(len(failed), 'input')} recovered where plain bounds fail"
 
 
-def caveats(rows: Sequence[Row]) -> Iterator[str]:
+def caveats(rows: Sequence[ReportRow]) -> Iterator[str]:
     """What a reader must know to weigh the verdicts."""
     if tolerant := sum(row.trust == Trust.SOLVER_TOLERANCE for row in rows):
         yield f"In {count(tolerant, 'instance')} the proof rests on a solver's tolerances."
@@ -63,7 +63,7 @@ def caveats(rows: Sequence[Row]) -> Iterator[str]:
     yield from _counted((text for row in rows for text in (*row.conditions, *row.notes)), len(rows))
 
 
-def claims(rows: Sequence[Row]) -> list[str]:
+def claims(rows: Sequence[ReportRow]) -> list[str]:
     """What the verdicts are about, and whose the labels are."""
     return _counted(filter(None, map(statement, rows)), len(rows))
 

@@ -12,13 +12,12 @@ import numpy as np
 
 from hybrid_verifier.notation import NORMS, shortened
 from hybrid_verifier.options import Mode
-from hybrid_verifier.report.rows import Row
+from hybrid_verifier.report.rows import ReportRow
+from hybrid_verifier.runs.colours import COLOURS
 from hybrid_verifier.search.answer import Stage, Verdict
 
 K = TypeVar("K", bound=Hashable)
 
-ORDER = (Verdict.VERIFIED, Verdict.UNKNOWN, Verdict.FALSIFIED, Verdict.ERROR)
-"""As drawn: what is unknown lies between what is proved and what is refuted."""
 MOST_BARS = 12
 _EFFORT: dict[str | None, int] = {mode: rank for rank, mode in enumerate(Mode)}
 _STAGES: dict[str, str] = {
@@ -31,17 +30,17 @@ _STAGES: dict[str, str] = {
 
 
 @dataclass(frozen=True)
-class Part:
+class Group:
     """Some of the rows, under a name."""
 
     name: str
-    rows: Sequence[Row]
+    rows: Sequence[ReportRow]
     detail: str = ""
 
     @property
     def counts(self) -> dict[Verdict, int]:
         found = Counter(row.verdict for row in self.rows)
-        return {verdict: found[verdict] for verdict in ORDER}
+        return {verdict: found[verdict] for verdict in COLOURS}
 
     @property
     def is_radius(self) -> bool:
@@ -58,7 +57,7 @@ class Part:
         return statistics.median(row.seconds for row in self.rows)
 
 
-def grouped(rows: Iterable[Row], key: Callable[[Row], K]) -> dict[K, list[Row]]:
+def grouped(rows: Iterable[ReportRow], key: Callable[[ReportRow], K]) -> dict[K, list[ReportRow]]:
     groups = defaultdict(list)
     for row in rows:
         groups[key(row)].append(row)
@@ -72,39 +71,39 @@ def short_names(paths: Iterable[str | None]) -> dict[str | None, str]:
     return {path: name if uses[name] == 1 else path or "" for path, name in names.items()}
 
 
-def norm_of(row: Row) -> str:
+def norm_of(row: ReportRow) -> str:
     return NORMS.get(row.norm or "", row.norm or "")
 
 
-def by_setting(rows: Sequence[Row]) -> list[Part]:
+def by_setting(rows: Sequence[ReportRow]) -> list[Group]:
     """The rows whose radii can be compared: those of one model, norm and mode."""
     names = short_names(row.model for row in rows)
     several_modes = len({row.mode for row in rows} - {None}) > 1
     rows = sorted(rows, key=lambda row: (row.model or "", norm_of(row), _EFFORT.get(row.mode, 0)))
     groups = grouped(rows, lambda row: (row.model, norm_of(row), row.mode, row.is_radius))
     return [
-        Part(names[model], group, ", ".join(filter(None, (norm, mode if several_modes else None))))
+        Group(names[model], group, ", ".join(filter(None, (norm, mode if several_modes else None))))
         for (model, norm, mode, _), group in groups.items()
     ]
 
 
-def by_radius(rows: Sequence[Row]) -> list[Part]:
+def by_radius(rows: Sequence[ReportRow]) -> list[Group]:
     """One part for each radius or, past `MOST_BARS`, for each run of neighbouring radii."""
     at = grouped((row for row in rows if row.eps is not None), lambda row: row.eps or 0.0)
     parts = []
     for run in np.array_split(sorted(at), min(len(at), MOST_BARS)) if at else ():
         name = f"{run[0]:.4g}" if len(run) == 1 else f"{run[0]:.3g}–{run[-1]:.3g}"
-        parts.append(Part(name, [row for eps in run for row in at[eps]]))
+        parts.append(Group(name, [row for eps in run for row in at[eps]]))
     return parts
 
 
-def radius_range(rows: Iterable[Row]) -> list[float]:
+def radius_range(rows: Iterable[ReportRow]) -> list[float]:
     """The smallest and the largest radius asked about: one number if they are equal, or none."""
     radii = sorted(row.eps for row in rows if row.eps is not None and not row.is_radius)
     return sorted({*radii[:1], *radii[-1:]})
 
 
-def marks(rows: Sequence[Row], low: float, high: float) -> list[tuple[int, Verdict]]:
+def marks(rows: Sequence[ReportRow], low: float, high: float) -> list[tuple[int, Verdict]]:
     """Each verdict's places, from 0 to 100, on a logarithmic scale from `low` to `high`."""
     span = log(high) - log(low)
     return sorted(
@@ -116,14 +115,14 @@ def marks(rows: Sequence[Row], low: float, high: float) -> list[tuple[int, Verdi
     )
 
 
-def by_stage(rows: Sequence[Row]) -> list[Part]:
+def by_stage(rows: Sequence[ReportRow]) -> list[Group]:
     """The stages in the order in which they are tried, then the reasons for no verdict."""
     groups = grouped(rows, _outcome)
     order = sorted(groups, key=lambda key: ([*_STAGES, key[0]].index(key[0]), key))
-    return [Part(name, groups[name, detail], detail) for name, detail in order]
+    return [Group(name, groups[name, detail], detail) for name, detail in order]
 
 
-def _outcome(row: Row) -> tuple[str, str]:
+def _outcome(row: ReportRow) -> tuple[str, str]:
     if row.stage:
         return row.stage, _STAGES[row.stage]
     if row.verdict == Verdict.ERROR:

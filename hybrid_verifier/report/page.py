@@ -13,8 +13,8 @@ from hybrid_verifier.notation import count, duration
 from hybrid_verifier.report import charts, drawings, fragility, overview
 from hybrid_verifier.report.folder import Folder
 from hybrid_verifier.report.headline import caveats, claims, headline
-from hybrid_verifier.report.overview import Part
-from hybrid_verifier.report.rows import Row
+from hybrid_verifier.report.overview import Group
+from hybrid_verifier.report.rows import ReportRow
 from hybrid_verifier.report.table import columns_of
 from hybrid_verifier.runs.colours import COLOURS
 from hybrid_verifier.runs.storing.derived import PAGE
@@ -51,7 +51,7 @@ def _render(folder: Folder, shape: drawings.ImageShape | None) -> str:
         version=metadata.version("hybrid-verifier"),
         headline=headline(folder),
         warnings=folder.warnings,
-        everything=Part("", rows),
+        everything=Group("", rows),
         of_sweep=bool(folder.baseline),
         facts=_facts(rows),
         claims=claims(rows),
@@ -76,7 +76,7 @@ def _render(folder: Folder, shape: drawings.ImageShape | None) -> str:
     )
 
 
-def _facts(rows: Sequence[Row]) -> dict[str, str]:
+def _facts(rows: Sequence[ReportRow]) -> dict[str, str]:
     def one_or_count(paths: set[str | None], noun: str) -> str:
         names = list(overview.short_names(paths - {None}).values())
         return "".join(names) if len(names) <= 1 else count(len(names), noun)
@@ -91,7 +91,7 @@ def _facts(rows: Sequence[Row]) -> dict[str, str]:
     return {name: text for name, text in facts.items() if text}
 
 
-def _radius_section(settings: Sequence[Part], rows: Sequence[Row]) -> dict[str, Any]:
+def _radius_section(settings: Sequence[Group], rows: Sequence[ReportRow]) -> dict[str, Any]:
     drawn = [part for part in settings if part.is_radius or overview.radius_range(part.rows)]
     ends = overview.radius_range(row for row in rows if row.eps)
     if len(drawn) > MOST_CHARTS and ends:
@@ -100,16 +100,16 @@ def _radius_section(settings: Sequence[Part], rows: Sequence[Row]) -> dict[str, 
     return {"parts": drawn[:MOST_CHARTS], "scale": None}
 
 
-def _fragility_section(rows: Sequence[Row]) -> dict[str, Any]:
+def _fragility_section(rows: Sequence[ReportRow]) -> dict[str, Any]:
     names = overview.short_names(row.model for row in rows)
     searched = (row for row in rows if row.splits_at or row.shap_at)
     by_model = overview.grouped(searched, lambda row: row.model)
-    parts = [Part(names[model], group) for model, group in by_model.items()]
+    parts = [Group(names[model], group) for model, group in by_model.items()]
     parts.sort(key=lambda part: -sum(row.splits or 0 for row in part.rows))
     return {"models": [_maps(part) for part in parts[:MOST_MAPS]], "of": len(parts)}
 
 
-def _maps(part: Part) -> dict[str, Any]:
+def _maps(part: Group) -> dict[str, Any]:
     """Each map has its amounts, and how many instances they come from."""
     split = [row.splits_at for row in part.rows if row.splits_at]
     explained = [row.shap_at for row in part.rows if row.shap_at]

@@ -15,7 +15,7 @@ Amounts = dict[tuple[str, int | None, int], float]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Row(Result):
+class ReportRow(Result):
     """Its `files` are unchecked paths, and its arrays are not loaded."""
 
     mode: str | None
@@ -30,7 +30,7 @@ class Row(Result):
         return self.radius_lower is not None or self.radius_upper is not None
 
 
-def row_of(result: Result, within: str) -> Row:
+def row_of(result: Result, within: str) -> ReportRow:
     """Raises if a value is not of its field's kind, so that nothing later need check.
 
     `within` leads from the report's folder to the one that the result's paths start at.
@@ -57,7 +57,7 @@ def row_of(result: Result, within: str) -> Row:
         values |= {name: check(values[name]) for name in names if values[name] is not None}
     for name in ("splits_at", "shap_at"):
         values[name] = _amounts(result.statistics.get(name) or ())
-    return Row(**values)
+    return ReportRow(**values)
 
 
 def _finite(value: Any) -> float:

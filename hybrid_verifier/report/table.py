@@ -5,7 +5,7 @@ from typing import Any
 
 from hybrid_verifier.notation import shortened
 from hybrid_verifier.report.overview import norm_of, short_names
-from hybrid_verifier.report.rows import Row
+from hybrid_verifier.report.rows import ReportRow
 from hybrid_verifier.runs.wording import claims_differ
 from hybrid_verifier.search.answer import Trust
 
@@ -13,10 +13,10 @@ _SAID_ABOVE = ("model", "norm", "labels")
 """Columns that the top of the page makes needless when all rows agree."""
 
 
-def columns_of(rows: Sequence[Row]) -> list[dict[str, Any]]:
+def columns_of(rows: Sequence[ReportRow]) -> list[dict[str, Any]]:
     """Each column that says something: its heading, its kind, and a value for each row."""
     names, differ = short_names(row.model for row in rows), claims_differ(rows)
-    readers: dict[str, tuple[str, Callable[[Row], object]]] = {
+    readers: dict[str, tuple[str, Callable[[ReportRow], object]]] = {
         "id": ("name", lambda row: row.id),
         "verdict": ("verdict", lambda row: row.verdict),
         "how": ("text", _how),
@@ -48,7 +48,7 @@ def _bound(bound: float | None, *, up: bool = False) -> float | None:
     return None if bound is None else shortened(bound, up=up)
 
 
-def _how(row: Row) -> str | None:
+def _how(row: ReportRow) -> str | None:
     if row.trust == Trust.SOLVER_TOLERANCE:
         return f"{row.stage}, to a tolerance"
     return row.reason or row.stage

@@ -1,4 +1,4 @@
-"""Each verdict's colour in a chart.
+"""Each verdict's colour in a chart, in the order drawn: unknown between proved and refuted.
 
 Blue against orange, and four lightnesses: apart for the colour-blind, and in grey print.
 """

@@ -26,8 +26,8 @@ from hybrid_verifier.radii import curve
 from hybrid_verifier.radii.job import RadiusJob
 from hybrid_verifier.radii.results import Radii, Radius, measure
 from hybrid_verifier.runs import wording
-from hybrid_verifier.runs.result import Result
 from hybrid_verifier.runs.storing.store import RESULTS
+from hybrid_verifier.runs.watcher import Collector
 from hybrid_verifier.search.answer import Reason, Verdict
 
 _ROWS_SHOWN = 200
@@ -41,34 +41,24 @@ _STATES = {
 }
 
 
-class _Session(Progress):
-    def __init__(self, as_json: bool) -> None:
-        super().__init__(as_json)
-        self.finished: list[Radius] = []
-
-    def finish(self, position: int, result: Result) -> None:
-        super().finish(position, result)
-        self.finished.append(Radius(**vars(result)))
-
-
 def run_radii(jobs: Sequence[RadiusJob], running: RunFlags) -> Status:
     screen, out = console(stderr=running.as_json), running.out
-    session = _Session(running.as_json)
+    collector = Collector(progress := Progress(running.as_json))
     try:
-        with session:
+        with progress:
             radii = measure(
-                jobs, cores=running.cores, cluster=running.cluster, folder=out, watcher=session
+                jobs, cores=running.cores, cluster=running.cluster, folder=out, watcher=collector
             )
     except KeyboardInterrupt:
-        if session.finished and not running.as_json:
-            _show(screen, Radii(sorted(session.finished, key=lambda found: found.index or 0)), out)
+        if collector.results and not running.as_json:
+            _show(screen, Radii(Radius(**vars(result)) for result in collector.results), out)
         if out:
             screen.print("Run the same command again to go on.", style="dim")
         raise
     if not running.as_json:
         _show(screen, radii, out)
         screen.print()
-        screen.print(_summary(radii, session))
+        screen.print(_summary(radii, progress))
         for line in _advice(radii, out):
             screen.print(plain(line, "dim"))
     return show_errors(radii)
@@ -85,16 +75,14 @@ def _show(screen: Console, radii: Radii, folder: Path | None) -> None:
 
 
 def _brackets(radii: Radii) -> Table:
-    differ = wording.claims_differ(radii)
+    differ, by = wording.claims_differ(radii), "by" if radii[0].label is None else "by class"
     rows: list[dict[str, Text | str]] = [
         {
             "input": str(found.index),
             "label": figure(found.label),
             "safe up to": f"{found.lower:.10g}{doubt(found)}" if found.lower else "",
             "broken at": "" if found.radius_upper is None else f"{found.upper:.10g}",
-            "by" if radii[0].label is None else "by class": found.change.rival
-            if found.change
-            else "",
+            by: found.change.rival if found.change else "",
             "bracket": Text(_state(found), COLOURS[found.verdict]),
             "time": duration(found.seconds),
             "claim": plain((differ and wording.claim_of(found)) or ""),
@@ -122,8 +110,8 @@ def _round_radii(radii: Radii) -> list[float]:
     return [float(f"{k * step:.2g}") for k in range(math.ceil(top / step) + 1)]
 
 
-def _summary(radii: Radii, session: Progress) -> Text:
-    summary = session.summary(_STATES).append(".")
+def _summary(radii: Radii, progress: Progress) -> Text:
+    summary = progress.summary(_STATES).append(".")
     if len(radii) > 1:
         summary.append(f" The median proved radius is {statistics.median_low(radii.lower):.10g}.")
     return summary

@@ -23,8 +23,7 @@ class Columns:
     """A table, with the role that each column's name and values agree on."""
 
     def __init__(self, table: Table) -> None:
-        self.table, self.source = table, table.path
-        self.names = table.header or [""] * table.width
+        self.table, self.source, self.names = table, table.path, table.names
         self.text = [k for k in range(table.width) if table.is_text(k)]
 
     @cached_property
@@ -57,18 +56,15 @@ class Columns:
 
         With `or_any`, any column of distinct whole numbers will do as a last resort.
         """
-
-        def rank(k: int) -> tuple[bool, ...] | None:
-            cells, name = self.table.cells(k), plain(self.names[k])
-            is_id, repeats = self.roles[k] == Role.ID, len(set(cells)) < len(cells)
-            is_other = k in self.text or (or_any and self.is_whole(k))
-            if self.roles[k] == Role.LABEL or re.match("remark|note|comment", name):
-                return None
-            if not all(cells) or (repeats and name != "id") or not (is_id or is_other):
-                return None
-            return repeats, self.is_row_number(k), not is_id, name != "id"
-
-        return min(((rank(k), k) for k in among if rank(k)), default=(None, None))[1]
+        ranked = []
+        for k in among:
+            cells, name, role = self.table.cells(k), plain(self.names[k]), self.roles[k]
+            repeats = len(set(cells)) < len(cells)
+            may_name = role == Role.ID or k in self.text or (or_any and self.is_whole(k))
+            is_remark = role == Role.LABEL or re.match("remark|note|comment", name)
+            if may_name and not is_remark and all(cells) and (name == "id" or not repeats):
+                ranked.append((repeats, self.is_row_number(k), role != Role.ID, name != "id", k))
+        return min(ranked)[-1] if ranked else None
 
     def is_row_number(self, column: int) -> bool:
         """Whether this is the index 0, 1, 2 … that pandas adds."""

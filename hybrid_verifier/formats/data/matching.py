@@ -35,13 +35,10 @@ def opened(source: Any, name: str, keep: Sequence[str] = ()) -> tuple[Table | Ar
 
 
 def owns(column: Picked | None, labels: Table | Arrays, inputs: Table | Arrays) -> bool:
-    """Whether --label-column is about the labels' file: which names it, or has a choice."""
+    """Whether --label-column is about the labels' file: that has the name, or has a choice."""
     if column is None or is_none(column):
         return False
-    ours, theirs = (
-        (held.header or [""] * held.width) if isinstance(held, Table) else list(held)
-        for held in (labels, inputs)
-    )
+    ours, theirs = (h.names if isinstance(h, Table) else list(h) for h in (labels, inputs))
     first = "".join(items(column)[:1])
     return bool(find(first, ours)) or (len(ours) > 1 and not find(first, theirs))
 
@@ -84,20 +81,7 @@ def scale_in(given: Any, names: Sequence[str], features: int) -> Floats:
     elif not isinstance(held, Table):
         scale, own = only(held, _SCALES, source), names_in(held)
     else:
-        columns = Columns(held)
-        named = [k for k, name in enumerate(held.header) if re.fullmatch(_SCALES, plain(name))]
-        keys = [
-            k for k, name in enumerate(held.header) if re.match("feature$|name$|$", plain(name))
-        ]
-        keys = [k for k in keys if not columns.is_row_number(k) or not columns.text] or columns.text
-        read = [k for k in range(held.width) if k not in keys + columns.text]
-        if len(held.rows) == 1 and len(read) > 1 and len(read) >= features:
-            own = [held.header[k] for k in read if held.header]
-        else:
-            keys = [k for k in keys if k in columns.text] or keys
-            read = named[:1] or [k for k in read if not held.header or columns.roles[k] != Role.ID]
-            own = held.cells(keys[0]) if keys else []
-        scale = held.numbers(read)
+        scale, own = _factors(Columns(held), features)
     scale = numeric(scale, source)
     if max(scale.shape, default=1) == scale.size == len(own):
         scale = scale.ravel()[_by_name(own, names, source)]
@@ -109,6 +93,20 @@ def scale_in(given: Any, names: Sequence[str], features: int) -> Floats:
     if not (np.isfinite(scale) & (scale >= 0)).all():
         raise InputError(f"{source} holds a negative or missing factor: give numbers from 0 up.")
     return np.array(scale, np.float64).reshape(features)
+
+
+def _factors(columns: Columns, features: int) -> tuple[Floats, list[str]]:
+    """A table's factors, and the names of their features if it has them."""
+    table, header = columns.table, [*map(plain, columns.table.header)]
+    keys = [k for k, name in enumerate(header) if name in ("feature", "name", "")]
+    keys = [k for k in keys if not columns.is_row_number(k) or not columns.text] or columns.text
+    read = [k for k in range(table.width) if k not in keys + columns.text]
+    if len(table.rows) == 1 and len(read) > 1 and len(read) >= features:
+        return table.numbers(read), [table.header[k] for k in read if header]
+    keys = [k for k in keys if k in columns.text] or keys
+    named = [k for k, name in enumerate(header) if re.fullmatch(_SCALES, name)]
+    read = named[:1] or [k for k in read if columns.roles[k] != Role.ID]
+    return table.numbers(read), table.cells(keys[0]) if keys else []
 
 
 def _array(value: Any, name: str) -> NDArray[Any]:

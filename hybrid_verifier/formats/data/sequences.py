@@ -7,11 +7,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from hybrid_verifier import limits
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.data.columns import Columns
 from hybrid_verifier.formats.data.names import DataOptions, Role, by_step, chosen, is_none, plain
-from hybrid_verifier.formats.data.shapes import refuse_stray_column
+from hybrid_verifier.formats.data.shapes import padded, refuse_stray_column
 from hybrid_verifier.formats.data.stored import Stored
 from hybrid_verifier.formats.tables import Table
 from hybrid_verifier.network.network import Network
@@ -184,12 +183,7 @@ def _check_order(
 
 def _stacked(columns: Columns, read: list[int], groups: Groups, keys: list[int]) -> Stored:
     numbers = columns.table.numbers(read)
-    lengths = np.array([len(rows) for rows in groups.values()])
-    shape = (len(groups), int(lengths.max()), len(read))
-    limits.UNPACKED_BYTES.check(8 * shape[0] * shape[1] * shape[2], str(columns.source))
-    x = np.full(shape, np.nan)
-    for padded, rows in zip(x, groups.values(), strict=True):
-        padded[: len(rows)] = numbers[rows]
+    x, lengths = padded([numbers[rows] for rows in groups.values()], np.nan, str(columns.source))
     return Stored(
         x,
         lengths=lengths if len(set(lengths)) > 1 or keys else None,

@@ -1,11 +1,14 @@
 """Reads an array's axes as samples, steps and features, and finds its padding."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hybrid_verifier.arrays import Integers
+from hybrid_verifier import limits
+from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.data.names import IMAGE_SIDE
 from hybrid_verifier.formats.data.stored import is_whole, numeric
@@ -139,6 +142,17 @@ def refuse_stray_column(x: NDArray[Any], network: Network, source: str, no_label
                 "as in a UCR file: give its position with --label-column (0 is the first, -1 the "
                 "last), or --label-column none if it is a value like the others."
             )
+
+
+def padded(sequences: Sequence[Floats], filler: float, what: str) -> tuple[Floats, Integers]:
+    """`[samples, steps, features]` in a type that rounds nothing, and the `[samples]` lengths."""
+    lengths = np.array([len(sequence) for sequence in sequences], np.int64)
+    shape = len(sequences), int(lengths.max()), sequences[0].shape[1]
+    dtype = np.result_type(*{sequence.dtype for sequence in sequences})
+    limits.UNPACKED_BYTES.check(math.prod(shape) * dtype.itemsize, what)
+    x = np.full(shape, filler, dtype)
+    x[np.arange(shape[1]) < lengths[:, None]] = np.concatenate(sequences)
+    return x, lengths
 
 
 def checked_lengths(lengths: NDArray[Any], values: NDArray[Any], source: str) -> Integers:

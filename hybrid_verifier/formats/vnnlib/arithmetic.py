@@ -5,7 +5,7 @@ from fractions import Fraction
 
 from hybrid_verifier import limits
 from hybrid_verifier.formats.files import shown
-from hybrid_verifier.formats.vnnlib.syntax import Form, number
+from hybrid_verifier.formats.vnnlib.syntax import SExpr, number
 from hybrid_verifier.formats.vnnlib.variables import Variables
 
 Linear = dict[int, Fraction]
@@ -14,12 +14,12 @@ Linear = dict[int, Fraction]
 ONE = -1
 
 
-def operands(form: Form, variables: Variables) -> list[Linear]:
+def operands(form: SExpr, variables: Variables) -> list[Linear]:
     """The values of the form's arguments."""
     words, values = form.arguments[::-1], []
     while words:
         word = words.pop()
-        if isinstance(word, Form):
+        if isinstance(word, SExpr):
             values.append(_term(word, variables))
         elif (constant := number(word, form)) is not None:
             values.append({ONE: constant} if constant else {})
@@ -33,7 +33,7 @@ def operands(form: Form, variables: Variables) -> list[Linear]:
     return values
 
 
-def combined(form: Form, parts: Iterable[tuple[Fraction | int, Linear]]) -> Linear:
+def combined(form: SExpr, parts: Iterable[tuple[Fraction | int, Linear]]) -> Linear:
     """The sum of each factor times its function."""
     total: Linear = {}
     for factor, part in parts:
@@ -44,7 +44,7 @@ def combined(form: Form, parts: Iterable[tuple[Fraction | int, Linear]]) -> Line
     return {entry: value for entry, value in total.items() if value}
 
 
-def _term(form: Form, variables: Variables) -> Linear:
+def _term(form: SExpr, variables: Variables) -> Linear:
     if form.head not in ("+", "-", "*", "/") or not form.arguments:
         raise form.fault(f"holds ({shown(form.head)} …) as a number: use +, -, * or /")
     first, *rest = operands(form, variables)

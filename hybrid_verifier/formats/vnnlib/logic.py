@@ -8,7 +8,7 @@ from itertools import chain, pairwise, product
 from hybrid_verifier import limits
 from hybrid_verifier.formats.files import shown
 from hybrid_verifier.formats.vnnlib.arithmetic import ONE, Linear, combined, operands
-from hybrid_verifier.formats.vnnlib.syntax import Form
+from hybrid_verifier.formats.vnnlib.syntax import SExpr
 from hybrid_verifier.formats.vnnlib.variables import Variables
 from hybrid_verifier.question.conditions import Condition
 
@@ -28,18 +28,18 @@ class Logic:
     variables: Variables
     terms: int = 0
 
-    def asserted(self, assertions: Iterable[Form]) -> Formula:
+    def asserted(self, assertions: Iterable[SExpr]) -> Formula:
         return self._all([part for form in assertions for part in self._parts(form, True, 1)])
 
-    def _parts(self, form: Form, holds: bool, count: int | None = None) -> list[Formula]:
+    def _parts(self, form: SExpr, holds: bool, count: int | None = None) -> list[Formula]:
         """Each argument, or else its negation."""
-        parts = [part for part in form.arguments if isinstance(part, Form)]
+        parts = [part for part in form.arguments if isinstance(part, SExpr)]
         if not 0 < len(parts) == len(form.arguments) == (count or len(parts)):
             wanted = "one condition" if count else "conditions"
             raise form.fault(f"misuses {form.head}: give it {wanted} in parentheses")
         return [self._formula(part, holds) for part in parts]
 
-    def _formula(self, form: Form, holds: bool) -> Formula:
+    def _formula(self, form: SExpr, holds: bool) -> Formula:
         if form.head == "not":
             return self._parts(form, not holds, 1)[0]
         if form.head in ("and", "or"):
@@ -61,7 +61,7 @@ class Logic:
         ]
         return self._all(parts) if holds else self._any(parts)
 
-    def _atom(self, form: Form, function: Linear, strict: bool, holds: bool) -> Formula:
+    def _atom(self, form: SExpr, function: Linear, strict: bool, holds: bool) -> Formula:
         constant, inputs = function.pop(ONE, Fraction(0)), self.variables.input.size
         if not function:
             return [((), _ALWAYS)] * ((constant < 0 if strict else constant <= 0) == holds)

@@ -33,7 +33,7 @@ class OtherOutputsError(InputError):
 
 
 @dataclass(frozen=True, eq=False)
-class Case:
+class BoxCase:
     box: DecimalBox
     unsafe: Unsafe
 
@@ -50,7 +50,7 @@ class Specification:
     digest: str
     variables: Variables
     entries: Integers
-    cases: tuple[Case, ...]
+    cases: tuple[BoxCase, ...]
     outputs: Integers
     part: int
 
@@ -83,7 +83,7 @@ def read_vnnlib(location: Location, *networks: Network) -> Specification:
         )
     places = (outputs - sum(widths[:part])).tolist()
     cases = [
-        Case(box, [(_name(way, variables), _moved(way, places) or (_CERTAIN,)) for way in ways])
+        BoxCase(box, [(_name(way, variables), _moved(way, places) or (_CERTAIN,)) for way in ways])
         for bounds, ways in formula
         if (box := box_of(bounds, entries, variables.name_of))
     ]

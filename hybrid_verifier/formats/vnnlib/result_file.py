@@ -7,7 +7,7 @@ import numpy as np
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.formats.vnnlib.reader import Specification
-from hybrid_verifier.network.network import Network
+from hybrid_verifier.network.network import Network, squashed
 from hybrid_verifier.search.answer import Reason, Verdict
 
 
@@ -30,8 +30,8 @@ def _assignment(specification: Specification, networks: Sequence[Network], x: Fl
     """The counterexample `x` and the model's outputs there, as the file's version spells them."""
     variables = specification.variables
     flat = x.ravel()[np.argsort(specification.entries.ravel())]
-    y = np.concatenate([_outputs(network, x) for network in networks])[specification.outputs]
-    values = map(_decimal, (*flat, *y))
+    y = np.concatenate([squashed(network.logits(x), network.squashing) for network in networks])
+    values = map(_decimal, (*flat, *y[specification.outputs]))
     if variables.version == 1:
         pairs = (f"({variables.name_of(k)} {value})" for k, value in enumerate(values))
         return "(" + "\n ".join(pairs) + ")\n"
@@ -40,14 +40,6 @@ def _assignment(specification: Specification, networks: Sequence[Network], x: Fl
         lines.append(f"{tensor.name} {tensor.element} [{','.join(map(str, tensor.shape))}]")
         lines += islice(values, tensor.size)
     return "\n".join(lines) + "\n"
-
-
-def _outputs(network: Network, x: Floats) -> Floats:
-    from scipy.special import expit, log_softmax, softmax
-
-    logits = network.logits(x)
-    functions = {"softmax": softmax, "log_softmax": log_softmax, "sigmoid": expit}
-    return functions[network.squashing](logits) if network.squashing else logits
 
 
 def _decimal(value: float) -> str:

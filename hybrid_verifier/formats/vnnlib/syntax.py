@@ -15,19 +15,19 @@ _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Form:
+class SExpr:
     """What stands between a pair of parentheses that opens on `line` of `path`."""
 
     path: Path
     line: int
-    items: "list[Form | str]" = field(default_factory=list)
+    items: "list[SExpr | str]" = field(default_factory=list)
 
     @property
     def head(self) -> str:
         return self.items[0] if self.items and isinstance(self.items[0], str) else ""
 
     @property
-    def arguments(self) -> "list[Form | str]":
+    def arguments(self) -> "list[SExpr | str]":
         return self.items[1:]
 
     @property
@@ -38,23 +38,23 @@ class Form:
         return InputError(f"{self.where} {problem}.")
 
 
-def read_forms(path: Path) -> list[Form]:
+def read_forms(path: Path) -> list[SExpr]:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text: unpack it, or save it as UTF-8.") from None
-    line, forms, unclosed = 1, list[Form](), list[Form]()
+    line, forms, unclosed = 1, list[SExpr](), list[SExpr]()
     for match in _TOKEN.finditer(text):
         token = match[0]
         if token == "(":
-            form = Form(path, line)
+            form = SExpr(path, line)
             (unclosed[-1].items if unclosed else forms).append(form)
             unclosed.append(form)
             limits.PROPERTY_NESTING.check(len(unclosed), form.where)
         elif token[0] in ";\n":
             pass
         elif not unclosed:
-            raise Form(path, line).fault(f"has a stray {shown(token)!r}: give a VNN-LIB file")
+            raise SExpr(path, line).fault(f"has a stray {shown(token)!r}: give a VNN-LIB file")
         elif token == ")":
             unclosed.pop()
         else:
@@ -65,7 +65,7 @@ def read_forms(path: Path) -> list[Form]:
     return forms
 
 
-def number(word: str, form: Form) -> Fraction | None:
+def number(word: str, form: SExpr) -> Fraction | None:
     """The word's exact value, if it is a number."""
     limits.DIGITS.check(len(word), form.where)
     return Fraction(word) if _NUMBER.fullmatch(word) else None

@@ -1,15 +1,18 @@
 """The input and the outputs that a VNN-LIB file declares, and the names of their entries."""
 
 import math
+import operator
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from hybrid_verifier import limits
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.files import shown
-from hybrid_verifier.formats.vnnlib.syntax import Form
+from hybrid_verifier.formats.vnnlib.syntax import SExpr
 
 DECLARATIONS = ("declare-const", "declare-fun", "declare-network", "vnnlib-version")
 
@@ -19,7 +22,7 @@ _REALS = ("real", "float16", "bfloat16", "float32", "float64")
 
 
 @dataclass(frozen=True)
-class Tensor:
+class DeclaredTensor:
     """`node` is its name in the ONNX file, where that is given. Version 1 has only flat ones."""
 
     name: str
@@ -37,8 +40,8 @@ class Variables:
     """Entries are numbered row by row: first the input's, then each output's."""
 
     version: int
-    input: Tensor
-    outputs: tuple[Tensor, ...]
+    input: DeclaredTensor
+    outputs: tuple[DeclaredTensor, ...]
 
     def find(self, word: str, index: str | None) -> int | None:
         """The entry that `word` names, with the `[…]` that follows it."""
@@ -48,12 +51,8 @@ class Variables:
         start = 0
         for tensor in (self.input, *self.outputs):
             if name == tensor.name and place is not None and len(place) == len(tensor.shape):
-                flat = 0
-                for at, size in zip(place, tensor.shape, strict=True):
-                    if at >= size:
-                        return None
-                    flat = flat * size + at
-                return start + flat
+                is_inside = all(map(operator.lt, place, tensor.shape))
+                return start + int(np.ravel_multi_index(place, tensor.shape)) if is_inside else None
             start += tensor.size
         return None
 
@@ -64,14 +63,11 @@ class Variables:
             flat -= tensor.size
         if self.version == 1:
             return f"{tensor.name}_{flat}"
-        place: list[int] = []
-        for size in reversed(tensor.shape):
-            flat, at = divmod(flat, size)
-            place.insert(0, at)
-        return shown(tensor.name) + (str(place).replace(" ", "") if place else "")
+        place = ",".join(map(str, np.unravel_index(flat, tensor.shape)))
+        return shown(tensor.name) + (f"[{place}]" if place else "")
 
 
-def declared(forms: Sequence[Form], path: Path) -> Variables:
+def declared(forms: Sequence[SExpr], path: Path) -> Variables:
     """From the forms whose heads are in `DECLARATIONS`."""
     networks = [form for form in forms if form.head == "declare-network"]
     rest = [form for form in forms if form.head not in ("declare-network", "vnnlib-version")]
@@ -85,11 +81,11 @@ def declared(forms: Sequence[Form], path: Path) -> Variables:
     return _tensors(networks[0])
 
 
-def _numbered(forms: Sequence[Form], path: Path) -> Variables:
+def _numbered(forms: Sequence[SExpr], path: Path) -> Variables:
     found: dict[str, set[int]] = {"X": set(), "Y": set()}
     for form in forms:
         match form.arguments:
-            case [str(name), "Real"] | [str(name), Form(items=[]), "Real"] if (
+            case [str(name), "Real"] | [str(name), SExpr(items=[]), "Real"] if (
                 parts := _NUMBERED.fullmatch(name)
             ):
                 found[parts[1]].add(int(parts[2]))
@@ -100,12 +96,12 @@ def _numbered(forms: Sequence[Form], path: Path) -> Variables:
             raise InputError(
                 f"{path} does not declare {name}_{min(missing)}: declare every input and output."
             )
-    x, y = (Tensor(name, "Real", (len(found[name]),)) for name in "XY")
+    x, y = (DeclaredTensor(name, "Real", (len(found[name]),)) for name in "XY")
     return Variables(1, x, (y,))
 
 
-def _tensors(network: Form) -> Variables:
-    forms = [form for form in network.arguments[1:] if isinstance(form, Form)]
+def _tensors(network: SExpr) -> Variables:
+    forms = [form for form in network.arguments[1:] if isinstance(form, SExpr)]
     heads = ["declare-input"] + ["declare-output"] * max(1, len(network.arguments) - 2)
     if [form.head for form in forms] != heads:
         raise network.fault("does not declare just one input and then outputs: leave out the rest")
@@ -115,7 +111,7 @@ def _tensors(network: Form) -> Variables:
     return Variables(2, x, tuple(outputs))
 
 
-def _tensor(form: Form) -> Tensor:
+def _tensor(form: SExpr) -> DeclaredTensor:
     match form.arguments:
         case [str(name), str(element), str(sizes), *node] if (
             (shape := _whole_numbers(sizes)) is not None
@@ -126,7 +122,7 @@ def _tensor(form: Form) -> Tensor:
             if element.lower() not in _REALS:
                 raise form.fault(f"declares {shown(element)} entries: use real or float32")
             limits.PROPERTY_ENTRIES.check(math.prod(shape), form.where)
-            return Tensor(name, element, shape, str(node[0]).strip('"') if node else None)
+            return DeclaredTensor(name, element, shape, str(node[0]).strip('"') if node else None)
     raise form.fault(f"declares no tensor: write ({form.head} NAME float32 [1,4])")
 
 

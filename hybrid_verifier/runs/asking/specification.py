@@ -10,7 +10,7 @@ import numpy as np
 
 from hybrid_verifier.deadline import Deadline, OutOfTimeError
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.formats.vnnlib.reader import Case, Specification
+from hybrid_verifier.formats.vnnlib.reader import BoxCase, Specification
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.options import Options
 from hybrid_verifier.proof.writing import refutation
@@ -86,11 +86,14 @@ class SpecificationJob:
         shared = ("index", "norm", "eps", "inputs", "question", "input_sha256", "fingerprint")
         return replace(
             deciding,
+            proved_eps=None,
             margin_lower=min(bounds) if len(bounds) == len(boxes) else None,
             **{name: getattr(self.blank, name) for name in shared},
         )
 
-    def _case(self, case: Case, options: Options, deadline: Deadline, quick: bool) -> Result | None:
+    def _case(
+        self, case: BoxCase, options: Options, deadline: Deadline, quick: bool
+    ) -> Result | None:
         """Searches the box rounded outwards. None if a `quick` look leaves it open."""
         instance = self._instance(case)
         result = instance.triage() if quick else instance.decide(_until(deadline, options))
@@ -110,7 +113,7 @@ class SpecificationJob:
         return replace(self.blank, reason=reason, margin_lower=lower)
 
     def _confirmed(
-        self, case: Case, found: Result, options: Options, deadline: Deadline
+        self, case: BoxCase, found: Result, options: Options, deadline: Deadline
     ) -> Result | None:
         """`found` with a counterexample that is inside the box as it was written, if there is one.
 
@@ -149,7 +152,7 @@ class SpecificationJob:
         )
 
     def _violated_around(
-        self, case: Case, inner: Question, witness: Witness, options: Options
+        self, case: BoxCase, inner: Question, witness: Witness, options: Options
     ) -> bool:
         """Whether the witness's conditions provably hold at the nearby point that is in the box."""
         _, conditions = case.unsafe[inner.rivals.index(witness.rival)]
@@ -158,7 +161,7 @@ class SpecificationJob:
         proof = decide.decide(question, replace(options, strict=True, certify=False))
         return proof.verdict == Verdict.VERIFIED
 
-    def _instance(self, case: Case) -> Instance:
+    def _instance(self, case: BoxCase) -> Instance:
         return Instance(
             id=self.specification.path.name,
             index=0,
