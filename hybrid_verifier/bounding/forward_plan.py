@@ -12,24 +12,25 @@ _MOST_OPERANDS, _MOST_NODES = 7, 24
 """Of a cell. Its work grows with the fourth power of its operands."""
 _MANY_TERMS = 4
 """A sum of more, such as a mean over the steps, takes each term as soon as it exists."""
-_MOST_FRAMES, _FRAME_COLUMNS = 32, 192
-"""The newest frames that keep generators of their own."""
+_MOST_FRAMES = 32
 
 
 class Level(NamedTuple):
-    """Whether curvature is lifted, and how many steps' errors keep generators of their own."""
+    """Whether curvature is lifted, and how many steps' errors, and how many of the newest inputs,
+    keep generators of their own."""
 
     lift: bool
     memory: int
+    inputs: int
 
 
-QUICK, TIGHT, TIGHTEST = Level(False, 1), Level(True, 1), Level(True, 3)
+QUICK, TIGHT, TIGHTEST = Level(False, 1, 32), Level(True, 1, 160), Level(True, 3, 320)
 
 
 @lru_cache(maxsize=12)
 def forward_plan(program: Program, level: Level) -> tuple[ForwardTask, ...]:
     graph = _Graph(program)
-    frames = max(1, min(_MOST_FRAMES, _FRAME_COLUMNS // program.features))
+    frames = max(1, min(_MOST_FRAMES, level.inputs // program.features))
     tasks = [_lifted(graph, task) if level.lift else task for task in _in_cells(graph)]
     return tuple(_with_merges(graph, tasks, level.memory, frames))
 

@@ -22,6 +22,9 @@ from hybrid_verifier.trusted.lifting import gram
 
 @cache
 def warm_kernels() -> None:
+    # Once it has freed a block this large, glibc keeps the forward pass's arrays for reuse. Mapping
+    # each of them anew would add a third to the pass's time.
+    np.empty(30 << 20, np.uint8)
     build, one = Builder(steps=1, features=1), np.ones((1, 1))
     network = build.finish(build.apply(RELU, build.dense(2 * one, build.frames[0])))
     question = Question(

@@ -42,13 +42,13 @@ def support(generators: Array, blocks: Blocks) -> Array:
     xp, total, start = namespace(generators), generators[..., :0].sum(-1), 0
     for (width, dual), run in groupby(blocks, lambda block: block[1:]):
         count = len(list(run))
-        part = generators[..., start : start + count * width]
-        part = part.reshape(*part.shape[:-1], count, width)
+        part, start = generators[..., start : start + count * width], start + count * width
+        each = part.reshape(*part.shape[:-1], count, width)
         if dual == BALL:
-            total = total + xp.sqrt(xp.einsum("...k,...k->...", part, part)).sum(-1)
+            part = xp.sqrt(xp.einsum("...k,...k->...", each, each))
         else:
-            total = total + (abs(part).sum(-1) if dual == BOX else xp.amax(abs(part), -1)).sum(-1)
-        start += count * width
+            part = abs(part) if dual == BOX else xp.amax(abs(each), -1)
+        total = total + xp.einsum("...k->...", part)
     return total * (1 + precision(start)) + FLOOR
 
 
