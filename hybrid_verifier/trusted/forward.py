@@ -72,6 +72,8 @@ class ForwardPass:
         self, action: Action, starts: tuple[int, ...], parts: tuple[int, ...]
     ) -> list[tuple[int, Array, Array]]:
         if action in (Action.CELL, Action.LIFTED_CELL):
+            if any(self._lacking.get(start) for start in starts):
+                raise ValueError("the plan puts a sum that it has begun in a cell")
             nodes, lift = [self._nodes[k] for k in starts], action == Action.LIFTED_CELL
             cell = Cell(nodes, self._read, self._terms, self._choices, lift)
             self._known.update(zip(parts, cell.outputs(parts, next(self._serials)), strict=True))

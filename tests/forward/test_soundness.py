@@ -136,6 +136,17 @@ def test_a_wrong_plan_is_refused_or_harmless(name):
     assert 10 < refused < 60
 
 
+def test_a_sum_that_has_begun_cannot_be_finished_twice():
+    asked = question("tanh", 0.02)
+    plan = forward_plan(asked.program, TIGHT)
+    k = next(k for k, task in enumerate(plan) if task.action == Action.SUM and len(task.parts) == 2)
+    nodes = plan[k].nodes
+    twice = [(Action.SUM, nodes, (0,)), (Action.CELL, nodes, nodes), (Action.SUM, nodes, (1,))]
+    step = Domain(asked).forward([*plan[:k], *twice, *plan[k + 1 :]])
+    with pytest.raises(ValueError, match="has begun"):
+        step.bound(Heuristics(asked.program), NEVER)
+
+
 def test_nothing_is_entered_until_the_halves_cover_the_region():
     asked = question("lstm", 0.05)
     step = (domain := Domain(asked)).forward(forward_plan(asked.program, TIGHT))
