@@ -78,8 +78,8 @@ def read_vnnlib(location: Location, *networks: Network) -> Specification:
     part, *others = {*np.searchsorted(np.cumsum(widths), outputs[[*used]], "right").tolist()} or {0}
     if others:
         raise InputError(
-            f"{path} is about several outputs, and the model ends in a softmax: give a file for "
-            "each output, or save the model without the softmax."
+            f"{path} is about several outputs, which a softmax or a Keras file keeps apart: give a "
+            "file for each output, or export the model to ONNX without any softmax."
         )
     places = (outputs - sum(widths[:part])).tolist()
     cases = [

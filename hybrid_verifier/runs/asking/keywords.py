@@ -74,6 +74,7 @@ class InputKeywords(ModelKeywords, total=False):
 
     columns: Annotated[Any, _data("LIST", "A table's feature columns, in the model's order.")]
     label_column: Annotated[Any, _data("NAME", "The column or array of labels, or none.")]
+    label_order: Annotated[Any, _data("LIST", "The labels in the outputs' order: 1,2,3.")]
     group_by: Annotated[Any, _data("NAME", "Rows that agree in this column are one sequence.")]
     labels: Annotated[Any, _data("FILE", "The labels, if the inputs' file has none.")]
     task: Annotated[

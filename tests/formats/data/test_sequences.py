@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import tiny
+from cli.commands import DIGITS, invoke
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.inputs import DataOptions, read_inputs
 
@@ -238,3 +239,13 @@ def test_a_dataframe_and_a_ucr_array_are_read_as_tables_are():
     inputs = read_inputs(ucr, network, DataOptions(label_column=0))
     assert np.array_equal(inputs.values, X[..., :1])
     assert np.array_equal(inputs.classes(), Y)
+
+
+def test_a_ucr_file_gives_the_commands_its_labels(tmp_path):
+    model, digits = DIGITS[0], np.load(DIGITS[1])
+    x, y = digits["x"][:3].reshape(3, -1), digits["y"][:3].astype(int)
+    np.savetxt(ucr := tmp_path / "TEST.tsv", np.c_[y + 1, x], delimiter="\t")
+    order = ",".join(map(str, range(1, 11)))
+    asked = ("verify", model, ucr, "--eps", "0", "--jobs", "1", "--json", "--label-column", "0")
+    lines = invoke(*asked, "--label-order", order).lines
+    assert [line["label"] for line in lines] == y.tolist()
