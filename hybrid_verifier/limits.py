@@ -60,6 +60,8 @@ _EASIER = "certify a smaller radius"
 CERTIFICATE_BYTES = Limit(2**31, "bytes of certificate", _EASIER, InputError)
 CLAIM_BYTES = Limit(2**26, "bytes of a certificate's claim", _SPLIT, InputError)
 OPEN_INTERVALS = Limit(2**26, "intervals in open leaves", _EASIER, InputError)
+FORWARD_MATRIX = Limit(2**25, "entries in a matrix of a forward step", _SMALLER, InputError)
+FORWARD_HELD = Limit(2**28, "entries that a forward step holds", _SHORTER, InputError)
 
 
 def check_unrolled(values: int, nodes: int) -> None:

@@ -6,7 +6,7 @@ import zipfile
 from dataclasses import asdict, dataclass
 from enum import IntEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,8 @@ from hybrid_verifier.formats.reading import Reading
 from hybrid_verifier.limits import CERTIFICATE_BYTES, CLAIM_BYTES
 from hybrid_verifier.proof.checker.properties import CheckedClaim, expect, read_claim, real, whole
 
-FORMAT = 1
+FORMATS = (1, 2)
+"""Without forward steps, and with them."""
 
 STEP = np.dtype(
     [("kind", "u1"), ("index", "<u4"), ("number", "<f8"), ("count", "<u4"), ("limits", "<u4")]
@@ -26,7 +27,8 @@ STEP = np.dtype(
 LINE = np.dtype([("value", "<u4"), ("first", "<f4"), ("second", "<f4")])
 LIMIT = np.dtype([("value", "<u4"), ("weight", "<f8")])
 
-_HEADER = "claim.json"
+_HEADER, _CHOICES = "claim.json", "choices"
+_MOST_FORWARD_STEPS = 64
 _SEQUENCES = ("center", "scale", "floor", "ceiling", "witness")
 _TABLES = {"steps": STEP, "lines": LINE, "limits": LIMIT}
 
@@ -40,6 +42,33 @@ class StepKind(IntEnum):
     RIVAL = 3
     SPLIT = 4
     CLOSE = 5
+
+
+class TaskKind(IntEnum):
+    """What a task of a forward step does. `checker/forward.py` gives each its meaning."""
+
+    SUM = 0
+    CELL = 1
+    LIFTED_CELL = 2
+    MERGE = 3
+    FORGET = 4
+
+
+class Task(NamedTuple):
+    kind: int
+    nodes: tuple[int, ...]
+    parts: tuple[int, ...]
+
+
+class Forward(NamedTuple):
+    """`tree` has, in preorder, each cut of a box of inputs and each pass's float32 choices.
+
+    With `balls`, a pass starts from the region's balls and not from its box.
+    """
+
+    balls: bool
+    plan: tuple[Task, ...]
+    tree: tuple[tuple[int, float] | Floats, ...]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -62,11 +91,12 @@ class Certificate:
     steps: NDArray[Any]
     lines: NDArray[Any]
     limits: NDArray[Any]
+    forward: tuple[Forward, ...] = ()
     witness: Floats | None = None
 
     def to_bytes(self) -> bytes:
-        header = {
-            "format": FORMAT,
+        header: dict[str, Any] = {
+            "format": FORMATS[bool(self.forward)],
             "network_sha256": self.network_sha256,
             "reading": self.reading,
             "shape": self.center.shape,
@@ -74,7 +104,14 @@ class Certificate:
             "eps": self.eps,
             self.claim.kind: asdict(self.claim),
         }
+        tapes: list[Floats] = []
+        for balls, plan, tree in self.forward:
+            tapes += [entry for entry in tree if not isinstance(entry, tuple)]
+            entries = [entry if isinstance(entry, tuple) else len(entry) for entry in tree]
+            header.setdefault("forward", []).append({"balls": balls, "plan": plan, "tree": entries})
         members = {_HEADER: json.dumps(header).encode()}
+        if self.forward:
+            members[_CHOICES] = b"".join(tape.astype("<f4").tobytes() for tape in tapes)
         for name in (*_SEQUENCES, *_TABLES):
             if (array := getattr(self, name)) is not None:
                 members[name] = array.astype(_TABLES.get(name, "<f8"), copy=False).tobytes()
@@ -94,7 +131,7 @@ def read_certificate(content: bytes, name: str) -> Certificate:
         packings = {member.compress_type for member in members}
         expect(packings <= {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}, "compression")
         header = json.loads(unpack(archive, _HEADER))
-        if (version := whole(header["format"])) != FORMAT:
+        if (version := whole(header["format"])) not in FORMATS:
             raise InputError(f"{name} has format {version}: upgrade hybrid-verifier to check it.")
         frames, features = map(whole, header["shape"])
         arrays: dict[str, Any] = {
@@ -109,6 +146,7 @@ def read_certificate(content: bytes, name: str) -> Certificate:
             claim=read_claim(header),
             norm=header["norm"],
             eps=None if header["eps"] is None else real(header["eps"]),
+            forward=_forward(header["forward"], unpack(archive, _CHOICES)) if version > 1 else (),
             **arrays,
         )
         state = Reading(**certificate.reading).initial_state or "zero"
@@ -116,6 +154,35 @@ def read_certificate(content: bytes, name: str) -> Certificate:
         _check_region(certificate)
         _check_tables(certificate)
         return certificate
+
+
+def _forward(entries: list[dict[str, Any]], content: bytes) -> tuple[Forward, ...]:
+    """Each tree is whole: every cut has both its halves, so the passes cover the region."""
+    steps, choices = [], np.frombuffer(content, "<f4")
+    expect(np.isfinite(choices).all(), "choices")
+    expect(len(entries) <= _MOST_FORWARD_STEPS, "number of forward steps")
+    for given in entries:
+        tree: list[tuple[int, float] | Floats] = []
+        waiting = 1
+        for entry in given["tree"]:
+            expect(waiting, "tree")
+            if isinstance(entry, list):
+                value, point = entry
+                tree.append((whole(value), real(point)))
+            else:
+                expect(whole(entry) <= len(choices), "choices")
+                tree.append(choices[:entry])
+                choices = choices[entry:]
+            waiting += 1 if isinstance(entry, list) else -1
+        expect(not waiting, "tree")
+        expect(isinstance(given["balls"], bool), "balls")
+        plan = tuple(
+            Task(TaskKind(whole(kind)), tuple(map(whole, nodes)), tuple(map(whole, parts)))
+            for kind, nodes, parts in given["plan"]
+        )
+        steps.append(Forward(given["balls"], plan, tuple(tree)))
+    expect(not len(choices), "choices")
+    return tuple(steps)
 
 
 def _check_region(given: Certificate) -> None:

@@ -128,8 +128,7 @@ def _accepted(given: Certificate, network: Network, taken: Reading) -> Checked:
     if given.witness is None:
         extent = follow(given, margins)
         heading = "Accepted: verified. The claim holds on the whole region."
-        work = ", ".join(f"{name} {count:,}" for name, count in vars(extent).items())
-        work = f"rivals {len(margins.rivals):,}, {work}"
+        work = f"rivals {len(margins.rivals):,}, {extent}"
     else:
         replay(given, given.witness, margins)
         heading = "Accepted: falsified. The claim FAILS at an input of the region."

@@ -15,6 +15,7 @@ from hybrid_verifier.question.question import Question
 from hybrid_verifier.trusted.transcript import (
     WHOLE_REGION,
     Assumption,
+    ForwardProof,
     Half,
     Propagation,
     ProvedBounds,
@@ -33,6 +34,23 @@ class Step(NamedTuple):
     values: int = 0
     lines: NDArray[Any] = np.empty(0, LINE)
     limits: NDArray[Any] = np.empty(0, LIMIT)
+
+
+def closing_alone(question: Question, proofs: list[ForwardProof]) -> list[ForwardProof]:
+    """Forward steps that close every rival, with none to spare. Empty if one stays open."""
+    kept = {k: question.rival_margins(proof.margins) > 0 for k, proof in enumerate(proofs)}
+    if not np.any([*kept.values()], axis=0).all():
+        return []
+    # Later steps are tighter and take longer to check, so they are the first to go.
+    for k in reversed(range(len(proofs))):
+        if np.any([closed for other, closed in kept.items() if other != k], axis=0).all():
+            del kept[k]
+    return [proofs[k] for k in kept]
+
+
+def closed_at_once(question: Question) -> list[Step]:
+    rivals = range(len(question.rivals))
+    return [step for k in rivals for step in (Step(StepKind.RIVAL, k), Step(StepKind.CLOSE))]
 
 
 def pruned(question: Question, transcript: Transcript) -> list[Step]:

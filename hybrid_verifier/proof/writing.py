@@ -2,29 +2,36 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.proof.certificate import LIMIT, LINE, STEP, Certificate
+from hybrid_verifier.proof.certificate import LIMIT, LINE, STEP, Certificate, Forward, Task
 from hybrid_verifier.proof.checker.properties import read_claim
-from hybrid_verifier.proof.pruning import Step, pruned
+from hybrid_verifier.proof.pruning import Step, closed_at_once, closing_alone, pruned
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.trusted.transcript import Transcript
 
 
 def certificate(question: Question, transcript: Transcript, reading: dict[str, str]) -> bytes:
     """The proof of a verified question. `reading` holds the flags that the model was read with."""
-    return _written(question, reading, pruned(question, transcript))
+    alone = closing_alone(question, transcript.forward)
+    steps = closed_at_once(question) if alone else pruned(question, transcript)
+    forward = tuple(
+        Forward(bool(question.region.balls), tuple(Task(*task) for task in plan), tree)
+        for plan, tree, _ in alone or transcript.forward
+    )
+    return _written(question, reading, steps, forward=forward)
 
 
 def refutation(question: Question, witness: Floats, reading: dict[str, str]) -> bytes:
     """A falsified question with its counterexample."""
-    return _written(question, reading, [], witness)
+    return _written(question, reading, [], witness=witness)
 
 
 def _written(
-    question: Question, reading: dict[str, str], steps: Sequence[Step], x: Floats | None = None
+    question: Question, reading: dict[str, str], steps: Sequence[Step], **rest: Any
 ) -> bytes:
     region, prop = question.region, question.prop
     assert prop is not None
@@ -38,5 +45,5 @@ def _written(
         steps=np.array([(*step[:4], len(step.limits)) for step in steps], STEP),
         lines=np.frombuffer(b"".join(step.lines.tobytes() for step in steps), LINE),
         limits=np.frombuffer(b"".join(step.limits.tobytes() for step in steps), LIMIT),
-        witness=x,
+        **rest,
     ).to_bytes()

@@ -47,8 +47,8 @@ def test_reading_and_writing_change_nothing():
 
 
 def test_a_later_format_asks_for_an_upgrade():
-    with pytest.raises(InputError, match="format 2: upgrade"):
-        check(with_header(PROOF, format=2), MODEL)
+    with pytest.raises(InputError, match="format 3: upgrade"):
+        check(with_header(PROOF, format=3), MODEL)
 
 
 @pytest.mark.parametrize(

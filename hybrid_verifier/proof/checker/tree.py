@@ -11,7 +11,8 @@ from flint import ctx
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.limits import OPEN_INTERVALS
-from hybrid_verifier.proof.certificate import Certificate, StepKind
+from hybrid_verifier.proof.certificate import Certificate, Forward, StepKind
+from hybrid_verifier.proof.checker import forward
 from hybrid_verifier.proof.checker.balls import BITS
 from hybrid_verifier.proof.checker.claim import Margins, Rejected
 from hybrid_verifier.proof.checker.model import Model
@@ -25,15 +26,22 @@ _BATCH_VALUES, _BATCH_ROWS = 2**19, 512
 class Extent:
     """How much was checked."""
 
+    passes: int = 0
     bounds: int = 0
     splits: int = 0
     leaves: int = 0
+
+    def __str__(self) -> str:
+        passes = f"forward passes {self.passes:,}, " if self.passes else ""
+        return f"{passes}bounds {self.bounds:,}, splits {self.splits:,}, leaves {self.leaves:,}"
 
 
 def follow(certificate: Certificate, margins: Margins) -> Extent:
     """Returns only if no input of the region violates the claim."""
     with ctx.workprec(BITS), np.errstate(all="ignore"):
         proof = _Proof(certificate, margins)
+        for forward_step in certificate.forward:
+            proof.narrow(forward_step)
         for step, record in enumerate(certificate.steps):
             proof.take(step, *record.tolist())
         proof.finish()
@@ -54,6 +62,12 @@ class _Proof:
         self.covered: set[int] = set()
         self.waiting: list[Row] = []
         self.extent = Extent()
+
+    def narrow(self, step: Forward) -> None:
+        found = forward.intervals(self.program, self.frames, step)
+        self.whole[:, 0] = np.maximum(self.whole[:, 0], found[:, 0])
+        self.whole[:, 1] = np.minimum(self.whole[:, 1], found[:, 1])
+        self.extent.passes += sum(not isinstance(entry, tuple) for entry in step.tree)
 
     def take(
         self, step: int, kind: int, index: int, number: float, count: int, limits: int
