@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from hybrid_encodings.enclosure import Enclosure, enclosure_of
-from hybrid_encodings.forms import ROUNDING, UNDERFLOW, Form, total, transform
+from hybrid_encodings.forms import ROUNDING, UNDERFLOW, LinearForm, total, transform
 from hybrid_encodings.input_sets import input_encoding
 from hybrid_encodings.leaf import Leaf, matrix, operands, pieces
 from hybrid_encodings.milp import TOLERANCE, Milp, OutOfRangeError
@@ -34,7 +34,7 @@ class Encoding:
     """The objective is the rival's largest margin, each as a share of its reach."""
 
     milp: Milp
-    values: list[Form]
+    values: list[LinearForm]
 
     def point(self, variables: list[float]) -> Floats:
         """The program's `[size]` values at a solution."""
@@ -44,12 +44,12 @@ class Encoding:
 
 @np.errstate(all="ignore")
 def encode(leaf: Leaf, *, cautious: bool = True, deadline: Deadline = NEVER) -> Encoding:
-    """A `cautious` encoding is feasible with room to spare if the leaf holds a violation.
+    """A `cautious` encoding is strictly feasible if the leaf holds a violation.
 
     Its intervals are widened by the tolerance, and its margins may rise to the cutoff, so that
     "infeasible" never hangs on the solver's last digits.
     """
-    writer = _Writer(leaf, TOLERANCE if cautious else 0.0)
+    writer = _MilpWriter(leaf, TOLERANCE if cautious else 0.0)
     for node in leaf.program.nodes:
         deadline.check()
         writer.affine(node) if isinstance(node, Affine) else writer.units(node)
@@ -57,11 +57,11 @@ def encode(leaf: Leaf, *, cautious: bool = True, deadline: Deadline = NEVER) -> 
     return Encoding(writer.milp, writer.values)
 
 
-class _Writer:
+class _MilpWriter:
     """`values` has a form for each value that has been written so far."""
 
-    def __init__(self, leaf: Leaf, room: float) -> None:
-        self.leaf, self.room, self.milp = leaf, room, Milp()
+    def __init__(self, leaf: Leaf, tolerance: float) -> None:
+        self.leaf, self.tolerance, self.milp = leaf, tolerance, Milp()
         self.leftover = np.zeros(leaf.program.size)
         self.values = input_encoding(leaf).forms(self.milp, self.leftover)
         self.lower, self.upper, margins = leaf.lower.copy(), leaf.upper.copy(), leaf.margins
@@ -79,7 +79,7 @@ class _Writer:
                 self.milp.require(form - self.values[value], 0, 0)
             else:
                 radius = high / 2 - low / 2 + ROUNDING * max(-low, high)
-                self.values.append(Form(low / 2 + high / 2, error=radius + UNDERFLOW))
+                self.values.append(LinearForm(low / 2 + high / 2, error=radius + UNDERFLOW))
 
     def units(self, node: Unary | Product) -> None:
         for value, read in enumerate(operands(node), node.start):
@@ -96,7 +96,7 @@ class _Writer:
         level, margins = milp.between(-1, 1), self.values[self.leaf.program.outputs]
         milp.objective = int(level.columns[0])
         milp.upper[milp.objective] = cutoff
-        choices = [milp.binary() for _ in rivals] if len(rivals) > 1 else [Form(1.0)]
+        choices = [milp.binary() for _ in rivals] if len(rivals) > 1 else [LinearForm(1.0)]
         milp.require(total(choices), 1, 1)
         for rival, chosen in zip(rivals, choices, strict=True):
             for k in rival.margins:
@@ -105,8 +105,8 @@ class _Writer:
                     excess += (chosen - 1) * max(0.0, excess.range[1])
                 milp.require(excess, high=0)
 
-    def _confine(self, value: int, form: Form) -> tuple[float, float]:
-        """Cuts a value's interval to its form's range, and returns it with room to spare."""
+    def _confine(self, value: int, form: LinearForm) -> tuple[float, float]:
+        """Cuts a value's interval to its form's range, and returns it widened by the tolerance."""
         least, most = form.range
         if not math.isfinite(most - least + form.reach):
             raise OutOfRangeError
@@ -115,10 +115,10 @@ class _Writer:
             self.milp.contradict()
             low, high = least, most
         self.lower[value], self.upper[value] = low, high
-        room = self.room * form.reach
-        return max(low - room, least), min(high + room, most)
+        slack = self.tolerance * form.reach
+        return max(low - slack, least), min(high + slack, most)
 
-    def _piecewise(self, f: Activation, source: int) -> Form:
+    def _piecewise(self, f: Activation, source: int) -> LinearForm:
         """Each piece fills from empty to full, and a binary lets it start once the last is full.
 
         For a ReLU these are the big-M rows `h ≤ upper · z` and `h ≤ y − lower · (1 − z)`.
@@ -127,7 +127,7 @@ class _Writer:
         low, high = self._confine(source, y)
         parts = pieces(f, self.lower[source], self.upper[source])
         slopes = [_rounded(piece[2]) for piece in parts]
-        intercept = Form(1.0) * _rounded(parts[0][3])
+        intercept = LinearForm(1.0) * _rounded(parts[0][3])
         if len(parts) == 1:
             return y * slopes[0] + intercept
         ends = [low, *(piece[0] for piece in parts[1:]), high]
@@ -139,10 +139,10 @@ class _Writer:
         runs = [fill * (b - a) for fill, (a, b) in zip(fills, pairwise(ends), strict=True)]
         milp.require(total(runs) + low - y, 0, 0)
         rises = [run * slope for run, slope in zip(runs, slopes, strict=True)]
-        form = total([Form(low) * slopes[0], intercept, *rises])
+        form = total([LinearForm(low) * slopes[0], intercept, *rises])
         return form.within(0.0, max(map(abs, slopes)) * y.reach)
 
-    def _smooth(self, bands: Enclosure, operands: list[Form], value: int) -> Form:
+    def _smooth(self, bands: Enclosure, operands: list[LinearForm], value: int) -> LinearForm:
         """One binary a cell chooses it, and the operands' places in all other cells are zero."""
         milp = self.milp
         if not np.isfinite([bands.low, bands.high]).all() or not np.isfinite(bands.cells).all():
@@ -154,12 +154,12 @@ class _Writer:
             for place, binary in (pair for row in places for pair in zip(row, chosen, strict=True)):
                 milp.require(place - binary, high=0)
 
-        def by_cell(numbers: Floats) -> Form:
+        def by_cell(numbers: Floats) -> LinearForm:
             # Only differences multiply binaries, so that a large common part costs no precision.
             steps = [z * (n - numbers[0]) for z, n in zip(chosen, numbers, strict=False)]
-            return total([Form(numbers[0]), *steps]).within(ROUNDING * np.abs(numbers).max())
+            return total([LinearForm(numbers[0]), *steps]).within(ROUNDING * np.abs(numbers).max())
 
-        def times(slopes: Floats, axis: int) -> Form:
+        def times(slopes: Floats, axis: int) -> LinearForm:
             """The operand, times the slope of the chosen cell."""
             if not chosen:
                 return operands[axis] * slopes[0]
@@ -176,7 +176,7 @@ class _Writer:
         steepest = np.abs(bands.slopes).max((0, 1))
         reach = max(slope * y.reach for slope, y in zip(steepest, operands, strict=True))
         low, high = max(e[0].range[0] for e in edges), min(e[1].range[1] for e in edges)
-        hull = Form(low / 2 + high / 2, error=abs(high - low) / 2, reach=reach)
+        hull = LinearForm(low / 2 + high / 2, error=abs(high - low) / 2, reach=reach)
         form = milp.between(*self._confine(value, hull)).within(0.0, reach)
         for below, above in edges:
             milp.require(form - below, low=0)

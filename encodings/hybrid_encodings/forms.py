@@ -15,7 +15,7 @@ UNDERFLOW = 2.0**-1000
 
 
 @dataclass(frozen=True, eq=False)
-class Form:
+class LinearForm:
     """A number within `error` of `constant + weights @ variables[columns]`.
 
     Every variable lies in [−1, 1], and a column may occur twice. `reach` is the largest scale of a
@@ -46,27 +46,27 @@ class Form:
     def at(self, variables: Floats) -> float:
         return self.constant + float(self.weights @ variables[self.columns])
 
-    def within(self, error: float, reach: float = 0.0) -> "Form":
+    def within(self, error: float, reach: float = 0.0) -> "LinearForm":
         """The same expression, with more error and at least this reach."""
         reach = max(self.reach, reach)
-        return Form(self.constant, self.columns, self.weights, self.error + error, reach)
+        return LinearForm(self.constant, self.columns, self.weights, self.error + error, reach)
 
-    def __add__(self, other: "Form | float") -> "Form":
-        return total([self, other if isinstance(other, Form) else Form(other)])
+    def __add__(self, other: "LinearForm | float") -> "LinearForm":
+        return total([self, other if isinstance(other, LinearForm) else LinearForm(other)])
 
-    def __sub__(self, other: "Form | float") -> "Form":
+    def __sub__(self, other: "LinearForm | float") -> "LinearForm":
         return self + other * -1.0
 
-    def __mul__(self, factor: float) -> "Form":
+    def __mul__(self, factor: float) -> "LinearForm":
         if not factor:
-            return Form()
+            return LinearForm()
         error = abs(factor) * (self.error + ROUNDING * self.size) + UNDERFLOW
         reach = abs(factor) * self.reach
-        return Form(factor * self.constant, self.columns, factor * self.weights, error, reach)
+        return LinearForm(factor * self.constant, self.columns, factor * self.weights, error, reach)
 
 
-def total(forms: Sequence[Form]) -> Form:
-    return Form(
+def total(forms: Sequence[LinearForm]) -> LinearForm:
+    return LinearForm(
         sum(form.constant for form in forms),
         np.concatenate([form.columns for form in forms]),
         np.concatenate([form.weights for form in forms]),
@@ -75,9 +75,11 @@ def total(forms: Sequence[Form]) -> Form:
     )
 
 
-def transform(matrix: Floats, forms: Sequence[Form], biases: Sequence[Floats]) -> list[Form]:
+def transform(
+    matrix: Floats, forms: Sequence[LinearForm], biases: Sequence[Floats]
+) -> list[LinearForm]:
     """`matrix @ forms + Σ biases`, for a `[rows, len(forms)]` matrix and `[rows]` biases."""
-    joined = total([Form(), *forms])
+    joined = total([LinearForm(), *forms])
     columns, places = np.unique(joined.columns, return_inverse=True)
     owners = np.repeat(np.arange(len(forms)), [len(form.columns) for form in forms])
     spread_out = np.zeros((len(forms), len(columns)))
@@ -91,6 +93,6 @@ def transform(matrix: Floats, forms: Sequence[Form], biases: Sequence[Floats]) -
     constant = matrix @ constants + sum(biases)
     reach = (magnitudes * reaches).max(1, initial=0.0)
     return [
-        Form(constant[k], columns[row != 0], row[row != 0], error[k] + UNDERFLOW, reach[k])
+        LinearForm(constant[k], columns[row != 0], row[row != 0], error[k] + UNDERFLOW, reach[k])
         for k, row in enumerate(matrix @ spread_out)
     ]

@@ -7,7 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from hybrid_encodings.forms import Form, total
+from hybrid_encodings.forms import LinearForm, total
 from hybrid_encodings.leaf import Leaf, matrix, operands
 from hybrid_encodings.milp import Milp
 from hybrid_encodings.smtlib import added, between, linear, number
@@ -22,17 +22,17 @@ _DIRECTION_STEPS = 2.0**26
 _ROOT_BITS = 64
 
 
-class Box:
+class InputBox:
     """Inputs that only their own intervals confine. The other kinds cut this box down."""
 
     def __init__(self, leaf: Leaf) -> None:
         self.leaf, self.region = leaf, leaf.region
         self.frames = range(leaf.program.steps)
 
-    def forms(self, milp: Milp, leftover: Floats) -> list[Form]:
+    def forms(self, milp: Milp, leftover: Floats) -> list[LinearForm]:
         """A form for each input. What these miss of a later value is added to its `leftover`."""
         ends = np.c_[self.leaf.lower, self.leaf.upper][: self.leaf.program.inputs]
-        return [Form(low) if low == high else milp.between(low, high) for low, high in ends]
+        return [LinearForm(low) if low == high else milp.between(low, high) for low, high in ends]
 
     def conditions(self, constants: list[str]) -> Iterator[str]:
         """The linear conditions, in rationals. New unknowns are added to `constants`."""
@@ -62,12 +62,12 @@ class Box:
         return []
 
 
-class _Balls(Box):
+class _Balls(InputBox):
     """A ball around each frame. A move is `(x − center) / scale`, for an entry that can move."""
 
-    def forms(self, milp: Milp, leftover: Floats) -> list[Form]:
+    def forms(self, milp: Milp, leftover: Floats) -> list[LinearForm]:
         region, leaf = self.region, self.leaf
-        forms = [Form(center) for center in region.center.ravel().tolist()]
+        forms = [LinearForm(center) for center in region.center.ravel().tolist()]
         for step in self.frames:
             if len(movable := self._movable(step)):
                 moves, faithful = self._unit_ball(milp, step, leftover)
@@ -77,7 +77,7 @@ class _Balls(Box):
                         milp.require(forms[value], leaf.lower[value], leaf.upper[value])
         return forms
 
-    def _unit_ball(self, milp: Milp, step: int, leftover: Floats) -> tuple[list[Form], bool]:
+    def _unit_ball(self, milp: Milp, step: int, leftover: Floats) -> tuple[list[LinearForm], bool]:
         """The moves over `eps`, and whether they reach every point of the ball."""
         raise NotImplementedError
 
@@ -92,7 +92,7 @@ class _Balls(Box):
 
 
 class L1Balls(_Balls):
-    def _unit_ball(self, milp: Milp, step: int, leftover: Floats) -> tuple[list[Form], bool]:
+    def _unit_ball(self, milp: Milp, step: int, leftover: Floats) -> tuple[list[LinearForm], bool]:
         ups, downs = ([milp.between(0, 1) for _ in self._movable(step)] for _ in range(2))
         milp.require(total(ups + downs), high=1)
         return [up - down for up, down in zip(ups, downs, strict=True)], True
@@ -123,11 +123,11 @@ class Reduction:
 class L2Balls(_Balls):
     """Second-order cones, in the few directions that the network reads; or tangent planes."""
 
-    def _unit_ball(self, milp: Milp, step: int, leftover: Floats) -> tuple[list[Form], bool]:
+    def _unit_ball(self, milp: Milp, step: int, leftover: Floats) -> tuple[list[LinearForm], bool]:
         if reduced := self.reduction(step):
             milp.cones.append(milp.columns(reduced.basis.shape[1]))
             leftover[reduced.readers] += reduced.leftover
-            return [Form(0.0, milp.cones[-1], row) for row in reduced.basis], False
+            return [LinearForm(0.0, milp.cones[-1], row) for row in reduced.basis], False
         moves = [milp.between(-1, 1) for _ in self._movable(step)]
         milp.cones.append(total(moves).columns)
         return moves, True
@@ -209,8 +209,8 @@ def support(direction: Floats) -> Fraction:
     return Fraction(root + (root * root < square), 1 << _ROOT_BITS)
 
 
-_KINDS: dict[Norm, type[Box]] = {Norm.INF: Box, Norm.L1: L1Balls, Norm.L2: L2Balls}
+_KINDS: dict[Norm, type[InputBox]] = {Norm.INF: InputBox, Norm.L1: L1Balls, Norm.L2: L2Balls}
 
 
-def input_encoding(leaf: Leaf) -> Box:
-    return (Box if leaf.region.is_box else _KINDS[leaf.region.norm])(leaf)
+def input_encoding(leaf: Leaf) -> InputBox:
+    return (InputBox if leaf.region.is_box else _KINDS[leaf.region.norm])(leaf)

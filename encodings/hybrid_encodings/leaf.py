@@ -60,8 +60,7 @@ class Leaf:
 
 def operands(node: Unary | Product) -> Integers:
     """The values, `[width, operands]`, that each of the node's units reads."""
-    starts = [node.source] if isinstance(node, Unary) else [node.left, node.right]
-    return np.arange(node.width)[:, None] + starts
+    return np.arange(node.width)[:, None] + node.operands
 
 
 def matrix(node: Affine) -> tuple[Integers, Floats]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hybrid_encodings.forms import ROUNDING, UNDERFLOW, Form
+from hybrid_encodings.forms import ROUNDING, UNDERFLOW, LinearForm
 from hybrid_verifier.arrays import Floats, Integers
 
 TOLERANCE = 1e-7
@@ -21,7 +21,7 @@ class OutOfRangeError(ArithmeticError):
 
 
 @dataclass(frozen=True, eq=False)
-class Row:
+class Constraint:
     """`low ≤ weights @ variables[columns] ≤ high`, where one side may be infinite."""
 
     columns: Integers
@@ -37,7 +37,7 @@ class Milp:
     lower: list[float] = field(default_factory=list)
     upper: list[float] = field(default_factory=list)
     binaries: set[int] = field(default_factory=set)
-    rows: list[Row] = field(default_factory=list)
+    rows: list[Constraint] = field(default_factory=list)
     cones: list[Integers] = field(default_factory=list)
     objective: int = 0
 
@@ -47,20 +47,20 @@ class Milp:
         self.upper += [1.0] * count
         return np.arange(len(self.lower) - count, len(self.lower))
 
-    def between(self, low: float, high: float) -> Form:
+    def between(self, low: float, high: float) -> LinearForm:
         """A new variable, stretched over `[low, high]`."""
         radius, error = high / 2 - low / 2, ROUNDING * max(-low, high) + UNDERFLOW
         if not math.isfinite(radius):
             raise OutOfRangeError
-        return Form(low / 2 + high / 2, self.columns(1), np.array([radius]), error, radius)
+        return LinearForm(low / 2 + high / 2, self.columns(1), np.array([radius]), error, radius)
 
-    def binary(self) -> Form:
+    def binary(self) -> LinearForm:
         column = self.columns(1)
         self.lower[-1] = 0.0
         self.binaries.add(int(column[0]))
-        return Form(0.0, column, np.ones(1), reach=1.0)
+        return LinearForm(0.0, column, np.ones(1), reach=1.0)
 
-    def require(self, form: Form, low: float = -math.inf, high: float = math.inf) -> None:
+    def require(self, form: LinearForm, low: float = -math.inf, high: float = math.inf) -> None:
         """Demands `low ≤ form ≤ high`, or a little less where that is better conditioned."""
         least, most = form.range
         if not math.isfinite(most - least + form.reach):
@@ -71,9 +71,9 @@ class Milp:
             self._add(form, -math.inf if low <= least else low, math.inf if high >= most else high)
 
     def contradict(self) -> None:
-        self.rows.append(Row(self.columns(1), np.ones(1), 2.0, math.inf))
+        self.rows.append(Constraint(self.columns(1), np.ones(1), 2.0, math.inf))
 
-    def _add(self, form: Form, low: float, high: float) -> None:
+    def _add(self, form: LinearForm, low: float, high: float) -> None:
         columns, places = np.unique(form.columns, return_inverse=True)
         scale = np.abs(form.weights).max()
         weights = np.bincount(places, form.weights) / scale
@@ -87,7 +87,7 @@ class Milp:
         if len(columns) == 1 and kept[0] and self._narrow(columns[0], weights[0], low, high):
             return
         if kept.any():
-            self.rows.append(Row(columns[kept], weights[kept], low, high))
+            self.rows.append(Constraint(columns[kept], weights[kept], low, high))
 
     def _narrow(self, column: int, weight: float, low: float, high: float) -> bool:
         """Puts a row of one variable in that variable's bounds, unless they would cross."""

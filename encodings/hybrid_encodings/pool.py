@@ -18,7 +18,7 @@ _GRACE_SECONDS = 0.2
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
-class Pool:
+class SolverPool:
     """Starts a process for each caller that finds none idle. Safe to share between threads."""
 
     def __init__(self) -> None:

@@ -29,7 +29,7 @@ class Script:
 
 
 def script(leaf: Leaf) -> Script:
-    writer, inputs = _Writer(leaf), input_encoding(leaf)
+    writer, inputs = _SmtWriter(leaf), input_encoding(leaf)
     constants = [*writer.names, LEVEL]
     lines = list(inputs.conditions(constants))
     for name, low, high in zip(writer.names, leaf.lower, leaf.upper, strict=True):
@@ -50,7 +50,7 @@ def smt2(leaf: Leaf) -> str:
     return f"(set-logic {logic})\n{written.text}{written.cones}(check-sat)\n"
 
 
-class _Writer:
+class _SmtWriter:
     def __init__(self, leaf: Leaf) -> None:
         self.leaf = leaf
         self.names = [leaf.input_name(value) for value in range(leaf.program.inputs)]

@@ -5,17 +5,17 @@ from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from functools import lru_cache
 
-Number = float | Fraction
+Rational = float | Fraction
 
 
-def between(term: str, low: Number, high: Number) -> Iterator[str]:
+def between(term: str, low: Rational, high: Rational) -> Iterator[str]:
     if low != -math.inf:
         yield f"(>= {term} {number(low)})"
     if high != math.inf:
         yield f"(<= {term} {number(high)})"
 
 
-def linear(terms: Iterable[tuple[Number, str]], constant: Number = 0) -> str:
+def linear(terms: Iterable[tuple[Rational, str]], constant: Rational = 0) -> str:
     parts = [name if w == 1 else f"(* {number(w)} {name})" for w, name in terms if w]
     return added([*parts, number(constant)] if constant else parts)
 
@@ -25,7 +25,7 @@ def added(parts: list[str]) -> str:
 
 
 @lru_cache(maxsize=1 << 16)
-def number(exact: Number) -> str:
+def number(exact: Rational) -> str:
     top, bottom = exact.as_integer_ratio()
     size = f"{abs(top)}.0" if bottom == 1 else f"(/ {abs(top)}.0 {bottom}.0)"
     return f"(- {size})" if top < 0 else size

@@ -4,15 +4,14 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from hybrid_verifier.accelerated import ascent
-from hybrid_verifier.accelerated.launch import Climb, Found, kinship, launch_of
-from hybrid_verifier.bounding.problem import Job, Proposal
-from hybrid_verifier.bounding.rows import Multipliers
+from hybrid_verifier.accelerated.ascent import climb
+from hybrid_verifier.accelerated.launch import launch_key
+from hybrid_verifier.accelerated.rows import spread
+from hybrid_verifier.bounding.problem import BoundJob, Proposal
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.kernel.lanes import LANES
 
@@ -26,12 +25,11 @@ _LAUNCH = 10_000_000_000
 _CHECKED = 10_000_000
 """Multiplications by a tile in the check of a piece. Between pieces, the engine reads its clock."""
 
+_TILE_BYTES = 48 * 4 * LANES
+"""More than a tile ever holds at once, for each value of the program."""
 
-class _Span(NamedTuple):
-    """Some whole tiles of job number `number`."""
-
-    number: int
-    job: Job
+_Span = tuple[int, BoundJob]
+"""A job's number, and some whole tiles of it."""
 
 
 @dataclass
@@ -42,29 +40,32 @@ class Accelerator:
     """
 
     device: torch.device
-    climb: Climb = ascent.climb
     budget: int = 0
 
     def __post_init__(self) -> None:
         self.budget = self.budget or _free_bytes(self.device)
 
-    def __call__(self, jobs: Sequence[Job], effort: Effort) -> Iterator[tuple[int, Job, Proposal]]:
+    def __call__(
+        self, jobs: Sequence[BoundJob], effort: Effort
+    ) -> Iterator[tuple[int, BoundJob, Proposal]]:
         families: dict[Hashable, list[_Span]] = defaultdict(list)
         for number, job in enumerate(jobs):
-            families[kinship(job)].append(_Span(number, job))
+            families[launch_key(job)].append((number, job))
         for waiting in families.values():
-            tile_bytes = 4 * LANES * max(ascent.floats_per_row(span.job) for span in waiting)
-            in_time = _LAUNCH // ((2 * effort.steps + 1) * _sweep(waiting[0].job))
+            tile_bytes = _TILE_BYTES * max(len(job.box.lower) for _, job in waiting)
+            in_time = _LAUNCH // ((2 * effort.steps + 1) * waiting[0][1].sweep_products)
             while waiting:
                 spans, rest = _cut(waiting, max(1, min(self.budget // tile_bytes, in_time)))
-                if found := self._attempt([span.job for span in spans], effort, tile_bytes):
+                if found := self._attempt([job for _, job in spans], effort, tile_bytes):
                     yield from _pieces(spans, found)
                     waiting = rest
 
-    def _attempt(self, jobs: list[Job], effort: Effort, tile_bytes: int) -> list[np.ndarray] | None:
+    def _attempt(
+        self, jobs: list[BoundJob], effort: Effort, tile_bytes: int
+    ) -> list[np.ndarray] | None:
         """What the launch found, or None if it has to be tried again with fewer tiles."""
         try:
-            return _download(jobs, self.climb(launch_of(jobs, self.device), effort))
+            return _download(jobs, climb(*spread(jobs, self.device), effort))
         except torch.OutOfMemoryError as error:
             tiles = sum(job.rows.tiles for job in jobs)
             if tiles == 1:
@@ -84,36 +85,28 @@ def _free_bytes(device: torch.device) -> int:
     return min(_MOST_BYTES, int(_FREE_SHARE * torch.cuda.mem_get_info(device)[0]))
 
 
-def _sweep(job: Job) -> int:
-    return int(job.problem.products_until[job.layout.nodes - 1])
-
-
-def _tiles_of(job: Job, first: int, stop: int) -> Job:
-    return job._replace(rows=job.rows.take(slice(first * LANES, stop * LANES)))
-
-
 def _cut(spans: list[_Span], tiles: int) -> tuple[list[_Span], list[_Span]]:
     """The first `tiles` tiles, and the rest."""
     for k, (number, job) in enumerate(spans):
         if tiles == 0:
             return spans[:k], spans[k:]
         if tiles < job.rows.tiles:
-            head, tail = _tiles_of(job, 0, tiles), _tiles_of(job, tiles, job.rows.tiles)
-            return [*spans[:k], _Span(number, head)], [_Span(number, tail), *spans[k + 1 :]]
+            head, tail = job.part(0, tiles), job.part(tiles, job.rows.tiles)
+            return [*spans[:k], (number, head)], [(number, tail), *spans[k + 1 :]]
         tiles -= job.rows.tiles
     return spans, []
 
 
-def _download(jobs: list[Job], found: Found) -> list[np.ndarray]:
-    """`Found` on the host. Tiles with no row worth checking leave their multipliers behind."""
-    estimate, *by_row = _to_host([found.estimate, *found[3:]])
+def _download(jobs: list[BoundJob], found: list[torch.Tensor]) -> list[np.ndarray]:
+    """What a climb found. Tiles with no row worth checking leave their multipliers behind."""
+    estimate, *by_row = _to_host([found[0], *found[3:]])
     padding = [np.full(-len(job.rows.known) % LANES, np.inf) for job in jobs]
     known = np.concatenate([np.append(j.rows.known, p) for j, p in zip(jobs, padding, strict=True)])
     wanted = np.flatnonzero((estimate > known).reshape(-1, LANES).any(axis=1))
     lines, limits = (np.zeros(tiled.shape, np.float32) for tiled in found[1:3])
     if len(wanted):
-        tiles = torch.from_numpy(wanted).to(found.lines.device, non_blocking=True)
-        lines[wanted], limits[wanted] = _to_host([found.lines[tiles], found.limits[tiles]])
+        tiles = torch.from_numpy(wanted).to(found[0].device, non_blocking=True)
+        lines[wanted], limits[wanted] = _to_host([tiled[tiles] for tiled in found[1:3]])
     return [estimate, lines, limits, *by_row]
 
 
@@ -125,17 +118,19 @@ def _to_host(tensors: list[torch.Tensor]) -> list[np.ndarray]:
     return [copy.numpy() for copy in copies]
 
 
-def _pieces(spans: list[_Span], found: list[np.ndarray]) -> Iterator[tuple[int, Job, Proposal]]:
+def _pieces(
+    spans: list[_Span], found: list[np.ndarray]
+) -> Iterator[tuple[int, BoundJob, Proposal]]:
     estimate, lines, limits, alpha, beta, gain, points = found
     done, own = 0, np.ascontiguousarray
     for number, job in spans:
         units, operands = len(job.layout.units.members), len(job.layout.operands.members)
-        stride = max(1, _CHECKED // _sweep(job))
+        stride = max(1, _CHECKED // job.sweep_products)
         for first in range(0, job.rows.tiles, stride):
-            piece = _tiles_of(job, first, first + stride)
+            piece = job.part(first, first + stride)
             tiles = slice(done, done + piece.rows.tiles)
             rows = slice(done * LANES, done * LANES + len(piece.rows.leaf))
-            multipliers = Multipliers(own(lines[tiles, :units]), own(limits[tiles, :operands]))
+            multipliers = lines[tiles, :units], limits[tiles, :operands]
             by_row = alpha[rows, :units], beta[rows, :operands], gain[rows, :operands], points[rows]
-            yield number, piece, Proposal(own(estimate[rows]), multipliers, *map(own, by_row))
+            yield number, piece, Proposal._make(map(own, (estimate[rows], *multipliers, *by_row)))
             done = tiles.stop

@@ -7,11 +7,9 @@ import torch
 from torch import Tensor, where
 
 from hybrid_verifier.accelerated.formulas import on_tensors
-from hybrid_verifier.accelerated.launch import Found, Launch
-from hybrid_verifier.accelerated.rows import Iterate, Spread, spread
-from hybrid_verifier.accelerated.sweeps import Linear, alpha_gradient, backward, forward
+from hybrid_verifier.accelerated.rows import Iterate, Spread
+from hybrid_verifier.accelerated.sweeps import LinearBound, alpha_gradient, backward, forward
 from hybrid_verifier.bounding.lines import line_gap
-from hybrid_verifier.bounding.problem import Job
 from hybrid_verifier.bounding.schedule import (
     CURVE_RATE,
     MEAN_DECAY,
@@ -23,36 +21,25 @@ from hybrid_verifier.bounding.steps import adam, beta_gradient, move_beta, weigh
 from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.trusted.packing import AFFINE, PRODUCT, S_CURVE
 
-_FLOATS_PER_VALUE = 48
-"""More than a row ever holds at once, for each value of the program."""
 
-
-def floats_per_row(job: Job) -> int:
-    return _FLOATS_PER_VALUE * len(job.box.lower)
-
-
-def climb(launch: Launch, effort: Effort) -> Found:
-    rows, start = spread(launch)
-    best = _best_multipliers(rows, start, launch.work.goal[:, None], effort)
-    linear = backward(rows, best)
-    units, operands = launch.work.alpha.shape[1], launch.work.beta.shape[1]
-    lines = [rows.units.collect(part, units) for part in (linear.slope, linear.second)]
+def climb(rows: Spread, start: Iterate, effort: Effort) -> list[Tensor]:
+    """The fields of a `Proposal`, in order, for all the rows."""
+    best = _best_multipliers(rows, start, effort)
+    linear, units, operands = backward(rows, best), rows.units, rows.operands
+    lines = torch.stack([units.collect(linear.slope), units.collect(linear.second)], dim=2)
     # Dividing by the weight makes the constraint one more limit on a plain bound of the target.
-    limits = rows.operands.collect((best.beta - rows.constraint) / best.weight, operands)
-    searched = effort.for_search
-    return Found(
-        estimate=(linear.bound / best.weight)[:, 0],
-        lines=_tiled(torch.stack(lines, dim=2)),
-        limits=_tiled(limits),
-        alpha=rows.units.collect(best.alpha, units) if searched else lines[0][:0],
-        beta=rows.operands.collect(best.beta, operands) if searched else limits[:0],
-        gain=rows.operands.collect(_gain(rows, linear), operands) if searched else limits[:0],
-        points=linear.x[: None if effort.with_points else 0, rows.inputs],
-    )
+    limits = operands.collect((best.beta - rows.constraint) / best.weight)
+    for_search = [lines[:0, :, 0], limits[:0], limits[:0]]
+    if effort.for_search:
+        gain = operands.collect(_gain(rows, linear))
+        for_search = [units.collect(best.alpha), operands.collect(best.beta), gain]
+    points = linear.x[: None if effort.with_points else 0, rows.inputs]
+    return [(linear.bound / best.weight)[:, 0], _tiled(lines), _tiled(limits), *for_search, points]
 
 
-def _best_multipliers(rows: Spread, now: Iterate, goal: Tensor, effort: Effort) -> Iterate:
+def _best_multipliers(rows: Spread, now: Iterate, effort: Effort) -> Iterate:
     """A tile stops once all its rows have passed their goals."""
+    goal = rows.goal
     best, record = now, torch.full_like(goal, -inf)
     going = torch.ones_like(goal, dtype=torch.bool)
     mover = _Mover(rows, effort)
@@ -95,7 +82,7 @@ class _Mover:
         self.stride = torch.full_like(rows.lower[:, :1], WEIGHT_STRIDE)
         self.pushed = torch.zeros_like(self.stride)
 
-    def step(self, now: Iterate, linear: Linear) -> Iterate:
+    def step(self, now: Iterate, linear: LinearBound) -> Iterate:
         y = forward(self.rows, linear)
         moved = Iterate(
             self._alpha(now.alpha, linear, y),
@@ -105,11 +92,11 @@ class _Mover:
         self.rate *= self.effort.decay
         return moved
 
-    def _alpha(self, alpha: Tensor, linear: Linear, y: Tensor) -> Tensor:
+    def _alpha(self, alpha: Tensor, linear: LinearBound, y: Tensor) -> Tensor:
         direction = self.for_alpha.direction(alpha_gradient(self.rows, alpha, linear, y))
         return (alpha + self.rate * self.alpha_rates * direction).clamp(0, 1)
 
-    def _beta(self, beta: Tensor, linear: Linear, y: Tensor) -> Tensor:
+    def _beta(self, beta: Tensor, linear: LinearBound, y: Tensor) -> Tensor:
         rows, limits = self.rows, (self.rows.floor, self.rows.ceiling)
         gradient = on_tensors(beta_gradient)(beta, y, rows.lower, rows.upper, *limits)
         size = self.rate * self.effort.beta_rate * linear.typical
@@ -122,7 +109,7 @@ class _Mover:
         return weight * where(constraint.any(1, keepdim=True), factor, 1)
 
 
-def _gain(rows: Spread, linear: Linear) -> Tensor:
+def _gain(rows: Spread, linear: LinearBound) -> Tensor:
     """Each unit's coefficient times the gap to its line, handed down to the unit's operands."""
     gain = torch.zeros_like(linear.c)
     for kind, shape, v, a, b, _ in reversed(rows.nodes):

@@ -1,178 +1,114 @@
-"""Jobs on one network as tensors on a device, and the tensors that an ascent hands back.
+"""Copies jobs on one network to a device: the network once, and all the rest in one buffer."""
 
-Each job's rows are padded to whole tiles by repeating the last, and the jobs' tiles are stacked.
-Tables by unit or by operand are as wide as the widest job needs.
-"""
-
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
 from functools import lru_cache
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from hybrid_verifier.bounding.layout import Layout
-from hybrid_verifier.bounding.problem import Job, Problem
-from hybrid_verifier.bounding.schedule import Effort
+from hybrid_verifier.bounding.problem import BoundJob
+from hybrid_verifier.bounding.reduction import FastProblem
 from hybrid_verifier.kernel.lanes import LANES
-from hybrid_verifier.trusted.packing import PackedProgram, PackedRegion
+from hybrid_verifier.trusted.packing import AFFINE
 
 
-class Roots(NamedTuple):
-    """What a job's problem and layout say of each value, as `[jobs, size + 1]` tables.
+class TensorTerm(NamedTuple):
+    """Adds `weight @ values[sources]` to `values[rows]`. A 1-D weight is a diagonal."""
 
-    `live`, `units` and `operands` are the layout's ranks. The last five are the region's, by input.
-    """
-
-    bias: Tensor
-    slope: Tensor
-    offset: Tensor
-    live: Tensor
-    units: Tensor
-    operands: Tensor
-    center: Tensor
-    floor: Tensor
-    ceiling: Tensor
-    scale: Tensor
-    unscale: Tensor
-
-
-class Work(NamedTuple):
-    """Each job's box, `[jobs, size + 1]`, and radius; each tile's job; the `Leaves`; the `Rows`."""
-
-    box_lower: Tensor
-    box_upper: Tensor
-    eps: Tensor
-    job: Tensor
-    lower: Tensor
-    upper: Tensor
-    alpha: Tensor
-    beta: Tensor
-    leaf: Tensor
-    target: Tensor
-    sign: Tensor
-    goal: Tensor
-    constraint: Tensor
+    rows: slice
+    sources: slice
     weight: Tensor
 
 
-class Found(NamedTuple):
-    """A `Proposal` for every padded row, whose multipliers are `lines` and `limits`."""
+class TensorNode(NamedTuple):
+    """An affine node has `terms`. Any other has the operands `a` and `b`, equal if it is unary."""
 
-    estimate: Tensor
-    lines: Tensor
-    limits: Tensor
-    alpha: Tensor
-    beta: Tensor
-    gain: Tensor
-    points: Tensor
-
-
-@dataclass(frozen=True)
-class Launch:
-    """`program` holds the nodes to sweep, and `region` gives the frames' shape and their norm."""
-
-    program: PackedProgram
-    region: PackedRegion
-    weights: Tensor
-    roots: Roots
-    work: Work
-
-    @property
-    def size(self) -> int:
-        return int(self.program.nodes["stop"][-1])
-
-    @property
-    def inputs(self) -> int:
-        return self.region.steps * self.region.features
+    kind: int
+    shape: list[float]
+    values: slice
+    a: slice
+    b: slice
+    terms: list[TensorTerm]
 
 
-Climb = Callable[[Launch, Effort], Found]
-
-
-def kinship(job: Job) -> Hashable:
-    """Jobs of equal kinship can share a launch: their sweeps use the same weights and norm."""
+def launch_key(job: BoundJob) -> Hashable:
+    """Jobs with equal keys can share a launch: their sweeps use the same weights and norm."""
     question, fast = job.problem.question, job.problem.fast
     folded_scale = question.region.scale.tobytes() if fast.bases else None
     last = question.program.nodes[job.layout.nodes - 1]
     return last, fast.region.norm, fast.region.clipped, folded_scale
 
 
-def launch_of(jobs: Sequence[Job], device: torch.device) -> Launch:
-    """Only boxes, leaves and rows are copied each time. The rest stays on the device."""
-    fast = jobs[0].problem.fast
-    program = fast.program._replace(nodes=fast.program.nodes[: jobs[0].layout.nodes])
-    size = int(program.nodes["stop"][-1])
-    weights = _weights(_Same(fast.program.weights), device)
-    roots = _roots(tuple((job.problem, _Same(job.layout)) for job in jobs), size, device)
-    return Launch(program, fast.region, weights, roots, _work(jobs, size, device))
-
-
-@dataclass(frozen=True, eq=False)
-class _Same:
-    """A cache's key that equals only one made from the very same `token`."""
-
-    token: Any
-
-    def __hash__(self) -> int:
-        return id(self.token)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.token is self.token
-
-
 @lru_cache(maxsize=16)
-def _weights(key: _Same, device: torch.device) -> Tensor:
-    return _upload([key.token], device)[0]
+def nodes_on(device: torch.device, fast: FastProblem) -> list[TensorNode]:
+    program, nodes = fast.program, []
+    weights = torch.tensor(program.weights, device=device)
+    for n, (kind, start, stop, first, second) in enumerate(program.nodes.tolist()):
+        packed = program.terms[first:second].tolist() if kind == AFFINE else []
+        terms = [_term(weights, *term) for term in packed]
+        a, b = slice(first, first + stop - start), slice(second, second + stop - start)
+        nodes.append(TensorNode(kind, program.shapes[n].tolist(), slice(start, stop), a, b, terms))
+    return nodes
 
 
-@lru_cache(maxsize=2)
-def _roots(keys: tuple[tuple[Problem, _Same], ...], size: int, device: torch.device) -> Roots:
-    by_job = [_root_tables(problem, layout.token) for problem, layout in keys]
-    return Roots(*_upload([_by_value(each, size) for each in zip(*by_job, strict=True)], device))
+def _term(
+    weights: Tensor, row: int, rows: int, source: int, sources: int, offset: int, diagonal: int
+) -> TensorTerm:
+    weight = weights[offset : offset + rows * (1 if diagonal else sources)]
+    matrix = weight if diagonal else weight.view(rows, sources)
+    return TensorTerm(slice(row, row + rows), slice(source, source + sources), matrix)
 
 
-def _root_tables(problem: Problem, layout: Layout) -> tuple[np.ndarray, ...]:
-    region = problem.fast.region
-    return (
-        *(problem.fast.program.bias, layout.slope, layout.offset),
-        *(layout.live.rank, layout.units.rank, layout.operands.rank),
-        *(region.center, region.lower, region.upper, region.scale, region.unscale),
-    )
+def tables_on(device: torch.device, jobs: Sequence[BoundJob], size: int) -> dict[str, Tensor]:
+    """The jobs' numbers by name, as tables with a line for each job, each leaf or each row.
 
-
-def _work(jobs: Sequence[Job], size: int, device: torch.device) -> Work:
-    leaves, rows, first = [], [], 0
-    for job in jobs:
+    Leaves and rows keep their fields' names, and a row's `job` and `leaf` are lines of the other
+    tables. Each job's rows are padded to whole tiles by repeating the last.
+    """
+    each, first_leaf = [], 0
+    for number, job in enumerate(jobs):
         used = slice(job.rows.leaf.min(), job.rows.leaf.max() + 1)
-        padded = job.rows.take(np.arange(job.rows.tiles * LANES).clip(max=len(job.rows.leaf) - 1))
-        leaves.append(job.leaves.take(used))
-        leaf = padded.leaf + (first - used.start)
-        rows.append(
-            (leaf, padded.target, padded.sign, padded.goal, padded.constraint, padded.weight)
+        rows = job.rows.take(np.arange(job.rows.tiles * LANES).clip(max=len(job.rows.leaf) - 1))
+        lines = {
+            "job": np.full_like(rows.leaf, number),
+            "leaf": rows.leaf - used.start + first_leaf,
+        }
+        each.append(
+            {name: vector[None] for name, vector in _by_value(job, size).items()}
+            | job.leaves.take(used)._asdict()
+            | {name: column[:, None] for name, column in (rows._asdict() | lines).items()}
         )
-        first += used.stop - used.start
-    arrays = [
-        _by_value([job.box.lower for job in jobs], size),
-        _by_value([job.box.upper for job in jobs], size),
-        np.array([job.problem.fast.region.eps for job in jobs]),
-        np.arange(len(jobs)).repeat([job.rows.tiles for job in jobs]),
-        *(_stacked(tables) for tables in zip(*leaves, strict=True)),
-        *(np.concatenate(columns) for columns in zip(*rows, strict=True)),
-    ]
-    return Work(*_upload(arrays, device))
+        first_leaf += used.stop - used.start
+    return _upload({name: _stacked([own[name] for own in each]) for name in each[0]}, device)
 
 
-def _by_value(vectors: Sequence[np.ndarray], size: int) -> np.ndarray:
-    return _stacked([vector[None, : size + 1] for vector in vectors], size + 1)
+def _by_value(job: BoundJob, size: int) -> dict[str, np.ndarray]:
+    """What a job says of each of the first `size` values, or of each input."""
+    fast, layout, region = job.problem.fast, job.layout, job.problem.fast.region
+    return {
+        "bias": fast.program.bias[:size],
+        "slope": layout.slope[:size],
+        "offset": layout.offset[:size],
+        "box_lower": job.box.lower[:size],
+        "box_upper": job.box.upper[:size],
+        "live": layout.live.rank[: size + 1],
+        "units": layout.units.rank[: size + 1],
+        "operands": layout.operands.rank[: size + 1],
+        "eps": np.array([region.eps]),
+        "center": np.pad(region.center, (0, size - len(region.center))),
+        "floor": region.lower,
+        "ceiling": region.upper,
+        "scale": region.scale,
+        "unscale": region.unscale,
+    }
 
 
-def _stacked(tables: Sequence[np.ndarray], least_width: int = 1) -> np.ndarray:
-    """The tables one below another, with zeros to the right of the narrower ones."""
-    width = max(least_width, *(table.shape[1] for table in tables))
+def _stacked(tables: Sequence[np.ndarray]) -> np.ndarray:
+    """The tables one below another, with zeros to the right of the narrower or empty ones."""
+    width = max(1, *(table.shape[1] for table in tables))
     if len(tables) == 1 and tables[0].shape[1] == width:
         return tables[0]
     stack = np.zeros((sum(map(len, tables)), width), tables[0].dtype)
@@ -182,18 +118,18 @@ def _stacked(tables: Sequence[np.ndarray], least_width: int = 1) -> np.ndarray:
 
 
 @np.errstate(over="ignore")  # an infinite float32 only spoils a proposal
-def _upload(arrays: Sequence[np.ndarray], device: torch.device) -> list[Tensor]:
+def _upload(arrays: Mapping[str, np.ndarray], device: torch.device) -> dict[str, Tensor]:
     """The arrays as float32 and int32 tensors, in one copy that the host does not wait for."""
-    *starts, total = accumulate((array.size for array in arrays), initial=0)
+    *starts, total = accumulate((array.size for array in arrays.values()), initial=0)
     staged = torch.empty(total, dtype=torch.float32, pin_memory=device.type == "cuda")
 
-    def places(buffer: Tensor) -> list[Tensor]:
+    def places(buffer: Tensor) -> dict[str, Tensor]:
         typed = {"f": buffer, "i": buffer.view(torch.int32)}
-        return [
-            typed[array.dtype.kind][start : start + array.size].view(array.shape)
-            for array, start in zip(arrays, starts, strict=True)
-        ]
+        return {
+            name: typed[array.dtype.kind][start : start + array.size].view(array.shape)
+            for (name, array), start in zip(arrays.items(), starts, strict=True)
+        }
 
-    for place, array in zip(places(staged), arrays, strict=True):
-        place.numpy()[...] = array
+    for name, place in places(staged).items():
+        place.numpy()[...] = arrays[name]
     return places(staged.to(device, non_blocking=True))

@@ -1,5 +1,6 @@
-"""A launch spread out, so that each row has its own entry for every value."""
+"""Jobs on a device, spread out so that each row has its own entry for every value."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
@@ -8,52 +9,34 @@ import torch
 from torch import Tensor, where
 
 from hybrid_verifier.accelerated.formulas import on_tensors
-from hybrid_verifier.accelerated.launch import Launch
+from hybrid_verifier.accelerated.launch import TensorNode, nodes_on, tables_on
 from hybrid_verifier.accelerated.minimiser import Balls
-from hybrid_verifier.kernel.lanes import LANES
+from hybrid_verifier.bounding.problem import BoundJob
 from hybrid_verifier.trusted.curves import FLOAT32_TERMS
 from hybrid_verifier.trusted.images import image
 from hybrid_verifier.trusted.packing import AFFINE, PRODUCT
 
 
-class TensorTerm(NamedTuple):
-    """Adds `weight @ values[sources]` to `values[rows]`. A 1-D weight is a diagonal."""
-
-    rows: slice
-    sources: slice
-    weight: Tensor
-
-
-class TensorNode(NamedTuple):
-    """An affine node has `terms`. Any other has the operands `a` and `b`, equal if it is unary."""
-
-    kind: int
-    shape: list[float]
-    values: slice
-    a: slice
-    b: slice
-    terms: list[TensorTerm]
-
-
 class Membership(NamedTuple):
-    """`[rows, size]`: whether a value is a member, and its column in a table of the members."""
+    """`[rows, size]`: whether a value is a member, and its column in a table of `width`."""
 
     holds: Tensor
     rank: Tensor
+    width: int
 
     def spread(self, table: Tensor, other: Tensor | float) -> Tensor:
         """`[rows, members]` to `[rows, size]`, with `other` for the values that are no members."""
         return where(self.holds, table.gather(1, where(self.holds, self.rank, 0)), other)
 
-    def collect(self, by_value: Tensor, width: int) -> Tensor:
+    def collect(self, by_value: Tensor) -> Tensor:
         """`[rows, size]` to `[rows, width]`. What is no member lands in a column that is cut."""
-        table = by_value.new_zeros(len(by_value), width + 1)
-        return table.scatter_(1, where(self.holds, self.rank, width), by_value)[:, :width]
+        table = by_value.new_zeros(len(by_value), self.width + 1)
+        return table.scatter_(1, where(self.holds, self.rank, self.width), by_value)[:, :-1]
 
 
 @dataclass(frozen=True)
 class Spread:
-    """What stays fixed during an ascent. Tensors are `[rows, size]`.
+    """What stays fixed during an ascent. Tensors are `[rows, size]`, but `goal` is `[rows, 1]`.
 
     `target` holds the row's sign at its target, and `constraint` a one at its margin. `floor` and
     `ceiling` are the limits that the row's leaf adds to the root's box, or else infinite.
@@ -74,6 +57,7 @@ class Spread:
     ceiling: Tensor
     target: Tensor
     constraint: Tensor
+    goal: Tensor
     center: Tensor
 
     @property
@@ -94,55 +78,54 @@ class Iterate(NamedTuple):
     weight: Tensor
 
 
-def spread(launch: Launch) -> tuple[Spread, Iterate]:
-    """The rows' constants, and the multipliers that they start from."""
-    roots, work, region, nodes = launch.roots, launch.work, launch.region, _nodes(launch)
-    job = work.job.repeat_interleave(LANES)
+def spread(jobs: Sequence[BoundJob], device: torch.device) -> tuple[Spread, Iterate]:
+    """The rows' constants, and the multipliers that they start from. The jobs share a launch."""
+    fast = jobs[0].problem.fast
+    region, nodes = fast.region, nodes_on(device, fast)[: jobs[0].layout.nodes]
+    size, inputs = nodes[-1].values.stop, nodes[0].values.start
+    tables = tables_on(device, jobs, size)
+    job, leaf = tables["job"][:, 0], tables["leaf"][:, 0]
 
     def by_row(table: Tensor) -> Tensor:
         return table[job] if len(table) > 1 else table.expand(len(job), -1)
 
-    def by_value(table: Tensor) -> Tensor:
-        return by_row(table[:, :-1])
-
-    def by_frame(table: Tensor) -> Tensor:
-        frames = by_row(table[:, : launch.inputs]).unflatten(1, (region.steps, region.features))
+    def by_frame(name: str) -> Tensor:
+        frames = by_row(tables[name][:, :inputs]).unflatten(1, (region.steps, region.features))
         return frames[..., : region.width]
 
-    def subset(rank: Tensor) -> Membership:
-        return Membership(by_row(rank.diff() > 0), by_value(rank.long()))
+    def subset(rank: Tensor, width: int) -> Membership:
+        return Membership(by_row(rank.diff() > 0), by_row(rank[:, :-1].long()), width)
 
-    units, operands = subset(roots.units), subset(roots.operands)
-    box_lower, box_upper = by_value(work.box_lower), by_value(work.box_upper)
-    lower = operands.spread(work.lower[work.leaf], box_lower)
-    upper = operands.spread(work.upper[work.leaf], box_upper)
-    values = torch.arange(launch.size, device=job.device)
-    is_target, is_constraint = values == work.target[:, None], values == work.constraint[:, None]
+    units = subset(tables["units"], tables["alpha"].shape[1])
+    operands = subset(tables["operands"], tables["beta"].shape[1])
+    box_lower, box_upper = by_row(tables["box_lower"]), by_row(tables["box_upper"])
+    lower = operands.spread(tables["lower"][leaf], box_lower)
+    upper = operands.spread(tables["upper"][leaf], box_upper)
+    values = torch.arange(size, device=device)
+    is_target, is_constraint = values == tables["target"], values == tables["constraint"]
     # A limit on what is being bounded would only hand back that limit.
     free = is_target | is_constraint
     raised, lowered = (lower > box_lower) & ~free, (upper < box_upper) & ~free
     _follow_activations(nodes, units, lower, upper)
-    tables = roots.center, roots.floor, roots.ceiling, roots.scale, roots.unscale
+    frames = map(by_frame, ("center", "floor", "ceiling", "scale", "unscale"))
     rows = Spread(
         nodes=nodes,
-        balls=Balls(region.norm, region.clipped, work.eps[job, None, None], *map(by_frame, tables)),
+        balls=Balls(region.norm, region.clipped, tables["eps"][job, None], *frames),
         features=region.features,
-        live=subset(roots.live).holds,
+        live=by_row(tables["live"].diff() > 0),
         units=units,
         operands=operands,
-        bias=by_value(roots.bias),
-        slope=by_value(roots.slope),
-        offset=by_value(roots.offset),
         lower=lower,
         upper=upper,
         floor=where(raised, lower, -inf),
         ceiling=where(lowered, upper, inf),
-        target=is_target * work.sign[:, None],
+        target=is_target * tables["sign"],
         constraint=is_constraint.float(),
-        center=by_value(roots.center),
+        goal=tables["goal"],
+        **{name: by_row(tables[name]) for name in ("bias", "slope", "offset", "center")},
     )
-    beta = where(raised | lowered, operands.spread(work.beta[work.leaf], 0), 0)
-    return rows, Iterate(units.spread(work.alpha[work.leaf], 0), beta, work.weight[:, None])
+    beta = where(raised | lowered, operands.spread(tables["beta"][leaf], 0), 0)
+    return rows, Iterate(units.spread(tables["alpha"][leaf], 0), beta, tables["weight"])
 
 
 def _follow_activations(
@@ -154,21 +137,3 @@ def _follow_activations(
             ends = on_tensors(image)(kind, shape, lower[:, a], upper[:, a], FLOAT32_TERMS)
             for side, end in zip((lower, upper), ends, strict=True):
                 side[:, v] = where(units.holds[:, v], end, side[:, v])
-
-
-def _nodes(launch: Launch) -> list[TensorNode]:
-    program, nodes = launch.program, []
-    for n, (kind, start, stop, first, second) in enumerate(program.nodes.tolist()):
-        packed = program.terms[first:second].tolist() if kind == AFFINE else []
-        terms = [_term(launch.weights, *term) for term in packed]
-        a, b = slice(first, first + stop - start), slice(second, second + stop - start)
-        nodes.append(TensorNode(kind, program.shapes[n].tolist(), slice(start, stop), a, b, terms))
-    return nodes
-
-
-def _term(
-    weights: Tensor, row: int, rows: int, source: int, sources: int, offset: int, diagonal: int
-) -> TensorTerm:
-    weight = weights[offset : offset + rows * (1 if diagonal else sources)]
-    matrix = weight if diagonal else weight.view(rows, sources)
-    return TensorTerm(slice(row, row + rows), slice(source, source + sources), matrix)

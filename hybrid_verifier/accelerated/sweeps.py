@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, where
 
 from hybrid_verifier.accelerated.formulas import on_tensors
+from hybrid_verifier.accelerated.launch import TensorNode
 from hybrid_verifier.accelerated.minimiser import minimiser
-from hybrid_verifier.accelerated.rows import Iterate, Spread, TensorNode
+from hybrid_verifier.accelerated.rows import Iterate, Spread
 from hybrid_verifier.bounding.lines import (
     Line,
     line_ends,
@@ -23,7 +24,7 @@ from hybrid_verifier.bounding.steps import line_gradient, plane_gradient
 from hybrid_verifier.trusted.packing import AFFINE, PRODUCT, RAMP, RECTIFIER
 
 
-class Linear(NamedTuple):
+class LinearBound(NamedTuple):
     """A backward sweep's `[rows, 1]` bound, and by value, `[rows, size]`, what it went through.
 
     `c` is the coefficient, `typical` its mean size in the value's node, and `x` the bound's
@@ -39,7 +40,7 @@ class Linear(NamedTuple):
     second: Tensor
 
 
-def backward(rows: Spread, at: Iterate) -> Linear:
+def backward(rows: Spread, at: Iterate) -> LinearBound:
     """The lower bound on `constraint + weight · target` that these multipliers give."""
     c = rows.constraint + at.weight * rows.target
     typical, slope, offset, second = (torch.zeros_like(c) for _ in range(4))
@@ -69,18 +70,20 @@ def backward(rows: Spread, at: Iterate) -> Linear:
     least = minimiser(rows.balls, rows.frames(c).detach())
     rows.frames(x).copy_(where(matters, least, rows.balls.center))
     limits = where(at.beta == 0, 0, at.beta * where(at.beta > 0, rows.lower, rows.upper))
-    return Linear(_total(c * (offset + x) + limits), c, typical, x, slope, offset, second)
+    return LinearBound(_total(c * (offset + x) + limits), c, typical, x, slope, offset, second)
 
 
 def _line(rows: Spread, node: TensorNode, c: Tensor, alpha: Tensor) -> Line:
     """A unit's line is its own choice. Any other value is linear on the root's box."""
-    v, ends = node.values, (rows.lower[:, node.a], rows.upper[:, node.a])
-    if node.kind == PRODUCT:
-        line = on_tensors(product_plane)(
-            c, *ends, rows.lower[:, node.b], rows.upper[:, node.b], alpha
-        )
+    kind, shape, v, a, b, _ = node
+    low, high = rows.lower[:, a], rows.upper[:, a]
+    if kind == PRODUCT:
+        line = on_tensors(product_plane)(c, low, high, rows.lower[:, b], rows.upper[:, b], alpha)
+    elif kind == RECTIFIER:
+        line = *on_tensors(rectifier_line)(shape, c, low, high, alpha), 0.0
     else:
-        line = unit_line(node.kind, node.shape, c, *ends, alpha)
+        ends = None if kind == RAMP else on_tensors(line_ends)(kind, shape, low, high)
+        line = on_tensors(unary_line)(kind, shape, c, low, high, alpha, ends)
     unit = rows.units.holds[:, v]
     return (
         where(unit, line[0], rows.slope[:, v]),
@@ -89,18 +92,7 @@ def _line(rows: Spread, node: TensorNode, c: Tensor, alpha: Tensor) -> Line:
     )
 
 
-def unit_line(
-    kind: int, shape: list[float], c: Tensor, low: Tensor, high: Tensor, alpha: Tensor
-) -> Line:
-    if kind == RECTIFIER:
-        slope, offset = on_tensors(rectifier_line)(shape, c, low, high, alpha)
-        return slope, offset, 0.0
-    ends = None if kind == RAMP else on_tensors(line_ends)(kind, shape, low, high)
-    line: Line = on_tensors(unary_line)(kind, shape, c, low, high, alpha, ends)
-    return line
-
-
-def forward(rows: Spread, linear: Linear) -> Tensor:
+def forward(rows: Spread, linear: LinearBound) -> Tensor:
     """Every value, `[rows, size]`, when the minimiser runs through the lines."""
     y = linear.x + linear.offset
     for kind, _, v, a, b, terms in rows.nodes:
@@ -113,7 +105,7 @@ def forward(rows: Spread, linear: Linear) -> Tensor:
     return y
 
 
-def alpha_gradient(rows: Spread, alpha: Tensor, linear: Linear, y: Tensor) -> Tensor:
+def alpha_gradient(rows: Spread, alpha: Tensor, linear: LinearBound, y: Tensor) -> Tensor:
     """Up to a positive factor for each unit, which Adam ignores."""
     gradient = torch.zeros_like(y)
     for kind, _, v, a, b, _ in rows.nodes:

@@ -5,14 +5,9 @@ from math import inf, sqrt
 import numpy as np
 
 from hybrid_verifier.bounding.layout import Layout
-from hybrid_verifier.bounding.problem import Job, Proposal
-from hybrid_verifier.bounding.rows import UNCONSTRAINED, Leaves, Multipliers, Rows
-from hybrid_verifier.bounding.schedule import (
-    MEAN_DECAY,
-    SQUARE_DECAY,
-    WEIGHT_STRIDE,
-    Effort,
-)
+from hybrid_verifier.bounding.problem import BoundJob, Proposal
+from hybrid_verifier.bounding.rows import UNCONSTRAINED, Leaves, Rows
+from hybrid_verifier.bounding.schedule import MEAN_DECAY, SQUARE_DECAY, WEIGHT_STRIDE, Effort
 from hybrid_verifier.bounding.steps import weight_step
 from hybrid_verifier.bounding.sweeps import (
     BEST,
@@ -54,17 +49,15 @@ from hybrid_verifier.trusted.intervals import Box
 from hybrid_verifier.trusted.packing import PackedProgram, PackedRegion
 
 
-def ascend(job: Job, effort: Effort) -> Proposal:
+def ascend(job: BoundJob, effort: Effort) -> Proposal:
     fast, layout, count, tiles = job.problem.fast, job.layout, len(job.rows.leaf), job.rows.tiles
-    units, operands, size = (
-        len(layout.units.members),
-        len(layout.operands.members),
-        len(job.box.lower),
-    )
+    units, operands = len(layout.units.members), len(layout.operands.members)
+    size = len(job.box.lower)
     searched, inputs = count * effort.for_search, job.problem.question.program.inputs
     proposal = Proposal(
         estimate=np.empty(tiles * LANES, np.float32),
-        multipliers=Multipliers(lanes.empty(tiles, units, 2), lanes.empty(tiles, operands)),
+        lines=lanes.empty(tiles, units, 2),
+        limits=lanes.empty(tiles, operands),
         alpha=np.empty((searched, units), np.float32),
         beta=np.empty((searched, operands), np.float32),
         gain=np.empty((searched, operands), np.float32),
@@ -102,7 +95,7 @@ def _ascend(
         c[v], y[v] = 0, region.center[v] if v < inputs else 0
         if program.is_operand[v]:
             lower[v], upper[v] = box.lower[v], box.upper[v]
-    for index in range(len(proposal.multipliers.lines)):
+    for index in range(len(proposal.lines)):
         first, count = index * LANES, min(LANES, len(rows.leaf) - index * LANES)
         nodes = load_rows(program, rows, first, scratch)
         load_operands(box, layout, leaves, rows, scratch, tile)
@@ -110,7 +103,7 @@ def _ascend(
         view(proposal.estimate)[index] = _climb(
             program, region, layout, nodes, rows, effort, scratch, tile
         )
-        save_multipliers(layout, rows, index, scratch, tile, proposal.multipliers)
+        save_multipliers(layout, rows, index, scratch, tile, proposal)
         for i in range(inputs if effort.with_points else 0):
             scatter(proposal.points, first, count, i, y[i])
         if effort.for_search:

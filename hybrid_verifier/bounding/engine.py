@@ -10,14 +10,13 @@ import numpy as np
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.bounding.ascent import ascend
-from hybrid_verifier.bounding.problem import Job, Proposal
+from hybrid_verifier.bounding.problem import BoundJob, Proposal
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.deadline import NEVER, Deadline
-from hybrid_verifier.kernel.lanes import LANES
 
 T = TypeVar("T")
 
-Ascent = Callable[[Sequence[Job], Effort], Iterator[tuple[int, Job, Proposal]]]
+Ascent = Callable[[Sequence[BoundJob], Effort], Iterator[tuple[int, BoundJob, Proposal]]]
 """Yields, in order, pieces of the jobs: the job's index, the piece, and its proposal."""
 
 _PIECE = 40_000_000
@@ -30,7 +29,7 @@ _LONGEST_ASCENT = 1_000_000_000
 """On a very large model, an ascent takes fewer steps rather than overrun its deadline."""
 
 
-class Outcome(NamedTuple):
+class RowBounds(NamedTuple):
     """By row: the proved bound where it beats the row's `known`, else −∞; then as in `Proposal`."""
 
     proved: Floats
@@ -41,7 +40,7 @@ class Outcome(NamedTuple):
     points: Floats
 
 
-Done = tuple[int, Outcome]
+Done = tuple[int, RowBounds]
 """A piece's outcome, after the index of its job."""
 
 
@@ -53,7 +52,7 @@ class Engine:
     threads: int = 1
     accelerator: Ascent | None = None
 
-    def run(self, jobs: Sequence[Job], effort: Effort) -> list[Outcome]:
+    def run(self, jobs: Sequence[BoundJob], effort: Effort) -> list[RowBounds]:
         """Each job's step is committed once all the pieces have been checked."""
         if self.accelerator:
             effort = min((_affordable(job, effort) for job in jobs), default=effort)
@@ -63,53 +62,50 @@ class Engine:
                 (k, *piece) for k, job in enumerate(jobs) for piece in self._pieces(job, effort)
             ]
             done = (self._spread if len(pieces) > 1 else map)(self._on_cpu, pieces)
-        parts: list[list[Outcome]] = [[] for _ in jobs]
+        parts: list[list[RowBounds]] = [[] for _ in jobs]
         for index, outcome in done:
             parts[index].append(outcome)
         for job in jobs:
-            if job.step:
-                job.step.commit()
+            job.step.commit()
         return [_joined(outcomes) for outcomes in parts]
 
     def _spread(self, work: Callable[[T], Done], pieces: Iterable[T]) -> Iterator[Done]:
         return (thread_pool(self.threads).map if self.threads > 1 else map)(work, pieces)
 
-    def _pieces(self, job: Job, effort: Effort) -> Iterator[tuple[Job, Effort]]:
+    def _pieces(self, job: BoundJob, effort: Effort) -> Iterator[tuple[BoundJob, Effort]]:
         """Whole tiles, so that the result does not depend on the number of threads."""
-        sweep = int(job.problem.products_until[job.layout.nodes - 1])
         effort = _affordable(job, effort)
-        tile, tiles = (2 * effort.steps + 4) * sweep, job.rows.tiles
+        tile, tiles = (2 * effort.steps + 4) * job.sweep_products, job.rows.tiles
         count = -(-tiles * tile // _PIECE)
         if self.threads > 1:
             count = min(-(-count // self.threads) * self.threads, tiles * tile // _SMALLEST_PIECE)
         count = min(max(count, 1), tiles)
         for k in range(count):
-            rows = slice(tiles * k // count * LANES, tiles * (k + 1) // count * LANES)
-            yield job if count == 1 else job._replace(rows=job.rows.take(rows)), effort
+            first, stop = tiles * k // count, tiles * (k + 1) // count
+            yield job if count == 1 else job.part(first, stop), effort
 
-    def _on_cpu(self, piece: tuple[int, Job, Effort]) -> Done:
+    def _on_cpu(self, piece: tuple[int, BoundJob, Effort]) -> Done:
         index, job, effort = piece
         self.deadline.check()
         return self._checked((index, job, ascend(job, effort)))
 
-    def _checked(self, piece: tuple[int, Job, Proposal]) -> Done:
+    def _checked(self, piece: tuple[int, BoundJob, Proposal]) -> Done:
         index, job, proposal = piece
         self.deadline.check()
-        proved = job.prove(proposal.multipliers, proposal.estimate > job.rows.known)
+        proved = job.prove(proposal.lines, proposal.limits, proposal.estimate > job.rows.known)
         proved[~(proved > job.rows.known)] = -np.inf
-        return index, Outcome(proved, proposal.estimate, *proposal[2:])
+        return index, RowBounds(proved, proposal.estimate, *proposal[3:])
 
 
-def _affordable(job: Job, effort: Effort) -> Effort:
-    sweep = int(job.problem.products_until[job.layout.nodes - 1])
-    most = max(1, _LONGEST_ASCENT // (2 * sweep))
+def _affordable(job: BoundJob, effort: Effort) -> Effort:
+    most = max(1, _LONGEST_ASCENT // (2 * job.sweep_products))
     return effort if effort.steps <= most else effort._replace(steps=most)
 
 
-def _joined(outcomes: list[Outcome]) -> Outcome:
+def _joined(outcomes: list[RowBounds]) -> RowBounds:
     if len(outcomes) == 1:
         return outcomes[0]
-    return Outcome(*(np.concatenate(arrays) for arrays in zip(*outcomes, strict=True)))
+    return RowBounds(*(np.concatenate(arrays) for arrays in zip(*outcomes, strict=True)))
 
 
 @cache

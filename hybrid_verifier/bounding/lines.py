@@ -12,8 +12,16 @@ from hybrid_verifier.kernel.compiling import formula, routine
 from hybrid_verifier.kernel.lanes import Lanes, greater, lesser, where
 from hybrid_verifier.trusted.curves import FLOAT32_TERMS, activate, clamp, curve, ramp, tanh
 from hybrid_verifier.trusted.input_sets import TINY
-from hybrid_verifier.trusted.minima import least_on_curve, tangent_point
-from hybrid_verifier.trusted.packing import CURVE, RAMP, RECTIFIER, S_CURVE
+from hybrid_verifier.trusted.minima import least_on_curve
+from hybrid_verifier.trusted.packing import (
+    CONVEX_FROM,
+    CONVEX_TO,
+    CURVE,
+    MAGNITUDE,
+    RAMP,
+    RECTIFIER,
+    S_CURVE,
+)
 
 Line = tuple[Lanes, Lanes, Lanes]
 """Slope, offset, and the pivot: the operand at which the line turns as `alpha` changes."""
@@ -22,6 +30,7 @@ Ends = tuple[Lanes, Lanes, Lanes, Lanes]
 
 _NARROW = 0.01
 """Over less than this, float32 gives a derivative more exactly than a secant."""
+_BISECTIONS = 12
 
 
 @formula
@@ -102,6 +111,20 @@ def _hull_slopes(shape: Floats, low: Lanes, high: Lanes) -> Ends:
     return least_below, most_below, least_above, most_above
 
 
+@routine
+def _tangent_point(shape: Floats, c: Lanes, k: Lanes, low: Lanes, high: Lanes) -> Lanes:
+    """The best hint for a `CURVE` and the slope `k`, by bisection. Any other is sound too."""
+    p, q, far = shape[CONVEX_FROM], shape[CONVEX_TO], 20 * shape[MAGNITUDE]
+    low, high = clamp(low, -far, far), clamp(high, -far, far)  # beyond, it is nearly straight
+    start = clamp(where(c < 0, where(k < 0.5, low, q), p), low, high)
+    stop = clamp(where(c < 0, where(k < 0.5, p, high), q), low, high)
+    for _ in range(_BISECTIONS):
+        middle = (start + stop) * 0.5
+        falls = c * (curve(middle, shape, FLOAT32_TERMS)[1] - k) < 0
+        start, stop = where(falls, middle, start), where(falls, stop, middle)
+    return stop
+
+
 @formula
 def unary_line(
     kind: int, shape: Floats, c: Lanes, low: Lanes, high: Lanes, alpha: Lanes, ends: Ends
@@ -113,7 +136,7 @@ def unary_line(
         return _ramp_line(shape, c, low, high, alpha)
     least, most = where(c > 0, ends[0], ends[2]), where(c > 0, ends[1], ends[3])
     slope, side = least + alpha * (most - least), where(c > 0, 1.0, -1.0)
-    point = tangent_point(shape, side, slope, low, high, FLOAT32_TERMS)
+    point = _tangent_point(shape, side, slope, low, high)
     offset = least_on_curve(shape, side, side * slope, point, low, high, FLOAT32_TERMS)
     return slope, side * offset, point
 

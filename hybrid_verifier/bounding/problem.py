@@ -9,19 +9,13 @@ import numpy as np
 from hybrid_verifier.arrays import Flags, Floats, Integers
 from hybrid_verifier.bounding.layout import Layout
 from hybrid_verifier.bounding.reduction import FastProblem, fast_problem
-from hybrid_verifier.bounding.rows import Leaves, Multipliers, Rows
+from hybrid_verifier.bounding.rows import Leaves, Rows
 from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.question.question import Question
-from hybrid_verifier.trusted.backward import Duals, LeafIntervals, proved_bounds
+from hybrid_verifier.trusted.backward import Duals
 from hybrid_verifier.trusted.domain import BoundStep
 from hybrid_verifier.trusted.intervals import Box
-from hybrid_verifier.trusted.packing import (
-    AFFINE,
-    PackedProgram,
-    PackedRegion,
-    pack_program,
-    pack_region,
-)
+from hybrid_verifier.trusted.packing import AFFINE, PackedProgram, pack_program
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,10 +27,6 @@ class Problem:
     @cached_property
     def program(self) -> PackedProgram:
         return pack_program(self.question.program)
-
-    @cached_property
-    def region(self) -> PackedRegion:
-        return pack_region(self.question.region, np.float64)
 
     @cached_property
     def fast(self) -> FastProblem:
@@ -66,7 +56,25 @@ class Problem:
         return before[np.searchsorted(terms["row"], nodes["stop"])] + 16 * nodes["stop"]
 
 
-class Job(NamedTuple):
+class Proposal(NamedTuple):
+    """What an ascent found, in float32. None of it is trusted.
+
+    `estimate` is each row's bound, and `lines` and `limits` are its multipliers, tiled as in
+    `Duals`. For the search there are also, by row, the `alpha` and `beta` to start from next time;
+    `gain`, `[rows, operands]`, how much of the bound's slack each operand's split may remove; and
+    `points`, `[rows, inputs]`, the bounds' minimisers.
+    """
+
+    estimate: Floats
+    lines: Floats
+    limits: Floats
+    alpha: Floats
+    beta: Floats
+    gain: Floats
+    points: Floats
+
+
+class BoundJob(NamedTuple):
     """Rows to bound, over leaves of `box`. What they prove counts only through `step`."""
 
     problem: Problem
@@ -74,30 +82,21 @@ class Job(NamedTuple):
     layout: Layout
     leaves: Leaves
     rows: Rows
-    step: BoundStep | None = None
+    step: BoundStep
 
-    def prove(self, multipliers: Multipliers, wanted: Flags) -> Floats:
-        """The bounds that the multipliers prove: with no `step`, given the job's own intervals."""
-        problem, box, layout, leaves, rows, step = self
+    @property
+    def sweep_products(self) -> int:
+        """About how many multiplications one sweep takes, for one tile."""
+        return int(self.problem.products_until[self.layout.nodes - 1])
+
+    def part(self, first: int, stop: int) -> "BoundJob":
+        """The tiles from `first` to `stop`."""
+        return self._replace(rows=self.rows.take(slice(first * LANES, stop * LANES)))
+
+    def prove(self, lines: Floats, limits: Floats, wanted: Flags) -> Floats:
+        """The bounds that these multipliers prove."""
+        rows, layout = self.rows, self.layout
         asked = rows.leaf, rows.target, rows.sign, rows.known, wanted
-        duals = Duals(*asked, layout.nodes, layout.units, layout.slope, *multipliers)
-        if step:
-            return step.check(duals)
-        intervals = LeafIntervals(layout.operands.members, leaves.lower, leaves.upper)
-        return proved_bounds(problem.program, problem.region, box.copy(), intervals, duals)
-
-
-class Proposal(NamedTuple):
-    """What an ascent found. None of it is trusted.
-
-    `estimate` is each row's bound in float32. For the search there are also, by row, the `alpha`
-    and `beta` to start from next time; `gain`, `[rows, operands]`, how much of the bound's slack
-    each operand's split may remove; and `points`, `[rows, inputs]`, the bounds' minimisers.
-    """
-
-    estimate: Floats
-    multipliers: Multipliers
-    alpha: Floats
-    beta: Floats
-    gain: Floats
-    points: Floats
+        return self.step.check(
+            Duals(*asked, layout.nodes, layout.units, layout.slope, lines, limits)
+        )

@@ -81,8 +81,12 @@ def fast_problem(program: Program, region: Region) -> FastProblem:
 
 
 @lru_cache(maxsize=32)
+@np.errstate(over="ignore")
 def _single(program: Program) -> PackedProgram:
-    return pack_program(program).single()
+    packed = pack_program(program)
+    arrays = packed.shapes, packed.weights, packed.bias
+    shapes, weights, bias = (read_only(array.astype(np.float32)) for array in arrays)
+    return packed._replace(shapes=shapes, weights=weights, bias=bias)
 
 
 @lru_cache(maxsize=32)
@@ -125,4 +129,4 @@ def _reduce(program: Program, scale: bytes) -> tuple[PackedProgram, tuple[Floats
         else node
         for node in program.nodes
     )
-    return pack_program(replace(program, nodes=nodes)).single(), tuple(bases)
+    return _single(replace(program, nodes=nodes)), tuple(bases)

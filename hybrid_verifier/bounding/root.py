@@ -8,7 +8,7 @@ import numpy as np
 from hybrid_verifier.arrays import Flags, Floats, Integers
 from hybrid_verifier.bounding.engine import Engine
 from hybrid_verifier.bounding.layout import Layout, linear_piece, plan
-from hybrid_verifier.bounding.problem import Job, Problem
+from hybrid_verifier.bounding.problem import BoundJob, Problem
 from hybrid_verifier.bounding.rows import Leaves, Rows
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.kernel.compiling import entry
@@ -69,17 +69,16 @@ def root_job(
     box: Box,
     values: Integers,
     sides: int,
-    step: BoundStep | None = None,
+    step: BoundStep,
     parallel: bool = False,
     far: Flags | None = None,
-) -> Job:
+) -> BoundJob:
     """Rows for the lower bounds of `values` on the box, and with two `sides` the upper too."""
-    box = box.read_only() if box.lower.flags.writeable else box  # kernels compile for one kind
     rows = Rows.of(values.repeat(sides), known=box.lower[values].repeat(sides))
     if sides == 2:
         rows.sign[1::2], rows.known[1::2] = -1, -box.upper[values]
     layout = plan(problem.program, box, values, far=far)
-    return Job(problem, box, layout, whole(problem, box, layout, parallel), rows, step)
+    return BoundJob(problem, box, layout, whole(problem, box, layout, parallel), rows, step)
 
 
 def whole(problem: Problem, box: Box, layout: Layout, parallel: bool = False) -> Leaves:

@@ -1,4 +1,4 @@
-"""What is asked of an ascent, and the multipliers that it proposes."""
+"""What is asked of an ascent."""
 
 from typing import NamedTuple
 
@@ -66,19 +66,3 @@ class Rows(NamedTuple):
     @property
     def tiles(self) -> int:
         return -(-len(self.leaf) // LANES)
-
-
-class Multipliers(NamedTuple):
-    """Any finite numbers here give a valid bound. Row r is lane `r % LANES` of tile `r // LANES`.
-
-    `lines`, float32 `[tiles, units, 2, LANES]`, holds each unit's slope, then a product's second
-    slope or an S-curve's tangent point. `beta` is float32 `[tiles, operands, LANES]`.
-    """
-
-    lines: Floats
-    beta: Floats
-
-
-def by_row(tiled: Floats, rows: Integers) -> Floats:
-    """These rows of a `[tiles, ..., LANES]` array, as `[rows, ...]`."""
-    return tiled[rows // LANES, ..., rows % LANES]

@@ -7,7 +7,7 @@ from hybrid_verifier.arrays import Flags, Floats, Integers
 from hybrid_verifier.bounding.layout import Layout
 from hybrid_verifier.bounding.lines import line_ends, line_gap
 from hybrid_verifier.bounding.problem import Proposal
-from hybrid_verifier.bounding.rows import UNCONSTRAINED, Leaves, Multipliers, Rows
+from hybrid_verifier.bounding.rows import UNCONSTRAINED, Leaves, Rows
 from hybrid_verifier.bounding.sweeps import (
     BEST,
     CEILING,
@@ -26,15 +26,7 @@ from hybrid_verifier.bounding.sweeps import (
     unit_record,
 )
 from hybrid_verifier.kernel.compiling import formula
-from hybrid_verifier.kernel.lanes import (
-    LANES,
-    any_lane,
-    gather,
-    scatter,
-    skip,
-    view,
-    where,
-)
+from hybrid_verifier.kernel.lanes import LANES, any_lane, gather, scatter, skip, view, where
 from hybrid_verifier.trusted.curves import FLOAT32_TERMS
 from hybrid_verifier.trusted.images import image
 from hybrid_verifier.trusted.intervals import Box
@@ -117,10 +109,10 @@ def load_units(
 
 @formula
 def save_multipliers(
-    layout: Layout, rows: Rows, index: int, scratch: Scratch, tile: Tile, multipliers: Multipliers
+    layout: Layout, rows: Rows, index: int, scratch: Scratch, tile: Tile, proposal: Proposal
 ) -> None:
     """Dividing by the weight makes the constraint one more limit on a plain bound of the target."""
-    lines, beta = view(multipliers.lines[index]), view(multipliers.beta[index])
+    lines, beta = view(proposal.lines[index]), view(proposal.limits[index])
     for k in range(len(layout.units.members)):
         unit = skip(tile.units, k * UNIT_FIELDS)
         lines[2 * k], lines[2 * k + 1] = unit[SLOPE], unit[SECOND]
@@ -130,7 +122,7 @@ def save_multipliers(
     for lane, row in enumerate(scratch.row):
         if rows.constraint[row] != UNCONSTRAINED:
             operand = layout.operands.rank[rows.constraint[row]]
-            multipliers.beta[index, operand, lane] = -1 / scratch.rows[WEIGHT, lane]
+            proposal.limits[index, operand, lane] = -1 / scratch.rows[WEIGHT, lane]
 
 
 @formula

@@ -13,13 +13,12 @@ from typing import Any, ClassVar
 import numpy as np
 from flint import arb
 
-from hybrid_verifier.arrays import Floats
+from hybrid_verifier.arrays import Array, Floats, namespace
 from hybrid_verifier.errors import UnsupportedModelError
 
 Number = Any
 """An `fmpq` or an `arb`. A comparison of balls is true only if it holds for all their points."""
 Exactly = Callable[[float], Number]
-Tensor = Any
 
 RELATIVE_ERROR = 2.0**-46
 GELU_CUBIC = 0.044715
@@ -40,14 +39,15 @@ class Activation(ABC):
     """The function bends where `|stretch · y|` is about 1."""
 
     @abstractmethod
-    def __call__(self, y: Floats) -> Floats: ...
+    def __call__(self, y: Array) -> Array:
+        """On a NumPy array, or on a tensor, with torch's gradients."""
+
+    def torch(self, y: Array) -> Array:
+        return self(y)
 
     @abstractmethod
     def derivative(self, y: Floats) -> Floats:
         """At a kink, the slope on one of its sides."""
-
-    @abstractmethod
-    def torch(self, y: Tensor) -> Tensor: ...
 
     @abstractmethod
     def exact(self, y: Number, number: Exactly = arb) -> Number:
@@ -94,14 +94,11 @@ class Rectifier(Activation):
                 f"A leaky ReLU's slope must lie between 0 and 1, and this one is {self.leak}."
             )
 
-    def __call__(self, y: Floats) -> Floats:
-        return np.maximum(y, self.leak * y if self.leak else 0)
+    def __call__(self, y: Array) -> Array:
+        return namespace(y).maximum(y, self.leak * y) if self.leak else y.clip(min=0)
 
     def derivative(self, y: Floats) -> Floats:
         return np.where(y > 0, 1.0, self.leak)
-
-    def torch(self, y: Tensor) -> Tensor:
-        return y.where(y > 0, self.leak * y)
 
     def exact(self, y: Number, number: Exactly = arb) -> Number:
         return _larger(y, y * number(self.leak))
@@ -142,14 +139,11 @@ class Ramp(Activation):
     def magnitude(self) -> float:
         return abs(self.low) + abs(self.high) + self.slope * (1 + abs(self.left) + abs(self.right))
 
-    def __call__(self, y: Floats) -> Floats:
-        return np.clip(y * self.slope + (self.low - self.left * self.slope), self.low, self.high)
+    def __call__(self, y: Array) -> Array:
+        return (y * self.slope + (self.low - self.left * self.slope)).clip(self.low, self.high)
 
     def derivative(self, y: Floats) -> Floats:
         return np.where((y > self.left) & (y <= self.right), self.slope, 0.0)
-
-    def torch(self, y: Tensor) -> Tensor:
-        return self.low + (y.clamp(self.left, self.right) - self.left) * self.slope
 
     def exact(self, y: Number, number: Exactly = arb) -> Number:
         left, right, low, high = map(number, vars(self).values())
@@ -163,14 +157,11 @@ class Ramp(Activation):
 class Tanh(Activation):
     name, convex_part, max_curvature = "tanh", (-math.inf, 0.0), 0.77
 
-    def __call__(self, y: Floats) -> Floats:
-        return np.tanh(y)
+    def __call__(self, y: Array) -> Array:
+        return namespace(y).tanh(y)
 
     def derivative(self, y: Floats) -> Floats:
         return 1 - np.tanh(y) ** 2
-
-    def torch(self, y: Tensor) -> Tensor:
-        return y.tanh()
 
     def exact(self, y: Number, number: Exactly = arb) -> Number:
         return y.tanh()
@@ -180,14 +171,11 @@ class Tanh(Activation):
 class Sigmoid(Activation):
     name, convex_part, max_curvature, stretch = "sigmoid", (-math.inf, 0.0), 0.0963, 0.5
 
-    def __call__(self, y: Floats) -> Floats:
-        return (1 + np.tanh(y / 2)) / 2
+    def __call__(self, y: Array) -> Array:
+        return (1 + TANH(y / 2)) / 2
 
     def derivative(self, y: Floats) -> Floats:
         return TANH.derivative(y / 2) / 4
-
-    def torch(self, y: Tensor) -> Tensor:
-        return y.sigmoid()
 
     def exact(self, y: Number, number: Exactly = arb) -> Number:
         return (1 + (y / 2).tanh()) / 2
@@ -211,14 +199,12 @@ class Softplus(Activation):
     def magnitude(self) -> float:
         return 1 + 1 / self.beta
 
-    def __call__(self, y: Floats) -> Floats:
-        return np.logaddexp(0, self.beta * y) / self.beta
+    def __call__(self, y: Array) -> Array:
+        xp = namespace(y)
+        return xp.logaddexp(xp.zeros_like(y), self.beta * y) / self.beta
 
     def derivative(self, y: Floats) -> Floats:
         return SIGMOID(self.beta * y)
-
-    def torch(self, y: Tensor) -> Tensor:
-        return (self.beta * y).logaddexp(y.new_zeros(())) / self.beta
 
     def exact(self, y: Number, number: Exactly = arb) -> Number:
         return y.max(0) + (-abs(y) * self.beta).exp().log1p() / self.beta
@@ -249,14 +235,12 @@ class Elu(Activation):
     def magnitude(self) -> float:
         return 1 + self.alpha
 
-    def __call__(self, y: Floats) -> Floats:
-        return np.maximum(y, 0) + self.alpha * np.expm1(np.minimum(y, 0))
+    def __call__(self, y: Array) -> Array:
+        xp = namespace(y)
+        return xp.where(y > 0, y, self.alpha * xp.expm1(y.clip(max=0)))
 
     def derivative(self, y: Floats) -> Floats:
         return np.where(y > 0, 1.0, self.alpha * np.exp(np.minimum(y, 0)))
-
-    def torch(self, y: Tensor) -> Tensor:
-        return y.where(y > 0, self.alpha * y.clamp(max=0).expm1())
 
     def exact(self, y: Number, number: Exactly = arb) -> Number:
         return y.max(0) + y.min(0).expm1() * self.alpha
@@ -272,15 +256,12 @@ class Gelu(Activation):
     name, valley, convex_part = "gelu", -0.7517915246935645, (-math.sqrt(2), math.sqrt(2))
     max_curvature, magnitude = 0.8, 16.0
 
-    def __call__(self, y: Floats) -> Floats:
+    def __call__(self, y: Array) -> Array:
         return y * _normal_cdf(y)
 
     def derivative(self, y: Floats) -> Floats:
         near = np.clip(y, -40, 40)
         return _normal_cdf(y) + near * np.exp(-near * near / 2) / math.sqrt(2 * math.pi)
-
-    def torch(self, y: Tensor) -> Tensor:
-        return y * (1 + (y / math.sqrt(2)).erf()) / 2
 
     def exact(self, y: Number, number: Exactly = arb) -> Number:
         return y * (-y / arb(2).sqrt()).erfc() / 2
@@ -293,22 +274,19 @@ class GeluTanh(Activation):
     name, valley = "gelu_tanh", -0.7524614220710163
     convex_part, max_curvature, magnitude = (-1.4185040087908283, 1.4185040087908283), 0.8, 16.0
 
-    def __call__(self, y: Floats) -> Floats:
-        return y * (1 + np.tanh(self._inner(np.clip(y, -10, 10)))) / 2
+    def __call__(self, y: Array) -> Array:
+        return y * (1 + TANH(self._inner(y.clip(-10, 10)))) / 2
 
     def derivative(self, y: Floats) -> Floats:
         y = np.clip(y, -10, 10)
         t, rise = np.tanh(self._inner(y)), math.sqrt(2 / math.pi) * (1 + 3 * GELU_CUBIC * y * y)
         return (1 + t + y * (1 - t * t) * rise) / 2
 
-    def torch(self, y: Tensor) -> Tensor:
-        return y * (1 + self._inner(y).tanh()) / 2
-
     def exact(self, y: Number, number: Exactly = arb) -> Number:
         return y * (1 + ((2 / arb.pi()).sqrt() * (y + y * y * y * GELU_CUBIC)).tanh()) / 2
 
     @staticmethod
-    def _inner(y: Any) -> Any:
+    def _inner(y: Array) -> Array:
         return math.sqrt(2 / math.pi) * (y + GELU_CUBIC * y * y * y)
 
 
@@ -320,14 +298,11 @@ class Silu(Activation):
     convex_part, max_curvature, magnitude = (-2.3993572805154675, 2.3993572805154675), 0.5, 16.0
     stretch = 0.5
 
-    def __call__(self, y: Floats) -> Floats:
+    def __call__(self, y: Array) -> Array:
         return y * SIGMOID(y)
 
     def derivative(self, y: Floats) -> Floats:
         return SIGMOID(y) + y * SIGMOID.derivative(y)
-
-    def torch(self, y: Tensor) -> Tensor:
-        return y * y.sigmoid()
 
     def exact(self, y: Number, number: Exactly = arb) -> Number:
         return y * SIGMOID.exact(y)
@@ -337,7 +312,9 @@ def _larger(a: Number, b: Number) -> Number:
     return a.max(b) if isinstance(a, arb) else max(a, b)
 
 
-def _normal_cdf(y: Floats) -> Floats:
+def _normal_cdf(y: Array) -> Array:
+    if (xp := namespace(y)) is not np:
+        return xp.special.ndtr(y)
     from scipy.special import ndtr  # slow to import, and few models need it
 
     return ndtr(y)

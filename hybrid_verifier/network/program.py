@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hybrid_verifier.arrays import Floats
+from hybrid_verifier.arrays import Array, Floats, like, namespace
 from hybrid_verifier.network.activations import Activation
 
 
@@ -182,14 +182,19 @@ class Program:
         return self.evaluate(x, dtype)[..., self.outputs].copy()
 
 
-def evaluate_node(node: Node, values: Floats) -> Floats:
-    """The node's values, from the earlier ones in `[..., size]`."""
+def evaluate_node(node: Node, values: Array) -> Array:
+    """The node's values, from the earlier ones in `[..., values]`, an array or a tensor."""
     if isinstance(node, Unary):
         return node.activation(values[..., node.run_from(node.source)])
     if isinstance(node, Product):
         return values[..., node.run_from(node.left)] * values[..., node.run_from(node.right)]
-    total = np.zeros_like(values[..., node.values])
+
+    def constant(numbers: Floats) -> Array:
+        return xp.asarray(like(numbers, values), dtype=values.dtype)
+
+    xp = namespace(values)
+    total = xp.zeros((*values.shape[:-1], node.width), dtype=values.dtype)
     for term in node.terms:
-        source, weight = values[..., term.sources], term.weight.astype(values.dtype, copy=False)
+        source, weight = values[..., term.sources], constant(term.weight)
         total[..., term.rows] += source * weight if weight.ndim == 1 else source @ weight.T
-    return total + node.bias.astype(values.dtype)
+    return total + constant(node.bias)

@@ -11,7 +11,7 @@ from flint import arb, arb_mat, ctx, fmpq, fmpq_mat
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.deadline import NEVER, Deadline
 from hybrid_verifier.network.activations import Exactly, Number
-from hybrid_verifier.network.program import Affine, Node, Program, Term, Unary
+from hybrid_verifier.network.program import Affine, Node, Product, Program, Term, Unary
 
 _BALL_BITS = (128, 512, 4096)
 
@@ -39,7 +39,7 @@ def replay(program: Program, x: Floats, deadline: Deadline = NEVER) -> Iterator[
 
 def _squares(program: Program) -> bool:
     """Whether there are so many products that rationals, which double in length, are hopeless."""
-    return sum(not isinstance(node, Affine | Unary) for node in program.nodes) > 8
+    return sum(isinstance(node, Product) for node in program.nodes) > 8
 
 
 def _run(program: Program, x: Floats, number: Exactly, deadline: Deadline) -> list[Number]:

@@ -59,7 +59,7 @@ def _violation(question: Question, x: Floats, deadline: Deadline) -> Witness | N
                 x=x,
                 rival=rival,
                 margin=min(0.0, float(rounded[list(rival.margins)].max())),
-                logits=np.array([_nearest(logit) for logit in values[question.logits]]),
+                logits=np.array([float(arb(logit)) for logit in values[question.logits]]),
                 float32_confirms=_wins(rival, list(question.program.run(x, np.float32))),
             )
         if all(any(margins[k] > 0 for k in rival.margins) for rival in question.rivals):
@@ -69,7 +69,3 @@ def _violation(question: Question, x: Floats, deadline: Deadline) -> Witness | N
 
 def _wins(rival: Rival, margins: list[Number]) -> bool:
     return all(margins[k] < 0 if k in rival.strict else margins[k] <= 0 for k in rival.margins)
-
-
-def _nearest(number: Number) -> float:
-    return float(arb(number))

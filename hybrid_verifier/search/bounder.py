@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from hybrid_verifier.arrays import Flags, Floats
-from hybrid_verifier.bounding.engine import Engine, Outcome
+from hybrid_verifier.bounding.engine import Engine, RowBounds
 from hybrid_verifier.bounding.layout import Layout
-from hybrid_verifier.bounding.problem import Job
+from hybrid_verifier.bounding.problem import BoundJob
 from hybrid_verifier.bounding.root import whole
 from hybrid_verifier.bounding.rows import Leaves, Rows
 from hybrid_verifier.bounding.schedule import Effort
@@ -74,7 +74,7 @@ class Bounder:
         moved = batch._replace(alpha=found.alpha, beta=found.beta, estimate=found.estimate)
         return moved, found.gain
 
-    def look(self, batch: Batch, effort: Effort) -> Outcome:
+    def look(self, batch: Batch, effort: Effort) -> RowBounds:
         """Sweeps for the margins, and proves nothing."""
         rows = Rows.of(batch.margin, leaf=np.arange(batch.size), known=np.inf)
         return self.run(batch, rows, effort)
@@ -83,8 +83,8 @@ class Bounder:
         """Where each leaf's linear bound is least, in the fast problem's terms."""
         return self.look(batch, Effort(0, with_points=True)).points
 
-    def run(self, batch: Batch, rows: Rows, effort: Effort) -> Outcome:
+    def run(self, batch: Batch, rows: Rows, effort: Effort) -> RowBounds:
         problem, state = self.context.problem, self.context.state
         leaves = Leaves(*self.intervals(batch), batch.alpha, batch.beta)
-        job = Job(problem, state.root.box, self.layout, leaves, rows, state.bound(batch.leaf))
+        job = BoundJob(problem, state.root.box, self.layout, leaves, rows, state.bound(batch.leaf))
         return self.engine.run([job], effort)[0]

@@ -6,8 +6,7 @@ import torch
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.deadline import Deadline
-from hybrid_verifier.network.program import Unary
-from hybrid_verifier.network.torch_program import Remainder
+from hybrid_verifier.network.program import Program, Unary, evaluate_node
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.search.attributions import explained
 
@@ -25,7 +24,7 @@ def shap_values(
             if not isinstance(node, Unary):
                 continue
             deadline.check()
-            remainder = Remainder(program, n, clean, explained(question))
+            remainder = _Remainder(program, n, clean, explained(question))
             background = torch.tensor(others[:, node.values], dtype=dtype)
             state = torch.tensor(clean[None, node.values], dtype=dtype)
             with torch.enable_grad():
@@ -35,3 +34,22 @@ def shap_values(
     finally:
         np.random.set_state(callers_generator)
     return values
+
+
+class _Remainder(torch.nn.Module):
+    """One output as a function of node `n`'s values, with every earlier value held at `clean`."""
+
+    def __init__(self, program: Program, n: int, clean: Floats, output: int) -> None:
+        super().__init__()
+        self.later = [node for node in program.nodes[n + 1 :] if node.start <= output]
+        self.earlier = torch.tensor(
+            clean[: program.nodes[n].start], dtype=torch.get_default_dtype()
+        )
+        self.output = output
+
+    def forward(self, state: torch.Tensor) -> torch.Tensor:
+        """`[batch, width]` to `[batch, 1]`."""
+        values = torch.cat([self.earlier.expand(len(state), -1), state], dim=1)
+        for node in self.later:
+            values = torch.cat([values, evaluate_node(node, values)], dim=1)
+        return values[:, self.output, None]

@@ -33,7 +33,7 @@ class Cuts:
         for node in reversed(program.nodes):
             if isinstance(node, Affine):
                 continue
-            for start in (node.left, node.right) if isinstance(node, Product) else (node.source,):
+            for start in node.operands:
                 read = node.run_from(start)
                 output[read] = np.arange(node.start, node.values.stop)
                 if isinstance(node, Product):

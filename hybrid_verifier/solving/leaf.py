@@ -51,12 +51,12 @@ def solve_leaf(
     *,
     solver: Solver,
     deadline: Deadline,
-    strict: bool = False,
+    exactly: bool = True,
     seed: int = 0,
 ) -> LeafOutcome:
     """Does `rival` win at an input of the region at which every value lies in its interval?
 
-    `lower` and `upper` are `[program.size]`. A witness may lie outside the leaf. With `strict`, a
+    `lower` and `upper` are `[program.size]`. A witness may lie outside the leaf. With `exactly`, a
     MILP only looks for witnesses. Several threads may call this at once.
     """
     require(solver)
@@ -68,7 +68,7 @@ def solve_leaf(
     try:
         if solver != Solver.Z3:
             found = attempt.by_milp()
-            if found != Reason.PRECISION and not (strict and found == Trust.SOLVER_TOLERANCE):
+            if found != Reason.PRECISION and not (exactly and found == Trust.SOLVER_TOLERANCE):
                 return attempt.outcome(found)
         return attempt.outcome(attempt.by_smt())
     except OutOfTimeError:

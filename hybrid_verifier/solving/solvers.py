@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
 
-from hybrid_encodings.pool import Pool
+from hybrid_encodings.pool import SolverPool
 from hybrid_encodings.task import SolverResult, SolverStatus, SolverTask
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.options import Solver
@@ -18,7 +18,7 @@ _PACKAGES = {
 }
 """Each solver's module, and what pip installs it by."""
 
-POOL = Pool()
+POOL = SolverPool()
 
 
 def require(solver: Solver) -> None:

@@ -56,8 +56,9 @@ class Duals(NamedTuple):
     """A proposal: row r bounds `sign[r] · values[target[r]]` from below, on leaf `leaf[r]`.
 
     It is lane `r % LANES` of tile `r // LANES`, and its bound is of use only above `known[r]`. The
-    sweep covers the first `nodes` nodes. `lines`, `[tiles, units, 2, LANES]`, has the slopes of
-    `units`, and any other value v has `slope[v]`. `beta` is `[tiles, operands, LANES]`.
+    sweep covers the first `nodes` nodes. `lines`, `[tiles, units, 2, LANES]`, has each of `units`'
+    slope, and then a product's second slope or a curve's tangent point. Any other value v has
+    `slope[v]`. `beta` is `[tiles, operands, LANES]`.
     """
 
     leaf: Integers
@@ -72,7 +73,7 @@ class Duals(NamedTuple):
     beta: Floats
 
 
-class _Scratch(NamedTuple):
+class _Workspace(NamedTuple):
     """`[size, LANES]` coefficients and intervals, and two subsets of the values."""
 
     c: Floats
@@ -100,7 +101,7 @@ def proved_bounds(
         raise ValueError("the multipliers do not fit the program or the leaves")
     c, lower, upper = lanes.parts(size, size, size, dtype=np.float64)
     index = np.empty((4, size + 1), np.int64)
-    scratch = _Scratch(c, lower, upper, Subset(index[0], index[1]), Subset(index[2], index[3]))
+    scratch = _Workspace(c, lower, upper, Subset(index[0], index[1]), Subset(index[2], index[3]))
     bounds = np.full(tiles * LANES, -inf)
     _check(program, region, box, leaves, duals, scratch, bounds)
     return np.where(np.isfinite(bounds), bounds, -inf)[:count]
@@ -113,7 +114,7 @@ def _check(
     box: Box,
     leaves: LeafIntervals,
     duals: Duals,
-    scratch: _Scratch,
+    scratch: _Workspace,
     bounds: Floats,
 ) -> None:
     size, wanted = program.nodes[duals.nodes - 1].stop, duals.wanted
@@ -148,7 +149,7 @@ def _check(
 
 
 @routine
-def _prepare(program: PackedProgram, box: Box, size: int, scratch: _Scratch) -> float:
+def _prepare(program: PackedProgram, box: Box, size: int, scratch: _Workspace) -> float:
     """Spreads the root's box, lists the values that are not zero on it, and finds the top mass."""
     count, largest = 0, 1.0
     for v in range(size):
@@ -169,7 +170,7 @@ def _load_leaves(
     nodes: int,
     leaves: LeafIntervals,
     chosen: Integers,
-    scratch: _Scratch,
+    scratch: _Workspace,
 ) -> None:
     """The leaves' own intervals, and those that follow for activations that are operands.
 
@@ -198,7 +199,7 @@ def _load_leaves(
 
 @routine
 def _limits(
-    box: Box, operands: Integers, size: int, beta: View, scratch: _Scratch
+    box: Box, operands: Integers, size: int, beta: View, scratch: _Workspace
 ) -> tuple[Lanes, Lanes]:
     """Moves `β·v` out of the objective, at the least that the leaf's interval allows."""
     c, lower, upper = view(scratch.c), view(scratch.lower), view(scratch.upper)
@@ -214,7 +215,7 @@ def _limits(
 
 @formula
 def _node(
-    program: PackedProgram, n: int, box: Box, duals: Duals, lines: View, scratch: _Scratch
+    program: PackedProgram, n: int, box: Box, duals: Duals, lines: View, scratch: _Workspace
 ) -> tuple[Lanes, Lanes]:
     """Removes node `n`'s values. A value that is zero on the whole box just drops out."""
     node, shape = program.nodes[n], program.shapes[n]

@@ -1,10 +1,11 @@
 """Storage for the open leaves of a branch-and-bound tree. Only `ProofState` holds one."""
 
-from collections.abc import Iterable
+from collections.abc import Sized
 
 import numpy as np
 
 from hybrid_verifier.arrays import Floats, Integers
+from hybrid_verifier.trusted.intervals import Box
 
 _FACTS = np.dtype([("rival", np.int64), ("depth", np.int64), ("assumed", bool)])
 
@@ -33,9 +34,15 @@ class LeafTable:
     def ends(self, rows: Integers) -> tuple[Floats, Floats]:
         return self.lower.take(rows, axis=0), self.upper.take(rows, axis=0)
 
-    def add(self, lower: Floats, upper: Floats, facts: Iterable[object], count: int) -> Integers:
-        """The numbers of `count` new leaves."""
-        if len(self._free) < count:
+    def intersect(self, leaves: Integers, box: Box) -> None:
+        """Takes in intervals that hold on all of these leaves. NaN changes nothing."""
+        rows = self.rows(leaves)
+        self.lower[rows] = np.fmax(self.lower[rows], box.lower[self.operands])
+        self.upper[rows] = np.fmin(self.upper[rows], box.upper[self.operands])
+
+    def add(self, lower: Floats, upper: Floats, facts: Sized) -> Integers:
+        """The numbers of new leaves, one for each of `facts`."""
+        if len(self._free) < (count := len(facts)):
             self._grow(max(count, len(self.facts) // 2))
         rows = np.array([self._free.pop() for _ in range(count)], np.int64)
         numbers = range(self.next_number, self.next_number + count)

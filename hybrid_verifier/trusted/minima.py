@@ -9,15 +9,7 @@ from hybrid_verifier.kernel.compiling import formula, routine
 from hybrid_verifier.kernel.lanes import Lanes, greater, lesser, where
 from hybrid_verifier.trusted.curves import FLOAT64_TERMS, clamp, curve, ramp, rectifier, tanh
 from hybrid_verifier.trusted.input_sets import TINY
-from hybrid_verifier.trusted.packing import (
-    CONVEX_FROM,
-    CONVEX_TO,
-    CURVE,
-    MAGNITUDE,
-    RAMP,
-    RECTIFIER,
-    VALLEY,
-)
+from hybrid_verifier.trusted.packing import CONVEX_FROM, CONVEX_TO, CURVE, RAMP, RECTIFIER, VALLEY
 
 
 @formula
@@ -90,20 +82,6 @@ def _least_on_tangent(
     value, slope = curve(point, shape, terms)
     rise = c * slope - a
     return c * value - a * point + lesser(rise * (start - point), rise * (stop - point))
-
-
-@routine
-def tangent_point(shape: Floats, c: Lanes, k: Lanes, low: Lanes, high: Lanes, terms: int) -> Lanes:
-    """The best hint for a `CURVE` and the slope `k`, by bisection. Any other is sound too."""
-    p, q, far = shape[CONVEX_FROM], shape[CONVEX_TO], 20 * shape[MAGNITUDE]
-    low, high = clamp(low, -far, far), clamp(high, -far, far)  # beyond, it is nearly straight
-    start = clamp(where(c < 0, where(k < 0.5, low, q), p), low, high)
-    stop = clamp(where(c < 0, where(k < 0.5, p, high), q), low, high)
-    for _ in range(2 * terms - 2):
-        middle = (start + stop) * 0.5
-        falls = c * (curve(middle, shape, terms)[1] - k) < 0
-        start, stop = where(falls, middle, start), where(falls, stop, middle)
-    return stop
 
 
 @formula

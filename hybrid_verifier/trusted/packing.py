@@ -60,14 +60,6 @@ class PackedProgram(NamedTuple):
     roundings: int
     """At least the length of any chain of sums in a sweep over the program."""
 
-    def single(self) -> "PackedProgram":
-        with np.errstate(over="ignore"):
-            return self._replace(
-                shapes=read_only(self.shapes.astype(np.float32)),
-                weights=read_only(self.weights.astype(np.float32)),
-                bias=read_only(self.bias.astype(np.float32)),
-            )
-
 
 class PackedRegion(NamedTuple):
     """Arrays are `[steps · features]`. The first `width` entries of each frame are in use."""

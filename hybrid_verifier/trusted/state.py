@@ -5,10 +5,12 @@ unless the rival's whole region is still open. Every public method keeps this, w
 arguments are, and hands out only copies and read-only views.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
-from threading import Lock
+from functools import wraps
+from threading import RLock
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -21,6 +23,7 @@ from hybrid_verifier.trusted.backward import LeafIntervals
 from hybrid_verifier.trusted.domain import BoundStep, Domain
 from hybrid_verifier.trusted.intervals import Box
 from hybrid_verifier.trusted.leaves import LeafTable
+from hybrid_verifier.trusted.packing import read_only
 from hybrid_verifier.trusted.transcript import (
     WHOLE_REGION,
     Assumption,
@@ -30,14 +33,30 @@ from hybrid_verifier.trusted.transcript import (
 )
 from hybrid_verifier.verdicts import Trust, Verdict
 
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def _atomic(method: _Method) -> _Method:
+    """A closed leaf's row goes to a new leaf, so no thread may act between its lookup and use."""
+
+    @wraps(method)
+    def locked(state: "ProofState", *args: Any, **named: Any) -> Any:
+        with state._lock:
+            return method(state, *args, **named)
+
+    return cast(_Method, locked)
+
 
 class ProofState:
     """With `options.certify`, `transcript` logs every step. Leaves are named by their numbers.
 
-    Several threads may bound, assume and close leaves at once.
+    Several threads may take steps at once.
     """
 
     def __init__(self, question: Question, options: Options) -> None:
+        region = question.region  # the search shares it, and must not be able to shrink it
+        for array in (region.center, region.scale, region.floor, region.ceiling, *region.outer_box):
+            read_only(array)
         self._options = options
         self.transcript = Transcript() if options.certify else None
         self._root = Domain(question, self.transcript)
@@ -46,7 +65,7 @@ class ProofState:
         self._margin_columns: Integers = np.zeros((len(question.rivals), 0), np.int64)
         self._least_closed = np.full(len(question.rivals), np.inf)
         self._trusts: set[Trust] = set()
-        self._lock = Lock()
+        self._lock = RLock()
 
     # What is known.
 
@@ -75,10 +94,12 @@ class ProofState:
         at_root = question.rival_margins(self._root.box.lower[question.program.outputs])
         return np.where(self._is_open(), at_root, np.fmax(at_root, self._least_closed))
 
+    @_atomic
     def intervals(self, leaves: Integers) -> tuple[Floats, Floats]:
         """Copies of the leaves' pre-activation bounds, `[leaves, operands]` each."""
         return self._leaves.ends(self._leaves.rows(leaves))
 
+    @_atomic
     def rivals_and_depths(self, leaves: Integers) -> tuple[Integers, Integers]:
         facts = self._leaves.facts[self._leaves.rows(leaves)]
         return facts["rival"].copy(), facts["depth"].copy()
@@ -92,6 +113,7 @@ class ProofState:
 
     # The steps of a proof.
 
+    @_atomic
     def close_rivals(self) -> None:
         """Closes the rivals that have a positive margin on the whole region."""
         bounds = self.rival_bounds
@@ -102,6 +124,7 @@ class ProofState:
         self._leaves.remove(leaves[closed[self.rivals_and_depths(leaves)[0]]])
         self._whole[closed] = False
 
+    @_atomic
     def open_leaves(self, operands: Integers) -> Integers:
         """All the open leaves, once each rival that has none has been given the whole region.
 
@@ -116,15 +139,15 @@ class ProofState:
             margins = np.array([np.resize(rival.margins, most) for rival in question.rivals])
             self._margin_columns = self._columns(question.program.outputs.start + margins)
         table = self._leaves
-        lower, upper = box.lower[table.operands], box.upper[table.operands]
-        np.fmax(table.lower, lower, out=table.lower)
-        np.fmin(table.upper, upper, out=table.upper)
+        table.intersect(table.open, box)
         if self.transcript:
             self.transcript.branches += map(Assumption, rivals.tolist())
-        table.add(lower, upper, [(rival, 0, False) for rival in rivals.tolist()], len(rivals))
+        facts = [(rival, 0, False) for rival in rivals.tolist()]
+        table.add(box.lower[table.operands], box.upper[table.operands], facts)
         self._whole[:] = False
         return table.open
 
+    @_atomic
     def assume(self, leaves: Integers) -> None:
         """Keeps, of each leaf, only the inputs at which its rival's margins are all at most 0."""
         table, rows = self._leaves, self._leaves.rows(leaves)
@@ -132,6 +155,7 @@ class ProofState:
         cells = rows[:, None], self._margin_columns[table.facts["rival"][rows]]
         table.upper[cells] = np.minimum(table.upper[cells], 0)
 
+    @_atomic
     def bound(self, leaves: Integers) -> BoundStep:
         """Starts a step that narrows these leaves' intervals by what proposed multipliers prove."""
         intervals = LeafIntervals(self._leaves.operands, *self.intervals(leaves))
@@ -141,10 +165,10 @@ class ProofState:
     def expanded(self, leaf: int) -> Iterator[Domain]:
         """A leaf with an interval for every value. It keeps what is proved there of its own."""
         yield (domain := self._domain_of(leaf))
-        table, (row,) = self._leaves, self._leaves.rows(np.array([leaf]))
-        table.lower[row] = np.fmax(table.lower[row], domain._box.lower[table.operands])
-        table.upper[row] = np.fmin(table.upper[row], domain._box.upper[table.operands])
+        with self._lock:
+            self._leaves.intersect(np.array([leaf]), domain._box)
 
+    @_atomic
     def split(self, leaves: Integers, columns: Integers, points: Floats) -> Integers:
         """Replaces each leaf by two: where operand `column` is at most `point`, then at least."""
         if not (np.isfinite(points).all() and leaves.shape == columns.shape == points.shape):
@@ -159,10 +183,11 @@ class ProofState:
             values = table.operands[columns]
             cuts = zip(leaves.tolist(), values.tolist(), points.tolist(), strict=True)
             self.transcript.branches += [Half(*cut, up) for cut in cuts for up in (False, True)]
-        halves = table.add(lower, upper, facts, len(rows))
+        halves = table.add(lower, upper, facts)
         table.remove(leaves)
         return halves
 
+    @_atomic
     def close(self, leaves: Integers) -> Flags:
         """Closes the leaves that have a positive margin or an empty interval, and marks them."""
         table, rows = self._leaves, self._leaves.rows(leaves)
@@ -172,9 +197,8 @@ class ProofState:
             return closed
         # A leaf that assumed its margin to be at most 0 has shown no more than that it is not.
         margins = np.where(facts["assumed"] | empty, 0.0, margins)
-        with self._lock:
-            self._settle(facts["rival"][closed], margins[closed], Trust.ROUNDING_SAFE)
-            table.remove(leaves[closed])
+        self._settle(facts["rival"][closed], margins[closed], Trust.ROUNDING_SAFE)
+        table.remove(leaves[closed])
         return closed
 
     def solve(self, leaf: int, deadline: Deadline, exactly: bool) -> tuple[LeafOutcome, bool]:
@@ -191,16 +215,18 @@ class ProofState:
             box.upper,
             solver=options.solver,
             deadline=deadline,
-            strict=exactly,
+            exactly=exactly,
             seed=options.seed,
         )
         trust = outcome.trust
         if not trust or options.certify or (options.strict and trust != Trust.EXACT):
             return outcome, False
-        self._settle(rivals, np.zeros(1), trust)
-        self._leaves.remove(leaves)
+        with self._lock:
+            self._settle(rivals, np.zeros(1), trust)
+            self._leaves.remove(leaves)
         return outcome, True
 
+    @_atomic
     def shrunk(self, eps: float, keep_leaves: bool) -> "ProofState":
         """The state at a radius no larger. A certificate has to stand alone, and starts afresh."""
         root = self._root.shrunk(eps)
@@ -213,6 +239,7 @@ class ProofState:
                 smaller._margin_columns = self._margin_columns
         return smaller
 
+    @_atomic
     def _is_open(self) -> Flags:
         marks = self._whole.copy()
         marks[self.rivals_and_depths(self._leaves.open)[0]] = True
@@ -221,10 +248,12 @@ class ProofState:
     def _columns(self, values: Integers) -> Integers:
         return self._leaves.operands.searchsorted(values)
 
+    @_atomic
     def _domain_of(self, leaf: int) -> Domain:
         (lower,), (upper,) = self.intervals(np.array([leaf]))
         return self._root._part(leaf, self._leaves.operands, lower, upper)
 
+    @_atomic
     def _enter(self, bounds: ProvedBounds) -> None:
         table, columns = self._leaves, self._columns(bounds.target)
         if (table.operands[columns] != bounds.target).any():

@@ -3,21 +3,20 @@
 import numpy as np
 
 from hybrid_verifier.bounding.engine import Ascent
-from hybrid_verifier.bounding.problem import Job, Proposal
-from hybrid_verifier.bounding.rows import Multipliers, by_row
+from hybrid_verifier.bounding.problem import BoundJob, Proposal
 from hybrid_verifier.bounding.schedule import Effort
+from hybrid_verifier.kernel.lanes import LANES
 
 _NOISE = 1e-3
 """Float32's error after a few steps, relative to the largest number of its kind in the row."""
 
 
-def propose(ascent: Ascent, jobs: list[Job], effort: Effort) -> list[Proposal]:
+def propose(ascent: Ascent, jobs: list[BoundJob], effort: Effort) -> list[Proposal]:
     """Each job's proposal, with its pieces joined."""
-    pieces: list[list[tuple[np.ndarray, ...]]] = [[] for _ in jobs]
+    pieces: list[list[Proposal]] = [[] for _ in jobs]
     for number, _, proposal in ascent(jobs, effort):
-        pieces[number].append((proposal.estimate, *proposal.multipliers, *proposal[2:]))
-    joined = (map(np.concatenate, zip(*parts, strict=True)) for parts in pieces)
-    return [Proposal(first, Multipliers(a, b), *rest) for first, a, b, *rest in joined]
+        pieces[number].append(proposal)
+    return [Proposal(*map(np.concatenate, zip(*parts, strict=True))) for parts in pieces]
 
 
 def agreement(one: Proposal, other: Proposal) -> float:
@@ -38,5 +37,5 @@ def agreement(one: Proposal, other: Proposal) -> float:
 
 def _by_row(proposal: Proposal) -> list[np.ndarray]:
     rows = np.arange(len(proposal.estimate))
-    multipliers = [by_row(tiled, rows) for tiled in proposal.multipliers]
-    return [proposal.estimate, *multipliers, *proposal[2:]]
+    multipliers = [tiled[rows // LANES, ..., rows % LANES] for tiled in proposal[1:3]]
+    return [proposal.estimate, *multipliers, *proposal[3:]]

@@ -1,5 +1,7 @@
 """Launches of any size, on a device that may run out of memory, and whole searches through them."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -7,9 +9,7 @@ import torch
 import tiny
 from accelerated.comparing import agreement, propose
 from hybrid_verifier.accelerated import accelerator as accelerating
-from hybrid_verifier.accelerated import ascent as reference
 from hybrid_verifier.accelerated.accelerator import Accelerator
-from hybrid_verifier.accelerated.samples import leaf_job
 from hybrid_verifier.bounding.ascent import ascend
 from hybrid_verifier.bounding.engine import Engine
 from hybrid_verifier.bounding.schedule import Effort
@@ -18,25 +18,25 @@ from hybrid_verifier.options import Options
 from hybrid_verifier.question.robustness import region_around, robustness
 from hybrid_verifier.search import decide
 from hybrid_verifier.search.answer import Reason, Stage, Verdict
+from samples import leaf_job
 
 EFFORT = Effort(steps=2, for_search=True, with_points=True)
 
 
-class Card:
-    """The reference, on a device that holds only so many tiles. Keeps each launch it was given."""
+@pytest.fixture
+def card(monkeypatch):
+    """A device that holds only so many `tiles`, and keeps each launch that it was given."""
+    card, climb = SimpleNamespace(tiles=1000, launches=[], sizes=[]), accelerating.climb
 
-    def __init__(self, tiles=1000):
-        self.tiles, self.launches = tiles, []
-
-    def __call__(self, launch, effort):
-        self.launches.append(launch)
-        if len(launch.work.job) > self.tiles:
+    def limited(rows, start, effort):
+        card.launches.append(rows)
+        card.sizes.append(len(rows.goal) // LANES)
+        if card.sizes[-1] > card.tiles:
             raise torch.OutOfMemoryError
-        return reference.climb(launch, effort)
+        return climb(rows, start, effort)
 
-    @property
-    def sizes(self):
-        return [len(launch.work.job) for launch in self.launches]
+    monkeypatch.setattr(accelerating, "climb", limited)
+    return card
 
 
 def jobs_on_one_network(counts, norms):
@@ -51,35 +51,34 @@ def assert_as_on_the_cpu(accelerator, jobs):
         assert agreement(found, ascend(job, EFFORT)) > 0.9
 
 
-def test_jobs_on_one_network_share_a_launch_if_their_norm_is_the_same(device):
-    jobs, card = jobs_on_one_network([5, 20, 40, 16], ["inf", "2", "inf", "inf"]), Card()
+def test_jobs_on_one_network_share_a_launch_if_their_norm_is_the_same(device, card):
+    jobs = jobs_on_one_network([5, 20, 40, 16], ["inf", "2", "inf", "inf"])
     assert len({len(job.layout.units.members) for job in jobs}) > 1
-    assert_as_on_the_cpu(Accelerator(device, card), jobs)
+    assert_as_on_the_cpu(Accelerator(device), jobs)
     assert card.sizes == [5, 2]
 
 
-def test_launches_fit_the_budget(device):
-    jobs, card = jobs_on_one_network([20, 70], ["inf", "inf"]), Card()
-    budget = 3 * 4 * LANES * reference.floats_per_row(jobs[0])
-    assert_as_on_the_cpu(Accelerator(device, card, budget=budget), jobs)
+def test_launches_fit_the_budget(device, card):
+    jobs = jobs_on_one_network([20, 70], ["inf", "inf"])
+    budget = 3 * accelerating._TILE_BYTES * len(jobs[0].box.lower)
+    assert_as_on_the_cpu(Accelerator(device, budget=budget), jobs)
     assert card.sizes == [3, 3, 1]
 
 
-def test_launches_shrink_when_memory_runs_out_and_stay_small(device):
-    jobs, card = jobs_on_one_network([8 * LANES], ["inf"]), Card(tiles=3)
-    accelerator = Accelerator(device, card)
+def test_launches_shrink_when_memory_runs_out_and_stay_small(device, card):
+    jobs, card.tiles = jobs_on_one_network([8 * LANES], ["inf"]), 3
+    accelerator = Accelerator(device)
     assert_as_on_the_cpu(accelerator, jobs)
     assert_as_on_the_cpu(accelerator, jobs)
     assert card.sizes == [8, 4] + [2] * 8
 
 
-def test_weights_and_layouts_stay_on_the_device(device):
-    jobs, card = jobs_on_one_network([5], ["inf"]), Card()
+def test_weights_stay_on_the_device(device, card):
+    jobs = jobs_on_one_network([5], ["inf"])
     for _ in range(2):
-        propose(Accelerator(device, card), jobs, EFFORT)
+        propose(Accelerator(device), jobs, EFFORT)
     first, second = card.launches
-    assert first.weights is second.weights
-    assert first.roots is second.roots
+    assert first.nodes[0].terms[0].weight is second.nodes[0].terms[0].weight
 
 
 def test_small_pieces_prove_what_the_cpu_does_and_only_where_it_is_news(device, monkeypatch):
@@ -96,8 +95,9 @@ def search(monkeypatch, accelerator, question, **options):
     return decide.decide(question, Options.of(attack=False, solver="scip", **options))
 
 
-def test_a_device_without_room_for_one_tile_leaves_the_question_open(device, monkeypatch):
-    answer = search(monkeypatch, Accelerator(device, Card(tiles=0)), tiny.question(1))
+def test_a_device_too_small_for_one_tile_leaves_the_question_open(device, card, monkeypatch):
+    card.tiles = 0
+    answer = search(monkeypatch, Accelerator(device), tiny.question(1))
     assert (answer.verdict, answer.reason) == (Verdict.UNKNOWN, Reason.MEMORY)
 
 

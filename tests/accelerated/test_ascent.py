@@ -9,14 +9,13 @@ from accelerated.comparing import agreement, propose
 from hybrid_verifier.accelerated import sweeps
 from hybrid_verifier.accelerated.accelerator import Accelerator
 from hybrid_verifier.accelerated.formulas import on_tensors
-from hybrid_verifier.accelerated.launch import launch_of
 from hybrid_verifier.accelerated.rows import Iterate, spread
-from hybrid_verifier.accelerated.samples import leaf_job
 from hybrid_verifier.bounding.ascent import ascend
 from hybrid_verifier.bounding.root import root_job
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.bounding.steps import beta_gradient
 from hybrid_verifier.trusted.packing import PRODUCT
+from samples import leaf_job
 
 ROWS = 40
 CLOSE = {"rtol": 1e-3, "atol": 1e-4}
@@ -59,7 +58,7 @@ def test_the_cpu_kernel_climbs_as_the_reference_does(device, kind, region):
 def test_they_agree_on_both_ends_of_an_inner_interval(device, kind):
     leaves = leaf_job(tiny.question(2, kind, 0.5, steps=4), 1)
     inner = leaves.layout.operands.members[-6:-3]
-    job = root_job(leaves.problem, leaves.box, inner, sides=2)
+    job = root_job(leaves.problem, leaves.box, inner, sides=2, step=leaves.step)
     assert agreement(ascend(job, Effort(3)), on(device, job, Effort(3))) == 1
 
 
@@ -82,14 +81,14 @@ def test_a_different_ascent_does_not_pass_for_the_same():
 def test_the_check_proves_what_the_reference_estimates(device, kind, constrained):
     job = leaf_job(tiny.question(3, kind, 0.7), ROWS, constrained=constrained)
     found = on(device, job, EVERYTHING)
-    proved = job.prove(found.multipliers, np.ones(ROWS, bool))
+    proved = job.prove(found.lines, found.limits, np.ones(ROWS, bool))
     assert proved == pytest.approx(found.estimate, rel=0.01, abs=0.01)
 
 
 def both_gradients(device, kind, region):
     """By autograd, and from the forward sweep, at multipliers that are away from any kink."""
     job = leaf_job(question_for(kind, region), ROWS)
-    rows, start = spread(launch_of([job], device))
+    rows, start = spread([job], device)
     at = Iterate(*(part.clone().requires_grad_() for part in start))
     sweeps.backward(rows, at).bound.sum().backward()
     linear = sweeps.backward(rows, start)

@@ -66,14 +66,16 @@ def as_in_the_paper(question):
 def assert_enclosed(question):
     points = np.concatenate([tiny.sample(question.region, 200), attacked(question, 3)])
     values = question.program.evaluate(points)
-    boxes = [enclose([question], method, Device.CPU)[0] for method in Method]
-    for box in (*boxes, as_in_the_paper(question)):
+    boxes = {method: enclose([question], method, Device.CPU)[0] for method in Method}
+    for box in (*boxes.values(), as_in_the_paper(question)):
         assert np.isfinite(box).all()
         assert (box.lower <= values.min(axis=0) + ROUNDING).all()
         assert (box.upper >= values.max(axis=0) - ROUNDING).all()
         assert (box.mass >= np.abs(values).max(axis=0) - ROUNDING).all()
-    widths = np.array([box.upper - box.lower for box in boxes])
-    assert (np.diff(widths, axis=0) <= 0).all()
+    width = {method: box.upper - box.lower for method, box in boxes.items()}
+    assert (width[Method.OPTIMISED] <= width[Method.LINEAR]).all()
+    assert (width[Method.LINEAR] <= width[Method.INTERVAL]).all()
+    assert (width[Method.FORWARD] <= width[Method.INTERVAL]).all()
 
 
 @pytest.mark.parametrize("limits", LIMITS)

@@ -11,7 +11,7 @@ from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.network.builder import Builder
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.question.robustness import region_around
-from hybrid_verifier.trusted.intervals import Box, propagate
+from hybrid_verifier.trusted.domain import Domain
 
 FEATURES, ROWS = 6, 5
 
@@ -19,8 +19,8 @@ FEATURES, ROWS = 6, 5
 def least(c, region):
     """Over moves against the sign of `c`, in the units of `eps`."""
     center, scale = region.center[0], region.scale[0]
-    room = np.where(c > 0, center - region.floor[0], region.ceiling[0] - center)
-    limits = [(0, min(region.eps, r / s) if s else 0) for r, s in zip(room, scale, strict=True)]
+    to_box = np.where(c > 0, center - region.floor[0], region.ceiling[0] - center)
+    limits = [(0, min(region.eps, r / s) if s else 0) for r, s in zip(to_box, scale, strict=True)]
     gain = -np.abs(c) * scale
     if region.norm == "2":
         ball = {"type": "ineq", "fun": lambda z: region.eps**2 - z @ z, "jac": lambda z: -2 * z}
@@ -44,9 +44,9 @@ def test_the_minimiser_and_the_proved_minimum_agree_with_a_solver(norm, clip, sc
     region = region_around(x, eps, norm, clip=clip, scale=[1, 0, 2, 0.2, 1, 3] if scaled else None)
     program = build.finish(build.dense(weight, build.frames[0]))
     problem = Problem(Question(program, region, ()))
-    box = Box.around_inputs(problem.question)
-    propagate(problem.program, box, 0, 1)
-    job = root_job(problem, box, np.arange(FEATURES, program.size), sides=1)
+    domain = Domain(problem.question)
+    domain.propagate()
+    job = root_job(problem, domain.box, np.arange(FEATURES, program.size), 1, domain.bound())
     job.rows.known[:] = -np.inf
     (found,) = Engine().run([job], Effort(steps=0, with_points=True))
     points = problem.fast.lift(found.points)

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from hybrid_encodings.leaf import Leaf
-from hybrid_encodings.pool import Pool
+from hybrid_encodings.pool import SolverPool
 from hybrid_encodings.task import SolverStatus, SolverTask
 from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.options import Solver
@@ -38,14 +38,14 @@ def is_running(pid):
 
 @pytest.fixture
 def pool():
-    pool = Pool()
+    pool = SolverPool()
     assert pool.run(easy()).status == SolverStatus.EMPTY
     yield pool
     pool.stop()
 
 
 def test_a_short_deadline_spares_a_process_that_is_starting():
-    pool = Pool()
+    pool = SolverPool()
     assert pool.run(easy(deadline=Deadline.after(0))).status == SolverStatus.TIMEOUT
     (pid,) = pool.process_ids
     assert pool.run(easy()).status == SolverStatus.EMPTY
@@ -81,9 +81,9 @@ def test_no_process_outlives_its_parent(tmp_path, sent):
     tasks = tmp_path / "tasks"
     tasks.write_bytes(pickle.dumps([easy(), SolverTask(Solver.SCIP, hard_leaf())]))
     code = (
-        "import pickle, signal, sys; from hybrid_encodings.pool import Pool\n"
+        "import pickle, signal, sys; from hybrid_encodings.pool import SolverPool\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        "pool, (easy, hard) = Pool(), pickle.load(open(sys.argv[1], 'rb'))\n"
+        "pool, (easy, hard) = SolverPool(), pickle.load(open(sys.argv[1], 'rb'))\n"
         "pool.run(easy); print(*pool.process_ids, flush=True); pool.run(hard)"
     )
     with subprocess.Popen([sys.executable, "-c", code, tasks], stdout=subprocess.PIPE) as parent:

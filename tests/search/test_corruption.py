@@ -4,6 +4,7 @@ Nothing looks for counterexamples here, since finding one would end a search bef
 """
 
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cache
 
@@ -22,6 +23,7 @@ from hybrid_verifier.search.falsifier import Falsifier
 from hybrid_verifier.search.frontier import Frontier
 from hybrid_verifier.search.narrowing import Narrower
 from hybrid_verifier.trusted import domain
+from hybrid_verifier.trusted.leaves import LeafTable
 from hybrid_verifier.trusted.state import ProofState
 from solving.oracles import shifted
 
@@ -183,7 +185,37 @@ def test_any_steps_keep_a_counterexample_in_an_open_leaf(case):
         state.close_rivals()
 
 
-def test_the_root_s_intervals_cannot_be_written_to():
-    for array in ProofState(tiny.question(0), OPTIONS).root.box:
+@pytest.mark.parametrize("smaller", [False, True])
+def test_neither_the_root_s_intervals_nor_the_region_can_be_written_to(smaller):
+    state = ProofState(tiny.question(0), OPTIONS)
+    root = (state.shrunk(0.1, True) if smaller else state).root
+    region = root.question.region
+    own = [array for array in vars(region).values() if isinstance(array, np.ndarray)]
+    assert len(own) >= 4
+    for array in (*root.box, *region.outer_box, *own):
         with pytest.raises(ValueError, match="read-only"):
             array[0] = 0
+
+
+def test_a_step_that_another_thread_overtakes_does_not_reach_a_later_leaf(monkeypatch):
+    """The other thread splits until the leaf's row is used again, while `assume` holds that row."""
+    question = tiny.question(0, classes=2)
+    state, rows = ProofState(question, OPTIONS), LeafTable.rows
+    leaves = state.open_leaves(np.array([0]))
+
+    def split_twice():
+        halves = state.split(leaves, np.array([0]), np.zeros(1))
+        return state.split(halves[:1], np.array([0]), np.zeros(1))
+
+    def overtaken(table, chosen):
+        monkeypatch.setattr(LeafTable, "rows", rows)
+        found = rows(table, chosen)
+        started.append(other.submit(split_twice))
+        assert not wait(started, 0.2).done
+        return found
+
+    started = []
+    with ThreadPoolExecutor(1) as other:
+        monkeypatch.setattr(LeafTable, "rows", overtaken)
+        state.assume(leaves)
+    assert (state.intervals(started[0].result())[1][:, -1] == 0).all()

@@ -27,7 +27,7 @@ def broken(fault):
 
     def spoilt(job, effort):
         proposal = ascend(job, effort)
-        for array in proposal.multipliers:
+        for array in (proposal.lines, proposal.limits):
             array[:] = fault(array)
         proposal.estimate[:] = 1e30
         return proposal
@@ -57,7 +57,7 @@ def test_spoilt_multipliers_cost_proofs(healthy_proofs, monkeypatch, fault):
 def test_complete_still_decides_when_all_that_the_kernel_says_is_wrong(monkeypatch, fault):
     def spoilt(job, effort):
         proposal = ascend(job, effort)
-        for array in (proposal.estimate, *proposal.multipliers, *proposal[2:]):
+        for array in proposal:
             array[:] = FAULTS[fault](array)
         return proposal
 
@@ -68,8 +68,9 @@ def test_complete_still_decides_when_all_that_the_kernel_says_is_wrong(monkeypat
 
 
 def test_a_kernel_that_raises_gives_no_verdict(monkeypatch):
-    monkeypatch.setattr(engine, "ascend", Mock(side_effect=[ZeroDivisionError, MemoryError]))
+    monkeypatch.setattr(engine, "ascend", Mock(side_effect=ZeroDivisionError))
     with pytest.raises(ZeroDivisionError):
         ask(smooth("lstm", safe=True))
+    monkeypatch.setattr(engine, "ascend", Mock(side_effect=MemoryError))
     answer = ask(smooth("lstm", safe=True))
     assert (answer.verdict, answer.reason) == ("unknown", "memory")

@@ -74,14 +74,14 @@ def test_threads_that_share_rows_change_nothing(kind, eps, monkeypatch):
 
 
 @pytest.mark.parametrize(("kind", "eps"), [("relu", 0.5), ("tanh", 0.15)])
-@pytest.mark.parametrize(("room", "verdict"), [(0.02, "verified"), (-0.02, "falsified")])
-def test_threads_that_take_whole_leaves_give_the_verdict(kind, eps, room, verdict, monkeypatch):
+@pytest.mark.parametrize(("slack", "verdict"), [(0.02, "verified"), (-0.02, "falsified")])
+def test_threads_that_take_whole_leaves_give_the_verdict(kind, eps, slack, verdict, monkeypatch):
     monkeypatch.setattr(leaf_bounds, "_LEAVES_A_THREAD", 1)
     in_parts = Mock(side_effect=leaf_bounds.BetaCrown._in_parts)
     monkeypatch.setattr(leaf_bounds.BetaCrown, "_in_parts", lambda *given: in_parts(*given))
     question = tiny.question(2, kind, eps, steps=4, features=1, units=12, classes=2)
     axes = np.linspace(*question.region.inner_box, 15).reshape(15, -1).T
     grid = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 4, 1)
-    question = shifted(question, question.margin_at(grid).min() - room)
+    question = shifted(question, question.margin_at(grid).min() - slack)
     assert ask(question, attack=False, threads=2).verdict == verdict
     assert in_parts.called or verdict == "falsified"

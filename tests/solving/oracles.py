@@ -62,7 +62,7 @@ def intervals(question, box=None):
             inside = (lower < valley) & (valley < upper)
             low, high = np.minimum(low, high), np.maximum(low, high)
             if np.isfinite(valley):
-                low = np.where(inside[node.run_from(node.source)], node.activation(valley), low)
+                low = np.where(inside[node.run_from(node.source)], node.activation(np.float64(valley)), low)
             size = np.maximum(-low, high) + (str(node.activation) not in ("relu", "tanh"))
         else:
             left, right = node.run_from(node.left), node.run_from(node.right)
@@ -73,11 +73,18 @@ def intervals(question, box=None):
     return lower, upper
 
 
-def solve(question, solver, bounds=None, rival=0, seconds=30, **options):
+def solve(question, solver, bounds=None, rival=0, seconds=30, exactly=False, **options):
     lower, upper = intervals(question) if bounds is None else bounds
     deadline = Deadline.after(seconds)
     return solve_leaf(
-        question, question.rivals[rival], lower, upper, solver=solver, deadline=deadline, **options
+        question,
+        question.rivals[rival],
+        lower,
+        upper,
+        solver=solver,
+        deadline=deadline,
+        exactly=exactly,
+        **options,
     )
 
 

@@ -178,9 +178,9 @@ def test_trust_and_stage_say_what_decided(solver):
     clear, close = TRAPS["blunt needle"][0], TRAPS["near tie"][0]
     by_milp = Trust.SOLVER_TOLERANCE, Stage.MILP, (solver,)
     by_smt = Trust.EXACT, Stage.SMT, (solver, "z3")
-    outcomes = solve(clear, solver), solve(clear, solver, strict=True), solve(close, solver)
+    outcomes = solve(clear, solver), solve(clear, solver, exactly=True), solve(close, solver)
     assert [(o.trust, o.stage, o.solvers) for o in outcomes] == [by_milp, by_smt, by_smt]
-    assert solve(TRAPS["needle"][0], solver, strict=True).solvers == (solver,)
+    assert solve(TRAPS["needle"][0], solver, exactly=True).solvers == (solver,)
 
 
 def test_an_enormous_leaf_is_not_attempted():

@@ -64,7 +64,7 @@ def test_a_leaf_too_large_for_the_licence(caplog):
 def test_an_unusable_licence(monkeypatch, tmp_path, caplog):
     (tmp_path / "gurobi.lic").write_text("")
     monkeypatch.setenv("GRB_LICENSE_FILE", str(tmp_path / "gurobi.lic"))
-    monkeypatch.setattr(solvers, "POOL", solvers.Pool())
+    monkeypatch.setattr(solvers, "POOL", solvers.SolverPool())
     assert_falls_back(SAFE, caplog, "refused")
     solvers.POOL.stop()
 
@@ -94,7 +94,7 @@ def test_z3_takes_over_from_a_failed_milp(monkeypatch, caplog):
 
 
 def test_solvers_print_nothing(monkeypatch, capfd):
-    monkeypatch.setattr(solvers, "POOL", solvers.Pool())
-    assert solve(SAFE, Solver.AUTO, strict=True).trust
+    monkeypatch.setattr(solvers, "POOL", solvers.SolverPool())
+    assert solve(SAFE, Solver.AUTO, exactly=True).trust
     solvers.POOL.stop()
     assert capfd.readouterr() == ("", "")

@@ -7,7 +7,6 @@ import torch
 import tiny
 from accelerated.comparing import agreement, propose
 from hybrid_verifier.accelerated.accelerator import Accelerator
-from hybrid_verifier.accelerated.samples import leaf_job
 from hybrid_verifier.bounding.ascent import ascend
 from hybrid_verifier.bounding.enclosure import enclose
 from hybrid_verifier.bounding.schedule import Effort
@@ -18,6 +17,7 @@ from hybrid_verifier.proof.checking import check
 from hybrid_verifier.question.question import Question, Rival, with_margins
 from hybrid_verifier.question.robustness import region_around
 from proof.proofs import answer, at_the_edge
+from samples import leaf_job
 
 
 @pytest.fixture(params=[SOFTPLUS, Elu(0.5), Elu(1.5), GELU, GELU_TANH, SILU], ids=str)

@@ -13,7 +13,6 @@ from torch.nn import functional
 import tiny
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.bounding.root import root_job
-from hybrid_verifier.bounding.rows import Multipliers
 from hybrid_verifier.errors import UnsupportedModelError
 from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.network import activations as table
@@ -22,6 +21,7 @@ from hybrid_verifier.proof.checker import units
 from hybrid_verifier.proof.checker.balls import above, below
 from hybrid_verifier.question.question import Question, Rival
 from hybrid_verifier.question.region import Region
+from hybrid_verifier.trusted.domain import Domain
 from hybrid_verifier.trusted.intervals import Box, propagate
 from hybrid_verifier.trusted.packing import pack_activation, pack_program
 
@@ -140,15 +140,15 @@ def prove(build, outputs, low, high, c, lines):
     """The checked bounds of `c[k]·outputs[k]`, where row k gives every unit `lines[k]`."""
     program = build.finish(build.scale(c, outputs))
     problem = Problem(Question(program, Region.box(low, high), (Rival("", (0,)),)))
-    box = Box.around_inputs(problem.question)
-    propagate(problem.program, box, 0, len(program.nodes))
-    job = root_job(problem, box, np.arange(program.size)[program.outputs], sides=1)
+    domain = Domain(problem.question)
+    domain.propagate()
+    job = root_job(problem, domain.box, np.arange(program.size)[program.outputs], 1, domain.bound())
     tiled = np.float32(lines).reshape(-1, 1, LANES, 2).transpose(0, 1, 3, 2)
-    multipliers = Multipliers(
+    multipliers = (
         tiled.repeat(len(job.layout.units.members), axis=1).copy(),
         np.zeros((job.rows.tiles, 0, LANES), np.float32),
     )
-    return job.prove(multipliers, np.ones(COUNT, bool))
+    return job.prove(*multipliers, np.ones(COUNT, bool))
 
 
 def prove_unary(curve, c, slope, low, high, lines):
@@ -189,8 +189,8 @@ def test_a_record_describes_its_function(name):
         balls = np.array([float(exact(arb(point))) for point in y])
         assert (abs(balls - truth) <= f.rounding_error(y)).all()
     tensor = torch.tensor(y, requires_grad=True)
-    (slope,) = torch.autograd.grad(f.torch(tensor).sum(), tensor)
-    assert (abs(f.torch(tensor).detach().numpy() - truth) <= f.rounding_error(y)).all()
+    (slope,) = torch.autograd.grad(f(tensor).sum(), tensor)
+    assert (abs(f(tensor).detach().numpy() - truth) <= f.rounding_error(y)).all()
     np.testing.assert_allclose(f.derivative(y), slope, atol=1e-12)
     if name in TORCH:
         np.testing.assert_allclose(f(y), TORCH[name](tensor).detach(), atol=1e-8)

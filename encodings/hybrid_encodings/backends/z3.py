@@ -96,9 +96,9 @@ def _deepest(
 
 def _inner_models(solver: z3.Solver, task: SolverTask) -> Iterator[z3.ModelRef]:
     """A model whose margins lie below zero, as far as can be had, so that rounding spares it."""
-    room = np.nan_to_num(-task.leaf.lower[task.leaf.margins].max(), posinf=1.0)
+    deepest = np.nan_to_num(-task.leaf.lower[task.leaf.margins].max(), posinf=1.0)
     for depth in _DEPTHS:
-        below = z3.Real(LEVEL) < _rational(-depth * max(room, 0.0))
+        below = z3.Real(LEVEL) < _rational(-depth * max(deepest, 0.0))
         if (model := _model_with(solver, [below], task)) is not None:
             yield model
             return
@@ -109,7 +109,7 @@ def _snapped(
 ) -> Iterator[z3.ModelRef]:
     """A model whose inputs are floats, from fixing one after another to a float beside it.
 
-    An early choice can use up the room that a later input needs, so dead ends are backed out of.
+    An early choice can use up the slack that a later input needs, so dead ends are backed out of.
     """
     inputs = [z3.Real(name) for name in written.names[: task.leaf.program.inputs]]
     choices: list[list[z3.BoolRef]] = [[]]

@@ -51,8 +51,8 @@ class Sharing:
     def _fill(self) -> None:
         cores = self._pool.cores
         # A second batch a core waits in line, so that no worker idles while results are saved.
-        room = 2 * cores if self._quick else cores
-        free = room - sum(threads for _, threads in self._running.values())
+        most = 2 * cores if self._quick else cores
+        free = most - sum(threads for _, threads in self._running.values())
         while self._left and free > 0:
             # The last few searches divide the free cores between them.
             share = min(max(1, free // self._left), self._pool.largest_share)
