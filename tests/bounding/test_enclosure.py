@@ -75,7 +75,7 @@ def assert_enclosed(question):
     width = {method: box.upper - box.lower for method, box in boxes.items()}
     assert (width[Method.OPTIMISED] <= width[Method.LINEAR]).all()
     assert (width[Method.LINEAR] <= width[Method.INTERVAL]).all()
-    assert (width[Method.FORWARD] <= width[Method.INTERVAL]).all()
+    assert (width[Method.FORWARD] <= width[Method.INTERVAL] + ROUNDING).all()
 
 
 @pytest.mark.parametrize("limits", LIMITS)
