@@ -1,16 +1,14 @@
 """What each technique adds on the hard list: each row of the table has one more than the last."""
 
 from contextlib import ExitStack
-from functools import partial
 from statistics import geometric_mean
 from unittest.mock import patch
 
 import lists
-from hybrid_verifier.search import decide, tightening
-from hybrid_verifier.search.tree import Strategy
+from hybrid_verifier.search import leaf_bounds
 
-_NO_NARROWING = decide, "Strategy", partial(Strategy, narrowing=False)
-_NO_REPEATS = tightening, "worth_repeating", lambda before, after, gain: after < -float("inf")
+_NO_NARROWING = leaf_bounds.BetaCrown, "narrowed", lambda self, before: before
+_NO_REPEATS = leaf_bounds, "worth_repeating", lambda before, after, gain: after < -float("inf")
 _STEPS = {
     "The paper's bounds": ({"mode": "bounds", "preset": "paper"}, []),
     "Optimised bounds on the margin": ({"mode": "bounds"}, [_NO_NARROWING]),

@@ -14,14 +14,13 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 import hybrid_verifier as hv
 import lists
 
-ONE_CORE: dict[str, Any] = {"solver": "scip", "device": "cpu", "jobs": 1}
 TIMES_THE_SEARCH, ALWAYS_ALLOWED = 10, 2.0
 TIMES = "Search, s", "With certificate, s", "Check, s"
 
@@ -43,7 +42,7 @@ class Run(NamedTuple):
 
 def measure(suite: Path, row: dict[str, str], timeout: float) -> Run | None:
     model, x = hv.load(suite / row["model"]), np.load(suite / row["inputs"])[int(row["index"])]
-    asked = {"eps": float(row["eps"]), "norm": row["norm"], **ONE_CORE}
+    asked = {"eps": float(row["eps"]), "norm": row["norm"], **lists.ONE_CORE}
     started = time.process_time()
     if hv.verify(model, x, timeout=timeout, **asked).verdict != "verified":
         return None

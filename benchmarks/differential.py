@@ -24,8 +24,9 @@ from hybrid_verifier.network.layers import Dense, LayeredNetwork, Recurrent
 from hybrid_verifier.options import Mode, Options, Readout
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.question.robustness import region_around, robustness
-from hybrid_verifier.search.answer import Answer, Reason, Trust, Verdict
+from hybrid_verifier.search.answer import Answer
 from hybrid_verifier.search.decide import decide, prepare
+from hybrid_verifier.verdicts import Reason, Trust, Verdict
 
 _ACTIVATIONS = dict(zip(KINKS, (RELU, Rectifier(1 / 8), HARD_TANH, HARD_SIGMOID), strict=True))
 _SHAPES = [(1, 2, 3), (1, 3, 1), (2, 1, 2), (2, 2, 1), (2, 2, 2), (3, 1, 1), (3, 1, 2)]
@@ -105,7 +106,7 @@ def question_of(case: Case) -> Question:
 def options_for(setting: str, seed: int, timeout: float) -> Options:
     """The setting's mode and solver. The seed draws the other options."""
     rng = np.random.default_rng([seed, 1])
-    drawn = {"attack": rng.random() < 0.3, "strict": rng.random() < 0.1}
+    drawn = {"attack": rng.random() < 0.3, "trust_solver": rng.random() < 0.1}
     drawn["depth"] = rng.choice([None, None, None, 0, 2])
     if rng.random() < 0.1:
         drawn |= {"preset": "paper", "branching": "random"}

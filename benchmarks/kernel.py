@@ -19,16 +19,16 @@ from torch import Tensor, where
 import hybrid_verifier as hv
 import lists
 from hybrid_verifier.accelerated.launch import launch_of
-from hybrid_verifier.accelerated.reference.balls import minimiser
-from hybrid_verifier.accelerated.reference.lines import unary_line
-from hybrid_verifier.accelerated.reference.rows import Spread, spread
+from hybrid_verifier.accelerated.minimiser import minimiser
+from hybrid_verifier.accelerated.rows import Spread, spread
 from hybrid_verifier.accelerated.samples import leaf_job
+from hybrid_verifier.accelerated.sweeps import unit_line
 from hybrid_verifier.bounding.ascent import ascend
 from hybrid_verifier.bounding.problem import Job
 from hybrid_verifier.bounding.schedule import MEAN_DECAY, SQUARE_DECAY, Effort
-from hybrid_verifier.kernel.packing import AFFINE
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.question.robustness import region_around, robustness
+from hybrid_verifier.trusted.packing import AFFINE
 
 EFFORT = Effort(steps=20, decay=0.88)
 BESIDE_AUTOGRAD = (
@@ -61,7 +61,7 @@ def seconds(work: Callable[[], object], clock: Callable[[], float] = time.proces
 def differentiable_bound(rows: Spread, multipliers: list[Tensor]) -> Tensor:
     """A plain RNN's backward sweep, with `β` for each affine node and `α` for each other.
 
-    The reference writes into one wide tensor, which would slow autograd down unfairly.
+    The GPU path writes into one wide tensor, which would slow autograd down unfairly.
     """
     c: dict[int, Tensor] = defaultdict(lambda: torch.zeros(()))
     c[rows.nodes[-1].values.start] = rows.target[:, rows.nodes[-1].values]
@@ -74,9 +74,7 @@ def differentiable_bound(rows: Spread, multipliers: list[Tensor]) -> Tensor:
                 c[sources.start] = c[sources.start] + mine @ weight
         else:
             mine = c[v.start]
-            slope, offset, _ = unary_line(
-                kind, shape, mine, rows.lower[:, a], rows.upper[:, a], own
-            )
+            slope, offset, _ = unit_line(kind, shape, mine, rows.lower[:, a], rows.upper[:, a], own)
             total, c[a.start] = total + (mine * offset).sum(1), mine * slope
     frames = torch.stack([c[i] for i in range(0, rows.inputs.stop, rows.features)], dim=1)
     return total + (frames * minimiser(rows.balls, frames.detach())).sum((1, 2))

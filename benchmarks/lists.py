@@ -3,8 +3,13 @@
 import argparse
 import csv
 import re
-from collections.abc import Iterable, Sequence
+import resource
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
 
 from hybrid_verifier.options import Options
 from hybrid_verifier.runs.asking.listing import Listing
@@ -15,6 +20,8 @@ from hybrid_verifier.runs.storing.store import Store
 from hybrid_verifier.runs.watcher import Collector
 
 DECIDED = ("verified", "falsified")
+ONE_CORE: dict[str, Any] = {"solver": "scip", "device": "cpu", "jobs": 1}
+MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
 
 
 def parser(description: str | None, timeout: float) -> argparse.ArgumentParser:
@@ -47,6 +54,14 @@ def run(jobs: Sequence[Job], folder: Path | None = None) -> list[Result]:
 
 def decided(results: Iterable[Result]) -> list[Result]:
     return [result for result in results if result.verdict in DECIDED]
+
+
+def with_peak_megabytes(function: Callable[..., Any], *arguments: object) -> tuple[Any, float]:
+    """Calls it in a process of its own. A spawned one would inherit this one's peak."""
+    with ProcessPoolExecutor(1, get_context("forkserver")) as process:
+        found = process.submit(function, *arguments).result()
+        usage = process.submit(resource.getrusage, resource.RUSAGE_SELF).result()
+    return found, usage.ru_maxrss * MAXRSS_BYTES / 1e6
 
 
 def records(path: Path) -> list[dict[str, str]]:

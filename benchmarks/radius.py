@@ -19,7 +19,6 @@ import numpy as np
 import hybrid_verifier as hv
 import lists
 
-ONE_CORE: dict[str, Any] = {"solver": "scip", "device": "cpu", "jobs": 1}
 FIRST_GUESS = 0.1
 
 
@@ -33,7 +32,7 @@ class Run(NamedTuple):
 
 def by_radius(model: Any, x: Any, norm: str, tolerance: float, timeout: float) -> Run:
     started = time.process_time()
-    found = hv.radius(model, x, norm=norm, tolerance=tolerance, timeout=timeout, **ONE_CORE)
+    found = hv.radius(model, x, norm=norm, tolerance=tolerance, timeout=timeout, **lists.ONE_CORE)
     counts = found.statistics["searches"], found.statistics["solver_leaves"]
     return Run(found.lower, found.upper, *counts, time.process_time() - started)
 
@@ -44,7 +43,7 @@ def by_bisection(model: Any, x: Any, norm: str, tolerance: float, timeout: float
     lower, upper, searches, solver_leaves = 0.0, math.inf, 0, 0
     while upper > lower * (1 + tolerance) and (left := end - time.monotonic()) > 0:
         eps = (lower + upper) / 2 if upper < math.inf else 2 * lower or FIRST_GUESS
-        result = hv.verify(model, x, eps, norm=norm, timeout=left, **ONE_CORE)
+        result = hv.verify(model, x, eps, norm=norm, timeout=left, **lists.ONE_CORE)
         searches, solver_leaves = searches + 1, solver_leaves + result.statistics["solver_leaves"]
         if result.verdict == "unknown":
             break

@@ -1,9 +1,6 @@
 """How time and memory grow with the steps and the leaves, and what a second core adds."""
 
-import resource
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
-from multiprocessing import get_context
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,7 +28,6 @@ class Measured(NamedTuple):
     verdict: str
     seconds: float
     leaves: int
-    megabytes: float
 
 
 def random_question(steps: int, eps: float) -> Question:
@@ -55,20 +51,14 @@ def listed(suite: Path, only: str) -> dict[str, Question]:
 
 
 def measure(question: Question, options: Options) -> Measured:
-    """In a process of its own, so that the peak of memory is this question's."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        return process.submit(_measure, question, options).result()
-
-
-def _measure(question: Question, options: Options) -> Measured:
     prepare(options)
     answer = decide(question, options)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return Measured(answer.verdict, answer.seconds, answer.statistics.leaves, peak)
+    return Measured(answer.verdict, answer.seconds, answer.statistics.leaves)
 
 
-def show(name: str, found: Measured) -> None:
-    lists.row(name, found.verdict, f"{found.seconds:.2f}", found.leaves, f"{found.megabytes:.0f}")
+def show(name: str, question: Question, options: Options) -> None:
+    found, peak = lists.with_peak_megabytes(measure, question, options)
+    lists.row(name, found.verdict, f"{found.seconds:.2f}", found.leaves, f"{peak:.0f}")
 
 
 def main() -> None:
@@ -76,16 +66,16 @@ def main() -> None:
     options = lists.on_one_core(timeout=given.timeout)
     lists.header("Question", "Verdict", "Seconds", "Leaves", "Peak MB")
     for steps, eps in ((50, 0.002), (500, 0.002), (500, 0.2)):
-        found = measure(random_question(steps, eps), replace(options, attack=False))
-        show(f"{steps} steps, {UNITS} units, radius {eps}", found)
+        name = f"{steps} steps, {UNITS} units, radius {eps}"
+        show(name, random_question(steps, eps), replace(options, attack=False))
     ((name, question),) = listed(given.suite, NEVER_DECIDED).items()
     for timeout in (given.timeout / 10, given.timeout):
-        show(name, measure(question, replace(options, timeout=timeout)))
+        show(name, question, replace(options, timeout=timeout))
     print()
     lists.header("Instance", "Seconds on one core", "On two", "Ratio")
     for name, question in listed(given.suite, given.only or SLOWEST_DECIDED).items():
         pair = [replace(options, threads=count) for count in (1, 2)]
-        runs = [[_measure(question, each) for each in pair] for _ in range(REPEATS)]
+        runs = [[measure(question, each) for each in pair] for _ in range(REPEATS)]
         one, two = (min(run.seconds for run in column) for column in zip(*runs, strict=True))
         decided = all(alone.verdict in lists.DECIDED for alone, _ in runs)
         ratio = one / two if decided else np.nan

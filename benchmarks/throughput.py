@@ -24,7 +24,6 @@ import lists
 COLUMNS = ("id", "model", "inputs", "index", "norm", "eps")
 EASY = {"model": "models/mnist_relu_m4_h16.safetensors", "inputs": "inputs/mnist_m4.npy"}
 EASY_INPUTS = 50
-MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
 
 Row = dict[str, object]
 
@@ -73,7 +72,7 @@ def measure(suite: Path, rows: list[Row], cores: int, timeout: float) -> Run:
             raise SystemExit("The run failed.")
         with (out / "results.jsonl").open() as lines:
             decided = sum(json.loads(line)["verdict"] != "unknown" for line in lines)
-    return Run(len(rows), cores, decided, seconds, usage.ru_maxrss * MAXRSS_BYTES / 1e6)
+    return Run(len(rows), cores, decided, seconds, usage.ru_maxrss * lists.MAXRSS_BYTES / 1e6)
 
 
 def show(name: str, run: Run, first: Run) -> None:
