@@ -1,7 +1,9 @@
 """Sound intervals for every value of a question, with no splitting."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -14,9 +16,9 @@ from hybrid_verifier.bounding.forward_plan import Level, forward_plan
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.bounding.root import CrownPass, tighten
 from hybrid_verifier.bounding.schedule import Effort
-from hybrid_verifier.deadline import NEVER, Deadline
+from hybrid_verifier.deadline import NEVER, Deadline, OutOfTimeError
 from hybrid_verifier.limits import CROWN_VALUES
-from hybrid_verifier.network.program import Program, Unary
+from hybrid_verifier.network.program import Product, Program, Unary
 from hybrid_verifier.options import Device, Method
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.trusted.domain import Domain
@@ -31,10 +33,8 @@ _PASSES = {
         CrownPass(Effort(steps=20, decay=0.88), everything=True),
     ],
 }
-
-
-_OPTIMISED_PASSES, _WORTH_WAITING = 20, 10.0
-"""After a forward pass, α-CROWN runs only if so many passes of CROWN take under so many seconds."""
+_QUICK_CROWN = 0.5
+"""Seconds for one pass, of which α-CROWN takes some twenty."""
 
 
 def bound_forward(domain: Domain, level: Level, deadline: Deadline) -> None:
@@ -54,23 +54,30 @@ def enclose(
     """A box for each question. Questions on one unrolled network are bounded as one batch."""
     boxes, batches = [], defaultdict(list)
     for question in questions:
-        domain, problem = Domain(question), Problem(question)
-        backward = bool(_PASSES[method])
-        if method == Method.FORWARD or (method == Method.OPTIMISED and forward_pays(problem)):
-            bound_forward(domain, level_for(question.program, deadline.remaining, 2), deadline)
-            backward = backward and _OPTIMISED_PASSES * crown_seconds(problem) < _WORTH_WAITING
-        elif backward:
-            size = question.program.size
-            CROWN_VALUES.check(size, f"Unrolled to {size:,} values, the model")
+        domain, problem, program = Domain(question), Problem(question), question.program
+        forward = method == Method.FORWARD or (method == Method.OPTIMISED and forward_pays(problem))
+        if forward:
+            bound_forward(domain, level_for(program, deadline.remaining, 2), deadline)
         domain.propagate()
-        if backward:
-            batches[question.program.nodes[-2]].append((problem, domain))
+        if _PASSES[method] and (not forward or _backward_adds(problem, deadline)):
+            CROWN_VALUES.check(program.size, f"Unrolled to {program.size:,} values, the model")
+            batches[program.nodes[-2], forward].append((problem, domain))
         boxes.append(domain.box)
-    for batch in batches.values():
+    for (_, forward), batch in batches.items():
         engine = Engine(deadline, accelerator=accelerator_for(device, [pair[0] for pair in batch]))
-        for how in _PASSES[method]:
-            tighten(batch, how, engine)
+        # What a forward pass has proved is an answer already.
+        with suppress(*[OutOfTimeError] * forward):
+            for how in _PASSES[method]:
+                tighten(batch, how, engine)
     return boxes
+
+
+def _backward_adds(problem: Problem, deadline: Deadline) -> bool:
+    """After a forward pass, α-CROWN gains little on gates, and is run there only if it is quick."""
+    program = problem.question.program
+    gated = any(isinstance(node, Product) for node in program.nodes)
+    worth = min(deadline.remaining, _QUICK_CROWN if gated else math.inf)
+    return program.size <= CROWN_VALUES.most and crown_seconds(problem) < worth
 
 
 def crossing(program: Program, box: Box) -> Flags:

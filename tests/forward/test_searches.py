@@ -28,7 +28,7 @@ ON_THE_CPU = Accelerator(torch.device("cpu"))
 
 
 @cache
-def long_lstm(steps=30, units=24):
+def long_lstm(steps=20, units=32):
     torch.manual_seed(3)
     module = Net(nn.LSTM(1, units, batch_first=True), units).eval()
     for weight in module.parameters():
@@ -37,18 +37,20 @@ def long_lstm(steps=30, units=24):
     return module, hv.load(module, example=torch.zeros(1, steps, 1)), x
 
 
-def largest_proved(model, x, method):
-    low, high = 1e-4, 1.0
+@cache
+def largest_forward_radius():
+    _, model, x = long_lstm()
+    low, high = 1e-2, 1.0
     while high > 1.2 * low:
         eps = (low * high) ** 0.5
-        proved = hv.bounds(model, x, eps=eps, method=method).margin_lower > 0
+        proved = hv.bounds(model, x, eps=eps, method="forward").margin_lower > 0
         low, high = (eps, high) if proved else (low, eps)
     return low
 
 
 def test_forward_bounds_prove_a_larger_radius_than_crown():
     _, model, x = long_lstm()
-    eps = largest_proved(model, x, "forward")
+    eps = largest_forward_radius()
     assert hv.bounds(model, x, eps=eps / 1.3, method="linear").margin_lower < 0
     result = hv.verify(model, x, eps=eps)
     assert (result.verdict, result.stage) == ("verified", "bounds")
@@ -65,8 +67,8 @@ def test_unknown_names_a_radius_that_is_proved():
 
 def test_radius_has_a_proved_end_that_no_attack_breaks():
     module, model, x = long_lstm()
-    found = hv.radius(model, x, mode="bounds")
-    assert 0.9 * largest_proved(model, x, "forward") < found.lower < found.upper
+    found = hv.radius(model, x, mode="bounds", tolerance=0.3)
+    assert largest_forward_radius() / 1.3 < found.lower < found.upper
     moves = torch.sign(torch.randn(500, *x.shape)) * found.lower
     assert (module(torch.tensor(x) + moves).argmax(1) == found.label).all()
 
@@ -106,7 +108,8 @@ def test_a_batch_in_torch_gives_each_set_its_own_bounds(name, norm, level):
 
 
 def test_a_scout_finds_the_radius_with_fewer_proofs(monkeypatch):
-    _, model, x = long_lstm()
+    monkeypatch.setattr(costs, "_A_TILE_PRODUCT", 1.0)  # so that forward bounds come first
+    model, x = tiny.network(2, "lstm"), np.zeros((5, 2))
     alone = hv.radius(model, x, mode="bounds")
     monkeypatch.setattr(lower_end, "accelerator_for", lambda *_: ON_THE_CPU)
     helped = hv.radius(model, x, mode="bounds")

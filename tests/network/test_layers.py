@@ -18,7 +18,7 @@ def test_the_forecast_of_a_size_is_close(readout):
 
 
 def test_a_model_too_large_to_bound_says_so_before_it_is_unrolled():
-    network = tiny.network(0, "lstm", units=64)
+    network = tiny.network(0, "lstm", units=256)
     with pytest.raises(UnsupportedModelError, match="can be bounded in memory"):
         robustness(network, region_around(np.zeros((5000, 2)), 0.1))
     assert not network._programs

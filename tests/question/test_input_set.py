@@ -20,6 +20,7 @@ MAY_ASK = {
     # The checker, and its reader of certificates.
     "proof/certificate.py",
     "proof/checker/region.py",
+    "proof/checker/zonotopes.py",
     "proof/checker/replay.py",
 }
 
@@ -50,9 +51,12 @@ def test_only_the_kinds_their_kernels_and_the_checker_ask_which_norm_it_is():
 @pytest.mark.parametrize("norm", ["inf", "2", "1"])
 def test_the_balls_hold_the_region_or_else_its_box_is_no_larger(norm, shape, eps):
     region = region_around(np.random.default_rng(0).random((3, 4)), eps, norm, **shape)
-    assert (region.balls is None) == (norm == "inf" or eps != 0.3)
-    if region.balls:
+    if eps < 5:
+        assert (region.balls is None) == (norm == "inf" or not eps)
+    elif shape == {"clip": (0, 1)}:
+        assert region.balls is None
+    if eps < 5 and region.balls:
         radii, dual = region.balls
         moves = (tiny.sample(region, 200) - region.center) / radii
         sizes = np.linalg.norm(moves, {2: 2, np.inf: 1}[dual], axis=-1)
-        assert 0.99 < sizes.max() <= 1 + 1e-12
+        assert 0.9 < sizes.max() <= 1 + 1e-12

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import hybrid_verifier as hv
 from hybrid_verifier.cli.app import app
 from hybrid_verifier.options import Options
 from hybrid_verifier.radii import job
+from hybrid_verifier.radii.bracket import bracket
 from hybrid_verifier.runs.asking.subject import Subject
 
 LEVELS = np.array([0, 0.125, 0.25, 0.375, 0.75])
@@ -83,8 +85,8 @@ def test_a_run_goes_on_from_its_folder(files, tmp_path, monkeypatch):
 
 
 def test_an_open_bracket_keeps_its_witness_until_more_time_is_given(files, tmp_path, monkeypatch):
-    def open_bracket(grid, options, bracket=job.bracket):
-        return job.Bracket(nearest=bracket(grid, options).nearest, reason="timeout")
+    def open_bracket(grid, options, known, bracket=job.bracket):
+        return job.Bracket(nearest=bracket(grid, options, known).nearest, reason="timeout")
 
     with monkeypatch.context() as patch:
         patch.setattr(job, "bracket", open_bracket)
@@ -93,6 +95,23 @@ def test_an_open_bracket_keeps_its_witness_until_more_time_is_given(files, tmp_p
     assert kept.verdict == "unknown"
     assert kept.counterexample.sum() >= 1
     assert hv.radius(*files, index=0, jobs=1, out=tmp_path, timeout=61).verdict == "verified"
+
+
+def test_more_time_goes_on_from_both_ends_and_keeps_the_certificate(files, tmp_path, monkeypatch):
+    asked, started = {"index": 0, "jobs": 1, "out": tmp_path, "certify": True}, []
+
+    def first_ends(grid, options, known):
+        started.append((known.lower, known.upper))
+        return known if len(started) > 1 else bracket(replace(grid, tolerance=0.5), options)
+
+    monkeypatch.setattr(
+        job, "bracket", lambda *given: replace(first_ends(*given), reason="timeout")
+    )
+    first, second = hv.radius(*files, **asked), hv.radius(*files, **asked, timeout=61)
+    assert 0 < first.lower < first.upper < np.inf
+    assert started == [(0, np.inf), (first.lower, first.upper)]
+    assert (second.lower, second.upper, second.trust) == (first.lower, first.upper, first.trust)
+    assert hv.check(second.certificate, files[0]).verdict == "verified"
 
 
 def test_a_batch_gives_arrays_and_a_curve(files):
