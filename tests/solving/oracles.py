@@ -62,7 +62,9 @@ def intervals(question, box=None):
             inside = (lower < valley) & (valley < upper)
             low, high = np.minimum(low, high), np.maximum(low, high)
             if np.isfinite(valley):
-                low = np.where(inside[node.run_from(node.source)], node.activation(np.float64(valley)), low)
+                low = np.where(
+                    inside[node.run_from(node.source)], node.activation(np.float64(valley)), low
+                )
             size = np.maximum(-low, high) + (str(node.activation) not in ("relu", "tanh"))
         else:
             left, right = node.run_from(node.left), node.run_from(node.right)
