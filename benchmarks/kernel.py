@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from hybrid_verifier.accelerated.samples import leaf_job
 from threadpoolctl import threadpool_limits
 from torch import Tensor, where
 
@@ -21,7 +22,6 @@ import lists
 from hybrid_verifier.accelerated.launch import launch_of
 from hybrid_verifier.accelerated.minimiser import minimiser
 from hybrid_verifier.accelerated.rows import Spread, spread
-from hybrid_verifier.accelerated.samples import leaf_job
 from hybrid_verifier.accelerated.sweeps import unit_line
 from hybrid_verifier.bounding.ascent import ascend
 from hybrid_verifier.bounding.problem import Job

@@ -1,6 +1,7 @@
 """Imports run one way, and what `verified` trusts stays in one folder."""
 
 import ast
+import re
 from collections import Counter
 from functools import cache
 from pathlib import Path
@@ -87,7 +88,7 @@ def trusted_privates():
         node.attr
         for _, path in within("trusted/state", "trusted/domain", "trusted/leaves")
         for node in nodes(path)
-        if isinstance(node, ast.Attribute) and node.attr.startswith("_")
+        if isinstance(node, ast.Attribute) and node.attr.startswith("_") and node.attr != "_replace"
     }
 
 
@@ -101,7 +102,18 @@ def test_a_preset_is_read_only_where_it_picks_options_and_strategies():
     assert readers == {"options.py", "search/strategies.py"}
 
 
-def test_no_two_types_of_the_search_share_a_name():
-    files = within("trusted/", "bounding/", "search/", "radii/")
-    names = Counter(n.name for _, path in files for n in nodes(path) if isinstance(n, ast.ClassDef))
+def type_names(path):
+    """Its classes, and its aliases, which are the globals that are named like classes."""
+    for node in nodes(path):
+        if isinstance(node, ast.ClassDef):
+            yield node.name
+        elif isinstance(node, ast.Assign) and node.col_offset == 0:
+            name = ast.unparse(node.targets[0])
+            if re.fullmatch(r"_?[A-Z]\w*[a-z]\w*", name):
+                yield name
+
+
+def test_no_two_types_share_a_name():
+    files = [*FILES.values(), *(PACKAGE.parent / "encodings").rglob("*.py")]
+    names = Counter(name for path in files for name in type_names(path))
     assert [name for name, count in names.items() if count > 1] == []

@@ -1,4 +1,4 @@
-"""The forward pass in torch, on many sets of inputs at once. It only says which are worth proving."""
+"""The forward pass in torch, on many sets of inputs at once. It says which are worth proving."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -20,7 +20,7 @@ _BYTES_A_PAIR = 400
 def scout(
     accelerator: Any, program: Program, level: Level, sets: Sequence[Frames], deadline: Deadline
 ) -> Floats:
-    """Lower ends of the outputs, `[sets, outputs]`, for sets of one norm. NaN where it overflows."""
+    """Lower ends of the outputs, `[sets, outputs]`, for sets of one norm. NaN on overflow."""
     widest = max(node.width for node in program.nodes)
     most, found = max(1, accelerator.budget // (_BYTES_A_PAIR * widest**2)), []
     for first in range(0, len(sets), most):

@@ -13,6 +13,8 @@ _MOST_OPERANDS, _MOST_NODES = 7, 24
 _MANY_TERMS = 4
 """A sum of more, such as a mean over the steps, takes each term as soon as it exists."""
 _MOST_FRAMES = 32
+_LONGEST_STEP = 40
+"""Tasks, after which the state is merged even if no matrix has come round again."""
 
 
 class Level(NamedTuple):
@@ -54,16 +56,21 @@ class _Graph:
         return len(self.reads[start]) > _MANY_TERMS
 
     def order(self) -> list[int]:
-        """Depth first from the outputs, latest source first: no layer runs ahead of the next."""
-        done: dict[int, None] = {}
-        waiting = [(max(self.nodes), False)]
-        while waiting:
-            start, ready = waiting.pop()
-            if ready:
-                done[start] = None
-            elif start in self.nodes and start not in done:
-                waiting += [(start, True), *((k, False) for k in sorted(set(self.reads[start])))]
-        return list(done)
+        """By the last frame that a node depends on, so that no layer runs ahead of the next."""
+        last: dict[int, int] = {}
+        for start, sources in self.reads.items():
+            last[start] = max((last.get(source, source) for source in sources), default=0)
+        # A product with a matrix waits for its first reader, as a GRU's of its last state does.
+        for start in reversed(self.reads):
+            if self.matrices(start) and not any(map(self.is_long_sum, self.readers[start])):
+                last[start] = min(map(last.__getitem__, self.readers[start]), default=last[start])
+        return sorted(last, key=last.__getitem__)
+
+    def matrices(self, start: int) -> set[int]:
+        """The identities of a node's dense weights. All the steps share theirs."""
+        node = self.nodes[start]
+        terms = node.terms if isinstance(node, Affine) and not self.is_long_sum(start) else ()
+        return {id(term.weight) for term in terms if term.weight.ndim == 2}
 
 
 def _first_values(node: Node) -> tuple[int, ...]:
@@ -80,7 +87,10 @@ def _lifted(graph: _Graph, task: ForwardTask) -> ForwardTask:
 
 
 def _in_cells(graph: _Graph) -> list[ForwardTask]:
-    """A cell grows until something reads it other than unit by unit."""
+    """A cell grows until something reads it other than unit by unit, or a new step begins.
+
+    That is where a matrix is used again, and an empty merge marks the place.
+    """
     tasks: list[ForwardTask] = []
     cell: list[int] = []
     lacking = {start: dict(enumerate(reads)) for start, reads in graph.reads.items()}
@@ -101,8 +111,16 @@ def _in_cells(graph: _Graph) -> list[ForwardTask]:
             add(ForwardTask(Action.CELL, tuple(cell), kept), kept)
             cell.clear()
 
+    met: set[int] = set()
+    began = 0
     for start in graph.order():
-        is_sum, reads_cell = isinstance(graph.nodes[start], Affine), {*graph.reads[start]} & {*cell}
+        is_sum, matrices = isinstance(graph.nodes[start], Affine), graph.matrices(start)
+        if matrices & met or len(tasks) - began > _LONGEST_STEP:
+            close()
+            tasks.append(ForwardTask(Action.MERGE, ()))
+            met, began = set(), len(tasks)
+        met |= matrices
+        reads_cell = {*graph.reads[start]} & {*cell}
         if (reads_cell or not is_sum) and not _joins(graph, cell, start):
             close()
         if is_sum and not (reads_cell and cell):
@@ -133,23 +151,22 @@ def _joins(graph: _Graph, cell: list[int], start: int) -> bool:
 def _with_merges(
     graph: _Graph, tasks: list[ForwardTask], memory: int, frames: int
 ) -> list[ForwardTask]:
-    """Forgets each node after its last use, and merges the state between steps."""
+    """Forgets each node after its last use, and says what each merge rewrites."""
     uses = defaultdict(list)
     for position, task in reversed(list(enumerate(tasks))):
         for source in _used(graph, task):
             uses[source].append(position)
     live: set[int] = set()
     plan: list[ForwardTask] = []
-    step, blocks, since = None, 0, 0
+    blocks = since = 0
     for position, task in enumerate(tasks):
-        now = graph.nodes[task.nodes[0]].place.step
-        if now is not None and now != step:
+        if task.action == Action.MERGE:
             # The state is what the next steps read. Values that wait for a later layer stay.
             soon = position + 2 * (position - since)
-            state = tuple(sorted(start for start in live if uses[start][-1] < soon))
-            if state and step is not None:
+            if state := tuple(sorted(start for start in live if uses[start][-1] <= soon)):
                 plan.append(ForwardTask(Action.MERGE, state, ((blocks + 1) * memory - 1, frames)))
-            step, blocks, since = now, 0, position
+            blocks, since = 0, position
+            continue
         plan.append(task)
         blocks += {Action.CELL: 1, Action.LIFTED_CELL: 2}.get(task.action, 0)
         spent = []

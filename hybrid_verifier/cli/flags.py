@@ -29,7 +29,7 @@ ModelFile = Annotated[
 _INPUTS_HELP = "Sequences (samples × steps × features) in a .npy, .npz, .csv or .pt file."
 InputsFile = Annotated[Path, typer.Argument(metavar="INPUTS", help=_INPUTS_HELP)]
 OptionalInputs = Annotated[Path | None, typer.Argument(metavar="INPUTS", help=_INPUTS_HELP)]
-Eps = Annotated[
+EpsOption = Annotated[
     list[str], option(QUESTION, "The radius, or several: 0.01,0.02.", "--eps", metavar="E")
 ]
 DeviceName = Annotated[

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from hybrid_verifier import limits
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.files import open_archive, parsing, unpack
-from hybrid_verifier.formats.pytorch.pickles import Call, entries, read_pickle
+from hybrid_verifier.formats.pytorch.pickles import PickledCall, entries, read_pickle
 from hybrid_verifier.formats.pytorch.tensors import (
     is_tensor,
     read_safetensors,
@@ -76,7 +76,7 @@ def _plain(value: Any) -> NDArray[Any]:
 def _torch(path: Path) -> Arrays:
     file = read_torch_file(path)
     content = file.content
-    if isinstance(content, Call) and content.name.endswith(".TensorDataset"):
+    if isinstance(content, PickledCall) and content.name.endswith(".TensorDataset"):
         content = content.state["tensors"]
     if is_tensor(content):
         content = [content]

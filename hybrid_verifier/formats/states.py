@@ -17,11 +17,11 @@ from hybrid_verifier.network.builder import Builder
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.network.signal import Signal
 
-State = dict[str, Floats]
-"""`[layers, units]` for each slot, by its name. An empty state is zero."""
+InitialState = dict[str, Floats]
+"""`[layers, units]` for each spec, by its name. An empty state is zero."""
 
 
-class Slot(NamedTuple):
+class StateSpec(NamedTuple):
     """Where a model holds state. `part` is "h" or "c", or None if it is not just one of them."""
 
     name: str
@@ -44,11 +44,13 @@ def is_zero(given: Any) -> bool:
     return isinstance(given, str) and given.lower() in ("zero", "zeros")
 
 
-def started(given: Any, slots: Sequence[Slot], start: Callable[[State], Network]) -> Network:
+def started(
+    given: Any, specs: Sequence[StateSpec], start: Callable[[InitialState], Network]
+) -> Network:
     """The network that `start` makes of the given state, or one for each input's state."""
     if given is None or is_zero(given):
         return start({})
-    states = _by_slot(_arrays(given), slots)
+    states = _by_spec(_arrays(given), specs)
     first = start(_of_sample(states, 0))
     counts = {len(array) for array in states.values()} - {1}
     if len(counts) > 1:
@@ -72,7 +74,7 @@ class PerSample(Network):
     """A state is a constant of the program, so each input has a network of its own."""
 
     states: dict[str, Floats]
-    start: Callable[[State], Network]
+    start: Callable[[InitialState], Network]
     _latest: dict[int, Network] = field(default_factory=dict, init=False)
 
     def for_sample(self, index: int) -> Network:
@@ -102,7 +104,7 @@ class PerSample(Network):
         )
 
 
-def _of_sample(arrays: Mapping[str, Floats], index: int) -> State:
+def _of_sample(arrays: Mapping[str, Floats], index: int) -> InitialState:
     return {name: array[index if len(array) > 1 else 0] for name, array in arrays.items()}
 
 
@@ -126,13 +128,13 @@ def _arrays(given: Any) -> dict[str, Floats]:
     )
 
 
-def _by_slot(arrays: dict[str, Floats], slots: Sequence[Slot]) -> dict[str, Floats]:
-    """The arrays are named `h` and `c`, and list the slots in order, or else as the slots are."""
-    if not slots:
+def _by_spec(arrays: dict[str, Floats], specs: Sequence[StateSpec]) -> dict[str, Floats]:
+    """The arrays are named `h` and `c`, and list the specs in order, or else as the specs are."""
+    if not specs:
         raise InputError("The model takes no state: leave out --initial-state.")
-    groups = {slot.name: [slot] for slot in slots}
-    by_part = {str(a.part): [b for b in slots if b.part == a.part] for a in slots}
-    stackable = all(a.part and a.units == by_part[a.part][0].units for a in slots)
+    groups = {spec.name: [spec] for spec in specs}
+    by_part = {str(a.part): [b for b in specs if b.part == a.part] for a in specs}
+    stackable = all(a.part and a.units == by_part[a.part][0].units for a in specs)
     if stackable and (arrays.keys() == by_part.keys() or arrays.keys() != groups.keys()):
         groups = by_part
     shapes = {
@@ -146,7 +148,7 @@ def _by_slot(arrays: dict[str, Floats], slots: Sequence[Slot]) -> dict[str, Floa
             "with a first axis of samples if each input has its own."
         )
     return {
-        slot.name: arrays[name][:, stop - slot.layers : stop]
+        spec.name: arrays[name][:, stop - spec.layers : stop]
         for name, group in groups.items()
-        for slot, stop in zip(group, np.cumsum([slot.layers for slot in group]), strict=True)
+        for spec, stop in zip(group, np.cumsum([spec.layers for spec in group]), strict=True)
     }

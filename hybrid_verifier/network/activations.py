@@ -42,9 +42,6 @@ class Activation(ABC):
     def __call__(self, y: Array) -> Array:
         """On a NumPy array, or on a tensor, with torch's gradients."""
 
-    def torch(self, y: Array) -> Array:
-        return self(y)
-
     @abstractmethod
     def derivative(self, y: Floats) -> Floats:
         """At a kink, the slope on one of its sides."""

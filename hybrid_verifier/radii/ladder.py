@@ -99,8 +99,8 @@ class Ladder:
     def _past_a_tie(self, upper: float) -> float | None:
         """Just past a radius that is too close to call, a witness is likely."""
         stuck = max(eps for eps in self.reasons if eps < upper)
-        room = stuck * (1 + self.grid.tolerance / 4) < upper < math.inf
-        if room and self.reasons[stuck] == Reason.PRECISION:
+        has_gap = stuck * (1 + self.grid.tolerance / 4) < upper < math.inf
+        if has_gap and self.reasons[stuck] == Reason.PRECISION:
             return self.grid.rounded_up(_middle(stuck, upper))
         return None
 

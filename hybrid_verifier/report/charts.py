@@ -76,9 +76,9 @@ def verdicts_by_radius(axes: Axes, parts: Sequence[Group]) -> None:
     names = [part.name for part in parts]
     crowded = len(names) * (max(map(len, names)) + 1) > 54
     axes.set_xticks(places, names, rotation=40 * crowded, ha="right" if crowded else "center")
-    room = max(0.6, (6 - len(parts)) / 2)
+    padding = max(0.6, (6 - len(parts)) / 2)
     axes.set(xlabel="radius", ylabel="instances", ylim=(0, tallest))
-    axes.set_xlim(-room, len(parts) - 1 + room)
+    axes.set_xlim(-padding, len(parts) - 1 + padding)
     _count_upwards(axes)
 
 

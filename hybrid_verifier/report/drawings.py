@@ -72,7 +72,7 @@ def drawings_of(folder: Folder, shape: ImageShape | None) -> Drawings:
             f"An image of {shape} has {shape.size} values and the counterexamples have "
             f"{listed(map(str, sorted(sizes)))}: give --image-shape H W [C] with that product."
         )
-    drawings, room = Drawings(), MOST_BYTES
+    drawings, bytes_left = Drawings(), MOST_BYTES
     known: dict[tuple[tuple[int, ...], bytes], int] = {}
     found = [(at, row) for at, row in enumerate(folder.rows) if row.change and row in folder.pairs]
     for at, row in sorted(found, key=lambda entry: _farthest(entry[1]) or math.inf):
@@ -84,10 +84,10 @@ def drawings_of(folder: Folder, shape: ImageShape | None) -> Drawings:
         dtype = np.dtype("u1" if is_image else "<u2")
         key = (pair.clean.shape, pair.clean.tobytes())
         needed = pair.clean.size * dtype.itemsize * (1 if key in known else 2) * 4 // 3
-        if needed > room:
+        if needed > bytes_left:
             drawings.past_the_cap += 1
             continue
-        room -= needed
+        bytes_left -= needed
         clean = pair.clean
         moves: Floats = pair.changed.astype(np.float64) - clean
         if shape and is_image:

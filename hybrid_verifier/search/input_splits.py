@@ -36,7 +36,7 @@ def split_inputs(context: Context, deadline: Deadline) -> None:
 
 @dataclass
 class _InputTree:
-    """A box is `[2, steps, features]`. `hopeful` says, of each that a GPU has bounded, if it held."""
+    """A box is `[2, steps, features]`. `hopeful` has a GPU's word on whether each one holds."""
 
     context: Context
     influence: "_Influence"
@@ -78,7 +78,7 @@ class _InputTree:
         return value, lower[value] / 2 + upper[value] / 2
 
     def _is_hopeful(self, box: Floats) -> bool:
-        """A GPU bounds the next levels of the tree at once, which spares the CPU those that fail."""
+        """A GPU bounds the next levels of the tree at once, and spares the CPU the failures."""
         question, accelerator = self.context.problem.question, self.context.engine.accelerator
         if accelerator and box.tobytes() not in self.hopeful:
             from hybrid_verifier.accelerated.scout import scout

@@ -15,8 +15,8 @@ from hybrid_verifier.trusted.taylor import Arithmetic, Limits, Polynomial, Taylo
 from hybrid_verifier.trusted.zonotopes import (
     BALL,
     BOX,
-    NoiseBlock,
     Blocks,
+    NoiseBlock,
     RowsOf,
     Zonotope,
     enclosing,
@@ -42,7 +42,7 @@ class Choices(Protocol):
         """`[..., variables · units + 1]`: e as a sum of the variables, and the pinch: `lifted`."""
 
 
-class Cell:
+class TaylorCell:
     """`models` has each node's Taylor model, by its first value.
 
     `read` gives an earlier run of values, and `add_up` the sum of some of a node's terms.

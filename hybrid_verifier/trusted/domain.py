@@ -111,11 +111,13 @@ class BoundStep:
 
     def check(self, duals: Duals) -> Floats:
         """Each row's proved bound, or minus infinity. Those above `duals.known` are kept."""
-        domain, branch = self._domain, self._branches[duals.leaf]
+        # Copies, so that what is entered is what was proved, whatever another thread writes.
+        leaf, target = np.array(duals.leaf, np.int64), np.array(duals.target, np.int64)
+        duals = duals._replace(leaf=leaf, target=target, sign=np.where(duals.sign > 0, 1.0, -1.0))
+        domain, branch = self._domain, self._branches[leaf]
         proved = proved_bounds(domain._program, domain._region, domain._box, self._leaves, duals)
         if len(kept := (proved > duals.known).nonzero()[0]):
-            sign = np.where(duals.sign[kept] > 0, 1.0, -1.0)
-            bounds = ProvedBounds(branch[kept], duals.target[kept], sign, proved[kept])
+            bounds = ProvedBounds(branch[kept], target[kept], duals.sign[kept], proved[kept])
             if domain._log:
                 bounds = bounds.with_multipliers(domain._program, self._leaves, duals, kept)
             self._proved.append(bounds)

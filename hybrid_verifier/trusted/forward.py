@@ -13,7 +13,7 @@ import numpy as np
 
 from hybrid_verifier.arrays import Array, like
 from hybrid_verifier.network.program import Affine, Program, Term
-from hybrid_verifier.trusted.cells import Cell, Choices
+from hybrid_verifier.trusted.cells import Choices, TaylorCell
 from hybrid_verifier.trusted.zonotopes import (
     NoiseBlock,
     RowsOf,
@@ -75,7 +75,7 @@ class ForwardPass:
             if any(self._lacking.get(start) for start in starts):
                 raise ValueError("the plan puts a sum that it has begun in a cell")
             nodes, lift = [self._nodes[k] for k in starts], action == Action.LIFTED_CELL
-            cell = Cell(nodes, self._read, self._terms, self._choices, lift)
+            cell = TaylorCell(nodes, self._read, self._terms, self._choices, lift)
             self._known.update(zip(parts, cell.outputs(parts, next(self._serials)), strict=True))
             return [(start, model.center, model.radius) for start, model in cell.models.items()]
         if action == Action.SUM:

@@ -9,7 +9,7 @@ from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.network.activations import Activation
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.trusted.cells import Choices
-from hybrid_verifier.trusted.forward import ForwardPass, Frames, ForwardTask
+from hybrid_verifier.trusted.forward import ForwardPass, ForwardTask, Frames
 from hybrid_verifier.trusted.rounding import UNIT
 from hybrid_verifier.trusted.transcript import Cut, ForwardProof
 from hybrid_verifier.trusted.zonotopes import BOX, Blocks

@@ -114,7 +114,7 @@ class Arithmetic:
         moves = like(GRID, center).reshape(-1, *[1] * center.ndim) * reach
         kinks = [xp.minimum(xp.maximum(kink - center, -reach), reach)[None] for kink in f.kinks]
         moves = xp.concatenate([moves, *kinks], 0)
-        values = f(center + moves) if xp is np else f.torch(center + moves)
+        values = f(center + moves)
         slope, bend = fit(f, values[: len(GRID)], reach)
         left = values - (slope + bend * moves) * moves
         low, high = xp.amin(left, 0), xp.amax(left, 0)

@@ -1,7 +1,9 @@
 """What users get from forward bounds, on a model that is too long for CROWN to come first."""
 
+from collections import Counter
 from dataclasses import replace
 from functools import cache
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,13 +12,13 @@ from torch import nn
 
 import hybrid_verifier as hv
 import tiny
-from forward.programs import Net, question
+from forward.programs import Net, network, question
 from hybrid_verifier.accelerated.accelerator import Accelerator
 from hybrid_verifier.accelerated.scout import scout
 from hybrid_verifier.bounding import costs
 from hybrid_verifier.bounding.enclosure import bound_forward
 from hybrid_verifier.bounding.forward_plan import QUICK, TIGHT, forward_plan
-from hybrid_verifier.deadline import NEVER
+from hybrid_verifier.deadline import NEVER, OutOfTimeError
 from hybrid_verifier.options import Options
 from hybrid_verifier.search import decide, lower_end, strategies
 from hybrid_verifier.search.input_splits import split_inputs
@@ -56,13 +58,14 @@ def test_forward_bounds_prove_a_larger_radius_than_crown():
     assert (result.verdict, result.stage) == ("verified", "bounds")
 
 
-def test_unknown_names_a_radius_that_is_proved():
-    tie = tiny.network(0, "lstm"), np.zeros((3, 2))
-    broken = hv.radius(*tie, tolerance=1e-3).upper
-    result = hv.verify(*tie, eps=broken * 0.9999, timeout=1e-3, attack=False)
-    assert result.verdict == "unknown"
-    assert 0 < result.proved_eps < result.eps
-    assert hv.verify(*tie, eps=result.proved_eps, mode="bounds").verdict == "verified"
+def test_unknown_names_a_radius_that_is_proved(monkeypatch):
+    model, x = tiny.network(0, "lstm"), np.zeros((3, 2))
+    broken = hv.radius(model, x, tolerance=1e-3).upper
+    monkeypatch.setattr(decide.Search, "_search_leaves", Mock(side_effect=OutOfTimeError))
+    result = hv.verify(model, x, eps=broken * 0.9999, attack=False)
+    assert (result.verdict, result.reason) == ("unknown", "timeout")
+    assert 0.3 * broken < result.proved_eps < result.eps
+    assert hv.verify(model, x, eps=result.proved_eps, mode="bounds").verdict == "verified"
 
 
 def test_radius_has_a_proved_end_that_no_attack_breaks():
@@ -117,16 +120,21 @@ def test_a_scout_finds_the_radius_with_fewer_proofs(monkeypatch):
     assert helped.statistics["searches"] < alone.statistics["searches"]
 
 
-def test_the_work_and_the_live_state_do_not_grow_with_the_steps():
+@pytest.mark.parametrize(("name", "cells"), [("lstm", 1), ("stacked", 2), ("mean", 1)])
+def test_each_step_has_whole_cells_and_merges_a_state_of_one_size(name, cells):
     def shape(steps):
-        model = tiny.network(0, "lstm")
-        live, most, plan = set(), 0, forward_plan(model.unroll(steps), TIGHT)
+        program = network(name).unroll(steps)
+        widths = {node.start: node.width for node in program.nodes}
+        live, most, plan = set(), 0, forward_plan(program, TIGHT)
         for action, nodes, parts in plan:
             made = {Action.SUM: nodes, Action.LIFTED_CELL: parts}.get(action, ())
             live = live - {*nodes} if action == Action.FORGET else live | {*made}
             most = max(most, len(live))
-        return most, costs.forward_seconds(model.unroll(steps), TIGHT)
+        counts = Counter(task.action for task in plan)
+        states = {sum(map(widths.get, nodes)) for kind, nodes, _ in plan if kind == Action.MERGE}
+        return most, states, counts[Action.LIFTED_CELL], counts[Action.MERGE]
 
-    (few, short), (many, long) = shape(10), shape(100)
-    assert few == many
-    assert long == pytest.approx(10 * short, rel=0.1)
+    short, long = shape(10), shape(60)
+    assert short[:2] == long[:2]
+    assert long[1] == {10 * cells}
+    assert (long[2] - short[2], long[3] - short[3]) == (50 * cells, 50)

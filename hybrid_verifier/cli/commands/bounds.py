@@ -30,7 +30,7 @@ def bounds(
     model: flags.ModelFile,
     inputs: flags.InputsFile,
     *,
-    eps: flags.Eps,
+    eps: flags.EpsOption,
     question: QuestionKeywords,
     method: Annotated[
         Method, flags.option(SEARCH, "interval, forward, linear or optimised.", metavar="NAME")

@@ -20,7 +20,7 @@ def verify(
     model: flags.ModelFile,
     inputs: flags.OptionalInputs = None,
     *,
-    eps: flags.Eps = [],  # noqa: B006
+    eps: flags.EpsOption = [],  # noqa: B006
     question: QuestionKeywords,
     vnnlib: Annotated[
         Path | None, flags.option(QUESTION, "A VNN-LIB file: the whole question.", metavar="SPEC")

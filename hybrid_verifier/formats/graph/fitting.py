@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from hybrid_verifier.arrays import Integers
 from hybrid_verifier.errors import ChoiceError, InputError, UnsupportedModelError
-from hybrid_verifier.formats.graph.layout import Layout
+from hybrid_verifier.formats.graph.layout import InputLayout
 from hybrid_verifier.formats.graph.limits import LimitError
 from hybrid_verifier.formats.graph.network import LONG, Trace, read, read_at
 from hybrid_verifier.formats.graph.outputs import LayoutError
@@ -34,7 +34,7 @@ class _Probe(Tape):
         raise InputError("The probe has its answer.")
 
 
-def fit(source: Source, layouts: Iterable[Layout]) -> Trace:
+def fit(source: Source, layouts: Iterable[InputLayout]) -> Trace:
     """The first layout that can be read. If none can, the error of the one that got furthest."""
     failures: list[tuple[tuple[bool, int], InputError]] = []
     for guess in layouts:
@@ -58,7 +58,7 @@ def fit(source: Source, layouts: Iterable[Layout]) -> Trace:
     raise max(reversed(failures), key=lambda failure: failure[0])[1]
 
 
-def _read_short(source: Source, layout: Layout) -> Trace | None:
+def _read_short(source: Source, layout: InputLayout) -> Trace | None:
     """A long model's reading at a few steps. The full length is checked when it is unrolled."""
     if (layout.steps or 0) >= LONG and (free := layout.of_any_length()):
         with suppress(InputError):
@@ -68,7 +68,7 @@ def _read_short(source: Source, layout: Layout) -> Trace | None:
     return None
 
 
-def _framed(source: Source, layout: Layout) -> Layout:
+def _framed(source: Source, layout: InputLayout) -> InputLayout:
     """Cuts the input into the frames that the model's first weights read, one at a time."""
     if layout.steps is None:
         return layout
@@ -80,7 +80,7 @@ def _framed(source: Source, layout: Layout) -> Layout:
     return layout
 
 
-def _probe(source: Source, layout: Layout) -> _Probe:
+def _probe(source: Source, layout: InputLayout) -> _Probe:
     probe = _Probe(_builder(layout))
     try:
         read(source, layout, probe)
@@ -91,11 +91,11 @@ def _probe(source: Source, layout: Layout) -> _Probe:
     return probe
 
 
-def _builder(layout: Layout) -> Builder:
+def _builder(layout: InputLayout) -> Builder:
     return Builder(layout.steps or TRIAL_STEPS, layout.features)
 
 
-def _layout_notes(layout: Layout) -> list[str]:
+def _layout_notes(layout: InputLayout) -> list[str]:
     sizes = [layout.shape[axis] for axis in layout.long_axes]
     if not layout.transposed and sizes == [n for n in (layout.steps, layout.features) if n != 1]:
         return []

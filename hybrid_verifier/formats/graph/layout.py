@@ -16,7 +16,7 @@ FREE_BATCH = 2
 
 
 @dataclass(frozen=True)
-class Layout:
+class InputLayout:
     """`shape` is one sequence's. It lists the frames one after another, or the features do."""
 
     shape: Shape
@@ -55,13 +55,13 @@ class Layout:
         x = x.reshape(len(x), *(size or -1 for size in self.shape))
         return x[0] if self.batch_axis is None else np.moveaxis(x, 0, self.batch_axis)
 
-    def reframed(self, width: int) -> Iterator["Layout"]:
+    def reframed(self, width: int) -> Iterator["InputLayout"]:
         """The other ways to cut this shape into frames of `width` features."""
         if self.steps is not None and width < self.entries and not self.entries % width:
             yield replace(self, width=width, transposed=False)
             yield replace(self, width=width, transposed=True)
 
-    def of_any_length(self) -> "Layout | None":
+    def of_any_length(self) -> "InputLayout | None":
         """The same with a free time axis, if time has an axis to itself."""
         if self.steps is None:
             return self
@@ -79,7 +79,7 @@ class Layout:
         return f"[{', '.join(sizes)}]"
 
 
-def layouts(shape: Shape) -> Iterator[Layout]:
+def layouts(shape: Shape) -> Iterator[InputLayout]:
     """Each reading of an input's shape, to be tried in turn.
 
     An axis along which the model treats entries separately is the batch, so those come first.
@@ -89,18 +89,18 @@ def layouts(shape: Shape) -> Iterator[Layout]:
     several = [axis for axis in axes if shape[axis] is None or 1 not in (shape[0], shape[axis])]
     yield from batched(shape, several, FREE_BATCH)
     if shape[0] == 1 or sum(size != 1 for size in shape) <= 2:
-        yield from _if_usable(Layout(shape))
+        yield from _if_usable(InputLayout(shape))
     yield from batched(shape, [axis for axis in axes if shape[axis] is None], 1)
 
 
-def batched(shape: Shape, axes: list[int], free: int) -> Iterator[Layout]:
+def batched(shape: Shape, axes: list[int], free: int) -> Iterator[InputLayout]:
     """The layouts whose batch lies along one of `axes`, and has `free` rows if any number fits."""
     for axis in axes:
         rest, size = (*shape[:axis], *shape[axis + 1 :]), shape[axis]
-        yield from _if_usable(Layout(rest, axis, size or free, any_batch=size is None))
+        yield from _if_usable(InputLayout(rest, axis, size or free, any_batch=size is None))
 
 
-def _if_usable(layout: Layout) -> Iterator[Layout]:
+def _if_usable(layout: InputLayout) -> Iterator[InputLayout]:
     if None not in layout.shape:
         yield layout
     elif layout.shape.count(None) == 1 and len(layout.long_axes) <= 2:

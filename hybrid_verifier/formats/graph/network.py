@@ -8,7 +8,7 @@ import numpy as np
 
 from hybrid_verifier.arrays import Integers
 from hybrid_verifier.errors import InputError, UnsupportedModelError
-from hybrid_verifier.formats.graph.layout import Layout
+from hybrid_verifier.formats.graph.layout import InputLayout
 from hybrid_verifier.formats.graph.limits import check_shape
 from hybrid_verifier.formats.graph.outputs import Output, choose
 from hybrid_verifier.formats.graph.source import Source, compare
@@ -28,7 +28,7 @@ _SHORT = 20
 class Trace:
     """A source as it was read, and checked, at one length."""
 
-    layout: Layout
+    layout: InputLayout
     output: Output
     logits: Signal
     program: Program
@@ -41,7 +41,7 @@ class GraphNetwork(Network):
     """`source` is None in a copy that has one length, and carries its program."""
 
     source: Source | None
-    layout: Layout
+    layout: InputLayout
     output: str
     lines: tuple[str, ...]
 
@@ -101,11 +101,11 @@ class GraphNetwork(Network):
         return trace.logits
 
 
-def read_at(source: Source, layout: Layout, steps: int) -> Trace:
+def read_at(source: Source, layout: InputLayout, steps: int) -> Trace:
     return read(source, layout, Tape(Builder(steps, layout.features)))
 
 
-def read(source: Source, layout: Layout, tape: Tape) -> Trace:
+def read(source: Source, layout: InputLayout, tape: Tape) -> Trace:
     """Traces the source onto the tape, and compares the result with the source's own run."""
     shape = check_shape((layout.batch, *tape.frames.shape))
     x = Symbolic(layout.arrange(np.broadcast_to(tape.frames, shape)))

@@ -31,7 +31,7 @@ class LayoutError(UnsupportedModelError):
     """The axis that was taken for the batch is not one."""
 
 
-class Part(NamedTuple):
+class ModelOutput(NamedTuple):
     """One of the model's outputs. `shape` is for one sequence."""
 
     name: str
@@ -43,7 +43,7 @@ class Part(NamedTuple):
 class Output:
     """`logits` are `[entries]` ids."""
 
-    parts: tuple[Part, ...]
+    parts: tuple[ModelOutput, ...]
     logits: Integers
     squashing: Squashing | None
     per_step: bool
@@ -127,14 +127,14 @@ def _unsquashed(tape: Tape, flat: Integers) -> tuple[Integers, Squashing | None]
     return flat, None
 
 
-def _part(name: str, ids: Integers, batch: int) -> tuple[Part, Integers]:
+def _part(name: str, ids: Integers, batch: int) -> tuple[ModelOutput, Integers]:
     """Every row of the batch is given the same sequence, so its outputs have the same ids."""
     if batch == 1:
-        return Part(name, None, ids.shape), ids.ravel()
+        return ModelOutput(name, None, ids.shape), ids.ravel()
     for axis, size in enumerate(ids.shape):
         if size == batch and (ids == ids.take([0], axis)).all():
             row = np.asarray(ids.take(0, axis))
-            return Part(name, axis, row.shape), row.ravel()
+            return ModelOutput(name, axis, row.shape), row.ravel()
     raise LayoutError(
         "The model's output does not have one entry for each sequence of a batch: "
         "check that its layers agree on the batch axis (batch_first), or give it a batch of one."

@@ -8,7 +8,7 @@ import numpy as np
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import UnsupportedModelError
-from hybrid_verifier.formats.graph.layout import Layout
+from hybrid_verifier.formats.graph.layout import InputLayout
 from hybrid_verifier.formats.graph.outputs import Choice, Output
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor
 from hybrid_verifier.network.network import Squashing, squashed
@@ -44,7 +44,7 @@ class Source(Protocol):
         """Which weights the last trace did not use."""
 
 
-def compare(program: Program, source: Source, layout: Layout, output: Output) -> None:
+def compare(program: Program, source: Source, layout: InputLayout, output: Output) -> None:
     """Refuses unless the two agree on seeded inputs, which differ from row to row of a batch."""
     rng = np.random.default_rng(0)
     shape = (layout.batch, program.steps, program.features)
@@ -65,7 +65,7 @@ def compare(program: Program, source: Source, layout: Layout, output: Output) ->
         )
 
 
-def _run(source: Source, layout: Layout, output: Output, x: Floats) -> list[Floats]:
+def _run(source: Source, layout: InputLayout, output: Output, x: Floats) -> list[Floats]:
     """The framework's `[batch, entries]` for each of `[trials, batch, steps, features]`."""
     inputs, batch, parts = [layout.arrange(rows) for rows in x], x.shape[1], []
     for name, axis, _ in output.parts:

@@ -11,14 +11,14 @@ from hybrid_verifier.formats.keras.saved import SavedLayer, SavedModel
 _FIX = "verify a model that is one chain of layers, or export it to ONNX"
 
 
-class Tensor(NamedTuple):
+class LayerOutput(NamedTuple):
     """What a layer returns at a position. After the first come a recurrent layer's final states."""
 
     layer: str
     position: int = 0
 
 
-def outputs_of(model: SavedModel) -> dict[str, Tensor]:
+def outputs_of(model: SavedModel) -> dict[str, LayerOutput]:
     """By their keys, if the model returns a dictionary, and else by their layers' names."""
     ends = model.config.get("output_layers") or [model.layers[-1].name, 0, 0]
     if isinstance(ends, dict):  # which Keras orders by its keys
@@ -26,7 +26,7 @@ def outputs_of(model: SavedModel) -> dict[str, Tensor]:
     return {f"{t.layer}[{t.position}]" if t.position else t.layer: t for t in _tensors(ends)}
 
 
-def chosen(outputs: dict[str, Tensor], choice: Choice) -> str:
+def chosen(outputs: dict[str, LayerOutput], choice: Choice) -> str:
     """Without a choice, the one output that is not a layer's final state."""
     names = named(list(outputs), choice)
     if choice != ALL:
@@ -36,7 +36,7 @@ def chosen(outputs: dict[str, Tensor], choice: Choice) -> str:
     return names[0]
 
 
-def chain(model: SavedModel, end: Tensor) -> list[SavedLayer]:
+def chain(model: SavedModel, end: LayerOutput) -> list[SavedLayer]:
     """From the input on. Whatever else a layer reads must be an input that no other reads."""
     if "output_layers" not in model.config:
         return model.layers
@@ -58,11 +58,11 @@ def chain(model: SavedModel, end: Tensor) -> list[SavedLayer]:
     return [layer, *reversed(found)]
 
 
-def _tensors(saved: Any) -> Iterator[Tensor]:
+def _tensors(saved: Any) -> Iterator[LayerOutput]:
     """In order, however Keras 2 or 3 nests them."""
     match saved:
         case [str(layer), int(), int(position), *keywords]:
-            yield Tensor(layer, position)
+            yield LayerOutput(layer, position)
             yield from _tensors(keywords)
         case dict() | list():
             for part in saved.values() if isinstance(saved, dict) else saved:

@@ -14,7 +14,7 @@ from hybrid_verifier.formats.graph.outputs import Choice
 from hybrid_verifier.formats.keras.chain import chain, chosen, outputs_of
 from hybrid_verifier.formats.keras.saved import SavedLayer, read_saved
 from hybrid_verifier.formats.keras.stack import Stack, is_inert, refuse_unknown, target_shape
-from hybrid_verifier.formats.states import State, require_state, started
+from hybrid_verifier.formats.states import InitialState, require_state, started
 from hybrid_verifier.network.layers import LayeredNetwork
 from hybrid_verifier.network.network import Network
 
@@ -42,10 +42,10 @@ def read_keras(path: Path, output: Choice = None, initial_state: Any = None) -> 
             )
         steps, features = _input_shape(layers, model.config.get("build_input_shape"))
         zero = _stacked(layers, steps, features, {})
-        if zero.slots:
+        if zero.specs:
             takes = any(layer.state_inputs for layer in layers)
             how = "takes its state as an input" if takes else "keeps its state between calls"
-            names = listed(slot.name for slot in zero.slots)
+            names = listed(spec.name for spec in zero.specs)
             require_state(initial_state, f"The model {how} ({names})")
         loss = _name_of_loss(model.loss, list(outputs), name)
         plain = re.sub("[^a-z]", "", (loss or "").lower())
@@ -59,10 +59,12 @@ def read_keras(path: Path, output: Choice = None, initial_state: Any = None) -> 
             trained_for=next((t for t in _LOSSES if re.fullmatch(_LOSSES[t], plain)), None),
             layers=tuple(zero.layers),
         )
-        return started(initial_state, zero.slots, partial(_started, network, layers))
+        return started(initial_state, zero.specs, partial(_started, network, layers))
 
 
-def _stacked(layers: list[SavedLayer], steps: int | None, features: int, state: State) -> Stack:
+def _stacked(
+    layers: list[SavedLayer], steps: int | None, features: int, state: InitialState
+) -> Stack:
     stack = Stack(steps, features, state)
     for layer in layers:
         stack.add(layer)
@@ -70,7 +72,7 @@ def _stacked(layers: list[SavedLayer], steps: int | None, features: int, state: 
     return stack
 
 
-def _started(zero: LayeredNetwork, layers: list[SavedLayer], state: State) -> Network:
+def _started(zero: LayeredNetwork, layers: list[SavedLayer], state: InitialState) -> Network:
     return replace(zero, layers=tuple(_stacked(layers, zero.steps, zero.features, state).layers))
 
 

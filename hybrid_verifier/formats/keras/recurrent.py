@@ -8,7 +8,7 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.formats.files import shown
 from hybrid_verifier.formats.keras.activations import activation_in
 from hybrid_verifier.formats.keras.saved import SavedLayer
-from hybrid_verifier.formats.states import Slot
+from hybrid_verifier.formats.states import StateSpec
 from hybrid_verifier.network.cells import Cell, GruCell, LstmCell, SimpleCell, Weights
 from hybrid_verifier.network.layers import Merge, Recurrent
 from hybrid_verifier.options import Readout
@@ -40,11 +40,11 @@ def read_recurrent(layer: SavedLayer, width: int) -> tuple[Recurrent, SavedLayer
     return Recurrent(shown(layer.name), *cells, _readout(forward), Merge(merge)), forward
 
 
-def slots_of(layer: Recurrent) -> list[list[Slot]]:
+def specs_of(layer: Recurrent) -> list[list[StateSpec]]:
     """Where each direction holds its state."""
     cells = {layer.name: layer.forward, f"{layer.name}.backward": layer.backward}
     parts = {name: zip("hc", c.state_widths, strict=False) for name, c in cells.items() if c}
-    return [[Slot(f"{name}.{part}", part, 1, n) for part, n in parts[name]] for name in parts]
+    return [[StateSpec(f"{name}.{part}", part, 1, n) for part, n in parts[name]] for name in parts]
 
 
 def _reversed(layer: SavedLayer) -> bool:

@@ -12,9 +12,9 @@ from hybrid_verifier.formats.keras.activations import (
     activation_in,
     activation_of,
 )
-from hybrid_verifier.formats.keras.recurrent import read_recurrent, slots_of
+from hybrid_verifier.formats.keras.recurrent import read_recurrent, specs_of
 from hybrid_verifier.formats.keras.saved import SavedLayer, kind_of
-from hybrid_verifier.formats.states import Slot, State
+from hybrid_verifier.formats.states import InitialState, StateSpec
 from hybrid_verifier.network.activations import SIGMOID, Activation
 from hybrid_verifier.network.layers import (
     Activate,
@@ -35,18 +35,18 @@ _SOFTMAXES: dict[str, Squashing] = {"softmax": "softmax", "log_softmax": "log_so
 class Stack:
     """The layers so far. They give `steps` vectors of `width`, on a time axis if `timed`.
 
-    `flattened` says that one vector holds several steps' outputs, side by side. `slots` are those
+    `flattened` says that one vector holds several steps' outputs, side by side. `specs` are those
     of the layers that start from `state`.
     """
 
     steps: int | None
     width: int
-    state: State
+    state: InitialState
     timed: bool = True
     flattened: bool = False
     squashing: Squashing | None = None
     layers: list[Layer] = field(default_factory=list)
-    slots: list[Slot] = field(default_factory=list)
+    specs: list[StateSpec] = field(default_factory=list)
 
     def add(self, layer: SavedLayer) -> None:
         read = _READERS[layer.kind]
@@ -116,12 +116,12 @@ def _recurrent(stack: Stack, layer: SavedLayer) -> None:
     if forward.config.get("go_backwards"):
         stack.layers.append(Reverse(f"before {recurrent.name}"))
     if layer.state_inputs or forward.config.get("stateful"):
-        cells = slots_of(recurrent)
+        cells = specs_of(recurrent)
         if layer.state_inputs not in (0, sum(map(len, cells))):
             raise layer.refusal("takes only a part of its state as an input", "export it to ONNX")
-        stack.slots += [slot for cell in cells for slot in cell]
+        stack.specs += [spec for cell in cells for spec in cell]
         if stack.state:
-            initial = tuple(tuple(stack.state[slot.name][0] for slot in cell) for cell in cells)
+            initial = tuple(tuple(stack.state[spec.name][0] for spec in cell) for cell in cells)
             recurrent = replace(recurrent, initial=initial)
     stack.layers.append(recurrent)
     stack.width, stack.flattened = recurrent.width, False

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from hybrid_verifier.formats.pytorch.pickles import Call, entries
+from hybrid_verifier.formats.pytorch.pickles import PickledCall, entries
 from hybrid_verifier.formats.pytorch.tensors import is_tensor
 
 
@@ -41,7 +41,7 @@ def suspects(
     words = _words(".".join(keys))
     training = any(map(_TRAINING.fullmatch, words))
     statistic = any(map(_STATISTIC.fullmatch, words))
-    name = value.name if isinstance(value, Call) else ""
+    name = value.name if isinstance(value, PickledCall) else ""
     if isinstance(value, int | float) or name.endswith("multiarray.scalar"):
         fraction = attribute and isinstance(value, float)
         if (is_statistic(keys[-1]) or fraction) and not (training or isinstance(value, bool)):

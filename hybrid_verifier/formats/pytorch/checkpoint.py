@@ -12,7 +12,7 @@ from hybrid_verifier import limits
 from hybrid_verifier.errors import ChoiceError, InputError, UnsupportedModelError
 from hybrid_verifier.formats.files import listed, parsing, shown
 from hybrid_verifier.formats.pytorch.beside import is_statistic, suspects
-from hybrid_verifier.formats.pytorch.pickles import Call, entries
+from hybrid_verifier.formats.pytorch.pickles import PickledCall, entries
 from hybrid_verifier.formats.pytorch.tensors import (
     is_tensor,
     read_safetensors,
@@ -86,7 +86,7 @@ def safetensors_checkpoint(path: Path) -> Checkpoint:
 def torch_checkpoint(path: Path) -> Checkpoint:
     with parsing(path, "a PyTorch file"):
         file = read_torch_file(path)
-        search = _Search()
+        search = _Walk()
         if not search.visit(file.content, ()):
             raise InputError(f"{path} holds no model's weights: save the model's state_dict().")
         found = search.models
@@ -114,11 +114,11 @@ def torch_checkpoint(path: Path) -> Checkpoint:
         return Checkpoint(_of_inference(merged), ordered=True, modules=modules, beside=beside)
 
 
-class _Search:
+class _Walk:
     """Walks a checkpoint. Each thing found is filed under the keys that lead to it."""
 
     def __init__(self) -> None:
-        self.models: dict[tuple[str, ...], dict[tuple[str, ...], Call]] = {}
+        self.models: dict[tuple[str, ...], dict[tuple[str, ...], PickledCall]] = {}
         self.modules: dict[tuple[str, ...], Module] = {}
         self._rest: list[tuple[tuple[str, ...], Any, bool]] = []
         self._seen: set[int] = set()
@@ -151,7 +151,9 @@ class _Search:
                 keys[:-1] + found for found in suspects(value, keys[-1:], self._is_new, attribute)
             )
 
-    def _module(self, call: Call, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Call]]:
+    def _module(
+        self, call: PickledCall, keys: tuple[str, ...]
+    ) -> Iterator[tuple[tuple[str, ...], PickledCall]]:
         state = call.state
         members = {k: v for k, v in entries(state["_modules"]).items() if _is_module(v)}
         own = entries(state.get("_parameters")) | entries(state.get("_buffers"))
@@ -188,17 +190,23 @@ class _Search:
 
 def _numbered(values: list[Any]) -> Iterator[tuple[str, Any]]:
     """The entries that could hold weights, which a history of losses does not."""
-    return ((str(k), v) for k, v in enumerate(values) if isinstance(v, dict | Call))
+    return ((str(k), v) for k, v in enumerate(values) if isinstance(v, dict | PickledCall))
 
 
 def _is_module(value: Any) -> bool:
-    return isinstance(value, Call) and isinstance(value.state, dict) and "_modules" in value.state
+    return (
+        isinstance(value, PickledCall)
+        and isinstance(value.state, dict)
+        and "_modules" in value.state
+    )
 
 
 def _function(value: Any) -> str | None:
     """The name of a function of torch that a module keeps, as in `self.act = torch.tanh`."""
     match value:
-        case Call(name="builtins.getattr" | "__builtin__.getattr", arguments=[str(of), str(name)]):
+        case PickledCall(
+            name="builtins.getattr" | "__builtin__.getattr", arguments=[str(of), str(name)]
+        ):
             return name if of.startswith("torch.") else None
         case str() if value.startswith(("torch.nn.functional.", "torch._C._nn.")):
             return value.rpartition(".")[2]

@@ -10,7 +10,7 @@ from hybrid_verifier.formats.pytorch.between import OPEN, hidden_places
 from hybrid_verifier.formats.pytorch.ordering import Chain, last_recurrent, readouts, states_read
 from hybrid_verifier.formats.pytorch.spelling import CHOICES, SOFTMAXES, SQUASHINGS, activation_of
 from hybrid_verifier.formats.reading import flag
-from hybrid_verifier.formats.states import State
+from hybrid_verifier.formats.states import InitialState
 from hybrid_verifier.network.layers import Activate, Dense, Layer, LayeredNetwork, Maximum
 from hybrid_verifier.options import Readout
 
@@ -46,7 +46,7 @@ class Forward:
         odd = self.readout == "steps" or self.chain[-1].outputs == 1
         return odd and not set(self.ending).isdisjoint(SOFTMAXES)
 
-    def network(self, state: State) -> LayeredNetwork:
+    def network(self, state: InitialState) -> LayeredNetwork:
         if self.has_odd_softmax:
             what = "at each step" if self.readout == "steps" else "over a single number"
             raise UnsupportedModelError(

@@ -15,7 +15,7 @@ from hybrid_verifier.formats.files import exact_weights, listed, shown
 from hybrid_verifier.formats.pytorch.checkpoint import Checkpoint, is_among
 from hybrid_verifier.formats.pytorch.spelling import activation_of, spelled
 from hybrid_verifier.formats.reading import Reading, flag, split
-from hybrid_verifier.formats.states import Slot, State
+from hybrid_verifier.formats.states import InitialState, StateSpec
 from hybrid_verifier.network.cells import Cell, Weights, torch_cell
 from hybrid_verifier.network.layers import Dense, Layer, Normalise, Recurrent
 
@@ -59,18 +59,18 @@ class Part:
         return 2 if self.levels[-1].backward else 1
 
     @property
-    def slots(self) -> list[Slot]:
+    def specs(self) -> list[StateSpec]:
         widths = self.levels[0].forward.state_widths if self.levels else ()
         return [
-            Slot(f"{self.name}.{letter}", letter, len(self.levels) * self.directions, units)
+            StateSpec(f"{self.name}.{letter}", letter, len(self.levels) * self.directions, units)
             for letter, units in zip("hc", widths, strict=False)
         ]
 
-    def starting_from(self, state: State) -> "Part":
+    def starting_from(self, state: InitialState) -> "Part":
         """Rows are in torch's order: each direction of each level. What is missing is zero."""
         if not (state and self.levels):
             return self
-        arrays = [state.get(slot.name, np.zeros((slot.layers, slot.units))) for slot in self.slots]
+        arrays = [state.get(spec.name, np.zeros((spec.layers, spec.units))) for spec in self.specs]
         rows, ways = tuple(zip(*arrays, strict=True)), self.directions
         levels = (replace(r, initial=rows[k * ways :][:ways]) for k, r in enumerate(self.levels))
         return replace(self, layers=tuple(levels))
@@ -204,9 +204,9 @@ def _eps(text: str) -> str:
 def _with_stored_state(part: Part, loose: dict[str, Floats]) -> Part:
     """Weights such as `h0` and `c0`. `--order` must name them before they count."""
     state, keys = {}, []
-    for slot, (key, array) in product(part.slots, loose.items()):
-        fits = array.shape[-1:] == (slot.units,) and array.size == slot.layers * slot.units
-        if fits and slot.name not in state and _STORED_STATES[str(slot.part)].fullmatch(key):
-            state[slot.name] = array.reshape(slot.layers, slot.units)
+    for spec, (key, array) in product(part.specs, loose.items()):
+        fits = array.shape[-1:] == (spec.units,) and array.size == spec.layers * spec.units
+        if fits and spec.name not in state and _STORED_STATES[str(spec.part)].fullmatch(key):
+            state[spec.name] = array.reshape(spec.layers, spec.units)
             keys.append(key)
     return replace(part.starting_from(state), start=tuple(keys))

@@ -15,7 +15,7 @@ _LONGEST_NAME = 1000
 
 
 @dataclass(eq=False, repr=False)
-class Call:
+class PickledCall:
     """An object that the pickle would have made, as `name(*arguments)`, and then filled."""
 
     name: str
@@ -46,7 +46,9 @@ def read_pickle(file: IO[bytes]) -> tuple[Any, list[Reference]]:
 
 def entries(value: Any) -> dict[str, Any]:
     """What a mapping of any class holds. Other values hold nothing."""
-    return value.items if isinstance(value, Call) else value if isinstance(value, dict) else {}
+    return (
+        value.items if isinstance(value, PickledCall) else value if isinstance(value, dict) else {}
+    )
 
 
 class _Machine:
@@ -71,7 +73,9 @@ class _Machine:
                 self._take(1 if opcode == "POP" else None)
             case "APPEND" | "APPENDS" | "ADDITEMS":
                 values = self._take(1 if opcode == "APPEND" else None)
-                (stack[-1].arguments if isinstance(stack[-1], Call) else stack[-1]).extend(values)
+                (stack[-1].arguments if isinstance(stack[-1], PickledCall) else stack[-1]).extend(
+                    values
+                )
             case "SETITEM" | "SETITEMS":
                 values = self._take(2 if opcode == "SETITEM" else None)
                 _fill(entries(stack[-1]), values)
@@ -118,8 +122,8 @@ class _Machine:
         return values
 
 
-def _call(name: Any, arguments: list[Any]) -> Call:
-    call = Call(_short(name), arguments)
+def _call(name: Any, arguments: list[Any]) -> PickledCall:
+    call = PickledCall(_short(name), arguments)
     # Python 2 wrote an ordered dictionary's pairs as its argument.
     if name == "collections.OrderedDict" and arguments and isinstance(arguments[0], list):
         while arguments[0]:

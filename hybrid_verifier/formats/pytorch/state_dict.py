@@ -51,7 +51,7 @@ class StateDict:
         _require_all_used(forward, members, split(reading.ignore))
         return started(
             reading.initial_state,
-            [slot for part in chain for slot in part.slots],
+            [spec for part in chain for spec in part.specs],
             lambda state: replace(forward.network(state), ending_known=known),
         )
 

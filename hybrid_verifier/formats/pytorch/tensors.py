@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from hybrid_verifier import limits
 from hybrid_verifier.errors import InputError, UnsupportedModelError
 from hybrid_verifier.formats.files import first_bytes, open_archive, shown, unpack
-from hybrid_verifier.formats.pytorch.pickles import Call, Reference, read_pickle
+from hybrid_verifier.formats.pytorch.pickles import PickledCall, Reference, read_pickle
 
 _BFLOAT16 = np.dtype([("high_half", "<u2")])
 _TYPES: list[tuple[str, str, np.dtype[Any]]] = [
@@ -41,7 +41,7 @@ class TorchFile:
     content: Any
     storage: Callable[[str], bytes]
 
-    def array(self, tensor: Call) -> NDArray[Any]:
+    def array(self, tensor: PickledCall) -> NDArray[Any]:
         """A read-only view of a tensor or parameter."""
         if tensor.name.startswith(f"{_REBUILD}parameter"):
             tensor = tensor.arguments[0]
@@ -63,7 +63,9 @@ class TorchFile:
 
 
 def is_tensor(value: Any) -> bool:
-    return isinstance(value, Call) and value.name.startswith((_REBUILD, "torch._tensor._rebuild"))
+    return isinstance(value, PickledCall) and value.name.startswith(
+        (_REBUILD, "torch._tensor._rebuild")
+    )
 
 
 def widened(array: NDArray[Any]) -> NDArray[Any]:

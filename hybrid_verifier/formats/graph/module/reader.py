@@ -13,14 +13,14 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.files import shown
 from hybrid_verifier.formats.graph.fitting import TRIAL_STEPS, fit
-from hybrid_verifier.formats.graph.layout import FREE_BATCH, Layout, batched, layouts
-from hybrid_verifier.formats.graph.module.arguments import slots_of
+from hybrid_verifier.formats.graph.layout import FREE_BATCH, InputLayout, batched, layouts
+from hybrid_verifier.formats.graph.module.arguments import specs_of
 from hybrid_verifier.formats.graph.module.building import shapes
 from hybrid_verifier.formats.graph.module.internals import has_hooks
 from hybrid_verifier.formats.graph.module.source import ModuleSource
 from hybrid_verifier.formats.graph.network import GraphNetwork, Trace, read_at
 from hybrid_verifier.formats.graph.outputs import Choice
-from hybrid_verifier.formats.states import State, started
+from hybrid_verifier.formats.states import InitialState, started
 from hybrid_verifier.network.network import Network
 
 
@@ -41,22 +41,22 @@ class ModuleNetwork(GraphNetwork):
 def read_module(module: nn.Module, example: Any, output: Choice, initial_state: Any) -> Network:
     shape, module = _shape_of(example), _unwrapped(module)
     _refuse_unreadable(module)
-    slots = slots_of(module, initial_state)
-    first = ModuleSource(module, output, slots)
+    specs = specs_of(module, initial_state)
+    first = ModuleSource(module, output, specs)
 
-    def start(state: State) -> Network:
+    def start(state: InitialState) -> Network:
         source = first.starting_from(state)
         trace = _as_flattened(source, shape) or fit(source, _layouts(shape))
         network = ModuleNetwork.of(source, _of_any_length(source, trace))
         source.original = first.original = None
         return network
 
-    return started(initial_state, slots, start)
+    return started(initial_state, specs, start)
 
 
 def some_example(module: nn.Module, initial_state: Any) -> Floats:
     """One sequence that `forward` runs on, alone in a batch."""
-    source = ModuleSource(module, None, slots_of(module, initial_state))
+    source = ModuleSource(module, None, specs_of(module, initial_state))
     for shape in shapes(module):
         if source.takes(np.zeros((1, *shape))) or source.takes(np.zeros((shape[0], 1, shape[1]))):
             return np.zeros(shape)
@@ -98,7 +98,7 @@ def _as_flattened(source: ModuleSource, shape: tuple[int, ...]) -> Trace | None:
     return None
 
 
-def _layouts(shape: tuple[int, ...]) -> Iterator[Layout]:
+def _layouts(shape: tuple[int, ...]) -> Iterator[InputLayout]:
     """An example is the module's own input, or else one sequence without its batch axis.
 
     Two axes are first taken for a sequence: a `forward` written for batches often runs without
@@ -109,11 +109,11 @@ def _layouts(shape: tuple[int, ...]) -> Iterator[Layout]:
         return
     sequence = shape if len(shape) == 2 else (*shape, 1)
     for axis in (0, 1):
-        yield Layout(sequence, axis, FREE_BATCH, any_batch=True)
+        yield InputLayout(sequence, axis, FREE_BATCH, any_batch=True)
     yield from _as_given(shape if len(shape) == 2 else (1, *shape))
 
 
-def _as_given(shape: tuple[int, ...]) -> Iterator[Layout]:
+def _as_given(shape: tuple[int, ...]) -> Iterator[InputLayout]:
     """A batch of any size if the module takes one, and otherwise of the example's size."""
     for axis in range(min(2, len(shape) - 1)):
         yield from batched((*shape[:axis], None, *shape[axis + 1 :]), [axis], FREE_BATCH)

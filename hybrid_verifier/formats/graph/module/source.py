@@ -18,7 +18,7 @@ from hybrid_verifier.formats.graph.module.internals import eagerly, tensors_in, 
 from hybrid_verifier.formats.graph.module.tracer import Tracer
 from hybrid_verifier.formats.graph.outputs import Choice
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor
-from hybrid_verifier.formats.states import Slot, State, require_state
+from hybrid_verifier.formats.states import InitialState, StateSpec, require_state
 
 _OF_TORCH = {*vars(nn.Module()), "_flat_weights"}
 
@@ -31,10 +31,10 @@ class ModuleSource:
 
     framework = "the module"
 
-    def __init__(self, module: nn.Module, output: Choice, slots: list[Slot]) -> None:
+    def __init__(self, module: nn.Module, output: Choice, specs: list[StateSpec]) -> None:
         self.original: nn.Module | None = module
-        self.output, self._slots = output, slots
-        self._state: State = {}
+        self.output, self._specs = output, specs
+        self._state: InitialState = {}
         self._module = _copy(module).eval()
         first = next((t for _, t in _weights(self._module)), torch.zeros(()))
         double = first.dtype == torch.float64
@@ -44,7 +44,7 @@ class ModuleSource:
         self._device = first.device
         self._unused: list[str] = []
 
-    def starting_from(self, state: State) -> "ModuleSource":
+    def starting_from(self, state: InitialState) -> "ModuleSource":
         source = copy.copy(self)
         source._state = state
         return source
@@ -80,7 +80,7 @@ class ModuleSource:
             returned = (dict(_outputs(call()))[output] for call in calls)
             *results, again = (np.array(y.double().numpy(force=True)) for y in returned)
         if not np.array_equal(results[0], again, equal_nan=True):
-            require_state(self._slots or None, "The module keeps its state between calls")
+            require_state(self._specs or None, "The module keeps its state between calls")
             raise UnsupportedModelError(
                 "The module gives two outputs for one input: keep its state in one attribute, as "
                 "its layers take it, or make forward take it as an argument."
@@ -93,7 +93,7 @@ class ModuleSource:
 
     def _start(self, batch: int) -> Any:
         like = self._tensor(np.zeros(0))
-        return state_argument(self._module, self._slots, self._state, batch, like)
+        return state_argument(self._module, self._specs, self._state, batch, like)
 
     def _prepared(self, module: nn.Module, x: torch.Tensor, start: Any) -> Callable[[], Any]:
         """The call of `forward` from this state, which is an argument or else an attribute."""

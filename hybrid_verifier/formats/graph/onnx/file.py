@@ -16,7 +16,7 @@ from hybrid_verifier import limits
 from hybrid_verifier.errors import InputError, UnsupportedModelError
 from hybrid_verifier.formats.files import listed, shown
 from hybrid_verifier.formats.graph.limits import NESTING, OPERATIONS
-from hybrid_verifier.formats.graph.onnx.node import Graph, Node
+from hybrid_verifier.formats.graph.onnx.node import Graph, OnnxNode
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 
@@ -91,13 +91,13 @@ def _array(tensor: TensorProto) -> NDArray[Any]:
     return widened(numpy_helper.to_array(tensor))
 
 
-def _node(proto: onnx.NodeProto) -> Node:
+def _node(proto: onnx.NodeProto) -> OnnxNode:
     standard = proto.domain in STANDARD_DOMAINS
     operator = proto.op_type if standard else f"{proto.domain}.{proto.op_type}"
     name = proto.name or next((output for output in proto.output if output), "")
     attributes = {a.name: _attribute(onnx.helper.get_attribute_value(a)) for a in proto.attribute}
     layer = shown(_layer(proto, name))
-    return Node(operator, name, layer, tuple(proto.input), tuple(proto.output), attributes)
+    return OnnxNode(operator, name, layer, tuple(proto.input), tuple(proto.output), attributes)
 
 
 def _layer(proto: onnx.NodeProto, name: str) -> str:

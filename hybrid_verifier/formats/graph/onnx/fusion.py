@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from hybrid_verifier.formats.graph.onnx.node import Graph, Node
+from hybrid_verifier.formats.graph.onnx.node import Graph, OnnxNode
 
 _TOLERANCE = 1e-6
 """Relative. Exporters store constants such as √2 in float32."""
@@ -60,12 +60,12 @@ class _Definitions(ChainMap[str, Any]):
 
     def _operands(self, name: Any, *operators: str) -> tuple[str, ...]:
         made = self.get(name)
-        return made.inputs if isinstance(made, Node) and made.operator in operators else ()
+        return made.inputs if isinstance(made, OnnxNode) and made.operator in operators else ()
 
     def _number(self, name: str) -> float:
         """NaN unless the tensor is one constant number."""
         made = self.get((*self._operands(name, "Identity", "CastLike"), name)[0])
-        if isinstance(made, Node) and made.operator == "Constant":
+        if isinstance(made, OnnxNode) and made.operator == "Constant":
             (made,) = made.attributes.values()
         single = isinstance(made, np.ndarray | float | int) and np.shape(made) in ((), (1,))
         return np.asarray(made, float).item() if single else math.nan

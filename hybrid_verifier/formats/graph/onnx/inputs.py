@@ -14,22 +14,22 @@ from hybrid_verifier.formats.files import listed, shown
 from hybrid_verifier.formats.graph.layout import Shape
 from hybrid_verifier.formats.graph.limits import check_shape
 from hybrid_verifier.formats.graph.onnx.cells import CELL_OPERATORS, INITIAL_STATES
-from hybrid_verifier.formats.graph.onnx.node import Graph, Node
+from hybrid_verifier.formats.graph.onnx.node import Graph, OnnxNode
 from hybrid_verifier.formats.graph.onnx.shapes import MOVES, REALS
-from hybrid_verifier.formats.states import Slot
+from hybrid_verifier.formats.states import StateSpec
 
 
 @dataclass(frozen=True)
 class Input:
-    """`part` is as a `Slot`'s."""
+    """`part` is as a `StateSpec`'s."""
 
     name: str
     shape: Shape
     part: str | None = None
 
-    def slot(self, batch: int) -> Slot:
+    def spec(self, batch: int) -> StateSpec:
         *layers, units = self._row(batch)
-        return Slot(self.name, self.part, math.prod(layers), units)
+        return StateSpec(self.name, self.part, math.prod(layers), units)
 
     def filled(self, state: Floats | None, batch: int) -> Floats:
         """The same `[layers, units]` state, or zeros, for each sequence of a batch."""
@@ -90,7 +90,7 @@ def _uses(graph: Graph, returned: set[str]) -> Iterator[tuple[frozenset[str], st
     yield from _unrolled(graph, held, returned if one_step else set())
 
 
-def _updated(node: Node) -> Iterator[str]:
+def _updated(node: OnnxNode) -> Iterator[str]:
     """The first values of what a loop carries from trip to trip, and changes."""
     (body,) = node.graphs
     held, loop = sources(body), node.operator == "Loop"

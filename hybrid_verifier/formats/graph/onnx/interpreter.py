@@ -13,7 +13,7 @@ from hybrid_verifier.formats.files import shown
 from hybrid_verifier.formats.graph.limits import AXES, TRIPS
 from hybrid_verifier.formats.graph.onnx.arithmetic import ARITHMETIC_OPERATORS
 from hybrid_verifier.formats.graph.onnx.cells import CELL_OPERATORS
-from hybrid_verifier.formats.graph.onnx.node import Call, Graph, Node, Operator
+from hybrid_verifier.formats.graph.onnx.node import Call, Graph, OnnxNode, Operator
 from hybrid_verifier.formats.graph.onnx.shapes import SHAPE_OPERATORS, join
 from hybrid_verifier.formats.graph.tape import Tape, constant, picked, raw
 
@@ -52,7 +52,7 @@ def refuse_unknown(graph: Graph) -> None:
             refuse_unknown(nested)
 
 
-def _apply(tape: Tape, opset: int, values: Mapping[str, Any], node: Node) -> dict[str, Any]:
+def _apply(tape: Tape, opset: int, values: Mapping[str, Any], node: OnnxNode) -> dict[str, Any]:
     inputs = [values[name] if name else None for name in node.inputs]
     tape.layer = node.layer
     tape.progress += 1

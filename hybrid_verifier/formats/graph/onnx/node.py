@@ -12,7 +12,7 @@ from hybrid_verifier.formats.graph.tape import Tape, Tensor, constant
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
+class OnnxNode:
     """Tensor attributes are arrays, text is `str`, and nested graphs are `Graph`s."""
 
     operator: str
@@ -40,7 +40,7 @@ class Graph:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     weights: Mapping[str, NDArray[Any]]
-    nodes: tuple[Node, ...]
+    nodes: tuple[OnnxNode, ...]
 
     @property
     def reads(self) -> set[str]:
@@ -64,7 +64,7 @@ class Call:
     """An input is a tensor, a tuple of tensors, or None if it is left out."""
 
     tape: Tape
-    node: Node
+    node: OnnxNode
     inputs: list[Any]
     opset: int
     run: Callable[[Graph, list[Any]], list[Any]]

@@ -23,7 +23,7 @@ from hybrid_verifier.formats.graph.onnx.runtime import Runtime
 from hybrid_verifier.formats.graph.onnx.shapes import REALS
 from hybrid_verifier.formats.graph.outputs import ALL, Choice, named, undecided
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor
-from hybrid_verifier.formats.states import State, require_state, started
+from hybrid_verifier.formats.states import InitialState, require_state, started
 from hybrid_verifier.network.network import Network
 
 
@@ -36,8 +36,8 @@ def read_onnx(path: Location, output: Choice = None, initial_state: Any = None) 
             names = listed(state.name for state in states)
             require_state(initial_state, f"The model takes its state as an input ({names})")
         trace = fit(source, layouts(sequence.shape))
-        slots = [state.slot(trace.layout.batch) for state in states]
-        return started(initial_state, slots, partial(_started, source, trace))
+        specs = [state.spec(trace.layout.batch) for state in states]
+        return started(initial_state, specs, partial(_started, source, trace))
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,7 @@ class OnnxSource:
     inputs: list[Input]
     output: Choice
     unused: tuple[str, ...]
-    state: State = field(default_factory=dict)
+    state: InitialState = field(default_factory=dict)
     framework = "onnxruntime"
 
     @property
@@ -73,7 +73,7 @@ class OnnxSource:
         return {s.name: s.filled(self.state.get(s.name), batch) for s in self.inputs[1:]}
 
 
-def _started(source: OnnxSource, zero: Trace, state: State) -> Network:
+def _started(source: OnnxSource, zero: Trace, state: InitialState) -> Network:
     source = replace(source, state=state)
     return GraphNetwork.of(source, fit(source, [zero.layout]) if state else zero)
 
