@@ -2,6 +2,7 @@
 
 import ast
 import re
+import re
 from collections import Counter
 from functools import cache
 from pathlib import Path
@@ -88,7 +89,7 @@ def trusted_privates():
         node.attr
         for _, path in within("trusted/state", "trusted/domain", "trusted/leaves")
         for node in nodes(path)
-        if isinstance(node, ast.Attribute) and node.attr.startswith("_") and node.attr != "_replace"
+        if isinstance(node, ast.Attribute) and re.fullmatch(r"_(?!_|replace).*", node.attr)
     }
 
 

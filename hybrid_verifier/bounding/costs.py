@@ -5,13 +5,14 @@ from functools import lru_cache
 from hybrid_verifier.bounding.forward_plan import QUICK, TIGHT, TIGHTEST, Level, forward_plan
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.limits import CROWN_VALUES
-from hybrid_verifier.network.program import Program
+from hybrid_verifier.network.program import Product, Program
 from hybrid_verifier.trusted.forward import Action
 
 _A_TILE_PRODUCT = 3.7e-9
 _A_CELL = {Action.CELL: (3e-4, 3e-10), Action.LIFTED_CELL: (7e-4, 1.4e-9)}
 """For each node of a cell: seconds in any case, and seconds times the cube of its width."""
-_LEAST_FORWARD = 0.02
+_SLOW_WITH_GATES, _SLOW_WITHOUT = 0.02, 0.5
+"""CROWN comes first below these. Where there are no gates, it is often the tighter of the two."""
 _ROOM_FOR = 10
 
 
@@ -29,13 +30,18 @@ def forward_seconds(program: Program, level: Level) -> float:
     return total * (3 + level.memory) / 4
 
 
+def has_gates(program: Program) -> bool:
+    return any(isinstance(node, Product) for node in program.nodes)
+
+
 def forward_pays(problem: Problem) -> bool:
     """Whether a forward pass is so much quicker than CROWN that it should come first."""
     program = problem.question.program
     if program.size > CROWN_VALUES.most:
         return True
     crown = crown_seconds(problem)
-    return crown > _LEAST_FORWARD and crown > 2 * forward_seconds(program, TIGHT)
+    slow = _SLOW_WITH_GATES if has_gates(program) else _SLOW_WITHOUT
+    return crown > slow and crown > 2 * forward_seconds(program, TIGHT)
 
 
 def probe_seconds(problem: Problem) -> float:

@@ -8,7 +8,7 @@ from contextlib import suppress
 import numpy as np
 
 from hybrid_verifier.arrays import Flags
-from hybrid_verifier.bounding.costs import crown_seconds, forward_pays, level_for
+from hybrid_verifier.bounding.costs import crown_seconds, forward_pays, has_gates, level_for
 from hybrid_verifier.bounding.devices import accelerator_for
 from hybrid_verifier.bounding.engine import Engine
 from hybrid_verifier.bounding.forward_choices import Heuristics
@@ -18,7 +18,7 @@ from hybrid_verifier.bounding.root import CrownPass, tighten
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.deadline import NEVER, Deadline, OutOfTimeError
 from hybrid_verifier.limits import CROWN_VALUES
-from hybrid_verifier.network.program import Product, Program, Unary
+from hybrid_verifier.network.program import Program, Unary
 from hybrid_verifier.options import Device, Method
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.trusted.domain import Domain
@@ -75,8 +75,7 @@ def enclose(
 def _backward_adds(problem: Problem, deadline: Deadline) -> bool:
     """After a forward pass, α-CROWN gains little on gates, and is run there only if it is quick."""
     program = problem.question.program
-    gated = any(isinstance(node, Product) for node in program.nodes)
-    worth = min(deadline.remaining, _QUICK_CROWN if gated else math.inf)
+    worth = min(deadline.remaining, _QUICK_CROWN if has_gates(program) else math.inf)
     return program.size <= CROWN_VALUES.most and crown_seconds(problem) < worth
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybrid_verifier.bounding.costs import forward_pays
+from hybrid_verifier.bounding.costs import forward_pays, has_gates
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.deadline import Deadline, OutOfTimeError
 from hybrid_verifier.options import Options
@@ -33,7 +33,7 @@ _FIRST_PROBE, _BLIND_PROBE = 0.16, 0.01
 _CLOSE_ENOUGH = 0.02
 """On a network that forward bounds suit, single passes bisect down to this share."""
 _OUT_OF_REACH = 1.3
-"""There, a radius this many times the largest that one pass proves is not tried at first."""
+"""With gates, a radius this many times the largest that one pass proves is not tried at first."""
 
 _TREE_KEPT = 0.95
 """Below this share of the radius that it grew at, a tree is more work than a new one."""
@@ -123,7 +123,8 @@ class _Closing:
         if has_probe and forward_pays(problem):
             bisection.failed = min(bisection.failed, found.upper)
             self._bisect(bisection, max(grid.tolerance, _CLOSE_ENOUGH))
-            self.ladder.start_below(found.lower * _OUT_OF_REACH, self.deadline.remaining / 2)
+            if has_gates(grid.question.program):
+                self.ladder.start_below(found.lower * _OUT_OF_REACH, self.deadline.remaining / 2)
 
     def _bisect(self, bisection: Bisection, share: float) -> None:
         """Raises the lower end by single passes, until one fails within `share` above it."""

@@ -6,7 +6,7 @@ A mode or a preset only picks one of the strategies at the end of this file.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from hybrid_verifier.bounding.costs import crown_seconds, forward_pays, level_for
+from hybrid_verifier.bounding.costs import crown_seconds, forward_pays, has_gates, level_for
 from hybrid_verifier.bounding.enclosure import bound_forward, crossing
 from hybrid_verifier.bounding.forward_plan import TIGHT, Level
 from hybrid_verifier.bounding.problem import Problem
@@ -68,7 +68,8 @@ def tightest_forward(context: Context) -> None:
 
 def forward_on_halves(context: Context) -> None:
     """Leaves half of the time to backward bounds, where they would fit in it."""
-    if context.options.mode != Mode.BOUNDS and context.options.depth:
+    may_split = context.options.mode != Mode.BOUNDS and context.options.depth
+    if may_split and has_gates(context.problem.question.program):
         left = context.engine.deadline.remaining
         shared = _CROWN_PASSES * crown_seconds(context.problem) < left / 2
         split_inputs(context, Deadline.after(left / 2 if shared else left))
