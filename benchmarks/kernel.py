@@ -13,22 +13,22 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from hybrid_verifier.accelerated.samples import leaf_job
 from threadpoolctl import threadpool_limits
 from torch import Tensor, where
 
 import hybrid_verifier as hv
 import lists
-from hybrid_verifier.accelerated.launch import launch_of
+from hybrid_verifier.accelerated.formulas import on_tensors
 from hybrid_verifier.accelerated.minimiser import minimiser
 from hybrid_verifier.accelerated.rows import Spread, spread
-from hybrid_verifier.accelerated.sweeps import unit_line
 from hybrid_verifier.bounding.ascent import ascend
-from hybrid_verifier.bounding.problem import Job
+from hybrid_verifier.bounding.lines import line_ends, rectifier_line, unary_line
+from hybrid_verifier.bounding.problem import BoundJob
 from hybrid_verifier.bounding.schedule import MEAN_DECAY, SQUARE_DECAY, Effort
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.question.robustness import region_around, robustness
-from hybrid_verifier.trusted.packing import AFFINE
+from hybrid_verifier.trusted.packing import AFFINE, RECTIFIER
+from samples import leaf_job
 
 EFFORT = Effort(steps=20, decay=0.88)
 BESIDE_AUTOGRAD = (
@@ -73,16 +73,20 @@ def differentiable_bound(rows: Spread, multipliers: list[Tensor]) -> Tensor:
             for _, sources, weight in terms:
                 c[sources.start] = c[sources.start] + mine @ weight
         else:
-            mine = c[v.start]
-            slope, offset, _ = unit_line(kind, shape, mine, rows.lower[:, a], rows.upper[:, a], own)
+            mine, low, high = c[v.start], rows.lower[:, a], rows.upper[:, a]
+            if kind == RECTIFIER:
+                slope, offset = on_tensors(rectifier_line)(shape, mine, low, high, own)
+            else:
+                ends = on_tensors(line_ends)(kind, shape, low, high)
+                slope, offset, _ = on_tensors(unary_line)(kind, shape, mine, low, high, own, ends)
             total, c[a.start] = total + (mine * offset).sum(1), mine * slope
     frames = torch.stack([c[i] for i in range(0, rows.inputs.stop, rows.features)], dim=1)
     return total + (frames * minimiser(rows.balls, frames.detach())).sum((1, 2))
 
 
-def by_autograd(job: Job, effort: Effort) -> np.ndarray:
+def by_autograd(job: BoundJob, effort: Effort) -> np.ndarray:
     """Each row's best bound under projected Adam."""
-    rows, start = spread(launch_of([job], torch.device("cpu")))
+    rows, start = spread([job], torch.device("cpu"))
     multipliers, ranges = [], []
     for kind, _, v, *_ in rows.nodes:
         own = start.beta if kind == AFFINE else start.alpha
@@ -117,7 +121,7 @@ def beside_autograd(suite: Path) -> None:
             lists.row(model, f"{count:,}", *times)
 
 
-def matrix_operations(job: Job, effort: Effort) -> int:
+def matrix_operations(job: BoundJob, effort: Effort) -> int:
     """Two for each multiplication by a weight that the kernel really does: dead units get none."""
     rank, terms = job.layout.live.rank, job.problem.fast.program.terms
     rows = rank[terms["row"] + terms["rows"]] - rank[terms["row"]]
