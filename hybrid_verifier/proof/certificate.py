@@ -54,20 +54,20 @@ class TaskKind(IntEnum):
     FORGET = 4
 
 
-class Task(NamedTuple):
+class PlannedTask(NamedTuple):
     kind: int
     nodes: tuple[int, ...]
     parts: tuple[int, ...]
 
 
-class Forward(NamedTuple):
+class ForwardRecord(NamedTuple):
     """`tree` has, in preorder, each cut of a box of inputs and each pass's float32 choices.
 
     With `balls`, a pass starts from the region's balls and not from its box.
     """
 
     balls: bool
-    plan: tuple[Task, ...]
+    plan: tuple[PlannedTask, ...]
     tree: tuple[tuple[int, float] | Floats, ...]
 
 
@@ -91,7 +91,7 @@ class Certificate:
     steps: NDArray[Any]
     lines: NDArray[Any]
     limits: NDArray[Any]
-    forward: tuple[Forward, ...] = ()
+    forward: tuple[ForwardRecord, ...] = ()
     witness: Floats | None = None
 
     def to_bytes(self) -> bytes:
@@ -156,7 +156,7 @@ def read_certificate(content: bytes, name: str) -> Certificate:
         return certificate
 
 
-def _forward(entries: list[dict[str, Any]], content: bytes) -> tuple[Forward, ...]:
+def _forward(entries: list[dict[str, Any]], content: bytes) -> tuple[ForwardRecord, ...]:
     """Each tree is whole: every cut has both its halves, so the passes cover the region."""
     steps, choices = [], np.frombuffer(content, "<f4")
     expect(np.isfinite(choices).all(), "choices")
@@ -177,10 +177,10 @@ def _forward(entries: list[dict[str, Any]], content: bytes) -> tuple[Forward, ..
         expect(not waiting, "tree")
         expect(isinstance(given["balls"], bool), "balls")
         plan = tuple(
-            Task(TaskKind(whole(kind)), tuple(map(whole, nodes)), tuple(map(whole, parts)))
+            PlannedTask(TaskKind(whole(kind)), tuple(map(whole, nodes)), tuple(map(whole, parts)))
             for kind, nodes, parts in given["plan"]
         )
-        steps.append(Forward(given["balls"], plan, tuple(tree)))
+        steps.append(ForwardRecord(given["balls"], plan, tuple(tree)))
     expect(not len(choices), "choices")
     return tuple(steps)
 

@@ -7,7 +7,14 @@ from typing import Any
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.proof.certificate import LIMIT, LINE, STEP, Certificate, Forward, Task
+from hybrid_verifier.proof.certificate import (
+    LIMIT,
+    LINE,
+    STEP,
+    Certificate,
+    ForwardRecord,
+    PlannedTask,
+)
 from hybrid_verifier.proof.checker.properties import read_claim
 from hybrid_verifier.proof.pruning import Step, closed_at_once, closing_alone, pruned
 from hybrid_verifier.question.question import Question
@@ -19,7 +26,7 @@ def certificate(question: Question, transcript: Transcript, reading: dict[str, s
     alone = closing_alone(question, transcript.forward)
     steps = closed_at_once(question) if alone else pruned(question, transcript)
     forward = tuple(
-        Forward(bool(question.region.balls), tuple(Task(*task) for task in plan), tree)
+        ForwardRecord(bool(question.region.balls), tuple(PlannedTask(*task) for task in plan), tree)
         for plan, tree, _ in alone or transcript.forward
     )
     return _written(question, reading, steps, forward=forward)

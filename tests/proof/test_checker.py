@@ -23,7 +23,7 @@ from hybrid_verifier.proof.checker.balls import BITS, above, below
 from hybrid_verifier.proof.checker.model import Model
 from hybrid_verifier.proof.checker.region import Frame
 from hybrid_verifier.proof.checker.sweep import Row, proved
-from hybrid_verifier.proof.checker.units import Unit
+from hybrid_verifier.proof.checker.units import UnitRule
 from hybrid_verifier.question.region import Norm, Region
 from hybrid_verifier.question.robustness import region_around
 from proof.proofs import X, network
@@ -92,7 +92,7 @@ def by_mpmath(f, y):
 
 @pytest.mark.parametrize("f", tiny.ACTIVATIONS.values(), ids=str)
 def test_a_unit_is_never_below_its_least(f):
-    rng, curve = np.random.default_rng(0), Unit(f)
+    rng, curve = np.random.default_rng(0), UnitRule(f)
     for _ in range(150):
         low, high = sorted((rng.normal(size=2) * rng.choice([1e-9, 1, 3, 50])).tolist())
         c, slope, hint = (rng.normal(size=3) * [1, 0.5, 2]).tolist()

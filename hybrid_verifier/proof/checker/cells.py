@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.proof.checker.curves import Curve
+from hybrid_verifier.proof.checker.curves import Profile
 from hybrid_verifier.proof.checker.midrad import MidRad, at_least
-from hybrid_verifier.proof.checker.zonotopes import Zonotope, around_zero, support
+from hybrid_verifier.proof.checker.zonotopes import AffineForms, around_zero, support
 
 _GRID = np.linspace(-1, 1, 33)[1:-1, None]
 _ZERO = MidRad(0.0)
@@ -46,11 +46,11 @@ class Cubic(NamedTuple):
         return self._replace(center=_ZERO)
 
 
-class Cell:
+class CubicCell:
     """`operands` has the rows of one variable after another. In a lifted cell, each unit's
     variables are `M·u` with `|u| ≤ 1`, and `gram`, `[variables, variables, units]`, is `M·Mᵀ`."""
 
-    def __init__(self, operands: Zonotope, units: int, nodes: int, gram: MidRad | None) -> None:
+    def __init__(self, operands: AffineForms, units: int, nodes: int, gram: MidRad | None) -> None:
         self._operands, self._units, self._gram = operands, units, gram
         self._count = len(operands.generators) // units
         self._by_unit = operands.generators.reshape(self._count, units, -1).swapaxes(0, 1)
@@ -86,7 +86,7 @@ class Cell:
         terms = [(b.center, a.deviation()), (a.center, b.deviation()), (1.0, self._curved(a, b))]
         return _combination(terms, a.center * b.center)
 
-    def activation(self, curve: Curve, a: Cubic, slope: Floats, bend: Floats) -> Cubic:
+    def activation(self, curve: Profile, a: Cubic, slope: Floats, bend: Floats) -> Cubic:
         """A parabola in the operand, and the range of what that leaves of the curve.
 
         Between neighbouring points, what is left is within `curvature · gap² / 8` of its chord.

@@ -15,7 +15,7 @@ LIBRARY_ERROR = 2.0**-48
 """Trusted to exceed the error of the functions that `_library` is given."""
 
 
-class Curve(NamedTuple):
+class Profile(NamedTuple):
     """A continuous function. Between its kinks, `|f''|` is at most `curvature`."""
 
     at: Callable[[Floats], MidRad]
@@ -23,26 +23,26 @@ class Curve(NamedTuple):
     kinks: tuple[float, ...] = ()
 
 
-def curve_of(f: Any) -> Curve:
+def curve_of(f: Any) -> Profile:
     match type(f):
         case activations.Rectifier:
-            return Curve(lambda y: MidRad(np.minimum(y, 0)) * f.leak + np.maximum(y, 0), 0, (0,))
+            return Profile(lambda y: MidRad(np.minimum(y, 0)) * f.leak + np.maximum(y, 0), 0, (0,))
         case activations.Ramp:
-            return Curve(lambda y: _ramp(f, y), 0, (f.left, f.right))
+            return Profile(lambda y: _ramp(f, y), 0, (f.left, f.right))
         case activations.Tanh:
-            return Curve(lambda y: _library(np.tanh, MidRad(y)), 0.77)
+            return Profile(lambda y: _library(np.tanh, MidRad(y)), 0.77)
         case activations.Sigmoid:
-            return Curve(lambda y: _sigmoid(MidRad(y)), 0.0963)
+            return Profile(lambda y: _sigmoid(MidRad(y)), 0.0963)
         case activations.Softplus:
-            return Curve(lambda y: _softplus(f.beta, y), float(at_least(f.beta / 4, 1)))
+            return Profile(lambda y: _softplus(f.beta, y), float(at_least(f.beta / 4, 1)))
         case activations.Elu:
-            return Curve(lambda y: _elu(f.alpha, y), f.alpha, () if f.alpha == 1 else (0,))
+            return Profile(lambda y: _elu(f.alpha, y), f.alpha, () if f.alpha == 1 else (0,))
         case activations.Gelu:
-            return Curve(lambda y: _library(_normal_cdf, MidRad(y)) * y, 0.8)
+            return Profile(lambda y: _library(_normal_cdf, MidRad(y)) * y, 0.8)
         case activations.GeluTanh:
-            return Curve(_gelu_tanh, 0.8)
+            return Profile(_gelu_tanh, 0.8)
         case activations.Silu:
-            return Curve(lambda y: _sigmoid(MidRad(y)) * y, 0.5)
+            return Profile(lambda y: _sigmoid(MidRad(y)) * y, 0.5)
     raise UnsupportedModelError(f"The certificate checker does not know the activation {f}.")
 
 

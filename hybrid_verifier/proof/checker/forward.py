@@ -10,20 +10,20 @@ import numpy as np
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.limits import FORWARD_HELD, OPEN_INTERVALS
 from hybrid_verifier.network.program import Affine, Node, Product, Program, Term
-from hybrid_verifier.proof.certificate import Forward, Task, TaskKind
+from hybrid_verifier.proof.certificate import ForwardRecord, PlannedTask, TaskKind
 from hybrid_verifier.proof.checker import zonotopes
-from hybrid_verifier.proof.checker.cells import Cell, Cubic
+from hybrid_verifier.proof.checker.cells import Cubic, CubicCell
 from hybrid_verifier.proof.checker.claim import Rejected
 from hybrid_verifier.proof.checker.curves import curve_of
 from hybrid_verifier.proof.checker.lifting import lifted
 from hybrid_verifier.proof.checker.midrad import MidRad, at_least
 from hybrid_verifier.proof.checker.region import Frame
-from hybrid_verifier.proof.checker.zonotopes import Symbols, Zonotope, around_zero, room_for
+from hybrid_verifier.proof.checker.zonotopes import AffineForms, Symbols, around_zero, room_for
 
 _MOST_VARIABLES, _MOST_NODES, _SLACK_SHARE = 8, 32, 2.0**-24
 
 
-def intervals(program: Program, frames: Sequence[Frame], step: Forward) -> Floats:
+def intervals(program: Program, frames: Sequence[Frame], step: ForwardRecord) -> Floats:
     """A box that holds the values of every input of the region."""
     merges = sum(task.kind == TaskKind.MERGE for task in step.plan)
     _require(merges <= len(program.nodes), "merges more often than the model has operations")
@@ -57,12 +57,12 @@ class _Pass:
         self.program, self.inputs, self.norm, self.choices = program, inputs, norm, choices
         self.nodes = {node.start: node for node in program.nodes}
         self.starts = [*range(0, program.inputs, program.features), *self.nodes]
-        self.known: dict[int, Zonotope] = {}
+        self.known: dict[int, AffineForms] = {}
         self.lacking: dict[int, set[int]] = {}
         self.of_frames: dict[int, Symbols] = {}
         self.numbers, self.held = count(), 0
 
-    def box(self, plan: Sequence[Task]) -> Floats:
+    def box(self, plan: Sequence[PlannedTask]) -> Floats:
         """An overflow ends the pass, and what it has found by then stands."""
         box = np.full((self.program.size, 2), [-np.inf, np.inf])
         with suppress(OverflowError):
@@ -108,7 +108,7 @@ class _Pass:
         if not lacking:
             yield node, total.range()
 
-    def _added(self, total: Zonotope, node: Affine, terms: Sequence[Term]) -> Zonotope:
+    def _added(self, total: AffineForms, node: Affine, terms: Sequence[Term]) -> AffineForms:
         for term in terms:
             source, weight = self._read(term.sources), _weight(node, term)
             blocks, center = zonotopes.union([total, source]), total.center.moved(np.copy)
@@ -120,9 +120,9 @@ class _Pass:
                 center[term.rows] += weight @ source.center
                 added = weight @ source.generators
             place = term.rows, zonotopes.marks(source.blocks, blocks)
-            part = Zonotope.holding(center[term.rows], added + generators[place], source.blocks)
+            part = AffineForms.holding(center[term.rows], added + generators[place], source.blocks)
             center[term.rows], generators[place] = part.center, part.generators
-            total = Zonotope(center, generators, blocks)
+            total = AffineForms(center, generators, blocks)
         return total
 
     def _cell(
@@ -133,7 +133,7 @@ class _Pass:
         _require(all(node.width == units for node in nodes), "has a cell of several widths")
         _require(not self.lacking.keys() & starts, "bounds an operation twice")
         _require(0 < len({*kept} & {*starts}) == len(kept), "keeps what its cell does not bound")
-        operands: list[Zonotope] = []
+        operands: list[AffineForms] = []
         reads = [self._reads(node, starts[:k], operands) for k, node in enumerate(nodes)]
         whole, gram = zonotopes.stacked(operands), None
         rows, columns = whole.generators.shape
@@ -143,7 +143,7 @@ class _Pass:
             outer = zonotopes.stretched(whole.generators, whole.blocks, self._choose(columns))
             inner = outer.gram()
             gram = inner.moved(np.reshape, (len(operands), units) * 2).moved(np.diagonal, 0, 1, 3)
-        cell = Cell(whole, units, len(nodes), gram)
+        cell = CubicCell(whole, units, len(nodes), gram)
         cubics = {~k: variable for k, variable in enumerate(cell.variables())}
         for node, read in zip(nodes, reads, strict=True):
             terms = [(factor, cubics[key]) for factor, key in read]
@@ -163,12 +163,12 @@ class _Pass:
             self._keep(start, whole.rows(slice(k, None, len(kept))))
 
     def _reads(
-        self, node: Node, earlier: list[int], operands: list[Zonotope]
+        self, node: Node, earlier: list[int], operands: list[AffineForms]
     ) -> list[tuple[MidRad, int]]:
         """Each factor with what it multiplies: an earlier node of the cell, or `~k` for the
         variable of `operands[k]`. That list gains whatever the node reads from outside."""
 
-        def variable(operand: Zonotope) -> int:
+        def variable(operand: AffineForms) -> int:
             operands.append(operand)
             _require(len(operands) <= _MOST_VARIABLES, "has too large a cell")
             return -len(operands)
@@ -189,14 +189,14 @@ class _Pass:
 
     def _results(
         self,
-        cell: Cell,
+        cell: CubicCell,
         cubics: list[Cubic],
-        blocks: zonotopes.Blocks,
+        blocks: zonotopes.SymbolBlocks,
         ball: tuple[MidRad, Floats] | None,
-    ) -> Zonotope:
+    ) -> AffineForms:
         """With rows `[units · cubics]`. A new box takes all that is left in the centre."""
         parts = [
-            Zonotope.holding(
+            AffineForms.holding(
                 cubic.center + cubic.offset + around_zero(cubic.beyond(3 if ball else 1)),
                 cell.generators(cubic.linear + cubic.tilt),
                 blocks,
@@ -210,7 +210,7 @@ class _Pass:
             center, columns = center + ball[0], [*columns, ball[1]]
             blocks = (*blocks, Symbols(next(self.numbers), len(order), "2"))
         blocks = (*blocks, Symbols(next(self.numbers), len(order), "inf"))
-        return Zonotope(MidRad(center.mid), np.hstack([*columns, np.diag(center.rad)]), blocks)
+        return AffineForms(MidRad(center.mid), np.hstack([*columns, np.diag(center.rad)]), blocks)
 
     def _merge(self, nodes: list[Node], errors: int, frames: int) -> None:
         """One new ball holds the old blocks, and the box of the centre's radii, which a ball
@@ -226,31 +226,31 @@ class _Pass:
         ball = zonotopes.factor(zonotopes.sum_of_ellipsoids(outer.gram(), slack, _SLACK_SHARE))
         blocks = (*sorted(kept), Symbols(next(self.numbers), rows, "2"))
         whole, first = (
-            Zonotope(MidRad(center.mid), np.hstack([generators[:, stays], ball]), blocks),
+            AffineForms(MidRad(center.mid), np.hstack([generators[:, stays], ball]), blocks),
             0,
         )
         for node in nodes:
             self._keep(node.start, whole.rows(slice(first, first + node.width)))
             first += node.width
 
-    def _read(self, values: slice) -> Zonotope:
+    def _read(self, values: slice) -> AffineForms:
         start = self.starts[bisect_right(self.starts, values.start) - 1]
         if start < self.program.inputs:
             frame = self.inputs[start : start + self.program.features]
             room_for(width := self.program.features, width)
             block = self.of_frames.setdefault(start, Symbols(next(self.numbers), width, self.norm))
-            whole = Zonotope(MidRad(frame.mid), np.diag(frame.rad), (block,))
+            whole = AffineForms(MidRad(frame.mid), np.diag(frame.rad), (block,))
         else:
             _require(start in self.known and not self.lacking[start], "reads what it does not hold")
             whole = self.known[start]
         _require(values.stop - start <= len(whole.generators), "reads across two operations")
         return whole.rows(slice(values.start - start, values.stop - start))
 
-    def _keep(self, start: int, zonotope: Zonotope) -> None:
+    def _keep(self, start: int, zonotope: AffineForms) -> None:
         self.known[start], self.held = zonotope, self.held + zonotope.generators.size
         FORWARD_HELD.check(self.held, "The certificate")
 
-    def _take(self, start: int) -> Zonotope:
+    def _take(self, start: int) -> AffineForms:
         _require(start in self.known, "reads what it does not hold")
         self.held -= self.known[start].generators.size
         return self.known.pop(start)
@@ -261,8 +261,8 @@ class _Pass:
         return chosen.astype(np.float64)
 
 
-def _constant(center: MidRad) -> Zonotope:
-    return Zonotope(center, np.zeros((len(center.mid), 0)), ())
+def _constant(center: MidRad) -> AffineForms:
+    return AffineForms(center, np.zeros((len(center.mid), 0)), ())
 
 
 def _bias(node: Affine) -> MidRad:

@@ -14,7 +14,7 @@ from flint import arb, arb_mat
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.network.program import Affine, Node, Program, Term, Unary
 from hybrid_verifier.proof.checker.balls import above, below, column, matrix
-from hybrid_verifier.proof.checker.units import Unit
+from hybrid_verifier.proof.checker.units import UnitRule
 
 _DIAGONAL_BLOCK = 32
 
@@ -38,7 +38,7 @@ class Block(NamedTuple):
 class Model:
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.curve, self.blocks = cache(Unit), cache(self._blocks)
+        self.curve, self.blocks = cache(UnitRule), cache(self._blocks)
         self._weights: dict[tuple[int, int], Weight] = {}
 
     def node_of(self, value: int) -> Node:

@@ -11,7 +11,7 @@ from flint import ctx
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.limits import OPEN_INTERVALS
-from hybrid_verifier.proof.certificate import Certificate, Forward, StepKind
+from hybrid_verifier.proof.certificate import Certificate, ForwardRecord, StepKind
 from hybrid_verifier.proof.checker import forward
 from hybrid_verifier.proof.checker.balls import BITS
 from hybrid_verifier.proof.checker.claim import Margins, Rejected
@@ -63,7 +63,7 @@ class _Proof:
         self.waiting: list[Row] = []
         self.extent = Extent()
 
-    def narrow(self, step: Forward) -> None:
+    def narrow(self, step: ForwardRecord) -> None:
         found = forward.intervals(self.program, self.frames, step)
         self.whole[:, 0] = np.maximum(self.whole[:, 0], found[:, 0])
         self.whole[:, 1] = np.minimum(self.whole[:, 1], found[:, 1])

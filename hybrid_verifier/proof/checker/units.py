@@ -14,7 +14,7 @@ from hybrid_verifier.network.activations import Activation, Ramp, Rectifier
 _POINTS_KEPT = 1 << 15
 _ZERO, _NOWHERE = (0.0, 0.0), ((-math.inf, -math.inf), (math.inf, math.inf))
 
-Bracket = tuple[float, float]
+FloatPair = tuple[float, float]
 
 
 class Smooth(NamedTuple):
@@ -25,9 +25,9 @@ class Smooth(NamedTuple):
     """
 
     at: Callable[[Any, arb], tuple[arb, arb]]
-    start: Bracket = _NOWHERE[0]
-    stop: Bracket = _NOWHERE[1]
-    valley: Bracket = _NOWHERE[0]
+    start: FloatPair = _NOWHERE[0]
+    stop: FloatPair = _NOWHERE[1]
+    valley: FloatPair = _NOWHERE[0]
 
 
 def _tanh(_: Any, y: arb) -> tuple[arb, arb]:
@@ -97,7 +97,7 @@ def activate(f: Activation, y: Any, exactly: Callable[[float], Any] = arb) -> An
     return larger(low, -larger(-low - (high - low) * (y - left) / (right - left), -high))
 
 
-class Unit:
+class UnitRule:
     """An activation. Its values and derivatives are kept, since bounds share points."""
 
     def __init__(self, f: Activation) -> None:

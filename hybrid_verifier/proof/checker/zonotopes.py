@@ -23,23 +23,23 @@ class Symbols(NamedTuple):
     norm: str
 
 
-Blocks = tuple[Symbols, ...]
+SymbolBlocks = tuple[Symbols, ...]
 """From oldest to newest, as a matrix's columns are."""
 
 
-class Zonotope(NamedTuple):
-    """Row i is `generators[i] · symbols` plus a number that `center[i]` holds."""
+class AffineForms(NamedTuple):
+    """A zonotope. Row i is `generators[i] · symbols` plus a number that `center[i]` holds."""
 
     center: MidRad
     generators: Floats
-    blocks: Blocks
+    blocks: SymbolBlocks
 
     @classmethod
-    def holding(cls, center: MidRad, generators: MidRad, blocks: Blocks) -> "Zonotope":
+    def holding(cls, center: MidRad, generators: MidRad, blocks: SymbolBlocks) -> "AffineForms":
         return cls(center + around_zero(support(generators.rad, blocks)), generators.mid, blocks)
 
-    def rows(self, rows: slice) -> "Zonotope":
-        return Zonotope(self.center[rows], self.generators[rows].copy(), self.blocks)
+    def rows(self, rows: slice) -> "AffineForms":
+        return AffineForms(self.center[rows], self.generators[rows].copy(), self.blocks)
 
     def range(self) -> MidRad:
         return self.center + around_zero(support(self.generators, self.blocks))
@@ -54,7 +54,7 @@ def room_for(rows: int, columns: int) -> tuple[int, int]:
     return rows, columns
 
 
-def spans(blocks: Blocks) -> Iterable[tuple[slice, str]]:
+def spans(blocks: SymbolBlocks) -> Iterable[tuple[slice, str]]:
     """The columns and the norm of each block. Neighbouring boxes count as one."""
     start = stop = 0
     for block, following in zip(blocks, (*blocks[1:], None), strict=False):
@@ -64,7 +64,7 @@ def spans(blocks: Blocks) -> Iterable[tuple[slice, str]]:
             start = stop
 
 
-def support(generators: Floats, blocks: Blocks) -> Floats:
+def support(generators: Floats, blocks: SymbolBlocks) -> Floats:
     """At least the most of each row times the symbols: the sum of its blocks' dual norms."""
     total = np.zeros(len(generators))
     for columns, norm in spans(blocks):
@@ -73,17 +73,17 @@ def support(generators: Floats, blocks: Blocks) -> Floats:
     return at_least(total, 2 * generators.shape[1])
 
 
-def union(parts: Iterable[Zonotope]) -> Blocks:
+def union(parts: Iterable[AffineForms]) -> SymbolBlocks:
     return tuple(sorted({block for part in parts for block in part.blocks}))
 
 
-def marks(some: Iterable[Symbols], blocks: Blocks) -> Flags:
+def marks(some: Iterable[Symbols], blocks: SymbolBlocks) -> Flags:
     """Which columns of `blocks` belong to `some`."""
     wanted = set(some)
     return np.array([block in wanted for block in blocks], bool).repeat([b.width for b in blocks])
 
 
-def widened(part: Zonotope, blocks: Blocks) -> Floats:
+def widened(part: AffineForms, blocks: SymbolBlocks) -> Floats:
     """Its generators over more blocks."""
     if part.blocks == blocks:
         return part.generators
@@ -92,14 +92,14 @@ def widened(part: Zonotope, blocks: Blocks) -> Floats:
     return generators
 
 
-def stacked(parts: Sequence[Zonotope]) -> Zonotope:
+def stacked(parts: Sequence[AffineForms]) -> AffineForms:
     blocks = union(parts)
     room_for(sum(len(part.generators) for part in parts), sum(block.width for block in blocks))
     center = MidRad(*map(np.concatenate, zip(*((c.mid, c.rad) for c, _, _ in parts), strict=True)))
-    return Zonotope(center, np.concatenate([widened(part, blocks) for part in parts]), blocks)
+    return AffineForms(center, np.concatenate([widened(part, blocks) for part in parts]), blocks)
 
 
-def stretched(generators: Floats, blocks: Blocks, weights: Floats) -> MidRad:
+def stretched(generators: Floats, blocks: SymbolBlocks, weights: Floats) -> MidRad:
     """A matrix M such that `generators · symbols` is `M·u` for some u of the Euclidean unit ball.
 
     `Σ weight · symbol²` is at most `total`, so `u = symbol · √(weight / total)` will do.
