@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybrid_verifier.bounding.costs import forward_pays, has_gates
+from hybrid_verifier.bounding.costs import forward_pays, has_gates, probe_seconds
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.deadline import Deadline, OutOfTimeError
+from hybrid_verifier.notation import shortened
 from hybrid_verifier.options import Options
 from hybrid_verifier.question.witness import Witness
 from hybrid_verifier.radii.grid import RadiusGrid
@@ -28,8 +29,12 @@ from hybrid_verifier.search.strategies import strategy_for
 _DIRECT_SHARE, _FIRST_PATIENCE = 1 / 4, 1 / 32
 """Shares of the time: for closing the bracket at once, and for the first radius from below."""
 
-_FIRST_PROBE, _BLIND_PROBE = 0.16, 0.01
-"""Shares of the first violation's distance or, where none is found, of the input's size."""
+_FIRST_PROBE, _BLIND_PROBE = 0.18, 0.01
+"""Shares of the attack's distance or, where none is found, of the input's size."""
+_FEW, _HURRIED_PROBE = 4, 1 / 10
+"""Where fewer passes fit in the time, the quickest kind first proves this share of that radius."""
+_GRACE_SECONDS = 0.5
+"""For replaying the attack's point, where the lower end has taken all the time."""
 _CLOSE_ENOUGH = 0.02
 """On a network that forward bounds suit, single passes bisect down to this share."""
 _OUT_OF_REACH = 1.3
@@ -110,17 +115,22 @@ class _Closing:
         return replace(self.found, reason=None if self.closed else reason)
 
     def _find_both_ends(self) -> None:
-        """The lower end comes before the attack is refined, so that there is one at any timeout."""
-        grid, found, x = self.grid, self.found, self.nearest.first_violation()
-        guess = _BLIND_PROBE * grid.size if x is None else _FIRST_PROBE * grid.reach(x)
+        """The lower end comes before a witness is replayed, so that there is one at any timeout."""
+        grid, found, path = self.grid, self.found, self.nearest.violations()
+        guess = _FIRST_PROBE * grid.reach(path[-1]) if path else _BLIND_PROBE * grid.size
         bisection = Bisection(min(guess, grid.largest), found.lower)
         problem = Problem(grid.question)
-        if has_probe := strategy_for(self.options, problem).probe is not None:
+        forward = strategy_for(self.options, problem).probe and forward_pays(problem)
+        if forward and not found.lower and _FEW * probe_seconds(problem) > self.options.timeout:
+            eps = shortened(bisection.guess * _HURRIED_PROBE)
+            self._note(eps, probe(grid.at(eps), replace(self.options, timeout=1e-3), self.deadline))
+        if strategy_for(self.options, problem).probe:
             self._bisect(bisection, math.inf)
-        if x is not None and (near := self.nearest.approach(x)) and near.distance < found.upper:
+        deadline = Deadline.after(max(self.deadline.remaining, _GRACE_SECONDS))
+        if (near := self.nearest.admitted(path, deadline)) and near.distance < found.upper:
             found.nearest = near
-        self._check_order()
-        if has_probe and forward_pays(problem):
+            self._check_order()
+        if forward:
             bisection.failed = min(bisection.failed, found.upper)
             self._bisect(bisection, max(grid.tolerance, _CLOSE_ENOUGH))
             if has_gates(grid.question.program):
@@ -167,7 +177,7 @@ class _Closing:
 
     def _note(self, eps: float, answer: Answer) -> None:
         self.found.answers.append(replace(answer, transcript=None))
-        if answer.verdict == Verdict.VERIFIED:
+        if answer.verdict == Verdict.VERIFIED and eps > self.found.lower:
             self.found.proof = Proof(eps, answer)
         self._check_order()
 

@@ -49,27 +49,23 @@ class Nearest:
     rng: np.random.Generator
     deadline: Deadline
 
-    def first_violation(self) -> Floats | None:
-        """A point that violates the property in float64, and has not met the gate yet."""
+    def violations(self) -> list[Floats]:
+        """Ever nearer points that violate the property in float64, and have not met the gate."""
         budget = Deadline.after(self.deadline.remaining * _TIME_SHARE)
-        return self._outwards(budget) if self.attack else None
-
-    def approach(self, x: Floats) -> NearWitness | None:
-        """The nearest witness that is found from that point."""
-        budget = Deadline.after(self.deadline.remaining * _TIME_SHARE)
-        return self._admit([x, *self._inwards(x, budget)])
+        x = self._outwards(budget) if self.attack else None
+        return [] if x is None else [x, *self._inwards(x, budget)]
 
     def improve(self, known: NearWitness) -> NearWitness:
         budget = Deadline.after(self.deadline.remaining * _TIME_SHARE)
         x = np.asarray(known.witness.x, np.float64)
         nearer = [y for y in self._inwards(x, budget) if self.grid.reach(y) < known.distance]
-        return self._admit(nearer) or known
+        return self.admitted(nearer, self.deadline) or known
 
-    def _admit(self, path: list[Floats]) -> NearWitness | None:
+    def admitted(self, path: list[Floats], deadline: Deadline) -> NearWitness | None:
         """The last point of `path` that the gate admits."""
         for x in reversed(path):
             eps = self.grid.reach(x)
-            if witness := admit(self.grid.at(eps), x, self.deadline):
+            if witness := admit(self.grid.at(eps), x, deadline):
                 return NearWitness(witness, self.grid.distance(witness.x, inside=eps))
         return None
 
