@@ -57,7 +57,7 @@ class _InputTree:
                     boxes += 1
                     continue
             each = (time.monotonic() - started) / (boxes + depth or 1)
-            if 2**depth * each > 2 * self.deadline.remaining:
+            if depth == self.context.options.depth or 2**depth * each > 2 * self.deadline.remaining:
                 return
             step.split(*self._cut(box))
             depths, deepest = [*depths, depth + 1, depth + 1], max(deepest, depth + 1)

@@ -68,7 +68,7 @@ def tightest_forward(context: Context) -> None:
 
 def forward_on_halves(context: Context) -> None:
     """Leaves half of the time to backward bounds, where they would fit in it."""
-    may_split = context.options.mode != Mode.BOUNDS and context.options.depth
+    may_split = context.options.mode != Mode.BOUNDS and context.options.depth != 0
     if may_split and has_gates(context.problem.question.program):
         left = context.engine.deadline.remaining
         shared = _CROWN_PASSES * crown_seconds(context.problem) < left / 2

@@ -97,6 +97,19 @@ def test_splitting_the_input_proves_what_one_pass_cannot(accelerator):
     assert asked.margin_at(tiny.sample(asked.region, 2000)).min() >= context.state.rival_bounds[0]
 
 
+def test_the_default_search_splits_the_input_within_its_depth(monkeypatch):
+    monkeypatch.setattr(costs, "_A_TILE_PRODUCT", 1.0)  # so that forward bounds come first
+    monkeypatch.setattr(strategies, "crown_and_attack", Mock(side_effect=OutOfTimeError))
+    eps, answer = 0.05, None
+    while answer is None or answer.stage == "bounds":
+        asked = searching(eps := eps * 1.25).problem.question
+        answer = decide.decide(asked, Options.of(mode="refine", depth=9))
+    assert (answer.verdict, answer.stage) == ("verified", "refine")
+    assert decide.decide(asked, Options.of()).statistics.splits == answer.statistics.splits
+    shallow = Options.of(mode="refine", depth=answer.statistics.depth - 1)
+    assert decide.decide(asked, shallow).verdict == "unknown"
+
+
 @pytest.mark.parametrize("level", [QUICK, TIGHT])
 @pytest.mark.parametrize(("name", "norm"), [("stacked", "inf"), ("mean", "2"), ("own_hard", "1")])
 def test_a_batch_in_torch_gives_each_set_its_own_bounds(name, norm, level):
