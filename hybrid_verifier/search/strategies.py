@@ -31,6 +31,9 @@ _MARGINS = Effort(steps=20, decay=0.88)
 _CROWN_PASSES = 30
 """α-CROWN and a first few splits cost about as much as so many passes of CROWN."""
 
+_CERTIFIABLE = 0.1
+"""Seconds of CROWN on a gated network, whose multipliers then take some 100 MB."""
+
 _ATTACK_FIRST = 20_000
 """From this many values on, one attack costs far less than the cheapest bounds."""
 
@@ -71,12 +74,14 @@ def forward_on_halves(context: Context) -> None:
     may_split = context.options.mode != Mode.BOUNDS and context.options.depth != 0
     if may_split and has_gates(context.problem.question.program):
         left = context.engine.deadline.remaining
-        shared = _CROWN_PASSES * crown_seconds(context.problem) < left / 2
+        shared = (
+            _backward_fits(context) and _CROWN_PASSES * crown_seconds(context.problem) < left / 2
+        )
         split_inputs(context, Deadline.after(left / 2 if shared else left))
 
 
 def backward_if_it_fits(context: Context) -> None:
-    if context.problem.question.program.size > CROWN_VALUES.most:
+    if not _backward_fits(context):
         raise MemoryError
     crown_and_attack(context)
 
@@ -109,6 +114,14 @@ def fast_lin(context: Context) -> None:
 def intervals_for_a_solver(context: Context) -> None:
     """Closes no rival, so that the solver sees them all."""
     _tighten(context, replace(_ALPHA_CROWN, everything=True))
+
+
+def _backward_fits(context: Context) -> bool:
+    """Whether its sweeps fit in memory, and their multipliers in a certificate of a usable size."""
+    problem, program = context.problem, context.problem.question.program
+    if context.options.certify and has_gates(program) and crown_seconds(problem) > _CERTIFIABLE:
+        return False
+    return program.size <= CROWN_VALUES.most
 
 
 def _forward(context: Context, level: Level) -> None:
