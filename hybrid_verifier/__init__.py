@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hybrid_verifier.api import bounds, load, radius, verify
     from hybrid_verifier.errors import InputError, VerifierError
+    from hybrid_verifier.hardening.modules import robust_loss
     from hybrid_verifier.proof.checking import check
     from hybrid_verifier.runs.result import Result
     from hybrid_verifier.search.answer import Verdict
@@ -22,6 +23,7 @@ __all__ = [
     "check",
     "load",
     "radius",
+    "robust_loss",
     "verify",
 ]
 
@@ -31,6 +33,7 @@ _HOMES = {
     "Result": "runs.result",
     "Verdict": "search.answer",
     "check": "proof.checking",
+    "robust_loss": "hardening.modules",
 }
 
 

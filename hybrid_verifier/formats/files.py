@@ -1,8 +1,9 @@
 """Opening users' files, so that whatever is wrong with one ends in a sentence."""
 
+import io
 import os
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -72,6 +73,13 @@ def unpack(archive: zipfile.ZipFile, name: str) -> bytes:
     """A member's bytes. Unlike `ZipFile.read`, this inflates no more than the declared size."""
     with archive.open(name) as file:
         return file.read(archive.getinfo(name).file_size)
+
+
+def zipped(members: Mapping[str, bytes | bytearray]) -> bytes:
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return file.getvalue()
 
 
 def exact_weights(name: str, stored: NDArray[Any]) -> Floats:

@@ -83,7 +83,7 @@ def _open(source: Any, example: Any, reading: Reading) -> Network | StateDict:
     if example is not None and not reading.module:
         raise InputError("Only a live module is traced with an example: leave it out for a file.")
     path = existing_file(source, limits.MODEL_BYTES)
-    match _format_of(path):
+    match format_of(path):
         case "onnx":
             from hybrid_verifier.formats.graph.onnx.reader import read_onnx
 
@@ -123,7 +123,7 @@ def _of_module(module: Any, example: Any, reading: Reading) -> Network:
     return read_module(module, example, reading.output, reading.initial_state)
 
 
-def _format_of(path: Path) -> str:
+def format_of(path: Path) -> str:
     """By the first bytes where they tell, since checkpoints go by many extensions."""
     suffix, start = path.suffix.lower(), first_bytes(path, 9)
     if suffix == ".onnx":

@@ -14,6 +14,7 @@ from hybrid_verifier.formats.files import listed, parsing, shown
 from hybrid_verifier.formats.pytorch.beside import is_statistic, suspects
 from hybrid_verifier.formats.pytorch.pickles import PickledCall, entries
 from hybrid_verifier.formats.pytorch.tensors import (
+    TorchFile,
     is_tensor,
     read_safetensors,
     read_torch_file,
@@ -49,7 +50,8 @@ class Module:
 class Checkpoint:
     """Tensors by dotted name. `ordered` says whether they come in their order of definition.
 
-    `beside` names what else the file holds that the model may use.
+    `beside` names what else the file holds that the model may use. `stored` has the tensors as
+    they were saved, which for a `file` of torch's are views of it.
     """
 
     tensors: dict[str, NDArray[Any]]
@@ -57,6 +59,8 @@ class Checkpoint:
     metadata: dict[str, str] = field(default_factory=dict)
     modules: dict[str, Module] = field(default_factory=dict)
     beside: tuple[str, ...] = ()
+    stored: dict[str, NDArray[Any]] = field(default_factory=dict)
+    file: TorchFile | None = None
 
     def refuse_beside(self, ignored: list[str]) -> None:
         if left := [name for name in self.beside if not is_among(name, ignored)]:
@@ -80,7 +84,7 @@ def safetensors_checkpoint(path: Path) -> Checkpoint:
         tensors, metadata = read_safetensors(path)
         metadata = {key.lower(): value for key, value in metadata.items()}
         beside = tuple(sorted(filter(is_statistic, metadata)))
-        return Checkpoint(_of_inference(tensors), ordered=False, metadata=metadata, beside=beside)
+        return Checkpoint(_of_inference(tensors), False, metadata, beside=beside, stored=tensors)
 
 
 def torch_checkpoint(path: Path) -> Checkpoint:
@@ -111,7 +115,7 @@ def torch_checkpoint(path: Path) -> Checkpoint:
             _unwrapped(name(keys) if keys[: len(outside)] == outside else ".".join(keys))
             for keys in search.beside()
         )
-        return Checkpoint(_of_inference(merged), ordered=True, modules=modules, beside=beside)
+        return Checkpoint(_of_inference(merged), True, {}, modules, beside, merged, file)
 
 
 class _Walk:

@@ -8,7 +8,7 @@ from hybrid_verifier.formats.pytorch.between import OPEN, between, ending, is_fo
 from hybrid_verifier.formats.pytorch.checkpoint import Checkpoint
 from hybrid_verifier.formats.pytorch.forward import Forward, require_complete
 from hybrid_verifier.formats.pytorch.members import Members, members_of
-from hybrid_verifier.formats.pytorch.ordering import only_order, orders
+from hybrid_verifier.formats.pytorch.ordering import Chain, only_order, orders
 from hybrid_verifier.formats.pytorch.parts import Part, group
 from hybrid_verifier.formats.pytorch.spelling import SOFTMAXES, spelled
 from hybrid_verifier.formats.reading import READOUTS, Reading, flag, split
@@ -33,16 +33,14 @@ class StateDict:
     def network(self, **more: str | None) -> Network:
         """For the reading, with `more` said of the order, the functions and what to ignore."""
         reading = replace(self.reading, **more)
-        chains = orders(self.parts, reading)
-        defined = tuple(self.parts) if self.checkpoint.ordered else None
-        chain = chains[0] if reading.order else only_order(chains, defined, reading.readout)
+        chain = self._chain(reading)
         self.checkpoint.refuse_beside(split(reading.ignore))
         members = members_of(chain, self.checkpoint.modules, split(reading.ignore))
         each = between(chain, members, reading.head_activation)
         forward = Forward(chain, reading.readout or OPEN, each, ending(chain, members, reading))
         require_complete(forward)
         # A file that records its readout records the whole line.
-        known = bool(reading.final_activation or "readout" in self.checkpoint.metadata)
+        known = bool(reading.final_activation) or self._records_ending
         softmaxes = [name for name in members.loose.values() if name in SOFTMAXES]
         if softmaxes and not (reading.final_activation or forward.ending):
             forward = replace(forward, ending=(softmaxes[0],))
@@ -54,6 +52,24 @@ class StateDict:
             [spec for part in chain for spec in part.specs],
             lambda state: replace(forward.network(state), ending_known=known),
         )
+
+    def metadata(self) -> dict[str, str]:
+        """What a safetensors file must record to be read in the same way, and no more surely."""
+        order = ",".join(part.name for part in self._chain(self.reading))
+        said = replace(self.reading, order=self.reading.order or order).given()
+        known = self.reading.final_activation or self._records_ending
+        recorded = {key: said[field] for field, key in _METADATA.items() if field in said}
+        return recorded if known else recorded | {"ending": "unknown"}
+
+    @property
+    def _records_ending(self) -> bool:
+        metadata = self.checkpoint.metadata
+        return "readout" in metadata and metadata.get("ending") != "unknown"
+
+    def _chain(self, reading: Reading) -> Chain:
+        chains = orders(self.parts, reading)
+        defined = tuple(self.parts) if self.checkpoint.ordered else None
+        return chains[0] if reading.order else only_order(chains, defined, reading.readout)
 
 
 def _with_metadata(reading: Reading, metadata: dict[str, str]) -> Reading:

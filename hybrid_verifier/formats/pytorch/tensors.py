@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from hybrid_verifier import limits
 from hybrid_verifier.errors import InputError, UnsupportedModelError
-from hybrid_verifier.formats.files import first_bytes, open_archive, shown, unpack
+from hybrid_verifier.formats.files import first_bytes, open_archive, shown, unpack, zipped
 from hybrid_verifier.formats.pytorch.pickles import PickledCall, Reference, read_pickle
 
 _BFLOAT16 = np.dtype([("high_half", "<u2")])
@@ -36,13 +36,17 @@ _REBUILD = "torch._utils._rebuild_"
 
 @dataclass(frozen=True, eq=False)
 class TorchFile:
-    """What was saved, as `read_pickle` gives it, and the bytes of each storage by its key."""
+    """What was saved, as `read_pickle` gives it, and the bytes of each storage by its key.
+
+    `dump` gives the file again, with whatever has been written to its arrays since.
+    """
 
     content: Any
-    storage: Callable[[str], bytes]
+    storage: Callable[[str], bytearray | memoryview]
+    dump: Callable[[], bytes]
 
     def array(self, tensor: PickledCall) -> NDArray[Any]:
-        """A read-only view of a tensor or parameter."""
+        """A view of a tensor or parameter."""
         if tensor.name.startswith(f"{_REBUILD}parameter"):
             tensor = tensor.arguments[0]
         if tensor.name not in (f"{_REBUILD}tensor", f"{_REBUILD}tensor_v2"):
@@ -86,24 +90,26 @@ def read_torch_file(path: Path) -> TorchFile:
                 f"{path} is a TorchScript or torch.export archive: save the model's state_dict(), "
                 "or export it to ONNX."
             )
-        stored = {name: unpack(archive, name) for name in names}
+        stored = {name: bytearray(unpack(archive, name)) for name in names}
     if stored.get(f"{folder}/byteorder", b"little") != b"little":
         raise InputError(f"{path} is big-endian: load it with torch here and save it again.")
     content, _ = read_pickle(io.BytesIO(stored[f"{folder}/data.pkl"]))
-    return TorchFile(content, lambda key: stored[f"{folder}/data/{key}"])
+    return TorchFile(content, lambda key: stored[f"{folder}/data/{key}"], lambda: zipped(stored))
 
 
 def _read_legacy(path: Path) -> TorchFile:
     """The format before torch 1.6: five pickles, then each storage after its length."""
-    file = io.BytesIO(path.read_bytes())
+    file = io.BytesIO(data := bytearray(path.read_bytes()))
     if read_pickle(file)[0] != _LEGACY_MAGIC:
         raise InputError(f"{path} is a pickle that torch.save did not write: save it with that.")
     _version, _system, (content, references), (keys, _) = (read_pickle(file) for _ in range(4))
     types = dict(map(_storage_of, references))
     stored = {}
     for key in filter(lambda key: isinstance(key, str), keys):
-        stored[key] = file.read(int.from_bytes(file.read(8), "little") * types[key].itemsize)
-    return TorchFile(content, stored.__getitem__)
+        size = int.from_bytes(file.read(8), "little") * types[key].itemsize
+        stored[key] = memoryview(data)[file.tell() :][:size]
+        file.seek(len(stored[key]), io.SEEK_CUR)
+    return TorchFile(content, stored.__getitem__, lambda: bytes(data))
 
 
 def _storage_of(reference: Reference) -> tuple[str, np.dtype[Any]]:

@@ -35,7 +35,7 @@ class ModuleSource:
         self.original: nn.Module | None = module
         self.output, self._specs = output, specs
         self._state: InitialState = {}
-        self._module = _copy(module).eval()
+        self._module = copied(module).eval()
         first = next((t for _, t in _weights(self._module)), torch.zeros(()))
         double = first.dtype == torch.float64
         self.precision: type[np.floating] = np.float64 if double else np.float32
@@ -57,7 +57,7 @@ class ModuleSource:
         return False
 
     def trace(self, tape: Tape, x: Symbolic, batch: int) -> Mapping[str, Tensor]:
-        module, tracer = _copy(self._module), Tracer(tape, self.precision)
+        module, tracer = copied(self._module), Tracer(tape, self.precision)
         weights = [(name, tensor.untyped_storage()) for name, tensor in _weights(module)]
         given = self._tensor(np.full(x.shape, np.nan))
         tracer.shadows.put(given, x)
@@ -151,7 +151,7 @@ def _own_copy(value: Any) -> Any:
     return copy.copy(value) if isinstance(value, dict | list | set) else value
 
 
-def _copy(module: nn.Module) -> nn.Module:
+def copied(module: nn.Module) -> nn.Module:
     """Torch will not copy a tensor that has a history, such as a state left over from training."""
     derived = [t for t in tensors_in([vars(part) for part in module.modules()]) if not t.is_leaf]
     try:

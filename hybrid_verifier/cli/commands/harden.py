@@ -1,0 +1,52 @@
+"""`harden`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hybrid_verifier.cli import flags
+from hybrid_verifier.errors import InputError
+from hybrid_verifier.options import Options
+from hybrid_verifier.runs.asking.keywords import DATA, MACHINE, QUESTION, QuestionKeywords
+from hybrid_verifier.runs.scheduling.cores import cores_for
+
+
+def harden(
+    model: flags.ModelFile,
+    inputs: Annotated[Path, typer.Argument(metavar="TRAIN", help="Sequences, with labels.")],
+    *,
+    eps: Annotated[list[str], flags.option(QUESTION, "The radius.", "--eps", metavar="E")],
+    question: QuestionKeywords,
+    validation: Annotated[
+        Path | None,
+        flags.option(
+            DATA, "Inputs to judge by. Default: some of TRAIN, held back.", metavar="FILE"
+        ),
+    ] = None,
+    out: Annotated[Path, flags.option(MACHINE, "Where to save the new model.", metavar="FILE")],
+    timeout: Annotated[float, flags.option(MACHINE, "Seconds in all.", metavar="S")] = 500,
+    jobs: Annotated[
+        int | None, flags.option(MACHINE, "Cores for the verifier. Default: all.", metavar="N")
+    ] = None,
+    seed: Annotated[int, flags.option(MACHINE, "For every random choice.", metavar="N")] = 0,
+    as_json: flags.Json = False,
+) -> int:
+    """Fine-tune a classifier until it can be proved, and compare it with the original."""
+    options, (radius, *others) = Options.of(timeout=timeout, seed=seed), flags.radii(eps)
+    if others or not radius > 0 or timeout == float("inf"):
+        raise InputError("Give --eps one radius above 0, and --timeout a finite time.")
+    module = str(question.get("module", "")).rpartition(":")[0]
+    read = (
+        Path(str(name)) for name in (model, inputs, validation, module, *question.values()) if name
+    )
+    if out.is_dir() or (
+        out.exists() and any(path.exists() and out.samefile(path) for path in read)
+    ):
+        raise InputError(f"{out} is a folder, or one of the files that are read: name a new file.")
+    from hybrid_verifier.cli.display.hardening import run_hardening
+
+    subject = flags.subject(model, inputs, question, quiet=as_json)
+    return run_hardening(
+        subject, radius, question, validation, out, options, cores_for(jobs), as_json
+    )

@@ -1,0 +1,1 @@
+"""Fine-tuning a model until it can be proved. Nothing here is trusted."""

@@ -1,0 +1,121 @@
+"""A model's file with other numbers for its weights, and all else as it was."""
+
+import io
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+import onnx
+import safetensors.numpy
+import torch
+from numpy.typing import NDArray
+
+from hybrid_verifier.errors import InputError
+from hybrid_verifier.formats.files import first_bytes, open_archive, unpack, zipped
+from hybrid_verifier.formats.graph.onnx.file import graphs_in, load_model, tensors_in
+from hybrid_verifier.formats.keras.hdf5 import read_hdf5
+from hybrid_verifier.formats.models import format_of
+from hybrid_verifier.formats.pytorch.checkpoint import safetensors_checkpoint, torch_checkpoint
+from hybrid_verifier.formats.pytorch.state_dict import StateDict
+from hybrid_verifier.formats.pytorch.tensors import read_safetensors, widened
+from hybrid_verifier.formats.reading import Reading
+
+Named = dict[str, NDArray[Any]]
+_OUTDATED = re.compile(r"(?i)(^|[\W_])(acc|accuracy|loss)($|[\W_])")
+"""Metadata that was measured with the old weights."""
+_TORCH_SUFFIXES = (".pt", ".pth", ".safetensors")
+
+
+class ModelFile(NamedTuple):
+    """`dump` gives the file's bytes, with new numbers for some of its `weights`.
+
+    Those of half precision become float32, as rounding them would undo what is proved.
+    """
+
+    weights: Named
+    dump: Callable[[Named], bytes]
+
+
+def rewritable(path: Path, reading: Reading, suffix: str) -> ModelFile:
+    """`suffix` is the new file's. It chooses between torch's format and safetensors."""
+    kind = format_of(path)
+    allowed = {path.suffix.lower(), *(_TORCH_SUFFIXES if kind in ("torch", "safetensors") else ())}
+    if suffix not in allowed:
+        choices = " or ".join(sorted(allowed - {""}))
+        raise InputError(f"The model is saved in its own format: end --out with {choices}.")
+    if kind == "onnx":
+        return _onnx(path)
+    return _keras(path) if kind == "keras" else _torch(path, kind, reading, suffix)
+
+
+def _reals(arrays: Named) -> Named:
+    return {
+        name: array.astype(np.promote_types(array.dtype, np.float32))
+        for name, array in arrays.items()
+        if array.dtype.kind == "f" and array.size
+    }
+
+
+def _torch(path: Path, kind: str, reading: Reading, suffix: str) -> ModelFile:
+    checkpoint = (torch_checkpoint if kind == "torch" else safetensors_checkpoint)(path)
+    stored = {name: widened(array) for name, array in checkpoint.stored.items()}
+    weights = _reals(stored)
+    metadata = {} if checkpoint.file else read_safetensors(path)[1]
+    metadata = {key: text for key, text in metadata.items() if not _OUTDATED.search(key)}
+    metadata |= {} if reading.module else StateDict(checkpoint, reading).metadata()
+    full_precision = all(checkpoint.stored[name].dtype == weights[name].dtype for name in weights)
+
+    def dump(new: Named) -> bytes:
+        tensors = {name: np.array(a, order="C") for name, a in (stored | weights | new).items()}
+        if suffix == ".safetensors":
+            return safetensors.numpy.save(tensors, metadata)
+        if checkpoint.file and full_precision:
+            for name in new:
+                stored[name][...] = new[name]
+            return checkpoint.file.dump()
+        torch.save({name: torch.from_numpy(a) for name, a in tensors.items()}, file := io.BytesIO())
+        return file.getvalue()
+
+    return ModelFile(weights, dump)
+
+
+def _keras(path: Path) -> ModelFile:
+    members = {}
+    if first_bytes(path, 2) == b"PK":
+        with open_archive(path) as archive:
+            members = {name: unpack(archive, name) for name in archive.namelist()}
+    data = members["model.weights.h5"] if members else path.read_bytes()
+
+    def dump(new: Named) -> bytes:
+        with h5py.File(buffer := io.BytesIO(data), "r+") as file:
+            file.visit((names := []).append)
+            for name in names:
+                if (array := new.get(name.replace("\\", "/"))) is None:
+                    continue
+                if file[name].dtype == array.dtype:
+                    file[name][...] = array
+                else:
+                    del file[name]
+                    file[name] = array
+        written = buffer.getvalue()
+        return zipped(members | {"model.weights.h5": written}) if members else written
+
+    return ModelFile(_reals(read_hdf5(data).arrays), dump)
+
+
+def _onnx(path: Path) -> ModelFile:
+    """A tensor that repeats one number is no weight, but a zero state or part of a formula."""
+    model, reals = load_model(path), (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
+    found = (t for g in graphs_in(model.graph) for t in tensors_in(g) if t.data_type in reals)
+    tensors = {f"{number}.{tensor.name}": tensor for number, tensor in enumerate(found)}
+    arrays = _reals({name: onnx.numpy_helper.to_array(t) for name, t in tensors.items()})
+
+    def dump(new: Named) -> bytes:
+        for name, array in new.items():
+            tensors[name].CopyFrom(onnx.numpy_helper.from_array(array, tensors[name].name))
+        return bytes(model.SerializeToString())
+
+    return ModelFile({name: array for name, array in arrays.items() if np.ptp(array)}, dump)

@@ -1,0 +1,138 @@
+"""The training loop. The verifier's own forward pass steers the loss and picks the best weights."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hybrid_verifier.bounding.costs import level_for
+from hybrid_verifier.bounding.forward_choices import Heuristics
+from hybrid_verifier.bounding.forward_plan import TIGHT, forward_plan
+from hybrid_verifier.deadline import NEVER
+from hybrid_verifier.hardening.loss import PENALTY
+from hybrid_verifier.hardening.trainee import Trainee
+from hybrid_verifier.network.network import Network
+from hybrid_verifier.trusted.domain import Domain
+
+PROOF_SECONDS = 2.0
+"""What the verifier is given for an input."""
+
+_UPDATES, _PASSES = 3000, 20
+"""Training ends early after so many updates, and so many passes over the inputs."""
+_BATCH, _LENGTHS = 32, 4
+"""The inputs of an update, and the most lengths among them."""
+_RATE, _DECAY = 0.05, 0.001
+"""Adam's largest step, in each weight's unit, and the share by which a matrix then shrinks."""
+_WARM_UP, _RAMP, _COOLING = 0.05, 0.2, 0.4
+"""The shares of the run in which the rate rises, the radius rises, and the rate falls."""
+_CHECKS, _CHECKING = 8, 0.25
+"""The number of checks, and the most of the time that they take."""
+_ATTACKED, _BOUNDED = 256, 16
+"""The most inputs that a check attacks, and bounds."""
+_ATTACK_SHARE = 0.5
+_TOLERATED, _PRICE = 0.02, 3
+"""A loss of clean accuracy beyond the first counts so many times as much as accuracy proved."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Shares of some training inputs. `provable` is of those that survive the attack."""
+
+    clean: float
+    robust: float
+    provable: float
+
+    @property
+    def proved(self) -> float:
+        return self.robust * self.provable
+
+
+class Training:
+    """`weights` are the latest. `keep` is given them whenever they are the best so far."""
+
+    def __init__(
+        self, trainee: Trainee, indices: Sequence[int], seed: int, keep: Callable[[Tensor], None]
+    ) -> None:
+        self.weights, self.updates = trainee.start.clone().requires_grad_(), 0
+        self.standing: Standing | None = None
+        self._trainee, self._indices, self._keep = trainee, np.array(indices), keep
+        self._rng = np.random.default_rng(seed)
+        self._checked = self._rng.permutation(indices)[:_ATTACKED].tolist()
+        self._clean = len(trainee.survivors(trainee.start, self._checked)[0]) / len(self._checked)
+        self._penalty, self._attack, self._best = PENALTY, _ATTACK_SHARE, -np.inf
+        self._direction = torch.zeros_like(trainee.start)
+        self._adam = torch.optim.Adam([self._direction], 1, (0.9, 0.99))
+        torch.manual_seed(seed)
+
+    def run(self, seconds: float, tell: Callable[[float], None]) -> None:
+        """`tell` hears the share that is done, after each update."""
+        most = max(_UPDATES, _PASSES * len(self._indices) / _BATCH)
+        began, allowance = time.monotonic(), seconds * _CHECKING / _CHECKS
+        stops = np.linspace(_RAMP, 1, _CHECKS).tolist()
+        while stops:
+            done = min(
+                1, max(self.updates / most, (time.monotonic() - began) / (seconds - allowance))
+            )
+            rate = min(1, (done + 1e-3) / _WARM_UP, (1 - done) / _COOLING)
+            self._update(rate, min(1, 0.1 + done / _RAMP))
+            if done >= stops[0]:
+                stops = [stop for stop in stops if stop > done]
+                self._check(allowance)
+            tell(done)
+
+    def _update(self, rate: float, share: float) -> None:
+        groups = self._trainee.by_length(
+            self._rng.permutation(self._indices)[: 8 * _BATCH].tolist()
+        )
+        some = [
+            k
+            for group in [*groups.values()][:_LENGTHS]
+            for k in group[: _BATCH // min(len(groups), _LENGTHS)]
+        ]
+        self.weights.grad = None
+        for objective, batch in self._trainee.batches(some, share):
+            tensors = objective.live.tensors(self.weights)
+            loss = objective.loss(tensors, batch, self._penalty, self._attack)
+            (loss * len(batch.x) / len(some)).backward()
+        assert self.weights.grad is not None
+        self._direction.grad = self.weights.grad * self._trainee.units / self._trainee.units.max()
+        self.updates += 1
+        if torch.nn.utils.clip_grad_norm_(self._direction, 1).isfinite():
+            self._direction.zero_()
+            self._adam.step()
+            step = _RATE * self._trainee.units * self._direction
+            self.weights.data += rate * (step - _DECAY * self._trainee.decay * self.weights.data)
+
+    def _check(self, seconds: float) -> None:
+        right, robust = self._trainee.survivors(self.weights, self._checked)
+        network, until = (
+            self._trainee.network(self.weights.detach().numpy()),
+            time.monotonic() + seconds,
+        )
+        proofs: list[bool] = []
+        for index in robust[:_BOUNDED]:
+            if len(proofs) < 2 or time.monotonic() < until:
+                proofs.append(self._is_proved(network, index))
+        shares = (len(found) / len(self._checked) for found in (right, robust))
+        self.standing = now = Standing(*shares, sum(proofs) / max(1, len(proofs)))
+        lost = max(0, self._clean - now.clean - _TOLERATED)
+        # Of two that are as good as the few proofs can tell, the later has been trained for longer.
+        if (score := now.proved - _PRICE * lost) >= self._best - 1 / _BOUNDED:
+            self._best = max(score, self._best)
+            self._keep(self.weights.detach())
+        self._attack = self._attack / 2 if lost else min(_ATTACK_SHARE, self._attack * 1.5)
+        if proofs and now.provable < 0.9:
+            self._penalty *= 2 - now.provable
+        elif lost or now.robust < 0.9:
+            self._penalty /= 1.4
+
+    def _is_proved(self, network: Network, index: int) -> bool:
+        subject = self._trainee.subject
+        question = subject.claim_of(index, self._trainee.eps).pose(network, subject.inputs[index])
+        level = min(level_for(question.program, PROOF_SECONDS), TIGHT)
+        step = Domain(question).forward(forward_plan(question.program, level))
+        margins = step.bound(Heuristics(question.program), NEVER)
+        return margins is not None and bool((question.rival_margins(margins) > 0).all())

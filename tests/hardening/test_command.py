@@ -1,0 +1,162 @@
+"""`harden` writes each format back so that its own framework runs what was trained."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from safetensors.torch import load_file
+from torch import nn
+
+import hybrid_verifier as hv
+from cli.commands import invoke
+from hybrid_verifier.cli.display import hardening as display
+from hybrid_verifier.hardening import training
+from hybrid_verifier.hardening.judging import Accuracy
+from hybrid_verifier.hardening.trainee import Trainee
+from hybrid_verifier.runs.asking.subject import Subject
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+X = np.random.default_rng(0).normal(size=(10, 4, 3)).astype(np.float32)
+Y = (X[:, -1, 0] > 0).astype(int)
+CLASS = """
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.rnn, self.norm = nn.GRU(3, 5, batch_first=True), nn.BatchNorm1d(5)
+        self.out = nn.Linear(5, 2)
+
+    def forward(self, x):
+        return self.out(self.norm(self.rnn(x)[0][:, -1]))
+"""
+
+
+@pytest.fixture
+def module(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, value in {"_UPDATES": 6, "_PASSES": 0, "_CHECKS": 2, "_BOUNDED": 1}.items():
+        monkeypatch.setattr(training, name, value)
+    torch.manual_seed(0)
+    Path("net.py").write_text(CLASS)
+    exec(CLASS, names := {})
+    made = names["Net"]().eval()
+    torch.save(made.state_dict(), "net.pt")
+    np.savez("data.npz", x=X, y=Y)
+    return made
+
+
+def harden(model, out, *more, data="data.npz"):
+    return invoke("harden", model, data, "--eps", 0.05, "--out", out, "--jobs", 1, *more)
+
+
+def rewritten(model, out, **reading):
+    """Saves other weights in `out`, and gives the logits that training sees for them."""
+    trainee = Trainee(Subject.of(model, "data.npz", **reading), 0.1, Path(f"scratch_{out}"))
+    ((objective, batch),) = trainee.batches(range(len(X)))
+    flat = trainee.start + 0.1 * torch.randn_like(trainee.start) * torch.tensor(objective.live.used)
+    Path(out).write_bytes(trainee.dump(flat.numpy()))
+    logits = objective.live.run(objective.live.tensors(flat), batch.x)[0].numpy()
+    assert abs(logits - trainee.subject.network.logits(X)).max() > 0.01
+    return pytest.approx(logits, abs=1e-4)
+
+
+@pytest.mark.parametrize("how", ["plain", "legacy", "half", "checkpoint", "class", "safetensors"])
+def test_torch_files_load_into_the_class(module, how):
+    state = module.state_dict()
+    state = {k: v.half() if how == "half" and v.ndim else v for k, v in state.items()}
+    content = {"model": state, "epoch": 3} if how == "checkpoint" else state
+    torch.save(content, "net.pt", _use_new_zipfile_serialization=how != "legacy")
+    out = "new.safetensors" if how == "safetensors" else "new.pt"
+    reading = {"readout": "last", "head_activation": "none", "norm_eps": 1e-5}
+    logits = rewritten("net.pt", out, **{"module": "net.py:Net"} if how == "class" else reading)
+    found = load_file(out) if how == "safetensors" else torch.load(out)
+    module.load_state_dict(found["model"] if how == "checkpoint" else found)
+    assert module(torch.tensor(X)).detach().numpy() == logits
+    assert not module.norm.running_mean.any()
+    if how == "safetensors":
+        assert hv.load(out).logits(X) == logits
+        assert not hv.load(out).ending_known
+
+
+@pytest.mark.parametrize("suffix", [".keras", ".h5"])
+def test_keras_runs_its_file(module, suffix):
+    os.environ["KERAS_BACKEND"] = "torch"
+    import keras
+
+    keras.utils.set_random_seed(0)
+    cells = [keras.layers.GRU(4, return_sequences=True), keras.layers.LSTM(3)]
+    keras.Sequential([keras.Input((4, 3)), *cells, keras.layers.Dense(2)]).save(f"net{suffix}")
+    logits = rewritten(f"net{suffix}", f"new{suffix}")
+    assert keras.saving.load_model(f"new{suffix}")(X).detach().numpy() == logits
+
+
+def test_onnxruntime_runs_its_file(module):
+    torch.onnx.export(module, (torch.tensor(X[:1]),), "net.onnx", dynamo=False, input_names=["x"])
+    logits = rewritten("net.onnx", "new.onnx")
+    session = onnxruntime.InferenceSession("new.onnx")
+    assert np.concatenate([session.run(None, {"x": x[None]})[0] for x in X]) == logits
+
+
+def test_the_table_is_the_verifiers(module):
+    np.savez("ragged.npz", x=X, y=Y, lengths=[3, 4] * 5)
+    asked = ["--module", "net.py:Net", "--norm", 2, "--frames", "1-2", "--json"]
+    (line,) = harden(
+        "net.pt", "new.pt", *asked, "--validation", "data.npz", data="ragged.npz"
+    ).lines
+    for when, file in (("before", "net.pt"), ("after", "new.pt")):
+        module.load_state_dict(torch.load(file))
+        verdicts = [
+            r["verdict"]
+            for r in invoke("verify", file, "data.npz", "--eps", 0.05, "--jobs", 1, *asked).lines
+        ]
+        assert line[when] == {
+            "clean": np.mean(module(torch.tensor(X)).argmax(1).numpy() == Y),
+            "attacked": pytest.approx(1 - verdicts.count("falsified") / len(X)),
+            "proved": verdicts.count("verified") / len(X),
+        }
+
+
+def test_it_says_when_the_model_got_worse(module, monkeypatch):
+    tables = iter([Accuracy(1, 0.5, 0), Accuracy(0.5, 0.5, 0.5)])
+    monkeypatch.setattr(display, "accuracy", lambda *_: next(tables))
+    ran = harden("net.pt", "new.pt", "--module", "net.py:Net")
+    assert "Training on 8 inputs" in ran.err
+    assert "2 held-back inputs" in ran.out
+    assert "made the model worse in clean accuracy." in ran.out
+
+
+def test_ctrl_c_leaves_trained_weights(module, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(training.Training, "_check", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        harden("net.pt", "new.pt", "--module", "net.py:Net")
+    assert not torch.load("new.pt")["out.weight"].equal(module.out.weight)
+
+
+@pytest.mark.parametrize(
+    ("out", "more", "message"),
+    [
+        ("net.pt", [], "files that are read"),
+        ("link.pt", [], "files that are read"),
+        ("data.npz", [], "files that are read"),
+        ("new.onnx", [], "end --out with"),
+        ("net.py/new.pt", [], "Cannot write"),
+        ("new.pt", ["--label-column", "none"], "no labels"),
+        ("new.pt", ["--index", "0-2"], "too few"),
+        ("new.pt", ["--output-range", -9, 9], "classifier"),
+        ("new.pt", ["--eps", 0.2], "one radius"),
+    ],
+)
+def test_refusals_change_no_file(module, out, more, message):
+    Path("link.pt").hardlink_to("net.pt")
+    before = {path: path.read_bytes() for path in Path().glob("*.*")}
+    ran = harden("net.pt", out, "--module", "net.py:Net", *more)
+    assert (ran.status, message in ran.err) == (2, True), ran.err
+    assert {path: path.read_bytes() for path in Path().glob("*.*")} == before
