@@ -5,8 +5,8 @@ the model is read with each stored number nudged to a size of its own: its *mark
 """
 
 from bisect import bisect_right
-from collections.abc import Collection, Iterable
-from functools import reduce
+from collections.abc import Callable, Collection, Iterable
+from functools import cache
 
 import numpy as np
 import torch
@@ -14,11 +14,13 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from hybrid_verifier.arrays import Floats
+from hybrid_verifier.network.activations import SIGMOID, Activation
 from hybrid_verifier.network.program import Affine, Product, Program, Term
 
 Tensors = dict[int, Tensor]
-"""What stands for each of a program's arrays, by its `id`."""
+"""What stands for each of a program's arrays, by its `id`. A matrix is transposed."""
 
+_FUSED: dict[Activation, Callable[[Tensor], Tensor]] = {SIGMOID: torch.sigmoid}
 _LEAST_MARK = 1e-7
 """Readers drop a bias that is all zero."""
 _SAME = 1e-11
@@ -56,7 +58,7 @@ class LiveProgram:
         order = np.argsort(abs(marks))
         sizes = np.append(abs(marks)[order], np.inf)
         sums = [node for node in program.nodes if isinstance(node, Affine)]
-        arrays = {id(a): a for n in sums for a in (*(t.weight for t in n.terms), *n.biases)}
+        arrays = {id(a): a.T for n in sums for a in (*(t.weight for t in n.terms), *n.biases)}
         for key, array in arrays.items():
             place = np.searchsorted(sizes, abs(array) * (1 - _SAME))
             found = sizes[place] < abs(array) * (1 + _SAME)
@@ -66,7 +68,6 @@ class LiveProgram:
                 self._links[key] = torch.tensor(index), torch.tensor(np.sign(array * marks[index]))
             else:
                 self._constants[key] = array
-        self._ones = {key for key, array in self._constants.items() if (array == 1).all()}
 
     def tensors(self, flat: Tensor) -> Tensors:
         found = {key: flat.new_tensor(array) for key, array in self._constants.items()}
@@ -83,23 +84,28 @@ class LiveProgram:
             whole = values[start]
             return whole if whole.shape[1] == width else whole.narrow(1, first - start, width)
 
-        def weighted(term: Term, width: int) -> Tensor:
+        def plus(total: Tensor, term: Term, width: int) -> Tensor:
             weight, part = tensors[id(term.weight)], read(term.source, term.weight.shape[-1])
+            if len(term.weight) < width:
+                part = part @ weight if weight.ndim == 2 else part * weight
+                return total + pad(part, (term.row, width - term.rows.stop))
             if weight.ndim == 2:
-                part = part @ weight.T
-            elif id(term.weight) not in self._ones:
-                part = part * weight
-            return part if len(weight) == width else pad(part, (term.row, width - term.rows.stop))
+                return total.addmm(part, weight)
+            return total.addcmul(part, weight)
+
+        @cache
+        def bias(width: int, *keys: int) -> Tensor:
+            return sum((tensors[key] for key in keys), x.new_zeros(len(x), width))
 
         for node in self.program.nodes:
             if isinstance(node, Affine):
-                parts = [tensors[id(bias)] for bias in node.biases]
-                terms = [weighted(term, node.width) for term in node.terms]
-                value = reduce(torch.add, parts + (terms or [x.new_zeros(len(x), node.width)]))
+                value = bias(node.width, *map(id, node.biases))
+                for term in node.terms:
+                    value = plus(value, term, node.width)
             elif isinstance(node, Product):
                 value = read(node.left, node.width) * read(node.right, node.width)
             else:
-                operands[node.start] = read(node.source, node.width)
-                value = node.activation(operands[node.start])
+                operand = operands[node.start] = read(node.source, node.width)
+                value = _FUSED.get(node.activation, node.activation)(operand)
             values[node.start] = value
         return value, operands

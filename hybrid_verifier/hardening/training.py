@@ -12,7 +12,7 @@ from hybrid_verifier.bounding.costs import level_for
 from hybrid_verifier.bounding.forward_choices import Heuristics
 from hybrid_verifier.bounding.forward_plan import TIGHT, forward_plan
 from hybrid_verifier.deadline import NEVER
-from hybrid_verifier.hardening.loss import PENALTY
+from hybrid_verifier.hardening.loss import PENALTY, Batch, Objective
 from hybrid_verifier.hardening.trainee import Trainee
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.trusted.domain import Domain
@@ -32,7 +32,10 @@ _CHECKS, _CHECKING = 8, 0.25
 """The number of checks, and the most of the time that they take."""
 _ATTACKED, _BOUNDED = 256, 16
 """The most inputs that a check attacks, and bounds."""
-_ATTACK_SHARE = 0.5
+_ATTACK_SHARE, _STRIDE = 0.5, 1.3
+"""The attack's largest share of the loss, and the factor by which a check moves it."""
+_ENOUGH, _LEAST_PROVABLE = 0.9, 0.5
+"""The penalty rises while less is provable: than the second, if clean accuracy has been lost."""
 _TOLERATED, _PRICE = 0.02, 3
 """A loss of clean accuracy beyond the first counts so many times as much as accuracy proved."""
 
@@ -94,9 +97,7 @@ class Training:
         ]
         self.weights.grad = None
         for objective, batch in self._trainee.batches(some, share):
-            tensors = objective.live.tensors(self.weights)
-            loss = objective.loss(tensors, batch, self._penalty, self._attack)
-            (loss * len(batch.x) / len(some)).backward()
+            (self._loss(objective, batch) * len(batch.x) / len(some)).backward()
         assert self.weights.grad is not None
         self._direction.grad = self.weights.grad * self._trainee.units / self._trainee.units.max()
         self.updates += 1
@@ -105,6 +106,10 @@ class Training:
             self._adam.step()
             step = _RATE * self._trainee.units * self._direction
             self.weights.data += rate * (step - _DECAY * self._trainee.decay * self.weights.data)
+
+    def _loss(self, objective: Objective, batch: Batch) -> Tensor:
+        tensors = objective.live.tensors(self.weights)
+        return objective.loss(tensors, batch, self._penalty, self._attack)
 
     def _check(self, seconds: float) -> None:
         right, robust = self._trainee.survivors(self.weights, self._checked)
@@ -123,11 +128,11 @@ class Training:
         if (score := now.proved - _PRICE * lost) >= self._best - 1 / _BOUNDED:
             self._best = max(score, self._best)
             self._keep(self.weights.detach())
-        self._attack = self._attack / 2 if lost else min(_ATTACK_SHARE, self._attack * 1.5)
-        if proofs and now.provable < 0.9:
+        self._attack = min(_ATTACK_SHARE, self._attack * _STRIDE ** (-1 if lost else 1))
+        if proofs and now.provable < (_LEAST_PROVABLE if lost else _ENOUGH):
             self._penalty *= 2 - now.provable
-        elif lost or now.robust < 0.9:
-            self._penalty /= 1.4
+        elif now.provable >= _ENOUGH > now.robust or lost:
+            self._penalty /= _STRIDE
 
     def _is_proved(self, network: Network, index: int) -> bool:
         subject = self._trainee.subject

@@ -103,7 +103,8 @@ def test_onnxruntime_runs_its_file(module):
 
 
 def test_the_table_is_the_verifiers(module):
-    np.savez("ragged.npz", x=X, y=Y, lengths=[3, 4] * 5)
+    lengths = np.array([3, 4] * 5)
+    np.savez("ragged.npz", x=X * (np.arange(4) < lengths[:, None])[..., None], y=Y, lengths=lengths)
     asked = ["--module", "net.py:Net", "--norm", 2, "--frames", "1-2", "--json"]
     (line,) = harden(
         "net.pt", "new.pt", *asked, "--validation", "data.npz", data="ragged.npz"

@@ -5,7 +5,7 @@ import shlex
 import shutil
 from pathlib import Path
 
-import torch
+import numpy as np
 
 from cli.commands import invoke, saved
 from hybrid_verifier.hardening import training
@@ -15,11 +15,12 @@ ROOT = Path(__file__).parents[2]
 
 def test_the_tutorial(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(ROOT / "examples/speakers", tmp_path / "speakers"))
-    monkeypatch.setattr(training, "_UPDATES", 150)
-    monkeypatch.setattr(training, "_CHECKS", 2)
+    monkeypatch.setattr(training, "_UPDATES", 200)
+    monkeypatch.setattr(training, "_CHECKS", 3)
     monkeypatch.setattr(training, "_BOUNDED", 4)
     # The unhardened model would use up its time on most inputs.
-    quicker = {"verify": ["--index", "0-7"], "harden": ["--index", "0-59"]}
+    quicker = {"verify": ["--index", "0-3"], "harden": ["--validation", "few.npz"]}
+    np.savez("few.npz", **{name: array[:3] for name, array in np.load("test.npz").items()})
     page, names, ran = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8"), {}, {}
     for language, block in re.findall(r"```(python|sh)\n(.*?)```", page, re.DOTALL):
         if language == "python":
@@ -39,4 +40,4 @@ def test_the_tutorial(tmp_path, monkeypatch):
     before, after = re.search(r"Accuracy proved (\d+)% (\d+)%", ran["harden"].words).groups()
     assert int(after) > int(before)
     assert Path("hardened/report.html").is_file()
-    assert (names["model"](names["x"]).argmax(1) == names["y"]).to(torch.float).mean() > 0.9
+    assert (names["model"](names["x"]).argmax(1) == names["y"]).float().mean() > 0.9

@@ -24,7 +24,7 @@ from hybrid_verifier.runs.storing.files import replacing, writing_to
 
 _JUDGING = 0.3
 """The most of the time that is set aside for the table."""
-_LEAST_HELD_BACK = 8
+_LEAST_HELD_BACK = 10
 _OF_TRAIN_ALONE = ("index", "labels", "expect")
 _ROWS = ("Clean accuracy", "Accuracy under attack", "Accuracy proved")
 
@@ -46,7 +46,7 @@ def run_hardening(
         held = Subject.of(subject.model_name, validation, **asked | subject.reading.given())
         require_classifier(held)
     else:
-        most = max(_LEAST_HELD_BACK, math.floor(_JUDGING * options.timeout / (4 * PROOF_SECONDS)))
+        most = max(_LEAST_HELD_BACK, math.floor(_JUDGING * options.timeout / (2 * PROOF_SECONDS)))
         subject, held = held_back(subject, most, options.seed)
     with TemporaryDirectory() as folder:
         trainee = Trainee(
