@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from hybrid_verifier.hardening.judging import accuracy, held_back
-from hybrid_verifier.hardening.loss import Batch, Objective, cross_entropy
+from hybrid_verifier.hardening.loss import Objective, Regions, cross_entropy
 from hybrid_verifier.hardening.trainee import Trainee
 from hybrid_verifier.hardening.training import Training
 from hybrid_verifier.network.program import Affine, Product
@@ -38,10 +38,10 @@ PGD_STEPS = 5
 class Baseline(Training):
     """The mean of the clean cross-entropy and that of `worst` margins. The last weights count."""
 
-    def worst(self, objective: Objective, tensors: dict, batch: Batch) -> torch.Tensor:
+    def worst(self, objective: Objective, tensors: dict, batch: Regions) -> torch.Tensor:
         raise NotImplementedError
 
-    def _loss(self, objective: Objective, batch: Batch) -> torch.Tensor:
+    def _loss(self, objective: Objective, batch: Regions) -> torch.Tensor:
         tensors = objective.live.tensors(self.weights)
         clean = objective.margins(objective.live.run(tensors, batch.x)[0], batch.y)
         return (cross_entropy(clean) + cross_entropy(self.worst(objective, tensors, batch))) / 2
@@ -53,7 +53,7 @@ class Baseline(Training):
 class Adversarial(Baseline):
     """PGD from a random point."""
 
-    def worst(self, objective: Objective, tensors: dict, batch: Batch) -> torch.Tensor:
+    def worst(self, objective: Objective, tensors: dict, batch: Regions) -> torch.Tensor:
         x = batch.x + batch.radii * (2 * torch.rand_like(batch.x) - 1)
         for _ in range(PGD_STEPS):
             x = objective.attacked(tensors, batch._replace(x=x, radii=batch.radii / 2))
@@ -64,7 +64,7 @@ class Adversarial(Baseline):
 class Intervals(Baseline):
     """IBP, for the suite's models: their activations rise, and their sums are of whole rows."""
 
-    def worst(self, objective: Objective, tensors: dict, batch: Batch) -> torch.Tensor:
+    def worst(self, objective: Objective, tensors: dict, batch: Regions) -> torch.Tensor:
         program = objective.live.program
         ends = torch.stack([batch.x - batch.radii, batch.x + batch.radii])
         known = dict(zip(range(0, program.inputs, program.features), ends.unbind(2), strict=True))

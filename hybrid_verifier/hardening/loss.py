@@ -23,7 +23,7 @@ PENALTY = 10.0
 _TINY = 1e-20
 
 
-class Batch(NamedTuple):
+class Regions(NamedTuple):
     """Regions of one length, with `[batch, steps, features]` tensors, and their labels.
 
     `y` is `[batch]` classes, or `[batch, outputs]` sides: 1 is above the threshold and 0 below.
@@ -37,7 +37,7 @@ class Batch(NamedTuple):
     norm: Norm
 
     @classmethod
-    def of(cls, regions: Sequence[Region], y: Tensor, like: Tensor) -> "Batch":
+    def of(cls, regions: Sequence[Region], y: Tensor, like: Tensor) -> "Regions":
         parts = [(r.center, r.eps * r.scale, r.floor, r.ceiling) for r in regions]
         x, radii, floor, ceiling = like.new_tensor(np.array(parts)).unbind(1)
         return cls(x, y, radii, floor, ceiling, regions[0].norm)
@@ -71,7 +71,7 @@ class Objective:
         gaps = logits.gather(1, y[:, None]) - logits - self.min_margin
         return gaps.scatter(1, y[:, None], torch.inf)
 
-    def attacked(self, tensors: Tensors, batch: Batch) -> Tensor:
+    def attacked(self, tensors: Tensors, batch: Regions) -> Tensor:
         """One step along the gradient (FGSM). Where operands barely move, more steps add little."""
         with torch.enable_grad():
             x = batch.x.detach().requires_grad_()
@@ -81,7 +81,7 @@ class Objective:
             )
         return batch.farthest(gradient)
 
-    def loss(self, tensors: Tensors, batch: Batch, penalty: float, attack: float = 0.5) -> Tensor:
+    def loss(self, tensors: Tensors, batch: Regions, penalty: float, attack: float = 0.5) -> Tensor:
         """`attack` is the attacked inputs' share of the cross-entropy."""
         points = batch.x, self.attacked(tensors, batch), batch.farthest(_drifting(batch.x))
         logits, operands = self.live.run(tensors, torch.cat(points))

@@ -14,7 +14,7 @@ from hybrid_verifier.formats.graph.module.source import copied
 from hybrid_verifier.formats.graph.network import GraphNetwork
 from hybrid_verifier.formats.models import load
 from hybrid_verifier.hardening.live import LiveProgram, flattened, marked
-from hybrid_verifier.hardening.loss import PENALTY, Batch, Objective
+from hybrid_verifier.hardening.loss import PENALTY, Objective, Regions
 from hybrid_verifier.question.robustness import finite_numbers, not_negative, region_around
 from hybrid_verifier.runs.asking.numbers import selection
 
@@ -55,7 +55,7 @@ def robust_loss(
         region_around(each, eps, norm, clip=clip, frames=movable, scale=scale) for each in sequences
     ]
     labels = torch.tensor(traced.labels(finite_numbers(y, "label")), device=flat.device)
-    batch, tensors = Batch.of(regions, labels, flat), traced.live.tensors(flat)
+    batch, tensors = Regions.of(regions, labels, flat), traced.live.tensors(flat)
     return Objective(traced.live).loss(tensors, batch, not_negative(penalty, "penalty"))
 
 

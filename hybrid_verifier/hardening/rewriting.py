@@ -29,7 +29,7 @@ _OUTDATED = re.compile(r"(?i)(^|[\W_])(acc|accuracy|loss)($|[\W_])")
 _TORCH_SUFFIXES = (".pt", ".pth", ".safetensors")
 
 
-class ModelFile(NamedTuple):
+class Rewritable(NamedTuple):
     """`dump` gives the file's bytes, with new numbers for some of its `weights`.
 
     Those of half precision become float32, as rounding them would undo what is proved.
@@ -39,7 +39,7 @@ class ModelFile(NamedTuple):
     dump: Callable[[Named], bytes]
 
 
-def rewritable(path: Path, reading: Reading, suffix: str) -> ModelFile:
+def rewritable(path: Path, reading: Reading, suffix: str) -> Rewritable:
     """`suffix` is the new file's. It chooses between torch's format and safetensors."""
     kind = format_of(path)
     allowed = {path.suffix.lower(), *(_TORCH_SUFFIXES if kind in ("torch", "safetensors") else ())}
@@ -59,7 +59,7 @@ def _reals(arrays: Named) -> Named:
     }
 
 
-def _torch(path: Path, kind: str, reading: Reading, suffix: str) -> ModelFile:
+def _torch(path: Path, kind: str, reading: Reading, suffix: str) -> Rewritable:
     checkpoint = (torch_checkpoint if kind == "torch" else safetensors_checkpoint)(path)
     stored = {name: widened(array) for name, array in checkpoint.stored.items()}
     weights = _reals(stored)
@@ -79,10 +79,10 @@ def _torch(path: Path, kind: str, reading: Reading, suffix: str) -> ModelFile:
         torch.save({name: torch.from_numpy(a) for name, a in tensors.items()}, file := io.BytesIO())
         return file.getvalue()
 
-    return ModelFile(weights, dump)
+    return Rewritable(weights, dump)
 
 
-def _keras(path: Path) -> ModelFile:
+def _keras(path: Path) -> Rewritable:
     members = {}
     if first_bytes(path, 2) == b"PK":
         with open_archive(path) as archive:
@@ -103,10 +103,10 @@ def _keras(path: Path) -> ModelFile:
         written = buffer.getvalue()
         return zipped(members | {"model.weights.h5": written}) if members else written
 
-    return ModelFile(_reals(read_hdf5(data).arrays), dump)
+    return Rewritable(_reals(read_hdf5(data).arrays), dump)
 
 
-def _onnx(path: Path) -> ModelFile:
+def _onnx(path: Path) -> Rewritable:
     """A tensor that repeats one number is no weight, but a zero state or part of a formula."""
     model, reals = load_model(path), (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
     found = (t for g in graphs_in(model.graph) for t in tensors_in(g) if t.data_type in reals)
@@ -118,4 +118,4 @@ def _onnx(path: Path) -> ModelFile:
             tensors[name].CopyFrom(onnx.numpy_helper.from_array(array, tensors[name].name))
         return bytes(model.SerializeToString())
 
-    return ModelFile({name: array for name, array in arrays.items() if np.ptp(array)}, dump)
+    return Rewritable({name: array for name, array in arrays.items() if np.ptp(array)}, dump)

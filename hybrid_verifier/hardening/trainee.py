@@ -14,7 +14,7 @@ from hybrid_verifier.errors import InputError, UnsupportedModelError
 from hybrid_verifier.formats.models import load
 from hybrid_verifier.formats.pytorch.beside import is_statistic
 from hybrid_verifier.hardening.live import LiveProgram, flattened, marked, shaped
-from hybrid_verifier.hardening.loss import Batch, Objective
+from hybrid_verifier.hardening.loss import Objective, Regions
 from hybrid_verifier.hardening.rewriting import rewritable
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.question.region import Region
@@ -74,13 +74,13 @@ class Trainee:
 
     def batches(
         self, indices: Sequence[int], share: float = 1.0
-    ) -> Iterator[tuple[Objective, Batch]]:
+    ) -> Iterator[tuple[Objective, Regions]]:
         """One for each length, at a `share` of the radius."""
         for steps, some in self.by_length(indices).items():
             y = torch.tensor(self.subject.labels[some])
             objective = self._objective(steps)
             y = y.reshape(-1, 1) if objective.live.program.nodes[-1].width == 1 else y
-            yield objective, Batch.of([self.region(k, share) for k in some], y, self.start)
+            yield objective, Regions.of([self.region(k, share) for k in some], y, self.start)
 
     def by_length(self, indices: Sequence[int]) -> dict[int, list[int]]:
         lengths, found = self.subject.inputs.lengths, defaultdict(list)

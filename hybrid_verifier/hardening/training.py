@@ -12,7 +12,7 @@ from hybrid_verifier.bounding.costs import level_for
 from hybrid_verifier.bounding.forward_choices import Heuristics
 from hybrid_verifier.bounding.forward_plan import TIGHT, forward_plan
 from hybrid_verifier.deadline import NEVER
-from hybrid_verifier.hardening.loss import PENALTY, Batch, Objective
+from hybrid_verifier.hardening.loss import PENALTY, Objective, Regions
 from hybrid_verifier.hardening.trainee import Trainee
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.trusted.domain import Domain
@@ -107,7 +107,7 @@ class Training:
             step = _RATE * self._trainee.units * self._direction
             self.weights.data += rate * (step - _DECAY * self._trainee.decay * self.weights.data)
 
-    def _loss(self, objective: Objective, batch: Batch) -> Tensor:
+    def _loss(self, objective: Objective, batch: Regions) -> Tensor:
         tensors = objective.live.tensors(self.weights)
         return objective.loss(tensors, batch, self._penalty, self._attack)
 

@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn import functional
 
 import hybrid_verifier as hv
-from hybrid_verifier.hardening.loss import Batch
+from hybrid_verifier.hardening.loss import Regions
 from hybrid_verifier.question.robustness import region_around
 
 X = torch.randn(6, 4, 3, generator=torch.Generator().manual_seed(0))
@@ -89,7 +89,7 @@ def test_it_grows_with_what_may_move():
 def test_attacked_points_lie_on_the_regions_edge(norm):
     x = X.double().clamp(-1, 1)
     regions = [region_around(each, 0.2, norm, clip=(-1, 1), scale=[1, 2, 0]) for each in x]
-    points = Batch.of(regions, Y, x).farthest(torch.randn_like(x)).numpy()
+    points = Regions.of(regions, Y, x).farthest(torch.randn_like(x)).numpy()
     for region, point in zip(regions, points, strict=True):
         assert region.distances(point).max() == pytest.approx(0.2)
         assert abs(point).max() <= 1
