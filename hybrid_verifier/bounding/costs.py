@@ -13,6 +13,7 @@ _A_CELL = {Action.CELL: (3e-4, 3e-10), Action.LIFTED_CELL: (7e-4, 1.4e-9)}
 """For each node of a cell: seconds in any case, and seconds times the cube of its width."""
 _SLOW_WITH_GATES, _SLOW_WITHOUT = 0.02, 0.5
 """CROWN comes first below these. Where there are no gates, it is often the tighter of the two."""
+_SETTING_UP = 0.08
 _ROOM_FOR = 10
 
 
@@ -46,8 +47,9 @@ def forward_pays(problem: Problem) -> bool:
 
 def probe_seconds(problem: Problem) -> float:
     """For the quicker of the two."""
-    pays = forward_pays(problem)
-    return forward_seconds(problem.question.program, TIGHT) if pays else crown_seconds(problem)
+    if not forward_pays(problem):
+        return crown_seconds(problem)
+    return _SETTING_UP + forward_seconds(problem.question.program, TIGHT)
 
 
 def level_for(program: Program, seconds: float, passes: int = _ROOM_FOR) -> Level:

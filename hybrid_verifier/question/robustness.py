@@ -163,7 +163,7 @@ def outputs_at(program: Program, x: Floats, gap: Callable[[Floats], Any]) -> lis
 
 def finite_numbers(given: ArrayLike, name: str) -> Floats:
     if hasattr(given, "detach"):
-        given = given.detach().cpu().double()
+        given = given.detach().cpu().double().numpy()
     try:
         if np.iscomplexobj(given):
             raise TypeError
