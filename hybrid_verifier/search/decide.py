@@ -37,7 +37,7 @@ _GRACE_SECONDS = 0.2
 
 _PROBES, _MOST_HELD = 6, 0.3
 """Time for so many probes is held back, up to this share of the timeout."""
-_NEAR_ENOUGH, _SMALLEST_SHARE = 0.1, 1e-9
+_FIRST_SHARE, _SMALLEST_SHARE, _NEAR_ENOUGH = 0.25, 1e-9, 0.1
 
 
 def prepare(options: Options) -> None:
@@ -59,11 +59,12 @@ def decide(question: Question, options: Options) -> Answer:
     if answer.verdict != Verdict.UNKNOWN or not held:
         return answer
     deadline = Deadline.after(max(_GRACE_SECONDS, started + options.timeout - time.perf_counter()))
-    bisection = Bisection(guess=eps, failed=eps)
+    bisection = Bisection(guess=_FIRST_SHARE * eps, failed=eps)
+    options = replace(options, certify=False, timeout=deadline.remaining)
     while deadline.remaining and not bisection.is_within(_NEAR_ENOUGH):
         if (radius := bisection.next_radius()) < _SMALLEST_SHARE * eps:
             break
-        found = probe(at_radius(question, radius), replace(options, certify=False), deadline)
+        found = probe(at_radius(question, radius), options, deadline)
         bisection.note(radius, found.verdict == Verdict.VERIFIED)
     seconds = time.perf_counter() - started
     return replace(answer, proved_eps=bisection.proved or None, seconds=seconds)

@@ -12,7 +12,7 @@ from hybrid_verifier.bounding.forward_plan import TIGHT, Level
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.bounding.root import FAST_LIN, CrownPass, root_job, tighten
 from hybrid_verifier.bounding.schedule import Effort
-from hybrid_verifier.deadline import Deadline
+from hybrid_verifier.deadline import Deadline, OutOfTimeError
 from hybrid_verifier.limits import CROWN_VALUES
 from hybrid_verifier.options import Mode, Options, Preset
 from hybrid_verifier.search.context import Context
@@ -31,6 +31,8 @@ _MARGINS = Effort(steps=20, decay=0.88)
 _CROWN_PASSES = 30
 """α-CROWN and a first few splits cost about as much as so many passes of CROWN."""
 
+_USEFUL_PASSES = 2
+"""With time for fewer, on a gated network, the time is better spent on a smaller radius."""
 _CERTIFIABLE = 0.1
 """Seconds of CROWN on a gated network, whose multipliers then take some 100 MB."""
 
@@ -83,6 +85,9 @@ def forward_on_halves(context: Context) -> None:
 def backward_if_it_fits(context: Context) -> None:
     if not _backward_fits(context):
         raise MemoryError
+    problem, left = context.problem, context.engine.deadline.remaining
+    if has_gates(problem.question.program) and _USEFUL_PASSES * crown_seconds(problem) > left:
+        raise OutOfTimeError
     crown_and_attack(context)
 
 
