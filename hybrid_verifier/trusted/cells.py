@@ -102,9 +102,8 @@ class TaylorCell:
         """Puts all operands in one ellipsoid: its half-widths, and each unit's Gram matrix."""
         generators, blocks = self._operands.generators, self._operands.blocks
         xp, by_unit = namespace(generators), (*generators.shape[:-2], self._count, self._width)
-        self._outer = enclosing(
-            generators, blocks, self._choices.weights(first, generators, blocks)
-        )
+        weights = self._choices.weights(first, generators, blocks)
+        self._outer = enclosing(generators, blocks, weights)
         scale = lengths(self._outer)
         self._outer /= scale[..., None]
         self._inner = self._outer @ self._outer.mT
@@ -122,9 +121,7 @@ class TaylorCell:
         return lifted(quadratic, cubic, self._inner, axis, pinch, self._precision)
 
     def _variable(self, operand: RowsOf, scale: Array, radius: Array, own: Array) -> Taylor:
-        center, slack = (
-            array[..., operand.rows] for array in (operand.of.center, operand.of.slack)
-        )
+        center, slack = operand.of.center[..., operand.rows], operand.of.slack[..., operand.rows]
         parts = Polynomial(linear=own[: self._count] * scale, errors=own * slack)
         return Taylor(center, parts, Limits(radius, 0, 0, scale + radius + slack))
 

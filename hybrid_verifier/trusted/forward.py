@@ -60,6 +60,7 @@ class ForwardPass:
         self._known: dict[int, RowsOf] = {}
         self._lacking: dict[int, set[int]] = {}
         self._of_frames: dict[int, NoiseBlock] = {}
+        self._frame_blocks: set[NoiseBlock] = set()
         self._serials = count(step=2)
 
     def run(self, plan: Sequence[ForwardTask]) -> Iterator[tuple[slice, Array, Array]]:
@@ -104,7 +105,7 @@ class ForwardPass:
         return [] if lacking else [(start, total.center, total.radius + total.slack)]
 
     def _merge(self, starts: tuple[int, ...], errors: int, frames: int) -> None:
-        whole, of_frames = stacked([self._known[k] for k in starts]), set(self._of_frames.values())
+        whole, of_frames = stacked([self._known[k] for k in starts]), self._frame_blocks
         newest = whole.blocks[::-1]
         old_errors = [block for block in newest if block not in of_frames][errors:]
         old_frames = [block for block in newest if block in of_frames][frames:]
@@ -146,5 +147,6 @@ class ForwardPass:
         center, radii = center[..., start // width, :], radii[..., start // width, :]
         if start not in self._of_frames:
             self._of_frames[start] = NoiseBlock(next(self._serials), width, dual)
+            self._frame_blocks.add(self._of_frames[start])
         generators = radii[..., None] * like(np.eye(width), radii)
         return RowsOf(Zonotope(center, generators, (self._of_frames[start],), 0 * radii))

@@ -61,10 +61,8 @@ def gram(forms: Array, inner: Array) -> Array:
         found = namespace(inner).einsum(formula, forms, *[inner] * order, forms)
         return found.reshape(*found.shape[:-4], units * outputs, units * outputs)
     forms = np.ascontiguousarray(forms).reshape(units, outputs, -1)
-    tiles, found = (
-        _tiled(forms.transpose(1, 2, 0)),
-        np.zeros((units, outputs, -(-units // LANES), outputs, LANES)),
-    )
+    tiles = _tiled(forms.transpose(1, 2, 0))
+    found = np.zeros((units, outputs, len(tiles), outputs, LANES))
     work = lanes.empty(2, forms.shape[-1], dtype=np.float64)
     _gram(forms, tiles, _tiled(inner.transpose(1, 2, 0, 3)), order, work, found)
     found = found.swapaxes(-1, -2).reshape(units * outputs, -1)
