@@ -120,12 +120,14 @@ class _Closing:
         guess = _FIRST_PROBE * grid.reach(path[-1]) if path else _BLIND_PROBE * grid.size
         bisection = Bisection(min(guess, grid.largest), found.lower)
         problem = Problem(grid.question)
-        forward = strategy_for(self.options, problem).probe and forward_pays(problem)
+        probes = strategy_for(self.options, problem).probe is not None
+        forward = probes and forward_pays(problem)
         if forward and not found.lower and _FEW * probe_seconds(problem) > self.options.timeout:
             eps = shortened(bisection.guess * _HURRIED_PROBE)
-            self._note(eps, probe(grid.at(eps), replace(self.options, timeout=1e-3), self.deadline))
-        if strategy_for(self.options, problem).probe:
-            self._bisect(bisection, math.inf)
+            quickest = replace(self.options, timeout=0.0)
+            self._note(eps, probe(grid.at(eps), quickest, self.deadline))
+        if probes:
+            self._bisect(bisection, share=math.inf)  # until any radius is proved
         deadline = Deadline.after(max(self.deadline.remaining, _GRACE_SECONDS))
         if (near := self.nearest.admitted(path, deadline)) and near.distance < found.upper:
             found.nearest = near
@@ -162,9 +164,10 @@ class _Closing:
         return Reason.TIMEOUT
 
     def _try(self, eps: float, seconds: float) -> None:
+        has_all_the_time = seconds >= self.deadline.remaining
         search = self._search(eps, replace(self.options, timeout=seconds))
         answer = search.answer(thorough=True)
-        self.ladder.note(eps, answer)
+        self.ladder.note(eps, answer, has_all_the_time)
         if answer.verdict != Verdict.VERIFIED:
             self.searches[eps] = search
         if answer.witness:
@@ -177,7 +180,7 @@ class _Closing:
 
     def _note(self, eps: float, answer: Answer) -> None:
         self.found.answers.append(replace(answer, transcript=None))
-        if answer.verdict == Verdict.VERIFIED and eps > self.found.lower:
+        if answer.verdict == Verdict.VERIFIED and eps >= self.found.lower:
             self.found.proof = Proof(eps, answer)
         self._check_order()
 

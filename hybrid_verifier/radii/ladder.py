@@ -36,7 +36,8 @@ class Ladder:
     _proofs_in_a_row: int = 0
     _misses: int = 0
 
-    def note(self, eps: float, answer: Answer) -> None:
+    def note(self, eps: float, answer: Answer, had_all_the_time: bool = False) -> None:
+        """A search may give up early, on seeing that its time is too short for the next step."""
         proved = answer.verdict == Verdict.VERIFIED
         self._proofs_in_a_row = (
             self._proofs_in_a_row + 1 if proved and eps not in self.waited else 0
@@ -48,17 +49,16 @@ class Ladder:
         elif answer.reason:
             timed_out = answer.reason == Reason.TIMEOUT
             self.patience *= _AFTER_A_TIMEOUT if timed_out and self.waited else 1
-            self.waited[eps] = self.waited.get(eps, 0) + answer.seconds if timed_out else math.inf
+            may_wait = timed_out and not had_all_the_time
+            self.waited[eps] = self.waited.get(eps, 0) + answer.seconds if may_wait else math.inf
             self.reasons[eps] = answer.reason
 
     def start_below(self, wall: float, patience: float) -> None:
         """Takes `wall` for a radius that has timed out."""
         if wall:
-            self.waited[wall], self.reasons[wall], self.patience = (
-                patience,
-                Reason.TIMEOUT,
-                patience,
-            )
+            wall = self.grid.rounded_up(wall)
+            self.waited[wall] = self.patience = patience
+            self.reasons[wall] = Reason.TIMEOUT
 
     def allowance(self, remaining: float) -> float:
         """Half of the time is held back for a smaller radius, while that could be proved in it."""

@@ -37,7 +37,10 @@ _GRACE_SECONDS = 0.2
 
 _PROBES, _MOST_HELD = 6, 0.3
 """Time for so many probes is held back, up to this share of the timeout."""
-_FIRST_SHARE, _SMALLEST_SHARE, _NEAR_ENOUGH = 0.25, 1e-9, 0.1
+_FIRST_SHARE, _SMALLEST_SHARE = 0.25, 1e-9
+"""Of the question's radius: the first and the least that are probed."""
+_NEAR_ENOUGH = 0.1
+"""Probing ends once a radius this share above the proved one has failed."""
 
 
 def prepare(options: Options) -> None:
@@ -51,23 +54,35 @@ def prepare(options: Options) -> None:
 
 def decide(question: Question, options: Options) -> Answer:
     """An `unknown` comes with a smaller radius that is proved, for which time is held back."""
-    started, eps = time.perf_counter(), question.region.eps
-    held = min(_PROBES * probe_seconds(Problem(question)), _MOST_HELD * options.timeout)
-    held = held if options.mode == Mode.COMPLETE and 0 < eps < math.inf else 0
+    started, held = time.perf_counter(), _held_back(question, options)
     timeout = options.timeout - max(0, held - _GRACE_SECONDS)
     answer = Search(question, replace(options, timeout=timeout)).answer(thorough=True)
     if answer.verdict != Verdict.UNKNOWN or not held:
         return answer
-    deadline = Deadline.after(max(_GRACE_SECONDS, started + options.timeout - time.perf_counter()))
+    left = max(_GRACE_SECONDS, started + options.timeout - time.perf_counter())
+    proved = _smaller_radius(question, replace(options, certify=False, timeout=left))
+    return replace(answer, proved_eps=proved, seconds=time.perf_counter() - started)
+
+
+def _held_back(question: Question, options: Options) -> float:
+    """Seconds for `_smaller_radius`, or 0 where none is sought."""
+    if options.mode != Mode.COMPLETE or not 0 < question.region.eps < math.inf:
+        return 0.0
+    if not strategy_for(options, problem := Problem(question)).probe:
+        return 0.0
+    return min(_PROBES * probe_seconds(problem), _MOST_HELD * options.timeout)
+
+
+def _smaller_radius(question: Question, options: Options) -> float | None:
+    """About the largest radius that one pass of bounds proves, if any does."""
+    eps, deadline = question.region.eps, Deadline.after(options.timeout)
     bisection = Bisection(guess=_FIRST_SHARE * eps, failed=eps)
-    options = replace(options, certify=False, timeout=deadline.remaining)
     while deadline.remaining and not bisection.is_within(_NEAR_ENOUGH):
-        if (radius := bisection.next_radius()) < _SMALLEST_SHARE * eps:
+        if (radius := bisection.next_radius()) <= max(bisection.proved, _SMALLEST_SHARE * eps):
             break
         found = probe(at_radius(question, radius), options, deadline)
         bisection.note(radius, found.verdict == Verdict.VERIFIED)
-    seconds = time.perf_counter() - started
-    return replace(answer, proved_eps=bisection.proved or None, seconds=seconds)
+    return bisection.proved or None
 
 
 def probe(question: Question, options: Options, deadline: Deadline) -> Answer:
@@ -137,20 +152,22 @@ class Search:
             context.tally.reasons.add(Reason.DEPTH)
         if not found and (thorough or not len(context.state.open_rivals)):
             reached = context.falsifier.margin_reached(Deadline.after(_GRACE_SECONDS))
+        return self._answer(found, reached)
+
+    @np.errstate(all="ignore")
+    def probe(self) -> Answer:
+        with suppress(OutOfTimeError, MemoryError):
+            if self._strategy.probe:
+                self._strategy.probe(self.context)
+        return self._answer(None, None)
+
+    def _answer(self, found: Falsified | None, reached: float | None) -> Answer:
+        context = self.context
         return replace(
             context.tally.answer(context.state, found, reached),
             seconds=time.perf_counter() - self._started,
             device=str(Device.CUDA if context.engine.accelerator else Device.CPU),
         )
-
-    @np.errstate(all="ignore")
-    def probe(self) -> Answer:
-        context = self.context
-        with suppress(OutOfTimeError, MemoryError):
-            if self._strategy.probe:
-                self._strategy.probe(context)
-        answer = context.tally.answer(context.state, None, None)
-        return replace(answer, seconds=time.perf_counter() - self._started, device=str(Device.CPU))
 
     def _search_leaves(self) -> None:
         context, options, state = self.context, self.context.options, self.context.state

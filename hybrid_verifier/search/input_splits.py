@@ -21,6 +21,8 @@ from hybrid_verifier.verdicts import Stage
 
 _MOST_INPUTS, _MOST_ENTRIES = 256, 2**24
 """Of the inputs that can move, and of those times the program's values."""
+_DEEPEST = 30
+"""No tree so deep could be finished, and without a timeout nothing else would end the descent."""
 _SCOUTED_LEVELS = 4
 _NUDGE = 1e-3
 _TRIAL_SPLITS, _LEAST_SHRINKING = 6, 0.1
@@ -36,12 +38,16 @@ def split_inputs(context: Context, deadline: Deadline) -> None:
 
 @dataclass
 class _InputTree:
-    """A box is `[2, steps, features]`. `hopeful` has a GPU's word on whether each one holds."""
+    """A box is `[2, steps, features]`. `hopeful` has a GPU's word on whether each one holds.
+
+    `least` has each margin's least bound on the accepted boxes, which is all that the step proves.
+    """
 
     context: Context
     influence: "_Influence"
     deadline: Deadline
     hopeful: dict[bytes, bool] = field(default_factory=dict)
+    least: Floats | float = np.inf
 
     def search(self) -> None:
         """Depth first. Gives up once the tree is plainly too large for the time that is left."""
@@ -54,10 +60,12 @@ class _InputTree:
                 margins = step.bound(Heuristics(program), self.deadline)
                 if margins is not None and self._holds(margins):
                     step.accept()
+                    self.least = np.minimum(self.least, margins)
                     boxes += 1
                     continue
             each = (time.monotonic() - started) / (boxes + depth or 1)
-            if depth == self.context.options.depth or 2**depth * each > 2 * self.deadline.remaining:
+            too_slow = 2**depth * each > 2 * self.deadline.remaining
+            if too_slow or depth in (self.context.options.depth, _DEEPEST):
                 return
             step.split(*self._cut(box))
             depths, deepest = [*depths, depth + 1, depth + 1], max(deepest, depth + 1)
@@ -69,7 +77,8 @@ class _InputTree:
         state.close_rivals()
 
     def _holds(self, margins: Floats) -> bool:
-        rivals = self.context.problem.question.rival_margins(margins)
+        """A rival with several margins must lose by the same one on every box."""
+        rivals = self.context.problem.question.rival_margins(np.minimum(self.least, margins))
         return bool((rivals[self.context.state.open_rivals] > 0).all())
 
     def _cut(self, box: Floats) -> tuple[int, float]:

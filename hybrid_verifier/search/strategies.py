@@ -59,16 +59,19 @@ def attack_harder(context: Context) -> None:
 
 
 def forward(context: Context) -> None:
+    """The first pass, which is never of the slowest level."""
     timely = level_for(context.problem.question.program, context.options.timeout)
     _forward(context, min(timely, TIGHT))
 
 
 def timely_forward(context: Context) -> None:
+    """At a level that leaves time for the other passes of a bisection."""
     _forward(context, level_for(context.problem.question.program, context.options.timeout))
 
 
 def tightest_forward(context: Context) -> None:
-    _forward(context, level_for(context.problem.question.program, context.options.timeout, 2))
+    program = context.problem.question.program
+    _forward(context, level_for(program, context.options.timeout, passes=2))
 
 
 def forward_on_halves(context: Context) -> None:
@@ -76,13 +79,13 @@ def forward_on_halves(context: Context) -> None:
     may_split = context.options.mode != Mode.BOUNDS and context.options.depth != 0
     if may_split and has_gates(context.problem.question.program):
         left = context.engine.deadline.remaining
-        shared = (
-            _backward_fits(context) and _CROWN_PASSES * crown_seconds(context.problem) < left / 2
-        )
+        backward = _CROWN_PASSES * crown_seconds(context.problem)
+        shared = _backward_fits(context) and backward < left / 2
         split_inputs(context, Deadline.after(left / 2 if shared else left))
 
 
 def backward_if_it_fits(context: Context) -> None:
+    """Otherwise ends the search at once, for the memory or the time that CROWN would lack."""
     if not _backward_fits(context):
         raise MemoryError
     problem, left = context.problem, context.engine.deadline.remaining

@@ -151,3 +151,29 @@ def test_each_step_has_whole_cells_and_merges_a_state_of_one_size(name, cells):
     assert short[:2] == long[:2]
     assert long[1] == {10 * cells}
     assert (long[2] - short[2], long[3] - short[3]) == (50 * cells, 50)
+
+
+def test_a_search_that_gives_up_early_is_not_repeated_until_the_timeout(monkeypatch):
+    monkeypatch.setattr(costs, "_A_TILE_PRODUCT", 1.0)  # so that CROWN never has the time
+    found = hv.radius(tiny.network(2, "lstm"), np.zeros((5, 2)), mode="bounds")
+    assert (found.verdict, found.reason) == ("unknown", "timeout")
+    assert found.lower > 0
+    assert found.statistics["searches"] < 30
+
+
+def test_a_strategy_without_probes_keeps_all_its_time(monkeypatch):
+    monkeypatch.setattr(decide, "probe_seconds", lambda _: 10.0)
+    monkeypatch.setattr(decide, "Search", search := Mock(wraps=decide.Search))
+    for preset in ("paper", None):
+        decide.decide(tiny.question(0, "lstm", 1e-6), Options.of(preset=preset))
+    paper, default = (call.args[1].timeout for call in search.call_args_list)
+    assert default < paper == Options.timeout
+
+
+def test_splitting_around_a_counterexample_ends_without_a_timeout():
+    context = searching(0.05)
+    asked = context.problem.question
+    broken = replace(asked.prop, min_margin=100.0).on(asked.region)
+    context = decide.Search(broken, context.options).context
+    split_inputs(context, NEVER)
+    assert context.state.verdict == "unknown"
