@@ -4,7 +4,6 @@ It pays where few inputs matter: halving the widest quarters its share of the cu
 """
 
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -17,7 +16,7 @@ from hybrid_verifier.network.program import Unary
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.search.context import Context
 from hybrid_verifier.trusted.forward_step import frames_of
-from hybrid_verifier.verdicts import Stage
+from hybrid_verifier.verdicts import Reason, Stage
 
 _MOST_INPUTS, _MOST_ENTRIES = 256, 2**24
 """Of the inputs that can move, and of those times the program's values."""
@@ -32,8 +31,10 @@ _TRIAL_SPLITS, _LEAST_SHRINKING = 6, 0.1
 def split_inputs(context: Context, deadline: Deadline) -> None:
     question = context.problem.question
     if not question.region.balls and (influence := _Influence.of(question)):
-        with suppress(OutOfTimeError):
+        try:
             _InputTree(context, influence, deadline).search()
+        except OutOfTimeError:
+            context.tally.reasons.add(Reason.TIMEOUT)
 
 
 @dataclass
@@ -63,10 +64,11 @@ class _InputTree:
                     self.least = np.minimum(self.least, margins)
                     boxes += 1
                     continue
-            each = (time.monotonic() - started) / (boxes + depth or 1)
-            too_slow = 2**depth * each > 2 * self.deadline.remaining
-            if too_slow or depth in (self.context.options.depth, _DEEPEST):
+            if depth in (self.context.options.depth, _DEEPEST):
                 return
+            each = (time.monotonic() - started) / (boxes + depth or 1)
+            if 2**depth * each > 2 * self.deadline.remaining:
+                raise OutOfTimeError
             step.split(*self._cut(box))
             depths, deepest = [*depths, depth + 1, depth + 1], max(deepest, depth + 1)
         statistics = self.context.tally.statistics

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from hybrid_verifier.bounding.costs import crown_seconds, forward_pays, has_gates, level_for
 from hybrid_verifier.bounding.enclosure import bound_forward, crossing
-from hybrid_verifier.bounding.forward_plan import TIGHT, Level
+from hybrid_verifier.bounding.forward_plan import TIGHT, TIGHTEST, Level
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.bounding.root import FAST_LIN, CrownPass, root_job, tighten
 from hybrid_verifier.bounding.schedule import Effort
@@ -19,7 +19,7 @@ from hybrid_verifier.search.context import Context
 from hybrid_verifier.search.horizons import enough, horizons
 from hybrid_verifier.search.input_splits import split_inputs
 from hybrid_verifier.search.leaf_bounds import BetaCrown, LeafBounds, Repropagation
-from hybrid_verifier.verdicts import Stage
+from hybrid_verifier.verdicts import Reason, Stage
 
 RootStep = Callable[[Context], None]
 """Work on the whole region, run only while a rival is open. A witness raises `Falsified`."""
@@ -70,8 +70,10 @@ def timely_forward(context: Context) -> None:
 
 
 def tightest_forward(context: Context) -> None:
-    program = context.problem.question.program
-    _forward(context, level_for(program, context.options.timeout, passes=2))
+    level = level_for(context.problem.question.program, context.options.timeout, passes=2)
+    if level != TIGHTEST:  # whatever ends the search, more time might have decided it
+        context.tally.reasons.add(Reason.TIMEOUT)
+    _forward(context, level)
 
 
 def forward_on_halves(context: Context) -> None:

@@ -18,10 +18,11 @@ from hybrid_verifier.accelerated.scout import scout
 from hybrid_verifier.bounding import costs
 from hybrid_verifier.bounding.enclosure import bound_forward
 from hybrid_verifier.bounding.forward_plan import QUICK, TIGHT, forward_plan
-from hybrid_verifier.deadline import NEVER, OutOfTimeError
+from hybrid_verifier.deadline import NEVER, Deadline, OutOfTimeError
 from hybrid_verifier.options import Options
+from hybrid_verifier.question.question import Rival
 from hybrid_verifier.search import decide, lower_end, strategies
-from hybrid_verifier.search.input_splits import split_inputs
+from hybrid_verifier.search.input_splits import _InputTree, split_inputs
 from hybrid_verifier.trusted.domain import Domain
 from hybrid_verifier.trusted.forward import Action
 from hybrid_verifier.trusted.forward_step import frames_of
@@ -170,10 +171,31 @@ def test_a_strategy_without_probes_keeps_all_its_time(monkeypatch):
     assert default < paper == Options.timeout
 
 
-def test_splitting_around_a_counterexample_ends_without_a_timeout():
+@pytest.mark.parametrize(("deadline", "reasons"), [(NEVER, set()), (Deadline(0), {"timeout"})])
+def test_splitting_around_a_counterexample_ends(deadline, reasons):
     context = searching(0.05)
     asked = context.problem.question
     broken = replace(asked.prop, min_margin=100.0).on(asked.region)
     context = decide.Search(broken, context.options).context
-    split_inputs(context, NEVER)
-    assert context.state.verdict == "unknown"
+    split_inputs(context, deadline)
+    assert (context.state.verdict, context.tally.reasons) == ("unknown", reasons)
+
+
+def test_an_unknown_from_a_hurried_pass_is_for_the_timeout(monkeypatch):
+    """So a run on several cores, which first gives each search a second, tries it again."""
+    monkeypatch.setattr(costs, "CROWN_VALUES", small := Mock(most=1))
+    monkeypatch.setattr(strategies, "CROWN_VALUES", small)
+    asked = tiny.question(2, "lstm", 5.0)
+    options = Options.of(mode="bounds", attack=False)
+    assert decide.decide(asked, options).reason == "memory"
+    monkeypatch.setattr(costs, "forward_seconds", lambda *_: options.timeout)
+    assert decide.decide(asked, options).reason == "timeout"
+
+
+def test_boxes_that_beat_a_rival_by_different_margins_prove_nothing_together():
+    context = searching(0.05)
+    asked = replace(context.problem.question, rivals=(Rival("both", (0, 1)),))
+    context.problem = Mock(question=asked)
+    tree = _InputTree(context, Mock(), NEVER, least=np.array([1.0, -1.0]))
+    assert tree._holds(np.array([2.0, -2.0]))
+    assert not tree._holds(np.array([-2.0, 2.0]))
