@@ -17,7 +17,7 @@ from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.question.witness import Witness, admit
 from hybrid_verifier.radii.grid import RadiusGrid
-from hybrid_verifier.search.attack import descend
+from hybrid_verifier.search.attack import descend, steps_in_time
 
 _FIRST_BALL = 1e-3
 """Of the input's size. The network is nearly linear there, so the loss of margin extrapolates."""
@@ -71,8 +71,8 @@ class Nearest:
 
     def _outwards(self, budget: Deadline) -> Floats | None:
         eps = min(self.grid.size * _FIRST_BALL, self.grid.largest)
-        while budget.remaining:
-            x, lost = self._attack(eps, _OUTWARD_STEPS)
+        while steps := self._steps(_OUTWARD_STEPS, budget):
+            x, lost = self._attack(eps, steps)
             if self._violates(x):
                 return x
             if eps >= self.grid.largest:
@@ -85,15 +85,21 @@ class Nearest:
         """Ever nearer points that violate the property in float64."""
         yield (x := self._pull(x))
         for _ in range(_MOST_TURNS if self.attack else 0):
-            if not budget.remaining:
+            if not (steps := self._steps(_INWARD_STEPS, budget)):
                 return
             eps = self.grid.reach(x)
-            deeper, _ = self._attack(eps, _INWARD_STEPS, start=x)
+            deeper, _ = self._attack(eps, steps, start=x)
             if not self._violates(deeper):
                 return
             yield (x := self._pull(deeper))
             if self.grid.reach(x) * (1 + _CONVERGED * self.grid.tolerance) > eps:
                 return
+
+    def _steps(self, wanted: int, budget: Deadline) -> int:
+        """For the next attack, which may start only within the budget."""
+        if not budget.remaining:
+            return 0
+        return steps_in_time(Problem(self.grid.question), LANES, wanted, self.deadline)
 
     def _attack(self, eps: float, steps: int, start: Floats | None = None) -> tuple[Floats, float]:
         """The point of the ball that loses the largest share of a clean margin, and that share."""

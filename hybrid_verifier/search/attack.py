@@ -13,6 +13,7 @@ from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.bounding.gradient import differentiate, evaluate, every_value
 from hybrid_verifier.bounding.minimiser import minimise
 from hybrid_verifier.bounding.problem import Problem
+from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.kernel import lanes
 from hybrid_verifier.kernel.compiling import entry
 from hybrid_verifier.kernel.lanes import LANES, any_lane, full, gather, scatter, view, where
@@ -21,6 +22,7 @@ from hybrid_verifier.trusted.packing import PackedProgram, PackedRegion
 
 _MOMENTUM = 0.5
 _FIRST_STRIDE, _LAST_STRIDE = 0.6, 0.03
+_SECONDS_A_PRODUCT, _TIME_SHARE = 2e-9, 0.5
 
 
 class Descent(NamedTuple):
@@ -28,6 +30,12 @@ class Descent(NamedTuple):
 
     margins: Floats
     points: Floats
+
+
+def steps_in_time(problem: Problem, rows: int, wanted: int, deadline: Deadline) -> int:
+    """A descent cannot be interrupted, so it takes only the steps that fit, at two sweeps each."""
+    sweep = -(-rows // LANES) * float(problem.products_until[-1]) * _SECONDS_A_PRODUCT
+    return int(min(wanted, max(0, (_TIME_SHARE * deadline.remaining / sweep - 1) / 2)))
 
 
 def descend(problem: Problem, rivals: Integers, starts: Floats, steps: int) -> Descent:

@@ -10,7 +10,7 @@ from hybrid_verifier.deadline import Deadline, OutOfTimeError
 from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.question.replay import replay, rounded_up
 from hybrid_verifier.question.witness import Witness, admit
-from hybrid_verifier.search.attack import descend
+from hybrid_verifier.search.attack import descend, steps_in_time
 from hybrid_verifier.trusted.intervals import Box, propagate
 from hybrid_verifier.verdicts import Stage
 
@@ -52,7 +52,7 @@ class Falsifier:
 
     def from_random_points(self, rivals: Integers, rows: int = LANES, steps: int = _STEPS) -> None:
         """Shares the rows among the rivals, nearest first. Each starts once at the clean input."""
-        if self.attack:
+        if self.attack and steps_in_time(self.problem, rows, steps, self.deadline):
             ordered = rivals[np.argsort(self.clean[rivals])][:rows]
             starts = self.problem.fast.scatter(rows, self.rng)
             starts[: len(ordered)] = self.problem.fast.region.center
@@ -63,7 +63,8 @@ class Falsifier:
     ) -> None:
         """`points` are in the fast problem's terms, and `stage` is what found them."""
         self.deadline.check()
-        margins, reached = descend(self.problem, rivals, points, steps if self.attack else 0)
+        steps = steps_in_time(self.problem, len(rivals), steps, self.deadline) if self.attack else 0
+        margins, reached = descend(self.problem, rivals, points, steps)
         for row in np.argsort(margins)[:_REPLAYS_A_ROUND]:
             if margins[row] < self._lowest[0]:
                 self._lowest = margins[row], reached[row : row + 1]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from unittest.mock import Mock
 
 import numpy as np
@@ -21,7 +21,8 @@ from hybrid_verifier.bounding.forward_plan import QUICK, TIGHT, forward_plan
 from hybrid_verifier.deadline import NEVER, Deadline, OutOfTimeError
 from hybrid_verifier.options import Options
 from hybrid_verifier.question.question import Rival
-from hybrid_verifier.search import decide, lower_end, strategies
+from hybrid_verifier.radii import nearest
+from hybrid_verifier.search import attack, decide, falsifier, lower_end, strategies
 from hybrid_verifier.search.input_splits import _InputTree, split_inputs
 from hybrid_verifier.trusted.domain import Domain
 from hybrid_verifier.trusted.forward import Action
@@ -199,3 +200,17 @@ def test_boxes_that_beat_a_rival_by_different_margins_prove_nothing_together():
     tree = _InputTree(context, Mock(), NEVER, least=np.array([1.0, -1.0]))
     assert tree._holds(np.array([2.0, -2.0]))
     assert not tree._holds(np.array([-2.0, 2.0]))
+
+
+@pytest.mark.parametrize("ask", [partial(hv.verify, eps=5.0), hv.radius])
+def test_an_attack_takes_only_the_steps_that_fit_in_the_timeout(ask, monkeypatch):
+    model, x = tiny.network(0, "relu"), np.zeros((3, 2))
+    asked = Mock(wraps=attack.descend)
+    for caller in (falsifier, nearest):
+        monkeypatch.setattr(caller, "descend", asked)
+    ask(model, x, mode="bounds")
+    assert max(call.args[3] for call in asked.call_args_list) >= 20
+    asked.reset_mock()
+    monkeypatch.setattr(attack, "_SECONDS_A_PRODUCT", 1.0)
+    ask(model, x, mode="bounds")
+    assert not any(call.args[3] for call in asked.call_args_list)
