@@ -47,7 +47,7 @@ class Baseline(Training):
         return (cross_entropy(clean) + cross_entropy(self.worst(objective, tensors, batch))) / 2
 
     def _check(self, seconds: float) -> None:
-        self._keep(self.weights.detach())
+        self._keep(self.average)
 
 
 class Adversarial(Baseline):

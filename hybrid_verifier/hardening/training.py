@@ -24,20 +24,24 @@ _UPDATES, _PASSES = 3000, 20
 """Training ends early after so many updates, and so many passes over the inputs."""
 _BATCH, _LENGTHS = 32, 4
 """The inputs of an update, and the most lengths among them."""
-_RATE, _DECAY = 0.05, 0.001
+_RATE, _DECAY = 0.04, 0.001
 """Adam's largest step, in each weight's unit, and the share by which a matrix then shrinks."""
 _WARM_UP, _RAMP, _COOLING = 0.05, 0.2, 0.4
 """The shares of the run in which the rate rises, the radius rises, and the rate falls."""
 _CHECKS, _CHECKING = 8, 0.25
 """The number of checks, and the most of the time that they take."""
-_ATTACKED, _BOUNDED = 256, 16
-"""The most inputs that a check attacks, and bounds."""
+_ATTACKED, _BOUNDED, _LEAST_BOUNDED = 256, 16, 3
+"""The most inputs that a check attacks, and the most and the least that it bounds."""
 _ATTACK_SHARE, _STRIDE = 0.5, 1.3
 """The attack's largest share of the loss, and the factor by which a check moves it."""
 _ENOUGH, _LEAST_PROVABLE = 0.9, 0.5
 """The penalty rises while less is provable: than the second, if clean accuracy has been lost."""
-_TOLERATED, _PRICE = 0.02, 3
+_TOLERATED, _PRICE = 0.03, 3
 """A loss of clean accuracy beyond the first counts so many times as much as accuracy proved."""
+_COLLAPSE = 0.25
+"""After losing this much, a model seldom recovers, and so training goes back to the start."""
+_AVERAGED = 30
+"""Checks judge the mean weights of about so many updates, which are steadier than the latest."""
 
 
 @dataclass(frozen=True)
@@ -54,12 +58,13 @@ class Standing:
 
 
 class Training:
-    """`weights` are the latest. `keep` is given them whenever they are the best so far."""
+    """`weights` are the latest. `keep` is given their `average` whenever it is the best so far."""
 
     def __init__(
         self, trainee: Trainee, indices: Sequence[int], seed: int, keep: Callable[[Tensor], None]
     ) -> None:
         self.weights, self.updates = trainee.start.clone().requires_grad_(), 0
+        self.average = trainee.start.clone()
         self.standing: Standing | None = None
         self._trainee, self._indices, self._keep = trainee, np.array(indices), keep
         self._rng = np.random.default_rng(seed)
@@ -106,20 +111,18 @@ class Training:
             self._adam.step()
             step = _RATE * self._trainee.units * self._direction
             self.weights.data += rate * (step - _DECAY * self._trainee.decay * self.weights.data)
+        self.average.lerp_(self.weights.data, max(1 / _AVERAGED, 10 / (10 + self.updates)))
 
     def _loss(self, objective: Objective, batch: Regions) -> Tensor:
         tensors = objective.live.tensors(self.weights)
         return objective.loss(tensors, batch, self._penalty, self._attack)
 
     def _check(self, seconds: float) -> None:
-        right, robust = self._trainee.survivors(self.weights, self._checked)
-        network, until = (
-            self._trainee.network(self.weights.detach().numpy()),
-            time.monotonic() + seconds,
-        )
-        proofs: list[bool] = []
+        until, proofs = time.monotonic() + seconds, list[bool]()
+        right, robust = self._trainee.survivors(self.average, self._checked)
+        network = self._trainee.network(self.average.numpy())
         for index in robust[:_BOUNDED]:
-            if len(proofs) < 2 or time.monotonic() < until:
+            if len(proofs) < _LEAST_BOUNDED or time.monotonic() < until:
                 proofs.append(self._is_proved(network, index))
         shares = (len(found) / len(self._checked) for found in (right, robust))
         self.standing = now = Standing(*shares, sum(proofs) / max(1, len(proofs)))
@@ -127,9 +130,11 @@ class Training:
         # Of two that are as good as the few proofs can tell, the later has been trained for longer.
         if (score := now.proved - _PRICE * lost) >= self._best - 1 / _BOUNDED:
             self._best = max(score, self._best)
-            self._keep(self.weights.detach())
+            self._keep(self.average)
         self._attack = min(_ATTACK_SHARE, self._attack * _STRIDE ** (-1 if lost else 1))
-        if proofs and now.provable < (_LEAST_PROVABLE if lost else _ENOUGH):
+        if lost > _COLLAPSE:
+            self.weights.data, self._penalty = self._trainee.start.clone(), self._penalty / 3
+        elif proofs and now.provable < (_LEAST_PROVABLE if lost else _ENOUGH):
             self._penalty *= 2 - now.provable
         elif now.provable >= _ENOUGH > now.robust or lost:
             self._penalty /= _STRIDE

@@ -98,7 +98,7 @@ def _train(trainee: Trainee, seconds: float, seed: int, out: Path) -> Tensor:
             training.run(seconds, tell)
     except KeyboardInterrupt:
         if not best:
-            keep(training.weights.detach())
+            keep(training.average)
         complain(f"the best weights so far are in {out}.", "Saved: ")
         raise
     return best[0]
