@@ -91,7 +91,7 @@ class Objective:
         return clean.lerp(attacked, attack) + penalty * self._movement(operands, len(points))
 
     def _movement(self, operands: dict[int, Tensor], copies: int) -> Tensor | float:
-        """The root mean square of the operands' distances from those of the first, clean copy."""
+        """How far operands lie from the first, clean copy's. Fourth powers stress the worst."""
         alike = defaultdict(list)
         for node in self.live.program.nodes:
             if isinstance(node, Unary):
@@ -102,7 +102,7 @@ class Objective:
             # A ReLU has no scale of its own: shrinking its operand would change nothing.
             size = values[0].square().mean() + _TINY if activation.piecewise_linear else 1
             squares.append((values[1:] - values[0]).square() * (activation.stretch**2 / size))
-        return (torch.cat(squares, -1).mean() + _TINY).sqrt() if squares else 0.0
+        return (torch.cat(squares, -1).square().mean() + _TINY) ** 0.25 if squares else 0.0
 
 
 def cross_entropy(margins: Tensor) -> Tensor:

@@ -36,6 +36,8 @@ _ATTACK_SHARE, _STRIDE = 0.5, 1.3
 """The attack's largest share of the loss, and the factor by which a check moves it."""
 _ENOUGH, _LEAST_PROVABLE = 0.9, 0.5
 """The penalty rises while less is provable: than the second, if clean accuracy has been lost."""
+_MOST_PENALTY = 4 * PENALTY
+"""Under more, a model shrinks its signals and amplifies them at the end, which proves no more."""
 _TOLERATED, _PRICE = 0.03, 3
 """A loss of clean accuracy beyond the first counts so many times as much as accuracy proved."""
 _COLLAPSE = 0.25
@@ -135,7 +137,7 @@ class Training:
         if lost > _COLLAPSE:
             self.weights.data, self._penalty = self._trainee.start.clone(), self._penalty / 3
         elif proofs and now.provable < (_LEAST_PROVABLE if lost else _ENOUGH):
-            self._penalty *= 2 - now.provable
+            self._penalty = min(self._penalty * (2 - now.provable), _MOST_PENALTY)
         elif now.provable >= _ENOUGH > now.robust or lost:
             self._penalty /= _STRIDE
 
