@@ -64,12 +64,12 @@ class _Traced:
 
     def __init__(self, module: nn.Module, x: np.ndarray, **reading: Any) -> None:
         copy = copied(module).eval()
+        copy = copy if any(t.dtype == torch.float64 for t in copy.parameters()) else copy.float()
         own = [*copy.parameters(), *(b for k, b in copy.named_buffers() if "running_mean" in k)]
         if not own:
             raise InputError("The module has no parameters to train: give one with its layers.")
         for tensor, marks in zip(own, marked([_numbers(t) for t in own]), strict=True):
-            precision = torch.promote_types(tensor.dtype, torch.float32)
-            tensor.data = tensor.new_tensor(marks, dtype=precision)
+            tensor.data = tensor.new_tensor(marks)
         network = load(copy, example=x, **reading)
         assert isinstance(network, GraphNetwork)
         layout = network.layout

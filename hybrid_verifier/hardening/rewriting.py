@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,6 +38,8 @@ class Rewritable(NamedTuple):
 
     weights: Named
     dump: Callable[[Named], bytes]
+    reading: Reading | None = None
+    """For the new file, where it records less than the old one."""
 
 
 def rewritable(path: Path, reading: Reading, suffix: str) -> Rewritable:
@@ -65,7 +68,9 @@ def _torch(path: Path, kind: str, reading: Reading, suffix: str) -> Rewritable:
     weights = _reals(stored)
     metadata = {} if checkpoint.file else read_safetensors(path)[1]
     metadata = {key: text for key, text in metadata.items() if not _OUTDATED.search(key)}
-    metadata |= {} if reading.module else StateDict(checkpoint, reading).metadata()
+    if not reading.module:
+        metadata |= (state := StateDict(checkpoint, reading)).metadata()
+        reading = reading if checkpoint.file else replace(state.reading, order=metadata["order"])
     full_precision = all(checkpoint.stored[name].dtype == weights[name].dtype for name in weights)
 
     def dump(new: Named) -> bytes:
@@ -79,7 +84,7 @@ def _torch(path: Path, kind: str, reading: Reading, suffix: str) -> Rewritable:
         torch.save({name: torch.from_numpy(a) for name, a in tensors.items()}, file := io.BytesIO())
         return file.getvalue()
 
-    return Rewritable(weights, dump)
+    return Rewritable(weights, dump, reading)
 
 
 def _keras(path: Path) -> Rewritable:

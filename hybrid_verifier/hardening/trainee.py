@@ -31,9 +31,8 @@ class Trainee:
 
     def __init__(self, subject: Subject, eps: float, scratch: Path) -> None:
         self.subject, self.eps, self._scratch = subject, eps, scratch
-        self._file = rewritable(
-            Path(str(subject.model_name)), subject.reading, scratch.suffix.lower()
-        )
+        model = Path(str(subject.model_name))
+        self._file = rewritable(model, subject.reading, scratch.suffix.lower())
         self._weights = {
             name: array
             for name, array in self._file.weights.items()
@@ -66,7 +65,8 @@ class Trainee:
     def network(self, flat: np.ndarray | None) -> Network:
         """As the verifier reads that file."""
         self._scratch.write_bytes(self.dump(flat))
-        reading, x = self.subject.reading, self.subject.inputs[self.subject.indices[0]]
+        reading = self._file.reading or self.subject.reading
+        x = self.subject.inputs[self.subject.indices[0]]
         return load(self._scratch, example=x if reading.module else None, **reading.given())
 
     def region(self, index: int, share: float = 1.0) -> Region:
@@ -83,11 +83,10 @@ class Trainee:
             yield objective, Regions.of([self.region(k, share) for k in some], y, self.start)
 
     def by_length(self, indices: Sequence[int]) -> dict[int, list[int]]:
-        lengths, found = self.subject.inputs.lengths, defaultdict(list)
+        inputs, found = self.subject.inputs, defaultdict(list)
         for k in indices:
-            found[
-                self.subject.inputs.values.shape[1] if lengths is None else int(lengths[k])
-            ].append(k)
+            steps = inputs.values.shape[1] if inputs.lengths is None else int(inputs.lengths[k])
+            found[steps].append(k)
         return found
 
     def survivors(self, flat: Tensor, indices: Sequence[int]) -> tuple[list[int], list[int]]:

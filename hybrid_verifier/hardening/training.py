@@ -83,9 +83,8 @@ class Training:
         began, allowance = time.monotonic(), seconds * _CHECKING / _CHECKS
         stops = np.linspace(_RAMP, 1, _CHECKS).tolist()
         while stops:
-            done = min(
-                1, max(self.updates / most, (time.monotonic() - began) / (seconds - allowance))
-            )
+            spent = (time.monotonic() - began) / (seconds - allowance)
+            done = min(1, max(self.updates / most, spent))
             rate = min(1, (done + 1e-3) / _WARM_UP, (1 - done) / _COOLING)
             self._update(rate, min(1, 0.1 + done / _RAMP))
             if done >= stops[0]:
@@ -94,14 +93,9 @@ class Training:
             tell(done)
 
     def _update(self, rate: float, share: float) -> None:
-        groups = self._trainee.by_length(
-            self._rng.permutation(self._indices)[: 8 * _BATCH].tolist()
-        )
-        some = [
-            k
-            for group in [*groups.values()][:_LENGTHS]
-            for k in group[: _BATCH // min(len(groups), _LENGTHS)]
-        ]
+        drawn = self._rng.permutation(self._indices)[: 8 * _BATCH].tolist()
+        groups = [*self._trainee.by_length(drawn).values()][:_LENGTHS]
+        some = [k for group in groups for k in group[: _BATCH // len(groups)]]
         self.weights.grad = None
         for objective, batch in self._trainee.batches(some, share):
             (self._loss(objective, batch) * len(batch.x) / len(some)).backward()

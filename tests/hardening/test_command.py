@@ -80,6 +80,9 @@ def test_torch_files_load_into_the_class(module, how):
     if how == "safetensors":
         assert hv.load(out).logits(X) == logits
         assert not hv.load(out).ending_known
+        logits = rewritten(out, "back.pt")
+        module.load_state_dict(torch.load("back.pt"))
+        assert module(torch.tensor(X)).detach().numpy() == logits
 
 
 @pytest.mark.parametrize("suffix", [".keras", ".h5"])
