@@ -100,9 +100,10 @@ class Objective:
         for (activation, *_), steps in alike.items():
             values = torch.cat(steps, 1).unflatten(0, (copies, -1))
             # A ReLU has no scale of its own: shrinking its operand would change nothing.
-            size = values[0].square().mean() + _TINY if activation.piecewise_linear else 1
+            size = values[0].square().mean() + _TINY**0.5 if activation.piecewise_linear else 1
             squares.append((values[1:] - values[0]).square() * (activation.stretch**2 / size))
-        return (torch.cat(squares, -1).square().mean() + _TINY) ** 0.25 if squares else 0.0
+        fourth = torch.cat(squares, -1).square().mean() if squares else 0.0
+        return (fourth + _TINY) ** 0.25 - _TINY**0.25
 
 
 def cross_entropy(margins: Tensor) -> Tensor:
