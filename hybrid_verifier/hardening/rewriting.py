@@ -95,8 +95,9 @@ def _keras(path: Path) -> Rewritable:
     data = members["model.weights.h5"] if members else path.read_bytes()
 
     def dump(new: Named) -> bytes:
+        names: list[str] = []
         with h5py.File(buffer := io.BytesIO(data), "r+") as file:
-            file.visit((names := []).append)
+            file.visit(names.append)
             for name in names:
                 if (array := new.get(name.replace("\\", "/"))) is None:
                     continue

@@ -20,8 +20,8 @@ from hybrid_verifier.trusted.domain import Domain
 PROOF_SECONDS = 2.0
 """What the verifier is given for an input."""
 
-_UPDATES, _PASSES = 3000, 20
-"""Training ends early after so many updates, and so many passes over the inputs."""
+_UPDATES, _PASSES = 1200, 20
+"""Training ends after so many updates and passes over the inputs. More overfit a small set."""
 _BATCH, _LENGTHS = 32, 4
 """The inputs of an update, and the most lengths among them."""
 _RATE, _DECAY = 0.04, 0.001
@@ -120,8 +120,8 @@ class Training:
         for index in robust[:_BOUNDED]:
             if len(proofs) < _LEAST_BOUNDED or time.monotonic() < until:
                 proofs.append(self._is_proved(network, index))
-        shares = (len(found) / len(self._checked) for found in (right, robust))
-        self.standing = now = Standing(*shares, sum(proofs) / max(1, len(proofs)))
+        clean, survive = (len(found) / len(self._checked) for found in (right, robust))
+        self.standing = now = Standing(clean, survive, sum(proofs) / max(1, len(proofs)))
         lost = max(0, self._clean - now.clean - _TOLERATED)
         # Of two that are as good as the few proofs can tell, the later has been trained for longer.
         if (score := now.proved - _PRICE * lost) >= self._best - 1 / _BOUNDED:

@@ -15,7 +15,7 @@ from hybrid_verifier.cli.display.terminal import complain, console, plain, show_
 from hybrid_verifier.cli.status import Status
 from hybrid_verifier.hardening.judging import Accuracy, accuracy, held_back, require_classifier
 from hybrid_verifier.hardening.trainee import Trainee
-from hybrid_verifier.hardening.training import PROOF_SECONDS, Training
+from hybrid_verifier.hardening.training import PROOF_SECONDS, Standing, Training
 from hybrid_verifier.notation import count
 from hybrid_verifier.options import Options
 from hybrid_verifier.runs.asking.keywords import QuestionKeywords
@@ -41,6 +41,7 @@ def run_hardening(
 ) -> int:
     began, each = time.monotonic(), 2 * PROOF_SECONDS / cores
     require_classifier(subject)
+    subject.checked_radii([eps])
     if validation:
         asked = {name: given for name, given in question.items() if name not in _OF_TRAIN_ALONE}
         held = Subject.of(subject.model_name, validation, **asked | subject.reading.given())
@@ -49,9 +50,7 @@ def run_hardening(
         most = max(_LEAST_HELD_BACK, math.floor(_JUDGING * options.timeout / (2 * PROOF_SECONDS)))
         subject, held = held_back(subject, most, options.seed)
     with TemporaryDirectory() as folder:
-        trainee = Trainee(
-            subject, *subject.checked_radii([eps]), Path(folder, f"model{out.suffix}")
-        )
+        trainee = Trainee(subject, eps, Path(folder, f"model{out.suffix}"))
         with writing_to(out):
             out.parent.mkdir(parents=True, exist_ok=True)
             TemporaryDirectory(dir=out.parent).cleanup()
@@ -65,13 +64,14 @@ def run_hardening(
         except KeyboardInterrupt:
             complain(f"the best weights are in {out}.", "Saved: ")
             raise
-    _show(*judged, len(held.indices), eps, out, as_json)
+    _show(judged[0], judged[1], len(held.indices), eps, out, as_json)
     return Status.DONE
 
 
 def _train(trainee: Trainee, seconds: float, seed: int, out: Path) -> Tensor:
     """The best weights, which are in `out` from the moment that they are found."""
     best: list[Tensor] = []
+    told: Standing | None = None
 
     def keep(weights: Tensor) -> None:
         with replacing(out) as file:
@@ -89,7 +89,7 @@ def _train(trainee: Trainee, seconds: float, seed: int, out: Path) -> Tensor:
             )
 
     training = Training(trainee, trainee.subject.indices, seed, keep)
-    screen, told = console(stderr=True), None
+    screen = console(stderr=True)
     bar = progress.Progress(console=screen, transient=True, disable=not screen.is_interactive)
     task = bar.add_task("Training", total=1)
     try:
@@ -119,7 +119,7 @@ def _show(
     show_table(screen, made)
     screen.print(plain(f"Saved {out}. The verifier had {PROOF_SECONDS:g} s for each proof."))
     if worse:
-        screen.print(plain(f"Hardening made the model worse in {' and '.join(worse)}.", "yellow"))
+        screen.print(plain(f"Hardening made the model worse in {', '.join(worse)}.", "yellow"))
     if worse or after.proved <= before.proved < 1:
         gain = "" if after.proved > before.proved else "No more is proved than before. "
         screen.print(f"{gain}Try a smaller --eps, a longer --timeout or more inputs.")
