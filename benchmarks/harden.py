@@ -16,7 +16,8 @@ import numpy as np
 import torch
 
 from hybrid_verifier.hardening.judging import accuracy, held_back
-from hybrid_verifier.hardening.loss import Objective, Regions, cross_entropy
+from hybrid_verifier.hardening.loss import Objective, cross_entropy
+from hybrid_verifier.hardening.regions import Regions
 from hybrid_verifier.hardening.trainee import Trainee
 from hybrid_verifier.hardening.training import Training
 from hybrid_verifier.network.program import Affine, Product

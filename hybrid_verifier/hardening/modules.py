@@ -14,7 +14,8 @@ from hybrid_verifier.formats.graph.module.source import copied
 from hybrid_verifier.formats.graph.network import GraphNetwork
 from hybrid_verifier.formats.models import load
 from hybrid_verifier.hardening.live import LiveProgram, flattened, marked
-from hybrid_verifier.hardening.loss import PENALTY, Objective, Regions
+from hybrid_verifier.hardening.loss import PENALTY, Objective
+from hybrid_verifier.hardening.regions import Regions
 from hybrid_verifier.question.robustness import finite_numbers, not_negative, region_around
 from hybrid_verifier.runs.asking.numbers import selection
 

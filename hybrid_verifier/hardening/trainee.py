@@ -14,7 +14,8 @@ from hybrid_verifier.errors import InputError, UnsupportedModelError
 from hybrid_verifier.formats.models import load
 from hybrid_verifier.formats.pytorch.beside import is_statistic
 from hybrid_verifier.hardening.live import LiveProgram, flattened, marked, shaped
-from hybrid_verifier.hardening.loss import Objective, Regions
+from hybrid_verifier.hardening.loss import Objective
+from hybrid_verifier.hardening.regions import Regions
 from hybrid_verifier.hardening.rewriting import rewritable
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.question.region import Region

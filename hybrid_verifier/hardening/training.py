@@ -12,7 +12,8 @@ from hybrid_verifier.bounding.costs import level_for
 from hybrid_verifier.bounding.forward_choices import Heuristics
 from hybrid_verifier.bounding.forward_plan import TIGHT, forward_plan
 from hybrid_verifier.deadline import NEVER
-from hybrid_verifier.hardening.loss import PENALTY, Objective, Regions
+from hybrid_verifier.hardening.loss import PENALTY, Objective
+from hybrid_verifier.hardening.regions import Regions
 from hybrid_verifier.hardening.trainee import Trainee
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.trusted.domain import Domain

@@ -7,6 +7,7 @@ from torch.nn import functional
 
 import hybrid_verifier as hv
 from hybrid_verifier.hardening.loss import Regions
+from hybrid_verifier.hardening.regions import Regions
 from hybrid_verifier.question.robustness import region_around
 
 X = torch.randn(6, 4, 3, generator=torch.Generator().manual_seed(0))

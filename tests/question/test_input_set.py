@@ -17,6 +17,7 @@ MAY_ASK = {
     "trusted/input_sets.py",
     "bounding/minimiser.py",
     "accelerated/minimiser.py",
+    "hardening/regions.py",
     # The checker, and its reader of certificates.
     "proof/certificate.py",
     "proof/checker/region.py",

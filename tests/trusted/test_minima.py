@@ -221,7 +221,7 @@ def test_a_line_gets_a_sound_and_tight_intercept(name, family):
     (low, high), c, slope = intervals(rng, family), coefficients(rng), slopes(rng)
     truth, hint = least(f, c, slope, low, high), best_hints(f, c, slope)
     size = abs(c) * (1 + abs(low) + abs(high)) * getattr(f, "slope", 1)
-    lines, curve = np.stack([slope, hint], axis=1), units.Unit(f)
+    lines, curve = np.stack([slope, hint], axis=1), units.UnitRule(f)
     wild = np.stack([slope, rng.normal(size=COUNT) * 3], axis=1)
     wild = np.where(rng.random(wild.shape) < 0.4, rng.choice(WILD, wild.shape), wild)
 
@@ -255,7 +255,7 @@ def test_intervals_hold_every_value_and_little_more(name, family):
         assert top <= upper <= top + 1e-12 * mass + 1e-100
         assert mass >= max(abs(bottom), abs(top))
         with ctx.workprec(128):
-            first, last = units.Unit(f).image(float(low[k]), float(high[k]))
+            first, last = units.UnitRule(f).image(float(low[k]), float(high[k]))
             assert lower - 1e-15 <= below(first) <= bottom
             assert top <= above(last) <= upper + 1e-15
 
@@ -264,7 +264,7 @@ def test_an_operator_that_a_back_end_lacks_is_an_error_there():
     class Mish(table.Sigmoid):
         name = "mish"
 
-    for back_end in (pack_activation, units.Unit, units.is_rational):
+    for back_end in (pack_activation, units.UnitRule, units.is_rational):
         with pytest.raises(UnsupportedModelError, match="mish"):
             back_end(Mish())
 
