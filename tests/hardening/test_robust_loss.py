@@ -6,7 +6,6 @@ from torch import nn
 from torch.nn import functional
 
 import hybrid_verifier as hv
-from hybrid_verifier.hardening.loss import Regions
 from hybrid_verifier.hardening.regions import Regions
 from hybrid_verifier.question.robustness import region_around
 
