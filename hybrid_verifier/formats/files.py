@@ -1,5 +1,6 @@
 """Opening users' files, so that whatever is wrong with one ends in a sentence."""
 
+import gzip
 import io
 import os
 import zipfile
@@ -44,6 +45,21 @@ def existing_file(location: Location, limit: limits.Limit | None = None) -> Path
 def first_bytes(path: Path, count: int) -> bytes:
     with path.open("rb") as file:
         return file.read(count)
+
+
+def suffix_of(path: Path) -> str:
+    """In lower case, and without a final `.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def content_of(path: Path, limit: limits.Limit) -> bytes:
+    """The file's bytes. A `.gz` file is unpacked, no further than just past the limit."""
+    if path.suffix.lower() != ".gz":
+        return path.read_bytes()
+    with parsing(path, "a gzip file"), gzip.open(path) as file:
+        content = file.read(limit.most + 1)
+    limit.check(len(content), f"Once unpacked, {path}")
+    return content
 
 
 @contextmanager

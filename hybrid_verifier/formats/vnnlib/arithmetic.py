@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from fractions import Fraction
 
 from hybrid_verifier import limits
+from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.formats.files import shown
 from hybrid_verifier.formats.vnnlib.syntax import SExpr, number
 from hybrid_verifier.formats.vnnlib.variables import Variables
@@ -14,13 +15,14 @@ Linear = dict[int, Fraction]
 ONE = -1
 
 
-def operands(form: SExpr, variables: Variables) -> list[Linear]:
+def operands(form: SExpr, variables: Variables, deadline: Deadline) -> list[Linear]:
     """The values of the form's arguments."""
     words, values = form.arguments[::-1], []
     while words:
+        deadline.check()
         word = words.pop()
         if isinstance(word, SExpr):
-            values.append(_term(word, variables))
+            values.append(_term(word, variables, deadline))
         elif (constant := number(word, form)) is not None:
             values.append({ONE: constant} if constant else {})
         else:
@@ -44,10 +46,10 @@ def combined(form: SExpr, parts: Iterable[tuple[Fraction | int, Linear]]) -> Lin
     return {entry: value for entry, value in total.items() if value}
 
 
-def _term(form: SExpr, variables: Variables) -> Linear:
+def _term(form: SExpr, variables: Variables, deadline: Deadline) -> Linear:
     if form.head not in ("+", "-", "*", "/") or not form.arguments:
         raise form.fault(f"holds ({shown(form.head)} …) as a number: use +, -, * or /")
-    first, *rest = operands(form, variables)
+    first, *rest = operands(form, variables, deadline)
     if form.head == "+":
         return combined(form, ((1, part) for part in (first, *rest)))
     if form.head == "-":

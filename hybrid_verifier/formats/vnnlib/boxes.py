@@ -9,6 +9,7 @@ from fractions import Fraction
 import numpy as np
 
 from hybrid_verifier.arrays import Flags, Floats, Integers
+from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.question.conditions import Condition
 from hybrid_verifier.question.region import Region
@@ -38,11 +39,12 @@ class DecimalBox:
 
 
 def box_of(
-    bounds: Iterable[Condition], entries: Integers, name: Callable[[int], str]
+    bounds: Iterable[Condition], entries: Integers, name: Callable[[int], str], deadline: Deadline
 ) -> DecimalBox | None:
     """None if it is empty. `entries` is `[steps, features]`, and numbers them as `bounds` do."""
     ends: dict[tuple[int, bool], End] = {}
     for bound in bounds:
+        deadline.check()
         ((entry, weight),) = bound.weights
         key, end = (entry, weight > 0), (-bound.constant / abs(weight), not bound.strict)
         ends[key] = min(end, ends.get(key, end))

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from hybrid_verifier.deadline import NEVER, Deadline
 from hybrid_verifier.errors import ChoiceError, InputError
 from hybrid_verifier.formats.expected import load
 from hybrid_verifier.formats.graph.outputs import ALL
@@ -12,7 +13,7 @@ from hybrid_verifier.network.network import Network
 
 
 def load_with_property(
-    model: Path, vnnlib: Path, reading: Mapping[str, Any]
+    model: Path, vnnlib: Path, reading: Mapping[str, Any], deadline: Deadline = NEVER
 ) -> tuple[Specification, list[Network], dict[str, Any]]:
     """The property, the networks that give its outputs, and the reading of the one it is about.
 
@@ -24,7 +25,7 @@ def load_with_property(
         if networks[0].samples not in (None, 1):
             raise InputError("A property has one initial state: give h as [layers, units].")
         networks = [network.for_sample(0) for network in networks]
-        specification = read_vnnlib(vnnlib, *networks)
+        specification = read_vnnlib(vnnlib, *networks, deadline=deadline)
         return specification, networks, readings[specification.part]
 
     try:

@@ -6,6 +6,7 @@ from fractions import Fraction
 from itertools import chain, pairwise, product
 
 from hybrid_verifier import limits
+from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.formats.files import shown
 from hybrid_verifier.formats.vnnlib.arithmetic import ONE, Linear, combined, operands
 from hybrid_verifier.formats.vnnlib.syntax import SExpr
@@ -26,6 +27,7 @@ class Logic:
     """`terms` counts the work done, since a short file can multiply out to any length."""
 
     variables: Variables
+    deadline: Deadline
     terms: int = 0
 
     def asserted(self, assertions: Iterable[SExpr]) -> Formula:
@@ -40,6 +42,7 @@ class Logic:
         return [self._formula(part, holds) for part in parts]
 
     def _formula(self, form: SExpr, holds: bool) -> Formula:
+        self.deadline.check()
         if form.head == "not":
             return self._parts(form, not holds, 1)[0]
         if form.head in ("and", "or"):
@@ -49,7 +52,7 @@ class Logic:
             raise form.fault(
                 f"holds ({shown(form.head)} …) as a condition: use and, or, not, or a comparison"
             )
-        sides = operands(form, self.variables)
+        sides = operands(form, self.variables, self.deadline)
         if len(sides) < 2 or (form.head == "!=" and len(sides) > 2):
             raise form.fault(f"misuses {form.head}: give it two sides")
         holds ^= form.head == "!="
@@ -97,6 +100,7 @@ class Logic:
         return tuple(chain(*conjunctions))
 
     def _spend(self, terms: int) -> None:
+        self.deadline.check()
         self.terms += terms
         limits.PROPERTY_TERMS.check(self.terms, "The property")
 

@@ -12,8 +12,9 @@ import numpy as np
 
 from hybrid_verifier import limits
 from hybrid_verifier.arrays import Integers
+from hybrid_verifier.deadline import NEVER, Deadline
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.formats.files import Location, existing_file, listed, shown
+from hybrid_verifier.formats.files import Location, content_of, existing_file, listed, shown
 from hybrid_verifier.formats.graph.network import GraphNetwork
 from hybrid_verifier.formats.vnnlib.boxes import DecimalBox, box_of
 from hybrid_verifier.formats.vnnlib.logic import Conjunction, Logic
@@ -55,10 +56,13 @@ class Specification:
     part: int
 
 
-def read_vnnlib(location: Location, *networks: Network) -> Specification:
+def read_vnnlib(
+    location: Location, *networks: Network, deadline: Deadline = NEVER
+) -> Specification:
     """Several `networks` are the outputs of one model, in order, where they cannot be joined."""
     path = existing_file(location, limits.PROPERTY_BYTES)
-    forms = read_forms(path)
+    content = content_of(path, limits.PROPERTY_BYTES)
+    forms = read_forms(content, path, deadline)
     is_over = False
     for form in forms:
         if is_over and form.head not in _FOR_SOLVERS:
@@ -71,7 +75,7 @@ def read_vnnlib(location: Location, *networks: Network) -> Specification:
     nowhere = region_around(np.zeros(entries.shape), 0)
     widths = [unroll_for(network, nowhere).nodes[-1].width for network in networks]
     outputs = _outputs(variables, networks, sum(widths), path)
-    formula = Logic(variables).asserted(form for form in forms if form.head == "assert")
+    formula = Logic(variables, deadline).asserted(form for form in forms if form.head == "assert")
     limits.BOXES.check(len(formula), str(path))
     limits.ALTERNATIVES.check(sum(len(ways) for _, ways in formula), str(path))
     used = {k for _, ways in formula for way in ways for c in way for k, _ in c.weights}
@@ -82,16 +86,21 @@ def read_vnnlib(location: Location, *networks: Network) -> Specification:
             "file for each output, or export the model to ONNX without any softmax."
         )
     places = (outputs - sum(widths[:part])).tolist()
+
+    def named(way: Conjunction) -> tuple[str, Conjunction]:
+        deadline.check()
+        return _name(way, variables), _moved(way, places) or (_CERTAIN,)
+
     cases = [
-        BoxCase(box, [(_name(way, variables), _moved(way, places) or (_CERTAIN,)) for way in ways])
+        BoxCase(box, list(map(named, ways)))
         for bounds, ways in formula
-        if (box := box_of(bounds, entries, variables.name_of))
+        if (box := box_of(bounds, entries, variables.name_of, deadline))
     ]
     if not cases:
         raise InputError(f"The assertions of {path} contradict one another: check their bounds.")
     if not any(way for _, ways in formula for way in ways):
         raise InputError(f"{path} says nothing of the outputs: assert what would be unsafe.")
-    digest = hashlib.sha256(path.read_bytes()).hexdigest()
+    digest = hashlib.sha256(content).hexdigest()
     return Specification(path, digest, variables, entries, tuple(cases), outputs, part)
 
 

@@ -1,11 +1,13 @@
 """VNN-LIB's text as nested forms, and its numbers as the rationals that they spell."""
 
+import io
 import re
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
 
 from hybrid_verifier import limits
+from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.files import shown
 
@@ -38,13 +40,16 @@ class SExpr:
         return InputError(f"{self.where} {problem}.")
 
 
-def read_forms(path: Path) -> list[SExpr]:
+def read_forms(content: bytes, path: Path, deadline: Deadline) -> list[SExpr]:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text: unpack it, or save it as UTF-8.") from None
+        raise InputError(
+            f"{path} is not UTF-8 text: save it as UTF-8, packed as .gz if at all."
+        ) from None
     line, forms, unclosed = 1, list[SExpr](), list[SExpr]()
     for match in _TOKEN.finditer(text):
+        deadline.check()
         token = match[0]
         if token == "(":
             form = SExpr(path, line)

@@ -1,3 +1,4 @@
+import gzip
 import math
 import operator
 import random
@@ -9,6 +10,7 @@ import z3
 
 import properties
 import tiny
+from hybrid_verifier.deadline import Deadline, OutOfTimeError
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.vnnlib.reader import read_vnnlib
 
@@ -191,3 +193,25 @@ def test_what_cannot_be_verified_is_explained(assertions, message, read):
 def test_a_property_of_another_model_is_refused(text, message, read):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+PLAIN = properties.text(f"{BOX}(assert (<= Y_0 Y_1))", steps=1)
+
+
+def test_a_packed_file_is_the_same_property(read, tmp_path):
+    (path := tmp_path / "a.vnnlib.GZ").write_bytes(gzip.compress(PLAIN.encode()))
+    packed, plain = read_vnnlib(path, NETWORK), read(PLAIN)
+    assert (packed.digest, packed.cases[0].unsafe) == (plain.digest, plain.cases[0].unsafe)
+    for content, message in [
+        (path.read_bytes()[:-9], "damaged or is not a gzip file"),
+        (gzip.compress(b" " * (2**24 + 1), 1), "Once unpacked, .* past the limit"),
+    ]:
+        path.write_bytes(content)
+        with pytest.raises(InputError, match=message):
+            read_vnnlib(path, NETWORK)
+
+
+def test_reading_stops_at_the_deadline(tmp_path):
+    (path := tmp_path / "a.vnnlib").write_text(PLAIN)
+    with pytest.raises(OutOfTimeError):
+        read_vnnlib(path, NETWORK, deadline=Deadline.after(0))

@@ -14,7 +14,7 @@ from onnx.external_data_helper import ExternalDataInfo
 
 from hybrid_verifier import limits
 from hybrid_verifier.errors import InputError, UnsupportedModelError
-from hybrid_verifier.formats.files import listed, shown
+from hybrid_verifier.formats.files import content_of, listed, shown
 from hybrid_verifier.formats.graph.limits import NESTING, OPERATIONS
 from hybrid_verifier.formats.graph.onnx.node import Graph, OnnxNode
 
@@ -23,7 +23,7 @@ STANDARD_DOMAINS = ("", "ai.onnx")
 
 def load_model(path: Path) -> onnx.ModelProto:
     """The model, with its external weights brought in."""
-    model = onnx.load_model_from_string(path.read_bytes())
+    model = onnx.load_model_from_string(content_of(path, limits.MODEL_BYTES))
     if not model.graph.output:
         raise InputError(f"{path} holds no ONNX graph: export the model again.")
     if own := [f.name for f in model.functions if f.domain in STANDARD_DOMAINS]:
