@@ -40,6 +40,29 @@ class Device(StrEnum):
     CUDA = "cuda"
 
 
+class Arithmetic(StrEnum):
+    """What `verified` covers: the real-valued model, and with it every run in these floats."""
+
+    REAL = "real"
+    FLOAT32 = "float32"
+    FLOAT64 = "float64"
+
+    @property
+    def unit(self) -> float:
+        """The unit roundoff: the relative error of one rounding."""
+        return {"real": 0.0, "float32": 2.0**-24, "float64": 2.0**-53}[self]
+
+    @property
+    def tiny(self) -> float:
+        """At least what one underflow loses."""
+        return {"real": 0.0, "float32": 2.0**-126, "float64": 2.0**-600}[self]
+
+    @property
+    def largest(self) -> float:
+        """No sum overflows whose terms' sizes add up to less."""
+        return {"real": math.inf, "float32": 2.0**126, "float64": 2.0**1022}[self]
+
+
 class Method(StrEnum):
     """How intervals are computed: by IBP, zonotopes, CROWN, or what pays of them and α-CROWN."""
 

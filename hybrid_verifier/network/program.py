@@ -15,6 +15,7 @@ import numpy as np
 
 from hybrid_verifier.arrays import Array, Floats, like, namespace
 from hybrid_verifier.network.activations import Activation
+from hybrid_verifier.options import Arithmetic
 
 
 @dataclass(frozen=True)
@@ -65,11 +66,17 @@ class Affine(_Run):
 
     With `[width]` divisors, it is the sources of its one term divided by them. That term's weight
     is then their rounded reciprocals, for code that allows for rounding.
+
+    The last two fields are for `roundoff.py`. `roundings` more relative roundings of each term
+    cover a framework that uses another formula. `folds` marks batch normalisation, which a
+    framework may merge into the layer before or after it.
     """
 
     terms: tuple[Term, ...]
     biases: tuple[Floats, ...]
     divisors: Floats | None = None
+    roundings: int = 0
+    folds: bool = False
 
     @property
     def bias(self) -> Floats:
@@ -106,11 +113,17 @@ Node = Affine | Unary | Product
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """Nodes in the order of their values. The last is affine, and its values are the outputs."""
+    """Nodes in the order of their values. The last is affine, and its values are the outputs.
+
+    A proof also covers the runs in `arithmetic`. There, a final softmax or sigmoid that the program
+    leaves out may shift an output by `ending` unit roundoffs. See `roundoff.py`.
+    """
 
     steps: int
     features: int
     nodes: tuple[Node, ...]
+    arithmetic: Arithmetic = Arithmetic.REAL
+    ending: float = 0.0
 
     @property
     def inputs(self) -> int:

@@ -1,0 +1,131 @@
+"""How far a floating-point run of a program can stray from its real values. Trusted.
+
+A run computes each value from the run's own earlier values, and misses the exact result by at most
+that value's *allowance*. A proof covers every such run by treating the misses as free variables.
+
+A sum of n terms takes n − 1 additions, in any order. Each errs by at most the unit roundoff times
+a partial sum, which is at most the larger of the terms' positive and negative totals, and that is
+`(mass + |result|) / 2`. Each term is also rounded a few times by itself, if only as a product.
+"""
+
+from bisect import bisect_right
+from collections import defaultdict
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from hybrid_verifier.arrays import Array, Floats, like, namespace
+from hybrid_verifier.network.program import Affine, Node, Product, Program
+from hybrid_verifier.options import Arithmetic
+
+_OWN_ROUNDINGS = 6
+"""Of a term: its product, the casts of its input and weight, and a GRU's other form of update."""
+_FACTOR_ROUNDINGS = 8
+"""Of batch normalisation's factor, and of its product with a weight."""
+_PRODUCT_ROUNDINGS = 4
+_SPARE = 1 + 2.0**-20
+"""Covers the float64 arithmetic that works out an allowance."""
+
+
+class Rates(NamedTuple):
+    """A value's allowance is `fixed + on_mass · mass + on_result · |result|`. Each is `[width]`.
+
+    `result` is the operation's exact result. `mass` is the total size of a sum's terms and
+    biases, the size of an activation's operand, or the total size of a product's two factors.
+    Where either may reach `Arithmetic.largest`, the run may overflow, and nothing is known.
+    """
+
+    fixed: Floats
+    on_mass: Floats
+    on_result: Floats
+
+    def allowance(self, mass: Array, result: Array, largest: float) -> Array:
+        """From upper bounds on both, `[..., width]`, as arrays or tensors."""
+        fixed, on_mass, on_result = (like(rate, mass) for rate in self)
+        fits = (mass < largest) & (result < largest)
+        return namespace(mass).where(fits, fixed + on_mass * mass + on_result * result, np.inf)
+
+
+@lru_cache(maxsize=64)
+def in_arithmetic(program: Program, arithmetic: Arithmetic, ending: float = 0.0) -> Program:
+    """A question's program, with what its proofs must cover. Equal arguments give one object."""
+    if arithmetic == Arithmetic.REAL:
+        return program
+    return replace(program, arithmetic=arithmetic, ending=ending)
+
+
+@lru_cache(maxsize=32)
+def rates_of(program: Program) -> dict[int, Rates]:
+    """By each node's first value. Empty in real arithmetic. Like nodes share their arrays."""
+    if (arithmetic := program.arithmetic) == Arithmetic.REAL:
+        return {}
+    *inner, margins = program.nodes
+    folded = _folded_roundings(program)
+    known: dict[object, Rates] = {}
+    rates = {}
+    for node in inner:
+        more = folded.get(node.start, 0)
+        if (key := (_likeness(node), node.width, more)) not in known:
+            found = _rates(node, arithmetic, more)
+            known[key] = Rates._make(np.broadcast_to(_SPARE * rate, node.width) for rate in found)
+        rates[node.start] = known[key]
+    # Outputs are compared exactly, once a final softmax or sigmoid has rounded them.
+    none = np.zeros(margins.width)
+    return rates | {margins.start: Rates(none + program.ending * arithmetic.unit, none, none)}
+
+
+def _rates(node: Node, arithmetic: Arithmetic, more: int) -> tuple[Floats | float, ...]:
+    unit, tiny = arithmetic.unit, arithmetic.tiny
+    if isinstance(node, Product):
+        return tiny, tiny, _PRODUCT_ROUNDINGS * unit
+    if not isinstance(node, Affine):
+        fixed, on_operand, on_result = node.activation.float_error
+        return fixed * unit + node.activation.cutoff_error, on_operand * unit, on_result * unit
+    count, weights = _summands(node), np.zeros(node.width)
+    for term in node.terms:
+        weights[term.rows] += np.abs(term.weight).reshape(len(term.weight), -1).sum(1)
+    own, additions = _OWN_ROUNDINGS + node.roundings + more, np.maximum(count - 1, 0)
+    room = 1 - (own + additions) * unit
+    each = np.where(room > 0.5, unit / np.maximum(room, 0.5), np.inf)
+    # Underflow may flush any product, partial sum or source to zero.
+    return tiny * (2 * count + weights), (own + additions / 2) * each, additions / 2 * each
+
+
+def _summands(node: Affine) -> Floats:
+    """How many terms and biases each row adds up. A zero is added exactly."""
+    count = sum((bias != 0 for bias in node.biases), np.zeros(node.width))
+    for term in node.terms:
+        count[term.rows] += np.count_nonzero(term.weight.reshape(len(term.weight), -1), axis=1)
+    return count
+
+
+def _likeness(node: Node) -> object:
+    if not isinstance(node, Affine):
+        return None if isinstance(node, Product) else node.activation
+    terms = tuple((term.row, id(term.weight)) for term in node.terms)
+    return terms, tuple(map(id, node.biases)), node.roundings
+
+
+def _folded_roundings(program: Program) -> dict[int, int]:
+    """Folded into a layer beside it, a node's terms go through two sums as long as that layer's.
+
+    Batch normalisation is two nodes, so the layer is at most two away.
+    """
+    sums = {node.start: node for node in program.nodes if isinstance(node, Affine)}
+    if not any(node.folds for node in sums.values()):
+        return {}
+    starts, beside = [0, *(node.start for node in program.nodes)], defaultdict(set)
+    for start, node in sums.items():
+        for term in node.terms:
+            if (source := starts[bisect_right(starts, term.source) - 1]) in sums:
+                beside[start].add(source)
+                beside[source].add(start)
+    longest = lru_cache(maxsize=None)(lambda start: int(_summands(sums[start]).max()))
+    return {
+        start: _FACTOR_ROUNDINGS
+        + 2 * max(map(longest, beside[start].union({start}, *(beside[k] for k in beside[start]))))
+        for start, node in sums.items()
+        if node.folds
+    }
