@@ -17,7 +17,9 @@ from hybrid_verifier.options import Branching, Device, Mode, Preset, Solver
 File: TypeAlias = str | os.PathLike[str]
 Selection: TypeAlias = int | Iterable[int] | str
 Pair: TypeAlias = tuple[float, float]
-MODEL, DATA, QUESTION, SEARCH, MACHINE = "Model", "Data", "Question", "Search", "Running"
+Numbers: TypeAlias = float | Iterable[float] | str
+MODEL, DATA, SEARCH, MACHINE = "Model", "Data", "Search", "Running"
+QUESTION, PROPERTY = "What may change", "What must hold"
 
 
 class Task(StrEnum):
@@ -42,8 +44,8 @@ class Flag:
         return "FILE" in self.metavar and text.lower() not in self.metavar.split("|")
 
 
-_model, _data, _ask, _search, _running = (
-    partial(Flag, panel) for panel in (MODEL, DATA, QUESTION, SEARCH, MACHINE)
+_model, _data, _change, _hold, _search, _running = (
+    partial(Flag, panel) for panel in (MODEL, DATA, QUESTION, PROPERTY, SEARCH, MACHINE)
 )
 
 
@@ -76,37 +78,71 @@ class InputKeywords(ModelKeywords, total=False):
     label_column: Annotated[Any, _data("NAME", "The column or array of labels, or none.")]
     label_order: Annotated[Any, _data("LIST", "The labels in the outputs' order: 1,2,3.")]
     group_by: Annotated[Any, _data("NAME", "Rows that agree in this column are one sequence.")]
+    window: Annotated[int | None, _data("T", "Cut each recording into sequences this long.", int)]
+    stride: Annotated[int | None, _data("S", "Start a window every S rows. Default: T.", int)]
+    standardise: Annotated[
+        Any, _data("FILE", "A table feature,mean,scale: the model gets (x − mean) / scale.")
+    ]
     labels: Annotated[Any, _data("FILE", "The labels, if the inputs' file has none.")]
+    class_names: Annotated[Any, _data("FILE", "The classes' names, in the outputs' order.")]
     task: Annotated[
         str | None,
-        _ask("TASK", "classes (the top one), labels (each on its side) or values.", Task),
+        _hold("TASK", "classes (the top one), labels (each on its side) or values.", Task),
     ]
     threshold: Annotated[
-        float | Iterable[float] | str | None,
-        _ask("P", "For labels or one output: the number that divides the sides, or one each."),
+        Numbers | None,
+        _hold("P", "For labels or one output: the number that divides the sides, or one each."),
     ]
 
 
 class RowKeywords(InputKeywords, total=False):
-    """The optional columns of a list. `label` has no flag."""
+    """The optional columns of a list."""
 
-    label: int | Iterable[int] | str | None
-    target: Annotated[int | None, _ask("CLASS", "Only this rival.", int)]
-    clip: Annotated[Pair | None, _ask("LO HI", "The inputs' valid range.", Pair)]
-    frames: Annotated[Selection | None, _ask("LIST", "Only these frames may move: 0,3-9.")]
-    scale: Annotated[Any, _ask("FILE", "A factor on the radius for each feature.")]
-    min_margin: Annotated[float, _ask("M", "Demand a margin above M, not just above 0.", float)]
-    output_range: Annotated[
-        Pair | None, _ask("LO HI", "For values: every output must stay between these.", Pair)
+    fault: Annotated[
+        str | None, _change("KIND", "noise (the default), or a sensor's offset, drift or gain.")
+    ]
+    clip: Annotated[Pair | None, _change("LO HI", "The inputs' valid range.", Pair)]
+    frames: Annotated[Selection | None, _change("LIST", "Only these frames may move: 0,3-9.")]
+    max_frames: Annotated[int | None, _change("K", "Any K of the frames may move.", int)]
+    scale: Annotated[Any, _change("FILE", "A factor on the radius for each feature.")]
+    state_eps: Annotated[
+        float | None, _change("R", "Each entry of the initial state may move by R too.", float)
+    ]
+    synonyms: Annotated[Any, _change("FILE", "JSON: the token ids that may replace each id.")]
+    max_words: Annotated[int | None, _change("K", "At most K words are replaced.", int)]
+    label: Annotated[
+        int | Iterable[int] | str | None, _hold("CLASS", "This label for every input.")
+    ]
+    target: Annotated[int | None, _hold("CLASS", "Only this rival.", int)]
+    min_margin: Annotated[float, _hold("M", "Demand a margin above M, not just above 0.", float)]
+    output_range: Annotated[Pair | None, _hold("LO HI", "Every output stays between these.", Pair)]
+    max_change: Annotated[
+        Numbers | None, _hold("D", "Every output stays within D of its clean value, or one D each.")
+    ]
+    error_below: Annotated[
+        float | None, _hold("D", "An autoencoder's mean squared error stays below D.", float)
+    ]
+    error_above: Annotated[float | None, _hold("D", "That error stays above D.", float)]
+    at: Annotated[
+        Selection | None, _hold("LIST", "With an output at each step, the steps that count: 10-23.")
+    ]
+    sometime: Annotated[
+        bool, _hold("--sometime", "The label is predicted at one of those steps at least.", bool)
+    ]
+    arithmetic: Annotated[
+        str | None,
+        _hold("float32|real", "What verified covers. Default: the real model and its float runs."),
     ]
 
 
 class InspectKeywords(InputKeywords, total=False):
-    index: Annotated[Selection | None, _ask("LIST", "Only these inputs: 0,3-9.")]
+    index: Annotated[Selection | None, _data("LIST", "Only these inputs: 0,3-9.")]
 
 
 class QuestionKeywords(RowKeywords, InspectKeywords, total=False):
-    norm: Annotated[str | float, _ask("inf|2|1", "How a frame's change is measured. Default: inf.")]
+    norm: Annotated[
+        str | float, _change("inf|2|1", "How a frame's change is measured. Default: inf.")
+    ]
 
 
 class LimitKeywords(TypedDict, total=False):

@@ -13,7 +13,7 @@ from hybrid_verifier.formats.tables import read_records
 from hybrid_verifier.options import Options
 from hybrid_verifier.runs.asking.instance import Instance
 from hybrid_verifier.runs.asking.keywords import Keywords, Pair, RowKeywords, flags_of
-from hybrid_verifier.runs.asking.numbers import number, pair, whole
+from hybrid_verifier.runs.asking.numbers import number, pair, truth, whole
 from hybrid_verifier.runs.asking.subject import Subject
 from hybrid_verifier.runs.job import Job, OnDemand, Refused
 from hybrid_verifier.runs.result import Result, failed
@@ -21,7 +21,12 @@ from hybrid_verifier.runs.result import Result, failed
 REQUIRED = ("id", "model", "inputs", "index", "norm", "eps")
 _OPTIONAL = RowKeywords.__optional_keys__
 _KNOWN = {*REQUIRED, *_OPTIONAL, "expected", "basis", "note"}
-_PARSERS: dict[Any, Callable[[str, str], Any]] = {int: whole, float: number, Pair: pair}
+_PARSERS: dict[Any, Callable[[str, str], Any]] = {
+    int: whole,
+    float: number,
+    bool: truth,
+    Pair: pair,
+}
 _MISSPELT = 0.8
 _DECISIVE = {"label", "target", "clip", "threshold"}
 """A column such as `true_label` or `clip_min` is most likely meant to be read."""
@@ -61,6 +66,8 @@ class Listing:
         return instance
 
     def _instance(self, cells: dict[str, str]) -> Instance:
+        if "synonyms" in cells or self._defaults.get("synonyms"):
+            cells = {"norm": "inf", "eps": "0"} | cells
         if empty := [column for column in REQUIRED if column not in cells]:
             raise InputError(f"The {empty[0]} is empty: fill it in.")
         own = {column: self._value(column, cells[column]) for column in _OPTIONAL & cells.keys()}

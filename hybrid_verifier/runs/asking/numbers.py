@@ -20,6 +20,13 @@ def whole(text: str, name: str) -> int:
     return int(match[1])
 
 
+def truth(text: str, name: str) -> bool:
+    word = text.strip().lower().removesuffix(".0")
+    if word not in ("1", "true", "yes", "0", "false", "no"):
+        raise InputError(f"The {name} {text!r} is not usable: give true or false.")
+    return word in ("1", "true", "yes")
+
+
 def numbers(text: str, name: str) -> list[float]:
     """One number or several, as in `0.01,0.02`. So `0,5` could be either."""
     if re.search(r"(?<![.\d])(\d+,0\d|0,\d+(?![.\de]))", text):

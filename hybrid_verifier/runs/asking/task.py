@@ -1,6 +1,8 @@
 """What a model's outputs mean: found where its file or the labels show it, and else asked for."""
 
 import math
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from hybrid_verifier.network.network import Network
 from hybrid_verifier.network.program import Program
 from hybrid_verifier.network.ranges import output_range
 from hybrid_verifier.options import choose
+from hybrid_verifier.question.conditions import LinearProperty
 from hybrid_verifier.question.robustness import finite_numbers
 from hybrid_verifier.runs.asking.claim import Claim
 from hybrid_verifier.runs.asking.keywords import Task
@@ -28,6 +31,35 @@ _PROBABILITY, _SCORE = (0, 1), (-math.inf, math.inf)
 
 class OpenTaskError(InputError):
     """The task or its threshold is neither shown nor given."""
+
+
+def settled(
+    claim: Claim,
+    network: Network,
+    program: Program,
+    inputs: Inputs,
+    purpose: str,
+    given: Mapping[str, Any],
+) -> tuple[Claim, Any]:
+    """The claim with its task, and the user's labels. `given` holds `QuestionKeywords`."""
+    labels = None
+    try:
+        found, why = find_task(network, program, inputs, given.get("task"), claim)
+        if found != Task.VALUES:
+            threshold = find_threshold(network, program, found, claim.threshold)
+            label = parse_label(claim.label, program, found)
+            claim = replace(claim, threshold=threshold, label=label)
+            labels = find_labels(inputs, program, found) if label is None else None
+        elif claim.output_range is None and (purpose == "verdicts" or claim.names_a_class):
+            raise OpenTaskError(why)
+    except OpenTaskError:
+        if purpose != "logits" or claim.names_a_class:
+            raise
+        found = Task.VALUES
+    claim = replace(claim, task=found)
+    if isinstance(prop := claim.prop(network, program), LinearProperty):
+        prop.check()
+    return claim, labels
 
 
 def find_task(
