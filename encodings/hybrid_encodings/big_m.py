@@ -72,7 +72,7 @@ class _MilpWriter:
         sources, weights = matrix(node)
         forms = transform(weights, [self.values[source] for source in sources], node.biases)
         for value, form in enumerate(forms, node.start):
-            form = form.within(self.leftover[value], form.spread)
+            form = form.within(self.leftover[value] + self.leaf.allowance[value], form.spread)
             low, high = self._confine(value, form)
             if form.spread:
                 self.values.append(self.milp.between(low, high).within(0.0, form.reach))
@@ -84,7 +84,7 @@ class _MilpWriter:
     def units(self, node: Unary | Product) -> None:
         for value, read in enumerate(operands(node), node.start):
             if isinstance(node, Unary) and node.activation.piecewise_linear:
-                form = self._piecewise(node.activation, *read)
+                form = self._piecewise(node.activation, *read).within(self.leaf.allowance[value])
                 self.milp.require(form, *self._confine(value, form))
             else:
                 bands = enclosure_of(self.leaf, node, value)

@@ -41,13 +41,15 @@ class Enclosure:
 def enclosure_of(leaf: Leaf, node: Unary | Product, value: int) -> Enclosure:
     read = operands(node)[value - node.start]
     cells = leaf.cells.get(value, np.array([[leaf.lower[read], leaf.upper[read]]]))
-    return enclose(node.activation if isinstance(node, Unary) else None, cells)
+    return enclose(node.activation if isinstance(node, Unary) else None, cells, leaf.allowance[value])
 
 
 @np.errstate(all="ignore")
-def enclose(f: Activation | None, cells: Floats) -> Enclosure:
+def enclose(f: Activation | None, cells: Floats, allowance: float = 0.0) -> Enclosure:
     """Bands around `f` or, without one, around the product of two operands."""
     slopes, low, high = _curve_bands(f, cells[..., 0]) if f else _mccormick_bands(cells)
+    if allowance:
+        low, high = np.nextafter(low - allowance, -np.inf), np.nextafter(high + allowance, np.inf)
     low, high = _shortened(low, high - low, np.floor), _shortened(high, high - low, np.ceil)
     known = np.isfinite(low) & np.isfinite(high) & np.isfinite(slopes).all(-1)
     slopes = np.where(known[..., None], slopes, 0)
@@ -61,7 +63,7 @@ def refine(leaf: Leaf, point: Floats, resolution: float) -> Leaf | None:
     None if no value strays by more than `resolution` of its interval, and well past rounding.
     """
     gaps, widths = np.zeros(len(point)), np.nan_to_num(leaf.upper - leaf.lower, posinf=1.0)
-    noise = (resolution + 32 * RELATIVE_ERROR) * widths + UNDERFLOW
+    noise = (resolution + 32 * RELATIVE_ERROR) * widths + 2 * leaf.allowance + UNDERFLOW
     nodes = [node for node in leaf.program.nodes if not isinstance(node, Affine)]
     for node in nodes:
         y = point[operands(node)]

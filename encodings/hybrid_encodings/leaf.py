@@ -21,9 +21,10 @@ from hybrid_verifier.question.region import Region
 class Leaf:
     """Does a rival win at an input of `region` at which every value lies in its interval?
 
-    `lower` and `upper` are `[program.size]`. The last two fields only sharpen the encodings:
-    `cells` holds each refined partition of a smooth value's operands, and `tangents` a frame and
-    a direction for each plane that stands in for an L2 ball.
+    `lower`, `upper` and `allowance` are `[program.size]`. Each value may miss the exact result of
+    its operation by its allowance, as in a floating-point run. The last two fields only sharpen
+    the encodings: `cells` holds each refined partition of a smooth value's operands, and `tangents`
+    a frame and a direction for each plane that stands in for an L2 ball.
     """
 
     program: Program
@@ -31,13 +32,20 @@ class Leaf:
     rivals: tuple[Rival, ...]
     lower: Floats
     upper: Floats
+    allowance: Floats
     cells: Mapping[int, Floats] = field(default_factory=dict)
     tangents: tuple[tuple[int, Floats], ...] = ()
 
     @classmethod
     def of(
-        cls, question: Question, rivals: Iterable[Rival], lower: Floats, upper: Floats
+        cls,
+        question: Question,
+        rivals: Iterable[Rival],
+        lower: Floats,
+        upper: Floats,
+        allowance: Floats | None = None,
     ) -> "Leaf":
+        """Without an `allowance`, the leaf is about the real-valued model alone."""
         program, (floor, ceiling) = question.program, question.region.outer_box
         for node in program.nodes:
             if not isinstance(node, Affine | Unary | Product):
@@ -47,7 +55,8 @@ class Leaf:
         upper = np.where(np.isfinite(upper), upper, np.inf)
         lower[: program.inputs] = np.maximum(lower[: program.inputs], floor.ravel())
         upper[: program.inputs] = np.minimum(upper[: program.inputs], ceiling.ravel())
-        return cls(program, question.region, tuple(rivals), lower, upper)
+        allowance = np.zeros(program.size) if allowance is None else allowance
+        return cls(program, question.region, tuple(rivals), lower, upper, allowance)
 
     @property
     def margins(self) -> list[int]:

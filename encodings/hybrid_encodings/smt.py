@@ -60,11 +60,12 @@ class _SmtWriter:
     def affine(self, node: Affine) -> Iterator[str]:
         sources, weights = matrix(node)
         names = [self.names[source] for source in sources]
-        for row, name in enumerate(self.names[node.values]):
+        for row, value in enumerate(range(node.start, node.values.stop)):
             terms = list(zip(weights[row].tolist(), names, strict=True))
             if node.divisors is not None:  # its weights are rounded reciprocals
                 terms = [(1 / Fraction(node.divisors[row]), names[row])]
-            yield f"(= {name} {linear(terms, sum(Fraction(bias[row]) for bias in node.biases))})"
+            constant = sum(Fraction(bias[row]) for bias in node.biases)
+            yield from self._computed(value, linear(terms, constant))
 
     def units(self, node: Unary | Product) -> Iterator[str]:
         for value, read in enumerate(operands(node), node.start):
@@ -72,7 +73,10 @@ class _SmtWriter:
             if isinstance(node, Unary) and node.activation.piecewise_linear:
                 ends = self.leaf.lower[read[0]], self.leaf.upper[read[0]]
                 cases = [
-                    [*between(ys[0], low, high), f"(= {name} {linear([(slope, ys[0])], offset)})"]
+                    [
+                        *between(ys[0], low, high),
+                        *self._computed(value, linear([(slope, ys[0])], offset)),
+                    ]
                     for low, high, slope, offset in pieces(node.activation, *ends)
                 ]
             else:
@@ -92,6 +96,12 @@ class _SmtWriter:
             for rival in self.leaf.rivals
         ]
         yield from self._one_of("rival", cases)
+
+    def _computed(self, value: int, exact: str) -> Iterable[str]:
+        name, allowance = self.names[value], self.leaf.allowance[value]
+        if allowance:
+            return between(f"(- {name} {exact})", -allowance, allowance)
+        return [f"(= {name} {exact})"]
 
     def _one_of(self, prefix: str, cases: list[list[str]]) -> Iterator[str]:
         if len(cases) == 1:

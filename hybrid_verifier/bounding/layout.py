@@ -17,7 +17,7 @@ class Layout(NamedTuple):
     `live` values can matter to the targets. `units` are the live outputs of nonlinear nodes that
     need a relaxation; every other live output is `slope[v] · source + offset[v]` on the root's
     box. `operands` are the values for which each leaf keeps an interval of its own: the units'
-    pre-activations and factors, and the margins.
+    pre-activations and factors, and the margins. `allowance` is the box's.
     """
 
     nodes: int
@@ -26,6 +26,7 @@ class Layout(NamedTuple):
     operands: Subset
     slope: Floats
     offset: Floats
+    allowance: Floats
 
 
 def plan(
@@ -49,7 +50,7 @@ def plan(
     line = np.zeros((2, size))
     _mark(program, box, nodes, for_leaves, far, marks, line, members, rank)
     live, units, operands = (Subset(members[k, : rank[k, size]], rank[k]) for k in range(3))
-    return Layout(nodes, live, units, operands, line[0], line[1])
+    return Layout(nodes, live, units, operands, line[0], line[1], box.allowance.astype(np.float32))
 
 
 @formula

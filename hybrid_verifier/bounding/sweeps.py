@@ -85,12 +85,13 @@ def backward(
         part = _apply_limits(layout, node.start, node.stop, tile)
         if node.kind == AFFINE:
             for v in live:
-                part += c[v] * at(program.bias, v)
+                part += c[v] * at(program.bias, v) - abs(c[v]) * at(layout.allowance, v)
             terms = program.terms[node.first : node.second]
             pull_back(terms, program.weights, layout.live, layout.live, c)
         else:
             for v in live:
                 a, b = v - node.start + node.first, v - node.start + node.second
+                part -= abs(c[v]) * at(layout.allowance, v)
                 if holds(layout.units, v):
                     unit = unit_record(tile, layout, v)
                     _choose_line(node.kind, shape, c[v], a, b, unit, tile)
@@ -168,7 +169,8 @@ def forward(
         live = within(layout.live, node.start, node.stop)
         if node.kind == AFFINE:
             for v in live:
-                y[v] = at(program.bias, v)
+                allowance = at(layout.allowance, v)
+                y[v] = where(tile.c[v] > 0, -allowance, allowance) + at(program.bias, v)
             terms = program.terms[node.first : node.second]
             push_forward(terms, program.weights, layout.live, layout.live, y)
         else:

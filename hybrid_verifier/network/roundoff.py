@@ -51,7 +51,8 @@ class Rates(NamedTuple):
 @lru_cache(maxsize=64)
 def in_arithmetic(program: Program, arithmetic: Arithmetic, ending: float = 0.0) -> Program:
     """A question's program, with what its proofs must cover. Equal arguments give one object."""
-    if arithmetic == Arithmetic.REAL:
+    ending = 0.0 if arithmetic == Arithmetic.REAL else ending
+    if (arithmetic, ending) == (program.arithmetic, program.ending):
         return program
     return replace(program, arithmetic=arithmetic, ending=ending)
 

@@ -52,3 +52,5 @@ class Answer:
     transcript: "Transcript | None" = None
     proved_eps: float | None = None
     """Where the verdict is unknown, the largest radius that was proved on the way."""
+    real_holds: bool = False
+    """An unknown whose claim is proved for the real-valued model, but not for its rounded runs."""

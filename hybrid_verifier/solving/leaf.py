@@ -48,6 +48,7 @@ def solve_leaf(
     rival: Rival,
     lower: Floats,
     upper: Floats,
+    allowance: Floats | None = None,
     *,
     solver: Solver,
     deadline: Deadline,
@@ -56,11 +57,14 @@ def solve_leaf(
 ) -> LeafOutcome:
     """Does `rival` win at an input of the region at which every value lies in its interval?
 
-    `lower` and `upper` are `[program.size]`. A witness may lie outside the leaf. With `exactly`, a
-    MILP only looks for witnesses. Several threads may call this at once.
+    The arrays are `[program.size]`, as in `Leaf`. A witness may lie outside the leaf. With
+    `exactly`, a MILP only looks for witnesses. Several threads may call this at once.
     """
     require(solver)
-    attempt = _Attempt(question, Leaf.of(question, [rival], lower, upper), solver, deadline, seed)
+    leaf = Leaf.of(question, [rival], lower, upper, allowance)
+    attempt = _Attempt(question, leaf, solver, deadline, seed)
+    if not np.isfinite(leaf.allowance).all():  # a run may overflow
+        return attempt.outcome(Reason.PRECISION)
     if (attempt.leaf.lower > attempt.leaf.upper).any():
         return attempt.outcome(Trust.EXACT)
     if _weights(attempt.leaf) > _MOST_WEIGHTS:

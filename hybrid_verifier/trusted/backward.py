@@ -3,7 +3,8 @@
 A sweep keeps `objective = total + Σ c[v]·v` true up to rounding, and removes the values from last
 to first. An affine value is replaced by its definition. For a nonlinear one, any multiple `A` of
 its operand `y` is passed on, and the least `c·f(y) − A·y` on `y`'s interval joins `total`.
-Nothing is assumed of the `Duals`.
+Nothing is assumed of the `Duals`. A floating-point run may move each value by its allowance, which
+costs that times the value's coefficient.
 
 Each rounding is a relative error in a quantity that `mass` dominates: a coefficient's error
 counts once it is multiplied by a value, and `Box.mass` bounds those products for a whole node.
@@ -192,6 +193,7 @@ def _load_leaves(
         for v in range(node.start, node.stop):
             if program.is_operand[v]:
                 a, error = v - node.start + node.first, RELATIVE_ERROR * box.mass[v] + UNDERFLOW
+                error += box.allowance[v]
                 low, high = image(node.kind, shape, lower[a], upper[a], FLOAT64_TERMS)
                 lower[v] = greater(box.lower[v], low - error)
                 upper[v] = lesser(box.upper[v], high + error)
@@ -228,6 +230,7 @@ def _node(
             continue
         count += 1
         mass += abs(c[v]) * box.mass[v]
+        total -= abs(c[v]) * box.allowance[v]
         if node.kind == AFFINE:
             total += c[v] * program.bias[v]
             continue

@@ -16,15 +16,19 @@ from hybrid_verifier.trusted.rounding import UNDERFLOW, UNIT
 
 
 class Box(NamedTuple):
-    """An interval for every value, as three `[size]` arrays.
+    """An interval for every value, as four `[size]` arrays.
 
     `mass[v]` is at least |v|, and at least the sum of the absolute values of whatever is added up
     to get v. Rounding errors are bounded by a multiple of it. NaN or infinity there proves nothing.
+
+    The intervals hold for every run in the program's arithmetic, in which v misses the exact
+    result of its operation by at most `allowance[v]`. See `network/roundoff.py`.
     """
 
     lower: Floats
     upper: Floats
     mass: Floats
+    allowance: Floats
 
     @classmethod
     def around(cls, program: Program, low: Floats, high: Floats) -> "Box":
@@ -32,14 +36,16 @@ class Box(NamedTuple):
         lower, upper, mass = np.full((3, program.size), [[-np.inf], [np.inf], [np.inf]])
         lower[: program.inputs], upper[: program.inputs] = low.ravel(), high.ravel()
         mass[: program.inputs] = np.maximum(np.abs(low), np.abs(high)).ravel()
-        return cls(lower, upper, mass)
+        allowance = np.full(program.size, np.inf if program.arithmetic.unit else 0.0)
+        allowance[: program.inputs] = 0
+        return cls(lower, upper, mass, allowance)
 
     @classmethod
     def around_inputs(cls, question: Question) -> "Box":
         return cls.around(question.program, *question.region.outer_box)
 
     def copy(self) -> "Box":
-        return Box(self.lower.copy(), self.upper.copy(), self.mass.copy())
+        return Box._make(array.copy() for array in self)
 
     def read_only(self) -> "Box":
         """Views that follow these arrays, and through which they cannot be changed."""
@@ -57,11 +63,15 @@ def propagate(program: PackedProgram, box: Box, first: int, stop: int) -> None:
         for v in range(node.start, node.stop):
             a, b = v - node.start + node.first, v - node.start + node.second
             if node.kind == AFFINE:
-                low, high, mass = _affine(program, box, node, v)
+                low, high, mass, read = _affine(program, box, node, v)
             elif node.kind == PRODUCT:
-                low, high, mass = _product(box, a, b)
+                (low, high, mass), read = _product(box, a, b), _size(box, a) + _size(box, b)
             else:
                 low, high, mass = activation_range(node.kind, shape, box.lower[a], box.upper[a])
+                read = _size(box, a)
+            if len(program.rates):
+                box.allowance[v] = allowance = _allowance(program, v, read, low, high)
+                low, high, mass = low - allowance, high + allowance, mass + allowance
             # Every comparison with NaN is false, which leaves the interval as it was.
             if low > box.lower[v] and low < math.inf:
                 box.lower[v] = low
@@ -70,10 +80,27 @@ def propagate(program: PackedProgram, box: Box, first: int, stop: int) -> None:
             box.mass[v] = mass
 
 
+@formula
+def _size(box: Box, v: int) -> float:
+    return max(-box.lower[v], box.upper[v])
+
+
+@formula
+def _allowance(program: PackedProgram, v: int, mass: float, low: float, high: float) -> float:
+    """`Rates.allowance`, and enough more to cover its own addition to `low` and `high`."""
+    if not (mass < program.largest and -low < program.largest and high < program.largest):
+        return math.inf
+    fixed, on_mass, on_result = program.rates[v]
+    return fixed + on_mass * mass + (on_result + UNIT) * max(abs(low), abs(high))
+
+
 @routine
-def _affine(program: PackedProgram, box: Box, node: Any, v: int) -> tuple[float, float, float]:
+def _affine(
+    program: PackedProgram, box: Box, node: Any, v: int
+) -> tuple[float, float, float, float]:
+    """The least, the most, the mass, and the sum of the terms' and biases' largest sizes."""
     low = high = program.bias[v]
-    mass = program.bias_mass[v]
+    mass = sizes = program.bias_mass[v]
     for term in program.terms[node.first : node.second]:
         row = v - term.row
         if 0 <= row < term.rows:
@@ -85,8 +112,9 @@ def _affine(program: PackedProgram, box: Box, node: Any, v: int) -> tuple[float,
                 low += a if a < b else b
                 high += b if a < b else a
                 mass += abs(a) + abs(b)
+                sizes += max(abs(a), abs(b))
     error = program.roundings * UNIT * mass + UNDERFLOW
-    return low - error, high + error, mass + error
+    return low - error, high + error, mass + error, sizes + error
 
 
 @formula

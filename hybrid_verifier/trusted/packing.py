@@ -10,6 +10,7 @@ from hybrid_verifier.arrays import Flags, Floats
 from hybrid_verifier.errors import UnsupportedModelError
 from hybrid_verifier.network import activations
 from hybrid_verifier.network.program import Affine, Product, Program
+from hybrid_verifier.network.roundoff import rates_of
 from hybrid_verifier.question.region import Norm, Region
 
 AFFINE, RECTIFIER, RAMP, S_CURVE, PRODUCT, CURVE = range(6)
@@ -55,6 +56,9 @@ class PackedProgram(NamedTuple):
     bias: Floats
     bias_mass: Floats
     """The sum of the biases' absolute values, `[size]` like `bias`."""
+    rates: Floats
+    """Each value's three `roundoff.Rates`, `[size, 3]`. It has no rows in real arithmetic."""
+    largest: float
     is_operand: Flags
     """Whether an activation or a product reads the value."""
     roundings: int
@@ -120,8 +124,18 @@ def pack_program(program: Program) -> PackedProgram:
             terms.append((node.start + term.row, len(weight), *run))
             summed += len(weight) + weight.shape[-1]
     tables = np.array(nodes, _NODE), shapes, np.array(terms, _TERM), np.concatenate(weights)
-    arrays: list[Any] = [read_only(a) for a in (*tables, bias, bias_mass, is_operand)]
-    return PackedProgram._make([*arrays, summed + 4 * program.size])
+    arrays: list[Any] = [read_only(a) for a in (*tables, bias, bias_mass, _pack_rates(program))]
+    largest, roundings = program.arithmetic.largest, summed + 4 * program.size
+    return PackedProgram._make([*arrays, largest, read_only(is_operand), roundings])
+
+
+def _pack_rates(program: Program) -> Floats:
+    by_node = rates_of(program)
+    rates = np.zeros((program.size if by_node else 0, 3))
+    for start, of_node in by_node.items():
+        for column, rate in enumerate(of_node):
+            rates[start : start + len(rate), column] = rate
+    return rates
 
 
 def pack_region(region: Region, dtype: type[np.floating]) -> PackedRegion:

@@ -213,6 +213,7 @@ class ProofState:
             question.rivals[rivals[0]],
             box.lower,
             box.upper,
+            box.allowance,
             solver=options.solver,
             deadline=deadline,
             exactly=exactly,
