@@ -186,7 +186,8 @@ def _fit(reading: Reading, network: Network, inputs: Inputs, expected: Floats) -
         x, start = np.stack([inputs[k] for k in rows]), network.for_sample(rows[0])
         program = start.unroll(x.shape[1])
         exact, rounded = (
-            squashed(program.run(x, dtype), network.squashing) for dtype in (np.float64, np.float32)
+            squashed(program.run(x, dtype), network.squashing, network.softmax_width)
+            for dtype in (np.float64, np.float32)
         )
         if exact.shape[1] != expected.shape[1]:
             return _Fit(

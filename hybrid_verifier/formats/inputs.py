@@ -32,6 +32,8 @@ class Inputs:
     values: NDArray[Any]
     lengths: Integers | None = None
     feature_names: tuple[str, ...] = ()
+    units: tuple[str, ...] = ()
+    """One for each feature, and empty where it has none, if the table gives any."""
     ids: tuple[str, ...] = ()
     targets: NDArray[Any] | None = None
     targets_source: str = ""

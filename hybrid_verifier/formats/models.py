@@ -10,7 +10,7 @@ from typing import Any
 
 from hybrid_verifier import limits
 from hybrid_verifier.errors import ChoiceError, InputError, UnsupportedModelError
-from hybrid_verifier.formats.files import Location, existing_file, first_bytes
+from hybrid_verifier.formats.files import Location, existing_file, first_bytes, suffix_of
 from hybrid_verifier.formats.pytorch.checkpoint import safetensors_checkpoint, torch_checkpoint
 from hybrid_verifier.formats.pytorch.search import Sample, completions
 from hybrid_verifier.formats.pytorch.state_dict import StateDict
@@ -125,7 +125,7 @@ def _of_module(module: Any, example: Any, reading: Reading) -> Network:
 
 def format_of(path: Path) -> str:
     """By the first bytes where they tell, since checkpoints go by many extensions."""
-    suffix, start = path.suffix.lower(), first_bytes(path, 9)
+    suffix, start = suffix_of(path), first_bytes(path, 9)
     if suffix == ".onnx":
         return "onnx"
     if start.startswith(_HDF5_START) or suffix == ".keras":

@@ -3,8 +3,8 @@
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,20 +14,13 @@ from hybrid_verifier.errors import ChoiceError, InputError
 from hybrid_verifier.formats.array_files import read_arrays
 from hybrid_verifier.formats.files import existing_file, listed
 from hybrid_verifier.network.builder import Builder
+from hybrid_verifier.network.held import StateSpec as StateSpec
+from hybrid_verifier.network.held import by_part
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.network.signal import Signal
 
 InitialState = dict[str, Floats]
 """`[layers, units]` for each spec, by its name. An empty state is zero."""
-
-
-class StateSpec(NamedTuple):
-    """Where a model holds state. `part` is "h" or "c", or None if it is not just one of them."""
-
-    name: str
-    part: str | None
-    layers: int
-    units: int
 
 
 def require_state(given: Any, cause: str) -> None:
@@ -42,6 +35,19 @@ def require_state(given: Any, cause: str) -> None:
 
 def is_zero(given: Any) -> bool:
     return isinstance(given, str) and given.lower() in ("zero", "zeros")
+
+
+def starting(given: Any, network: Network) -> Network:
+    """The network from the given initial state, which may differ from input to input."""
+    if given is None or is_zero(given):
+        return network
+    states = _by_spec(_arrays(given), network.states)
+    counts = {len(array) for array in states.values()} - {1}
+    if len(counts) > 1:
+        raise InputError("The initial state's arrays differ in length: give one entry an input.")
+    if counts:
+        return replace(network, starts=states, samples=counts.pop())
+    return network.holding(state=_of_sample(states, 0))
 
 
 def started(
@@ -59,7 +65,7 @@ def started(
         return first
     kept = {f.name: getattr(first, f.name) for f in fields(Network) if f.init}
     kept["samples"] = counts.pop()
-    return PerSample(**kept, states=states, start=start)
+    return PerSample(**kept, each=states, start=start)
 
 
 def recorded(given: Any, index: int) -> str:
@@ -73,14 +79,14 @@ def recorded(given: Any, index: int) -> str:
 class PerSample(Network):
     """A state is a constant of the program, so each input has a network of its own."""
 
-    states: dict[str, Floats]
+    each: dict[str, Floats]
     start: Callable[[InitialState], Network]
     _latest: dict[int, Network] = field(default_factory=dict, init=False)
 
     def for_sample(self, index: int) -> Network:
         if (network := self._latest.get(index)) is None:
             self._latest.clear()
-            network = self._latest[index] = self.start(_of_sample(self.states, index))
+            network = self._latest[index] = self.start(_of_sample(self.each, index))
         return network
 
     def describe(self) -> list[str]:
@@ -89,7 +95,7 @@ class PerSample(Network):
     def input_order(self, steps: int) -> Integers:
         return self.for_sample(0).input_order(steps)
 
-    def logits(self, x: ArrayLike) -> Floats:
+    def logits(self, x: ArrayLike, lengths: Any = None, static: Any = None) -> Floats:
         if (x := np.asarray(x)).shape[:-2] != (self.samples,):
             raise self._mismatch()
         return np.stack([self.for_sample(k).logits(row) for k, row in enumerate(x)])
@@ -133,10 +139,9 @@ def _by_spec(arrays: dict[str, Floats], specs: Sequence[StateSpec]) -> dict[str,
     if not specs:
         raise InputError("The model takes no state: leave out --initial-state.")
     groups = {spec.name: [spec] for spec in specs}
-    by_part = {str(a.part): [b for b in specs if b.part == a.part] for a in specs}
-    stackable = all(a.part and a.units == by_part[a.part][0].units for a in specs)
-    if stackable and (arrays.keys() == by_part.keys() or arrays.keys() != groups.keys()):
-        groups = by_part
+    parts = by_part(specs)
+    if parts and (arrays.keys() == parts.keys() or arrays.keys() != groups.keys()):
+        groups = parts
     shapes = {
         name: [sum(s.layers for s in group), group[0].units] for name, group in groups.items()
     }

@@ -13,7 +13,7 @@ from hybrid_verifier.formats.pytorch.parts import Part, group
 from hybrid_verifier.formats.pytorch.spelling import SOFTMAXES, spelled
 from hybrid_verifier.formats.reading import READOUTS, Reading, flag, split
 from hybrid_verifier.formats.states import started
-from hybrid_verifier.network.network import Network
+from hybrid_verifier.network.network import Network, precision_of
 
 _METADATA = {"activation": "nonlinearity"} | {
     field: field
@@ -47,10 +47,11 @@ class StateDict:
         else:
             known |= bool(forward.ending) or is_for_each(chain, reading.head_activation)
         _require_all_used(forward, members, split(reading.ignore))
+        precision = precision_of(*(tensor.dtype for tensor in self.checkpoint.tensors.values()))
         return started(
             reading.initial_state,
             [spec for part in chain for spec in part.specs],
-            lambda state: replace(forward.network(state), ending_known=known),
+            lambda state: replace(forward.network(state), ending_known=known, precision=precision),
         )
 
     def metadata(self) -> dict[str, str]:
