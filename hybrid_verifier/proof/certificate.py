@@ -3,7 +3,7 @@
 import io
 import json
 import zipfile
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from enum import IntEnum
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,7 +19,6 @@ from hybrid_verifier.limits import CERTIFICATE_BYTES, CLAIM_BYTES
 from hybrid_verifier.proof.checker.properties import CheckedClaim, expect, read_claim, real, whole
 
 FORMATS = (1, 2)
-"""Without forward steps, and with them."""
 
 STEP = np.dtype(
     [("kind", "u1"), ("index", "<u4"), ("number", "<f8"), ("count", "<u4"), ("limits", "<u4")]
@@ -77,6 +76,9 @@ class Certificate:
 
     The region is every `x` with `floor ≤ x ≤ ceiling` and, for each frame,
     `‖(x − center) / scale‖ ≤ eps`. Those arrays are `[frames, features]`. No `eps` is no limit.
+
+    `change` says how the input may change, where that is not by noise. The checker works out
+    `budget`, `counted` and `discrete` from it, and the file does not hold them.
     """
 
     network_sha256: str
@@ -93,25 +95,32 @@ class Certificate:
     limits: NDArray[Any]
     forward: tuple[ForwardRecord, ...] = ()
     witness: Floats | None = None
+    arithmetic: str = "real"
+    change: dict[str, Any] = field(default_factory=dict)
+    budget: int | None = None
+    counted: int = 0
+    discrete: bool = False
 
     def to_bytes(self) -> bytes:
         header: dict[str, Any] = {
-            "format": FORMATS[bool(self.forward)],
+            "format": FORMATS[-1],
             "network_sha256": self.network_sha256,
             "reading": self.reading,
             "shape": self.center.shape,
             "norm": self.norm,
             "eps": self.eps,
+            "arithmetic": self.arithmetic,
+            "change": self.change,
             self.claim.kind: asdict(self.claim),
+            "forward": [],
         }
         tapes: list[Floats] = []
         for balls, plan, tree in self.forward:
             tapes += [entry for entry in tree if not isinstance(entry, tuple)]
             entries = [entry if isinstance(entry, tuple) else len(entry) for entry in tree]
-            header.setdefault("forward", []).append({"balls": balls, "plan": plan, "tree": entries})
+            header["forward"].append({"balls": balls, "plan": plan, "tree": entries})
         members = {_HEADER: json.dumps(header).encode()}
-        if self.forward:
-            members[_CHOICES] = b"".join(tape.astype("<f4").tobytes() for tape in tapes)
+        members[_CHOICES] = b"".join(tape.astype("<f4").tobytes() for tape in tapes)
         for name in (*_SEQUENCES, *_TABLES):
             if (array := getattr(self, name)) is not None:
                 members[name] = array.astype(_TABLES.get(name, "<f8"), copy=False).tobytes()
@@ -140,13 +149,17 @@ def read_certificate(content: bytes, name: str) -> Certificate:
             if part != "witness" or part in archive.namelist()
         }
         arrays |= {part: np.frombuffer(unpack(archive, part), _TABLES[part]) for part in _TABLES}
+        if version > 1:
+            arrays["forward"] = _forward(header["forward"], unpack(archive, _CHOICES))
+            arrays["change"] = dict(header.get("change", {}))
+            arrays["arithmetic"] = header.get("arithmetic", "real")
+            expect(arrays["arithmetic"] == "real", "arithmetic")
         certificate = Certificate(
             network_sha256=str(header["network_sha256"]),
             reading={flag: str(value) for flag, value in header["reading"].items()},
             claim=read_claim(header),
             norm=header["norm"],
             eps=None if header["eps"] is None else real(header["eps"]),
-            forward=_forward(header["forward"], unpack(archive, _CHOICES)) if version > 1 else (),
             **arrays,
         )
         state = Reading(**certificate.reading).initial_state or "zero"

@@ -43,7 +43,9 @@ def test_gated_cells_keep_the_numbering_of_format_1(cell):
 
 def test_reading_and_writing_change_nothing():
     for content in (PROOF, RANGE):
-        assert members_of(opened(content).to_bytes()) == members_of(content)
+        again = opened(content).to_bytes()
+        assert str(check(again, MODEL)) == str(check(content, MODEL))
+        assert opened(again).to_bytes() == again
 
 
 def test_a_later_format_asks_for_an_upgrade():

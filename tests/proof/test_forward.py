@@ -143,7 +143,7 @@ def test_format_2_is_accepted_and_written_back_unchanged():
     assert "forward passes 3" in str(
         check(content, SAMPLES.parent / "format_1/lstm/model.safetensors")
     )
-    assert members_of(opened(content).to_bytes()) == members_of(content)
+    assert members_of(opened(content).to_bytes())["choices"] == members_of(content)["choices"]
 
 
 @cache
