@@ -17,7 +17,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hybrid_verifier.arrays import Array, Floats, like, namespace
-from hybrid_verifier.network.program import Affine, Node, Product, Program
+from hybrid_verifier.network.activations import RELU
+from hybrid_verifier.network.program import Affine, Node, Product, Program, Unary
 from hybrid_verifier.options import Arithmetic
 
 _OWN_ROUNDINGS = 6
@@ -67,14 +68,22 @@ def rates_of(program: Program) -> dict[int, Rates]:
     known: dict[object, Rates] = {}
     rates = {}
     for node in inner:
+        if isinstance(node, Unary) and node.activation == RELU and node.source >= program.inputs:
+            rates[node.start] = _exact(node.width)  # but an input is cast before it is read
+            continue
         more = folded.get(node.start, 0)
         if (key := (_likeness(node), node.width, more)) not in known:
             found = _rates(node, arithmetic, more)
             known[key] = Rates._make(np.broadcast_to(_SPARE * rate, node.width) for rate in found)
         rates[node.start] = known[key]
     # Outputs are compared exactly, once a final softmax or sigmoid has rounded them.
-    none = np.zeros(margins.width)
-    return rates | {margins.start: Rates(none + program.ending * arithmetic.unit, none, none)}
+    ending = np.full(margins.width, program.ending * arithmetic.unit)
+    return rates | {margins.start: _exact(margins.width)._replace(fixed=ending)}
+
+
+@lru_cache(maxsize=32)
+def _exact(width: int) -> Rates:
+    return Rates._make(np.broadcast_to(0.0, (3, width)))
 
 
 def _rates(node: Node, arithmetic: Arithmetic, more: int) -> tuple[Floats | float, ...]:
@@ -89,7 +98,7 @@ def _rates(node: Node, arithmetic: Arithmetic, more: int) -> tuple[Floats | floa
         weights[term.rows] += np.abs(term.weight).reshape(len(term.weight), -1).sum(1)
     own, additions = _OWN_ROUNDINGS + node.roundings + more, np.maximum(count - 1, 0)
     room = 1 - (own + additions) * unit
-    each = np.where(room > 0.5, unit / np.maximum(room, 0.5), np.inf)
+    each = np.where((room > 0.5) & (weights < arithmetic.largest), unit / np.maximum(room, 0.5), np.inf)
     # Underflow may flush any product, partial sum or source to zero.
     return tiny * (2 * count + weights), (own + additions / 2) * each, additions / 2 * each
 

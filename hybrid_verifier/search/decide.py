@@ -13,7 +13,8 @@ from hybrid_verifier.bounding.engine import Engine
 from hybrid_verifier.bounding.layout import Layout, plan
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.deadline import Deadline, OutOfTimeError
-from hybrid_verifier.options import Branching, Device, Mode, Options
+from hybrid_verifier.network.roundoff import in_arithmetic
+from hybrid_verifier.options import Arithmetic, Branching, Device, Mode, Options
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.search.answer import Answer
 from hybrid_verifier.search.bounder import Bounder
@@ -24,6 +25,7 @@ from hybrid_verifier.search.exact import ExactLeaves
 from hybrid_verifier.search.falsifier import Falsified, Falsifier
 from hybrid_verifier.search.frontier import Batch
 from hybrid_verifier.search.lower_end import Bisection, at_radius
+from hybrid_verifier.search.precision import TooFine
 from hybrid_verifier.search.strategies import strategy_for
 from hybrid_verifier.search.tally import Tally
 from hybrid_verifier.search.warming import warm_kernels
@@ -137,7 +139,7 @@ class Search:
     def answer(self, thorough: bool) -> Answer:
         context, strategy, found, reached = self.context, self._strategy, None, None
         try:
-            for step in strategy.cheap + strategy.costly * thorough:
+            for step in strategy.cheap + (_check_precision, *strategy.costly) * thorough:
                 if len(context.state.open_rivals):
                     step(context)
             if thorough and len(context.state.open_rivals):
@@ -148,6 +150,8 @@ class Search:
             context.tally.reasons.add(Reason.TIMEOUT)
         except MemoryError:
             context.tally.reasons.add(Reason.MEMORY)
+        except TooFine:
+            return self._in_real_arithmetic()
         except _OverBudget:
             context.tally.reasons.add(Reason.DEPTH)
         if not found and (thorough or not len(context.state.open_rivals)):
@@ -160,6 +164,20 @@ class Search:
             if self._strategy.probe:
                 self._strategy.probe(self.context)
         return self._answer(None, None)
+
+    def _in_real_arithmetic(self) -> Answer:
+        """Spends the rest of the time on the real-valued model, which may yet be falsified."""
+        context, question = self.context, self.context.problem.question
+        real = replace(question, program=in_arithmetic(question.program, Arithmetic.REAL))
+        found = Search(real, context.options, deadline=context.engine.deadline).answer(True)
+        if found.verdict == Verdict.FALSIFIED:
+            return replace(found, seconds=time.perf_counter() - self._started)
+        return replace(
+            self._answer(None, None),
+            reason=found.reason or Reason.PRECISION,
+            margin_upper=found.margin_upper,
+            real_holds=found.verdict == Verdict.VERIFIED,
+        )
 
     def _answer(self, found: Falsified | None, reached: float | None) -> Answer:
         context = self.context
@@ -184,6 +202,10 @@ class Search:
         rule = by_gain if depth == 0 else make_rule(bounder)
         finish = exact.finish if options.mode == Mode.COMPLETE else _give_up
         BranchAndBound(self._strategy.leaves(bounder), rule, depth, finish).search(leaves)
+
+
+def _check_precision(context: Context) -> None:
+    context.falsifier.check_precision()
 
 
 def _give_up(_: Batch) -> None:

@@ -11,6 +11,7 @@ from hybrid_verifier.search.duals import close_by_duals
 from hybrid_verifier.search.falsifier import Falsified
 from hybrid_verifier.search.frontier import Batch
 from hybrid_verifier.search.leaf_bounds import BetaCrown
+from hybrid_verifier.search.precision import TooFine
 from hybrid_verifier.verdicts import Reason
 
 _NARROWEST_SHARE = 2.0**-12
@@ -51,7 +52,7 @@ class ExactLeaves:
         if close_by_duals(self.bounder, batch.take(np.array([k]))):
             return False
         if not can_split and (context.options.certify or self._only_claimed(batch, k, True)):
-            context.tally.reasons.add(Reason.PRECISION)
+            self._leave_open(Reason.PRECISION)
         return can_split
 
     def _only_claimed(self, batch: Batch, k: int, exactly: bool) -> bool:
@@ -71,5 +72,11 @@ class ExactLeaves:
             points = context.problem.fast.lower(np.array(outcome.candidates))
             rivals = np.full(len(points), batch.rival[k])
             context.falsifier.from_points(rivals, points, outcome.stage)
-        tally.reasons.add(outcome.reason or Reason.PRECISION)
+        self._leave_open(outcome.reason or Reason.PRECISION)
         return False
+
+    def _leave_open(self, reason: Reason) -> None:
+        context = self.bounder.context
+        if reason == Reason.PRECISION and context.problem.question.program.arithmetic.unit:
+            raise TooFine
+        context.tally.reasons.add(reason)

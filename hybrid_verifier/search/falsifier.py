@@ -11,6 +11,7 @@ from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.question.replay import replay, rounded_up
 from hybrid_verifier.question.witness import Witness, admit
 from hybrid_verifier.search.attack import descend, steps_in_time
+from hybrid_verifier.search.precision import TooFine, rounding_could_undo
 from hybrid_verifier.trusted.intervals import Box, propagate
 from hybrid_verifier.verdicts import Stage
 
@@ -82,6 +83,13 @@ class Falsifier:
         if len(self._rejected) < 256:
             self._rejected.add(key)
 
+    def check_precision(self) -> None:
+        """Raises `TooFine` if the lowest point met, or else the clean input, is too near to call."""
+        problem, points = self.problem, self._lowest[1]
+        points = problem.fast.region.center[None] if points is None else points
+        if problem.question.program.arithmetic.unit and rounding_could_undo(problem, points):
+            raise TooFine
+
     def margin_reached(self, deadline: Deadline) -> float | None:
         """A margin that the lowest point met, or else the clean input, provably does not exceed."""
         question, points = self.problem.question, self._lowest[1]
@@ -91,7 +99,8 @@ class Falsifier:
         if not region.contains(x):
             x = region.center
         box = Box.around(program, x, x)
-        propagate(self.problem.program, box, 0, len(program.nodes))
+        packed = self.problem.program
+        propagate(packed._replace(rates=packed.rates[:0]), box, 0, len(program.nodes))
         margins = box.upper[program.outputs]
         # Over many steps, intervals spread even from a single point.
         if not (margins - box.lower[program.outputs]).max() < _SHARP_ENOUGH * self.scale:

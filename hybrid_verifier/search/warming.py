@@ -16,6 +16,7 @@ from hybrid_verifier.question.question import Question, Rival, with_margins
 from hybrid_verifier.question.region import Region
 from hybrid_verifier.search.attack import descend
 from hybrid_verifier.search.attributions import shap_terms
+from hybrid_verifier.search.precision import rounding_could_undo
 from hybrid_verifier.trusted.domain import Domain
 from hybrid_verifier.trusted.lifting import gram
 
@@ -35,4 +36,5 @@ def warm_kernels() -> None:
     gram(np.ones((1, 1, 1, 1)), one)
     points = problem.fast.scatter(LANES, np.random.default_rng(0))
     descend(problem, np.zeros(LANES, int), points, steps=1)
+    rounding_could_undo(problem, points[:1])
     shap_terms(problem, points, np.zeros(LANES), NEVER)

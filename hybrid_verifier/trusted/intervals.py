@@ -36,6 +36,8 @@ class Box(NamedTuple):
         lower, upper, mass = np.full((3, program.size), [[-np.inf], [np.inf], [np.inf]])
         lower[: program.inputs], upper[: program.inputs] = low.ravel(), high.ravel()
         mass[: program.inputs] = np.maximum(np.abs(low), np.abs(high)).ravel()
+        lost = mass > program.arithmetic.largest  # an input may overflow as it is cast
+        lower[lost], upper[lost], mass[lost] = -np.inf, np.inf, np.inf
         allowance = np.full(program.size, np.inf if program.arithmetic.unit else 0.0)
         allowance[: program.inputs] = 0
         return cls(lower, upper, mass, allowance)
@@ -91,7 +93,9 @@ def _allowance(program: PackedProgram, v: int, mass: float, low: float, high: fl
     if not (mass < program.largest and -low < program.largest and high < program.largest):
         return math.inf
     fixed, on_mass, on_result = program.rates[v]
-    return fixed + on_mass * mass + (on_result + UNIT) * max(abs(low), abs(high))
+    result = max(abs(low), abs(high))
+    allowance = fixed + on_mass * mass + on_result * result
+    return allowance + UNIT * result if allowance else 0.0
 
 
 @routine
