@@ -10,13 +10,14 @@ from math import sqrt
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.kernel.compiling import formula, routine
 from hybrid_verifier.kernel.lanes import Lanes, greater, lesser, where
-from hybrid_verifier.trusted.curves import FLOAT32_TERMS, activate, clamp, curve, ramp, tanh
+from hybrid_verifier.trusted.curves import FLOAT32_TERMS, SQUARE, activate, clamp, curve, ramp, tanh
 from hybrid_verifier.trusted.input_sets import TINY
 from hybrid_verifier.trusted.minima import least_on_curve
 from hybrid_verifier.trusted.packing import (
     CONVEX_FROM,
     CONVEX_TO,
     CURVE,
+    FORM,
     MAGNITUDE,
     RAMP,
     RECTIFIER,
@@ -115,6 +116,8 @@ def _hull_slopes(shape: Floats, low: Lanes, high: Lanes) -> Ends:
 def _tangent_point(shape: Floats, c: Lanes, k: Lanes, low: Lanes, high: Lanes) -> Lanes:
     """The best hint for a `CURVE` and the slope `k`, by bisection. Any other is sound too."""
     p, q, far = shape[CONVEX_FROM], shape[CONVEX_TO], 20 * shape[MAGNITUDE]
+    if shape[FORM] == SQUARE:
+        return clamp(k * 0.5, low, high)
     low, high = clamp(low, -far, far), clamp(high, -far, far)  # beyond, it is nearly straight
     start = clamp(where(c < 0, where(k < 0.5, low, q), p), low, high)
     stop = clamp(where(c < 0, where(k < 0.5, p, high), q), low, high)

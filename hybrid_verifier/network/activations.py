@@ -22,6 +22,7 @@ Exactly = Callable[[float], Number]
 
 RELATIVE_ERROR = 2.0**-46
 GELU_CUBIC = 0.044715
+_LEAST_EPS = 5e-31
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,21 @@ class Activation(ABC):
         """On a ball, or on a rational if it is piecewise linear. `number` converts constants."""
 
     @property
+    @abstractmethod
+    def float_error(self) -> tuple[float, float, float]:
+        """A framework's `f(y)` is within `a + b·|y| + c·|f(y)|` unit roundoffs, with `y`'s cast."""
+
+    @property
+    def cutoff_error(self) -> float:
+        """What a framework loses by switching to a simpler formula far from 0."""
+        return 0.0
+
+    @property
+    def float_limit(self) -> float:
+        """Where `|f(y)|` may reach this, nothing is known of a framework's `f(y)`."""
+        return math.inf
+
+    @property
     def kinks(self) -> tuple[float, ...]:
         """Where the slope jumps."""
         return ()
@@ -74,6 +90,10 @@ class Activation(ABC):
         """At least the error of `f(y)`, and of `y·f'(y)`, in float64."""
         return RELATIVE_ERROR * self.magnitude * (1 + abs(y))
 
+    def on_interval(self, center: Array, reach: Array) -> tuple[Array, Array]:
+        """At least |f''|, and the error of `f(y)` at a rounded `y`, within `reach` of `center`."""
+        return self.max_curvature, self.rounding_error(abs(center) + reach)
+
     def __str__(self) -> str:
         return self.name
 
@@ -83,7 +103,7 @@ class Rectifier(Activation):
     """`y` above zero and `leak · y` below."""
 
     leak: float = 0.0
-    name, piecewise_linear, kinks = "relu", True, (0.0,)
+    name, piecewise_linear, kinks, float_error = "relu", True, (0.0,), (0, 0, 4)
 
     def __post_init__(self) -> None:
         if not 0 <= self.leak <= 1:
@@ -136,6 +156,10 @@ class Ramp(Activation):
     def magnitude(self) -> float:
         return abs(self.low) + abs(self.high) + self.slope * (1 + abs(self.left) + abs(self.right))
 
+    @property
+    def float_error(self) -> tuple[float, float, float]:
+        return 6 * (self.magnitude - self.slope), 6 * self.slope, 0
+
     def __call__(self, y: Array) -> Array:
         return (y * self.slope + (self.low - self.left * self.slope)).clip(self.low, self.high)
 
@@ -152,7 +176,7 @@ class Ramp(Activation):
 
 @dataclass(frozen=True)
 class Tanh(Activation):
-    name, convex_part, max_curvature = "tanh", (-math.inf, 0.0), 0.77
+    name, convex_part, max_curvature, float_error = "tanh", (-math.inf, 0.0), 0.77, (16, 0, 0)
 
     def __call__(self, y: Array) -> Array:
         return namespace(y).tanh(y)
@@ -167,6 +191,7 @@ class Tanh(Activation):
 @dataclass(frozen=True)
 class Sigmoid(Activation):
     name, convex_part, max_curvature, stretch = "sigmoid", (-math.inf, 0.0), 0.0963, 0.5
+    float_error = (16, 0, 0)
 
     def __call__(self, y: Array) -> Array:
         return (1 + TANH(y / 2)) / 2
@@ -195,6 +220,14 @@ class Softplus(Activation):
     @property
     def magnitude(self) -> float:
         return 1 + 1 / self.beta
+
+    @property
+    def float_error(self) -> tuple[float, float, float]:
+        return 16 / self.beta, 0, 8
+
+    @property
+    def cutoff_error(self) -> float:
+        return 2.1e-9 / self.beta
 
     def __call__(self, y: Array) -> Array:
         xp = namespace(y)
@@ -232,6 +265,10 @@ class Elu(Activation):
     def magnitude(self) -> float:
         return 1 + self.alpha
 
+    @property
+    def float_error(self) -> tuple[float, float, float]:
+        return 8 * self.alpha, 0, 4
+
     def __call__(self, y: Array) -> Array:
         xp = namespace(y)
         return xp.where(y > 0, y, self.alpha * xp.expm1(y.clip(max=0)))
@@ -251,7 +288,7 @@ class Gelu(Activation):
     """`y · Φ(y)`, with the normal distribution's Φ."""
 
     name, valley, convex_part = "gelu", -0.7517915246935645, (-math.sqrt(2), math.sqrt(2))
-    max_curvature, magnitude = 0.8, 16.0
+    max_curvature, magnitude, float_error = 0.8, 16.0, (8, 16, 0)
 
     def __call__(self, y: Array) -> Array:
         return y * _normal_cdf(y)
@@ -268,7 +305,7 @@ class Gelu(Activation):
 class GeluTanh(Activation):
     """GELU's tanh form, `y · (1 + tanh(√(2/π) · (y + 0.044715 y³))) / 2`."""
 
-    name, valley = "gelu_tanh", -0.7524614220710163
+    name, valley, float_error = "gelu_tanh", -0.7524614220710163, (8, 16, 0)
     convex_part, max_curvature, magnitude = (-1.4185040087908283, 1.4185040087908283), 0.8, 16.0
 
     def __call__(self, y: Array) -> Array:
@@ -293,7 +330,7 @@ class Silu(Activation):
 
     name, valley = "silu", -1.2784645427610737
     convex_part, max_curvature, magnitude = (-2.3993572805154675, 2.3993572805154675), 0.5, 16.0
-    stretch = 0.5
+    stretch, float_error = 0.5, (8, 16, 0)
 
     def __call__(self, y: Array) -> Array:
         return y * SIGMOID(y)
@@ -303,6 +340,65 @@ class Silu(Activation):
 
     def exact(self, y: Number, number: Exactly = arb) -> Number:
         return y * SIGMOID.exact(y)
+
+
+@dataclass(frozen=True)
+class Square(Activation):
+    name, valley, max_curvature, float_error = "square", 0.0, 2.0, (0, 0, 4)
+
+    def rounding_error(self, y: Floats) -> Floats:
+        return RELATIVE_ERROR * (1 + abs(y)) ** 2
+
+    def __call__(self, y: Array) -> Array:
+        return y * y
+
+    def derivative(self, y: Floats) -> Floats:
+        return 2 * y
+
+    def exact(self, y: Number, number: Exactly = arb) -> Number:
+        return y * y
+
+
+@dataclass(frozen=True)
+class InverseRoot(Activation):
+    """`1 / √(max(y, 0) + eps)`. Frameworks take no maximum, so their runs need `y > 0`."""
+
+    eps: float
+    name, valley, kinks, convex_part = "inverse_root", math.inf, (0.0,), (0.0, math.inf)
+    float_error = (0, 0, 16)
+
+    def __post_init__(self) -> None:
+        if not _LEAST_EPS <= self.eps < math.inf:
+            raise UnsupportedModelError(
+                f"A normalisation's epsilon must be at least {2 * _LEAST_EPS:g}, "
+                "or it can divide by zero: give the layer a larger one."
+            )
+
+    @property
+    def max_curvature(self) -> float:
+        return float(self.on_interval(np.zeros(()), 0)[0])
+
+    @property
+    def magnitude(self) -> float:
+        return (1 + 1 / self.eps) / math.sqrt(self.eps)
+
+    @property
+    def float_limit(self) -> float:
+        return 0.999 / math.sqrt(self.eps)
+
+    def on_interval(self, center: Array, reach: Array) -> tuple[Array, Array]:
+        """Both are greatest at the lower end, and `|y·f'(y)| ≤ f(y)`."""
+        most = self(center - reach)
+        return 0.76 * most**5, RELATIVE_ERROR * most
+
+    def __call__(self, y: Array) -> Array:
+        return 1 / namespace(y).sqrt(y.clip(min=0) + self.eps)
+
+    def derivative(self, y: Floats) -> Floats:
+        return np.where(y < 0, 0.0, self(y) ** 3 / -2)
+
+    def exact(self, y: Number, number: Exactly = arb) -> Number:
+        return (y.max(0) + self.eps).rsqrt()
 
 
 def _larger(a: Number, b: Number) -> Number:
@@ -322,7 +418,10 @@ def _check_positive(number: float, what: str) -> None:
         raise UnsupportedModelError(f"{what} must be positive, and this one is {number}.")
 
 
-RELU, TANH, SIGMOID = Rectifier(), Tanh(), Sigmoid()
+CURVES = (Softplus, Elu, Gelu, GeluTanh, Silu, Square, InverseRoot)
+"""The records that share their bounds' code. Each has its case in `trusted/curves.py: curve`."""
+
+RELU, TANH, SIGMOID, SQUARE = Rectifier(), Tanh(), Sigmoid(), Square()
 SOFTPLUS, ELU, GELU, GELU_TANH, SILU = Softplus(), Elu(), Gelu(), GeluTanh(), Silu()
 HARD_TANH = Ramp(-1, 1, -1, 1)
 HARD_SIGMOID = Ramp(-3, 3, 0, 1)

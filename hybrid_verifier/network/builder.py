@@ -1,5 +1,6 @@
 """Writes a program, one operation at a time, without ever multiplying two weights together."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from hybrid_verifier import limits
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError, UnsupportedModelError
-from hybrid_verifier.network.activations import Activation
+from hybrid_verifier.network.activations import RELU, Activation
 from hybrid_verifier.network.program import Affine, Node, Place, Product, Program, Term, Unary
 from hybrid_verifier.network.signal import Signal
 
@@ -27,6 +28,7 @@ class Builder:
         self._stored: dict[Signal, Signal] = {}
         self._by_address: dict[object, tuple[Floats, Floats]] = {}
         self._by_content: dict[object, Floats] = {}
+        self._ones: dict[tuple[int, int], Floats] = {}
 
     @property
     def extent(self) -> tuple[int, int]:
@@ -38,14 +40,14 @@ class Builder:
         if weight.ndim != 2 or weight.shape[1] != signal.width:
             raise ValueError(f"a {weight.shape} weight cannot read {signal.width} values")
         terms = tuple(
-            Term(0, term.source, weight[:, term.rows]) for term in self._selection(signal).terms
+            Term(0, term.source, weight[:, term.rows]) for term in self.selection(signal).terms
         )
         return sum(map(Signal.constant, biases), Signal(len(weight), terms))
 
     def scale(self, factors: Floats | float, signal: Signal) -> Signal:
         """`factors ⊙ signal`."""
         vector = np.broadcast_to(np.asarray(factors, np.float64), signal.width)
-        terms = self._selection(signal).terms
+        terms = self.selection(signal).terms
         return Signal(signal.width, tuple(replace(t, weight=vector[t.rows]) for t in terms))
 
     def divide(self, signal: Signal, divisors: Floats | float) -> Signal:
@@ -54,6 +56,32 @@ class Builder:
         terms = (Term(0, self._start_of(signal), self._shared(1 / vector)),)
         node = Affine(self._size, signal.width, self.place, terms, (), self._shared(vector))
         return self._append(node)
+
+    def mean(self, vectors: Sequence[Signal]) -> Signal:
+        return self.divide(Signal.total(vectors), len(vectors))
+
+    def maximum(self, vectors: Sequence[Signal]) -> Signal:
+        """Of each entry, exactly: `max(a, b) = a + relu(b − a)`, in rounds of pairs."""
+        while len(vectors) > 1:
+            pairs = zip(vectors[::2], vectors[1::2], strict=False)
+            larger = [self.store(a + self.apply(RELU, b - a, "maximum")) for a, b in pairs]
+            vectors = [*larger, *vectors[2 * len(larger) :]]
+        return vectors[0]
+
+    def absolute(self, signal: Signal) -> Signal:
+        """`|y| = 2·relu(y) − y`, which one split decides."""
+        signal = self.store(signal)
+        return self.scale(2.0, self.apply(RELU, signal, "absolute")) - signal
+
+    def sums(self, signal: Signal, parts: int = 1) -> Signal:
+        """The sum of each of so many equal runs of entries."""
+        return self.dense(self._blocks(parts, signal.width // parts), signal)
+
+    def spread(self, signal: Signal, width: int) -> Signal:
+        """Each entry repeated, in a run of its own, until there are `width`."""
+        if width == signal.width:
+            return signal
+        return self.dense(self._blocks(signal.width, width // signal.width).T, signal)
 
     def apply(self, activation: Activation | None, signal: Signal, gate: str = "") -> Signal:
         """`activation(signal)`. None is the identity."""
@@ -82,6 +110,10 @@ class Builder:
             self._stored[signal] = self._append_affine(signal, gate)
         return self._stored[signal]
 
+    def selection(self, signal: Signal) -> Signal:
+        """The same vector as the program's values, which need not be one run."""
+        return signal if signal.is_selection else self.store(signal)
+
     def finish(self, outputs: Signal) -> Program:
         """The program that computes `outputs`, without the nodes that they do not depend on."""
         self._append_affine(outputs, "output")
@@ -89,8 +121,11 @@ class Builder:
             raise InputError("The model's weights hold NaN or infinity: save a trained model.")
         return Program(self.steps, self.features, _prune(self._nodes, self.steps * self.features))
 
-    def _selection(self, signal: Signal) -> Signal:
-        return signal if signal.is_selection else self.store(signal)
+    def _blocks(self, count: int, length: int) -> Floats:
+        """`[count, count · length]`, with a run of ones in each row."""
+        if (count, length) not in self._ones:
+            self._ones[count, length] = np.eye(count).repeat(length, axis=1)
+        return self._ones[count, length]
 
     def _start_of(self, signal: Signal) -> int:
         return self.store(signal).terms[0].source
@@ -99,7 +134,8 @@ class Builder:
         terms = tuple(replace(term, weight=self._shared(term.weight)) for term in signal.terms)
         biases = tuple(self._shared(bias) for bias in signal.biases)
         place = replace(self.place, gate=gate)
-        return self._append(Affine(self._size, signal.width, place, terms, biases))
+        rounding = signal.roundings, signal.folds
+        return self._append(Affine(self._size, signal.width, place, terms, biases, None, *rounding))
 
     def _append(self, node: Node) -> Signal:
         if not node.width:

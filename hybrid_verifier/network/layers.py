@@ -1,7 +1,7 @@
 """A network that is a plain stack of layers, as state dicts and Keras files describe one."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from itertools import takewhile
 from typing import Protocol
@@ -11,7 +11,7 @@ import numpy as np
 from hybrid_verifier import limits
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.network.activations import RELU, Activation
+from hybrid_verifier.network.activations import Activation
 from hybrid_verifier.network.builder import Builder
 from hybrid_verifier.network.cells import Cell, unroll
 from hybrid_verifier.network.network import Network
@@ -31,7 +31,7 @@ class Layer(Protocol):
     def __call__(self, build: Builder, sequence: list[Signal]) -> list[Signal]: ...
 
 
-def _each(
+def each(
     build: Builder, name: str, sequence: list[Signal], function: Callable[[Signal], Signal]
 ) -> list[Signal]:
     outputs = []
@@ -39,10 +39,6 @@ def _each(
         build.place = Place(name, step if len(sequence) > 1 else None)
         outputs.append(function(vector))
     return outputs
-
-
-def _mean(build: Builder, vectors: list[Signal]) -> Signal:
-    return build.divide(sum(vectors[1:], vectors[0]), len(vectors))
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +54,7 @@ class Dense:
         def dense(vector: Signal) -> Signal:
             return build.apply(self.activation, build.dense(self.weight, vector, self.bias))
 
-        return _each(build, self.name, sequence, dense)
+        return each(build, self.name, sequence, dense)
 
     def __str__(self) -> str:
         outputs, inputs = self.weight.shape
@@ -71,7 +67,7 @@ class Activate:
     activation: Activation
 
     def __call__(self, build: Builder, sequence: list[Signal]) -> list[Signal]:
-        return _each(build, self.name, sequence, lambda v: build.apply(self.activation, v))
+        return each(build, self.name, sequence, lambda v: build.apply(self.activation, v))
 
     def __str__(self) -> str:
         return str(self.activation)
@@ -85,6 +81,8 @@ class Normalise:
     mean: Floats
     factor: Floats
     shift: Floats
+    folds: bool = False
+    """Whether a framework may merge it into the layer before or after it."""
 
     @classmethod
     def of_batch(
@@ -95,13 +93,16 @@ class Normalise:
             factor = gain / np.sqrt(variance + eps)
         if not np.isfinite(factor).all():
             raise InputError(f"The variances of {name} are not positive: save a trained model.")
-        return cls(name, mean, factor, shift)
+        return cls(name, mean, factor, shift, folds=True)
 
     def __call__(self, build: Builder, sequence: list[Signal]) -> list[Signal]:
-        centre, shift = Signal.constant(-self.mean), Signal.constant(self.shift)
-        return _each(
-            build, self.name, sequence, lambda v: build.scale(self.factor, v + centre) + shift
+        return each(build, self.name, sequence, lambda vector: self.of(build, vector))
+
+    def of(self, build: Builder, vector: Signal) -> Signal:
+        centre, shift = (
+            replace(Signal.constant(part), folds=self.folds) for part in (-self.mean, self.shift)
         )
+        return build.scale(self.factor, vector + centre) + shift
 
     def __str__(self) -> str:
         return f"normalisation of {len(self.factor)} values"
@@ -134,12 +135,28 @@ class Reverse:
 
 
 @dataclass(frozen=True, eq=False)
+class Repeat:
+    """Each vector so many times: Keras's `RepeatVector`, and upsampling to the nearest step."""
+
+    name: str
+    times: int
+
+    def __call__(self, build: Builder, sequence: list[Signal]) -> list[Signal]:
+        limits.STEPS.check(len(sequence) * self.times, f"The output of {self.name}")
+        stored = each(build, self.name, sequence, build.selection)
+        return [vector for vector in stored for _ in range(self.times)]
+
+    def __str__(self) -> str:
+        return f"repeated {self.times} times"
+
+
+@dataclass(frozen=True, eq=False)
 class Average:
     name: str
 
     def __call__(self, build: Builder, sequence: list[Signal]) -> list[Signal]:
         build.place = Place(self.name)
-        return [_mean(build, sequence)]
+        return [build.mean(sequence)]
 
     def __str__(self) -> str:
         return "mean over the steps"
@@ -147,17 +164,11 @@ class Average:
 
 @dataclass(frozen=True, eq=False)
 class Maximum:
-    """Of each entry over the steps, exactly: `max(a, b) = a + relu(b − a)`, in rounds of pairs."""
-
     name: str
 
     def __call__(self, build: Builder, sequence: list[Signal]) -> list[Signal]:
         build.place = Place(self.name)
-        while len(sequence) > 1:
-            pairs = zip(sequence[::2], sequence[1::2], strict=False)
-            larger = [build.store(a + build.apply(RELU, b - a, "maximum")) for a, b in pairs]
-            sequence = larger + sequence[2 * len(larger) :]
-        return sequence
+        return [build.maximum(sequence)]
 
     def __str__(self) -> str:
         return "maximum over the steps"
@@ -178,7 +189,7 @@ class Merge(StrEnum):
             case Merge.SUM:
                 return states[0] + states[1]
             case Merge.MEAN:
-                return _mean(build, states)
+                return build.mean(states)
             case Merge.PRODUCT:
                 return build.multiply(states[0], states[1], "merged")
 
@@ -217,7 +228,7 @@ class Recurrent:
             case Readout.LAST:
                 return outputs[-1:]
             case Readout.MEAN:
-                return [_mean(build, outputs)]
+                return [build.mean(outputs)]
             case Readout.ALL:
                 return [Signal.join(outputs)]
 
@@ -246,17 +257,22 @@ class LayeredNetwork(Network):
         return [f"{layer.name}: {layer}" for layer in self.layers]
 
     def expected_size(self, steps: int) -> int | None:
-        if steps < _STEPS_WORTH_A_FORECAST or steps in self._programs:
+        if not self._worth_a_forecast(steps) or steps in self._programs:
             return None
         return self._forecast(steps)[0]
 
     def _build(self, build: Builder) -> Signal:
-        if build.steps >= _STEPS_WORTH_A_FORECAST:
+        if self._worth_a_forecast(build.steps):
             limits.check_unrolled(*self._forecast(build.steps))
         sequence = build.frames
         for layer in self.layers:
             sequence = layer(build, sequence)
         return Signal.join(sequence)
+
+    def _worth_a_forecast(self, steps: int) -> bool:
+        """A window may not fit the few steps that a forecast unrolls."""
+        slides = any(hasattr(layer, "windows") for layer in self.layers)
+        return steps >= _STEPS_WORTH_A_FORECAST and not slides
 
     def _forecast(self, steps: int) -> tuple[int, int]:
         """The values and the nodes. Each step after the first adds as much as the one before."""

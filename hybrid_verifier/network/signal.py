@@ -12,11 +12,16 @@ from hybrid_verifier.network.program import Term
 
 @dataclass(frozen=True, eq=False)
 class Signal:
-    """A sum of terms and `[width]` biases. Sums, slices and joins of signals round nothing."""
+    """A sum of terms and `[width]` biases. Sums, slices and joins of signals round nothing.
+
+    `roundings` and `folds` pass to the node that takes its terms: see `Affine`.
+    """
 
     width: int
     terms: tuple[Term, ...] = ()
     biases: tuple[Floats, ...] = ()
+    roundings: int = 0
+    folds: bool = False
 
     @classmethod
     def of_values(cls, start: int, width: int) -> "Signal":
@@ -39,14 +44,19 @@ class Signal:
             terms += [replace(term, row=term.row + edge) for term in part.terms]
             for k, bias in enumerate(part.biases):
                 biases[k, edge : edge + part.width] = bias
-        return cls(edges[-1], tuple(terms), tuple(biases))
+        roundings, folds = max(p.roundings for p in parts), any(p.folds for p in parts)
+        return cls(edges[-1], tuple(terms), tuple(biases), roundings, folds)
+
+    @classmethod
+    def total(cls, parts: Sequence["Signal"]) -> "Signal":
+        return sum(parts[1:], parts[0])
 
     @property
     def is_selection(self) -> bool:
         """Whether each entry is one of the program's values, or zero."""
         ordered = sorted(self.terms, key=lambda term: term.row)
         return (
-            not self.biases
+            not (self.biases or self.roundings)
             and all(term.weight.ndim == 1 and (term.weight == 1).all() for term in ordered)
             and all(a.rows.stop <= b.row for a, b in pairwise(ordered))
         )
@@ -54,11 +64,13 @@ class Signal:
     def __add__(self, other: "Signal") -> "Signal":
         if self.width != other.width:
             raise ValueError(f"cannot add signals of widths {self.width} and {other.width}")
-        return Signal(self.width, self.terms + other.terms, self.biases + other.biases)
+        terms, biases = self.terms + other.terms, self.biases + other.biases
+        roundings = max(self.roundings, other.roundings)
+        return Signal(self.width, terms, biases, roundings, self.folds or other.folds)
 
     def __neg__(self) -> "Signal":
         terms = tuple(replace(term, weight=-term.weight) for term in self.terms)
-        return Signal(self.width, terms, tuple(-bias for bias in self.biases))
+        return replace(self, terms=terms, biases=tuple(-bias for bias in self.biases))
 
     def __sub__(self, other: "Signal") -> "Signal":
         return self + -other
@@ -75,7 +87,12 @@ class Signal:
             if first < last:
                 source = term.source + (first if term.weight.ndim == 1 else 0)
                 terms.append(Term(term.row + first - start, source, term.weight[first:last]))
-        return Signal(stop - start, tuple(terms), tuple(bias[start:stop] for bias in self.biases))
+        biases = tuple(bias[start:stop] for bias in self.biases)
+        return Signal(stop - start, tuple(terms), biases, self.roundings, self.folds)
+
+    def rounded(self, times: int) -> "Signal":
+        """The same vector, whose terms a floating-point run may round so many more times."""
+        return replace(self, roundings=self.roundings + times)
 
     def split(self, parts: int) -> list["Signal"]:
         size = self.width // parts

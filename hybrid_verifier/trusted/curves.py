@@ -1,25 +1,17 @@
 """The activations on lanes. They use no maths library, so their errors are known everywhere."""
 
 import math
+from math import sqrt
 
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.kernel.compiling import formula, routine
 from hybrid_verifier.kernel.lanes import Lanes, greater, lesser, power_of_two, where
-from hybrid_verifier.network.activations import GELU_CUBIC
-from hybrid_verifier.trusted.packing import (
-    ELU,
-    FORM,
-    GELU,
-    GELU_TANH,
-    PARAMETER,
-    RAMP,
-    RECTIFIER,
-    S_CURVE,
-    SILU,
-    SOFTPLUS,
-)
+from hybrid_verifier.network.activations import CURVES, GELU_CUBIC
+from hybrid_verifier.trusted.packing import FORM, MAGNITUDE, PARAMETER, RAMP, RECTIFIER, S_CURVE
+
+SOFTPLUS, ELU, GELU, GELU_TANH, SILU, SQUARE, INVERSE_ROOT = range(len(CURVES))
 
 FLOAT32_TERMS = 7
 FLOAT64_TERMS = 14
@@ -67,6 +59,11 @@ def ramp(y: Lanes, shape: Floats) -> Lanes:
 def curve(y: Lanes, shape: Floats, terms: int) -> tuple[Lanes, Lanes]:
     """A `CURVE`'s value and derivative, within its record's `rounding_error` in float64."""
     form, k = shape[FORM], shape[PARAMETER]
+    if form == SQUARE:
+        return y * y, 2 * y
+    if form == INVERSE_ROOT:
+        root = 1 / sqrt(greater(y, 0) + k)
+        return root, where(y < 0, 0, root * root * root * -0.5)
     if form in (SOFTPLUS, ELU):
         e = exp(greater(-abs(y * k if form == SOFTPLUS else y), -44), terms)
         if form == ELU:
@@ -87,6 +84,16 @@ def curve(y: Lanes, shape: Floats, terms: int) -> tuple[Lanes, Lanes]:
         t = tanh(near * linear * (1 + cubic * near * near), terms)
         gate, rise = (1 + t) * 0.5, (1 - t * t) * (linear / 2) * (1 + 3 * cubic * near * near)
     return y * gate, gate + near * rise
+
+
+@formula
+def curve_mass(shape: Floats, low: float, high: float) -> float:
+    """At least every term that goes into `f(y)` or `z·f'(y)`, for y and z in the interval."""
+    size = max(abs(low), abs(high))
+    if shape[FORM] == INVERSE_ROOT:
+        least = max(low, 0.0) + shape[PARAMETER]
+        return (2 + size / least) / math.sqrt(least)
+    return (1 + size) * (2 + 2 * size if shape[FORM] == SQUARE else shape[MAGNITUDE])
 
 
 @formula

@@ -6,8 +6,8 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.kernel.compiling import formula, routine
 from hybrid_verifier.kernel.lanes import Lanes, first_lane, full, greater, lesser, view
 from hybrid_verifier.network.activations import RELATIVE_ERROR
-from hybrid_verifier.trusted.curves import FLOAT64_TERMS, activate, curve
-from hybrid_verifier.trusted.packing import CURVE, MAGNITUDE, RAMP, RECTIFIER, S_CURVE, VALLEY
+from hybrid_verifier.trusted.curves import FLOAT64_TERMS, activate, curve, curve_mass
+from hybrid_verifier.trusted.packing import CURVE, RAMP, RECTIFIER, S_CURVE, VALLEY
 from hybrid_verifier.trusted.rounding import UNDERFLOW, UNIT
 
 
@@ -37,10 +37,8 @@ def activation_range(
         least = max(middle - k, middle + k * math.tanh(k * low) - RELATIVE_ERROR)
         most = min(middle + k, middle + k * math.tanh(k * high) + RELATIVE_ERROR)
         return least, most, size
-    ends, mass = (
-        curve_image(shape, full(y, low), full(y, high), FLOAT64_TERMS),
-        size * shape[MAGNITUDE],
-    )
+    ends = curve_image(shape, full(y, low), full(y, high), FLOAT64_TERMS)
+    mass = curve_mass(shape, low, high)
     error = RELATIVE_ERROR * mass
     return first_lane(ends[0]) - error, first_lane(ends[1]) + error, mass
 
