@@ -48,7 +48,7 @@ def softmax(build: Builder, scores: Sequence[Signal], mask: Mask = None) -> list
 def attend(
     build: Builder, scores: Sequence[Signal], values: Sequence[Signal], mask: Mask = None
 ) -> Signal:
-    """`Σ softmax(scores)[t] · values[t]`. A score has an entry for each head, or run, of a value."""
+    """`Σ softmax(scores)[t] · values[t]`. Scores have an entry for each head: a run of a value."""
     kept = _kept(len(scores), mask)
     level = [(scores[k], build.selection(values[k]).rounded(_roundings(len(kept)))) for k in kept]
     while len(level) > 1:
@@ -78,7 +78,7 @@ def attention(
     """Dot-product attention: for each query, `attend` with the scores `scale · query · key`."""
     keys, values = ([build.selection(vector) for vector in part] for part in (keys, values))
     outputs = []
-    for query, mask in zip(queries, masks or [None] * len(queries), strict=True):
+    for query, mask in zip(queries, [None] * len(queries) if masks is None else masks, strict=True):
         # Frameworks round the scale, and may put its root on both factors.
         query = build.store(build.scale(scale, query).rounded(8))
         kept = _kept(len(keys), mask)

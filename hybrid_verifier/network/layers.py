@@ -1,6 +1,6 @@
 """A network that is a plain stack of layers, as state dicts and Keras files describe one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from itertools import takewhile
@@ -14,7 +14,7 @@ from hybrid_verifier.errors import InputError
 from hybrid_verifier.network.activations import Activation
 from hybrid_verifier.network.builder import Builder
 from hybrid_verifier.network.cells import Cell, unroll
-from hybrid_verifier.network.network import Network
+from hybrid_verifier.network.network import Network, State
 from hybrid_verifier.network.program import Place, Program
 from hybrid_verifier.network.signal import Signal
 from hybrid_verifier.options import Readout
@@ -206,7 +206,9 @@ class Recurrent:
     backward: Cell | None = None
     readout: Readout | None = None
     merge: Merge = Merge.JOIN
-    initial: tuple[tuple[Floats, ...], ...] = ()
+    initial: tuple[tuple[Floats | Signal, ...], ...] = ()
+    starts: tuple[tuple[tuple[str, int], ...], ...] = ()
+    """For each direction and each part of its state, a `StateSpec`'s name and the layer in it."""
 
     @property
     def width(self) -> int:
@@ -236,7 +238,8 @@ class Recurrent:
         self, build: Builder, cell: Cell, sequence: list[Signal], backwards: bool
     ) -> list[Signal]:
         build.place = Place(f"{self.name} (reverse)" if backwards else self.name)
-        initial = tuple(map(Signal.constant, self.initial[backwards])) if self.initial else None
+        given = self.initial[backwards] if self.initial else ()
+        initial = tuple(v if isinstance(v, Signal) else Signal.constant(v) for v in given)
         return [state[0] for state in unroll(build, cell, sequence, initial, backwards)]
 
     def __str__(self) -> str:
@@ -261,11 +264,14 @@ class LayeredNetwork(Network):
             return None
         return self._forecast(steps)[0]
 
-    def _build(self, build: Builder) -> Signal:
-        if self._worth_a_forecast(build.steps):
-            limits.check_unrolled(*self._forecast(build.steps))
-        sequence = build.frames
+    def apply(self, build: Builder, frames: Sequence[Signal], state: State | None) -> Signal:
+        if self._worth_a_forecast(len(frames)):
+            limits.check_unrolled(*self._forecast(len(frames)))
+        sequence, rows = list(frames), self.held.state if state is None else state
         for layer in self.layers:
+            if rows and isinstance(layer, Recurrent) and layer.starts:
+                initial = tuple(tuple(rows[name][k] for name, k in way) for way in layer.starts)
+                layer = replace(layer, initial=initial)
             sequence = layer(build, sequence)
         return Signal.join(sequence)
 

@@ -26,7 +26,7 @@ Tile = tuple[int, int, Floats]
 
 @dataclass(frozen=True, eq=False)
 class Convolution:
-    """`weight` is torch's, `[outputs, inputs / groups, *window sizes]`, with the steps' axis first."""
+    """`weight` is torch's, `[outputs, inputs / groups, *sizes]`, with the steps' axis first."""
 
     name: str
     weight: Floats
@@ -113,7 +113,7 @@ class MaxPooling:
 
 @dataclass(frozen=True, eq=False)
 class AveragePooling:
-    """With `count_padding`, as in torch and unlike Keras, the zeros of the padding are averaged too."""
+    """With `count_padding`, as in torch and unlike Keras, the padding's zeros are averaged too."""
 
     name: str
     windows: tuple[Sliding, ...]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import pairwise
 from typing import Literal, Protocol
 
 from hybrid_verifier import limits
@@ -99,7 +100,7 @@ class Adaptive:
     def taps(self, length: int) -> list[Taps]:
         _check_taps(length + 2 * self.count)
         edges = [k * length for k in range(self.count + 1)]
-        pairs = zip(edges, edges[1:], strict=False)
+        pairs = pairwise(edges)
         return [[*range(start // self.count, -(-stop // self.count))] for start, stop in pairs]
 
     def __str__(self) -> str:

@@ -18,7 +18,6 @@ AFFINE, RECTIFIER, RAMP, S_CURVE, PRODUCT, CURVE = range(6)
 
 A `CURVE` is any other smooth activation. It is bounded from its record, by code that they share.
 """
-SOFTPLUS, ELU, GELU, GELU_TANH, SILU = range(5)
 FORM, PARAMETER, CONVEX_FROM, CONVEX_TO, VALLEY, MAGNITUDE, _CONSTANTS = range(7)
 """A `CURVE`'s constants."""
 LINF, L2, L1 = range(3)
@@ -28,13 +27,6 @@ _KINDS = {
     activations.Ramp: RAMP,
     activations.Tanh: S_CURVE,
     activations.Sigmoid: S_CURVE,
-}
-_FORMS = {
-    activations.Softplus: SOFTPLUS,
-    activations.Elu: ELU,
-    activations.Gelu: GELU,
-    activations.GeluTanh: GELU_TANH,
-    activations.Silu: SILU,
 }
 _NODE = np.dtype([(name, np.int64) for name in ("kind", "start", "stop", "first", "second")])
 _TERM = np.dtype(
@@ -153,9 +145,9 @@ def pack_region(region: Region, dtype: type[np.floating]) -> PackedRegion:
 def pack_activation(f: activations.Activation) -> tuple[int, Floats]:
     """The kind, and the constants that go with it."""
     constants = [*vars(f).values()]
-    if type(f) in _FORMS:
-        kind, parameter = CURVE, constants or [0]
-        constants = [_FORMS[type(f)], *parameter, *f.convex_part, f.valley, f.magnitude]
+    if type(f) in activations.CURVES:
+        kind, form, parameter = CURVE, activations.CURVES.index(type(f)), constants or [0]
+        constants = [form, *parameter, *f.convex_part, f.valley, f.magnitude]
     elif type(f) not in _KINDS:
         raise UnsupportedModelError(f"The kernels have no bounds for the activation {f}.")
     elif (kind := _KINDS[type(f)]) == S_CURVE:
