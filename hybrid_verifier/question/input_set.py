@@ -1,36 +1,83 @@
 """What the rest of the verifier may ask of a set of inputs, whatever its kind."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
 
+if TYPE_CHECKING:
+    from hybrid_verifier.question.region import Region
+
 
 class InputSet(ABC):
-    """A closed set of `[steps, features]` inputs that holds its `center`.
+    """A closed set of a program's `[rows, width]` inputs that holds its `center`.
 
-    The least of a linear function on it is compiled code: `trusted/input_sets.py`.
+    The rows are the frames, or the variables that a `Front` makes them from. The set grows with
+    its radius `eps`.
     """
 
     center: Floats
+    eps: float
 
     @property
     @abstractmethod
+    def hull(self) -> "Region":
+        """A convex set that holds this one. It is all that kernels and bounds know of it."""
+
+    @property
     def outer_box(self) -> tuple[Floats, Floats]:
         """A box that holds the set."""
+        return self.hull.outer_box
 
     @property
-    @abstractmethod
     def is_box(self) -> bool:
-        """Whether the set is its outer box, up to rounding."""
+        """Whether the hull is the outer box, up to rounding."""
+        return self.hull.is_box
+
+    @property
+    def balls(self) -> tuple[Floats, float] | None:
+        """Radii and a dual norm's order, such that each row is `center + radii · u` for some `u`
+        of norm at most 1. None where the outer box is no larger."""
+        return self.hull.balls
+
+    @property
+    def budget(self) -> int | None:
+        """The most of the `counted` rows that may leave the centre at once, if that is limited."""
+        return None
+
+    @property
+    def counted(self) -> int:
+        """How many rows, from the first, the radius and the budget apply to."""
+        return len(self.center)
+
+    @property
+    def discrete(self) -> bool:
+        """Whether each counted row is zero or a unit vector. The radius is then the budget."""
+        return False
 
     @property
     @abstractmethod
-    def balls(self) -> tuple[Floats, float] | None:
-        """Radii and a dual norm's order, such that each frame is `center + radii · u` for some `u`
-        of norm at most 1. None where the outer box is no larger."""
+    def size(self) -> float:
+        """About the radius that moves the input by as much as it is large."""
+
+    @property
+    @abstractmethod
+    def farthest(self) -> Floats:
+        """A point, perhaps infinite, from whose distance on the set grows no more."""
+
+    @abstractmethod
+    def at(self, eps: float) -> "InputSet":
+        """The same set at another radius."""
+
+    @abstractmethod
+    def distances(self, x: Floats) -> Floats:
+        """`[counted]`, and rounded. The largest is the least radius that holds `x`."""
+
+    @abstractmethod
+    def sample(self, rng: np.random.Generator, count: int) -> Floats:
+        """`[count, rows, width]` random points of the set, up to rounding."""
 
     @abstractmethod
     def project(self, x: Floats, dtype: type[np.floating]) -> Floats:
@@ -39,7 +86,3 @@ class InputSet(ABC):
     @abstractmethod
     def contains(self, x: Floats) -> bool:
         """Whether `x` lies in the set, decided without rounding."""
-
-    @abstractmethod
-    def encode(self) -> dict[str, Any]:
-        """The numbers that define the set exactly, by name, for certificates and solvers."""

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -10,7 +10,12 @@ import numpy as np
 
 from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.network.program import Affine, Place, Program, Term
-from hybrid_verifier.question.region import Region
+from hybrid_verifier.question.front import Front
+from hybrid_verifier.question.input_set import InputSet
+from hybrid_verifier.question.sources import Noise, Source
+
+PROPERTY = "(property)"
+"""The layer of the nodes that a property puts between the network and its margins."""
 
 
 @dataclass(frozen=True)
@@ -18,12 +23,14 @@ class Rival:
     """One way to violate the property: all of these margins are at most zero.
 
     `margins` count the program's outputs from 0; a rival class has just one. Those that are also
-    in `strict` must be below zero. Proofs ignore `strict`, and so prove a little more.
+    in `strict` must be below zero. Proofs ignore `strict`, and so prove a little more. Where
+    a margin's constant is only enclosed, a witness's margins must be `slack` below zero.
     """
 
     name: str
     margins: tuple[int, ...]
     strict: tuple[int, ...] = ()
+    slack: float = 0.0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -42,6 +49,15 @@ class Property(ABC):
     def outputs(self) -> int:
         return self.network.nodes[-1].width
 
+    @property
+    def ending(self) -> float:
+        """How many unit roundoffs a final softmax or sigmoid may shift a margin by."""
+        return 0.0
+
+    def effect(self, rival: Rival, clean: Floats, changed: Floats) -> str | None:
+        """What a counterexample does to the network's outputs, where its rival does not say."""
+        return None
+
     def facts(self) -> dict[str, Any]:
         """What a result's `question` records of it, beside the label."""
         return {}
@@ -50,10 +66,10 @@ class Property(ABC):
         """The same, with whatever it leaves to the model's prediction taken from the input `x`."""
         return self
 
-    def on(self, region: Region) -> "Question":
-        settled = self.at(region.center)
+    def on(self, region: InputSet, front: Front | None = None) -> "Question":
+        settled = self.at(front.received if front else region.center)
         program, rivals = settled.margins()
-        return Question(program, region, rivals, settled)
+        return Question(front.before(program) if front else program, region, rivals, settled, front)
 
     @abstractmethod
     def margins(self) -> tuple[Program, tuple[Rival, ...]]:
@@ -73,12 +89,35 @@ class Question:
     """`program` is the network followed by one affine node, whose values are the margins.
 
     `prop` is the property that they stand for, which a certificate needs and the search does not.
+    With a `front`, its nodes come first, and the program's inputs and `region` are its variables.
     """
 
     program: Program
-    region: Region
+    region: InputSet
     rivals: tuple[Rival, ...]
     prop: Property | None = None
+    front: Front | None = None
+
+    def at(self, eps: float) -> "Question":
+        """The same program, on the set of another radius."""
+        return replace(self, region=self.region.at(eps))
+
+    @property
+    def source(self) -> Source:
+        """How the user's sequence follows from the variables. Its radius may be another."""
+        return self.front.source if self.front else Noise(self.region.hull)
+
+    @property
+    def steps(self) -> int:
+        """Of the sequence."""
+        return len(self.source.around.center)
+
+    @property
+    def outputs(self) -> slice:
+        """The values that the network's last node gives, before any softmax or sigmoid."""
+        assert self.prop is not None
+        own, added = self.prop.network, self.front.added if self.front else 0
+        return self.program.nodes[added + len(own.nodes) - 1].values
 
     @property
     def label(self) -> int | None:
@@ -92,7 +131,8 @@ class Question:
     @property
     def logits(self) -> slice:
         """The values that are the network's own outputs."""
-        return self.program.nodes[-2].values
+        inner = reversed(self.program.nodes[:-1])
+        return next(node for node in inner if node.place.layer != PROPERTY).values
 
     def margins_of(self, rivals: Iterable[int]) -> Integers:
         """The values that are margins of these rivals, in order."""

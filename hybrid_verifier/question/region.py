@@ -1,7 +1,7 @@
 """The kind of input set in which each frame lies in a norm ball, cut to a box."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import Any
@@ -51,6 +51,33 @@ class Region(InputSet):
         center = np.clip(floor / 2 + ceiling / 2, floor, ceiling)
         return cls(center, Norm.INF, np.inf, np.ones_like(center), floor, ceiling)
 
+    @property
+    def hull(self) -> "Region":
+        return self
+
+    @property
+    def size(self) -> float:
+        with np.errstate(over="ignore"):
+            return float(max(1.0, np.abs(self.center).max()) / (self.scale.max() or np.float64(1)))
+
+    @property
+    def farthest(self) -> Floats:
+        below = self.center - self.floor > self.ceiling - self.center
+        return np.where(self.scale > 0, np.where(below, self.floor, self.ceiling), self.center)
+
+    def at(self, eps: float) -> "Region":
+        return replace(self, eps=eps)
+
+    def sample(self, rng: np.random.Generator, count: int) -> Floats:
+        """Uniform in a box, and else on the balls' surfaces."""
+        lower, upper = self.inner_box
+        shares = rng.random((count, *self.center.shape))
+        if self.is_box:
+            return lower + shares * (upper - lower)
+        moves = (2 * shares - 1) * (self.scale > 0)
+        moves /= np.maximum(self.norm.of(moves)[..., None], _UNDERFLOW)
+        return np.clip(self.center + moves * self.eps * self.scale, lower, upper)
+
     @cached_property
     def outer_box(self) -> tuple[Floats, Floats]:
         return self._box(np.inf)
@@ -93,6 +120,7 @@ class Region(InputSet):
             return np.nextafter(self.eps * self.scale, np.inf), float(self.norm.dual)
 
     def encode(self) -> dict[str, Any]:
+        """The numbers that define it exactly, by their names in a certificate."""
         arrays = {name: getattr(self, name) for name in ("center", "scale", "floor", "ceiling")}
         return {"norm": str(self.norm), "eps": self.eps, **arrays}
 

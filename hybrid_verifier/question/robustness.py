@@ -37,11 +37,14 @@ def region_around(
     eps: float,
     norm: str | float = Norm.INF,
     *,
-    clip: tuple[float, float] | None = None,
+    clip: tuple[ArrayLike, ArrayLike] | None = None,
     frames: Iterable[int] | None = None,
     scale: ArrayLike | None = None,
 ) -> Region:
-    """One ball around each frame of `x`, `[steps, features]`. `scale` is `[features]`."""
+    """One ball around each frame of `x`, `[steps, features]`.
+
+    `scale` is `[features]`, and so may each end of `clip` be.
+    """
     center = finite_numbers(x, "input")
     if center.ndim != 2 or not center.size:
         raise InputError(
@@ -194,13 +197,31 @@ def two_ends(given: Iterable[float]) -> tuple[float, float]:
     return low, high
 
 
-def _clip_range(clip: tuple[float, float] | None, center: Floats) -> tuple[float, float]:
-    low, high = (-math.inf, math.inf) if clip is None else two_ends(clip)
-    if not low <= high:
-        raise InputError(f"The clip range {clip} is not a range: give its low end, then its high.")
-    if center.min() < low or center.max() > high:
+def clip_ends(clip: Iterable[ArrayLike]) -> tuple[Floats, Floats]:
+    """Each is one number, or one for each feature."""
+    try:
+        low, high = (np.array(end, np.float64) for end in clip)
+        if max(low.ndim, high.ndim) <= 1 and (low <= high).all():
+            return low, high
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"The clip range {clip} is not a range: give its low end, then its high.")
+
+
+def _clip_range(clip: Iterable[ArrayLike] | None, center: Floats) -> tuple[Floats, Floats]:
+    low, high = clip_ends((-math.inf, math.inf) if clip is None else clip)
+    features = center.shape[1]
+    if wrong := {low.size, high.size} - {1, features}:
         raise InputError(
-            f"The input spans [{center.min():.9g}, {center.max():.9g}], outside the clip range "
-            f"[{low:.9g}, {high:.9g}]: widen the range or rescale the input."
+            f"The clip range is for {max(wrong)} features and the input has {features}: give one "
+            "range, or one for each feature."
+        )
+    if (outside := ((center < low) | (center > high)).any(axis=0)).any():
+        k, each = int(outside.argmax()), max(low.size, high.size) > 1
+        values, where = (center[:, k], f" in feature {k}") if each else (center, "")
+        raise InputError(
+            f"The input spans [{values.min():.9g}, {values.max():.9g}]{where}, outside the clip "
+            f"range [{low.flat[k % low.size]:.9g}, {high.flat[k % high.size]:.9g}]: widen the "
+            "range or rescale the input."
         )
     return low, high

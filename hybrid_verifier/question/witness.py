@@ -1,6 +1,6 @@
 """The one gate through which an input becomes a counterexample."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from flint import arb
@@ -9,17 +9,19 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.deadline import NEVER, Deadline
 from hybrid_verifier.network.activations import Number
 from hybrid_verifier.question.question import Question, Rival
-from hybrid_verifier.question.replay import replay, rounded_up
+from hybrid_verifier.question.replay import rational, replay, rounded_up
 
 
 @dataclass(frozen=True, eq=False)
 class Witness:
-    """An input, `[steps, features]`, that is exactly inside the region and violates the property.
+    """An input `x` of the program that is exactly inside the region and violates the property.
 
-    `margin` is rounded up, and still has the question's `min_margin` subtracted.
+    `sequence` is what the user's model takes for it: frames, or tokens. Where that is rounded, it
+    violates the property too. `margin` is rounded up, and still has `min_margin` subtracted.
     """
 
     x: Floats
+    sequence: Floats
     rival: Rival
     margin: float
     logits: Floats
@@ -43,29 +45,43 @@ def admit(question: Question, candidate: Floats, deadline: Deadline = NEVER) -> 
             if any(np.array_equal(x, earlier) for earlier in tried):
                 continue
             tried.append(x)
-            if region.contains(x) and (witness := _violation(question, x, deadline)):
+            if region.contains(x) and (witness := _as_saved(question, x, deadline)):
                 return witness
     return None
+
+
+def _as_saved(question: Question, x: Floats, deadline: Deadline) -> Witness | None:
+    """Replays the frames that will be saved and, if they are rounded, the exact ones too."""
+    if (front := question.front) is None:
+        return _violation(question, x, deadline)
+    assert question.prop is not None
+    saved = front.source.saved(x[: front.source.shape[0]])
+    if saved is None or not (saved.exact or _violation(question, x, deadline)):
+        return None
+    plain = replace(question, program=front.plain.before(question.prop.margins()[0]))
+    found = _violation(plain, front.variables(saved.frames, front.state(x)), deadline)
+    return found and replace(found, x=x, sequence=saved.sequence)
 
 
 def _violation(question: Question, x: Floats, deadline: Deadline) -> Witness | None:
     for values in replay(question.program, x, deadline):
         margins = values[question.program.outputs]
-        winners = [rival for rival in question.rivals if _wins(rival, margins)]
+        winners = [rival for rival in question.rivals if _wins(rival, margins, -rational(rival.slack))]
         if winners:
             rounded = np.array([rounded_up(margin) for margin in margins])
             rival = min(winners, key=lambda rival: rounded[list(rival.margins)].max())
             return Witness(
                 x=x,
+                sequence=x,
                 rival=rival,
                 margin=min(0.0, float(rounded[list(rival.margins)].max())),
                 logits=np.array([float(arb(logit)) for logit in values[question.logits]]),
-                float32_confirms=_wins(rival, list(question.program.run(x, np.float32))),
+                float32_confirms=_wins(rival, list(question.program.run(x, np.float32)), 0),
             )
         if all(any(margins[k] > 0 for k in rival.margins) for rival in question.rivals):
             break
     return None
 
 
-def _wins(rival: Rival, margins: list[Number]) -> bool:
-    return all(margins[k] < 0 if k in rival.strict else margins[k] <= 0 for k in rival.margins)
+def _wins(rival: Rival, margins: list[Number], most: Number) -> bool:
+    return all(margins[k] < most if k in rival.strict else margins[k] <= most for k in rival.margins)

@@ -12,13 +12,14 @@ from hybrid_verifier.radii.grid import RadiusGrid, checked_tolerance
 from hybrid_verifier.radii.nearest import NearWitness
 from hybrid_verifier.runs.asking.instance import Instance
 from hybrid_verifier.runs.asking.subject import Subject
+from hybrid_verifier.runs.asking.telling import variables_of
 from hybrid_verifier.runs.job import OnDemand
 from hybrid_verifier.runs.result import Result, fingerprint
 from hybrid_verifier.search.answer import Answer
 from hybrid_verifier.verdicts import Stage, Verdict
 
 _TRIAGE_SECONDS = 0.25
-_OF_THE_WITNESS = ("counterexample", "clean", "float32_confirms", "change")
+_OF_THE_WITNESS = ("counterexample", "clean", "state", "float32_confirms", "change")
 _OF_THE_PROOF = ("stage", "trust", "certificate", "device")
 _SUMMED = ("leaves", "splits", "solver_leaves")
 
@@ -54,7 +55,8 @@ class RadiusJob(Instance):
         if earlier is not None and earlier.radius_lower:
             known.proof = Proof(earlier.radius_lower, None)
         if earlier is not None and earlier.radius_upper and earlier.counterexample is not None:
-            witness = admit(grid.at(earlier.radius_upper), earlier.counterexample, NEVER)
+            candidate = variables_of(earlier, self.network, grid.question)
+            witness = admit(grid.at(earlier.radius_upper), candidate, NEVER)
             known.nearest = NearWitness(witness, earlier.radius_upper) if witness else None
         return self._bracketed(grid, bracket(grid, options, known))
 

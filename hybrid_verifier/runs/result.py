@@ -12,15 +12,15 @@ from hybrid_verifier.search.answer import Stage, Trust, Verdict
 
 FORMAT = 1
 ARRAYS = ("counterexample", "clean")
-FILES = (*ARRAYS, "certificate")
-"""The fields that a line gives as paths: to `.npy` files, and to a `.hvc` file."""
+FILES = (*ARRAYS, "state", "certificate")
+"""The fields that a line gives as paths: to `.npy` files, an `.npz` file and a `.hvc` file."""
 _LENIENT = json.JSONEncoder(default=lambda array: array.tolist())
 _STRICT = json.JSONEncoder(allow_nan=False, default=_LENIENT.default)
 
 
 @dataclass(frozen=True)
 class Change:
-    """What a counterexample does. `distances` is `[steps]`, in the norm and the units of `eps`."""
+    """What a counterexample is and does. docs/results.md describes each field."""
 
     rival: str
     clean_margin: float
@@ -28,14 +28,19 @@ class Change:
     distances: list[float]
     clean_logits: list[float]
     logits: list[float]
+    effect: str | None = None
+    what: str | None = None
+    steps: list[int] | None = None
+    fault: dict[str, float] | None = None
+    swaps: list[list[int]] | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Result:
     """The verdict on one input at one radius. docs/results.md describes each field.
 
-    `counterexample` and `clean` are `[steps, features]`. `files` says where they and the
-    `certificate` were saved.
+    `counterexample` and `clean` are `[steps, features]`, or `[steps]` tokens for word swaps.
+    `files` says where they, the counterexample's initial `state` and the `certificate` were saved.
     """
 
     id: str
@@ -45,6 +50,7 @@ class Result:
     claim: str | None = None
     norm: str | None = None
     eps: float | None = None
+    arithmetic: str = "real"
     verdict: Verdict = Verdict.UNKNOWN
     reason: str | None = None
     stage: Stage | None = None
@@ -57,6 +63,7 @@ class Result:
     seconds: float = 0.0
     counterexample: Floats | None = None
     clean: Floats | None = None
+    state: dict[str, Floats] | None = None
     certificate: bytes | None = None
     float32_confirms: bool | None = None
     change: Change | None = None

@@ -1,100 +1,225 @@
 """What a user claims about an input, apart from the input itself."""
 
+import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
-from fractions import Fraction
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
+from hybrid_verifier.formats.synonyms import Synonyms, read_synonyms
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.network.program import Program
-from hybrid_verifier.question.conditions import (
-    Avoidance,
-    Condition,
-    OutputRange,
-    Unsafe,
-    parse_range,
-)
+from hybrid_verifier.network.roundoff import in_arithmetic
+from hybrid_verifier.options import Arithmetic, choose
+from hybrid_verifier.question.choices import FewFrames
+from hybrid_verifier.question.conditions import Avoidance, Unsafe, parse_range
+from hybrid_verifier.question.front import Front, standardised, with_state_node
+from hybrid_verifier.question.input_set import InputSet
 from hybrid_verifier.question.question import Property, Question
-from hybrid_verifier.question.region import Region
-from hybrid_verifier.question.robustness import TopClass, region_around, unroll_for
-from hybrid_verifier.question.sides import Sides
+from hybrid_verifier.question.region import Norm, Region
+from hybrid_verifier.question.robustness import (
+    clip_ends,
+    not_negative,
+    parse_norm,
+    region_around,
+    unroll_for,
+)
+from hybrid_verifier.question.sources import Fault, Noise, SensorFault, Source, WordSwaps
+from hybrid_verifier.question.with_state import WithState
 from hybrid_verifier.runs.asking.keywords import Task
-
-_NOTHING = (("", (Condition((), Fraction(1)),)),)
-"""An unsafe case that cannot arise, for bounds on outputs of which nothing is claimed."""
+from hybrid_verifier.runs.asking.requirement import Requirement
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Claim:
-    """That no change of at most `eps` a frame breaks a property. Checked when it is posed.
+class Claim(Requirement):
+    """That no change of this kind and size breaks the requirement. See docs/questions.md.
 
-    The property is the `output_range` if there is one, else each output's side of its `threshold`,
-    and else the top class. `label` is a class, or a 0 or 1 for each output; None is the prediction.
+    An input `x` is `[steps, features]` in the user's units, or `[steps]` tokens. `standardise` holds
+    the features' means and scales, and `features` their names.
     """
 
     eps: float = 0.0
     norm: str | float = "inf"
-    task: Task = Task.CLASSES
-    threshold: tuple[float, ...] | None = None
-    label: Any = None
-    target: int | None = None
-    clip: tuple[float, float] | None = None
+    fault: str = Fault.NOISE
+    clip: tuple[Any, Any] | None = None
     frames: Sequence[int] | None = None
+    max_frames: int | None = None
     scale: ArrayLike | None = None
-    min_margin: float = 0.0
-    output_range: tuple[float, float] | None = None
+    state_eps: float | None = None
+    synonyms: Synonyms | None = None
+    max_words: int | None = None
+    standardise: tuple[Floats, Floats] | None = None
+    features: Sequence[str] | None = None
+    arithmetic: str | None = None
+
+    def __post_init__(self) -> None:
+        read = {
+            "fault": lambda given: choose(Fault, given, "fault"),
+            "max_frames": lambda given: _count(given, "--max-frames"),
+            "max_words": lambda given: _count(given, "--max-words"),
+            "state_eps": lambda given: not_negative(given, "state's radius") or None,
+            "synonyms": read_synonyms,
+            "arithmetic": lambda given: choose(Arithmetic, given, "arithmetic"),
+        }
+        given = vars(self)
+        given.update({name: read[name](given[name]) for name in read if given[name] is not None})
+        self._refuse_what_has_no_meaning()
 
     def described(self) -> dict[str, Any]:
         """What a result says of the question, beside its label, norm and radius."""
+        # Stored results are found by this, so an option joins it only where it is used.
+        optional = {
+            "fault": None if self.fault == Fault.NOISE else str(self.fault),
+            "max_frames": self.max_frames,
+            "state_eps": self.state_eps,
+            "synonyms": self.synonyms and True,
+            "max_words": self.max_words,
+            "standardise": self.standardise and [part.tolist() for part in self.standardise],
+        }
         return {
             "target": self.target,
-            "clip": None if self.clip is None else [float(end) for end in self.clip],
+            "clip": None if self.clip is None else [end.tolist() for end in clip_ends(self.clip)],
             "frames": None if self.frames is None else sorted(set(self.frames)),
             "scaled": self.scale is not None,
             "min_margin": self.min_margin,
             "output_range": None if (ends := self.output_range) is None else [*parse_range(ends)],
+            **{name: value for name, value in optional.items() if value is not None},
+            **self.required(),
         }
 
-    @property
-    def says_anything(self) -> bool:
-        return self.task != Task.VALUES or self.output_range is not None
+    def checked_radius(self, eps: float) -> float:
+        return not_negative(replace(self, eps=eps).eps, "radius")
 
-    @property
-    def names_a_class(self) -> bool:
-        return any(given is not None for given in (self.label, self.target, self.threshold))
-
-    @property
-    def label_source(self) -> str | None:
-        if self.task == Task.VALUES or self.output_range is not None:
-            return None
-        return "predicted" if self.label is None else "given"
+    def covered(self, network: Network) -> Arithmetic:
+        """The runs of the model that a proof must cover."""
+        return Arithmetic(self.arithmetic or Arithmetic.REAL)
 
     def region(self, x: Floats) -> Region:
+        """The ball around each of the frames `x`."""
         return region_around(
             x, self.eps, self.norm, clip=self.clip, frames=self.frames, scale=self.scale
         )
 
-    def prop(self, network: Network, program: Program) -> Property:
-        asked: dict[str, Any] = {"min_margin": self.min_margin}
-        if self.output_range is not None:
-            if self.target is not None or self.threshold is not None:
-                raise InputError("An output range has no classes: leave out target and threshold.")
-            low, high = parse_range(self.output_range)
-            return OutputRange.of(network, program, low=low, high=high, **asked)
-        if not self.says_anything:
-            return Avoidance.of(network, program, cases=_NOTHING)
-        asked |= {"above" if isinstance(self.label, tuple) else "label": self.label}
-        if self.threshold is None:
-            return TopClass(network=program, target=self.target, **asked)
-        return Sides.of(network, program, thresholds=self.threshold, target=self.target, **asked)
+    def around(self, network: Network, x: Floats) -> Region:
+        """The ball around each of the input's frames. Padding stays still."""
+        if network.embedding and (self.fault != Fault.NOISE or self.standardise):
+            raise InputError(
+                "The model reads tokens, which no sensor measures: leave out "
+                f"{'--standardise' if self.standardise else '--fault'}."
+            )
+        tokens = np.ndim(x) == 1 and network.embedding
+        region = self.region(tokens(x) if tokens else x)
+        moving = np.isin(np.arange(len(x)), network.held.moving(len(x)))
+        return region if moving.all() else replace(region, scale=region.scale * moving[:, None])
+
+    def received(self, network: Network, x: Floats) -> Floats:
+        """The clean frames as the model receives them."""
+        return standardised(self.around(network, x).center, self.standardise)
+
+    def unrolled(self, network: Network, x: Floats) -> Program:
+        """The model's own program, for an input that this claim can be about."""
+        source = self.source(network, x)
+        program = unroll_for(network, source.around)
+        if self.state_eps:
+            network.unroll_open(len(x))
+        return program
+
+    def source(self, network: Network, x: Floats) -> Source:
+        around = self.around(network, x)
+        if self.synonyms:
+            return self._word_swaps(self.synonyms, network, around, x)
+        if self.fault == Fault.NOISE:
+            return Noise(around)
+        times = np.zeros(len(x), np.int64)
+        moving = network.held.moving(len(x))
+        times[moving] = range(len(moving))
+        if self.fault == Fault.DRIFT and not times.any():
+            raise InputError("The input has one step, and a drift needs two: use --fault offset.")
+        return SensorFault(around, Fault(self.fault), times)
+
+    def changes(self, network: Network, x: Floats) -> tuple[InputSet, Front | None]:
+        """The set of the variables, and what makes the model's input from them, if anything."""
+        source = self.source(network, x)
+        region, front = source.variables, Front(source, self.standardise)
+        if self.max_frames is not None:
+            region = FewFrames(source.around, self.max_frames)
+        if self.state_eps:
+            state, digest = network.initial_state, unroll_for(network, source.around).digest
+            front = replace(front, state_eps=self.state_eps, entries=len(state), digest=digest)
+            return WithState.around(region, state, self.state_eps), front
+        return region, None if isinstance(source, Noise) and not self.standardise else front
 
     def pose(self, network: Network, x: Floats) -> Question:
-        region = self.region(x)
-        return self.prop(network, unroll_for(network, region)).on(region)
+        region, front = self.changes(network, x)
+        program = unroll_for(network, front.source.around if front else region.hull)
+        if self.state_eps:
+            state = network.initial_state.astype(np.float64).tobytes()
+            program = with_state_node(network.unroll_open(len(x)), len(x), state)
+        question = self.prop(network, program).on(region, front)
+        assert question.prop is not None
+        covering = in_arithmetic(question.program, self.covered(network), question.prop.ending)
+        return replace(question, program=covering)
+
+    def _word_swaps(
+        self, synonyms: Synonyms, network: Network, around: Region, x: Floats
+    ) -> WordSwaps:
+        if network.embedding is None or np.ndim(x) != 1:
+            raise InputError(
+                "--synonyms needs a model that starts with an embedding, and tokens as its inputs: "
+                "give --eps instead."
+            )
+        tokens, table = np.asarray(x).astype(np.int64), network.embedding.table
+        moving = zip(tokens.tolist(), around.scale.any(axis=1), strict=True)
+        lists = [synonyms.others.get(token, ()) * bool(moves) for token, moves in moving]
+        filled = np.repeat(tokens[:, None], max(1, *map(len, lists)), axis=1)
+        for token, row, others in zip(tokens, filled, lists, strict=True):
+            if wrong := [k for k in others if k >= len(table) or k == network.embedding.padding]:
+                raise InputError(
+                    f"The synonyms of token {token} include {wrong[0]}, which is "
+                    f"{'the padding token' if wrong[0] < len(table) else 'not in the embedding'}: "
+                    f"list only words, with ids up to {len(table) - 1}."
+                )
+            row[: len(others)] = others
+        most = sum(map(bool, lists)) if self.max_words is None else self.max_words
+        return WordSwaps(around, tokens, filled, table, most)
+
+    def _refuse_what_has_no_meaning(self) -> None:
+        if self.max_words is not None and not self.synonyms:
+            raise InputError("--max-words counts swapped words: give --synonyms FILE too.")
+        if self.fault != Fault.NOISE and self.max_frames is not None:
+            raise InputError(
+                f"--fault {self.fault} is one number for all the frames, and --max-frames lets a "
+                "few move on their own: give one of them, or name the frames with --frames."
+            )
+        if not self.synonyms:
+            return
+        if self.max_frames is not None:
+            raise InputError("--max-frames does not go with --synonyms: give --max-words.")
+        of_balls = {
+            "--eps": self.eps != 0,
+            "--norm": parse_norm(self.norm) != Norm.INF,
+            "--fault": self.fault != Fault.NOISE,
+            "--scale": self.scale is not None,
+            "--clip": self.clip is not None,
+        }
+        if given := [flag for flag, used in of_balls.items() if used]:
+            raise InputError(
+                f"{given[0]} is about moving numbers, and --synonyms swaps whole words: give one "
+                "of them."
+            )
+
+
+def _count(given: Any, flag: str) -> int:
+    try:
+        if (count := operator.index(given)) >= 0 and count < 2**32:
+            return count
+    except TypeError:
+        pass
+    raise InputError(f"{flag} is {given!r}: give a whole number that is zero or more.")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -104,6 +229,9 @@ class BoxClaim(Claim):
     task: Task = Task.VALUES
     box: Region
     unsafe: Unsafe
+
+    def around(self, network: Network, x: Floats) -> Region:
+        return self.box
 
     def region(self, x: Floats) -> Region:
         return self.box

@@ -12,14 +12,15 @@ import numpy as np
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.network.network import Network
-from hybrid_verifier.options import Options
+from hybrid_verifier.options import Arithmetic, Options
 from hybrid_verifier.proof.checker.words import sha256
 from hybrid_verifier.proof.writing import certificate, refutation
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.question.robustness import unroll_for
-from hybrid_verifier.question.witness import Witness
+from hybrid_verifier.question.sources import WordSwaps
 from hybrid_verifier.runs.asking.claim import Claim
-from hybrid_verifier.runs.result import Change, Result, fingerprint
+from hybrid_verifier.runs.asking.telling import told
+from hybrid_verifier.runs.result import Result, fingerprint
 from hybrid_verifier.search import decide
 from hybrid_verifier.search.answer import Answer, Unit, Verdict
 
@@ -30,7 +31,7 @@ _NETWORKS_KEPT = 64
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Instance:
-    """`x` is `[steps, features]`. `model` and `inputs` name the files, for the reader only.
+    """`x` is frames or tokens. `model` and `inputs` name the files, for the reader only.
 
     `reading` holds the flags that the model was loaded with, for its certificate.
     """
@@ -48,8 +49,8 @@ class Instance:
 
     @cached_property
     def blank(self) -> Result:
-        claim, region = self.claim, self.claim.region(self.x)
-        question = claim.described()
+        claim, source = self.claim, self.claim.source(self.network, self.x)
+        question, region, arithmetic = claim.described(), source.around, claim.covered(self.network)
         options = {name: value for name, value in vars(self.options).items() if name != "threads"}
         method = {name: options[name] for name in options if name not in _NO_PART_OF_THE_QUESTION}
         program = unroll_for(self.network, region)
@@ -58,6 +59,11 @@ class Instance:
         # Stored results are found by this list, so a new option joins it only where it is used.
         if claim.threshold is not None:
             asked.append(claim.threshold)
+        if isinstance(source, WordSwaps):
+            asked += [sha256(source.tokens), sha256(source.synonyms)]
+        if arithmetic != Arithmetic.REAL:
+            asked.append(arithmetic)
+        known = {"features": claim.features, "scale": claim.scale}
         return Result(
             id=self.id,
             index=self.index,
@@ -66,11 +72,13 @@ class Instance:
             label_source=claim.label_source,
             norm=str(region.norm),
             eps=region.eps,
+            arithmetic=str(arithmetic),
             notes=self.network.notes + self.notes,
             model=self.model,
             inputs=self.inputs,
             question=question
             | {"task": claim.task, "threshold": claim.threshold and list(claim.threshold)}
+            | {name: np.ravel(given).tolist() for name, given in known.items() if given is not None}
             | prop.facts(),
             options=options,
             input_sha256=x,
@@ -116,18 +124,15 @@ class Instance:
         if self.options.certify:
             proof = refutation(question, witness.x, dict(self.reading))
             result = replace(result, certificate=proof)
-        return replace(
-            result,
-            counterexample=witness.x,
-            clean=question.region.center,
-            float32_confirms=witness.float32_confirms,
-            change=_change(question, witness),
-        )
+        return replace(result, **told(self.claim, self.network, question, witness))
 
     # Unrolled programs and the kernels' plans are cached by identity, so a worker that is sent
     # the same network again must end up with the same object.
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"network": _packed(self.network.portable(len(self.x)))}
+        claim, network = self.claim, _packed(self.network.portable(len(self.x)))
+        if claim.synonyms:
+            claim = replace(claim, synonyms=claim.synonyms.of(self.x.tolist()))
+        return vars(self) | {"network": network, "claim": claim}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, network=_unpacked(state["network"]))
@@ -151,16 +156,3 @@ def _by_place(amounts: Mapping[Unit, float]) -> list[dict[str, Any]]:
         {"layer": layer, "step": step, "gate": gate, "units": units}
         for (layer, step, gate), units in places.items()
     ]
-
-
-def _change(question: Question, witness: Witness) -> Change:
-    values = question.program.evaluate(question.region.center)
-    clean_margin = question.rival_margins(values[question.program.outputs]).min()
-    return Change(
-        rival=witness.rival.name,
-        clean_margin=float(clean_margin) + question.min_margin,
-        margin=witness.margin + question.min_margin,
-        distances=question.region.distances(np.asarray(witness.x, np.float64)).tolist(),
-        clean_logits=values[question.logits].tolist(),
-        logits=witness.logits.tolist(),
-    )

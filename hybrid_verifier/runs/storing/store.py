@@ -13,6 +13,7 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 
@@ -28,7 +29,12 @@ EARLIER = "earlier.jsonl"
 PLAN = "plan.json"
 """Says how many results the latest run will have, so that a report can tell if it has ended."""
 CERTIFICATES = "certificates"
-_FOLDERS = {"counterexample": "counterexamples", "clean": "clean", "certificate": CERTIFICATES}
+_FILES = {
+    "counterexample": "counterexamples/{}.npy",
+    "state": "counterexamples/{}.state.npz",
+    "clean": "clean/{}.npy",
+    "certificate": CERTIFICATES + "/{}.hvc",
+}
 _HASH_LENGTH = 16
 _LINE_START = b'{"format":'
 
@@ -68,10 +74,10 @@ class Store:
         name = f"{safe_name(result.id)}-{_key(result)[:_HASH_LENGTH]}"
         files = {}
         with writing_to(self.folder):
-            for kind, folder in _FOLDERS.items():
+            for kind, pattern in _FILES.items():
                 if (content := getattr(result, kind)) is not None:
-                    (self.folder / folder).mkdir(exist_ok=True)
-                    files[kind] = f"{folder}/{name}.{'npy' if kind in ARRAYS else 'hvc'}"
+                    files[kind] = pattern.format(name)
+                    (self.folder / files[kind]).parent.mkdir(exist_ok=True)
                     _save(self.folder / files[kind], content)
             result = replace(result, files=files)
             _append(self.folder / RESULTS, _encoded(result))
@@ -132,7 +138,7 @@ class Store:
             return None
         try:
             contents = {kind: _load(self.folder / at, kind) for kind, at in result.files.items()}
-        except (OSError, ValueError, EOFError):
+        except (OSError, ValueError, EOFError, BadZipFile):
             return None
         words = {k: getattr(result, k) or getattr(job.blank, k) for k in ("claim", "label_source")}
         return replace(result, **contents, **words)
@@ -171,11 +177,16 @@ def _size(path: Path) -> int:
 def _save(path: Path, content: Any) -> None:
     if isinstance(content, bytes):
         path.write_bytes(content)
+    elif isinstance(content, dict):
+        np.savez(path, **content)
     else:
         np.save(path, content)
 
 
 def _load(path: Path, kind: str) -> Any:
+    if kind == "state":
+        with np.load(path) as arrays:
+            return dict(arrays)
     return np.load(path) if kind in ARRAYS else path.read_bytes()
 
 
