@@ -26,7 +26,7 @@ class Synonyms:
 
 
 def read_synonyms(given: Any) -> Synonyms:
-    """From a JSON file or a mapping. Its entry `vocabulary` lists words by id, or gives their ids."""
+    """From a JSON file or a mapping. An entry `vocabulary` lists the words, or gives their ids."""
     if isinstance(given, Synonyms):
         return given
     if not isinstance(given, Mapping):

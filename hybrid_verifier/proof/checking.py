@@ -14,7 +14,7 @@ from hybrid_verifier.limits import CERTIFICATE_BYTES
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.proof.certificate import Certificate, read_certificate
 from hybrid_verifier.proof.checker import words
-from hybrid_verifier.proof.checker.claim import ANOTHER_MODEL, Rejected, margins_of
+from hybrid_verifier.proof.checker.claim import ANOTHER_MODEL, Rejected, front_of, margins_of
 from hybrid_verifier.proof.checker.replay import replay
 from hybrid_verifier.proof.checker.tree import follow
 
@@ -27,13 +27,21 @@ class Checked:
     """Its text says what was proved, or why nothing was. A proof is true and a rejection false.
 
     `verdict` is what an accepted certificate establishes, and `reason` why another was rejected.
-    `x`, `[steps, features]`, is the input that the certificate is about.
     """
 
     verdict: _Established | None
     reason: str | None
-    x: Floats
     lines: tuple[str, ...]
+    certificate: Certificate
+
+    @property
+    def x(self) -> Floats:
+        """The input that the certificate is about, `[steps, features]`."""
+        return self.certificate.center
+
+    @property
+    def arithmetic(self) -> str:
+        return self.certificate.arithmetic
 
     @property
     def accepted(self) -> bool:
@@ -74,7 +82,7 @@ def check(certificate: bytes | str | os.PathLike[str], model: Any, **reading: An
         return _accepted(given, network, Reading(**taken))
     except Rejected as rejection:
         lines = f"Rejected: {rejection}.", "Nothing is proved."
-        return Checked(verdict=None, reason=str(rejection), x=given.center, lines=lines)
+        return Checked(verdict=None, reason=str(rejection), lines=lines, certificate=given)
 
 
 def _matching(model: Any, reading: Reading, given: Certificate) -> tuple[Network, Reading]:
@@ -123,24 +131,30 @@ def _read(certificate: object) -> Certificate:
 
 
 def _accepted(given: Certificate, network: Network, taken: Reading) -> Checked:
-    margins = margins_of(given, network)
+    front = front_of(given, network)
+    margins = margins_of(given, network, front)
     verdict: _Established = "verified" if given.witness is None else "falsified"
+    if network.mask_value is not None:
+        if skipped := network.maskable(*front.received_box(given.witness)):
+            raise Rejected(f"frame {skipped[0]} can equal the mask value, and would be skipped")
+    runs = "" if given.arithmetic == "real" else f", and every {given.arithmetic} run of it"
     if given.witness is None:
-        extent = follow(given, margins)
+        extent = follow(front.hull(), margins)
         heading = "Accepted: verified. The claim holds on the whole region."
         work = f"rivals {len(margins.rivals):,}, {extent}"
     else:
-        replay(given, given.witness, margins)
+        replay(front, given.witness, margins)
         heading = "Accepted: falsified. The claim FAILS at an input of the region."
         work = "the counterexample, replayed without rounding error"
     outputs = network.unroll(len(given.center)).nodes[-1].width
     lines = (
         heading,
         f"Claim:   {given.claim.words(outputs, network.squashing)}",
-        f"Region:  {words.region_in_words(given)}",
+        f"Region:  {front.change.words(given)}",
         f"Input:   SHA-256 {words.sha256(given.center)}",
         f"Model:   {'; '.join(network.describe())}",
         *[f"Read as: {taken}, on the certificate's word"] * bool(taken.given()),
+        f"Covers:  the real-valued model{runs}",
         f"Checked: {work}",
     )
-    return Checked(verdict=verdict, reason=None, x=given.center, lines=lines)
+    return Checked(verdict=verdict, reason=None, lines=lines, certificate=given)

@@ -40,14 +40,23 @@ def refutation(question: Question, witness: Floats, reading: dict[str, str]) -> 
 def _written(
     question: Question, reading: dict[str, str], steps: Sequence[Step], **rest: Any
 ) -> bytes:
-    region, prop = question.region, question.prop
+    region, prop, front = question.region, question.prop, question.front
     assert prop is not None
-    encoded = region.encode()
-    encoded["eps"] = region.eps if math.isfinite(region.eps) else None
+    change = front.entry() if front else {}
+    if region.budget is not None:
+        change["most"] = region.budget
+    if front and "witness" in rest:
+        change["variables"] = rest["witness"].tolist()
+        saved = front.source.saved(rest["witness"][: front.source.shape[0]])
+        rest["witness"] = saved and saved.frames
+    encoded = question.source.around.encode()
+    encoded["eps"] = (0.0 if region.discrete else region.eps) if math.isfinite(region.eps) else None
     return Certificate(
-        network_sha256=prop.network.digest,
+        network_sha256=(front and front.digest) or prop.network.digest,
         reading=reading,
         claim=read_claim(prop.entry()),
+        change=change,
+        arithmetic="real" if "witness" in rest else str(question.program.arithmetic),
         **encoded,
         steps=np.array([(*step[:4], len(step.limits)) for step in steps], STEP),
         lines=np.frombuffer(b"".join(step.lines.tobytes() for step in steps), LINE),

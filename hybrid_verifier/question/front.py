@@ -16,6 +16,8 @@ from hybrid_verifier.network.signal import Signal
 from hybrid_verifier.question.sources import Noise, Source
 
 _STATE = Place("input", None, "initial state")
+_ROUNDED = 2.0**-20
+"""More than float32 can lose in making a frame, relative to the numbers that go into it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,15 @@ class Front:
         """What the model receives, `[..., steps, features]` and rounded."""
         rows = variables[..., : self.source.shape[0], :]
         return standardised(self.source.frames(rows), self.standard)
+
+    def frame_box(self, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
+        """Holds what the model receives from a box of variables, where each entry reads just one."""
+        ends = self.frames(np.stack([lower, upper]))
+        mean, scale = self.standard or (0.0, 1.0)
+        spare = _ROUNDED * (
+            np.abs(ends).max(axis=0) + np.abs(self.received) + 3 * np.abs(mean / scale)
+        )
+        return ends.min(axis=0) - spare, ends.max(axis=0) + spare
 
     def state(self, variables: Floats) -> Floats:
         """The initial state's `[entries]`, where it moves."""

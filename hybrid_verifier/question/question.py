@@ -1,7 +1,7 @@
 """A question: can any input of a region make all the margins of some rival zero or less?"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -97,6 +97,14 @@ class Question:
     rivals: tuple[Rival, ...]
     prop: Property | None = None
     front: Front | None = None
+    masks: Callable[[Floats, Floats], list[int]] | None = None
+    """`Network.maskable`, for a model that skips the frames that equal a mask value."""
+
+    def skipped(self, lower: Floats, upper: Floats) -> list[int]:
+        """The frames that the model may skip, and the program does not, on a box of inputs."""
+        if self.masks is None:
+            return []
+        return self.masks(*(self.front.frame_box(lower, upper) if self.front else (lower, upper)))
 
     def at(self, eps: float) -> "Question":
         """The same program, on the set of another radius."""

@@ -140,7 +140,12 @@ class SensorFault(Source):
 
     @property
     def key(self) -> object:
-        return self.divisor, self.factors.shape, self.factors.tobytes(), self.around.center.tobytes()
+        return (
+            self.divisor,
+            self.factors.shape,
+            self.factors.tobytes(),
+            self.around.center.tobytes(),
+        )
 
     def signals(self, first: int) -> list[Signal]:
         return [
@@ -162,7 +167,9 @@ class SensorFault(Source):
             return None
         excess = (exactly(nearest) - exact) * moves
         frames = np.where(excess > 0, np.nextafter(nearest, around.center), nearest)
-        outer = np.where(excess < 0, np.nextafter(nearest, np.where(moves > 0, 1, -1) * np.inf), nearest)
+        outer = np.where(
+            excess < 0, np.nextafter(nearest, np.where(moves > 0, 1, -1) * np.inf), nearest
+        )
         if ((outer < around.floor) | (outer > around.ceiling)).any():
             return None
         return Saved(frames, frames, exact=bool((excess == 0).all()))

@@ -45,7 +45,8 @@ def admit(question: Question, candidate: Floats, deadline: Deadline = NEVER) -> 
             if any(np.array_equal(x, earlier) for earlier in tried):
                 continue
             tried.append(x)
-            if region.contains(x) and (witness := _as_saved(question, x, deadline)):
+            inside = region.contains(x) and not question.skipped(x, x)
+            if inside and (witness := _as_saved(question, x, deadline)):
                 return witness
     return None
 
@@ -66,7 +67,9 @@ def _as_saved(question: Question, x: Floats, deadline: Deadline) -> Witness | No
 def _violation(question: Question, x: Floats, deadline: Deadline) -> Witness | None:
     for values in replay(question.program, x, deadline):
         margins = values[question.program.outputs]
-        winners = [rival for rival in question.rivals if _wins(rival, margins, -rational(rival.slack))]
+        winners = [
+            rival for rival in question.rivals if _wins(rival, margins, -rational(rival.slack))
+        ]
         if winners:
             rounded = np.array([rounded_up(margin) for margin in margins])
             rival = min(winners, key=lambda rival: rounded[list(rival.margins)].max())
@@ -84,4 +87,6 @@ def _violation(question: Question, x: Floats, deadline: Deadline) -> Witness | N
 
 
 def _wins(rival: Rival, margins: list[Number], most: Number) -> bool:
-    return all(margins[k] < most if k in rival.strict else margins[k] <= most for k in rival.margins)
+    return all(
+        margins[k] < most if k in rival.strict else margins[k] <= most for k in rival.margins
+    )

@@ -45,6 +45,7 @@ class Result:
 
     id: str
     index: int | None = None
+    name: str | None = None
     label: int | None = None
     label_source: str | None = None
     claim: str | None = None
@@ -53,6 +54,7 @@ class Result:
     arithmetic: str = "real"
     verdict: Verdict = Verdict.UNKNOWN
     reason: str | None = None
+    real_holds: bool = False
     stage: Stage | None = None
     trust: Trust | None = None
     margin_lower: float | None = None

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from hybrid_verifier.notation import count, shortened
+from hybrid_verifier.notation import NORMS, count, shortened
 from hybrid_verifier.runs.result import Result
 from hybrid_verifier.search.answer import Reason, Verdict
 
@@ -46,6 +46,8 @@ def statement(result: Result) -> str:
         return ""
     if result.label is not None and claim.startswith(own := f"class {result.label} "):
         claim = claim.replace(own, "the label ", 1)
+    elif "summary" in result.question:
+        claim = result.question["summary"]
     elif result.label is None and result.label_source:
         claim = "each output stays on its label's side of its threshold"
     return f"Claim: {claim}. {_LABELS.get(label_source(result), '')}".rstrip()
@@ -58,19 +60,43 @@ def claims_differ(results: Iterable[Result]) -> bool:
     return multi_label or len(set(map(statement, posed))) > 1
 
 
+def class_name(result: Result, k: int | str) -> str:
+    names = result.question.get("class_names") or ()
+    return str(names[int(k)]) if str(k).isdecimal() and int(k) < len(names) else f"class {k}"
+
+
 def effect(result: Result) -> str:
     """What its counterexample does to the answer."""
-    change, label = result.change, result.label
+    change = result.change
     assert change
-    if label is None:
+    if change.effect:
+        return change.effect
+    if result.label is None:
         return f"reaches {'within the minimum margin of ' * (change.margin > 0)}{change.rival}"
+    label, rival = class_name(result, result.label), class_name(result, change.rival)
     if change.margin > 0:
-        return f"class {label} leads class {change.rival} by no more than the minimum margin"
+        return f"{label} leads {rival} by no more than the minimum margin"
     if change.margin == 0:
-        return f"class {change.rival} ties with class {label}"
+        return f"{rival} ties with {label}"
     if change.clean_margin < 0:
-        return f"class {change.rival} beats the label {label}"
-    return f"class {label} becomes class {change.rival}"
+        return f"{rival} beats the label {label.removeprefix('class ')}"
+    return f"{label} becomes {rival}"
+
+
+def changes(question: Mapping[str, Any], norm: str | None = None) -> str:
+    """What may change, from a result's `question` or from `Claim.described`."""
+    ball, most = f"an {NORMS[norm]} ball" if norm else "a ball", question.get("max_frames")
+    if question.get("synonyms"):
+        most = question.get("max_words")
+        moves = "any words" if most is None else f"up to {count(most, 'word')}"
+        moves += " swapped for synonyms"
+    elif fault := question.get("fault"):
+        moves = f"one {fault} for each feature, in {ball}"
+    else:
+        moves = f"{'each frame' if most is None else 'any ' + count(most, 'frame')} in {ball}"
+    if radius := question.get("state_eps"):
+        moves += f", and the initial state within {radius:g}"
+    return moves
 
 
 class Unknowns:
@@ -79,12 +105,15 @@ class Unknowns:
     def __init__(self, results: Iterable[Result] = ()) -> None:
         self._reasons: Counter[str | None] = Counter()
         self._at_a_radius, self._proved, self._least = 0, 0, math.inf
+        self._rounding, self._flag = 0, "--eps"
         for result in results:
             self.add(result)
 
     def add(self, result: Result) -> None:
         if result.verdict == Verdict.UNKNOWN:
-            self._reasons[result.reason] += 1
+            self._reasons[None if result.real_holds else result.reason] += 1
+            self._rounding += result.real_holds
+            self._flag = "--max-words" if result.question.get("synonyms") else "--eps"
             self._at_a_radius += result.eps is not None
             if result.proved_eps:
                 self._proved, self._least = self._proved + 1, min(self._least, result.proved_eps)
@@ -93,10 +122,15 @@ class Unknowns:
         if self._proved:
             which = f"{self._proved:,} of {count(self._reasons.total(), 'unknown instance')}"
             which = "the unknown instance" if self._reasons.total() == 1 else which
-            yield f"At --eps {shortened(self._least):g}, the claim is proved for {which}."
+            yield f"At {self._flag} {shortened(self._least):g}, the claim is proved for {which}."
         for reason, remedy in _REMEDIES.items():
             if self._reasons[reason]:
                 yield remedy.format(count(self._reasons[reason], "instance"))
+        if self._rounding:
+            yield (
+                f"In {count(self._rounding, 'instance')} the claim holds for the real-valued "
+                "model, but rounding could change the answer: --arithmetic real proves that alone."
+            )
         if self._at_a_radius:
             yield "`radius` finds the largest radius that can be proved for each input."
 
@@ -105,8 +139,14 @@ def conditions(question: Mapping[str, Any]) -> Iterator[str]:
     """Whatever else makes the question differ from the usual one."""
     if question.get("vnnlib"):
         yield "A VNN-LIB property's clean input is the middle of its box."
-    if question.get("clip"):
-        yield "Inputs stay between {:g} and {:g}.".format(*interval(question["clip"]))
+    if any(map(question.get, ("fault", "synonyms", "state_eps"))) or "max_frames" in question:
+        yield f"What may change: {changes(question)}."
+    if question.get("standardise"):
+        yield "The model receives standardised inputs, and all numbers here are in raw units."
+    if (clip := question.get("clip")) and any(isinstance(end, list) for end in clip):
+        yield "Each feature stays in a range of its own."
+    elif clip:
+        yield "Inputs stay between {:g} and {:g}.".format(*interval(clip))
     if question.get("frames") is not None:
         yield f"Only {len(question['frames'])} of the frames may move."
     if question.get("scaled"):

@@ -8,6 +8,7 @@ from hybrid_verifier.network.activations import Sigmoid
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.network.program import Affine, Node, Place, Program, Term, Unary
 from hybrid_verifier.proof.certificate import Certificate
+from hybrid_verifier.proof.checker.front import Front
 
 ANOTHER_MODEL = "it was written for another model, or for this one read with other flags"
 
@@ -26,15 +27,29 @@ class Margins:
     program: Program
     rivals: list[list[int]]
     strict: frozenset[int]
+    ending: float = 0.0
 
 
-def margins_of(certificate: Certificate, network: Network) -> Margins:
+def front_of(certificate: Certificate, network: Network) -> Front:
+    """The inputs that the claim is about, once they are seen to be inputs of this model."""
     frames, features = certificate.center.shape
     if features != network.features or network.steps not in (None, frames):
         raise Rejected(f"the model does not read {frames} frames of {features} features")
-    model = network.unroll(frames)
-    if model.digest != certificate.network_sha256:
+    if network.unroll(frames).digest != certificate.network_sha256:
         raise Rejected(ANOTHER_MODEL)
+    if np.delete(certificate.scale, network.held.moving(frames), axis=0).any():
+        raise Rejected("it lets padding move")
+    try:
+        front = Front(certificate, network)
+        front.hull()
+    except (IndexError, OverflowError, TypeError, ValueError) as error:
+        raise Rejected(f"what it lets change does not fit the model ({error})") from None
+    return front
+
+
+def margins_of(certificate: Certificate, network: Network, front: Front | None = None) -> Margins:
+    front = front or front_of(certificate, network)
+    model, (frames, features) = front.model(), certificate.center.shape
     claim = certificate.claim.conditions(model.nodes[-1].width)
     if claim is None:
         raise Rejected("the model has no such classes, or another number of outputs")
@@ -44,7 +59,9 @@ def margins_of(certificate: Certificate, network: Network) -> Margins:
     weights, biases, outputs = np.array(claim.weights), np.array(claim.biases), nodes[-1]
     terms = tuple(Term(0, outputs.start, weight) for weight in weights)
     nodes.append(Affine(outputs.values.stop, weights.shape[1], Place(), terms, tuple(biases)))
-    return Margins(Program(frames, features, tuple(nodes)), claim.rivals, frozenset(claim.strict))
+    program = Program(frames, features, tuple(nodes))
+    program = front.before(program) if certificate.change else program
+    return Margins(program, claim.rivals, frozenset(claim.strict))
 
 
 def _squashed(logits: Node, squashing: str | None) -> list[Node]:

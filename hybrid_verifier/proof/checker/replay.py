@@ -11,6 +11,7 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.network.program import Affine, Product, Program, Unary
 from hybrid_verifier.proof.certificate import Certificate
 from hybrid_verifier.proof.checker.claim import Margins, Rejected
+from hybrid_verifier.proof.checker.front import Front
 from hybrid_verifier.proof.checker.units import activate, is_rational
 
 _BITS = (128, 512, 4096)
@@ -18,10 +19,20 @@ _RATIONAL_PRODUCTS = 8
 """Each product can double the length of a rational."""
 
 
-def replay(certificate: Certificate, x: Floats, margins: Margins) -> None:
-    """Returns only if `x` is a counterexample."""
-    if not _inside(certificate, x):
+def replay(front: Front, witness: Floats, margins: Margins) -> None:
+    """Returns only if `witness` is a counterexample, or the rounding of one."""
+    x = witness if front.change.variables is None else front.change.variables
+    if x.shape != (margins.program.steps, margins.program.features) or not _allowed(front, x):
         raise Rejected("its counterexample lies outside the region")
+    if x is not witness:
+        exact = front.frames(x[: len(front.moves.center)])
+        if ((exact < front.given.floor) | (exact > front.given.ceiling)).any():
+            raise Rejected("its counterexample lies outside the region")
+        below, above = np.nextafter(witness, -np.inf), np.nextafter(witness, np.inf)
+        if ((exact <= below) | (exact >= above)).any():
+            raise Rejected("its counterexample is not what its variables make")
+    elif front.change.fault or front.change.tokens is not None:
+        raise Rejected("its counterexample has no variables")
     nodes = margins.program.nodes
     curved = not all(map(is_rational, margins.program.activations))
     rational = not curved and sum(isinstance(n, Product) for n in nodes) <= _RATIONAL_PRODUCTS
@@ -36,6 +47,15 @@ def replay(certificate: Certificate, x: Floats, margins: Margins) -> None:
 
 def _rational(number: float) -> fmpq:
     return fmpq(*float(number).as_integer_ratio())
+
+
+def _allowed(front: Front, x: Floats) -> bool:
+    (rows, state), change = np.split(x, [len(front.moves.center)]), front.change
+    if change.tokens is not None and not np.isin(rows, (0, 1)).all():
+        return False
+    if change.most is not None and (rows != front.moves.center).any(axis=1).sum() > change.most:
+        return False
+    return _inside(front.moves, rows) and (front.state is None or _inside(front.state, state))
 
 
 def _inside(given: Certificate, x: Floats) -> bool:

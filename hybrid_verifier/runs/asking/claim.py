@@ -20,7 +20,7 @@ from hybrid_verifier.question.conditions import Avoidance, Unsafe, parse_range
 from hybrid_verifier.question.front import Front, standardised, with_state_node
 from hybrid_verifier.question.input_set import InputSet
 from hybrid_verifier.question.question import Property, Question
-from hybrid_verifier.question.region import Norm, Region
+from hybrid_verifier.question.region import Region
 from hybrid_verifier.question.robustness import (
     clip_ends,
     not_negative,
@@ -38,8 +38,8 @@ from hybrid_verifier.runs.asking.requirement import Requirement
 class Claim(Requirement):
     """That no change of this kind and size breaks the requirement. See docs/questions.md.
 
-    An input `x` is `[steps, features]` in the user's units, or `[steps]` tokens. `standardise` holds
-    the features' means and scales, and `features` their names.
+    An input `x` is `[steps, features]` in the user's units, or `[steps]` tokens. `standardise`
+    holds the features' means and scales, and `features` their names.
     """
 
     eps: float = 0.0
@@ -162,7 +162,8 @@ class Claim(Requirement):
         question = self.prop(network, program).on(region, front)
         assert question.prop is not None
         covering = in_arithmetic(question.program, self.covered(network), question.prop.ending)
-        return replace(question, program=covering)
+        masks = None if network.mask_value is None else network.maskable
+        return replace(question, program=covering, masks=masks)
 
     def _word_swaps(
         self, synonyms: Synonyms, network: Network, around: Region, x: Floats
@@ -201,7 +202,7 @@ class Claim(Requirement):
             raise InputError("--max-frames does not go with --synonyms: give --max-words.")
         of_balls = {
             "--eps": self.eps != 0,
-            "--norm": parse_norm(self.norm) != Norm.INF,
+            "--norm": parse_norm(self.norm) != parse_norm(Claim.norm),
             "--fault": self.fault != Fault.NOISE,
             "--scale": self.scale is not None,
             "--clip": self.clip is not None,

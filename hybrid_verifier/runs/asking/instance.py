@@ -44,6 +44,7 @@ class Instance:
     options: Options
     model: str | None = None
     inputs: str | None = None
+    name: str | None = None
     notes: tuple[str, ...] = ()
     reading: Mapping[str, str] = field(default_factory=dict)
 
@@ -67,6 +68,7 @@ class Instance:
         return Result(
             id=self.id,
             index=self.index,
+            name=self.name,
             label=prop.label,
             claim=prop.words(),
             label_source=claim.label_source,
@@ -108,6 +110,7 @@ class Instance:
             proved_eps=answer.proved_eps,
             verdict=answer.verdict,
             reason=answer.reason,
+            real_holds=answer.real_holds,
             stage=answer.stage,
             trust=answer.trust,
             margin_lower=answer.margin_lower,

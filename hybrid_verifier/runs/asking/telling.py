@@ -68,13 +68,17 @@ def told(claim: Claim, network: Network, question: Question, witness: Witness) -
 def variables_of(result: Result, network: Network, question: Question) -> Floats:
     """A stored counterexample as a candidate for the question's program."""
     front, source, rows = question.front, question.source, result.counterexample
-    assert rows is not None and result.change
+    assert rows is not None
+    assert result.change
     if isinstance(source, SensorFault):
         rows = np.array([[*(result.change.fault or {}).values()]])
     elif isinstance(source, WordSwaps):
         rows = 1.0 * ((source.synonyms == rows[:, None]) & (rows != source.tokens)[:, None])
     if front and result.state:
-        return front.variables(rows, network.state_vector(result.state))
+        state = np.zeros(front.entries)
+        for name, places in network.state_arrays(np.arange(len(state), dtype=float)).items():
+            state[places.astype(int)] = result.state[name]
+        return front.variables(rows, state)
     return rows
 
 
