@@ -134,9 +134,8 @@ def _accepted(given: Certificate, network: Network, taken: Reading) -> Checked:
     front = front_of(given, network)
     margins = margins_of(given, network, front)
     verdict: _Established = "verified" if given.witness is None else "falsified"
-    if network.mask_value is not None:
-        if skipped := network.maskable(*front.received_box(given.witness)):
-            raise Rejected(f"frame {skipped[0]} can equal the mask value, and would be skipped")
+    if skipped := network.maskable(*front.received_box(given.witness)):
+        raise Rejected(f"frame {skipped[0]} can equal the mask value, and would be skipped")
     runs = "" if given.arithmetic == "real" else f", and every {given.arithmetic} run of it"
     if given.witness is None:
         extent = follow(front.hull(), margins)

@@ -46,7 +46,7 @@ class Front:
         return standardised(self.source.frames(rows), self.standard)
 
     def frame_box(self, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
-        """Holds what the model receives from a box of variables, where each entry reads just one."""
+        """Holds what the model receives from a box of variables, if each entry reads just one."""
         ends = self.frames(np.stack([lower, upper]))
         mean, scale = self.standard or (0.0, 1.0)
         spare = _ROUNDED * (

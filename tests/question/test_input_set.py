@@ -13,6 +13,7 @@ from hybrid_verifier.question.robustness import region_around
 PACKAGE = Path(hybrid_verifier.__file__).parent
 MAY_ASK = {
     "question/region.py",
+    "runs/asking/claim.py",  # which refuses a norm where there is no ball
     # Its kernels.
     "trusted/input_sets.py",
     "bounding/minimiser.py",

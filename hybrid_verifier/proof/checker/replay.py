@@ -33,6 +33,11 @@ def replay(front: Front, witness: Floats, margins: Margins) -> None:
             raise Rejected("its counterexample is not what its variables make")
     elif front.change.fault or front.change.tokens is not None:
         raise Rejected("its counterexample has no variables")
+    violated(x, margins)
+
+
+def violated(x: Floats, margins: Margins) -> None:
+    """Returns only if some rival wins at the variables `x`."""
     nodes = margins.program.nodes
     curved = not all(map(is_rational, margins.program.activations))
     rational = not curved and sum(isinstance(n, Product) for n in nodes) <= _RATIONAL_PRODUCTS

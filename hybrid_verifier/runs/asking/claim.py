@@ -20,7 +20,7 @@ from hybrid_verifier.question.conditions import Avoidance, Unsafe, parse_range
 from hybrid_verifier.question.front import Front, standardised, with_state_node
 from hybrid_verifier.question.input_set import InputSet
 from hybrid_verifier.question.question import Property, Question
-from hybrid_verifier.question.region import Region
+from hybrid_verifier.question.region import Norm, Region
 from hybrid_verifier.question.robustness import (
     clip_ends,
     not_negative,
@@ -202,7 +202,7 @@ class Claim(Requirement):
             raise InputError("--max-frames does not go with --synonyms: give --max-words.")
         of_balls = {
             "--eps": self.eps != 0,
-            "--norm": parse_norm(self.norm) != parse_norm(Claim.norm),
+            "--norm": parse_norm(self.norm) != Norm.INF,
             "--fault": self.fault != Fault.NOISE,
             "--scale": self.scale is not None,
             "--clip": self.clip is not None,
