@@ -109,7 +109,7 @@ def with_state_node(opened: Program, steps: int, state: bytes) -> Program:
     return replace(opened, steps=steps, nodes=(node, *opened.nodes))
 
 
-class _Nodes:
+class _FrontNodes:
     """Collects a front's nodes, which follow `size` variables."""
 
     def __init__(self, size: int) -> None:
@@ -136,7 +136,7 @@ class _Nodes:
 def _composed(front: Front, program: Program) -> Program:
     (counted, width), source = front.source.shape, front.source
     rows = counted - (-front.entries // width)
-    nodes, first = _Nodes(rows * width), 0
+    nodes, first = _FrontNodes(rows * width), 0
     if source.divisor != 1:
         (first,) = nodes.quotients([0], np.full(width, source.divisor), [Place("input")])
     signals, starts = source.signals(first), [0]

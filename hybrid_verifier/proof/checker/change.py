@@ -15,7 +15,7 @@ _FRAMES = {"offset": "x + a", "drift": "x + a·t/(T−1)", "gain": "x·(1 + a)"}
 
 
 @dataclass(frozen=True, eq=False)
-class Change:
+class CheckedChange:
     """`most` frames move or words are swapped. `variables` are those of a counterexample.
 
     `standardise` is `[2, features]`, `tokens` is `[steps]` and `synonyms` is `[steps, choices]`.
@@ -30,7 +30,7 @@ class Change:
     variables: Floats | None = None
 
     @classmethod
-    def read(cls, given: Certificate, network: Network) -> "Change":
+    def read(cls, given: Certificate, network: Network) -> "CheckedChange":
         """Raises `ValueError` or the like unless it is well formed, and fits the model."""
         read: dict[str, Any] = {"fault": str, "most": whole, "state_eps": real}
         read |= dict.fromkeys(("standardise", "variables"), _table(real))

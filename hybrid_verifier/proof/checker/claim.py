@@ -8,7 +8,7 @@ from hybrid_verifier.network.activations import Sigmoid
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.network.program import Affine, Node, Place, Program, Term, Unary
 from hybrid_verifier.proof.certificate import Certificate
-from hybrid_verifier.proof.checker.front import Front
+from hybrid_verifier.proof.checker.front import CheckedFront
 
 ANOTHER_MODEL = "it was written for another model, or for this one read with other flags"
 
@@ -30,7 +30,7 @@ class Margins:
     ending: float = 0.0
 
 
-def front_of(certificate: Certificate, network: Network) -> Front:
+def front_of(certificate: Certificate, network: Network) -> CheckedFront:
     """The inputs that the claim is about, once they are seen to be inputs of this model."""
     frames, features = certificate.center.shape
     if features != network.features or network.steps not in (None, frames):
@@ -40,14 +40,16 @@ def front_of(certificate: Certificate, network: Network) -> Front:
     if np.delete(certificate.scale, network.held.moving(frames), axis=0).any():
         raise Rejected("it lets padding move")
     try:
-        front = Front(certificate, network)
+        front = CheckedFront(certificate, network)
         front.hull()
     except (IndexError, OverflowError, TypeError, ValueError) as error:
         raise Rejected(f"what it lets change does not fit the model ({error})") from None
     return front
 
 
-def margins_of(certificate: Certificate, network: Network, front: Front | None = None) -> Margins:
+def margins_of(
+    certificate: Certificate, network: Network, front: CheckedFront | None = None
+) -> Margins:
     front = front or front_of(certificate, network)
     model, (frames, features) = front.model(), certificate.center.shape
     claim = certificate.claim.conditions(model.nodes[-1].width)

@@ -9,19 +9,19 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.network.program import Affine, Node, Place, Program, Term, Unary
 from hybrid_verifier.proof.certificate import Certificate
-from hybrid_verifier.proof.checker.change import Change
+from hybrid_verifier.proof.checker.change import CheckedChange
 
 _exact = np.frompyfunc(Fraction, 1, 1)
 
 
-class Front:
+class CheckedFront:
     """`moves` is the set of the first rows of variables, and `state` that of the others, if any.
 
     A fault's frames are `x + factors · a / divisor`.
     """
 
     def __init__(self, given: Certificate, network: Network) -> None:
-        self.given, self.network, self.change = given, network, Change.read(given, network)
+        self.given, self.network, self.change = given, network, CheckedChange.read(given, network)
         change, x = self.change, given.center
         live = np.isin(np.arange(len(x)), network.held.moving(len(x)))
         each = {"drift": np.cumsum(live)[:, None] - 1.0, "gain": x}.get(change.fault or "", 1.0)

@@ -11,7 +11,7 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.network.program import Affine, Product, Program, Unary
 from hybrid_verifier.proof.certificate import Certificate
 from hybrid_verifier.proof.checker.claim import Margins, Rejected
-from hybrid_verifier.proof.checker.front import Front
+from hybrid_verifier.proof.checker.front import CheckedFront
 from hybrid_verifier.proof.checker.units import activate, is_rational
 
 _BITS = (128, 512, 4096)
@@ -19,7 +19,7 @@ _RATIONAL_PRODUCTS = 8
 """Each product can double the length of a rational."""
 
 
-def replay(front: Front, witness: Floats, margins: Margins) -> None:
+def replay(front: CheckedFront, witness: Floats, margins: Margins) -> None:
     """Returns only if `witness` is a counterexample, or the rounding of one."""
     x = witness if front.change.variables is None else front.change.variables
     if x.shape != (margins.program.steps, margins.program.features) or not _allowed(front, x):
@@ -54,7 +54,7 @@ def _rational(number: float) -> fmpq:
     return fmpq(*float(number).as_integer_ratio())
 
 
-def _allowed(front: Front, x: Floats) -> bool:
+def _allowed(front: CheckedFront, x: Floats) -> bool:
     (rows, state), change = np.split(x, [len(front.moves.center)]), front.change
     if change.tokens is not None and not np.isin(rows, (0, 1)).all():
         return False
