@@ -1,7 +1,8 @@
-"""The activations of a forward step: their values at floats, their kinks and their curvature."""
+"""The checker's own table of activations."""
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,72 +10,188 @@ import numpy as np
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import UnsupportedModelError
 from hybrid_verifier.network import activations
-from hybrid_verifier.proof.checker.midrad import UNIT, MidRad, at_least
 
-LIBRARY_ERROR = 2.0**-48
-"""Trusted to exceed the error of the functions that `_library` is given."""
+ERROR = 2.0**-47
+"""Twice what NumPy's `tanh`, `exp`, `expm1` and `log1p` and Python's `erf` are trusted to lose."""
+_ROOT_2_BY_PI, _CUBIC = math.sqrt(2 / math.pi), 0.044715
+
+Function = Callable[[Floats], Any]
 
 
-class Profile(NamedTuple):
-    """A continuous function. Between its kinks, `|f''|` is at most `curvature`."""
+class Curve(NamedTuple):
+    """A continuous function that falls up to `valley` and rises after it. It is convex on the
+    interval `convex` and concave on each side, or has no `slope` and is linear between `kinks`.
 
-    at: Callable[[Floats], MidRad]
-    curvature: float = 0.0
+    `value(y)` is within `ERROR · size(y)` of the truth, and `size` is at least its size. `steepness`
+    is at least that of the slope, and `slope(y, value)` is within `4 · ERROR · steepness(y)`.
+    Between kinks, `curvature` is at least `|f''|`. On an interval, none of the three is greater
+    inside than at an end. Irrational points are rounded, which costs the square of the rounding.
+
+    A framework's value is within `a + b·|y| + c·|f(y)|` unit roundoffs of the truth, plus
+    `cutoff`, for `(a, b, c) = roundoffs`, as long as it stays below `limit`.
+    """
+
+    value: Function
+    size: Function
+    roundoffs: tuple[float, float, float]
+    slope: Callable[[Floats, Floats], Floats] | None = None
+    steepness: Function = lambda _: 1.0
+    curvature: Function = lambda _: 0.0
     kinks: tuple[float, ...] = ()
+    convex: tuple[float, float] = (-math.inf, math.inf)
+    valley: float = -math.inf
+    cutoff: float = 0.0
+    limit: float = math.inf
+
+    def image(self, low: Floats, high: Floats) -> tuple[Floats, Floats, Floats]:
+        """The least, the most, and the greatest `size`, from `low` to `high`."""
+        least, most = self.value(low), self.value(high)
+        if self.valley > -math.inf:
+            least, most = self.value(clip(self.valley, low, high)), np.maximum(least, most)
+        size = np.maximum(self.size(low), self.size(high))
+        return least - 1.25 * ERROR * size, most + 1.25 * ERROR * size, size
 
 
-def curve_of(f: Any) -> Profile:
+def clip(y: Floats | float, low: Floats | float, high: Floats | float) -> Floats:
+    return np.minimum(np.maximum(y, low), high)
+
+
+@cache
+def curve_of(f: Any) -> Curve:
     match type(f):
         case activations.Rectifier:
-            return Profile(lambda y: MidRad(np.minimum(y, 0)) * f.leak + np.maximum(y, 0), 0, (0,))
+            return _rectifier(f.leak)
         case activations.Ramp:
-            return Profile(lambda y: _ramp(f, y), 0, (f.left, f.right))
+            return _ramp(f.left, f.right, f.low, f.high)
         case activations.Tanh:
-            return Profile(lambda y: _library(np.tanh, MidRad(y)), 0.77)
+            return _s_curve(np.tanh, lambda _, t: 1 - t * t, 0.77)
         case activations.Sigmoid:
-            return Profile(lambda y: _sigmoid(MidRad(y)), 0.0963)
+            return _s_curve(_sigmoid, lambda _, s: s * (1 - s), 0.0963)
         case activations.Softplus:
-            return Profile(lambda y: _softplus(f.beta, y), float(at_least(f.beta / 4, 1)))
+            return _softplus(f.beta)
         case activations.Elu:
-            return Profile(lambda y: _elu(f.alpha, y), f.alpha, () if f.alpha == 1 else (0,))
+            return _elu(f.alpha)
         case activations.Gelu:
-            return Profile(lambda y: _library(_normal_cdf, MidRad(y)) * y, 0.8)
+            return _gated(_normal, 0.8, math.sqrt(2), -0.751791524693564)
         case activations.GeluTanh:
-            return Profile(_gelu_tanh, 0.8)
+            return _gated(_tanh_gate, 0.8, 1.418504008790828, -0.752461422071016)
         case activations.Silu:
-            return Profile(lambda y: _sigmoid(MidRad(y)) * y, 0.5)
+            return _gated(_logistic, 0.5, 2.399357280515468, -1.278464542761074)
+        case activations.Square:
+            return _square()
+        case activations.InverseRoot:
+            return _inverse_root(f.eps)
     raise UnsupportedModelError(f"The certificate checker does not know the activation {f}.")
 
 
-def _library(function: Callable[[Floats], Floats], y: MidRad) -> MidRad:
-    """For a function whose value and slope lie in [−1, 1] where it is used."""
-    return MidRad(function(y.mid), at_least(y.rad + LIBRARY_ERROR, 1))
+def _rectifier(leak: float) -> Curve:
+    def value(y: Floats) -> Floats:
+        return np.maximum(y, leak * y if leak else 0.0)
+
+    return Curve(value, lambda y: abs(value(y)) + leak * 2.0**-1000, (0, 0, 4), kinks=(0.0,))
 
 
-def _normal_cdf(y: Floats) -> Floats:
-    erf: Floats = np.vectorize(math.erf, [float])(y / math.sqrt(2))
-    return (1 + erf) / 2
+def _ramp(left: float, right: float, low: float, high: float) -> Curve:
+    slope = (high - low) / (right - left)
+    size = abs(low) + abs(high) + slope * (abs(left) + abs(right))
+    return Curve(
+        lambda y: low + (clip(y, left, right) - left) * slope,
+        lambda _: size,
+        (6 * size, 6 * slope, 0),
+        kinks=(left, right),
+    )
 
 
-def _sigmoid(y: MidRad) -> MidRad:
-    return (_library(lambda z: np.tanh(z / 2), y) + 1) * 0.5
+def _s_curve(value: Function, slope: Callable[[Floats, Floats], Floats], bend: float) -> Curve:
+    return Curve(
+        value, lambda _: 1.0, (16, 0, 0), slope, curvature=lambda _: bend, convex=(-math.inf, 0.0)
+    )
 
 
-def _ramp(f: activations.Ramp, y: Floats) -> MidRad:
-    slope = (MidRad(f.high) - f.low) * (MidRad(f.right) - f.left).inverse()
-    return (MidRad(np.clip(y, f.left, f.right)) - f.left) * slope + f.low
+def _sigmoid(y: Floats) -> Floats:
+    return (1 + np.tanh(y / 2)) / 2
 
 
-def _softplus(beta: float, y: Floats) -> MidRad:
-    excess = _library(lambda z: np.log1p(np.exp(-abs(z))), MidRad(y) * beta)
-    return excess * MidRad(beta).inverse() + np.maximum(y, 0)
+def _softplus(beta: float) -> Curve:
+    return Curve(
+        lambda y: np.maximum(y, 0) + np.log1p(np.exp(-abs(y * beta))) / beta,
+        lambda y: np.maximum(y, 0) + 1 / beta,
+        (16 / beta, 0, 8),
+        lambda y, _: _sigmoid(y * beta),
+        curvature=lambda _: beta / 4,
+        cutoff=2.1e-9 / beta,
+    )
 
 
-def _elu(alpha: float, y: Floats) -> MidRad:
-    return _library(np.expm1, MidRad(np.minimum(y, 0))) * alpha + np.maximum(y, 0)
+def _elu(alpha: float) -> Curve:
+    return Curve(
+        lambda y: np.maximum(y, 0) + alpha * np.expm1(np.minimum(y, 0)),
+        lambda y: np.maximum(y, alpha),
+        (8 * alpha, 0, 4),
+        lambda y, value: np.where(y > 0, 1.0, value + alpha),
+        lambda _: max(1.0, alpha),
+        lambda _: alpha,
+        kinks=() if alpha == 1 else (0.0,),
+        convex=(-math.inf, 0.0),
+    )
 
 
-def _gelu_tanh(y: Floats) -> MidRad:
-    near = MidRad(np.clip(y, -10, 10))  # beyond, the gate moves by less than 2⁻¹⁰⁰
-    inner = (near * near * near * 0.044715 + near) * MidRad(math.sqrt(8 / math.pi), 4 * UNIT)
-    return (_sigmoid(inner) + MidRad(0, 2.0**-100)) * y
+def _gated(gate: Function, bend: float, inflection: float, valley: float) -> Curve:
+    """`y · g(y)`. `gate` gives `g(y)` and `y · g'(y)`, which are constant far out."""
+    return Curve(
+        lambda y: y * gate(y)[0],
+        lambda y: 1 + abs(y),
+        (8, 16, 0),
+        lambda y, _: np.add(*gate(y)),
+        lambda _: 16.0,
+        lambda _: bend,
+        convex=(-inflection, inflection),
+        valley=valley,
+    )
+
+
+def _normal(y: Floats) -> tuple[Floats, Floats]:
+    y = clip(y, -10, 10)
+    erf = np.vectorize(math.erf, [float])(y / math.sqrt(2))
+    return (1 + erf) / 2, y * np.exp(-y * y / 2) * (_ROOT_2_BY_PI / 2)
+
+
+def _tanh_gate(y: Floats) -> tuple[Floats, Floats]:
+    y = clip(y, -8, 8)
+    t = np.tanh(_ROOT_2_BY_PI * y * (1 + _CUBIC * y * y))
+    return (1 + t) / 2, y * (1 - t * t) * (_ROOT_2_BY_PI / 2) * (1 + 3 * _CUBIC * y * y)
+
+
+def _logistic(y: Floats) -> tuple[Floats, Floats]:
+    gate = _sigmoid(y := clip(y, -45, 45))
+    return gate, y * gate * (1 - gate)
+
+
+def _square() -> Curve:
+    return Curve(
+        np.square,
+        lambda y: y * y + 2.0**-1000,
+        (0, 0, 4),
+        lambda y, _: 2 * y,
+        lambda y: 2 * abs(y),
+        lambda _: 2.0,
+        valley=0.0,
+    )
+
+
+def _inverse_root(eps: float) -> Curve:
+    def value(y: Floats) -> Floats:
+        return 1 / np.sqrt(np.maximum(y, 0) + eps)
+
+    return Curve(
+        value,
+        lambda y: 1.001 * value(y),
+        (0, 0, 16),
+        lambda y, f: np.where(y < 0, 0.0, f * f * f / -2),
+        lambda y: 0.501 * value(y) ** 3 + 2.0**-1000,
+        lambda y: 0.751 * value(y) ** 5 + 2.0**-1000,
+        kinks=(0.0,),
+        convex=(0.0, math.inf),
+        valley=math.inf,
+        limit=0.999 / math.sqrt(eps),
+    )

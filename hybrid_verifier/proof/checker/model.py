@@ -1,111 +1,120 @@
-"""A program with its weights as balls, and interval arithmetic over it.
+"""A program's values as arrays, and interval arithmetic over it.
 
-A *box* is `[values, 2]` floats: the lower and the upper end of an interval for each value.
+`ends` are `[2, values]`: the lower and the upper end of an interval for each value. They hold for
+the real-valued model and for every run in the claim's arithmetic.
 """
 
-from bisect import bisect_right
-from collections.abc import Iterator
-from functools import cache
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
-from flint import arb, arb_mat
 
-from hybrid_verifier.arrays import Floats
-from hybrid_verifier.network.program import Affine, Node, Program, Term, Unary
-from hybrid_verifier.proof.checker.balls import above, below, column, matrix
-from hybrid_verifier.proof.checker.units import UnitRule
+from hybrid_verifier.arrays import Floats, Integers
+from hybrid_verifier.network.activations import Activation
+from hybrid_verifier.network.program import Affine, Product, Program, Unary
+from hybrid_verifier.proof.checker.curves import curve_of
+from hybrid_verifier.proof.checker.midrad import UNIT
+from hybrid_verifier.proof.checker.roundoff import Roundoff
 
-_DIAGONAL_BLOCK = 32
-
-
-class Weight(NamedTuple):
-    """A matrix as floats, as balls, and as balls with only its positive entries."""
-
-    floats: Floats
-    balls: arb_mat
-    positive: arb_mat
+UNDERFLOW = 2.0**-900
+"""More than underflow takes from any sum of products."""
 
 
-class Block(NamedTuple):
-    """Adds `weight @ values[sources]` to `values[rows]`."""
+class Box(NamedTuple):
+    """`mass` is at least the size of each value and of all that is worked out to bound it. A run
+    misses its operation's exact result by at most `allowance`. Both rest on earlier values alone.
+    """
 
-    rows: slice
-    sources: slice
-    weight: Weight
+    ends: Floats
+    mass: Floats
+    allowance: Floats
+
+
+class Units(NamedTuple):
+    """Values of one activation, or else products, and their `[1 or 2, values]` operands."""
+
+    activation: Activation | None
+    values: Integers
+    operands: Integers
 
 
 class Model:
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self.curve, self.blocks = cache(UnitRule), cache(self._blocks)
-        self._weights: dict[tuple[int, int], Weight] = {}
+    """`units` come after those whose values they read, unless a sum or product lies between.
 
-    def node_of(self, value: int) -> Node:
-        nodes = self.program.nodes
-        return nodes[bisect_right(nodes, value, key=lambda node: node.start) - 1]
+    No value is a sum of more than `roundings` terms, and no more than so many read it.
+    """
 
-    def propagate(self, box: Floats, first: int, stop: int) -> None:
-        """Narrows these values of one node, in place, to what their operands' intervals allow."""
-        node = self.node_of(first)
-        for value, (low, high) in enumerate(self._ends(node, box, first, stop), first):
-            box[value] = max(box[value, 0], below(low)), min(box[value, 1], above(high))
+    def __init__(self, program: Program, roundoff: Roundoff | None = None) -> None:
+        self.program, self.roundoff = program, roundoff
+        self.bias, self._bias_mass, added, readers = np.zeros((4, program.size))
+        self.is_operand, depth = np.zeros(program.size, bool), np.zeros(program.size, int)
+        self._sizes: dict[int, Floats] = {}
+        groups = defaultdict(list)
+        for node in program.nodes:
+            if isinstance(node, Affine):
+                for bias in node.biases:
+                    self.bias[node.values] += bias
+                    self._bias_mass[node.values] += abs(bias)
+                added[node.values] += len(node.biases) + 1  # one for a rounded reciprocal
+                for term in node.terms:
+                    if id(term.weight) not in self._sizes:
+                        self._sizes[id(term.weight)] = abs(term.weight)
+                    rows, columns = term.weight.shape if term.weight.ndim == 2 else (1, 1)
+                    added[node.values][term.rows] += columns
+                    readers[term.sources] += rows
+                continue
+            runs = np.add.outer([node.start, *node.operands], np.arange(node.width))
+            for run in map(node.run_from, node.operands):
+                self.is_operand[run] = True
+                readers[run] += 1
+            if isinstance(node, Unary):
+                depth[node.values] = level = depth[runs[1]].max() + 1
+                groups[level, node.activation].append(runs)
+            else:
+                groups[program.size, None].append(runs)
+        joined = {key: np.hstack(groups[key]) for key in sorted(groups, key=lambda key: key[0])}
+        self.units = [Units(f, runs[0], runs[1:]) for (_, f), runs in joined.items()]
+        self.roundings = float(max(added.max(), readers.max()))
 
-    def _ends(self, node: Node, box: Floats, first: int, stop: int) -> Iterator[tuple[arb, arb]]:
-        units = range(first - node.start, stop - node.start)
-        if isinstance(node, Affine):
-            ends = self._affine_ends(node, box)
-            yield from (ends[unit] for unit in units)
-        elif isinstance(node, Unary):
-            image = self.curve(node.activation).image
-            yield from (image(*box[node.source + unit].tolist()) for unit in units)
-        else:
-            for unit in units:
-                xs, ys = box[node.left + unit].tolist(), box[node.right + unit].tolist()
-                p, q, r, s = (arb(x) * y for x in xs for y in ys)
-                yield p.min(q).min(r).min(s), p.max(q).max(r).max(s)
+    def propagated(self, ends: Floats) -> Box:
+        """Narrows `ends`, in place, to what each value's operands allow. NaN narrows nothing."""
+        size = abs(ends).max(0)
+        box = Box(ends, size + UNDERFLOW, np.zeros(len(size)))
+        for node in self.program.nodes:
+            if isinstance(node, Affine):
+                least, most, mass = self._sum(node, ends, size)
+                read = mass
+            elif isinstance(node, Product):
+                left, right = map(node.run_from, node.operands)
+                corners = (ends[:, None, left] * ends[:, right]).reshape(4, -1)
+                mass, read = size[left] * size[right], size[left] + size[right]
+                error = UNIT * mass + UNDERFLOW
+                least, most = corners.min(0) - error, corners.max(0) + error
+            else:
+                f, source = curve_of(node.activation), node.run_from(node.source)
+                (least, most, mass), read = f.image(*ends[:, source]), size[source]
+                if f.slope:
+                    mass = mass + np.maximum(*map(f.steepness, ends[:, source])) * read
+            if self.roundoff:
+                result = np.maximum(-least, most)
+                allowance = self.roundoff.allowance(node.values, read, result)
+                box.allowance[node.values], mass = allowance, mass + allowance
+                allowance = allowance + UNIT * (result + allowance)
+                least, most = least - allowance, most + allowance
+            low, high = ends[:, node.values]
+            np.fmax(low, least, out=low, where=least < np.inf)
+            np.fmin(high, most, out=high, where=most > -np.inf)
+            size[node.values], box.mass[node.values] = np.maximum(-low, high), mass + UNDERFLOW
+        return box
 
-    def _affine_ends(self, node: Affine, box: Floats) -> Floats:
-        ends = np.full((node.width, 2), arb(0), object)
-        for bias in node.biases:
-            ends += np.array(column(bias).tolist(), object)
-        for rows, sources, weight in self.blocks(node):
-            same, swapped = matrix(box[sources]), matrix(box[sources, ::-1])
-            added = weight.positive * same + (weight.balls - weight.positive) * swapped
-            ends[rows.start - node.start : rows.stop - node.start] += added.tolist()
-        return ends
-
-    def _blocks(self, node: Affine) -> list[Block]:
-        """The node's terms, with each diagonal cut into small square matrices."""
-        blocks = []
+    def _sum(self, node: Affine, ends: Floats, size: Floats) -> tuple[Floats, Floats, Floats]:
+        center, mass = self.bias[node.values].copy(), self._bias_mass[node.values].copy()
+        radius = np.zeros(node.width)
         for term in node.terms:
-            for offset in (
-                range(0, len(term.weight), _DIAGONAL_BLOCK) if term.weight.ndim == 1 else [0]
-            ):
-                if node.divisors is None:
-                    weight = self._weight(term, offset)
-                else:
-                    weight = _reciprocals(node.divisors[offset : offset + _DIAGONAL_BLOCK])
-                row, source = node.start + term.row + offset, term.source + offset
-                height, width = weight.floats.shape
-                blocks.append(
-                    Block(slice(row, row + height), slice(source, source + width), weight)
-                )
-        return blocks
-
-    def _weight(self, term: Term, offset: int) -> Weight:
-        """All the steps share their arrays, which the program keeps alive."""
-        floats, key = term.weight, (id(term.weight), offset)
-        if key not in self._weights:
-            if floats.ndim == 1:
-                floats = np.diag(floats[offset : offset + _DIAGONAL_BLOCK])
-            self._weights[key] = Weight(floats, matrix(floats), matrix(np.maximum(floats, 0)))
-        return self._weights[key]
-
-
-def _reciprocals(divisors: Floats) -> Weight:
-    balls, positive = (arb_mat(len(divisors), len(divisors)) for _ in range(2))
-    for k, divisor in enumerate(divisors.tolist()):
-        balls[k, k] = 1 / arb(divisor)
-        positive[k, k] = balls[k, k] if divisor > 0 else 0
-    return Weight(np.diag(1 / divisors), balls, positive)
+            times, (low, high) = np.dot if term.weight.ndim == 2 else np.multiply, ends[:, term.sources]
+            center[term.rows] += times(term.weight, high + low) / 2
+            radius[term.rows] += times(self._sizes[id(term.weight)], high - low) / 2
+            mass[term.rows] += times(self._sizes[id(term.weight)], size[term.sources])
+        # In this order, the error overflows before the centre or the radius can.
+        radius += mass * (self.roundings + 4) * UNIT + UNDERFLOW
+        return center - radius, center + radius, mass

@@ -1,67 +1,74 @@
-"""The region of inputs, and the least that a linear function can be on one of its frames."""
+"""The region of inputs, and the least that a linear function can be on it."""
 
 import math
 
 import numpy as np
-from flint import arb, arb_mat
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.proof.certificate import Certificate
-from hybrid_verifier.proof.checker.balls import above, below, column, matrix, stepped_up
 
-_BISECTIONS = 80
+_ROUNDS = 6
 
 
-class Frame:
-    """One frame's ball, cut to its limits. `lower` and `upper`, `[features]`, enclose it."""
+class Inputs:
+    """Each frame's ball, cut to its limits. `ends`, `[2, inputs]`, enclose them.
 
-    def __init__(self, given: Certificate, step: int) -> None:
+    Each input is within `reach` of `anchor`, up to rounding, but for what `spread` charges.
+    """
+
+    def __init__(self, given: Certificate) -> None:
         self.norm, self.eps = given.norm, math.inf if given.eps is None else given.eps
-        self.center, self.scale = given.center[step], given.scale[step]
-        reaches = (arb(self.eps) * factor if factor else arb(0) for factor in self.scale.tolist())
-        pairs = list(zip(self.center.tolist(), reaches, strict=True))
-        lower = np.array([below(center - reach) for center, reach in pairs])
-        upper = np.array([above(center + reach) for center, reach in pairs])
-        self.lower = np.maximum(lower, given.floor[step])
-        self.upper = np.minimum(upper, given.ceiling[step])
-        self._clipped = bool(((self.lower > lower) | (self.upper < upper)).any())
-        self._center, self._lower, self._upper = map(column, (self.center, self.lower, self.upper))
+        self.center, self.scale = given.center, given.scale
+        moves = (self.scale > 0) & (self.eps > 0)
+        reach = np.where(self.scale == 1, self.eps, np.nextafter(self.eps * self.scale, np.inf))
+        upper, below = (_sum_up(x, np.where(moves, reach, 0)) for x in (self.center, -self.center))
+        self._ends = np.stack([np.maximum(-below, given.floor), np.minimum(upper, given.ceiling)])
+        self._clipped = (self._ends != [-below, upper]).any()
+        self._is_box = self.norm == "inf" or not self.eps
+        low, high = self.ends = self._ends.reshape(2, -1)
+        self.anchor = low / 2 + high / 2 if self._is_box else self.center.ravel()
+        self.reach = (high / 2 - low / 2) * self._is_box
 
-    def least(self, c: Floats) -> arb_mat:
-        """A lower bound on `c·x`, `[rows, 1]`, for each row of `c`.
+    def spread(self, c: Floats, sizes: Floats) -> Floats | float:
+        """How far each column of `c`, with these absolute `sizes`, can fall from the anchor.
 
-        `c·x = boxed·x + rest·center + rest·(x − center)`, whatever `boxed` is. The box bounds
-        the first term, and Hölder's inequality the last.
+        Any part of a coefficient may be left to the box, and Hölder's inequality bounds the rest.
         """
-        if self.norm == "inf" or self.eps == 0:
-            return self._least_on_box(c)
-        boxed, total = np.zeros_like(c), matrix(c) * self._center
+        if self._is_box:
+            return 0.0
+        scale, total = self.scale[..., None], 0.0
+        sizes = sizes.reshape(*self.scale.shape, -1)
         if self._clipped:
-            boxed = self._proposed_for_box(c)
-            total += self._least_on_box(boxed) - matrix(boxed) * self._center
-        sizes = stepped_up(stepped_up(np.abs(c - boxed)) * self.scale)
-        if self.norm == "1":
-            return total - column(sizes.max(axis=1)) * self.eps
-        lengths = [(row.transpose() * row)[0, 0].sqrt() for row in map(column, sizes)]
-        return total - arb_mat(len(c), 1, lengths) * self.eps
+            down, up = abs(self._ends - self.center)[..., None]
+            room = np.where(c.reshape(sizes.shape) > 0, down, up)
+            part = np.fmin(sizes, abs(self._proposed_for_ball(sizes, room)))
+            sizes, total = part, np.einsum("tir,tir->r", sizes - part, room)
+        pull = sizes if (scale == 1).all() else sizes * scale
+        dual = np.sqrt(np.einsum("tir,tir->tr", pull, pull)) if self.norm == "2" else pull.max(1)
+        return total + self.eps * (dual + 2.0**-500).sum(0)  # more than squares lose by underflow
 
-    def _least_on_box(self, c: Floats) -> arb_mat:
-        return matrix(np.maximum(c, 0)) * self._lower + matrix(np.minimum(c, 0)) * self._upper
+    def _proposed_for_ball(self, sizes: Floats, room: Floats) -> Floats:
+        """The most of each coefficient to leave to the ball, from its Lagrange multiplier."""
+        scale = self.scale[..., None]
+        unscale = np.where(scale > 0, 1 / scale, 0)
+        pull, room = sizes * scale, room * unscale
+        if self.norm == "1":  # the strongest pulls use up the radius
+            order = np.argsort(-pull, axis=1)
+            spent = np.take_along_axis(room, order, 1).cumsum(1) >= self.eps
+            multiplier = (np.take_along_axis(pull, order, 1) * spent).max(1, keepdims=True)
+            return multiplier * unscale
+        squares, rooms = pull * pull, room * room
+        multiplier = np.sqrt(squares.sum(1, keepdims=True)) / self.eps
+        for _ in range(_ROUNDS):
+            stopped = pull > multiplier * room
+            free = np.einsum("tir,tir->tr", squares, ~stopped)
+            left = self.eps**2 - np.einsum("tir,tir->tr", rooms, stopped)
+            multiplier = np.fmin(multiplier, np.sqrt(free / left)[:, None])
+        return multiplier * room * unscale
 
-    def _proposed_for_box(self, c: Floats) -> Floats:
-        """The best part of `c` to leave to the box, by bisection on the ball's multiplier.
 
-        Soundness does not depend on this: a poor answer only loosens the bound.
-        """
-        scale, round_ball = np.where(self.scale > 0, self.scale, np.inf), self.norm == "2"
-        pull = np.abs(c) * self.scale
-        reach = np.where(c > 0, self.center - self.lower, self.upper - self.center) / scale
-        high = pull.sum(axis=1, keepdims=True) / (self.eps if round_ball else 1)
-        low = np.zeros_like(high)
-        for _ in range(_BISECTIONS):
-            multiplier = (low + high) / 2
-            moves = np.fmin(pull / multiplier, reach) if round_ball else reach * (pull > multiplier)
-            fits = np.linalg.norm(moves / self.eps, int(self.norm), axis=1, keepdims=True) <= 1
-            low, high = np.where(fits, low, multiplier), np.where(fits, multiplier, high)
-        excess = np.abs(c) - high * (reach if round_ball else 1) / scale
-        return np.sign(c) * np.fmax(excess, 0)
+def _sum_up(a: Floats, b: Floats) -> Floats:
+    """`a + b`, rounded up. Knuth's two-sum gives the rounding error exactly."""
+    total = a + b
+    lost = (a - (total - (total - a))) + (b - (total - a))
+    return np.where(lost <= 0, total, np.nextafter(total, np.inf))

@@ -1,152 +1,147 @@
-"""The bounds that multipliers prove, for many at once.
+"""The bounds that multipliers prove, for many rows at once.
 
-For each row, `objective ≥ total + Σ c[v]·values[v]` stays true on the row's box while the values
-are removed from last to first. `c` holds floats, worked out with ordinary rounding. Whatever that
-rounding changes is found again in balls and charged to `total`, so no float needs to be right.
+A row keeps `objective ≥ total + Σ c[v]·value[v]` true while the values are removed from last to
+first. A sum is replaced by its definition. Any other unit passes multiples of its coefficient on
+to its operands, and the least of what that leaves of it joins `total`.
+
+A sum of n products errs by at most `n · UNIT / 2` times the sum of their sizes, in any order. An
+error in a coefficient counts once it is multiplied by its value. So every error is a fraction of a
+row's *mass*: the total of each coefficient, and each amount passed on, times its value's mass.
 """
 
-import math
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from flint import arb, arb_mat
 from numpy.typing import NDArray
 
-from hybrid_verifier.arrays import Floats, Integers
+from hybrid_verifier.arrays import Flags, Floats, Integers
 from hybrid_verifier.network.activations import Activation, Ramp, Rectifier
-from hybrid_verifier.network.program import Affine, Product, Unary
-from hybrid_verifier.proof.checker.balls import below, column, matrix
-from hybrid_verifier.proof.checker.model import Model
-from hybrid_verifier.proof.checker.region import Frame
-from hybrid_verifier.proof.checker.units import least_product
+from hybrid_verifier.network.program import Affine
+from hybrid_verifier.proof.checker.curves import curve_of
+from hybrid_verifier.proof.checker.midrad import UNIT
+from hybrid_verifier.proof.checker.minima import least_on_curve, least_on_product
+from hybrid_verifier.proof.checker.model import UNDERFLOW, Box, Model, Units
+from hybrid_verifier.proof.checker.region import Inputs
+
+_LOCAL_ROUNDINGS = 320
+"""Of one unit's minimum: 32 for its value, twice 128 for its slope, and the arithmetic."""
+_BLOCK = 2**13
 
 
-class Row(NamedTuple):
-    """Step `step` says that `sign · values[target] ≥ bound` for the region's inputs in `box`.
+class Rows(NamedTuple):
+    """Row r bounds `sign[r] · value[target[r]]` from below, by `counts[:, r]` lines and limits."""
 
-    The box is not empty, and is finite up to the target and up to every value in `limits`.
-    """
-
-    step: int
-    target: int
-    sign: int
-    bound: float
+    target: Integers
+    sign: Floats
+    counts: Integers
     lines: NDArray[Any]
     limits: NDArray[Any]
-    box: Floats
+
+    @property
+    def last(self) -> int:
+        """The last value that any of them names."""
+        named = self.target, self.lines["value"], self.limits["value"]
+        return max(int(values.max(initial=0)) for values in named)
 
 
-def proved(model: Model, frames: list[Frame], rows: list[Row]) -> list[float]:
-    """The bound that each row's multipliers prove, or minus infinity."""
-    sweep = _Sweep(model, rows)
-    for node in reversed(model.program.nodes):
-        if len(live := sweep.using(node.values)):
-            if isinstance(node, Affine):
-                sweep.remove_affine(node, live)
-            elif isinstance(node, Unary):
-                sweep.remove_unary(node, live)
+class Intervals(NamedTuple):
+    """For each row, an operand v or a limit's value v lies within `ends[:, column[v], row]`."""
+
+    ends: Floats
+    column: Integers
+
+
+def proved(model: Model, inputs: Inputs, box: Box, rows: Rows, own: Intervals | None) -> Floats:
+    """A bound for each row, or NaN. Rows have their `own` intervals inside `box`, or its."""
+    program, count, last = model.program, len(rows.target), rows.last
+    nodes = [node for node in program.nodes if node.start <= last]
+    stop, each = nodes[-1].values.stop if nodes else program.inputs, np.arange(count)
+    if own:
+        _narrow_activations(model, box, own)
+    ends, column = own or Intervals(box.ends[..., None], np.arange(program.size))
+
+    # Each unit's line.
+    first, second = np.empty((2, stop, count))
+    values, has_line = rows.lines["value"].astype(np.intp), np.zeros(stop, bool)
+    has_line[values] = True
+    charged = []
+    for units in model.units:
+        f, own_values, operands = units = _some(units, units.values < stop)
+        second[own_values], first[own_values] = 0, _default_slope(f, box.ends[:, operands[0], None])
+        if isinstance(f, Rectifier):  # on one side of zero it is its slope times its operand
+            low, high = box.ends[:, operands[0]]
+            units = _some(units, has_line[own_values] | ~((low > 0) | (high < 0)))
+        if own:
+            first[units.values] = _default_slope(f, ends[:, column[units.operands[0]]])
+        charged.append(units)
+    cells = values * count + each.repeat(rows.counts[0])
+    first.ravel()[cells], second.ravel()[cells] = rows.lines["first"], rows.lines["second"]
+
+    # A limit takes `weight · value` out of the objective, at the least that it can be.
+    c = np.zeros((stop, count))
+    c[rows.target, each] = rows.sign
+    values, weight, row = rows.limits["value"], rows.limits["weight"], each.repeat(rows.counts[1])
+    np.subtract.at(c, (values, row), weight)
+    least = (weight * ends[:, column[values], row if own else 0]).min(0)
+    total, mass = (
+        np.bincount(row, part, count) + 0.0 for part in (least, abs(weight) * box.mass[values])
+    )
+    mass += box.mass[rows.target]
+
+    for node in reversed(nodes):
+        if isinstance(node, Affine):
+            for term in node.terms:
+                w, part = term.weight, c[node.values][term.rows]
+                c[term.sources] += w.T @ part if w.ndim == 2 else w[:, None] * part
+        else:
+            for operand, slopes in zip(node.operands, (first, second), strict=False):
+                c[node.run_from(operand)] += c[node.values] * slopes[node.values]
+
+    block = max(1, _BLOCK // count)
+    for units in charged:
+        for start in range(0, len(units.values), block):
+            f, values, operands = _some(units, slice(start, start + block))
+            on_unit, hint, read = c[values], second[values], [ends[:, k] for k in column[operands]]
+            passed = [on_unit * first[values], *([] if f else [on_unit * hint])]
+            if f:
+                total += least_on_curve(curve_of(f), on_unit, passed[0], hint, read[0]).sum(0)
             else:
-                sweep.remove_product(node, live)
-    for step, frame in enumerate(frames):
-        inputs = slice(step * len(frame.center), (step + 1) * len(frame.center))
-        if len(live := sweep.using(inputs)):
-            sweep.total[live] += frame.least(sweep.c[live, inputs]).entries()
-    finite = np.isfinite(sweep.c).all(axis=1)
-    return [
-        below(total) if fine else -math.inf for total, fine in zip(sweep.total, finite, strict=True)
-    ]
+                total += least_on_product(on_unit, *passed, *read).sum(0)
+            mass += sum(box.mass[k] @ abs(a) for k, a in zip(operands, passed, strict=True))
+
+    sizes, frames = abs(c), slice(program.inputs)
+    constant = np.concatenate([inputs.anchor, model.bias[program.inputs : stop]])
+    doubt = np.concatenate([inputs.reach, box.allowance[program.inputs : stop]])
+    spread = inputs.spread(c[frames], sizes[frames])
+    total += constant @ c - doubt @ sizes - spread
+    mass += box.mass[:stop] @ sizes + spread
+    roundings = model.roundings + 2 * program.size + rows.counts[1] + _LOCAL_ROUNDINGS
+    # In this order, the error overflows well before any other term can.
+    found: Floats = total - (mass * roundings * UNIT + UNDERFLOW * (1 + box.mass[:stop].max()))
+    found[found == np.inf] = np.nan
+    return np.where((ends[0] > ends[1]).any(0), np.inf, found) if own else found
 
 
-class _Sweep:
-    """Arrays are `[rows, values]`. A removed value keeps its coefficient, which is not used."""
-
-    def __init__(self, model: Model, rows: list[Row]) -> None:
-        self.model, self.boxes = model, np.stack([row.box for row in rows])
-        self.total = np.full(len(rows), arb(0), object)
-        self.c, self.second = np.zeros((2, *self.boxes.shape[:2]))
-        self.first = np.full_like(self.c, np.nan)
-        for r, row in enumerate(rows):
-            self.first[r, row.lines["value"]] = row.lines["first"]
-            self.second[r, row.lines["value"]] = row.lines["second"]
-            self.c[r, row.target] = row.sign
-            for value, weight in row.limits.tolist():
-                self._remove_limit(r, value, weight)
-
-    def using(self, values: slice) -> Integers:
-        return np.flatnonzero((self.c[:, values] != 0).any(axis=1))
-
-    def _remove_limit(self, r: int, value: int, weight: float) -> None:
-        """Takes about `weight · value` out of the objective, at the least that it can be."""
-        old, (low, high) = float(self.c[r, value]), self.boxes[r, value].tolist()
-        self.c[r, value] = old - weight
-        taken = arb(old) - float(self.c[r, value])
-        self.total[r] += (taken * low).min(taken * high)
-
-    def remove_affine(self, node: Affine, live: Integers) -> None:
-        """Replaces the node's values by their definition."""
-        own = cache(lambda start, stop: matrix(self.c[live, start:stop]))
-        added = arb_mat(len(live), 1)
-        for bias in node.biases:
-            added += own(node.start, node.values.stop) * column(bias)
-        for rows, sources, weight in self.model.blocks(node):
-            old = self.c[live, sources]
-            new = self.c[live, sources] = old + self.c[live, rows] @ weight.floats
-            lost = own(rows.start, rows.stop) * weight.balls - matrix(new)
-            if old.any():
-                lost += matrix(old)
-            sizes = np.abs(self.boxes[live, sources]).max(axis=(0, 2))
-            added += lost * arb_mat(len(sizes), 1, [arb(0, size) for size in sizes.tolist()])
-        self.total[live] += added.entries()
-
-    def remove_unary(self, node: Unary, live: Integers) -> None:
-        """`c·f(y) = a·y + (c·f(y) − a·y)`, where `a` is what `y`'s coefficient gains."""
-        f, c, sources = node.activation, self.c[live, node.values], node.run_from(node.source)
-        low, high = np.moveaxis(self.boxes[live, sources], 2, 0)
-        slope = self.first[live, node.values]
-        slope = np.where(np.isnan(slope), _proposed_slope(f, low / 2 + high / 2), slope)
-        old, new = self._pass_on(live, sources, c * slope)
-        vanishes = (c == 0) & (new == old)
-        if isinstance(f, Rectifier):
-            # The least is exactly 0 for an active unit, a dead one, and a line through the kink.
-            vanishes |= (low >= 0) & (old == 0) & (new == c)
-            if f.leak == 0:
-                vanishes |= (high <= 0) & (new == old)
-                vanishes |= (low <= 0) & (high >= 0) & (old == 0) & (new >= 0) & (new <= c)
-        least, hint = self.model.curve(f).least, self.second[live, node.values]
-        for r, weight, before, after, *rest in _each(~vanishes, live, c, old, new, low, high, hint):
-            self.total[r] += least(weight, _gain(before, after), *rest)
-
-    def remove_product(self, node: Product, live: Integers) -> None:
-        """The same, with a gain for each operand."""
-        c, left, right = self.c[live, node.values], *map(node.run_from, (node.left, node.right))
-        x_old, x_new = self._pass_on(live, left, c * np.nan_to_num(self.first[live, node.values]))
-        y_old, y_new = self._pass_on(live, right, c * self.second[live, node.values])
-        vanishes = (c == 0) & (x_new == x_old) & (y_new == y_old)
-        arrays = c, x_old, x_new, y_old, y_new, self.boxes[live, left], self.boxes[live, right]
-        for r, weight, x0, x1, y0, y1, xs, ys in _each(~vanishes, live, *arrays):
-            self.total[r] += least_product(weight, _gain(x0, x1), _gain(y0, y1), xs, ys)
-
-    def _pass_on(self, live: Integers, sources: slice, amounts: Floats) -> tuple[Floats, Floats]:
-        old = self.c[live, sources]
-        new = self.c[live, sources] = old + amounts
-        return old, new
+def _narrow_activations(model: Model, box: Box, own: Intervals) -> None:
+    """Those that are operands themselves, to the images of their operands' intervals."""
+    for units in model.units:
+        f, values, operands = _some(units, model.is_operand[units.values])
+        if f and len(values):
+            least, most, _ = curve_of(f).image(*own.ends[:, own.column[operands[0]]])
+            error = (box.allowance[values] + UNIT * box.mass[values])[:, None]
+            low, high = own.ends[:, own.column[values]]
+            own.ends[:, own.column[values]] = np.fmax(low, least - error), np.fmin(high, most + error)
 
 
-def _gain(old: float, new: float) -> arb:
-    return arb(new) - old if old else arb(new)
+def _some(units: Units, which: Flags | slice) -> Units:
+    return Units(units.activation, units.values[which], units.operands[:, which])
 
 
-def _each(chosen: NDArray[np.bool_], live: Integers, *arrays: Floats) -> Any:
-    """For each chosen entry of `[live, units]`, its row and what the arrays hold there."""
-    rows = live[np.nonzero(chosen)[0]].tolist()
-    return zip(rows, *(array[chosen].tolist() for array in arrays), strict=True)
-
-
-def _proposed_slope(f: Activation, middle: Floats) -> Floats | float:
-    """For a unit that has no line. Any slope is sound, and this one is exact on a linear piece."""
+def _default_slope(f: Activation | None, ends: Floats) -> Floats | float:
+    """For a unit that has no line. It is exact where a rectifier has no kink."""
     if isinstance(f, Rectifier):
-        return np.where(middle >= 0, 1.0, f.leak)
+        return np.where(ends[0] + ends[1] >= 0, 1.0, f.leak)
     if isinstance(f, Ramp):
+        middle = ends[0] / 2 + ends[1] / 2
         return np.where((f.left < middle) & (middle < f.right), f.slope, 0.0)
     return 0.0

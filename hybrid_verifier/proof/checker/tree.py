@@ -1,152 +1,182 @@
 """Follows a proof's steps, and sees that they leave no rival any part of the region.
 
-The current box holds the values of every input that is still in question: at first the whole
+The current leaf holds the values of every input that is still in question: at first the whole
 region, and after a `RIVAL` step the inputs at which that rival wins, on one side of each split.
+A bound is used at once, and proved later with others, from the intervals as they were.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from flint import ctx
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.limits import OPEN_INTERVALS
-from hybrid_verifier.proof.certificate import Certificate, ForwardRecord, StepKind
+from hybrid_verifier.proof.certificate import Certificate, StepKind
 from hybrid_verifier.proof.checker import forward
-from hybrid_verifier.proof.checker.balls import BITS
 from hybrid_verifier.proof.checker.claim import Margins, Rejected
-from hybrid_verifier.proof.checker.model import Model
-from hybrid_verifier.proof.checker.region import Frame
-from hybrid_verifier.proof.checker.sweep import Row, proved
+from hybrid_verifier.proof.checker.model import Box, Model
+from hybrid_verifier.proof.checker.region import Inputs
+from hybrid_verifier.proof.checker.roundoff import Roundoff
+from hybrid_verifier.proof.checker.sweep import Intervals, Rows, proved
 
-_BATCH_VALUES, _BATCH_ROWS = 2**19, 512
+_BATCH_VALUES, _LEAST_BATCH, _MOST_BATCH = 2**18, 32, 512
+_PROPAGATE, _LOWER, _UPPER, _RIVAL, _SPLIT, _CLOSE = map(int, StepKind)
 
 
 @dataclass
 class Extent:
     """How much was checked."""
 
-    passes: int = 0
-    bounds: int = 0
-    splits: int = 0
-    leaves: int = 0
+    passes: int
+    bounds: int
+    splits: int
+    leaves: int
 
     def __str__(self) -> str:
         passes = f"forward passes {self.passes:,}, " if self.passes else ""
         return f"{passes}bounds {self.bounds:,}, splits {self.splits:,}, leaves {self.leaves:,}"
 
 
+@np.errstate(all="ignore")
 def follow(certificate: Certificate, margins: Margins) -> Extent:
     """Returns only if no input of the region violates the claim."""
-    with ctx.workprec(BITS), np.errstate(all="ignore"):
-        proof = _Proof(certificate, margins)
-        for forward_step in certificate.forward:
-            proof.narrow(forward_step)
-        for step, record in enumerate(certificate.steps):
-            proof.take(step, *record.tolist())
-        proof.finish()
-    return proof.extent
+    program, inputs, roundoff = margins.program, Inputs(certificate), None
+    if certificate.arithmetic != "real":
+        roundoff = Roundoff(program, certificate.arithmetic, margins.ending)
+    ends = np.full((2, program.size), [[-np.inf], [np.inf]])
+    ends[:, : program.inputs] = inputs.ends
+    for step in certificate.forward:
+        low, high = forward.intervals(program, inputs, step).T
+        ends[:] = np.maximum(ends[0], low), np.minimum(ends[1], high)
+    _Proof(certificate, Model(program, roundoff), inputs).follow(ends, margins.rivals)
+    passes = sum(not isinstance(k, tuple) for step in certificate.forward for k in step.tree)
+    counts = np.bincount(certificate.steps["kind"], minlength=len(StepKind)).tolist()
+    return Extent(passes, counts[_LOWER] + counts[_UPPER], counts[_SPLIT], counts[_CLOSE])
+
+
+class _Leaf(NamedTuple):
+    """The box of the latest propagation, and inside it the `ends` of the values that are kept."""
+
+    box: Box
+    ends: Floats
+
+    @property
+    def is_empty(self) -> bool:
+        return bool(np.count_nonzero(self.ends[0] > self.ends[1]))
 
 
 class _Proof:
-    """`open` holds the boxes that are yet to be shown empty, with the current one last."""
+    """Bounds are numbered as *rows*. Those from `done` on wait, with their leaves' `ends`."""
 
-    def __init__(self, certificate: Certificate, margins: Margins) -> None:
-        self.margins, self.program, self.model = margins, margins.program, Model(margins.program)
-        self.lines, self.limits = certificate.lines, certificate.limits
-        self.frames = [Frame(certificate, step) for step in range(self.program.steps)]
-        self.whole = np.full((self.program.size, 2), [-np.inf, np.inf])
-        self.whole[: self.program.inputs, 0] = np.concatenate([f.lower for f in self.frames])
-        self.whole[: self.program.inputs, 1] = np.concatenate([f.upper for f in self.frames])
-        self.open: list[Floats] = []
-        self.covered: set[int] = set()
-        self.waiting: list[Row] = []
-        self.extent = Extent()
+    def __init__(self, given: Certificate, model: Model, inputs: Inputs) -> None:
+        self.given, self.model, self.inputs = given, model, inputs
+        steps, program = given.steps, model.program
+        self.is_bound = np.isin(steps["kind"], (_LOWER, _UPPER))
+        self.bounds = steps[self.is_bound]
+        self.sign = np.where(self.bounds["kind"] == _LOWER, 1.0, -1.0)
+        self.counts = np.array([self.bounds["count"], self.bounds["limits"]], np.intp)
+        self.offsets = np.hstack([[[0], [0]], self.counts.cumsum(1)])
+        named = steps["index"][self.is_bound | (steps["kind"] == _SPLIT)], given.limits["value"]
+        if max(values.max(initial=0) for values in (*named, given.lines["value"])) >= program.size:
+            raise Rejected("a step names a value that does not exist")
+        self.kept = model.is_operand.copy()
+        self.kept[named[0]] = self.kept[named[1]] = self.kept[program.outputs] = True
+        self.column = self.kept.cumsum() - 1
+        self.batch = min(max(_LEAST_BATCH, _BATCH_VALUES // program.size), _MOST_BATCH)
+        self.waiting, self.done, self.row = np.empty((self.batch, 2, self.kept.sum())), 0, 0
 
-    def narrow(self, step: ForwardRecord) -> None:
-        found = forward.intervals(self.program, self.frames, step)
-        self.whole[:, 0] = np.maximum(self.whole[:, 0], found[:, 0])
-        self.whole[:, 1] = np.minimum(self.whole[:, 1], found[:, 1])
-        self.extent.passes += sum(not isinstance(entry, tuple) for entry in step.tree)
-
-    def take(
-        self, step: int, kind: int, index: int, number: float, count: int, limits: int
-    ) -> None:
-        box = self.open[-1] if self.open else self.whole
-        if kind == StepKind.RIVAL:
-            _require(not self.open, step, "starts on a rival while a leaf is open")
-            _require(index < len(self.margins.rivals), step, "names a rival that does not exist")
-            self._assume(index)
-        elif kind == StepKind.CLOSE:
-            _require(bool(self.open) and _is_empty(box), step, "closes a leaf that is not empty")
-            self.open.pop()
-            self.extent.leaves += 1
-        elif kind == StepKind.PROPAGATE:
-            inside = self.program.inputs <= index < index + count
-            inside = inside and index + count <= self.model.node_of(index).values.stop
-            _require(inside, step, "names values that are not those of one operation")
-            if not _is_empty(box):
-                self.model.propagate(box, index, index + count)
-        elif kind == StepKind.SPLIT:
-            _require(bool(self.open) and index < len(box), step, "has nothing to split")
-            self._split(box, index, number)
-        else:
-            lines, self.lines = self.lines[:count], self.lines[count:]
-            used, self.limits = self.limits[:limits], self.limits[limits:]
-            sign = 1 if kind == StepKind.LOWER else -1
-            self._bound(Row(step, index, sign, sign * number, lines, used, box.copy()), box)
-
-    def finish(self) -> None:
-        self._prove_waiting()
-        if self.open:
+    def follow(self, ends: Floats, rivals: list[list[int]]) -> None:
+        """`leaves` has the whole region first, and then those that are yet to be shown empty."""
+        steps, program, column = self.given.steps, self.model.program, self.column.tolist()
+        box = Box(ends, *np.full((2, program.size), np.inf))
+        leaves, missing = [_Leaf(box, ends[:, self.kept])], set(range(len(rivals)))
+        is_plain = (steps["kind"] == _PROPAGATE) | (self.is_bound & (steps["limits"] == 0))
+        stops, skip_to = np.flatnonzero(np.append(~is_plain, True)), 0
+        single = {node.start for node in program.nodes if node.width == 1}
+        columns = (steps[name].tolist() for name in ("kind", "index", "number", "count"))
+        for step, (kind, index, number, count) in enumerate(zip(*columns, strict=True)):
+            if step < skip_to:
+                continue
+            leaf, is_open = leaves[-1], len(leaves) > 1
+            if kind in (_LOWER, _UPPER):
+                if leaf.box is not box or self.row - self.done == self.batch:
+                    self._prove_waiting(box)
+                box, self.waiting[self.row - self.done] = leaf
+                self.row += 1
+                _narrow(leaf.ends, kind, column[index], number)
+            elif kind == _PROPAGATE:
+                if count != 1 or index in single:  # a sweep narrows single activations itself
+                    self._prove_waiting(box)
+                    skip_to = stops[stops.searchsorted(step)]
+                    leaves[-1] = self._propagated(leaf, self.is_bound[step:skip_to].sum())
+            elif kind == _RIVAL:
+                _require(not is_open, step, "starts on a rival while a leaf is open")
+                _require(index < len(rivals), step, "names a rival that does not exist")
+                leaves.append(_Leaf(leaf.box, leaf.ends.copy()))
+                for margin in rivals[index]:
+                    _narrow(leaves[-1].ends, _UPPER, column[program.outputs.start + margin], 0)
+                missing.discard(index)
+            elif kind == _SPLIT:  # the half above the point waits until the other is closed
+                _require(is_open, step, "has nothing to split")
+                OPEN_INTERVALS.check(len(leaves) * program.size, "The certificate")
+                leaves.append(_Leaf(leaf.box, leaf.ends.copy()))
+                _narrow(leaf.ends, _LOWER, column[index], number)
+                _narrow(leaves[-1].ends, _UPPER, column[index], number)
+            else:
+                _require(is_open and leaves.pop().is_empty, step, "closes a leaf that is not empty")
+        self._prove_waiting(box)
+        if len(leaves) > 1:
             raise Rejected("its leaves do not cover the region")
-        if missing := len(self.margins.rivals) - len(self.covered):
-            raise Rejected(f"it leaves out {missing} of the {len(self.margins.rivals)} rivals")
+        if missing:
+            raise Rejected(f"it leaves out {len(missing)} of the {len(rivals)} rivals")
 
-    def _assume(self, rival: int) -> None:
-        box, values = (
-            self.whole.copy(),
-            self.program.outputs.start + np.array(self.margins.rivals[rival]),
-        )
-        box[values, 1] = np.minimum(box[values, 1], 0)
-        self.open.append(box)
-        self.covered.add(rival)
+    def _propagated(self, leaf: _Leaf, rows: int) -> _Leaf:
+        """Takes in the next `rows`, which have no limits, and propagates every operation.
 
-    def _split(self, box: Floats, value: int, point: float) -> None:
-        """The half above the point waits until the half below it is closed."""
-        OPEN_INTERVALS.check(len(self.open) * len(box), "The certificate")
-        lower_half = box.copy()
-        lower_half[value, 1], box[value, 0] = min(box[value, 1], point), max(box[value, 0], point)
-        self.open.append(lower_half)
-        self.extent.splits += 1
+        An interval then rests only on earlier values' intervals, so by induction all are true once
+        each row follows from them. Past the first empty one, nothing is left to prove.
+        """
+        ends, first, self.row = leaf.box.ends.copy(), self.row, self.row + int(rows)
+        self.done = self.row
+        if leaf.is_empty:
+            return leaf
+        ends[:, self.kept], bounds = leaf.ends, self.bounds[first : self.row]
+        for side, kind, tighter in ((0, _LOWER, np.maximum), (1, _UPPER, np.minimum)):
+            chosen = bounds[bounds["kind"] == kind]
+            tighter.at(ends[side], chosen["index"], chosen["number"])
+        box = self.model.propagated(ends)
+        leaf, empty = _Leaf(box, ends[:, self.kept]), np.flatnonzero(ends[0] > ends[1])
+        for start in range(first, self.row, self.batch):
+            stop = min(start + self.batch, self.row)
+            self._prove(box, start, stop, None, empty.min(initial=ends.size))
+        if len(empty):
+            leaf.ends[:, 0] = np.inf, -np.inf
+        return leaf
 
-    def _bound(self, row: Row, box: Floats) -> None:
-        """Uses the bound at once, and proves it later with others, from the box as it was."""
-        last = max(row.target, int(row.limits["value"].max(initial=0)))
-        named = max(last, int(row.lines["value"].max(initial=0)))
-        _require(named < len(box), row.step, "names a value that does not exist")
-        if _is_empty(box):
-            return
-        _require(np.isfinite(box[: last + 1]).all(), row.step, "uses an interval with no end")
-        self.waiting.append(row)
-        if row.sign > 0:
-            box[row.target, 0] = max(box[row.target, 0], row.bound)
-        else:
-            box[row.target, 1] = min(box[row.target, 1], -row.bound)
-        if len(self.waiting) >= min(_BATCH_ROWS, _BATCH_VALUES / len(box)):
-            self._prove_waiting()
+    def _prove_waiting(self, box: Box) -> None:
+        if count := self.row - self.done:
+            own = Intervals(np.moveaxis(self.waiting[:count], 0, 2).copy(), self.column)
+            self._prove(box, self.done, self.row, own, self.model.program.size)
+            self.done = self.row
 
-    def _prove_waiting(self) -> None:
-        rows, self.waiting = self.waiting, []
-        if not rows:
-            return
-        for row, bound in zip(rows, proved(self.model, self.frames, rows), strict=True):
-            _require(bound >= row.bound, row.step, "states a bound that its multipliers miss")
-        self.extent.bounds += len(rows)
+    def _prove(self, box: Box, start: int, stop: int, own: Intervals | None, last: int) -> None:
+        """These rows, but for those whose target lies past the value `last`."""
+        bounds, sign = self.bounds[start:stop], self.sign[start:stop]
+        lines, limits = (slice(*offsets[[start, stop]]) for offsets in self.offsets)
+        tables = self.counts[:, start:stop], self.given.lines[lines], self.given.limits[limits]
+        found = proved(self.model, self.inputs, box, Rows(bounds["index"], sign, *tables), own)
+        for row in np.flatnonzero(~(found >= sign * bounds["number"]) & (bounds["index"] <= last)):
+            step = int(np.flatnonzero(self.is_bound)[start + row])
+            _require(np.isfinite(found[row]), step, "uses an interval with no end")
+            raise Rejected(f"step {step} states a bound that its multipliers miss")
 
 
-def _is_empty(box: Floats) -> bool:
-    return bool((box[:, 0] > box[:, 1]).any())
+def _narrow(ends: Floats, kind: int, column: int, number: float) -> None:
+    if kind == _LOWER:
+        ends[0, column] = max(ends.item(0, column), number)
+    else:
+        ends[1, column] = min(ends.item(1, column), number)
 
 
 def _require(holds: object, step: int, fault: str) -> None:
