@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.proof.checker.curves import Profile
+from hybrid_verifier.proof.checker.curves import Curve
 from hybrid_verifier.proof.checker.midrad import MidRad, at_least
 from hybrid_verifier.proof.checker.zonotopes import AffineForms, around_zero, support
 
@@ -86,7 +86,7 @@ class CubicCell:
         terms = [(b.center, a.deviation()), (a.center, b.deviation()), (1.0, self._curved(a, b))]
         return _combination(terms, a.center * b.center)
 
-    def activation(self, curve: Profile, a: Cubic, slope: Floats, bend: Floats) -> Cubic:
+    def activation(self, curve: Curve, a: Cubic, slope: Floats, bend: Floats) -> Cubic:
         """A parabola in the operand, and the range of what that leaves of the curve.
 
         Between neighbouring points, what is left is within `curvature · gap² / 8` of its chord.
@@ -96,8 +96,10 @@ class CubicCell:
         inside = [*(whole.mid + _GRID * whole.rad), *(kink + 0 * low for kink in curve.kinks)]
         points = np.sort(np.clip([low, *inside, high], low, high), axis=0)
         moves, gap = MidRad(points) - a.center, at_least(np.diff(points, axis=0).max(0), 1)
-        left = curve.at(points) - (moves * bend + slope) * moves
-        sag = ((MidRad(abs(bend)) * 2 + curve.curvature) * gap * gap * 0.125).size
+        values = MidRad(curve.value(points), curve.error * curve.size(points) + 0 * points)
+        left = values - (moves * bend + slope) * moves
+        curvature = np.maximum(curve.curvature(low), curve.curvature(high))
+        sag = at_least((2 * abs(bend) + curvature) * at_least(gap * gap, 1) / 8, 3)
         rest = MidRad.between(left.lower.min(0), left.upper.max(0)) + around_zero(sag)
         total = _combination([(slope, a.deviation()), (bend, self._curved(a, a))], MidRad(rest.mid))
         return total._replace(errors=total.errors + self._error(rest.rad))

@@ -11,9 +11,8 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import UnsupportedModelError
 from hybrid_verifier.network import activations
 
-ERROR = 2.0**-47
-"""Twice what NumPy's `tanh`, `exp`, `expm1` and `log1p` and Python's `erf` are trusted to lose."""
 _ROOT_2_BY_PI, _CUBIC = math.sqrt(2 / math.pi), 0.044715
+_TINY = 2.0**-900
 
 Function = Callable[[Floats], Any]
 
@@ -22,8 +21,9 @@ class Curve(NamedTuple):
     """A continuous function that falls up to `valley` and rises after it. It is convex on the
     interval `convex` and concave on each side, or has no `slope` and is linear between `kinks`.
 
-    `value(y)` is within `ERROR · size(y)` of the truth, and `size` is at least its size. `steepness`
-    is at least that of the slope, and `slope(y, value)` is within `4 · ERROR · steepness(y)`.
+    `value(y)` is within `error · size(y)` of the truth, and `size` is at least its size. `steepness`
+    is at least that of the slope, and `slope(y, value)` is within `4 · error · steepness(y)`. That
+    trusts NumPy's `tanh`, `exp`, `expm1` and `log1p`, and Python's `erf`, to within 2⁻⁴⁸.
     Between kinks, `curvature` is at least `|f''|`. On an interval, none of the three is greater
     inside than at an end. Irrational points are rounded, which costs the square of the rounding.
 
@@ -42,6 +42,7 @@ class Curve(NamedTuple):
     valley: float = -math.inf
     cutoff: float = 0.0
     limit: float = math.inf
+    error: float = 2.0**-47
 
     def image(self, low: Floats, high: Floats) -> tuple[Floats, Floats, Floats]:
         """The least, the most, and the greatest `size`, from `low` to `high`."""
@@ -49,7 +50,8 @@ class Curve(NamedTuple):
         if self.valley > -math.inf:
             least, most = self.value(clip(self.valley, low, high)), np.maximum(least, most)
         size = np.maximum(self.size(low), self.size(high))
-        return least - 1.25 * ERROR * size, most + 1.25 * ERROR * size, size
+        error = 1.25 * self.error * size  # and for these last roundings
+        return least - error, most + error, size
 
 
 def clip(y: Floats | float, low: Floats | float, high: Floats | float) -> Floats:
@@ -88,7 +90,9 @@ def _rectifier(leak: float) -> Curve:
     def value(y: Floats) -> Floats:
         return np.maximum(y, leak * y if leak else 0.0)
 
-    return Curve(value, lambda y: abs(value(y)) + leak * 2.0**-1000, (0, 0, 4), kinks=(0.0,))
+    if not leak:
+        return Curve(value, value, (0, 0, 4), kinks=(0.0,), error=0.0)
+    return Curve(value, lambda y: abs(value(y)) + _TINY, (0, 0, 4), kinks=(0.0,), error=2.0**-51)
 
 
 def _ramp(left: float, right: float, low: float, high: float) -> Curve:
@@ -99,6 +103,7 @@ def _ramp(left: float, right: float, low: float, high: float) -> Curve:
         lambda _: size,
         (6 * size, 6 * slope, 0),
         kinks=(left, right),
+        error=2.0**-50,
     )
 
 
@@ -170,7 +175,7 @@ def _logistic(y: Floats) -> tuple[Floats, Floats]:
 def _square() -> Curve:
     return Curve(
         np.square,
-        lambda y: y * y + 2.0**-1000,
+        lambda y: y * y + _TINY,
         (0, 0, 4),
         lambda y, _: 2 * y,
         lambda y: 2 * abs(y),
@@ -188,8 +193,8 @@ def _inverse_root(eps: float) -> Curve:
         lambda y: 1.001 * value(y),
         (0, 0, 16),
         lambda y, f: np.where(y < 0, 0.0, f * f * f / -2),
-        lambda y: 0.501 * value(y) ** 3 + 2.0**-1000,
-        lambda y: 0.751 * value(y) ** 5 + 2.0**-1000,
+        lambda y: 0.501 * value(y) ** 3 + _TINY,
+        lambda y: 0.751 * value(y) ** 5 + _TINY,
         kinks=(0.0,),
         convex=(0.0, math.inf),
         valley=math.inf,

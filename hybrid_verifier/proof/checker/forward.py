@@ -17,17 +17,17 @@ from hybrid_verifier.proof.checker.claim import Rejected
 from hybrid_verifier.proof.checker.curves import curve_of
 from hybrid_verifier.proof.checker.lifting import lifted
 from hybrid_verifier.proof.checker.midrad import MidRad, at_least
-from hybrid_verifier.proof.checker.region import Frame
+from hybrid_verifier.proof.checker.region import Inputs
 from hybrid_verifier.proof.checker.zonotopes import AffineForms, Symbols, around_zero, room_for
 
 _MOST_VARIABLES, _MOST_NODES, _SLACK_SHARE = 8, 32, 2.0**-24
 
 
-def intervals(program: Program, frames: Sequence[Frame], step: ForwardRecord) -> Floats:
+def intervals(program: Program, region: Inputs, step: ForwardRecord) -> Floats:
     """A box that holds the values of every input of the region."""
     merges = sum(task.kind == TaskKind.MERGE for task in step.plan)
     _require(merges <= len(program.nodes), "merges more often than the model has operations")
-    waiting = [np.concatenate([np.stack([frame.lower, frame.upper], 1) for frame in frames])]
+    waiting = [region.ends.T.copy()]
     hull = np.full((program.size, 2), [np.inf, -np.inf])
     for entry in step.tree:  # `read_certificate` has seen that it ends with the last box
         if isinstance(entry, tuple):
@@ -39,8 +39,8 @@ def intervals(program: Program, frames: Sequence[Frame], step: ForwardRecord) ->
             continue
         inputs, norm = MidRad.between(*waiting.pop().T), "inf"
         if step.balls:
-            centers, scales = np.hstack([(frame.center, frame.scale) for frame in frames])
-            inputs, norm = MidRad(centers, at_least(scales * frames[0].eps, 1)), frames[0].norm
+            reach = at_least(region.scale.ravel() * region.eps, 1)
+            inputs, norm = MidRad(region.center.ravel(), reach), region.norm
         box = _Pass(program, inputs, norm, entry).box(step.plan)
         _require(len(step.tree) == 1 or np.isfinite(box[-1]).all(), "leaves a half unbounded")
         hull[:, 0], hull[:, 1] = np.minimum(hull, box)[:, 0], np.maximum(hull, box)[:, 1]
