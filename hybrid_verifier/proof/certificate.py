@@ -153,7 +153,7 @@ def read_certificate(content: bytes, name: str) -> Certificate:
             arrays["forward"] = _forward(header["forward"], unpack(archive, _CHOICES))
             arrays["change"] = dict(header.get("change", {}))
             arrays["arithmetic"] = header.get("arithmetic", "real")
-            expect(arrays["arithmetic"] == "real", "arithmetic")
+            expect(arrays["arithmetic"] in ("real", "float32", "float64"), "arithmetic")
         certificate = Certificate(
             network_sha256=str(header["network_sha256"]),
             reading={flag: str(value) for flag, value in header["reading"].items()},

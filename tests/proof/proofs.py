@@ -9,6 +9,7 @@ from functools import cache
 import numpy as np
 
 import tiny
+from hybrid_verifier.network import activations
 from hybrid_verifier.options import Options
 from hybrid_verifier.proof.certificate import StepKind, read_certificate
 from hybrid_verifier.proof.writing import certificate, refutation
@@ -16,6 +17,12 @@ from hybrid_verifier.question.robustness import region_around, robustness
 from hybrid_verifier.search.decide import decide
 
 X = np.array([[0.5, -1, 0.25], [1, 0.125, -0.75], [-0.5, 0.875, -1]])
+CURVES = [
+    *(activations.RELU, activations.Rectifier(0.1), activations.HARD_SIGMOID),
+    *(activations.TANH, activations.SIGMOID, activations.SOFTPLUS, activations.Softplus(7.3)),
+    *(activations.ELU, activations.Elu(1.7), activations.Elu(0.3), activations.GELU),
+    *(activations.GELU_TANH, activations.SILU, activations.SQUARE, activations.InverseRoot(1e-3)),
+]
 
 
 def network(kind="relu", seed=0, classes=3):

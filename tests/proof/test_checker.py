@@ -4,29 +4,32 @@ import ast
 import math
 import subprocess
 import sys
+from dataclasses import replace
 from fractions import Fraction
+from itertools import chain as joined
 from itertools import product
 from pathlib import Path
 
-import mpmath
 import numpy as np
 import pytest
-from flint import arb, ctx
-from scipy.optimize import linprog
+from scipy.optimize import minimize
 
 import tiny
-from hybrid_verifier.network.activations import Ramp, Rectifier, Tanh
+from hybrid_verifier.network.activations import RELU, Rectifier
+from hybrid_verifier.network.builder import Builder
+from hybrid_verifier.network.layers import Normalise
 from hybrid_verifier.network.program import Affine, Place, Program, Term, Unary
+from hybrid_verifier.network.roundoff import in_arithmetic, rates_of
+from hybrid_verifier.options import Arithmetic
 from hybrid_verifier.proof import checking
 from hybrid_verifier.proof.certificate import LIMIT, LINE
-from hybrid_verifier.proof.checker.balls import BITS, above, below
 from hybrid_verifier.proof.checker.model import Model
-from hybrid_verifier.proof.checker.region import Frame
-from hybrid_verifier.proof.checker.sweep import Row, proved
-from hybrid_verifier.proof.checker.units import UnitRule
+from hybrid_verifier.proof.checker.region import Inputs
+from hybrid_verifier.proof.checker.roundoff import Roundoff
+from hybrid_verifier.proof.checker.sweep import Intervals, Rows, proved
 from hybrid_verifier.question.region import Norm, Region
 from hybrid_verifier.question.robustness import region_around
-from proof.proofs import X, network
+from proof.proofs import CURVES, X, network
 
 PROOF = Path(checking.__file__).parent
 SAMPLES = Path(__file__).parent / "format_1"
@@ -35,8 +38,8 @@ OWN = ("hybrid_verifier.proof.checker", "hybrid_verifier.proof.certificate")
 
 
 @pytest.fixture(autouse=True)
-def precision():
-    with ctx.workprec(BITS), np.errstate(all="ignore"):
+def quiet():
+    with np.errstate(all="ignore"):
         yield
 
 
@@ -72,58 +75,41 @@ def test_checking_loads_none_of_the_search():
     )
 
 
-def test_balls_are_rounded_outwards():
-    for top, bottom in [(1, 3), (-1, 10), (1, 4), (1, 10**330), (10**310, 3), (-(10**310), 3)]:
-        ball, exact = arb(top) / bottom, Fraction(top, bottom)
-        assert below(ball) <= exact <= above(ball)
-        assert above(ball) <= math.nextafter(below(ball), math.inf) or abs(exact) > 1e308
-    for odd in (math.nan, math.inf, -math.inf):
-        assert (below(arb(odd)), above(arb(odd))) == (-math.inf, math.inf)
+def bounds(program, region, rows, arithmetic=None):
+    """The box, and what each `(target, sign, lines, limits)` proves, with and without a leaf."""
+    model, inputs = Model(program, arithmetic and Roundoff(program, arithmetic)), Inputs(region)
+    ends = np.full((2, program.size), [[-np.inf], [np.inf]])
+    ends[:, : program.inputs] = inputs.ends
+    box, (targets, signs, lines, limits) = model.propagated(ends), zip(*rows, strict=True)
+    counts = np.array([[len(part) for part in table] for table in (lines, limits)])
+    tables = np.array([*joined(*lines)], LINE), np.array([*joined(*limits)], LIMIT)
+    rows = Rows(np.array(targets), np.array(signs), counts, *tables)
+    own = Intervals(ends[..., None].repeat(len(targets), 2), np.arange(program.size))
+    found = proved(model, inputs, box, rows, None)
+    np.testing.assert_allclose(proved(model, inputs, box, rows, own), found, atol=1e-13)
+    return box, found
 
 
-def by_mpmath(f, y):
-    y = mpmath.mpf(y)
-    if isinstance(f, Rectifier):
-        return max(y, f.leak * y)
-    if isinstance(f, Ramp):
-        return f.low + (f.high - f.low) * min(max((y - f.left) / (f.right - f.left), 0), 1)
-    return mpmath.tanh(y) if isinstance(f, Tanh) else 1 / (1 + mpmath.exp(-y))
+@pytest.mark.parametrize("norm", ["1", "2"])
+def test_a_clipped_ball_is_bounded_as_tightly_as_by_a_solver(norm):
+    region = region_around(X[:1], 0.7, norm, clip=(-1, 0.6), scale=[0.5, 1, 2])
+    c, rooms = np.random.default_rng(0).normal(size=(20, 3)), [*(0.6 - X[0]), *(X[0] + 1)]
+    _, found = bounds(chain(c), region, [(3 + k, 1, [], []) for k in range(len(c))])
+    unit, power = np.tile(region.scale[0], 2) * 0.7, int(norm)
+    ball = {"type": "ineq", "fun": lambda move: 1 - ((move / unit) ** power).sum()}
+    settings = {"bounds": [(0, room) for room in rooms], "constraints": ball, "tol": 1e-12}
+    for row, least in zip(c, found, strict=True):
+        best = minimize(np.r_[row, -row].dot, np.zeros(6), **settings)
+        assert least == pytest.approx(row @ X[0] + best.fun, abs=1e-7)
 
 
-@pytest.mark.parametrize("f", tiny.ACTIVATIONS.values(), ids=str)
-def test_a_unit_is_never_below_its_least(f):
-    rng, curve = np.random.default_rng(0), UnitRule(f)
-    for _ in range(150):
-        low, high = sorted((rng.normal(size=2) * rng.choice([1e-9, 1, 3, 50])).tolist())
-        c, slope, hint = (rng.normal(size=3) * [1, 0.5, 2]).tolist()
-        least = below(curve.least(c, arb(c * slope), low, high, hint))
-        points = np.clip([*np.linspace(low, high, 12), 0, -1, 1, -3, 3, hint], low, high).tolist()
-        with mpmath.workprec(200):
-            reached = min(c * by_mpmath(f, y) - mpmath.mpf(c * slope) * y for y in points)
-        assert least <= reached
-        assert not curve.kinks or least >= reached - 1e-12
-
-
-def frames_of(region):
-    return [Frame(region, step) for step in range(len(region.center))]
-
-
-def test_a_clipped_l1_ball_is_bounded_as_tightly_as_by_its_linear_program():
-    region = region_around(X[:1], 0.7, "1", clip=(-1, 0.6), scale=[0.5, 1, 2])
-    (frame,), c = frames_of(region), np.random.default_rng(0).normal(size=(20, 3))
-    rooms = np.concatenate([0.6 - X[0], X[0] + 1])
-    for row, least in zip(c, frame.least(c).entries(), strict=True):
-        ball = {"A_ub": [np.tile(1 / region.scale[0], 2)], "b_ub": [0.7]}
-        best = linprog([*row, *-row], bounds=[(0, room) for room in rooms], **ball)
-        assert below(least) == pytest.approx(row @ X[0] + best.fun, abs=1e-9)
-
-
-def box_of(model, frames):
-    box = np.full((model.program.size, 2), [-np.inf, np.inf])
-    box[: model.program.inputs] = np.concatenate([np.c_[f.lower, f.upper] for f in frames])
-    for node in model.program.nodes:
-        model.propagate(box, node.start, node.values.stop)
-    return box
+def test_the_inputs_are_rounded_outwards():
+    rng = np.random.default_rng(0)
+    x, scale = rng.normal(size=(2, 1, 200)) * 10.0 ** rng.integers(-20, 20, (2, 1, 200))
+    ends = Inputs(region_around(x, 0.1, scale=abs(scale[0]))).ends
+    for (low, high), center, factor in zip(ends.T.tolist(), x[0], scale[0], strict=True):
+        reach = Fraction(0.1) * abs(Fraction(factor))
+        assert low <= Fraction(center) - reach < Fraction(center) + reach <= high
 
 
 @pytest.mark.parametrize("kind", tiny.KINDS)
@@ -131,17 +117,53 @@ def box_of(model, frames):
 def test_any_multipliers_give_a_true_bound(kind, norm):
     rng, program = np.random.default_rng(0), network(kind).unroll(3)
     region = region_around(X, rng.choice([0.01, 0.3]), norm, clip=(-1, 1), scale=[0.5, 0, 2])
-    model, frames = Model(program), frames_of(region)
-    box, values = box_of(model, frames), program.evaluate(tiny.sample(region, 500))
-    assert ((box[:, 0] - 1e-12 <= values) & (values <= box[:, 1] + 1e-12)).all()
-    rows = []
+    values, rows = program.evaluate(tiny.sample(region, 500)), []
     for target in rng.integers(program.size, size=24).tolist():
         lines = [(v, rng.uniform(0, 1), rng.normal()) for v in rng.permutation(program.size)[9:]]
         limits = [(v, rng.normal() / 4) for v in rng.integers(program.size, size=target % 3)]
-        tables = np.array(lines, LINE), np.array(limits, LIMIT)
-        rows.append(Row(0, target, int(rng.choice([-1, 1])), 0.0, *tables, box))
-    for row, bound in zip(rows, proved(model, frames, rows), strict=True):
-        assert -math.inf < bound <= (row.sign * values[:, row.target]).min() + 1e-12
+        rows.append((target, rng.choice([-1, 1]), lines, limits))
+    box, found = bounds(program, region, rows)
+    assert ((box.ends[0] <= values) & (values <= box.ends[1])).all()
+    for (target, sign, _, _), bound in zip(rows, found, strict=True):
+        assert -math.inf < bound <= (sign * values[:, target]).min()
+
+
+@pytest.mark.parametrize("kind", tiny.KINDS)
+def test_a_float32_run_stays_inside_what_is_proved_of_it(kind):
+    program = network(kind).unroll(3)
+    program = replace(program, nodes=(*program.nodes, margins_after(program)))
+    targets = range(program.outputs.start)
+    rows = [(target, sign, [], []) for sign in (1, -1) for target in targets]
+    run = program.evaluate(X * 1e3, np.float32)[targets]
+    for arithmetic, holds in ((None, False), ("float32", True)):
+        box, found = bounds(program, region_around(X * 1e3, 0), rows, arithmetic)
+        assert ((box.ends[0, targets] <= run) & (run <= box.ends[1, targets])).all() == holds
+        assert (found <= np.r_[run, -run]).all() == holds
+
+
+def margins_after(program):
+    last = program.nodes[-1]
+    return Affine(
+        program.size, last.width, Place(), (Term(0, last.start, np.ones(last.width)),), ()
+    )
+
+
+@pytest.mark.parametrize("arithmetic", [Arithmetic.FLOAT32, Arithmetic.FLOAT64])
+def test_the_allowances_are_just_below_those_of_the_search(arithmetic):
+    build = Builder(1, 3)
+    normalise = Normalise.of_batch("norm", *np.ones((4, 3)), 1e-5)
+    y = normalise.of(build, build.dense(np.triu(X), build.apply(RELU, build.frames[0]), X[0]))
+    for f in CURVES:
+        y = build.multiply(build.apply(f, y), y.rounded(2))
+    program, rng = in_arithmetic(build.finish(y), arithmetic, 64), np.random.default_rng(0)
+    roundoff, rates = Roundoff(program, arithmetic), rates_of(program)
+    for node, size in product(program.nodes, [0, 1e-3, 1e3, 1e38]):
+        mass, result = rng.random((2, node.width)) * size
+        ours = roundoff.allowance(node, mass, result)
+        theirs = rates[node.start].allowance(mass, result, arithmetic.largest)
+        known = result < (node.activation.float_limit if isinstance(node, Unary) else np.inf)
+        assert ((theirs * (1 - 2e-6) <= ours) & (ours <= theirs))[known].all()
+        assert np.isinf(ours[~known]).all()
 
 
 def chain(*weights):
@@ -155,17 +177,13 @@ def chain(*weights):
 
 def least_output(program, x):
     region = Region(x, Norm.INF, 0.0, np.ones_like(x), x, x)
-    model, frames = Model(program), frames_of(region)
-    row = Row(
-        0, program.size - 1, 1, 0.0, *(np.empty(0, t) for t in (LINE, LIMIT)), box_of(model, frames)
-    )
-    return proved(model, frames, [row])[0]
+    return bounds(program, region, [(program.size - 1, 1, [], [])])[1][0]
 
 
 def test_what_floats_round_away_is_charged():
     # In floats the input's coefficient is (1 − 2⁻⁶⁰) − 1 = 0, whatever the order of the sum.
     program = chain(np.array([[1 + 2.0**-30], [1.0]]), np.array([[1 - 2.0**-30, -1.0]]))
-    assert -2 < least_output(program, np.array([[2.0**60]])) <= -1
+    assert -(2.0**22) < least_output(program, np.array([[2.0**60]])) <= -1
 
 
 @pytest.mark.parametrize("divisor", [5.0, -5.0, 3.0, -3.0])
@@ -174,17 +192,18 @@ def test_a_rounded_reciprocal_does_not_break_a_tie(divisor, sign):
     divisors, signs = np.array([divisor]), np.array([sign])
     quotient = Affine(1, 1, Place(), (Term(0, 0, 1 / divisors),), (), divisors)
     margin = Affine(2, 1, Place(), (Term(0, 1, signs),), (-signs,))
-    assert -1e-15 < least_output(Program(1, 1, (quotient, margin)), divisors[None]) <= 0
+    assert -1e-12 < least_output(Program(1, 1, (quotient, margin)), divisors[None]) <= 0
 
 
 def test_overflow_proves_nothing():
     program = chain(np.array([[1e300]]), np.array([[1e300]]))
-    assert least_output(program, np.array([[1e-300]])) == -math.inf
+    assert not least_output(program, np.array([[1e-300]])) > -math.inf
 
 
 def test_a_wide_diagonal_keeps_its_order():
     diagonal, x = np.arange(70.0), np.arange(70.0)[None] % 7
-    assert least_output(chain(diagonal, np.ones((1, 70))), x) == diagonal @ x[0]
+    least = least_output(chain(diagonal, np.ones((1, 70))), x)
+    assert least == pytest.approx(diagonal @ x[0], 1e-11)
 
 
 @pytest.mark.parametrize("leak", [0.0, 0.25])
@@ -193,10 +212,9 @@ def test_a_rectifier_less_its_line_is_bounded_exactly(leak, read):
     f, one = Rectifier(leak), np.ones(1)
     for slope, ends in product([-1, 0, 0.25, 1, 2], [(-2, -1), (-1, 0), (-1, 2), (0, 1), (1, 2)]):
         gap = Affine(3, 1, Place(), (Term(0, 2, one), Term(0, read, -slope * one)), ())
-        model = Model(Program(1, 1, (*chain(one).nodes, Unary(2, 1, Place(), 1, f), gap)))
-        frames = frames_of(region_around([[np.mean(ends)]], np.ptp(ends) / 2))
-        tables = np.array([(2, slope, 0)], LINE), np.empty(0, LIMIT)
-        rows = [Row(0, 3, sign, 0.0, *tables, box_of(model, frames)) for sign in (1, -1)]
+        program = Program(1, 1, (*chain(one).nodes, Unary(2, 1, Place(), 1, f), gap))
+        region = region_around([[np.mean(ends)]], np.ptp(ends) / 2)
+        _, found = bounds(program, region, [(3, sign, [(2, slope, 0)], []) for sign in (1, -1)])
         y = np.linspace(*ends, 7)
         gaps = f(y) - slope * y
-        assert proved(model, frames, rows) == pytest.approx([gaps.min(), -gaps.max()], abs=1e-15)
+        assert found == pytest.approx([gaps.min(), -gaps.max()], abs=1e-11)

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from flint import ctx
 
 import hybrid_verifier as hv
 import tiny
@@ -22,9 +21,10 @@ from hybrid_verifier.errors import InputError
 from hybrid_verifier.options import Options
 from hybrid_verifier.proof.certificate import StepKind, TaskKind
 from hybrid_verifier.proof.checker import forward, zonotopes
-from hybrid_verifier.proof.checker.balls import BITS
 from hybrid_verifier.proof.checker.claim import Rejected
-from hybrid_verifier.proof.checker.region import Frame
+from hybrid_verifier.proof.checker.model import Model
+from hybrid_verifier.proof.checker.region import Inputs
+from hybrid_verifier.proof.checker.roundoff import Roundoff
 from hybrid_verifier.proof.checking import check
 from hybrid_verifier.proof.writing import certificate
 from hybrid_verifier.question.robustness import region_around, robustness
@@ -58,9 +58,9 @@ def passes(asked, *levels, cuts=()):
 
 @np.errstate(all="ignore")
 def intervals(asked, proof, step=None):
-    with ctx.workprec(BITS):
-        frames = [Frame(proof, t) for t in range(asked.program.steps)]
-    return forward.intervals(asked.program, frames, step or proof.forward[-1]).T
+    program, real = asked.program, asked.program.arithmetic == "real"
+    model = Model(program, None if real else Roundoff(program, program.arithmetic))
+    return forward.intervals(model, Inputs(proof), step or proof.forward[-1]).T
 
 
 def holds(ends, values):

@@ -5,22 +5,12 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from flint import arb, ctx, fmpq, fmpq_mat
+from flint import fmpq, fmpq_mat
 
-from hybrid_verifier.errors import UnsupportedModelError
-from hybrid_verifier.network import activations
 from hybrid_verifier.proof.checker import zonotopes
-from hybrid_verifier.proof.checker.curves import curve_of
 from hybrid_verifier.proof.checker.midrad import MidRad
-from hybrid_verifier.proof.checker.units import activate
 
 rationals = np.vectorize(Fraction, [object])
-CURVES = [
-    *(activations.RELU, activations.Rectifier(0.1), activations.HARD_SIGMOID),
-    *(activations.TANH, activations.SIGMOID, activations.SOFTPLUS, activations.Softplus(7.3)),
-    *(activations.ELU, activations.Elu(1.7), activations.GELU, activations.GELU_TANH),
-    activations.SILU,
-]
 
 
 def numbers(rng, size, spread):
@@ -82,25 +72,3 @@ def test_a_wrong_factor_is_not_believed(monkeypatch):
         monkeypatch.setattr(np.linalg, "cholesky", lambda a, change=change: cholesky(a) * change)
         with pytest.raises(OverflowError):
             zonotopes.factor(gram)
-
-
-@pytest.mark.parametrize("f", CURVES, ids=str)
-def test_a_curve_holds_its_values_and_bends_no_more_than_it_says(f):
-    curve, far = curve_of(f), 10.0 ** np.arange(-20, 20, 3)
-    points = np.r_[np.random.default_rng(0).normal(size=200) * 4, 0, far, -far]
-    found = curve.at(points)
-    with ctx.workprec(256):
-        for y, low, high in zip(points, found.lower, found.upper, strict=True):
-            assert arb(low) <= activate(f, arb(y)) <= arb(high)
-    assert (found.rad < 1e-10 * (1 + abs(points))).all()
-    grid = np.arange(-12, 12, step := 2.0**-9)
-    smooth = ~np.isin(grid[1:-1], curve.kinks)
-    assert abs(np.diff(f(grid), 2))[smooth].max() / step**2 <= curve.curvature + 1e-8
-
-
-def test_an_unknown_activation_is_an_error():
-    class Steeper(activations.Tanh):
-        pass
-
-    with pytest.raises(UnsupportedModelError, match="does not know"):
-        curve_of(Steeper())

@@ -79,6 +79,6 @@ def test_the_checker_encloses_the_true_quotient():
     node = program.nodes[0]
     for x in np.random.default_rng(0).normal(size=(200, 2)):
         box = np.stack(Box.around(program, x, x)[:2], axis=1)
-        Model(program).propagate(box, node.start, node.values.stop)
+        Model(program).propagated(box.T)
         for (low, high), entry, divisor in zip(box[node.values].tolist(), x, (5, -3), strict=True):
             assert low <= Fraction(entry) / divisor <= high < low + 1e-14

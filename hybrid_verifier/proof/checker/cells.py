@@ -54,7 +54,7 @@ class CubicCell:
         self._operands, self._units, self._gram = operands, units, gram
         self._count = len(operands.generators) // units
         self._by_unit = operands.generators.reshape(self._count, units, -1).swapaxes(0, 1)
-        self._unused = iter(np.eye(self._count + 2 * nodes)[..., None])
+        self._unused = iter(np.eye(self._count + 3 * nodes)[..., None])
 
     def variables(self) -> list[Cubic]:
         center, generators, blocks = self._operands
@@ -102,7 +102,10 @@ class CubicCell:
         sag = at_least((2 * abs(bend) + curvature) * at_least(gap * gap, 1) / 8, 3)
         rest = MidRad.between(left.lower.min(0), left.upper.max(0)) + around_zero(sag)
         total = _combination([(slope, a.deviation()), (bend, self._curved(a, a))], MidRad(rest.mid))
-        return total._replace(errors=total.errors + self._error(rest.rad))
+        return self.with_error(total, rest.rad)
+
+    def with_error(self, a: Cubic, size: Floats) -> Cubic:
+        return a._replace(errors=a.errors + self._error(size))
 
     def _curved(self, a: Cubic, b: Cubic) -> Cubic:
         """The product of their deviations. What is not of the second or third degree is error."""

@@ -21,11 +21,10 @@ class Curve(NamedTuple):
     """A continuous function that falls up to `valley` and rises after it. It is convex on the
     interval `convex` and concave on each side, or has no `slope` and is linear between `kinks`.
 
-    `value(y)` is within `error · size(y)` of the truth, and `size` is at least its size. `steepness`
-    is at least that of the slope, and `slope(y, value)` is within `4 · error · steepness(y)`. That
-    trusts NumPy's `tanh`, `exp`, `expm1` and `log1p`, and Python's `erf`, to within 2⁻⁴⁸.
-    Between kinks, `curvature` is at least `|f''|`. On an interval, none of the three is greater
-    inside than at an end. Irrational points are rounded, which costs the square of the rounding.
+    `value(y)` is within `error · size(y)` of the truth, and `slope(y, value)` within twice `error ·
+    steepness(y)`. That trusts NumPy's `tanh`, `exp`, `expm1` and `log1p`, and Python's `erf`, to
+    2⁻⁴⁸. `size`, `steepness` and, between kinks, `curvature` are at least |f|, |f'| and |f''|, and
+    on an interval each is greatest at an end. Rounding an irrational point costs its square.
 
     A framework's value is within `a + b·|y| + c·|f(y)|` unit roundoffs of the truth, plus
     `cutoff`, for `(a, b, c) = roundoffs`, as long as it stays below `limit`.
@@ -162,7 +161,7 @@ def _normal(y: Floats) -> tuple[Floats, Floats]:
 
 
 def _tanh_gate(y: Floats) -> tuple[Floats, Floats]:
-    y = clip(y, -8, 8)
+    y = clip(y, -7.5, 7.5)
     t = np.tanh(_ROOT_2_BY_PI * y * (1 + _CUBIC * y * y))
     return (1 + t) / 2, y * (1 - t * t) * (_ROOT_2_BY_PI / 2) * (1 + 3 * _CUBIC * y * y)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.limits import FORWARD_HELD, OPEN_INTERVALS
-from hybrid_verifier.network.program import Affine, Node, Product, Program, Term
+from hybrid_verifier.network.program import Affine, Node, Product, Term
 from hybrid_verifier.proof.certificate import ForwardRecord, PlannedTask, TaskKind
 from hybrid_verifier.proof.checker import zonotopes
 from hybrid_verifier.proof.checker.cells import Cubic, CubicCell
@@ -17,14 +17,16 @@ from hybrid_verifier.proof.checker.claim import Rejected
 from hybrid_verifier.proof.checker.curves import curve_of
 from hybrid_verifier.proof.checker.lifting import lifted
 from hybrid_verifier.proof.checker.midrad import MidRad, at_least
+from hybrid_verifier.proof.checker.model import Model
 from hybrid_verifier.proof.checker.region import Inputs
 from hybrid_verifier.proof.checker.zonotopes import AffineForms, Symbols, around_zero, room_for
 
 _MOST_VARIABLES, _MOST_NODES, _SLACK_SHARE = 8, 32, 2.0**-24
 
 
-def intervals(program: Program, region: Inputs, step: ForwardRecord) -> Floats:
+def intervals(model: Model, region: Inputs, step: ForwardRecord) -> Floats:
     """A box that holds the values of every input of the region."""
+    program = model.program
     merges = sum(task.kind == TaskKind.MERGE for task in step.plan)
     _require(merges <= len(program.nodes), "merges more often than the model has operations")
     waiting = [region.ends.T.copy()]
@@ -41,7 +43,7 @@ def intervals(program: Program, region: Inputs, step: ForwardRecord) -> Floats:
         if step.balls:
             reach = at_least(region.scale.ravel() * region.eps, 1)
             inputs, norm = MidRad(region.center.ravel(), reach), region.norm
-        box = _Pass(program, inputs, norm, entry).box(step.plan)
+        box = _Pass(model, inputs, norm, entry).box(step.plan)
         _require(len(step.tree) == 1 or np.isfinite(box[-1]).all(), "leaves a half unbounded")
         hull[:, 0], hull[:, 1] = np.minimum(hull, box)[:, 0], np.maximum(hull, box)[:, 1]
     return hull
@@ -53,7 +55,9 @@ class _Pass:
     `known` has a node's value by its start or, while it is `lacking` terms, the sum of the rest.
     """
 
-    def __init__(self, program: Program, inputs: MidRad, norm: str, choices: Floats) -> None:
+    def __init__(self, model: Model, inputs: MidRad, norm: str, choices: Floats) -> None:
+        self.model, program = model, model.program
+        self.sizes = np.concatenate([inputs.size, np.full(program.size - program.inputs, np.inf)])
         self.program, self.inputs, self.norm, self.choices = program, inputs, norm, choices
         self.nodes = {node.start: node for node in program.nodes}
         self.starts = [*range(0, program.inputs, program.features), *self.nodes]
@@ -69,7 +73,7 @@ class _Pass:
             for node, found in (result for task in plan for result in self._perform(*task)):
                 if not np.isfinite(ends := np.stack([found.lower, found.upper], 1)).all():
                     raise OverflowError
-                box[node.values] = ends
+                box[node.values], self.sizes[node.values] = ends, abs(ends).max(1)
             _require(not len(self.choices), "has too many choices")
         return box
 
@@ -104,9 +108,19 @@ class _Pass:
         _require(len(lacking.intersection(numbers)) == len(numbers), "adds a term that is not due")
         total = self._added(total, node, [node.terms[number] for number in numbers])
         lacking.difference_update(numbers)
-        self._keep(node.start, total)
         if not lacking:
-            yield node, total.range()
+            found = total.range()
+            if self.model.roundoff:
+                error = around_zero(self._allowance(node, found))
+                total, found = total._replace(center=total.center + error), found + error
+            yield node, found
+        self._keep(node.start, total)
+
+    def _allowance(self, node: Node, result: MidRad) -> Floats:
+        assert self.model.roundoff
+        return self.model.roundoff.allowance(
+            node, self.model.read_by(node, self.sizes), result.size
+        )
 
     def _added(self, total: AffineForms, node: Affine, terms: Sequence[Term]) -> AffineForms:
         for term in terms:
@@ -154,6 +168,8 @@ class _Pass:
             else:
                 slope, bend = self._choose(units), self._choose(units)
                 cubic = cell.activation(curve_of(node.activation), terms[0][1], slope, bend)
+            if self.model.roundoff:
+                cubic = cell.with_error(cubic, self._allowance(node, cubic.range()))
             cubics[node.start], self.lacking[node.start] = cubic, set()
             yield node, cubic.range()
         results = [cubics[start] for start in kept]

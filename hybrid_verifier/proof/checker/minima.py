@@ -22,7 +22,9 @@ def least_on_curve(f: Curve, c: Floats, a: Floats, hint: Floats, ends: Floats) -
         return least
 
     def tangent(point: Floats, first: Floats, last: Floats) -> Floats:
-        inside = (np.nextafter(first, last), np.nextafter(last, first)) if f.kinks else (first, last)
+        inside = (
+            (np.nextafter(first, last), np.nextafter(last, first)) if f.kinks else (first, last)
+        )
         value = f.value(y := clip(point, *inside))
         rise = c * slope(y, value) - a
         return c * value - a * y + np.minimum(rise * (first - y), rise * (last - y))

@@ -11,7 +11,7 @@ import numpy as np
 
 from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.network.activations import Activation
-from hybrid_verifier.network.program import Affine, Product, Program, Unary
+from hybrid_verifier.network.program import Affine, Node, Product, Program, Unary
 from hybrid_verifier.proof.checker.curves import curve_of
 from hybrid_verifier.proof.checker.midrad import UNIT
 from hybrid_verifier.proof.checker.roundoff import Roundoff
@@ -81,23 +81,23 @@ class Model:
         size = abs(ends).max(0)
         box = Box(ends, size + UNDERFLOW, np.zeros(len(size)))
         for node in self.program.nodes:
+            read = self.read_by(node, size)
             if isinstance(node, Affine):
-                least, most, mass = self._sum(node, ends, size)
-                read = mass
+                least, most = self._sum(node, ends, mass := read)
             elif isinstance(node, Product):
                 left, right = map(node.run_from, node.operands)
                 corners = (ends[:, None, left] * ends[:, right]).reshape(4, -1)
-                mass, read = size[left] * size[right], size[left] + size[right]
+                mass = size[left] * size[right]
                 error = UNIT * mass + UNDERFLOW
                 least, most = corners.min(0) - error, corners.max(0) + error
             else:
                 f, source = curve_of(node.activation), node.run_from(node.source)
-                (least, most, mass), read = f.image(*ends[:, source]), size[source]
+                least, most, mass = f.image(*ends[:, source])
                 if f.slope:
                     mass = mass + np.maximum(*map(f.steepness, ends[:, source])) * read
             if self.roundoff:
                 result = np.maximum(-least, most)
-                allowance = self.roundoff.allowance(node.values, read, result)
+                allowance = self.roundoff.allowance(node, read, result)
                 box.allowance[node.values], mass = allowance, mass + allowance
                 allowance = allowance + UNIT * (result + allowance)
                 least, most = least - allowance, most + allowance
@@ -107,14 +107,26 @@ class Model:
             size[node.values], box.mass[node.values] = np.maximum(-low, high), mass + UNDERFLOW
         return box
 
-    def _sum(self, node: Affine, ends: Floats, size: Floats) -> tuple[Floats, Floats, Floats]:
-        center, mass = self.bias[node.values].copy(), self._bias_mass[node.values].copy()
-        radius = np.zeros(node.width)
+    def read_by(self, node: Node, size: Floats) -> Floats:
+        """The total size of a sum's terms, or of another node's operands, from each value's."""
+        if not isinstance(node, Affine):
+            return sum((size[node.run_from(k)] for k in node.operands), np.zeros(node.width))
+        mass = self._bias_mass[node.values].copy()
         for term in node.terms:
-            times, (low, high) = np.dot if term.weight.ndim == 2 else np.multiply, ends[:, term.sources]
-            center[term.rows] += times(term.weight, high + low) / 2
-            radius[term.rows] += times(self._sizes[id(term.weight)], high - low) / 2
-            mass[term.rows] += times(self._sizes[id(term.weight)], size[term.sources])
-        # In this order, the error overflows before the centre or the radius can.
-        radius += mass * (self.roundings + 4) * UNIT + UNDERFLOW
-        return center - radius, center + radius, mass
+            mass[term.rows] += _times(self._sizes[id(term.weight)], size[term.sources])
+        return mass
+
+    def _sum(self, node: Affine, ends: Floats, mass: Floats) -> tuple[Floats, Floats]:
+        # In this order, the error overflows before the centre or the radius can. It covers both,
+        # since an interval's middle and half its width add up to its size.
+        radius = mass * (self.roundings + 4) * UNIT + UNDERFLOW
+        center = self.bias[node.values].copy()
+        for term in node.terms:
+            low, high = ends[:, term.sources]
+            center[term.rows] += _times(term.weight, high + low) / 2
+            radius[term.rows] += _times(self._sizes[id(term.weight)], high - low) / 2
+        return center - radius, center + radius
+
+
+def _times(weight: Floats, vector: Floats) -> Floats:
+    return weight @ vector if weight.ndim == 2 else weight * vector

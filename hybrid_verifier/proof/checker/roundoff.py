@@ -6,7 +6,8 @@ from collections import defaultdict
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.network.program import Affine, Product, Program, Unary
+from hybrid_verifier.network.activations import RELU
+from hybrid_verifier.network.program import Affine, Node, Product, Program, Unary
 from hybrid_verifier.proof.checker.curves import curve_of
 
 _FLOATS = {"float32": (2.0**-24, 2.0**-126, 2.0**126), "float64": (2.0**-53, 2.0**-600, 2.0**1022)}
@@ -18,10 +19,10 @@ _SPARE = 1 + 2.0**-24
 
 
 class Roundoff:
-    """For a program that ends in margins, which are exact but for `ending` unit roundoffs."""
+    """For a program that ends in margins, which are exact but for its `ending`."""
 
-    def __init__(self, program: Program, arithmetic: str, ending: float) -> None:
-        unit, tiny, self._largest = _FLOATS[arithmetic]
+    def __init__(self, program: Program, arithmetic: str) -> None:
+        unit, tiny, self.largest = _FLOATS[arithmetic]
         self._rates, self._limits = np.zeros((3, program.size)), np.full(program.size, np.inf)
         sums = _Sums(program)
         for node in program.nodes[:-1]:
@@ -29,6 +30,8 @@ class Roundoff:
             if isinstance(node, Product):
                 fixed[:], on_mass[:], on_result[:] = tiny, tiny, _OF_A_PRODUCT * unit
             elif isinstance(node, Unary):
+                if node.activation == RELU and node.source >= program.inputs:
+                    continue  # it is exact, unless it has to cast an input
                 f = curve_of(node.activation)
                 fixed[:], on_mass[:], on_result[:] = (rate * unit for rate in f.roundoffs)
                 fixed += f.cutoff
@@ -38,17 +41,17 @@ class Roundoff:
                 (count, weights), own = sums.summands(node), sums.roundings(node)
                 additions = np.maximum(count - 1, 0)
                 room = 1 - (own + additions) * unit
-                each = np.where(room > 0.5, unit / room, np.inf)
+                each = np.where((room > 0.5) & (weights < self.largest), unit / room, np.inf)
                 fixed[:], on_result[:] = tiny * (2 * count + weights), additions / 2 * each
                 on_mass[:] = on_result + own * each
-        self._rates[0, program.outputs] = ending * unit
+        self._rates[0, program.outputs] = program.ending * unit
         self._rates *= _SPARE
 
-    def allowance(self, values: slice, mass: Floats, result: Floats) -> Floats:
+    def allowance(self, node: Node, mass: Floats, result: Floats) -> Floats:
         """`mass` is the total size of a sum's terms, or of any other operation's operands, and
         `result` the size of the exact result. Infinite where the run may overflow."""
-        fixed, on_mass, on_result = self._rates[:, values]
-        fits = (np.maximum(mass, result) < self._largest) & (result < self._limits[values])
+        fixed, on_mass, on_result = self._rates[:, node.values]
+        fits = (np.maximum(mass, result) < self.largest) & (result < self._limits[node.values])
         return np.where(fits, fixed + on_mass * mass + on_result * result, np.inf)
 
 

@@ -130,7 +130,10 @@ def _narrow_activations(model: Model, box: Box, own: Intervals) -> None:
             least, most, _ = curve_of(f).image(*own.ends[:, own.column[operands[0]]])
             error = (box.allowance[values] + UNIT * box.mass[values])[:, None]
             low, high = own.ends[:, own.column[values]]
-            own.ends[:, own.column[values]] = np.fmax(low, least - error), np.fmin(high, most + error)
+            own.ends[:, own.column[values]] = (
+                np.fmax(low, least - error),
+                np.fmin(high, most + error),
+            )
 
 
 def _some(units: Units, which: Flags | slice) -> Units:

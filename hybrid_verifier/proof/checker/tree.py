@@ -43,13 +43,16 @@ def follow(certificate: Certificate, margins: Margins) -> Extent:
     """Returns only if no input of the region violates the claim."""
     program, inputs, roundoff = margins.program, Inputs(certificate), None
     if certificate.arithmetic != "real":
-        roundoff = Roundoff(program, certificate.arithmetic, margins.ending)
+        roundoff = Roundoff(program, certificate.arithmetic)
+        if not (abs(inputs.ends) <= roundoff.largest).all():
+            raise Rejected(f"its inputs may overflow in {certificate.arithmetic}")
     ends = np.full((2, program.size), [[-np.inf], [np.inf]])
     ends[:, : program.inputs] = inputs.ends
+    model = Model(program, roundoff)
     for step in certificate.forward:
-        low, high = forward.intervals(program, inputs, step).T
+        low, high = forward.intervals(model, inputs, step).T
         ends[:] = np.maximum(ends[0], low), np.minimum(ends[1], high)
-    _Proof(certificate, Model(program, roundoff), inputs).follow(ends, margins.rivals)
+    _Proof(certificate, model, inputs).follow(ends, margins.rivals)
     passes = sum(not isinstance(k, tuple) for step in certificate.forward for k in step.tree)
     counts = np.bincount(certificate.steps["kind"], minlength=len(StepKind)).tolist()
     return Extent(passes, counts[_LOWER] + counts[_UPPER], counts[_SPLIT], counts[_CLOSE])
