@@ -151,7 +151,7 @@ def margins_after(program):
 @pytest.mark.parametrize("arithmetic", [Arithmetic.FLOAT32, Arithmetic.FLOAT64])
 def test_the_allowances_are_just_below_those_of_the_search(arithmetic):
     build = Builder(1, 3)
-    normalise = Normalise.of_batch("norm", *np.ones((4, 3)), 1e-5)
+    normalise = Normalise.of_batch("norm", X[0], np.ones(3), 1e-5, X[1], X[2])
     y = normalise.of(build, build.dense(np.triu(X), build.apply(RELU, build.frames[0]), X[0]))
     for f in CURVES:
         y = build.multiply(build.apply(f, y), y.rounded(2))

@@ -39,7 +39,7 @@ def test_values_and_slopes_are_as_close_as_is_said(f):
             if curve.slope:
                 slope, steep = float(curve.slope(y, value)), float(curve.steepness(y))
                 rise = (activate(f, arb(y) + step) - truth) / step
-                assert abs(rise - slope) <= 4 * curve.error * steep + 2.0**-150
+                assert abs(rise - slope) <= 2 * curve.error * steep + 2.0**-150
                 assert abs(slope) <= steep
 
 

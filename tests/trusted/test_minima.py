@@ -7,7 +7,7 @@ import mpmath
 import numpy as np
 import pytest
 import torch
-from flint import arb, ctx
+from flint import arb
 from torch.nn import functional
 
 import tiny
@@ -18,7 +18,8 @@ from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.network import activations as table
 from hybrid_verifier.network.builder import Builder
 from hybrid_verifier.proof.checker import units
-from hybrid_verifier.proof.checker.balls import above, below
+from hybrid_verifier.proof.checker.curves import curve_of
+from hybrid_verifier.proof.checker.minima import least_on_curve
 from hybrid_verifier.question.question import Question, Rival
 from hybrid_verifier.question.region import Region
 from hybrid_verifier.trusted.domain import Domain
@@ -221,14 +222,16 @@ def test_a_line_gets_a_sound_and_tight_intercept(name, family):
     (low, high), c, slope = intervals(rng, family), coefficients(rng), slopes(rng)
     truth, hint = least(f, c, slope, low, high), best_hints(f, c, slope)
     size = abs(c) * (1 + abs(low) + abs(high)) * getattr(f, "slope", 1)
-    lines, curve = np.stack([slope, hint], axis=1), units.UnitRule(f)
+    lines = np.stack([slope, hint], axis=1)
     wild = np.stack([slope, rng.normal(size=COUNT) * 3], axis=1)
     wild = np.where(rng.random(wild.shape) < 0.4, rng.choice(WILD, wild.shape), wild)
 
+    @np.errstate(all="ignore")
     def checked(hints):
-        each = zip(*(a.tolist() for a in (c, slope, low, high, hints)), strict=True)
-        with ctx.workprec(128):
-            return np.array([below(curve.least(w, arb(w) * k, *rest)) for w, k, *rest in each])
+        found = least_on_curve(curve_of(f), c, c * slope, hints, np.array([low, high]))
+        reach = np.maximum(-low, high)
+        terms = curve_of(f).image(low, high)[2] + (abs(slope) + curve_of(f).steepness(low)) * reach
+        return np.fmax(found - 2.0**-46 * abs(c) * terms - 1e-300, -np.inf)
 
     for proved in (prove_unary(f, c, slope, low, high, lines), checked(hint)):
         assert (proved <= truth).all()
@@ -247,24 +250,23 @@ def test_intervals_hold_every_value_and_little_more(name, family):
     box = Box.around(program, low, high)
     propagate(pack_program(program), box, 0, 1)
     for k, (lower, upper, mass) in enumerate(
-        zip(*(a[COUNT : 2 * COUNT] for a in box), strict=True)
+        zip(*(a[COUNT : 2 * COUNT] for a in box[:3]), strict=True)
     ):
         values = [value(f, y) for y in (low[k], high[k], np.clip(f.valley, low[k], high[k]))]
         bottom, top = min(values), max(values)
         assert bottom - 1e-12 * mass - 1e-100 <= lower <= bottom
         assert top <= upper <= top + 1e-12 * mass + 1e-100
         assert mass >= max(abs(bottom), abs(top))
-        with ctx.workprec(128):
-            first, last = units.UnitRule(f).image(float(low[k]), float(high[k]))
-            assert lower - 1e-15 <= below(first) <= bottom
-            assert top <= above(last) <= upper + 1e-15
+        first, last, _ = curve_of(f).image(low[k], high[k])
+        assert lower - 1e-14 * mass - 1e-100 <= first <= bottom
+        assert top <= last <= upper + 1e-14 * mass + 1e-100
 
 
 def test_an_operator_that_a_back_end_lacks_is_an_error_there():
     class Mish(table.Sigmoid):
         name = "mish"
 
-    for back_end in (pack_activation, units.UnitRule, units.is_rational):
+    for back_end in (pack_activation, curve_of, units.is_rational):
         with pytest.raises(UnsupportedModelError, match="mish"):
             back_end(Mish())
 

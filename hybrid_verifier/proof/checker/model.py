@@ -94,7 +94,7 @@ class Model:
                 f, source = curve_of(node.activation), node.run_from(node.source)
                 least, most, mass = f.image(*ends[:, source])
                 if f.slope:
-                    mass = mass + np.maximum(*map(f.steepness, ends[:, source])) * read
+                    mass = np.maximum(mass, np.maximum(*map(f.steepness, ends[:, source])) * read)
             if self.roundoff:
                 result = np.maximum(-least, most)
                 allowance = self.roundoff.allowance(node, read, result)

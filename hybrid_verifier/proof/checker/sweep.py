@@ -23,8 +23,8 @@ from hybrid_verifier.proof.checker.minima import least_on_curve, least_on_produc
 from hybrid_verifier.proof.checker.model import UNDERFLOW, Box, Model, Units
 from hybrid_verifier.proof.checker.region import Inputs
 
-_LOCAL_ROUNDINGS = 320
-"""Of one unit's minimum: 32 for its value, twice 128 for its slope, and the arithmetic."""
+_LOCAL_ROUNDINGS = 192
+"""Of one unit's minimum: 32 for its value, twice 64 for its slope, and the arithmetic."""
 _BLOCK = 2**13
 
 
@@ -86,7 +86,6 @@ def proved(model: Model, inputs: Inputs, box: Box, rows: Rows, own: Intervals | 
     total, mass = (
         np.bincount(row, part, count) + 0.0 for part in (least, abs(weight) * box.mass[values])
     )
-    mass += box.mass[rows.target]
 
     for node in reversed(nodes):
         if isinstance(node, Affine):
