@@ -1,5 +1,6 @@
 """The input sets with a finite choice: which frames move, or which words are swapped."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,6 +14,10 @@ from hybrid_verifier.question.region import Norm, Region
 def _largest(scores: Floats, most: int) -> Flags:
     """Flags the `most` largest of `[..., rows]` scores."""
     return np.argsort(np.argsort(-scores, kind="stable")) < most
+
+
+def _moving(region: Region, rows: list[int]) -> Region:
+    return replace(region, scale=region.scale * np.isin(range(len(region.scale)), rows)[:, None])
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +45,9 @@ class FewFrames(InputSet):
     @property
     def farthest(self) -> Floats:
         return self.region.farthest
+
+    def case(self, chosen: Mapping[int, int], undecided: Collection[int]) -> Region:
+        return _moving(self.region, [*chosen, *undecided])
 
     def at(self, eps: float) -> "FewFrames":
         return replace(self, region=self.region.at(eps))
@@ -95,6 +103,11 @@ class Swaps(InputSet):
     @property
     def farthest(self) -> Floats:
         return self._chosen(self.allowed * 1.0, self.counted)
+
+    def case(self, chosen: Mapping[int, int], undecided: Collection[int]) -> Region:
+        center = self.center.copy()
+        center[list(chosen), list(chosen.values())] = 1
+        return _moving(replace(self.hull, center=center), list(undecided))
 
     def at(self, eps: float) -> "Swaps":
         return replace(self, eps=eps)

@@ -13,7 +13,7 @@ import numpy as np
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.network.program import Affine, Node, Place, Program, Term, Unary
 from hybrid_verifier.network.signal import Signal
-from hybrid_verifier.question.sources import Noise, Source
+from hybrid_verifier.question.sources import Noise, FrameSource
 
 _STATE = Place("input", None, "initial state")
 _ROUNDED = 2.0**-20
@@ -29,7 +29,7 @@ class Front:
     follows comes from `with_state_node`. `digest` is then that of the model's own program.
     """
 
-    source: Source
+    source: FrameSource
     standard: tuple[Floats, Floats] | None = None
     state_eps: float = 0.0
     entries: int = 0

@@ -1,6 +1,7 @@
 """What the rest of the verifier may ask of a set of inputs, whatever its kind."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -56,6 +57,13 @@ class InputSet(ABC):
     def discrete(self) -> bool:
         """Whether each counted row is zero or a unit vector. The radius is then the budget."""
         return False
+
+    def case(self, chosen: Mapping[int, int], undecided: Collection[int]) -> "InputSet":
+        """A set with no budget, in which only these of the counted rows move.
+
+        In a discrete set a chosen row has its 1 at the given entry, and the others their hull.
+        """
+        raise NotImplementedError
 
     @property
     @abstractmethod

@@ -12,7 +12,7 @@ from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.network.program import Affine, Place, Program, Term
 from hybrid_verifier.question.front import Front
 from hybrid_verifier.question.input_set import InputSet
-from hybrid_verifier.question.sources import Noise, Source
+from hybrid_verifier.question.sources import Noise, FrameSource
 
 PROPERTY = "(property)"
 """The layer of the nodes that a property puts between the network and its margins."""
@@ -111,7 +111,7 @@ class Question:
         return replace(self, region=self.region.at(eps))
 
     @property
-    def source(self) -> Source:
+    def source(self) -> FrameSource:
         """How the user's sequence follows from the variables. Its radius may be another."""
         return self.front.source if self.front else Noise(self.region.hull)
 

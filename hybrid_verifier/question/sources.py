@@ -36,7 +36,7 @@ class Saved(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Source(ABC):
+class FrameSource(ABC):
     """`around` has the clean frames, and the user's norm, radius, scales and clip range."""
 
     around: Region
@@ -77,7 +77,7 @@ class Source(ABC):
         """What a certificate needs, beside `around`, to state the claim."""
 
 
-class Noise(Source):
+class Noise(FrameSource):
     """The variables are the frames."""
 
     @property
@@ -103,7 +103,7 @@ class Noise(Source):
 
 
 @dataclass(frozen=True, eq=False)
-class SensorFault(Source):
+class SensorFault(FrameSource):
     """One variable `a` for each feature. The frames are `x + factors · a / divisor`.
 
     `times` is `[steps]`: each frame's place among those that are not padding.
@@ -179,7 +179,7 @@ class SensorFault(Source):
 
 
 @dataclass(frozen=True, eq=False)
-class WordSwaps(Source):
+class WordSwaps(FrameSource):
     """Variable `[t, j]` is 1 where token t becomes `synonyms[t, j]`. At most `most` are.
 
     `tokens` is `[steps]`, and a row of `synonyms` is filled up with its own token. `table` is the

@@ -1,5 +1,6 @@
 """The input set in which the initial state moves too."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -66,6 +67,9 @@ class WithState(InputSet):
     @property
     def farthest(self) -> Floats:
         return np.concatenate([self.first.farthest, self.state.center])
+
+    def case(self, chosen: Mapping[int, int], undecided: Collection[int]) -> "WithState":
+        return replace(self, first=self.first.case(chosen, undecided))
 
     def at(self, eps: float) -> "WithState":
         return replace(self, first=self.first.at(eps))

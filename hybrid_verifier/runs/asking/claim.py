@@ -28,7 +28,7 @@ from hybrid_verifier.question.robustness import (
     region_around,
     unroll_for,
 )
-from hybrid_verifier.question.sources import Fault, Noise, SensorFault, Source, WordSwaps
+from hybrid_verifier.question.sources import Fault, Noise, SensorFault, FrameSource, WordSwaps
 from hybrid_verifier.question.with_state import WithState
 from hybrid_verifier.runs.asking.keywords import Task
 from hybrid_verifier.runs.asking.requirement import Requirement
@@ -128,7 +128,7 @@ class Claim(Requirement):
             network.unroll_open(len(x))
         return program
 
-    def source(self, network: Network, x: Floats) -> Source:
+    def source(self, network: Network, x: Floats) -> FrameSource:
         around = self.around(network, x)
         if self.synonyms:
             return self._word_swaps(self.synonyms, network, around, x)
