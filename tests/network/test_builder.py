@@ -56,5 +56,5 @@ def test_an_oversized_stack_is_refused_before_it_is_built():
     deep = replace(network, layers=(replace(network.layers[0], readout=None),) * 5)
     build = Builder(limits.STEPS.most, 3)
     with pytest.raises(UnsupportedModelError, match="operations"):
-        deep._build(build)
+        deep.apply(build, build.frames, None)
     assert build.extent == (3 * limits.STEPS.most, 0)
