@@ -10,7 +10,7 @@ from hybrid_verifier.arrays import Flags, Floats
 from hybrid_verifier.errors import UnsupportedModelError
 from hybrid_verifier.network import activations
 from hybrid_verifier.network.program import Affine, Product, Program
-from hybrid_verifier.network.roundoff import rates_of
+from hybrid_verifier.network.roundoff import Rates, rates_of
 from hybrid_verifier.question.region import Norm, Region
 
 AFFINE, RECTIFIER, RAMP, S_CURVE, PRODUCT, CURVE = range(6)
@@ -49,7 +49,7 @@ class PackedProgram(NamedTuple):
     bias_mass: Floats
     """The sum of the biases' absolute values, `[size]` like `bias`."""
     rates: Floats
-    """Each value's three `roundoff.Rates`, `[size, 3]`. It has no rows in real arithmetic."""
+    """Each value's `roundoff.Rates`, `[size, 4]`. It has no rows in real arithmetic."""
     largest: float
     is_operand: Flags
     """Whether an activation or a product reads the value."""
@@ -123,7 +123,7 @@ def pack_program(program: Program) -> PackedProgram:
 
 def _pack_rates(program: Program) -> Floats:
     by_node = rates_of(program)
-    rates = np.zeros((program.size if by_node else 0, 3))
+    rates = np.zeros((program.size if by_node else 0, len(Rates._fields)))
     for start, of_node in by_node.items():
         for column, rate in enumerate(of_node):
             rates[start : start + len(rate), column] = rate
