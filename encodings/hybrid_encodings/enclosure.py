@@ -41,7 +41,9 @@ class Enclosure:
 def enclosure_of(leaf: Leaf, node: Unary | Product, value: int) -> Enclosure:
     read = operands(node)[value - node.start]
     cells = leaf.cells.get(value, np.array([[leaf.lower[read], leaf.upper[read]]]))
-    return enclose(node.activation if isinstance(node, Unary) else None, cells, leaf.allowance[value])
+    return enclose(
+        node.activation if isinstance(node, Unary) else None, cells, leaf.allowance[value]
+    )
 
 
 @np.errstate(all="ignore")

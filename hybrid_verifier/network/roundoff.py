@@ -18,7 +18,8 @@ import numpy as np
 
 from hybrid_verifier.arrays import Array, Floats, like, namespace
 from hybrid_verifier.network.activations import RELU
-from hybrid_verifier.network.program import Affine, Node, Product, Program, Unary
+from hybrid_verifier.network.norms import KNOWN_RANGE
+from hybrid_verifier.network.program import Affine, Node, Product, Program, Term, Unary
 from hybrid_verifier.options import Arithmetic
 
 _OWN_ROUNDINGS = 6
@@ -35,17 +36,19 @@ class Rates(NamedTuple):
 
     `result` is the operation's exact result. `mass` is the total size of a sum's terms and
     biases, the size of an activation's operand, or the total size of a product's two factors.
-    Where either may reach `Arithmetic.largest`, the run may overflow, and nothing is known.
+    Where that may reach `Arithmetic.largest`, or the result its `limit`, the run may overflow or
+    hold NaN, and nothing is known.
     """
 
     fixed: Floats
     on_mass: Floats
     on_result: Floats
+    limit: Floats
 
     def allowance(self, mass: Array, result: Array, largest: float) -> Array:
         """From upper bounds on both, `[..., width]`, as arrays or tensors."""
-        fixed, on_mass, on_result = (like(rate, mass) for rate in self)
-        fits = (mass < largest) & (result < largest)
+        fixed, on_mass, on_result, limit = (like(rate, mass) for rate in self)
+        fits = (mass < largest) & (result < limit)
         return namespace(mass).where(fits, fixed + on_mass * mass + on_result * result, np.inf)
 
 
@@ -55,7 +58,22 @@ def in_arithmetic(program: Program, arithmetic: Arithmetic, ending: float = 0.0)
     ending = 0.0 if arithmetic == Arithmetic.REAL else ending
     if (arithmetic, ending) == (program.arithmetic, program.ending):
         return program
-    return replace(program, arithmetic=arithmetic, ending=ending)
+    nodes = program.nodes if arithmetic == Arithmetic.REAL else tuple(map(_as_run, program.nodes))
+    return replace(program, nodes=nodes, arithmetic=arithmetic, ending=ending)
+
+
+def _as_run(node: Node) -> Node:
+    """A rounded run need not stay within a range that every real value does."""
+    if not (isinstance(node, Unary) and node.place.gate == KNOWN_RANGE):
+        return node
+    return Affine(
+        node.start, node.width, node.place, (Term(0, node.source, _ones(node.width)),), ()
+    )
+
+
+@lru_cache(maxsize=32)
+def _ones(width: int) -> Floats:
+    return np.ones(width)
 
 
 @lru_cache(maxsize=32)
@@ -68,22 +86,23 @@ def rates_of(program: Program) -> dict[int, Rates]:
     known: dict[object, Rates] = {}
     rates = {}
     for node in inner:
-        if isinstance(node, Unary) and node.activation == RELU and node.source >= program.inputs:
-            rates[node.start] = _exact(node.width)  # but an input is cast before it is read
-            continue
         more = folded.get(node.start, 0)
-        if (key := (_likeness(node), node.width, more)) not in known:
-            found = _rates(node, arithmetic, more)
-            known[key] = Rates._make(np.broadcast_to(_SPARE * rate, node.width) for rate in found)
+        # A ReLU is exact, but an input is cast before it is read.
+        exact = (
+            isinstance(node, Unary) and node.activation == RELU and node.source >= program.inputs
+        )
+        if (key := (_likeness(node), node.width, more, exact)) not in known:
+            found = (0.0, 0.0, 0.0) if exact else _rates(node, arithmetic, more)
+            limit = node.activation.float_limit if isinstance(node, Unary) else np.inf
+            known[key] = _of_width(node.width, found, min(limit, arithmetic.largest))
         rates[node.start] = known[key]
     # Outputs are compared exactly, once a final softmax or sigmoid has rounded them.
-    ending = np.full(margins.width, program.ending * arithmetic.unit)
-    return rates | {margins.start: _exact(margins.width)._replace(fixed=ending)}
+    ending = program.ending * arithmetic.unit, 0.0, 0.0
+    return rates | {margins.start: _of_width(margins.width, ending, arithmetic.largest)}
 
 
-@lru_cache(maxsize=32)
-def _exact(width: int) -> Rates:
-    return Rates._make(np.broadcast_to(0.0, (3, width)))
+def _of_width(width: int, rates: tuple[Floats | float, ...], limit: float) -> Rates:
+    return Rates._make(np.full(width, each) for each in (*(_SPARE * r for r in rates), limit))
 
 
 def _rates(node: Node, arithmetic: Arithmetic, more: int) -> tuple[Floats | float, ...]:
@@ -98,7 +117,9 @@ def _rates(node: Node, arithmetic: Arithmetic, more: int) -> tuple[Floats | floa
         weights[term.rows] += np.abs(term.weight).reshape(len(term.weight), -1).sum(1)
     own, additions = _OWN_ROUNDINGS + node.roundings + more, np.maximum(count - 1, 0)
     room = 1 - (own + additions) * unit
-    each = np.where((room > 0.5) & (weights < arithmetic.largest), unit / np.maximum(room, 0.5), np.inf)
+    each = np.where(
+        (room > 0.5) & (weights < arithmetic.largest), unit / np.maximum(room, 0.5), np.inf
+    )
     # Underflow may flush any product, partial sum or source to zero.
     return tiny * (2 * count + weights), (own + additions / 2) * each, additions / 2 * each
 

@@ -90,9 +90,9 @@ def _size(box: Box, v: int) -> float:
 @formula
 def _allowance(program: PackedProgram, v: int, mass: float, low: float, high: float) -> float:
     """`Rates.allowance`, and enough more to cover its own addition to `low` and `high`."""
-    if not (mass < program.largest and -low < program.largest and high < program.largest):
+    fixed, on_mass, on_result, limit = program.rates[v]
+    if not (mass < program.largest and -low < limit and high < limit):
         return math.inf
-    fixed, on_mass, on_result = program.rates[v]
     result = max(abs(low), abs(high))
     allowance = fixed + on_mass * mass + on_result * result
     return allowance + UNIT * result if allowance else 0.0
