@@ -27,7 +27,7 @@ _ALONE = "save the model alone"
 
 MODEL_BYTES = Limit(2**30, "bytes", _ALONE)
 UNPACKED_BYTES = Limit(2**31, "bytes once unpacked", "save only what is to be verified", InputError)
-TABLE_BYTES = Limit(2**27, "bytes of text", "split it, or save arrays as .npy", InputError)
+TABLE_BYTES = Limit(2**29, "bytes of text", "split it, or save arrays as .npy", InputError)
 DESCRIPTION_BYTES = Limit(2**24, "bytes of description", _SMALLER)
 PICKLE_INSTRUCTIONS = Limit(2_000_000, "pickle instructions", "save the tensors alone", InputError)
 NESTING = Limit(32, "levels of nesting", _ALONE)

@@ -14,6 +14,7 @@ class Verdict(StrEnum):
 class Reason(StrEnum):
     """Why a question stays unknown."""
 
+    MASKING = "masking"
     TIMEOUT = "timeout"
     DEPTH = "depth budget"
     MEMORY = "memory"

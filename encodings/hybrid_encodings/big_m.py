@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from hybrid_encodings.budgets import require_budget
 from hybrid_encodings.enclosure import Enclosure, enclosure_of
 from hybrid_encodings.forms import ROUNDING, UNDERFLOW, LinearForm, total, transform
 from hybrid_encodings.input_sets import input_encoding
@@ -64,6 +65,7 @@ class _MilpWriter:
         self.leaf, self.tolerance, self.milp = leaf, tolerance, Milp()
         self.leftover = np.zeros(leaf.program.size)
         self.values = input_encoding(leaf).forms(self.milp, self.leftover)
+        require_budget(leaf, self.milp, self.values)
         self.lower, self.upper, margins = leaf.lower.copy(), leaf.upper.copy(), leaf.margins
         # An interval that already says "at most zero" would take the cutoff's place.
         self.upper[margins] = np.where(self.upper[margins] == 0, np.inf, self.upper[margins])

@@ -7,6 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from hybrid_encodings.budgets import budget_conditions
 from hybrid_encodings.forms import LinearForm, total
 from hybrid_encodings.leaf import Leaf, matrix, operands
 from hybrid_encodings.milp import Milp
@@ -26,7 +27,7 @@ class InputBox:
     """Inputs that only their own intervals confine. The other kinds cut this box down."""
 
     def __init__(self, leaf: Leaf) -> None:
-        self.leaf, self.region = leaf, leaf.region
+        self.leaf, self.region = leaf, leaf.region.hull
         self.frames = range(leaf.program.steps)
 
     def forms(self, milp: Milp, leftover: Floats) -> list[LinearForm]:
@@ -37,6 +38,7 @@ class InputBox:
     def conditions(self, constants: list[str]) -> Iterator[str]:
         """The linear conditions, in rationals. New unknowns are added to `constants`."""
         region = self.region
+        yield from budget_conditions(self.leaf, constants)
         for value in range(self.leaf.program.inputs):
             center, scale = Fraction(region.center.item(value)), Fraction(region.scale.item(value))
             yield from between(
@@ -213,4 +215,4 @@ _KINDS: dict[Norm, type[InputBox]] = {Norm.INF: InputBox, Norm.L1: L1Balls, Norm
 
 
 def input_encoding(leaf: Leaf) -> InputBox:
-    return (InputBox if leaf.region.is_box else _KINDS[leaf.region.norm])(leaf)
+    return (InputBox if leaf.region.is_box else _KINDS[leaf.region.hull.norm])(leaf)

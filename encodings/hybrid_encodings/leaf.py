@@ -13,8 +13,8 @@ from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.errors import UnsupportedModelError
 from hybrid_verifier.network.activations import Activation
 from hybrid_verifier.network.program import Affine, Product, Program, Unary
+from hybrid_verifier.question.input_set import InputSet
 from hybrid_verifier.question.question import Question, Rival
-from hybrid_verifier.question.region import Region
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ class Leaf:
     """
 
     program: Program
-    region: Region
+    region: InputSet
     rivals: tuple[Rival, ...]
     lower: Floats
     upper: Floats

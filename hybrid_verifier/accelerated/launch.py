@@ -37,7 +37,7 @@ class TensorNode(NamedTuple):
 def launch_key(job: BoundJob) -> Hashable:
     """Jobs with equal keys can share a launch: their sweeps use the same weights and norm."""
     question, fast = job.problem.question, job.problem.fast
-    folded_scale = question.region.scale.tobytes() if fast.bases else None
+    folded_scale = question.region.hull.scale.tobytes() if fast.bases else None
     last = question.program.nodes[job.layout.nodes - 1]
     return last, fast.region.norm, fast.region.clipped, folded_scale
 

@@ -30,7 +30,7 @@ class Problem:
 
     @cached_property
     def fast(self) -> FastProblem:
-        return fast_problem(self.question.program, self.question.region)
+        return fast_problem(self.question.program, self.question.region.hull)
 
     def far_from(self, node: int, horizon: int) -> Flags:
         """The nodes more than `horizon` steps from this one. The head is far from none."""

@@ -17,6 +17,7 @@ from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.kernel import lanes
 from hybrid_verifier.kernel.compiling import entry
 from hybrid_verifier.kernel.lanes import LANES, any_lane, full, gather, scatter, view, where
+from hybrid_verifier.search.greedy import within_budget
 from hybrid_verifier.trusted.matrices import Subset
 from hybrid_verifier.trusted.packing import PackedProgram, PackedRegion
 
@@ -40,6 +41,12 @@ def steps_in_time(problem: Problem, rows: int, wanted: int, deadline: Deadline) 
 
 def descend(problem: Problem, rivals: Integers, starts: Floats, steps: int) -> Descent:
     """Attacks rival `rivals[r]` from `starts[r]`. With no steps, only evaluates the starts."""
+    if steps and problem.question.region.budget is not None:
+        return Descent(*within_budget(_on_hull, problem, rivals, starts, steps))
+    return _on_hull(problem, rivals, starts, steps)
+
+
+def _on_hull(problem: Problem, rivals: Integers, starts: Floats, steps: int) -> Descent:
     program = problem.question.program
     counted = np.zeros((len(problem.question.rivals), program.nodes[-1].width), np.float32)
     for k, rival in enumerate(problem.question.rivals):

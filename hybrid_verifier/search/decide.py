@@ -20,6 +20,7 @@ from hybrid_verifier.search.answer import Answer
 from hybrid_verifier.search.bounder import Bounder
 from hybrid_verifier.search.branch_and_bound import BranchAndBound
 from hybrid_verifier.search.branching import by_gain, make_rule
+from hybrid_verifier.search.cases import has_cases, search_cases
 from hybrid_verifier.search.context import Context
 from hybrid_verifier.search.exact import ExactLeaves
 from hybrid_verifier.search.falsifier import Falsified, Falsifier
@@ -143,7 +144,8 @@ class Search:
                 if len(context.state.open_rivals):
                     step(context)
             if thorough and len(context.state.open_rivals):
-                self._search_leaves()
+                finite = has_cases(context.problem.question)
+                (self._search_cases if finite else self._search_leaves)()
         except Falsified as falsified:
             found = falsified
         except OutOfTimeError:
@@ -186,6 +188,12 @@ class Search:
             seconds=time.perf_counter() - self._started,
             device=str(Device.CUDA if context.engine.accelerator else Device.CPU),
         )
+
+    def _search_cases(self) -> None:
+        options, deadline = self.context.options, self.context.engine.deadline
+        stuck = search_cases(self.context, lambda s: Search(s.root.question, options, s, deadline))
+        if stuck and stuck.real_holds:
+            raise TooFine
 
     def _search_leaves(self) -> None:
         context, options, state = self.context, self.context.options, self.context.state

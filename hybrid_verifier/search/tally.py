@@ -44,7 +44,8 @@ class Tally:
         if found:
             verdict, stage, reached = Verdict.FALSIFIED, found.stage, found.witness.margin
         elif verdict == Verdict.UNKNOWN:
-            reason = min(self.reasons, key=list(Reason).index, default=Reason.DEPTH)
+            reasons = {Reason.MASKING} if state.may_skip else self.reasons
+            reason = min(reasons, key=list(Reason).index, default=Reason.DEPTH)
         else:
             stage, trust = max(self.stages, key=list(Stage).index), state.trust
         for value, count in sorted(self._splits.items()):

@@ -20,6 +20,7 @@ from hybrid_verifier.options import Options
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.solving.leaf import LeafOutcome, solve_leaf
 from hybrid_verifier.trusted.backward import LeafIntervals
+from hybrid_verifier.trusted.cases import CaseStep
 from hybrid_verifier.trusted.domain import BoundStep, Domain
 from hybrid_verifier.trusted.intervals import Box
 from hybrid_verifier.trusted.leaves import LeafTable
@@ -54,9 +55,10 @@ class ProofState:
     """
 
     def __init__(self, question: Question, options: Options) -> None:
-        region = question.region  # the search shares it, and must not be able to shrink it
-        for array in (region.center, region.scale, region.floor, region.ceiling, *region.outer_box):
-            read_only(array)
+        hull = question.region.hull  # the search shares it, and must not be able to shrink it
+        for region in (question.region, hull):
+            for array in (region.center, *region.outer_box, hull.scale, hull.floor, hull.ceiling):
+                read_only(array)
         self._options = options
         self.transcript = Transcript() if options.certify else None
         self._root = Domain(question, self.transcript)
@@ -76,7 +78,13 @@ class ProofState:
 
     @property
     def verdict(self) -> Verdict:
-        return Verdict.UNKNOWN if self._is_open().any() else Verdict.VERIFIED
+        return Verdict.UNKNOWN if self._is_open().any() or self.may_skip else Verdict.VERIFIED
+
+    @property
+    def may_skip(self) -> bool:
+        """Whether a frame can reach the value that makes the model, unlike its program, skip it."""
+        question = self._root.question
+        return bool(question.skipped(*question.region.outer_box))
 
     @property
     def trust(self) -> Trust | None:
@@ -123,6 +131,10 @@ class ProofState:
         self._settle(np.flatnonzero(closed), bounds[closed], Trust.ROUNDING_SAFE)
         self._leaves.remove(leaves[closed[self.rivals_and_depths(leaves)[0]]])
         self._whole[closed] = False
+
+    def cases(self) -> CaseStep:
+        """Starts a proof by cases, which closes every rival once the last case is accepted."""
+        return CaseStep(self._root.question, lambda q: ProofState(q, self._options), self._covered)
 
     @_atomic
     def open_leaves(self, operands: Integers) -> Integers:
@@ -261,6 +273,15 @@ class ProofState:
             raise ValueError("a leaf keeps no interval for that value")
         cells = table.rows(bounds.branch) * len(table.operands) + columns
         bounds.narrow(table.lower.reshape(-1), table.upper.reshape(-1), cells)
+
+    @_atomic
+    def _covered(self, bounds: Floats, trusts: set[Trust], tree: list[Any]) -> None:
+        if self.transcript:
+            self.transcript.cases = tree
+        for trust in trusts:
+            self._settle(self.open_rivals, bounds[self.open_rivals], trust)
+        self._leaves.remove(self._leaves.open)
+        self._whole[:] = False
 
     def _settle(self, rivals: Integers, margins: Floats, trust: Trust) -> None:
         if len(rivals):
