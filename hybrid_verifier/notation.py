@@ -1,6 +1,8 @@
 """How counts, times and bounds are written for a reader, in the terminal and in the report."""
 
+from collections.abc import Iterable, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from itertools import groupby
 
 DIGITS = 4
 NORMS = {"inf": "L∞", "2": "L2", "1": "L1"}
@@ -24,3 +26,14 @@ def duration(seconds: float | None) -> str:
 
 def count(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def spans(positions: Iterable[int]) -> str:
+    """As an option takes them: `0, 3-9`."""
+    numbered = enumerate(sorted(positions))
+    runs = ([k for _, k in run] for _, run in groupby(numbered, lambda pair: pair[1] - pair[0]))
+    return ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+
+
+def class_name(names: Sequence[str] | None, label: int) -> str:
+    return names[label] if names and label < len(names) else f"class {label}"

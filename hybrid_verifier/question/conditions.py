@@ -48,11 +48,14 @@ class LinearProperty(Property):
 
     squashing: Squashing | None
     ending_known: bool
+    softmaxes: int = 1
 
     @classmethod
     def of(cls, network: Network, program: Program, **fields: Any) -> Self:
         """About `network`, unrolled as `program`."""
         squashing, known = network.squashing, network.ending_known
+        if squashing in ("softmax", "log_softmax") and network.softmax_width:
+            fields["softmaxes"] = program.nodes[-1].width // network.softmax_width
         return cls(network=program, squashing=squashing, ending_known=known, **fields)
 
     def words(self) -> str:
@@ -68,15 +71,14 @@ class LinearProperty(Property):
         demand = Fraction(not_negative(self.min_margin, "minimum margin"))
         unsafe, squashing = self.unsafe(), self.squashing
         rows = {row: k for k, row in enumerate(_distinct(unsafe))}
+        if self.softmaxes > 1 and any(row.weights for row in rows):
+            raise InputError(
+                "The model ends in a softmax at each step, and a condition on its values has no "
+                "exact translation: ask for --task classes, or save the model without it."
+            )
         limits.COEFFICIENTS.check(len(rows) * self.outputs, "The property")
         if not self.ending_known and any(map(_may_be_about_probabilities, rows)):
-            raise ChoiceError(
-                "The model's file does not record whether a sigmoid or a softmax follows its last "
-                "layer, and this question depends on that: give --final-activation none, sigmoid "
-                "or softmax, or your own outputs with --expect FILE.",
-                "final_activation",
-                ("none", "sigmoid", "softmax"),
-            )
+            raise ending_unknown()
         lowered = tuple(replace(row, constant=row.constant - demand) for row in rows)
         rivals = tuple(
             Rival(
@@ -91,6 +93,16 @@ class LinearProperty(Property):
         if len(on_logits) == len(rows) and not demand:
             lowered, squashing = on_logits, None
         return _with_conditions(self.network, squashing, lowered, stretch(unsafe)), rivals
+
+    @property
+    def ending(self) -> float:
+        if not self.squashing:
+            return 0.0
+        program, _ = self.margins()
+        *squashed, margins = program.nodes[len(self.network.nodes) :]
+        assert isinstance(margins, Affine)
+        mass = sum(np.abs(term.weight).sum(1) for term in margins.terms)
+        return ending_of(self.squashing, squashed=bool(squashed), mass=float(np.max(mass)))
 
     def check(self) -> None:
         """Refuses conditions that have no exact translation, whatever the input."""
@@ -181,6 +193,27 @@ def stretch(unsafe: Unsafe) -> Fraction:
     return Fraction(common, 2 ** (common.bit_length() - 1))
 
 
+def ending_unknown() -> ChoiceError:
+    return ChoiceError(
+        "The model's file does not record whether a sigmoid or a softmax follows its last layer, "
+        "and this question depends on that: give --final-activation none, sigmoid or softmax, or "
+        "your own outputs with --expect FILE.",
+        "final_activation",
+        ("none", "sigmoid", "softmax"),
+    )
+
+
+def ending_of(squashing: Squashing | None, *, squashed: bool, mass: float) -> float:
+    """How many unit roundoffs a run's final `squashing` can take from a margin.
+
+    `mass` is the total size of a margin's weights, which are on the logits unless `squashed`. A
+    sigmoid that is a node has its own allowance, and one that is not is only compared with a half.
+    """
+    if squashing == "sigmoid":
+        return 0.0 if squashed else 128.0 * mass
+    return 32.0 * mass if squashing else 0.0
+
+
 def _may_be_about_probabilities(row: Condition) -> bool:
     """Whether outputs between 0 and 1 can fall on either side of a condition on their size."""
     least = sum(weight for _, weight in row.weights if weight < 0)
@@ -196,7 +229,7 @@ def _distinct(unsafe: Unsafe) -> list[Condition]:
 def _with_conditions(
     network: Program, squashing: Squashing | None, rows: tuple[Condition, ...], factor: Fraction
 ) -> Program:
-    nodes = [*network.nodes, *(_squashed(network.nodes[-1], squashing) if squashing else ())]
+    nodes = [*network.nodes, *(squashing_nodes(network.nodes[-1], squashing) if squashing else ())]
     outputs = nodes[-1]
     weights = {(k, j): w * factor for k, row in enumerate(rows) for j, w in row.weights}
     constants = {(k,): row.constant * factor for k, row in enumerate(rows)}
@@ -218,7 +251,7 @@ def _on_logits(row: Condition, squashing: Squashing | None) -> Condition | None:
     return None
 
 
-def _squashed(logits: Node, squashing: Squashing) -> list[Node]:
+def squashing_nodes(logits: Node, squashing: Squashing) -> list[Node]:
     """The nodes that turn the logits into the model's outputs."""
     end, place = logits.values.stop, Place(gate=squashing)
     if squashing == "sigmoid":

@@ -113,7 +113,7 @@ class RowKeywords(InputKeywords, total=False):
     label: Annotated[
         int | Iterable[int] | str | None, _hold("CLASS", "This label for every input.")
     ]
-    target: Annotated[int | None, _hold("CLASS", "Only this rival.", int)]
+    target: Annotated[int | str | None, _hold("CLASS", "Only this rival.")]
     min_margin: Annotated[float, _hold("M", "Demand a margin above M, not just above 0.", float)]
     output_range: Annotated[Pair | None, _hold("LO HI", "Every output stays between these.", Pair)]
     max_change: Annotated[
@@ -199,6 +199,10 @@ class BoundsKeywords(QuestionKeywords, LimitKeywords, total=False):
 def flags_of(group: type) -> dict[str, Flag]:
     hints = get_type_hints(group, include_extras=True).items()
     return {name: flag for name, hint in hints for flag in getattr(hint, "__metadata__", ())}
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def among(group: Any, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,17 +13,29 @@ from hybrid_verifier.network.network import Network
 from hybrid_verifier.network.program import Program
 from hybrid_verifier.network.ranges import output_range
 from hybrid_verifier.options import choose
-from hybrid_verifier.question.conditions import LinearProperty
+from hybrid_verifier.question.conditions import LinearProperty, ending_unknown
 from hybrid_verifier.question.robustness import finite_numbers
+from hybrid_verifier.question.stepwise import layout_of
 from hybrid_verifier.runs.asking.claim import Claim
-from hybrid_verifier.runs.asking.keywords import Task
-from hybrid_verifier.runs.asking.numbers import entries, number, numbers, whole
+from hybrid_verifier.runs.asking.keywords import Task, flag
+from hybrid_verifier.runs.asking.labels import (
+    class_names,
+    find_labels,
+    parse_class,
+    parse_label,
+    step_targets,
+)
+from hybrid_verifier.runs.asking.numbers import number, numbers
 
 _CHOICES = (
     "give --task classes (the largest output stays the largest), --task labels (each output stays "
-    "on its side of a threshold), or --task values with --output-range LO HI"
+    "on its side of a threshold), or --task values with --output-range LO HI, --max-change D or "
+    "--error-below D"
 )
-_PROPERTY = "a property of the outputs, with --output-range LO HI or --vnnlib SPEC"
+_PROPERTY = (
+    "a property of the outputs, with --output-range LO HI, --max-change D, --error-below D or "
+    "--vnnlib SPEC"
+)
 _TINY = range(3, 6)
 """With this few inputs, as many outputs mean an autoencoder only if they come near the inputs."""
 _PROBABILITY, _SCORE = (0, 1), (-math.inf, math.inf)
@@ -42,15 +54,22 @@ def settled(
     given: Mapping[str, Any],
 ) -> tuple[Claim, Any]:
     """The claim with its task, and the user's labels. `given` holds `QuestionKeywords`."""
-    labels = None
+    labels, layout = None, layout_of(network, program)
+    _refuse_labels_of_values(claim, given)
+    claim = replace(claim, **claim.parsed(network, program))
     try:
         found, why = find_task(network, program, inputs, given.get("task"), claim)
         if found != Task.VALUES:
-            threshold = find_threshold(network, program, found, claim.threshold)
-            label = parse_label(claim.label, program, found)
-            claim = replace(claim, threshold=threshold, label=label)
-            labels = find_labels(inputs, program, found) if label is None else None
-        elif claim.output_range is None and (purpose == "verdicts" or claim.names_a_class):
+            names = class_names(given, layout.width)
+            claim = replace(
+                claim,
+                class_names=names,
+                threshold=find_threshold(network, program, found, claim.threshold),
+                label=parse_label(claim.label, layout, found, names),
+                target=parse_class(claim.target, names, "target"),
+            )
+            labels = find_labels(inputs, layout, found, names) if claim.label is None else None
+        elif not claim.limits_values and (purpose == "verdicts" or claim.names_a_class):
             raise OpenTaskError(why)
     except OpenTaskError:
         if purpose != "logits" or claim.names_a_class:
@@ -59,22 +78,40 @@ def settled(
     claim = replace(claim, task=found)
     if isinstance(prop := claim.prop(network, program), LinearProperty):
         prop.check()
+    elif claim.limits_the_error and not network.ending_known and _within_0_and_1(inputs, program):
+        raise ending_unknown()
     return claim, labels
+
+
+def _refuse_labels_of_values(claim: Claim, given: Mapping[str, Any]) -> None:
+    if not (limits := claim.limits_values):
+        return
+    names = [k for k in ("labels", "target", "threshold", "class_names") if given.get(k) is not None]
+    if limits != ["output_range"]:
+        names += ["label"] * (claim.label is not None)
+        names += ["task"] * (choose(Task, given.get("task") or "values", "task") != Task.VALUES)
+    if names:
+        raise InputError(
+            f"{flag(limits[0])} is about values, and has no classes: leave out "
+            f"{' and '.join(map(flag, names))}."
+        )
+
+
+def _within_0_and_1(inputs: Inputs, program: Program) -> bool:
+    """Whether a decoder that ends in a sigmoid could reproduce the first input."""
+    x = inputs.values[0, : program.steps]
+    return bool(((x >= 0) & (x <= 1)).all())
 
 
 def find_task(
     network: Network, program: Program, inputs: Inputs, task: Any, claim: Claim
 ) -> tuple[Task, str]:
     """The task and, if it is `values`, why a question about labels is refused."""
-    outputs, threshold = program.nodes[-1].width, claim.threshold
+    layout, threshold = layout_of(network, program), claim.threshold
+    outputs, picks_steps = layout.width, claim.at is not None or claim.sometime
     given = None if task is None else choose(Task, task, "task")
-    if given == Task.VALUES or claim.output_range is not None:
+    if given == Task.VALUES or claim.limits_values:
         return Task.VALUES, f"Values have no label to keep: give {_PROPERTY}."
-    if network.per_step and outputs > 1:
-        return Task.VALUES, (
-            "The model has outputs for each step, and so no one label for a sequence: give "
-            f"{_PROPERTY}, or save a model that returns only the step that counts."
-        )
     if given or (outputs == 1 and threshold is not None):
         return given or Task.CLASSES, ""
     signs: dict[Task, str] = {}
@@ -85,13 +122,19 @@ def find_task(
         doubt = "Each of the model's outputs may be a probability of its own"
     elif outputs > 1 and network.trained_for == Task.LABELS:
         doubt = f"The model's loss, {network.loss}, scores each output on its own"
-    elif not claim.names_a_class and _may_be_an_autoencoder(program, inputs):
+    elif claim.names_a_class or picks_steps:
+        pass
+    elif _may_be_an_autoencoder(program, inputs):
         doubt = "The model has as many outputs as inputs, as an autoencoder does"
+    elif layout.steps not in (1, program.steps):
+        doubt = "The model's outputs have steps of their own, as a forecast's do"
     if network.trained_for in (Task.CLASSES, Task.VALUES):
         signs[Task(network.trained_for)] = f"the model was compiled with the loss {network.loss}"
     if threshold is not None:
         signs[Task.LABELS] = "a threshold is given"
     shown = _shown_by(inputs.targets, outputs)
+    if layout.steps > 1 and (each := step_targets(inputs, layout)) is not None:
+        shown, doubt = _shown_by(each, outputs), doubt * (outputs > 1 and each.ndim == 1 and low >= 0)
     # One label an input is also what a multi-label model or an autoencoder may have.
     if shown and not (shown == Task.CLASSES and doubt):
         signs[shown] = f"{inputs.targets_source} holds {_HELD[shown]}"
@@ -147,7 +190,7 @@ def find_threshold(
     network: Network, program: Program, task: Task, given: Any
 ) -> tuple[float, ...] | None:
     """One for each output, or None where the class is told by the logits' order or sign."""
-    outputs = program.nodes[-1].width
+    outputs = layout_of(network, program).width
     if outputs == 1 and network.squashing in ("softmax", "log_softmax"):
         raise OpenTaskError("The softmax of the model's one output never changes: use a sigmoid.")
     if task == Task.CLASSES and outputs > 1:
@@ -176,32 +219,6 @@ def find_threshold(
     if span == _PROBABILITY and not ((thresholds > 0) & (thresholds < 1)).all():
         raise InputError("The model gives probabilities: give a threshold between 0 and 1.")
     return tuple(np.broadcast_to(thresholds, outputs).tolist())
-
-
-def find_labels(inputs: Inputs, program: Program, task: Task) -> Any:
-    """The user's labels, if any: `[samples]` classes, or `[samples, outputs]` of 0 and 1."""
-    outputs, targets = program.nodes[-1].width, inputs.targets
-    if task == Task.CLASSES or outputs == 1 or targets is None:
-        return inputs.classes(max(outputs, 2))
-    if targets.ndim == 1:
-        return np.eye(outputs, dtype=int)[inputs.classes(outputs)]
-    if targets.shape[1:] != (outputs,) or not np.isin(targets, (0, 1)).all():
-        raise InputError(
-            f"The labels in {inputs.targets_source} do not fit: give a 0 or a 1 for each of the "
-            f"{outputs} outputs, or --label-column none to keep the model's predictions."
-        )
-    return targets.astype(int)
-
-
-def parse_label(given: Any, program: Program, task: Task) -> int | tuple[int, ...] | None:
-    """One label for every input, from a number, several numbers, or their text."""
-    if given is None:
-        return None
-    given = given.tolist() if hasattr(given, "tolist") else given
-    if task == Task.CLASSES or program.nodes[-1].width == 1:
-        return whole(str(int(given) if isinstance(given, bool) else given), "label")
-    parts = entries(given) if isinstance(given, str) else (np.ravel(given) * 1).tolist()
-    return tuple(whole(str(part), "label") for part in parts)
 
 
 def _range(network: Network, program: Program) -> tuple[float, float]:
