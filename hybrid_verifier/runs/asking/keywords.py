@@ -201,10 +201,6 @@ def flags_of(group: type) -> dict[str, Flag]:
     return {name: flag for name, hint in hints for flag in getattr(hint, "__metadata__", ())}
 
 
-def flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
-
-
 def among(group: Any, given: Mapping[str, Any]) -> dict[str, Any]:
     """The given values that a group of keywords, or a dataclass, has a place for."""
     names = getattr(group, "__optional_keys__", None) or {item.name for item in fields(group)}

@@ -9,6 +9,7 @@ import numpy as np
 
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.inputs import Inputs
+from hybrid_verifier.formats.reading import flag
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.network.program import Program
 from hybrid_verifier.network.ranges import output_range
@@ -17,7 +18,7 @@ from hybrid_verifier.question.conditions import LinearProperty, ending_unknown
 from hybrid_verifier.question.robustness import finite_numbers
 from hybrid_verifier.question.stepwise import layout_of
 from hybrid_verifier.runs.asking.claim import Claim
-from hybrid_verifier.runs.asking.keywords import Task, flag
+from hybrid_verifier.runs.asking.keywords import Task
 from hybrid_verifier.runs.asking.labels import (
     class_names,
     find_labels,
@@ -56,7 +57,8 @@ def settled(
     """The claim with its task, and the user's labels. `given` holds `QuestionKeywords`."""
     labels, layout = None, layout_of(network, program)
     _refuse_labels_of_values(claim, given)
-    claim = replace(claim, **claim.parsed(network, program))
+    longest = inputs.values.shape[1] if layout.steps == program.steps else layout.steps
+    claim = replace(claim, **claim.parsed(layout, longest))
     try:
         found, why = find_task(network, program, inputs, given.get("task"), claim)
         if found != Task.VALUES:
