@@ -1,12 +1,14 @@
 """The kinds of claim. Each is read from a certificate's JSON, and gives its margins and words."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from decimal import Context, Inexact
 from fractions import Fraction
 from typing import Any, ClassVar, cast, get_args
 
 import numpy as np
+
+from hybrid_verifier.notation import spans
 
 _RIVALS_SHOWN = 20
 
@@ -103,7 +105,120 @@ class Label:
         return f"the logit of class {self.label} exceeds that of {other}{by}"
 
 
-CheckedClaim = Label | Conditions
+@dataclass(frozen=True)
+class _OfSteps:
+    """The outputs, after `squashing`, are `[steps, width]`, or `[width, steps]` if `transposed`.
+
+    The claim holds at each of the steps `at` or, if `sometime`, at one of them at least.
+    """
+
+    steps: int
+    transposed: bool
+    at: list[int]
+    sometime: bool
+    squashing: str | None
+    min_margin: float
+
+    @staticmethod
+    def _shared(given: dict[str, Any]) -> dict[str, Any]:
+        steps, at = whole(given["steps"]), [whole(step) for step in given["at"]]
+        expect(at and at == sorted(set(at)) and at[-1] < steps, "steps")
+        expect({type(given["transposed"]), type(given["sometime"])} == {bool}, "flags")
+        expect(given["squashing"] in (None, "sigmoid", "softmax"), "squashing")
+        expect(real(given["min_margin"]) >= 0, "minimum margin")
+        return {item.name: given[item.name] for item in fields(_OfSteps)}
+
+    def _setting(self, outputs: int, squashing: str | None) -> str:
+        what = "logits" if squashing and not self.squashing else "outputs"
+        by = f", by more than {self.min_margin!r}" if self.min_margin else ""
+        if self.steps == 1:
+            return f"of the {what}{by}"
+        order = ", stored output by output" * self.transposed
+        return (
+            f"of the {what} ({self.steps} steps of {outputs // self.steps}{order}), at "
+            f"{'one at least' if self.sometime else 'each'} of steps {spans(self.at)}{by}"
+        )
+
+
+@dataclass(frozen=True)
+class LabelsOfSteps(_OfSteps):
+    """Each step's label is its top class or, with `thresholds`, each output's side: 1 is above.
+
+    `target` is the only rival class, or the only one of several outputs that counts.
+    """
+
+    kind: ClassVar[str] = "step_labels"
+    thresholds: list[float] | None
+    labels: list[list[int]]
+    target: int | None
+
+    @classmethod
+    def read(cls, given: dict[str, Any]) -> "LabelsOfSteps":
+        thresholds = given["thresholds"] and [real(end) for end in given["thresholds"]]
+        labels = [[whole(label) for label in row] for row in given["labels"]]
+        expect(np.shape(labels) == (len(given["at"]), len(thresholds or [0])), "labels")
+        expect(thresholds is None or (thresholds and np.max(labels) < 2), "labels")
+        target = None if given["target"] is None else whole(given["target"])
+        return cls(**cls._shared(given), thresholds=thresholds, labels=labels, target=target)
+
+    def words(self, outputs: int, squashing: str | None) -> str:
+        rows = self.labels[:1] if self.labels.count(self.labels[0]) == len(self.at) else self.labels
+        labels = " ".join("".join(map(str, row)) for row in rows) + " in turn" * (len(rows) > 1)
+        if self.thresholds is None:
+            other = "every other class" if self.target is None else f"class {self.target}"
+            claim = f"class {labels} exceeds {other}"
+        else:
+            several = self.target is not None and len(self.thresholds) > 1
+            only = f", and only output {self.target} counts" * several
+            claim = f"the sides of {_listed(self.thresholds)} are {labels}, where 1 is above{only}"
+        return f"{self._setting(outputs, squashing)}: {claim}"
+
+
+@dataclass(frozen=True)
+class Limits(_OfSteps):
+    """All the limits that are given hold, strictly.
+
+    `change` has four numbers for each output that counts. The output stays within `limit` of its
+    clean value. That is within `error` of `centre` in the real-valued model, and within `spread` of
+    it in any run, as `clean_proof` shows: another certificate, in base 64.
+    """
+
+    kind: ClassVar[str] = "values"
+    low: float | None
+    high: float | None
+    change: dict[str, list[float]] | None
+    clean_proof: str | None
+    error_below: float | None
+    error_above: float | None
+
+    @classmethod
+    def read(cls, given: dict[str, Any]) -> "Limits":
+        names = ("low", "high", "error_below", "error_above")
+        ends = {name: None if given[name] is None else real(given[name]) for name in names}
+        if (change := given["change"]) is not None:
+            parts = ("limit", "centre", "error", "spread")
+            change = {name: [real(number) for number in change[name]] for name in parts}
+            expect(len({len(part) for part in change.values()}) == 1, "change")
+            expect(np.greater_equal(change["spread"], change["error"]).all(), "change")
+        used = {name for name, limit in (ends | {"change": change}).items() if limit is not None}
+        expect(used and (used <= {"low", "high"} or not given["sometime"]), "limits")
+        expect(isinstance(proof := given["clean_proof"], str | None), "proof of the clean run")
+        return cls(**cls._shared(given), **ends, change=change, clean_proof=proof)
+
+    def words(self, outputs: int, squashing: str | None) -> str:
+        error = "the mean squared difference from the model's input is"
+        limits = {
+            "each is above {!r}": self.low,
+            "each is below {!r}": self.high,
+            "each is within {} of its clean value": self.change and _listed(self.change["limit"]),
+            error + " above {!r}": self.error_above,
+            error + " below {!r}": self.error_below,
+        }
+        claims = (text.format(limit) for text, limit in limits.items() if limit is not None)
+        return f"{self._setting(outputs, squashing)}: {' and '.join(claims)}"
+
+
+CheckedClaim = Label | Conditions | LabelsOfSteps | Limits
 
 
 def read_claim(header: dict[str, Any]) -> CheckedClaim:
@@ -129,6 +244,10 @@ def real(given: Any) -> float:
 def expect(holds: object, part: str) -> None:
     if not holds:
         raise ValueError(f"invalid {part}")
+
+
+def _listed(numbers: list[float]) -> str:
+    return ", ".join(map(repr, numbers if len(set(numbers)) > 1 else numbers[:1]))
 
 
 def _decimal(number: Fraction) -> str:

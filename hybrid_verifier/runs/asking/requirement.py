@@ -1,6 +1,7 @@
 """What must hold of a model's outputs, as the user says it: the half of a claim that is no set."""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -29,7 +30,7 @@ _OF_VALUES = ("output_range", "max_change", "error_below", "error_above")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Requirement:
+class Requirement(ABC):
     """Every limit on the values that is given, or else the labels: by `threshold`, or the top class.
 
     `label` is a class, a 0 or 1 for each output, or one of those for each step. None is the
@@ -103,8 +104,9 @@ class Requirement:
             return None
         return "predicted" if self.label is None else "given"
 
-    def arithmetic_of(self, network: Network) -> Arithmetic:
-        return Arithmetic.REAL
+    @abstractmethod
+    def covered(self, network: Network) -> Arithmetic:
+        """The runs of the model that a proof must cover."""
 
     def prop(self, network: Network, program: Program) -> Property:
         asked: dict[str, Any] = {"min_margin": self.min_margin}
@@ -160,7 +162,7 @@ class Requirement:
             max_change=limits,
             error_below=self.error_below,
             error_above=self.error_above,
-            arithmetic=self.arithmetic_of(network),
+            arithmetic=self.covered(network),
             **shared | ends,
         )
 

@@ -1,0 +1,151 @@
+"""The nodes that turn a model's logits into a claim's margins."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hybrid_verifier.arrays import Floats
+from hybrid_verifier.network.activations import RELU, SQUARE, Sigmoid
+from hybrid_verifier.network.network import Network
+from hybrid_verifier.network.program import Affine, Node, Place, Program, Term, Unary
+from hybrid_verifier.proof.checker.properties import (
+    CheckedClaim,
+    Conditions,
+    Label,
+    LabelsOfSteps,
+    Limits,
+)
+
+
+class MisfitError(ValueError):
+    """The claim is none about this model. The message says why."""
+
+
+class Ending(NamedTuple):
+    """The model's nodes and the claim's. A run's final squashing can move a margin by `roundoffs`.
+
+    An input violates the claim if all of one rival's margins are at most 0, the `strict` ones below.
+    """
+
+    nodes: tuple[Node, ...]
+    rivals: list[list[int]]
+    strict: frozenset[int]
+    roundoffs: float
+
+
+class _Nodes(list[Node]):
+    def add(self, kind: Any, width: int, *fields: Any) -> int:
+        """Returns the new node's first value."""
+        self.append(kind(self[-1].values.stop, width, Place(), *fields))
+        return self[-1].start
+
+
+def ended(claim: CheckedClaim, model: Program, network: Network, refuting: bool) -> Ending:
+    """`model` is `network` unrolled. Margins for `refuting` err towards positive, others away."""
+    outputs, nodes = model.nodes[-1].width, _Nodes(model.nodes)
+    lowered = claim.conditions(outputs) if isinstance(claim, Label | Conditions) else claim
+    if lowered is None:
+        raise MisfitError("the model has no such classes, or another number of outputs")
+    if lowered.squashing not in (None, network.squashing):
+        raise MisfitError(f"the model does not end in a {lowered.squashing}")
+    if lowered.squashing == "softmax":
+        if outputs != 2:
+            raise MisfitError("a condition on a softmax needs a model with two outputs")
+        # The softmax of two logits is the sigmoid of their differences.
+        nodes.add(Affine, 2, (Term(0, nodes[-1].start, np.array([[1.0, -1], [-1, 1]])),), ())
+    if lowered.squashing:
+        nodes.add(Unary, outputs, nodes[-1].start, Sigmoid())
+    if isinstance(lowered, Conditions):
+        weights, rivals, strict = np.array(lowered.weights), lowered.rivals, lowered.strict
+        terms = tuple(Term(0, nodes[-1].start, weight) for weight in weights)
+        nodes.add(Affine, weights.shape[1], terms, tuple(np.array(lowered.biases)))
+        mass = np.abs(weights).sum((0, 2)).max()
+    else:
+        rivals, mass = _of_steps(lowered, nodes, model, refuting)
+        strict = []
+    # A sigmoid that is a node has its own allowance. One that is not is compared with a half.
+    each = {None: 0, "sigmoid": 0 if lowered.squashing else 128}.get(network.squashing, 32)
+    return Ending(tuple(nodes), rivals, frozenset(strict), each * float(mass))
+
+
+def _of_steps(
+    claim: LabelsOfSteps | Limits, nodes: _Nodes, model: Program, refuting: bool
+) -> tuple[list[list[int]], float]:
+    """Adds the margins. Returns the rivals, and the largest total size of a row's weights."""
+    first, outputs, steps = nodes[-1].start, nodes[-1].width, len(claim.at)
+    if outputs % claim.steps:
+        raise MisfitError(f"the model's outputs are not those of {claim.steps} steps")
+    width = outputs // claim.steps
+
+    def reading(weights: Floats) -> list[Term]:
+        """From `[steps, rows, width]`. A step's outputs are side by side, or `steps` apart."""
+        stride, jump = (claim.steps, 1) if claim.transposed else (1, width)
+        spaced = np.zeros((*weights.shape[:2], (width - 1) * stride + 1))
+        spaced[..., ::stride] = weights
+        return [Term(k * len(spaced[k]), first + t * jump, spaced[k]) for k, t in enumerate(claim.at)]
+
+    if isinstance(claim, LabelsOfSteps):
+        weights, biases = _label_rows(claim, width)
+    else:
+        weights, biases = _limit_rows(claim, width, refuting)
+    rows = weights.shape[1]
+    terms, count = reading(weights) if rows else [], steps * rows
+    if claim.sometime and rows > 1:
+        gaps, pick = nodes.add(Affine, count, tuple(terms), tuple(biases)), np.eye(count)
+        terms, biases, count = [Term(0, gaps, pick[::rows])], [], steps
+        for k in range(1, rows):  # min(a, b) = a − relu(a − b)
+            excess = nodes.add(Affine, steps, (*terms, Term(0, gaps, -pick[k::rows])), ())
+            terms.append(Term(0, nodes.add(Unary, steps, excess, RELU), -np.ones(steps)))
+    ends = [(-1.0, claim.error_below), (1.0, claim.error_above)] if isinstance(claim, Limits) else []
+    if ends := [(sign, end) for sign, end in ends if end is not None]:
+        if (claim.steps, width) != (model.steps, model.features):
+            raise MisfitError("the model's outputs have another shape than its inputs")
+        frames = [Term(k * width, t * width, -np.ones(width)) for k, t in enumerate(claim.at)]
+        mean = _mean_square(nodes, reading(np.tile(np.eye(width), (steps, 1, 1))) + frames)
+        terms += [Term(count + k, mean, np.array([sign])) for k, (sign, _) in enumerate(ends)]
+        constants = [0.0] * count + [-sign * (end or 0.0) for sign, end in ends]
+        biases = [*(np.pad(bias, (0, len(ends))) for bias in biases), np.array(constants)]
+        count += len(ends)
+    nodes.add(Affine, count, tuple(terms), (*biases, np.full(count, -claim.min_margin)))
+    rivals = [list(range(count))] if claim.sometime else [[k] for k in range(count)]
+    return rivals, np.abs(weights).sum(-1).max(initial=1)
+
+
+def _mean_square(nodes: _Nodes, terms: list[Term]) -> int:
+    size = max(term.rows.stop for term in terms)
+    squares = nodes.add(Unary, size, nodes.add(Affine, size, tuple(terms), ()), SQUARE)
+    total = nodes.add(Affine, 1, (Term(0, squares, np.ones((1, size))),), ())
+    return nodes.add(Affine, 1, (Term(0, total, np.array([1 / size])),), (), np.array([size * 1.0]))
+
+
+def _label_rows(claim: LabelsOfSteps, width: int) -> tuple[Floats, list[Floats]]:
+    """The rivals come from the model, so that a certificate cannot leave one out."""
+    labels, unit = np.array(claim.labels), np.eye(width)
+    kept = [k for k in range(width) if claim.target in (None, k) or width == 1]
+    if claim.thresholds is None:
+        rivals = [[k for k in kept if k != label] for (label,) in claim.labels]
+        if labels.max() >= width or not all(rivals):
+            raise MisfitError("the model has no such classes")
+        return unit[labels] - unit[np.array(rivals)], []
+    if len(claim.thresholds) != width or not kept:
+        raise MisfitError("the model has another number of outputs")
+    signs = np.where(labels[:, kept], 1.0, -1.0)
+    return signs[..., None] * unit[kept], [(-signs * np.array(claim.thresholds)[kept]).ravel()]
+
+
+def _limit_rows(claim: Limits, width: int, refuting: bool) -> tuple[Floats, list[Floats]]:
+    """A row is `sign · (y − reference) + limit + allowance`."""
+    shape, kinds = (len(claim.at), width), list[tuple[float, Any, Any, Any]]()
+    kinds += [(s, y, 0, 0) for s, y in ((1.0, claim.low), (-1.0, claim.high)) if y is not None]
+    if claim.change is not None:
+        if len(claim.change["limit"]) != shape[0] * width:
+            raise MisfitError("the model has another number of outputs")
+        change = {name: np.reshape(part, shape) for name, part in claim.change.items()}
+        allowance = change["error"] if refuting else -change["spread"]
+        kinds += [(sign, change["centre"], change["limit"], allowance) for sign in (1.0, -1.0)]
+    weights = np.zeros((shape[0], len(kinds), width, width))
+    biases = np.zeros((3, shape[0], len(kinds), width))
+    for k, (sign, reference, limit, allowance) in enumerate(kinds):
+        weights[:, k] = sign * np.eye(width)
+        biases[0, :, k], biases[1, :, k], biases[2, :, k] = -sign * reference, limit, allowance
+    return weights.reshape(shape[0], -1, width), list(biases.reshape(3, -1))

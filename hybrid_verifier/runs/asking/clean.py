@@ -1,0 +1,135 @@
+"""The clean outputs that `--max-change` is measured from. Both verdicts trust their enclosure."""
+
+import base64
+import math
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from flint import arb
+
+from hybrid_verifier.arrays import Floats
+from hybrid_verifier.bounding.enclosure import enclose
+from hybrid_verifier.errors import InputError
+from hybrid_verifier.network.program import Program
+from hybrid_verifier.network.roundoff import in_arithmetic
+from hybrid_verifier.options import Arithmetic, Device, Method, Options
+from hybrid_verifier.proof.writing import certificate
+from hybrid_verifier.question.front import Front
+from hybrid_verifier.question.input_set import InputSet
+from hybrid_verifier.question.question import Question
+from hybrid_verifier.question.replay import rational, replay, rounded_up
+from hybrid_verifier.question.values import CleanOutputs, Values
+from hybrid_verifier.question.with_state import WithState
+from hybrid_verifier.search.decide import decide
+from hybrid_verifier.verdicts import Verdict
+
+_SHARP_ENOUGH = 2.0**-50
+_ROOM = 2.0
+"""A spread is so many times what was proved, so that a certificate's search proves it at once."""
+_LEAST_SPREAD = 2.0**-500
+
+
+@dataclass(frozen=True, kw_only=True)
+class AroundClean(Values):
+    """Finds its `clean` outputs when it is posed.
+
+    The user's own clean run is rounded too. `runs` is the question that bounds how far: it has the
+    clean input alone, and claims that each output is within its spread of the centre.
+    """
+
+    arithmetic: Arithmetic
+    runs: Question | None = field(default=None, compare=False)
+
+    def on(self, region: InputSet, front: Front | None = None) -> Question:
+        if self.max_change is None or self.clean is not None:
+            return super().on(region, front)
+        point, x = _only_the_centre(region, front), region.center.astype(float).tobytes()
+        none = (0.0,) * len(self.max_change)
+        outputs = self._within(none, none, *point).program
+        centre, error = _exactly(outputs, x, self.places.shape)
+        if self.arithmetic == Arithmetic.REAL:
+            return replace(self, clean=CleanOutputs(centre, error, error)).on(region, front)
+        deviations = self._within(centre, none, *point)
+        posed = _Posed(deviations.program, x, deviations)
+        spread = tuple(np.maximum(_spread(posed, self.places.shape), error).tolist())
+        runs = self._within(centre, spread, *point)
+        return replace(self, clean=CleanOutputs(centre, error, spread), runs=runs).on(region, front)
+
+    def _within(
+        self, centre: Any, limits: Any, point: InputSet, front: Front | None
+    ) -> Question:
+        """Its margins are `limit + (output − centre)` and `limit − (output − centre)`."""
+        none = (0.0,) * len(centre)
+        band = replace(
+            self,
+            max_change=limits,
+            clean=CleanOutputs(centre, none, none),
+            low=-math.inf,
+            high=math.inf,
+            error_below=None,
+            error_above=None,
+            min_margin=0.0,
+        )
+        question = band.on(point, front)
+        return replace(question, program=in_arithmetic(question.program, self.arithmetic, band.ending))
+
+    def entry(self) -> dict[str, Any]:
+        entry = super().entry()
+        if self.runs is not None:
+            options = Options.of(certify=True, attack=False, device=Device.CPU)
+            answer = decide(self.runs, options)
+            if answer.verdict != Verdict.VERIFIED or answer.transcript is None:
+                raise InputError(
+                    "No certificate was found for the rounding of the clean run: leave out "
+                    "--certify, or give --arithmetic real."
+                )
+            proof = certificate(self.runs, answer.transcript, {})
+            entry["values"]["clean_proof"] = base64.b64encode(proof).decode()
+        return entry
+
+
+def _only_the_centre(region: InputSet, front: Front | None) -> tuple[InputSet, Front | None]:
+    if isinstance(region, WithState) and front is not None:
+        return WithState(region.first.at(0), region.state.at(0)), replace(front, state_eps=0.0)
+    return region.at(0), front
+
+
+@lru_cache(maxsize=16)
+def _exactly(
+    program: Program, x: bytes, shape: tuple[int, ...]
+) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The float64 nearest to each output, and twice a bound on its error, for a checker to meet."""
+    own = np.arange(program.nodes[-1].width).reshape(shape[0], 2, -1)[:, 0].ravel()
+    for values in replay(program, np.frombuffer(x)):
+        outputs = [values[program.outputs.start + k] for k in own]
+        centre = np.array([float(arb(y)) for y in outputs])
+        if not np.isfinite(centre).all():
+            continue
+        misses = (y - (arb if isinstance(y, arb) else rational)(c) for y, c in zip(outputs, centre, strict=True))
+        error = 2 * np.array([rounded_up(abs(miss)) for miss in misses])
+        if (error <= _SHARP_ENOUGH * max(1, np.abs(centre).max())).all():
+            return tuple(centre.tolist()), tuple(error.tolist())
+    raise InputError("The model's output on the clean input overflows: rescale the input.")
+
+
+@dataclass(frozen=True)
+class _Posed:
+    """A question on one input, as a cache's key."""
+
+    program: Program
+    centre: bytes
+    question: Question = field(compare=False)
+
+
+@lru_cache(maxsize=16)
+def _spread(posed: _Posed, shape: tuple[int, ...]) -> Floats:
+    (box,) = enclose([posed.question], Method.FORWARD, Device.CPU)
+    lower = box.lower[posed.program.outputs].reshape(shape[0], 2, -1)
+    if not np.isfinite(spread := _ROOM * np.maximum(-lower.min(1).ravel(), _LEAST_SPREAD)).all():
+        raise InputError(
+            "Rounding could move the model's clean output without limit, so no change from it can "
+            "be bounded: give --arithmetic real."
+        )
+    return spread
