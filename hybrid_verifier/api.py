@@ -50,7 +50,7 @@ def load(source: Any, *, example: Any = None, **reading: Unpack[ModelKeywords]) 
     return expected.load(source, example, **reading)
 
 
-def verify(model: Any, x: Sequences, eps: Eps, **keywords: Unpack[Keywords]) -> Result | Results:
+def verify(model: Any, x: Sequences, eps: Eps | None = None, **keywords: Unpack[Keywords]) -> Result | Results:
     """Proves that no change of at most `eps` a frame alters the label, or finds one that does.
 
     One `[steps, features]` sequence at one radius gives a `Result`. A batch, a file or several
@@ -74,7 +74,7 @@ def verify(model: Any, x: Sequences, eps: Eps, **keywords: Unpack[Keywords]) -> 
 def bounds(
     model: Any,
     x: Sequences,
-    eps: Eps,
+    eps: Eps | None = None,
     *,
     method: Literal["interval", "forward", "linear", "optimised"] = "optimised",
     **keywords: Unpack[BoundsKeywords],
@@ -116,12 +116,16 @@ def _folder(keywords: Keywords) -> Path | None:
 
 def _radii(eps: Any, subject: Subject) -> list[float]:
     """Several radii are several questions, and must not be taken for one a feature or a frame."""
+    if eps is None:
+        if not subject.claim.synonyms:
+            raise InputError("No radius is given: give eps, such as 0.02.")
+        return [0.0]
     if isinstance(eps, str):
         return numbers(eps, "radius")
     if _is_scalar(eps):
         return [eps]
     radii = list(eps)
-    steps, features = subject.inputs[subject.indices[0]].shape
+    steps, features = len(subject.inputs[subject.indices[0]]), subject.network.features
     sizes = {features, steps, steps * features}
     if isinstance(eps, Mapping) or not all(map(_is_scalar, radii)):
         doubtful = True

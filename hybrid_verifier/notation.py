@@ -1,8 +1,9 @@
 """How counts, times and bounds are written for a reader, in the terminal and in the report."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from itertools import groupby
+from typing import Any
 
 DIGITS = 4
 NORMS = {"inf": "L∞", "2": "L2", "1": "L1"}
@@ -37,3 +38,10 @@ def spans(positions: Iterable[int]) -> str:
 
 def class_name(names: Sequence[str] | None, label: int) -> str:
     return names[label] if names and label < len(names) else f"class {label}"
+
+
+def label_name(question: Mapping[str, Any], label: int | str | None) -> str:
+    """For a table's cell: the name that a result's `question` has for it, or else as it is."""
+    if label is None or not str(label).isdecimal():
+        return str(label or "")
+    return class_name(question.get("class_names"), int(label)).removeprefix("class ")

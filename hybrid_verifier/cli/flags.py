@@ -1,6 +1,6 @@
 """The arguments and options that several commands share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -78,7 +78,9 @@ def subject(model: Path, inputs: Path, question: QuestionKeywords, quiet: bool) 
     return found
 
 
-def radii(given: list[str]) -> list[float]:
+def radii(given: list[str], question: Mapping[str, Any] | None = None) -> list[float]:
     from hybrid_verifier.runs.asking.numbers import numbers
 
-    return [radius for text in given for radius in numbers(text, "radius")]
+    if not given and "synonyms" not in (question or ()):
+        raise InputError("Missing option --eps: give a radius, such as --eps 0.02.")
+    return [radius for text in given for radius in numbers(text, "radius")] if given else [0.0]

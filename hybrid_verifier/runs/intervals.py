@@ -14,6 +14,7 @@ from hybrid_verifier.deadline import Deadline, OutOfTimeError
 from hybrid_verifier.network.program import Affine, Product, Program, Unary
 from hybrid_verifier.options import Method
 from hybrid_verifier.question.question import Question
+from hybrid_verifier.question.stepwise import layout_of
 from hybrid_verifier.runs.asking.instance import Instance
 from hybrid_verifier.runs.job import prepare
 from hybrid_verifier.runs.result import FORMAT, strict_json
@@ -28,6 +29,7 @@ class Bounds:
 
     The logits' ends are `[classes]`. `margin_lower` is the least of `rival_margins_lower`,
     and NaN where nothing is claimed of the outputs.
+    `clean` holds the logits on the clean input, in float64.
     `unstable` counts the unstable units of each step, and `unstable_elsewhere` those of no step.
     """
 
@@ -38,7 +40,9 @@ class Bounds:
     label_source: str | None
     norm: str
     eps: float
+    arithmetic: str
     method: Method
+    clean: Floats
     logits_lower: Floats
     logits_upper: Floats
     margin_lower: float
@@ -49,7 +53,18 @@ class Bounds:
     notes: tuple[str, ...]
     input_sha256: str | None
     network_sha256: str | None
+    model: str | None
+    inputs: str | None
+    name: str | None
+    question: dict[str, Any]
+    provenance: dict[str, Any]
     _every_value: tuple[Program, Floats, Floats, Flags] = field(repr=False)
+
+    @property
+    def largest_change(self) -> Floats:
+        """How far each logit can be from `clean`, at most."""
+        reach = np.maximum(self.logits_upper - self.clean, self.clean - self.logits_lower)
+        return np.nextafter(reach, np.inf)
 
     def units(self) -> dict[str, Any]:
         """Every unit's interval, as columns of one length. `step` is −1 outside the recurrence."""
@@ -85,7 +100,7 @@ def bound_each(instances: Sequence[Instance], method: Method) -> Iterator[Bounds
         prepare(instance.options)
         started = time.monotonic()
         question = instance.claim.pose(instance.network, instance.x)
-        used, notes = method, instance.blank.notes
+        blank, used, notes = instance.blank, method, instance.blank.notes
         try:
             deadline = Deadline.after(instance.options.timeout)
             (box,) = enclose([question], method, instance.options.device, deadline)
@@ -100,26 +115,35 @@ def bound_each(instances: Sequence[Instance], method: Method) -> Iterator[Bounds
         lower = np.nextafter(lower + prop.min_margin, -np.inf) if prop.min_margin else lower
         names = [rival.name for rival in question.rivals]
         margins = dict(zip(names, lower.tolist(), strict=True)) if claimed else {}
-        by_step = _by_step(question, unstable)
+        by_step, layout = _by_step(question, unstable), layout_of(instance.network, prop.network)
         yield Bounds(
             id=instance.id,
             index=instance.index,
             label=question.label,
             claim=prop.words() if claimed else None,
             label_source=instance.claim.label_source,
-            norm=str(question.region.norm),
+            norm=str(blank.norm),
             eps=question.region.eps,
+            arithmetic=blank.arithmetic,
             method=used,
-            logits_lower=box.lower[prop.network.outputs].copy(),
-            logits_upper=box.upper[prop.network.outputs].copy(),
+            clean=question.program.evaluate(question.region.center)[question.outputs],
+            logits_lower=box.lower[question.outputs].copy(),
+            logits_upper=box.upper[question.outputs].copy(),
             margin_lower=float(lower.min()) if claimed else np.nan,
             rival_margins_lower=margins,
-            unstable=[by_step[step] for step in range(question.program.steps)],
+            unstable=[by_step[step] for step in range(question.steps)],
             unstable_elsewhere=by_step[None],
             seconds=round(time.monotonic() - started, 6),
             notes=notes,
-            input_sha256=instance.blank.input_sha256,
-            network_sha256=instance.blank.network_sha256,
+            input_sha256=blank.input_sha256,
+            network_sha256=blank.network_sha256,
+            model=blank.model,
+            inputs=blank.inputs,
+            name=blank.name,
+            question=blank.question
+            | prop.facts()
+            | {"layout": list(layout), "squashing": instance.network.squashing},
+            provenance=blank.provenance,
             _every_value=(question.program, box.lower, box.upper, unstable),
         )
 

@@ -5,11 +5,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
 
 from hybrid_verifier.cli import flags
 from hybrid_verifier.cli.display.terminal import (
     console,
+    figure,
+    filled_table,
     lower_figure,
     plain,
     profile,
@@ -18,19 +21,21 @@ from hybrid_verifier.cli.display.terminal import (
     table,
     upper_figure,
 )
-from hybrid_verifier.notation import duration
+from hybrid_verifier.notation import duration, label_name
 from hybrid_verifier.options import Method, Mode, Options
 from hybrid_verifier.runs.asking.keywords import MACHINE, SEARCH, LimitKeywords, QuestionKeywords
 
 if TYPE_CHECKING:
     from hybrid_verifier.runs.intervals import Bounds
 
+_MARGINS_SHOWN = 20
+
 
 def bounds(
     model: flags.ModelFile,
     inputs: flags.InputsFile,
     *,
-    eps: flags.EpsOption,
+    eps: flags.EpsOption = [],  # noqa: B006
     question: QuestionKeywords,
     method: Annotated[
         Method, flags.option(SEARCH, "interval, forward, linear or optimised.", metavar="NAME")
@@ -42,7 +47,7 @@ def bounds(
         Path | None, flags.option(MACHINE, "Save every unit's interval here.", metavar="DIR")
     ] = None,
 ) -> None:
-    """Print sound intervals for the logits and margins, and the unstable units of each step."""
+    """Print sound intervals for the logits or a forecast, the margins, and the unstable units."""
     from hybrid_verifier.cli.display.progress import Progress
     from hybrid_verifier.cli.display.verdicts import show_subject
     from hybrid_verifier.runs.asking.subject import Subject
@@ -54,8 +59,9 @@ def bounds(
 
     cores_for(jobs)
     options = Options.of(mode=Mode.BOUNDS, attack=False, **limits)
+    radii = flags.radii(eps, question)
     subject = Subject.of(model, inputs, "bounds", **question)
-    instances = subject.instances(flags.radii(eps), options)
+    instances = subject.instances(radii, options)
     screen = console(stderr=as_json)
     if not as_json:
         show_subject(screen, subject)
@@ -99,25 +105,51 @@ def _show(screen: Console, found: "Bounds", notes_shown: Iterable[str], demand: 
 
     heading = Text.assemble((f"\nInput {found.index} at radius {found.eps:.10g}", "bold"))
     if found.claim:
-        heading.append(": " if found.label is None else f": label {found.label}, ")
+        label = label_name(found.question, found.label)
+        heading.append(plain(f": label {label}, " if label else ": "))
         heading.append(margin_of(found.margin_lower, "margin ≥ "))
     screen.print(heading.append(f" ({found.method} bounds, {duration(found.seconds)})", "dim"))
     show_notes(screen, (note for note in found.notes if note not in notes_shown))
     steps = profile(found.unstable, max(found.unstable), most=16)
     elsewhere = f", and {found.unstable_elsewhere} in the head" if found.unstable_elsewhere else ""
     screen.print(f"Unstable units: {sum(found.unstable):,} (by step: {steps}){elsewhere}")
-    classes = found.label is not None
-    made = table(
-        "class" if classes else "output", "logit from", "to", *["margin at least"] * classes
-    )
-    single = classes and len(found.logits_lower) == 1
-    for k, (low, high) in enumerate(zip(found.logits_lower, found.logits_upper, strict=True)):
-        margin = found.margin_lower if single else found.rival_margins_lower.get(str(k))
-        cells = [Text(lower_figure(low)), Text(upper_figure(high)), *[margin_of(margin)] * classes]
-        made.add_row(str(k + single), *cells, style="bold" if k == found.label else None)
-    show_table(screen, made)
-    if found.claim and not classes:
-        made = table("violated by", "margin at least", words=["violated by"])
-        for name, lower in found.rival_margins_lower.items():
-            made.add_row(name, margin_of(lower))
+    if found.label is None:
+        show_table(screen, _band(found))
+    else:
+        made = table("class", "logit from", "to", "margin at least")
+        single = len(found.logits_lower) == 1
+        for k, (low, high) in enumerate(zip(found.logits_lower, found.logits_upper, strict=True)):
+            margin = found.margin_lower if single else found.rival_margins_lower.get(str(k))
+            name = plain(label_name(found.question, k + single))
+            cells = Text(lower_figure(low)), Text(upper_figure(high)), margin_of(margin)
+            made.add_row(name, *cells, style="bold" if k == found.label else None)
         show_table(screen, made)
+    if found.claim and found.label is None:
+        made = table("violated by", "margin at least", words=["violated by"])
+        margins = list(found.rival_margins_lower.items())
+        if len(margins) > _MARGINS_SHOWN:
+            made.caption = f"the least {_MARGINS_SHOWN} of {len(margins):,}"
+            margins = sorted(margins, key=lambda entry: entry[1])[:_MARGINS_SHOWN]
+        for name, lower in margins:
+            made.add_row(plain(name), margin_of(lower))
+        show_table(screen, made)
+
+
+def _band(found: "Bounds") -> Table:
+    """Each output's interval beside its clean value, step by step."""
+    from hybrid_verifier.question.stepwise import OutputLayout
+
+    layout, rows = OutputLayout(*found.question["layout"]), []
+    start, changes = "logit from" if found.question["squashing"] else "from", found.largest_change
+    for step in found.question.get("steps", range(layout.steps)):
+        for output, k in enumerate(layout.places[step]):
+            row = {
+                "step": str(step) * (layout.steps > 1),
+                "output": str(output) * (layout.width > 1 or layout.steps == 1),
+                start: lower_figure(found.logits_lower[k]),
+                "clean": figure(float(found.clean[k])),
+                "to": upper_figure(found.logits_upper[k]),
+                "change at most": upper_figure(changes[k]),
+            }
+            rows.append(row)
+    return filled_table(rows, ())

@@ -40,24 +40,23 @@ def verify(
         from hybrid_verifier.cli.commands.specification import verify_specification
 
         reading = among(ModelKeywords, question)
-        _refuse_beside_vnnlib(inputs, {"eps": eps} | question, set(reading))
+        _refuse_beside_vnnlib(inputs, {"eps": eps} | question, {*reading, "arithmetic"})
         return verify_specification(model, vnnlib, reading, options, running, result_file)
     if inputs is None:
         raise InputError("Missing argument INPUTS: give a file of inputs, or --vnnlib SPEC.")
-    if inputs.suffix.lower() == ".vnnlib":
+    if inputs.name.lower().endswith((".vnnlib", ".vnnlib.gz")):
         raise InputError(f"{inputs} is a property and not inputs: write --vnnlib before it.")
-    if not eps:
-        raise InputError("Missing option --eps: give a radius, such as --eps 0.02.")
+    radii = flags.radii(eps, question)
     if result_file:
         raise InputError("--result-file answers a VNN-LIB property: use --out DIR for inputs.")
     from hybrid_verifier.cli.display.session import run_jobs
 
     subject = flags.subject(model, inputs, question, quiet=running.as_json)
-    return run_jobs(subject.instances(flags.radii(eps), options), running, from_list=False)
+    return run_jobs(subject.instances(radii, options), running, from_list=False)
 
 
 def _refuse_beside_vnnlib(inputs: Path | None, asked: dict[str, Any], allowed: set[str]) -> None:
-    defaults = {"eps": [], "norm": "inf", "min_margin": 0, "task": "values"}
+    defaults = {"eps": [], "norm": "inf", "min_margin": 0, "task": "values", "fault": "noise"}
     names = (name for name in asked if asked[name] != defaults.get(name) and name not in allowed)
     given = [f"--{name.replace('_', '-')}" for name in names]
     if given := [str(inputs)] * bool(inputs) + given:

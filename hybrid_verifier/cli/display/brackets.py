@@ -12,7 +12,6 @@ from rich.text import Text
 from hybrid_verifier.cli.display.progress import Progress
 from hybrid_verifier.cli.display.terminal import (
     console,
-    figure,
     filled_table,
     plain,
     show_table,
@@ -21,7 +20,7 @@ from hybrid_verifier.cli.display.terminal import (
 from hybrid_verifier.cli.display.verdicts import COLOURS, doubt, show_errors, with_footnote
 from hybrid_verifier.cli.flags import RunFlags
 from hybrid_verifier.cli.status import Status
-from hybrid_verifier.notation import count, duration
+from hybrid_verifier.notation import count, duration, label_name
 from hybrid_verifier.radii import curve
 from hybrid_verifier.radii.job import RadiusJob
 from hybrid_verifier.radii.results import Radii, Radius, measure
@@ -39,6 +38,7 @@ _STATES = {
     Verdict.FALSIFIED: "misclassified",
     Verdict.ERROR: "error",
 }
+_FAILING = "failing unchanged"
 
 
 def run_radii(jobs: Sequence[RadiusJob], running: RunFlags) -> Status:
@@ -79,17 +79,19 @@ def _brackets(radii: Radii) -> Table:
     rows: list[dict[str, Text | str]] = [
         {
             "input": str(found.index),
-            "label": figure(found.label),
+            "name": plain(found.name or ""),
+            "label": plain(label_name(found.question, found.label)),
             "safe up to": f"{found.lower:.10g}{doubt(found)}" if found.lower else "",
             "broken at": "" if found.radius_upper is None else f"{found.upper:.10g}",
-            by: found.change.rival if found.change else "",
+            by: plain(label_name(found.question, found.change and found.change.rival)),
+            "with": plain((found.change and found.change.what) or ""),
             "bracket": Text(_state(found), COLOURS[found.verdict]),
             "time": duration(found.seconds),
             "claim": plain((differ and wording.claim_of(found)) or ""),
         }
         for found in radii
     ]
-    return with_footnote(filled_table(rows, ("by", "bracket", "claim")), radii)
+    return with_footnote(filled_table(rows, ("name", "by", "with", "bracket", "claim")), radii)
 
 
 def _state(found: Radius) -> str:
@@ -99,6 +101,8 @@ def _state(found: Radius) -> str:
         return "no counterexample"
     if found.verdict == Verdict.FALSIFIED and found.change and found.change.margin > 0:
         return "below the minimum margin"
+    if found.verdict == Verdict.FALSIFIED and found.label is None:
+        return _FAILING
     return _STATES[found.verdict]
 
 
@@ -111,7 +115,8 @@ def _round_radii(radii: Radii) -> list[float]:
 
 
 def _summary(radii: Radii, progress: Progress) -> Text:
-    summary = progress.summary(_STATES).append(".")
+    failing = {Verdict.FALSIFIED: _FAILING} if radii[0].label is None else {}
+    summary = progress.summary(_STATES | failing).append(".")
     if len(radii) > 1:
         summary.append(f" The median proved radius is {statistics.median_low(radii.lower):.10g}.")
     return summary

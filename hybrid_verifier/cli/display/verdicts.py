@@ -23,7 +23,8 @@ from hybrid_verifier.cli.display.terminal import (
     upper_figure,
 )
 from hybrid_verifier.cli.status import Status
-from hybrid_verifier.notation import NORMS, count, duration
+from hybrid_verifier.notation import count, duration, label_name
+from hybrid_verifier.question.robustness import parse_norm
 from hybrid_verifier.runs import wording
 from hybrid_verifier.runs.asking.subject import Subject
 from hybrid_verifier.runs.result import Result
@@ -47,13 +48,14 @@ UNCONFIRMED = "a float32 run does not confirm it: it holds in exact arithmetic"
 def show_subject(screen: Console, subject: Subject) -> None:
     """What was read, so that a wrong reading shows before any verdict does."""
     first = subject.inputs[subject.indices[0]]
-    region = subject.claim.region(first)
+    claim, features = subject.claim, subject.network.features
     lengths = {len(subject.inputs[index]) for index in subject.indices}
-    steps = f"{min(lengths)} to " * (len(lengths) > 1) + count(max(lengths), "frame")
+    steps = f"{min(lengths)} to " * (len(lengths) > 1) + count(max(lengths), "frame" if first.ndim > 1 else "token")
+    steps += f" × {count(features, 'feature')}" * (first.ndim > 1)
     lines = {
         "Model": f"{subject.model_name} ({'; '.join(subject.network.describe())})",
-        "Inputs": f"{count(len(subject.indices), 'sequence')} of {steps} × "
-        f"{count(first.shape[1], 'feature')}, each frame in an {NORMS[region.norm]} ball",
+        "Inputs": f"{count(len(subject.indices), 'sequence')} of {steps}, "
+        + wording.changes(claim.described(), parse_norm(claim.norm)),
         "Claim": subject.words,
     }
     show_facts(screen, lines)
@@ -86,15 +88,16 @@ def results_table(results: Sequence[Result], *, by_id: bool) -> Table:
     for result in results:
         cells = {
             "id" if by_id else "input": plain(result.id if by_id else result.index),
-            "label": figure(result.label),
+            "name": plain(result.name or ""),
+            "label": plain(label_name(result.question, result.label)),
             "labels": plain((several_sources and wording.label_source(result)) or ""),
-            "radius": "" if result.eps is None else f"{result.eps:.10g}",
+            "radius": "" if _has_no_radius(result) else f"{result.eps:.10g}",
             **dict(zip(("verdict", "how", "margin", "time"), verdict_cells(result), strict=True)),
             "proved to": lower_figure(result.proved_eps),
             "claim": plain((differ and wording.claim_of(result)) or ""),
         }
         rows.append(cells)
-    return with_footnote(filled_table(rows, ("id", "labels", "verdict", "how", "claim")), results)
+    return with_footnote(filled_table(rows, ("id", "name", "labels", "verdict", "how", "claim")), results)
 
 
 def with_footnote(made: Table, results: Iterable[Result]) -> Table:
@@ -111,8 +114,12 @@ def radius_table(counts: Mapping[float, Counter[Verdict]]) -> Table:
     return made
 
 
+def _has_no_radius(result: Result) -> bool:
+    return result.eps is None or bool(result.question.get("synonyms"))
+
+
 def name_of(result: Result, *, by_id: bool) -> str:
-    radius = "" if result.eps is None else f" at radius {result.eps:.10g}"
+    radius = "" if _has_no_radius(result) else f" at radius {result.eps:.10g}"
     return result.id if by_id else f"Input {result.index}{radius}"
 
 
@@ -121,15 +128,18 @@ def show_change(screen: Console, result: Result, folder: Path | None, *, by_id: 
     change = result.change
     assert change
     farthest = max(change.distances)
+    moved = bool(farthest or change.what)
     lines = {"margin": upper_figure(change.margin)}
-    if farthest:
+    if moved:
         moves = profile([float(f"{move:.3g}") for move in change.distances], farthest)
+        noisy = bool(farthest) and not (change.fault or change.swaps)
         as_bars = " " not in moves and len(change.distances) > 1
         lines = {
             "margin": f"{figure(change.clean_margin)} clean, {upper_figure(change.margin)} changed",
-            "frames moved": moves + f"  (up to {farthest:.3g})" * as_bars,
+            "caused by": change.what or "",
+            "frames moved": (moves + f"  (up to {farthest:.3g})" * as_bars) * noisy,
         }
-    what = wording.effect(result) + " with no change at all" * (not farthest)
+    what = wording.effect(result) + " with no change at all" * (not moved)
     if not result.float32_confirms:
         lines["float32"] = UNCONFIRMED
     if folder:
