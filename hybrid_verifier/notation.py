@@ -40,8 +40,8 @@ def class_name(names: Sequence[str] | None, label: int) -> str:
     return names[label] if names and label < len(names) else f"class {label}"
 
 
-def label_name(question: Mapping[str, Any], label: int | str | None) -> str:
+def label_name(question: Mapping[str, Any], label: Any) -> str:
     """For a table's cell: the name that a result's `question` has for it, or else as it is."""
     if label is None or not str(label).isdecimal():
         return str(label or "")
-    return class_name(question.get("class_names"), int(label)).removeprefix("class ")
+    return str(class_name(question.get("class_names"), int(label))).removeprefix("class ")

@@ -1,6 +1,7 @@
 """`inspect`."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,8 +16,8 @@ from hybrid_verifier.cli.display.terminal import (
     show_table,
     table,
 )
-from hybrid_verifier.notation import count
-from hybrid_verifier.runs.asking.keywords import InspectKeywords, ModelKeywords, among
+from hybrid_verifier.notation import count, label_name
+from hybrid_verifier.runs.asking.keywords import InspectKeywords, ModelKeywords, Task, among
 
 if TYPE_CHECKING:
     from hybrid_verifier.network.network import Network
@@ -64,17 +65,23 @@ def _show_network(model: Path, network: "Network") -> None:
 
 
 def _predictions(subject: "Subject") -> Iterator[dict[str, Any]]:
-    """A prediction and a label are each a class, a 0 or 1 for each output, or None."""
+    """A prediction and a label are each a class, a 0 or 1 for each output, or those by step."""
+    from hybrid_verifier.question.stepwise import layout_of
+
     for index in subject.indices:
-        x, network = subject.inputs[index].astype(float), subject.network.for_sample(index)
+        network = subject.network_of(index)
+        x = subject.claim.received(network, subject.inputs[index])
         program = network.unroll(len(x))
         predicted = subject.claim.prop(network, program).at(x)
-        logits, by_step = program.run(x), network.per_step and not predicted.outputs % len(x)
+        logits, layout, facts = program.run(x), layout_of(network, program), predicted.facts()
+        label = None if subject.labels is None else subject.labels[index]
+        if label is not None and label.ndim > (subject.claim.task == Task.LABELS and layout.width > 1):
+            label = label[facts["steps"]]
         yield {
             "index": index,
-            "logits": logits.reshape(len(x), -1) if by_step else logits,
-            "prediction": predicted.facts().get("labels", predicted.label),
-            "label": None if subject.labels is None else subject.labels[index].tolist(),
+            "logits": logits[layout.places] if network.per_step else logits,
+            "prediction": facts.get("step_labels", facts.get("labels", predicted.label)),
+            "label": None if label is None else label.tolist(),
         }
 
 
@@ -82,7 +89,7 @@ def _show_predictions(subject: "Subject") -> None:
     labelled, classifies = subject.labels is not None, subject.claim.says_anything
     columns = ["label"] * labelled + ["predicted"] * classifies
     made = table("input", *columns, "logits", words=["logits"])
-    right = 0
+    right, named = 0, partial(label_name, subject.claim.required())
     for line in _predictions(subject):
         right += line["label"] == line["prediction"]
         style = "red" if labelled and line["label"] != line["prediction"] else ""
@@ -96,8 +103,8 @@ def _show_predictions(subject: "Subject") -> None:
         )
         made.add_row(
             str(line["index"]),
-            *[Text(str(line["label"]))] * labelled,
-            *[Text(str(line["prediction"]), style)] * classifies,
+            *[plain(named(line["label"]))] * labelled,
+            *[plain(named(line["prediction"]), style)] * classifies,
             Text(" ").join(logits),
         )
     show_table(console(), made)
