@@ -68,7 +68,7 @@ def verify(model: Any, x: Sequences, eps: Eps | None = None, **keywords: Unpack[
     if all(result.verdict == Verdict.ERROR for result in results):
         first = results[0]
         raise VerifierError(first.fault) if first.fault else InputError(first.reason)
-    return results[0] if _is_one(results, subject, x, keywords.get("index"), eps) else results
+    return results[0] if _is_one(results, subject, x, keywords, eps) else results
 
 
 def bounds(
@@ -89,7 +89,7 @@ def bounds(
     instances = subject.instances(_radii(eps, subject), options)
     with one_thread():
         batch = BoundsBatch(bound_each(instances, choose(Method, method, "method")))
-    return batch[0] if _is_one(batch, subject, x, keywords.get("index"), eps) else batch
+    return batch[0] if _is_one(batch, subject, x, keywords, eps) else batch
 
 
 def radius(
@@ -107,7 +107,7 @@ def radius(
     radii = measure(jobs, cores=cores, cluster=keywords.get("cluster"), folder=_folder(keywords))
     if all(found.fault for found in radii):
         raise VerifierError(radii[0].fault)
-    return radii[0] if _is_one(radii, subject, x, keywords.get("index")) else radii
+    return radii[0] if _is_one(radii, subject, x, keywords) else radii
 
 
 def _folder(keywords: Keywords) -> Path | None:
@@ -144,13 +144,15 @@ def _is_scalar(given: Any) -> bool:
     return isinstance(given, str) or getattr(given, "ndim", isinstance(given, Iterable)) == 0
 
 
-def _is_one(found: Sized, subject: Subject, x: Any, index: Any, eps: Any = 0.0) -> bool:
+def _is_one(found: Sized, subject: Subject, x: Any, keywords: Mapping[str, Any], eps: Any = 0.0) -> bool:
     """Whether the call's form names one instance. A batch that happens to hold one does not."""
     if len(found) > 1 or not _is_scalar(eps):
         return False
-    if index is not None:
+    if (index := keywords.get("index")) is not None:
         return not isinstance(index, str) and _is_scalar(index)
     if is_path(x) or isinstance(x, Mapping):
         return False
-    shape = tuple(np.shape(x))
+    if len(subject.inputs) > 1 or keywords.get("window"):
+        return False
+    shape = tuple(np.shape(x)) if hasattr(x, "shape") or isinstance(x, list | tuple) else ()
     return len(shape) == 1 or shape == subject.inputs[0].shape or hasattr(x, "columns")

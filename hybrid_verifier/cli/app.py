@@ -18,6 +18,7 @@ from hybrid_verifier.errors import InputError
 _NAMES = "demo verify run radius harden report check inspect bounds sweep export"
 """In the order of the help. Each is the function of that name in `commands/NAME.py`."""
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_TABLE = re.compile(r"\.[A-Za-z]{3,}$")
 _EXTRA_NUMBER = re.compile(r"extra argument\S* \([\d., e-]+\)")
 
 
@@ -26,6 +27,11 @@ class _Command(TyperCommand):
         return _without_flag_types(super().get_params(ctx))
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        # An option takes a fixed number of values, and a file stands for both ends.
+        args = [
+            "--clip-file" if word == "--clip" and _TABLE.search(after) else word
+            for word, after in zip(args, [*args[1:], ""], strict=False)
+        ]
         try:
             return super().parse_args(ctx, args)
         except typer.TyperException as error:

@@ -69,8 +69,7 @@ def _predictions(subject: "Subject") -> Iterator[dict[str, Any]]:
     from hybrid_verifier.question.stepwise import layout_of
 
     for index in subject.indices:
-        network = subject.network_of(index)
-        x = subject.claim.received(network, subject.inputs[index])
+        network, x = subject.network_of(index), subject.inputs.received(index).astype(float)
         program = network.unroll(len(x))
         predicted = subject.claim.prop(network, program).at(x)
         logits, layout, facts = program.run(x), layout_of(network, program), predicted.facts()

@@ -17,6 +17,7 @@ from hybrid_verifier.options import Branching, Device, Mode, Preset, Solver
 File: TypeAlias = str | os.PathLike[str]
 Selection: TypeAlias = int | Iterable[int] | str
 Pair: TypeAlias = tuple[float, float]
+Ends: TypeAlias = tuple[str, str]
 Numbers: TypeAlias = float | Iterable[float] | str
 MODEL, DATA, SEARCH, MACHINE = "Model", "Data", "Search", "Running"
 QUESTION, PROPERTY = "What may change", "What must hold"
@@ -83,6 +84,9 @@ class InputKeywords(ModelKeywords, total=False):
     standardise: Annotated[
         Any, _data("FILE", "A table feature,mean,scale: the model gets (x − mean) / scale.")
     ]
+    lengths: Annotated[Any, _data("FILE", "Each input's length, if the inputs' file has none.")]
+    static: Annotated[Any, _data("FILE", "A second input without steps, which is held still.")]
+    static_columns: Annotated[Any, _data("LIST", "The table's columns that are that input.")]
     labels: Annotated[Any, _data("FILE", "The labels, if the inputs' file has none.")]
     class_names: Annotated[Any, _data("FILE", "The classes' names, in the outputs' order.")]
     task: Annotated[
@@ -101,7 +105,8 @@ class RowKeywords(InputKeywords, total=False):
     fault: Annotated[
         str | None, _change("KIND", "noise (the default), or a sensor's offset, drift or gain.")
     ]
-    clip: Annotated[Pair | None, _change("LO HI", "The inputs' valid range.", Pair)]
+    clip: Annotated[Any, _change("LO HI", "The inputs' valid range, or one each: -2,0 6,9.", Ends)]
+    clip_file: Annotated[Any, _change("FILE", "A table feature,low,high. Or write --clip FILE.")]
     frames: Annotated[Selection | None, _change("LIST", "Only these frames may move: 0,3-9.")]
     max_frames: Annotated[int | None, _change("K", "Any K of the frames may move.", int)]
     scale: Annotated[Any, _change("FILE", "A factor on the radius for each feature.")]

@@ -12,7 +12,7 @@ from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.tables import read_records
 from hybrid_verifier.options import Options
 from hybrid_verifier.runs.asking.instance import Instance
-from hybrid_verifier.runs.asking.keywords import Keywords, Pair, RowKeywords, flags_of
+from hybrid_verifier.runs.asking.keywords import Ends, Keywords, Pair, RowKeywords, flags_of
 from hybrid_verifier.runs.asking.numbers import number, pair, truth, whole
 from hybrid_verifier.runs.asking.subject import Subject
 from hybrid_verifier.runs.job import Job, OnDemand, Refused
@@ -26,6 +26,7 @@ _PARSERS: dict[Any, Callable[[str, str], Any]] = {
     float: number,
     bool: truth,
     Pair: pair,
+    Ends: pair,
 }
 _MISSPELT = 0.8
 _DECISIVE = {"label", "target", "clip", "threshold"}
