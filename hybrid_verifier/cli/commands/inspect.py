@@ -17,6 +17,7 @@ from hybrid_verifier.cli.display.terminal import (
     table,
 )
 from hybrid_verifier.notation import count, label_name
+from hybrid_verifier.options import Options
 from hybrid_verifier.runs.asking.keywords import InspectKeywords, ModelKeywords, Task, among
 
 if TYPE_CHECKING:
@@ -69,7 +70,8 @@ def _predictions(subject: "Subject") -> Iterator[dict[str, Any]]:
     from hybrid_verifier.question.stepwise import layout_of
 
     for index in subject.indices:
-        network, x = subject.network_of(index), subject.inputs.received(index).astype(float)
+        instance = subject.instance(index, 0.0, Options.of())
+        network, x = instance.network, instance.claim.received(instance.network, instance.x)
         program = network.unroll(len(x))
         predicted = subject.claim.prop(network, program).at(x)
         logits, layout, facts = program.run(x), layout_of(network, program), predicted.facts()

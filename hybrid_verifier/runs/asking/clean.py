@@ -20,8 +20,8 @@ from hybrid_verifier.question.front import Front
 from hybrid_verifier.question.input_set import InputSet
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.question.replay import rational, replay, rounded_up
+from hybrid_verifier.question.sources import Noise
 from hybrid_verifier.question.values import CleanOutputs, Values
-from hybrid_verifier.question.with_state import WithState
 from hybrid_verifier.search.decide import decide
 from hybrid_verifier.verdicts import Verdict
 
@@ -40,30 +40,32 @@ class AroundClean(Values):
     """
 
     arithmetic: Arithmetic
+    plain: Program
+    """The network from its own initial state, even where that moves in `network`."""
     runs: Question | None = field(default=None, compare=False)
 
     def on(self, region: InputSet, front: Front | None = None) -> Question:
         if self.max_change is None or self.clean is not None:
             return super().on(region, front)
-        point, x = _only_the_centre(region, front), region.center.astype(float).tobytes()
-        none = (0.0,) * len(self.max_change)
-        outputs = self._within(none, none, *point).program
-        centre, error = _exactly(outputs, x, self.places.shape)
+        point = (front.source.around if front else region.hull).at(0)
+        standard = Front(Noise(point), front.standard) if front and front.standard else None
+        none, x = (0.0,) * len(self.max_change), point.center.astype(float).tobytes()
+        outputs = self._within(none, none, point, standard).program
+        centre, error = _exactly(outputs, x, len(self.steps))
         if self.arithmetic == Arithmetic.REAL:
             return replace(self, clean=CleanOutputs(centre, error, error)).on(region, front)
-        deviations = self._within(centre, none, *point)
-        posed = _Posed(deviations.program, x, deviations)
-        spread = tuple(np.maximum(_spread(posed, self.places.shape), error).tolist())
-        runs = self._within(centre, spread, *point)
+        deviations = self._within(centre, none, point, standard)
+        found = _spread(_Posed(deviations.program, x, deviations), len(self.steps))
+        spread = tuple(np.maximum(found, error).tolist())
+        runs = self._within(centre, spread, point, standard)
         return replace(self, clean=CleanOutputs(centre, error, spread), runs=runs).on(region, front)
 
-    def _within(
-        self, centre: Any, limits: Any, point: InputSet, front: Front | None
-    ) -> Question:
+    def _within(self, centre: Any, limits: Any, point: InputSet, front: Front | None) -> Question:
         """Its margins are `limit + (output − centre)` and `limit − (output − centre)`."""
         none = (0.0,) * len(centre)
         band = replace(
             self,
+            network=self.plain,
             max_change=limits,
             clean=CleanOutputs(centre, none, none),
             low=-math.inf,
@@ -90,18 +92,12 @@ class AroundClean(Values):
         return entry
 
 
-def _only_the_centre(region: InputSet, front: Front | None) -> tuple[InputSet, Front | None]:
-    if isinstance(region, WithState) and front is not None:
-        return WithState(region.first.at(0), region.state.at(0)), replace(front, state_eps=0.0)
-    return region.at(0), front
-
-
 @lru_cache(maxsize=16)
 def _exactly(
-    program: Program, x: bytes, shape: tuple[int, ...]
+    program: Program, x: bytes, steps: int
 ) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """The float64 nearest to each output, and twice a bound on its error, for a checker to meet."""
-    own = np.arange(program.nodes[-1].width).reshape(shape[0], 2, -1)[:, 0].ravel()
+    own = np.arange(program.nodes[-1].width).reshape(steps, 2, -1)[:, 0].ravel()
     for values in replay(program, np.frombuffer(x)):
         outputs = [values[program.outputs.start + k] for k in own]
         centre = np.array([float(arb(y)) for y in outputs])
@@ -124,9 +120,9 @@ class _Posed:
 
 
 @lru_cache(maxsize=16)
-def _spread(posed: _Posed, shape: tuple[int, ...]) -> Floats:
+def _spread(posed: _Posed, steps: int) -> Floats:
     (box,) = enclose([posed.question], Method.FORWARD, Device.CPU)
-    lower = box.lower[posed.program.outputs].reshape(shape[0], 2, -1)
+    lower = box.lower[posed.program.outputs].reshape(steps, 2, -1)
     if not np.isfinite(spread := _ROOM * np.maximum(-lower.min(1).ravel(), _LEAST_SPREAD)).all():
         raise InputError(
             "Rounding could move the model's clean output without limit, so no change from it can "

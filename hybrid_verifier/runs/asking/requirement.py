@@ -163,6 +163,7 @@ class Requirement(ABC):
             error_below=self.error_below,
             error_above=self.error_above,
             arithmetic=self.covered(network),
+            plain=network.unroll(program.steps),
             **shared | ends,
         )
 

@@ -81,7 +81,7 @@ def settled(
     claim = replace(claim, task=found)
     if isinstance(prop := claim.prop(network, program), LinearProperty):
         prop.check()
-    elif claim.limits_the_error and not network.ending_known and _within_0_and_1(inputs):
+    elif claim.limits_the_error and not network.ending_known and _within_0_and_1(claim, network, inputs):
         raise ending_unknown()
     return claim, labels
 
@@ -100,9 +100,9 @@ def _refuse_labels_of_values(claim: Claim, given: Mapping[str, Any]) -> None:
         )
 
 
-def _within_0_and_1(inputs: Inputs) -> bool:
+def _within_0_and_1(claim: Claim, network: Network, inputs: Inputs) -> bool:
     """Whether a decoder that ends in a sigmoid could reproduce the first input."""
-    x = inputs.received(0)
+    x = claim.received(network, inputs[0])
     return bool(((x >= 0) & (x <= 1)).all())
 
 
@@ -164,7 +164,7 @@ def _may_be_an_autoencoder(program: Program, inputs: Inputs) -> bool:
         return size not in _TINY and targets.ndim == 1 and bool(np.isin(targets, (0, 1)).all())
     if size not in _TINY:
         return True
-    some = map(inputs.received, range(min(len(inputs), _SAMPLED)))
+    some = (inputs[k] for k in range(min(len(inputs), _SAMPLED)))
     x = np.array([frames for frames in some if len(frames) == program.steps], float)
     return bool(np.sum((program.run(x.reshape(-1, program.steps, program.features)) - x.reshape(-1, size)) ** 2) < np.sum(x**2) / 2)
 
