@@ -50,7 +50,9 @@ def load(source: Any, *, example: Any = None, **reading: Unpack[ModelKeywords]) 
     return expected.load(source, example, **reading)
 
 
-def verify(model: Any, x: Sequences, eps: Eps | None = None, **keywords: Unpack[Keywords]) -> Result | Results:
+def verify(
+    model: Any, x: Sequences, eps: Eps | None = None, **keywords: Unpack[Keywords]
+) -> Result | Results:
     """Proves that no change of at most `eps` a frame alters the label, or finds one that does.
 
     One `[steps, features]` sequence at one radius gives a `Result`. A batch, a file or several
@@ -144,7 +146,9 @@ def _is_scalar(given: Any) -> bool:
     return isinstance(given, str) or getattr(given, "ndim", isinstance(given, Iterable)) == 0
 
 
-def _is_one(found: Sized, subject: Subject, x: Any, keywords: Mapping[str, Any], eps: Any = 0.0) -> bool:
+def _is_one(
+    found: Sized, subject: Subject, x: Any, keywords: Mapping[str, Any], eps: Any = 0.0
+) -> bool:
     """Whether the call's form names one instance. A batch that happens to hold one does not."""
     if len(found) > 1 or not _is_scalar(eps):
         return False

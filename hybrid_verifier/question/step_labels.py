@@ -144,7 +144,9 @@ class StepLabels(Stepwise):
             return f"{step} comes within the minimum margin of {new}"
         if self._several:
             state = "off" if label[other] else "on"
-            told = f"{step} {'has' if before[k, row] < 0 else 'turns'} {self._output(other)} {state}"
+            told = (
+                f"{step} {'has' if before[k, row] < 0 else 'turns'} {self._output(other)} {state}"
+            )
         elif before[k].min() < 0:
             told = f"{step} is {new}, and not {self._name(label)}"
         else:

@@ -64,7 +64,9 @@ def test_the_largest_change_divides_the_verdicts(kind, ending, at):
 
 def scaling(weight, bias):
     module = Model(lambda m, x: m.head(x[:, -1]), head=nn.Linear(1, 1))
-    module.load_state_dict({"head.weight": torch.tensor([[weight]]), "head.bias": torch.tensor([bias])})
+    module.load_state_dict(
+        {"head.weight": torch.tensor([[weight]]), "head.bias": torch.tensor([bias])}
+    )
     return module
 
 
@@ -104,7 +106,10 @@ def test_limits_combine_with_each_other_and_with_a_fault():
     held = {name: 1.01 * limit for name, limit in worst.items()}
     held |= {"output_range": (y.min() - 0.01, y.max() + 0.01), "fault": "offset"}
     decided(module, "verified", **held)
-    for name, limit in (*worst.items(), ("output_range", np.array([y.min(), y.max() - 0.01]) / 0.99)):
+    for name, limit in (
+        *worst.items(),
+        ("output_range", np.array([y.min(), y.max() - 0.01]) / 0.99),
+    ):
         decided(module, "falsified", **held | {name: 0.99 * limit})
 
 
@@ -156,8 +161,14 @@ def test_sometime_needs_one_step_only():
 
 def test_the_step_that_rings_may_differ_from_input_to_input():
     """An offset lowers step 0 only as it raises step 2, so that no one step always rings."""
-    module = Model(lambda m, x: torch.sigmoid(x * m.signs + m.shift), signs=torch.ones(3, 1), shift=torch.ones(3, 1))
-    module.load_state_dict({"signs": torch.tensor([[1.0], [0], [-1]]), "shift": torch.tensor([[-0.4], [-1], [0.35]])})
+    module = Model(
+        lambda m, x: torch.sigmoid(x * m.signs + m.shift),
+        signs=torch.ones(3, 1),
+        shift=torch.ones(3, 1),
+    )
+    module.load_state_dict(
+        {"signs": torch.tensor([[1.0], [0], [-1]]), "shift": torch.tensor([[-0.4], [-1], [0.35]])}
+    )
     decided(module, "verified", sometime=True, fault="offset", at="0-2")
     decided(module, "falsified", sometime=True, at="0-2")
 

@@ -76,7 +76,9 @@ def _predictions(subject: "Subject") -> Iterator[dict[str, Any]]:
         predicted = subject.claim.prop(network, program).at(x)
         logits, layout, facts = program.run(x), layout_of(network, program), predicted.facts()
         label = None if subject.labels is None else subject.labels[index]
-        if label is not None and label.ndim > (subject.claim.task == Task.LABELS and layout.width > 1):
+        if label is not None and label.ndim > (
+            subject.claim.task == Task.LABELS and layout.width > 1
+        ):
             label = label[facts["steps"]]
         yield {
             "index": index,

@@ -50,7 +50,9 @@ def show_subject(screen: Console, subject: Subject) -> None:
     first = subject.inputs[subject.indices[0]]
     claim, features = subject.claim, subject.network.features
     lengths = {len(subject.inputs[index]) for index in subject.indices}
-    steps = f"{min(lengths)} to " * (len(lengths) > 1) + count(max(lengths), "frame" if first.ndim > 1 else "token")
+    steps = f"{min(lengths)} to " * (len(lengths) > 1) + count(
+        max(lengths), "frame" if first.ndim > 1 else "token"
+    )
     steps += f" × {count(features, 'feature')}" * (first.ndim > 1)
     lines = {
         "Model": f"{subject.model_name} ({'; '.join(subject.network.describe())})",
@@ -97,7 +99,9 @@ def results_table(results: Sequence[Result], *, by_id: bool) -> Table:
             "claim": plain((differ and wording.claim_of(result)) or ""),
         }
         rows.append(cells)
-    return with_footnote(filled_table(rows, ("id", "name", "labels", "verdict", "how", "claim")), results)
+    return with_footnote(
+        filled_table(rows, ("id", "name", "labels", "verdict", "how", "claim")), results
+    )
 
 
 def with_footnote(made: Table, results: Iterable[Result]) -> Table:

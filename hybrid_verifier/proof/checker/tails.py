@@ -82,7 +82,9 @@ def _of_steps(
         stride, jump = (claim.steps, 1) if claim.transposed else (1, width)
         spaced = np.zeros((*weights.shape[:2], (width - 1) * stride + 1))
         spaced[..., ::stride] = weights
-        return [Term(k * len(spaced[k]), first + t * jump, spaced[k]) for k, t in enumerate(claim.at)]
+        return [
+            Term(k * len(spaced[k]), first + t * jump, spaced[k]) for k, t in enumerate(claim.at)
+        ]
 
     if isinstance(claim, LabelsOfSteps):
         weights, biases = _label_rows(claim, width)
@@ -96,7 +98,9 @@ def _of_steps(
         for k in range(1, rows):  # min(a, b) = a − relu(a − b)
             excess = nodes.add(Affine, steps, (*terms, Term(0, gaps, -pick[k::rows])), ())
             terms.append(Term(0, nodes.add(Unary, steps, excess, RELU), -np.ones(steps)))
-    ends = [(-1.0, claim.error_below), (1.0, claim.error_above)] if isinstance(claim, Limits) else []
+    ends = (
+        [(-1.0, claim.error_below), (1.0, claim.error_above)] if isinstance(claim, Limits) else []
+    )
     if ends := [(sign, end) for sign, end in ends if end is not None]:
         if (claim.steps, width) != (model.steps, model.features):
             raise MisfitError("the model's outputs have another shape than its inputs")

@@ -75,7 +75,9 @@ class AroundClean(Values):
             min_margin=0.0,
         )
         question = band.on(point, front)
-        return replace(question, program=in_arithmetic(question.program, self.arithmetic, band.ending))
+        return replace(
+            question, program=in_arithmetic(question.program, self.arithmetic, band.ending)
+        )
 
     def entry(self) -> dict[str, Any]:
         entry = super().entry()
@@ -93,9 +95,7 @@ class AroundClean(Values):
 
 
 @lru_cache(maxsize=16)
-def _exactly(
-    program: Program, x: bytes, steps: int
-) -> tuple[tuple[float, ...], tuple[float, ...]]:
+def _exactly(program: Program, x: bytes, steps: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """The float64 nearest to each output, and twice a bound on its error, for a checker to meet."""
     own = np.arange(program.nodes[-1].width).reshape(steps, 2, -1)[:, 0].ravel()
     for values in replay(program, np.frombuffer(x)):
@@ -103,7 +103,10 @@ def _exactly(
         centre = np.array([float(arb(y)) for y in outputs])
         if not np.isfinite(centre).all():
             continue
-        misses = (y - (arb if isinstance(y, arb) else rational)(c) for y, c in zip(outputs, centre, strict=True))
+        misses = (
+            y - (arb if isinstance(y, arb) else rational)(c)
+            for y, c in zip(outputs, centre, strict=True)
+        )
         error = 2 * np.array([rounded_up(abs(miss)) for miss in misses])
         if (error <= _SHARP_ENOUGH * max(1, np.abs(centre).max())).all():
             return tuple(centre.tolist()), tuple(error.tolist())

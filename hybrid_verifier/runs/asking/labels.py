@@ -79,7 +79,9 @@ def parse_class(given: Any, names: Sequence[str], name: str = "label") -> Any:
     """A class's number, from that or from its name."""
     if not isinstance(given, str):
         return given
-    return found[0] if not given.isdecimal() and (found := find(given, names)) else whole(given, name)
+    return (
+        found[0] if not given.isdecimal() and (found := find(given, names)) else whole(given, name)
+    )
 
 
 def parse_label(given: Any, layout: OutputLayout, task: Task, names: Sequence[str]) -> Any:

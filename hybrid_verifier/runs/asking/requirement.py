@@ -14,7 +14,13 @@ from hybrid_verifier.network.network import Network
 from hybrid_verifier.network.program import Program
 from hybrid_verifier.notation import count
 from hybrid_verifier.options import Arithmetic
-from hybrid_verifier.question.conditions import Avoidance, Condition, OutputRange, ending_unknown, parse_range
+from hybrid_verifier.question.conditions import (
+    Avoidance,
+    Condition,
+    OutputRange,
+    ending_unknown,
+    parse_range,
+)
 from hybrid_verifier.question.question import Property
 from hybrid_verifier.question.robustness import TopClass, finite_numbers
 from hybrid_verifier.question.sides import Sides
@@ -52,7 +58,10 @@ class Requirement(ABC):
 
     def parsed(self, layout: OutputLayout, longest: int) -> dict[str, Any]:
         """Its options of steps and values, checked. No input has more than `longest` steps."""
-        found: dict[str, Any] = {"class_names": (), "sometime": truth(str(self.sometime), "sometime")}
+        found: dict[str, Any] = {
+            "class_names": (),
+            "sometime": truth(str(self.sometime), "sometime"),
+        }
         for name in ("at", "sometime"):
             if found.get(name, self.at is not None) and layout.steps == 1:
                 raise InputError(
@@ -181,7 +190,9 @@ class Requirement(ABC):
         labels = None
         if self.label is not None:
             each = _for_each_step(self.label, layout, len(thresholds or "1"))
-            labels = tuple(map(tuple, each[list(shared["counted"] or range(layout.steps))].tolist()))
+            labels = tuple(
+                map(tuple, each[list(shared["counted"] or range(layout.steps))].tolist())
+            )
         return StepLabels(
             thresholds=thresholds,
             squashing=squashing,

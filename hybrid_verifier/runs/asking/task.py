@@ -81,7 +81,11 @@ def settled(
     claim = replace(claim, task=found)
     if isinstance(prop := claim.prop(network, program), LinearProperty):
         prop.check()
-    elif claim.limits_the_error and not network.ending_known and _within_0_and_1(claim, network, inputs):
+    elif (
+        claim.limits_the_error
+        and not network.ending_known
+        and _within_0_and_1(claim, network, inputs)
+    ):
         raise ending_unknown()
     return claim, labels
 
@@ -89,7 +93,9 @@ def settled(
 def _refuse_labels_of_values(claim: Claim, given: Mapping[str, Any]) -> None:
     if not (limits := claim.limits_values):
         return
-    names = [k for k in ("labels", "target", "threshold", "class_names") if given.get(k) is not None]
+    names = [
+        k for k in ("labels", "target", "threshold", "class_names") if given.get(k) is not None
+    ]
     if limits != ["output_range"]:
         names += ["label"] * (claim.label is not None)
         names += ["task"] * (choose(Task, given.get("task") or "values", "task") != Task.VALUES)
@@ -137,7 +143,10 @@ def find_task(
         signs[Task.LABELS] = "a threshold is given"
     shown = _shown_by(inputs.targets, outputs)
     if layout.steps > 1 and (each := step_targets(inputs, layout)) is not None:
-        shown, doubt = _shown_by(each, outputs), doubt * (outputs > 1 and each.ndim == 1 and low >= 0)
+        shown, doubt = (
+            _shown_by(each, outputs),
+            doubt * (outputs > 1 and each.ndim == 1 and low >= 0),
+        )
     # One label an input is also what a multi-label model or an autoencoder may have.
     if shown and not (shown == Task.CLASSES and doubt):
         signs[shown] = f"{inputs.targets_source} holds {_HELD[shown]}"
@@ -166,7 +175,12 @@ def _may_be_an_autoencoder(program: Program, inputs: Inputs) -> bool:
         return True
     some = (inputs[k] for k in range(min(len(inputs), _SAMPLED)))
     x = np.array([frames for frames in some if len(frames) == program.steps], float)
-    return bool(np.sum((program.run(x.reshape(-1, program.steps, program.features)) - x.reshape(-1, size)) ** 2) < np.sum(x**2) / 2)
+    return bool(
+        np.sum(
+            (program.run(x.reshape(-1, program.steps, program.features)) - x.reshape(-1, size)) ** 2
+        )
+        < np.sum(x**2) / 2
+    )
 
 
 _HELD = {

@@ -30,7 +30,11 @@ def test_each_spelling_gives_the_same_names(tmp_path, suffix, text):
 
 @pytest.mark.parametrize(
     ("text", "words"),
-    [("1 a\n2 b\n3 c", "not numbered 0, 1, 2"), ("a\nb\nb", "3 different"), ("a\nb", "3 different")],
+    [
+        ("1 a\n2 b\n3 c", "not numbered 0, 1, 2"),
+        ("a\nb\nb", "3 different"),
+        ("a\nb", "3 different"),
+    ],
 )
 def test_names_that_do_not_fit_are_refused(tmp_path, text, words):
     (path := tmp_path / "names.txt").write_text(text)
