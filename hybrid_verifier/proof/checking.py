@@ -15,6 +15,7 @@ from hybrid_verifier.network.network import Network
 from hybrid_verifier.proof.certificate import Certificate, read_certificate
 from hybrid_verifier.proof.checker import words
 from hybrid_verifier.proof.checker.claim import ANOTHER_MODEL, Rejected, front_of, margins_of
+from hybrid_verifier.proof.checker.clean import check_clean_outputs
 from hybrid_verifier.proof.checker.replay import replay
 from hybrid_verifier.proof.checker.tree import follow
 
@@ -136,6 +137,7 @@ def _accepted(given: Certificate, network: Network, taken: Reading) -> Checked:
     verdict: _Established = "verified" if given.witness is None else "falsified"
     if skipped := network.maskable(*front.received_box(given.witness)):
         raise Rejected(f"frame {skipped[0]} can equal the mask value, and would be skipped")
+    check_clean_outputs(given, network)
     runs = "" if given.arithmetic == "real" else f", and every {given.arithmetic} run of it"
     if given.witness is None:
         extent = follow(front.hull(), margins)

@@ -19,7 +19,13 @@ from hybrid_verifier.network.network import Network, Squashing
 from hybrid_verifier.network.program import Affine, Node, Place, Program, Term, Unary
 from hybrid_verifier.question.question import Property, Question, Rival
 from hybrid_verifier.question.region import Region
-from hybrid_verifier.question.robustness import by_more_than, not_negative, two_ends, unroll_for
+from hybrid_verifier.question.robustness import (
+    by_more_than,
+    ending_of,
+    not_negative,
+    two_ends,
+    unroll_for,
+)
 
 
 @dataclass(frozen=True)
@@ -201,17 +207,6 @@ def ending_unknown() -> ChoiceError:
         "final_activation",
         ("none", "sigmoid", "softmax"),
     )
-
-
-def ending_of(squashing: Squashing | None, *, squashed: bool, mass: float) -> float:
-    """How many unit roundoffs a run's final `squashing` can take from a margin.
-
-    `mass` is the total size of a margin's weights, which are on the logits unless `squashed`. A
-    sigmoid that is a node has its own allowance, and one that is not is only compared with a half.
-    """
-    if squashing == "sigmoid":
-        return 0.0 if squashed else 128.0 * mass
-    return 32.0 * mass if squashing else 0.0
 
 
 def _may_be_about_probabilities(row: Condition) -> bool:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.limits import BOUNDED_VALUES
-from hybrid_verifier.network.network import Network
+from hybrid_verifier.network.network import Network, Squashing
 from hybrid_verifier.network.program import Program
 from hybrid_verifier.question.question import Property, Question, Rival, with_margins
 from hybrid_verifier.question.region import Norm, Region
@@ -70,10 +70,15 @@ class TopClass(Property):
     """The label's logit stays more than `min_margin` above `target`'s, or every other class's.
 
     A single output is the logit of class 1, against a constant zero for class 0. With no label,
-    the class is the predicted one.
+    the class is the predicted one. `final` follows the logits in the user's model.
     """
 
     target: int | None = None
+    final: Squashing | None = None
+
+    @property
+    def ending(self) -> float:
+        return ending_of(self.final, squashed=False, mass=min(self.outputs, 2))
 
     def __post_init__(self) -> None:
         not_negative(self.min_margin, "minimum margin")
@@ -108,7 +113,20 @@ class TopClass(Property):
 
 def robustness(network: Network, region: Region, **asked: Any) -> Question:
     """Does the class stay on top? The keywords are `label`, `target` and `min_margin`."""
-    return TopClass(network=unroll_for(network, region), **asked).on(region)
+    return TopClass(network=unroll_for(network, region), final=network.squashing, **asked).on(
+        region
+    )
+
+
+def ending_of(squashing: Squashing | None, *, squashed: bool, mass: float) -> float:
+    """How many unit roundoffs a run's final `squashing` can take from a margin.
+
+    `mass` is the total size of a margin's weights, which are on the logits unless `squashed`. A
+    sigmoid that is a node has its own allowance, and one that is not is only compared with a half.
+    """
+    if squashing == "sigmoid":
+        return 0.0 if squashed else 128.0 * mass
+    return 32.0 * mass if squashing else 0.0
 
 
 def by_more_than(min_margin: float) -> str:

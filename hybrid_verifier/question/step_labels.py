@@ -59,8 +59,8 @@ class StepLabels(Stepwise):
         if self.sometime:
             labels = np.tile(self._awaited(labels), (len(labels), 1))
         elif self.target is not None and not self._several:
-            # A step whose label is the target has no such rival.
-            if (kept := labels[:, 0] != self.target).any() and not kept.all():
+            kept = labels[:, 0] != self.target  # a step whose label is the target has no such rival
+            if kept.any() and not kept.all():
                 counted = tuple(np.array(self.steps)[kept].tolist())
                 settled, labels = replace(self, counted=counted, labels=None), labels[kept]
         return replace(settled, labels=tuple(map(tuple, labels.tolist())))

@@ -15,9 +15,9 @@ from hybrid_verifier.network.activations import RELU
 from hybrid_verifier.network.network import Network, Squashing
 from hybrid_verifier.network.program import Affine, Node, Place, Program, Term, Unary
 from hybrid_verifier.notation import spans
-from hybrid_verifier.question.conditions import ending_of, squashing_nodes
+from hybrid_verifier.question.conditions import squashing_nodes
 from hybrid_verifier.question.question import PROPERTY, Property, Rival
-from hybrid_verifier.question.robustness import check_index, not_negative
+from hybrid_verifier.question.robustness import check_index, ending_of, not_negative
 
 
 class OutputLayout(NamedTuple):

@@ -20,6 +20,10 @@ from hybrid_verifier.runs.job import prepare
 from hybrid_verifier.runs.result import FORMAT, strict_json
 
 _KINDS = {Affine: "affine", Unary: "activation", Product: "product"}
+_MASKED = (
+    "A frame can come to equal the model's mask value, and would then be skipped: these bounds "
+    "leave that case out."
+)
 _OUT_OF_TIME = "Time ran out, so these are plain interval bounds: give a longer timeout."
 
 
@@ -107,6 +111,7 @@ def bound_each(instances: Sequence[Instance], method: Method) -> Iterator[Bounds
         except OutOfTimeError:
             used, notes = Method.INTERVAL, (*notes, _OUT_OF_TIME)
             (box,) = enclose([question], used)
+        notes += (_MASKED,) * bool(question.skipped(*question.region.outer_box))
         unstable = crossing(question.program, box)
         prop, claimed = question.prop, instance.claim.says_anything
         assert prop is not None
@@ -123,7 +128,7 @@ def bound_each(instances: Sequence[Instance], method: Method) -> Iterator[Bounds
             claim=prop.words() if claimed else None,
             label_source=instance.claim.label_source,
             norm=str(blank.norm),
-            eps=question.region.eps,
+            eps=instance.claim.eps,
             arithmetic=blank.arithmetic,
             method=used,
             clean=question.program.evaluate(question.region.center)[question.outputs],

@@ -161,14 +161,11 @@ def test_sometime_needs_one_step_only():
 
 def test_the_step_that_rings_may_differ_from_input_to_input():
     """An offset lowers step 0 only as it raises step 2, so that no one step always rings."""
+    signs, shift = torch.tensor([[1.0], [0], [-1]]), torch.tensor([[-2.4], [-3], [-1.65]])
     module = Model(
-        lambda m, x: torch.sigmoid(x * m.signs + m.shift),
-        signs=torch.ones(3, 1),
-        shift=torch.ones(3, 1),
+        lambda m, x: torch.sigmoid(m.rnn(x * signs)[0][..., :1] + shift), rnn=model(3).rnn
     )
-    module.load_state_dict(
-        {"signs": torch.tensor([[1.0], [0], [-1]]), "shift": torch.tensor([[-0.4], [-1], [0.35]])}
-    )
+    module.rnn.load_state_dict(switching().rnn.state_dict())
     decided(module, "verified", sometime=True, fault="offset", at="0-2")
     decided(module, "falsified", sometime=True, at="0-2")
 

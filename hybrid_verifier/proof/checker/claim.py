@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hybrid_verifier.network.activations import Sigmoid
 from hybrid_verifier.network.network import Network
-from hybrid_verifier.network.program import Affine, Node, Place, Program, Term, Unary
+from hybrid_verifier.network.program import Program
 from hybrid_verifier.proof.certificate import Certificate
 from hybrid_verifier.proof.checker.front import CheckedFront
+from hybrid_verifier.proof.checker.tails import MisfitError, ended
 
 ANOTHER_MODEL = "it was written for another model, or for this one read with other flags"
 
@@ -52,28 +52,10 @@ def margins_of(
 ) -> Margins:
     front = front or front_of(certificate, network)
     model, (frames, features) = front.model(), certificate.center.shape
-    claim = certificate.claim.conditions(model.nodes[-1].width)
-    if claim is None:
-        raise Rejected("the model has no such classes, or another number of outputs")
-    if claim.squashing not in (None, network.squashing):
-        raise Rejected(f"the model does not end in a {claim.squashing}")
-    nodes = [*model.nodes, *_squashed(model.nodes[-1], claim.squashing)]
-    weights, biases, outputs = np.array(claim.weights), np.array(claim.biases), nodes[-1]
-    terms = tuple(Term(0, outputs.start, weight) for weight in weights)
-    nodes.append(Affine(outputs.values.stop, weights.shape[1], Place(), terms, tuple(biases)))
-    program = Program(frames, features, tuple(nodes))
+    try:
+        ending = ended(certificate.claim, model, network, refuting=certificate.witness is not None)
+    except MisfitError as misfit:
+        raise Rejected(str(misfit)) from None
+    program = Program(frames, features, ending.nodes)
     program = front.before(program) if certificate.change else program
-    return Margins(program, claim.rivals, frozenset(claim.strict))
-
-
-def _squashed(logits: Node, squashing: str | None) -> list[Node]:
-    end = logits.values.stop
-    if squashing is None:
-        return []
-    if squashing == "sigmoid":
-        return [Unary(end, logits.width, Place(), logits.start, Sigmoid())]
-    if logits.width != 2:
-        raise Rejected("a condition on a softmax needs a model with two outputs")
-    # The softmax of two logits is the sigmoid of their differences.
-    differences = Term(0, logits.start, np.array([[1.0, -1.0], [-1.0, 1.0]]))
-    return [Affine(end, 2, Place(), (differences,), ()), Unary(end + 2, 2, Place(), end, Sigmoid())]
+    return Margins(program, ending.rivals, ending.strict, ending.roundoffs)

@@ -24,7 +24,7 @@ class MisfitError(ValueError):
 class Ending(NamedTuple):
     """The model's nodes and the claim's. A run's final squashing can move a margin by `roundoffs`.
 
-    An input violates the claim if all of one rival's margins are at most 0, the `strict` ones below.
+    The claim fails where all of one rival's margins are at most 0, and the `strict` ones below.
     """
 
     nodes: tuple[Node, ...]

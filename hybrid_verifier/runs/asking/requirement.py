@@ -37,7 +37,7 @@ _OF_VALUES = ("output_range", "max_change", "error_below", "error_above")
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Requirement(ABC):
-    """Every limit on the values that is given, or else the labels: by `threshold`, or the top class.
+    """Every limit on values that is given, or else the labels: by `threshold`, or the top class.
 
     `label` is a class, a 0 or 1 for each output, or one of those for each step. None is the
     prediction. The fields that `parsed` returns may be as the user typed them until then.
@@ -128,7 +128,7 @@ class Requirement(ABC):
             return self._step_labels(network, program, layout)
         asked |= {"above" if isinstance(self.label, tuple) else "label": self.label}
         if self.threshold is None:
-            return TopClass(network=program, target=self.target, **asked)
+            return TopClass(network=program, final=network.squashing, target=self.target, **asked)
         return Sides.of(network, program, thresholds=self.threshold, target=self.target, **asked)
 
     def _stepwise(self, network: Network, program: Program, layout: OutputLayout) -> dict[str, Any]:
@@ -209,14 +209,13 @@ def _positive(given: Any, name: str, several: bool) -> tuple[float, ...]:
         given = numbers(given, words) if several else number(given, words)
     limits = finite_numbers(given, words).ravel()
     if not len(limits) or (limits <= 0).any() or (len(limits) > 1 and not several):
-        raise InputError(
-            f"{flag(name)} is {given}: give one number above 0{', or one for each output' * several}."
-        )
+        each = ", or one for each output" * several
+        raise InputError(f"{flag(name)} is {given}: give one number above 0{each}.")
     return tuple(limits.tolist())
 
 
 def _for_each_output(limits: tuple[float, ...], layout: OutputLayout) -> Any:
-    """`[steps, width]`, from one limit, one for each of a step's outputs, or one for each of all."""
+    """`[steps, width]`, from one limit, or one for each output of a step or of all steps."""
     outputs = layout.steps * layout.width
     if len(limits) == outputs:
         return np.array(limits)[layout.places]

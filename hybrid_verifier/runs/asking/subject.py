@@ -16,20 +16,13 @@ from hybrid_verifier.formats.states import recorded
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.network.program import Program
 from hybrid_verifier.options import Options
-from hybrid_verifier.question.conditions import LinearProperty
 from hybrid_verifier.question.robustness import unroll_for
 from hybrid_verifier.runs.asking.carried import carried_claim
 from hybrid_verifier.runs.asking.claim import Claim
 from hybrid_verifier.runs.asking.instance import Instance
-from hybrid_verifier.runs.asking.keywords import Task, among
+from hybrid_verifier.runs.asking.keywords import among
 from hybrid_verifier.runs.asking.numbers import selection
-from hybrid_verifier.runs.asking.task import (
-    OpenTaskError,
-    find_labels,
-    find_task,
-    find_threshold,
-    parse_label,
-)
+from hybrid_verifier.runs.asking.task import settled
 from hybrid_verifier.runs.job import OnDemand
 
 Purpose = Literal["verdicts", "bounds", "logits"]
@@ -62,8 +55,6 @@ class Subject:
         """Reads and checks it all, from files or objects. `given` holds `QuestionKeywords`."""
         if given.get("label") is not None and given.get("labels") is not None:
             raise InputError("Both label and labels are given: give one of them.")
-        if given.get("output_range") is not None and given.get("labels") is not None:
-            raise InputError("An output range has no classes: leave out --labels.")
         said, data = Reading(**among(Reading, given)), DataOptions(**among(DataOptions, given))
         reading, network, inputs = load_with_inputs(
             model, x, said, data, given.get("labels"), given.get("expect"), once
@@ -86,7 +77,7 @@ class Subject:
             model_name=str(model) if is_path(model) else None,
             inputs_name=str(x) if is_path(x) else None,
         )
-        return subject._with_task(asked.get("task"), purpose)
+        return subject._with_task(given | asked, purpose)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -154,28 +145,13 @@ class Subject:
         except InputError as error:
             raise type(error)(str(error).replace("The input ", f"Input {index} ")) from None
 
-    def _with_task(self, task: Any, purpose: Purpose) -> "Subject":
+    def _with_task(self, given: dict[str, Any], purpose: Purpose) -> "Subject":
         """Settles the task, and refuses now what would otherwise fail in the middle of the work."""
-        network, claim, labels = self.network, self.claim, None
+        network, claim = self.network, self.claim
         if purpose == "logits" and network.steps:
             network.for_sample(self.indices[0]).unroll(network.steps)  # even if too large to bound
         for index in self.indices:
             self._unrolled(index)
         program = self._unrolled(self.indices[0])
-        try:
-            found, why = find_task(network, program, self.inputs, task, claim)
-            if found != Task.VALUES:
-                threshold = find_threshold(network, program, found, claim.threshold)
-                label = parse_label(claim.label, program, found)
-                claim = replace(claim, threshold=threshold, label=label)
-                labels = find_labels(self.inputs, program, found) if label is None else None
-            elif claim.output_range is None and (purpose == "verdicts" or claim.names_a_class):
-                raise OpenTaskError(why)
-        except OpenTaskError:
-            if purpose != "logits" or claim.names_a_class:
-                raise
-            found = Task.VALUES
-        claim = replace(claim, task=found)
-        if isinstance(prop := claim.prop(network, program), LinearProperty):
-            prop.check()
+        claim, labels = settled(claim, network, program, self.inputs, purpose, given)
         return replace(self, claim=claim, labels=labels)
