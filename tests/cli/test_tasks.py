@@ -186,13 +186,15 @@ def test_one_probability_is_compared_with_its_threshold(ending):
 
 
 @pytest.mark.parametrize("more", [[], ["--task", "classes"], ["--task", "labels"]])
-def test_outputs_at_each_step_have_no_label(more):
-    model = save(layers.Dense(3), sequences=True)
-    ran = invoke("verify", "m.keras", "x.npy", "--eps", 0.1, *more)
-    assert (ran.status, "each step" in ran.err) == (2, True)
+def test_outputs_at_each_step_have_a_label_each(more):
+    y = save(layers.Dense(3), sequences=True)(X)
+    labels = (y > 0 if "labels" in more else y.argmax(-1)).astype(int).tolist()
     lines = invoke("inspect", "m.keras", "x.npy", "--json", *more).lines
-    assert np.array([line["logits"] for line in lines]) == pytest.approx(model(X), abs=1e-5)
-    assert {line["prediction"] for line in lines} == {None}
+    assert np.array([line["logits"] for line in lines]) == pytest.approx(y, abs=1e-5)
+    assert [line["prediction"] for line in lines] == labels
+    ran = invoke("verify", "m.keras", "x.npy", "--eps", 9, "--at", "1-2", "--json", *more)
+    assert ran.status == 3
+    assert [line["question"]["step_labels"] for line in ran.lines] == [own[1:3] for own in labels]
 
 
 def test_a_regressor_is_asked_about_its_values_in_every_command():
