@@ -61,7 +61,6 @@ class Bounds:
     inputs: str | None
     name: str | None
     question: dict[str, Any]
-    provenance: dict[str, Any]
     _every_value: tuple[Program, Floats, Floats, Flags] = field(repr=False)
 
     @property
@@ -148,7 +147,6 @@ def bound_each(instances: Sequence[Instance], method: Method) -> Iterator[Bounds
             question=blank.question
             | prop.facts()
             | {"layout": list(layout), "squashing": instance.network.squashing},
-            provenance=blank.provenance,
             _every_value=(question.program, box.lower, box.upper, unstable),
         )
 

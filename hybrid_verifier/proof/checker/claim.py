@@ -27,7 +27,6 @@ class Margins:
     program: Program
     rivals: list[list[int]]
     strict: frozenset[int]
-    ending: float = 0.0
 
 
 def front_of(certificate: Certificate, network: Network) -> CheckedFront:
@@ -56,6 +55,6 @@ def margins_of(
         ending = ended(certificate.claim, model, network, refuting=certificate.witness is not None)
     except MisfitError as misfit:
         raise Rejected(str(misfit)) from None
-    program = Program(frames, features, ending.nodes)
+    program = Program(frames, features, ending.nodes, ending=ending.roundoffs)
     program = front.before(program) if certificate.change else program
-    return Margins(program, ending.rivals, ending.strict, ending.roundoffs)
+    return Margins(program, ending.rivals, ending.strict)

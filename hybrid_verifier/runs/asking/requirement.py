@@ -32,7 +32,7 @@ from hybrid_verifier.runs.asking.numbers import number, numbers, selection, trut
 
 _NOTHING = (("", (Condition((), Fraction(1)),)),)
 """An unsafe case that cannot arise, for bounds on outputs of which nothing is claimed."""
-_OF_VALUES = ("output_range", "max_change", "error_below", "error_above")
+OF_VALUES = ("output_range", "max_change", "error_below", "error_above")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -70,7 +70,7 @@ class Requirement(ABC):
                 )
         if self.at is not None:
             found["at"] = tuple(sorted(selection(self.at, longest, "step")))
-        for name in _OF_VALUES[1:]:
+        for name in OF_VALUES[1:]:
             if (given := getattr(self, name)) is not None:
                 several = name == "max_change" and layout.steps * layout.width > 1
                 limits = _positive(given, name, several)
@@ -93,7 +93,7 @@ class Requirement(ABC):
     @property
     def limits_values(self) -> list[str]:
         """The options in use that are about values."""
-        return [name for name in _OF_VALUES if getattr(self, name) is not None]
+        return [name for name in OF_VALUES if getattr(self, name) is not None]
 
     @property
     def limits_the_error(self) -> bool:

@@ -22,7 +22,7 @@ from hybrid_verifier.runs.asking.claim import Claim
 from hybrid_verifier.runs.asking.instance import Instance
 from hybrid_verifier.runs.asking.keywords import among
 from hybrid_verifier.runs.asking.numbers import selection
-from hybrid_verifier.runs.asking.task import settled
+from hybrid_verifier.runs.asking.task import refuse_classes_of_values, settled
 from hybrid_verifier.runs.job import OnDemand
 
 Purpose = Literal["verdicts", "bounds", "logits"]
@@ -55,6 +55,7 @@ class Subject:
         """Reads and checks it all, from files or objects. `given` holds `QuestionKeywords`."""
         if given.get("label") is not None and given.get("labels") is not None:
             raise InputError("Both label and labels are given: give one of them.")
+        refuse_classes_of_values(given)
         said, data = Reading(**among(Reading, given)), DataOptions(**among(DataOptions, given))
         reading, network, inputs = load_with_inputs(
             model, x, said, data, given.get("labels"), given.get("expect"), once

@@ -27,6 +27,7 @@ from hybrid_verifier.runs.asking.labels import (
     step_targets,
 )
 from hybrid_verifier.runs.asking.numbers import number, numbers
+from hybrid_verifier.runs.asking.requirement import OF_VALUES
 
 _CHOICES = (
     "give --task classes (the largest output stays the largest), --task labels (each output stays "
@@ -57,7 +58,6 @@ def settled(
 ) -> tuple[Claim, Any]:
     """The claim with its task, and the user's labels. `given` holds `QuestionKeywords`."""
     labels, layout = None, layout_of(network, program)
-    _refuse_labels_of_values(claim, given)
     longest = inputs.values.shape[1] if layout.steps == program.steps else layout.steps
     claim = replace(claim, **claim.parsed(layout, longest))
     try:
@@ -90,14 +90,15 @@ def settled(
     return claim, labels
 
 
-def _refuse_labels_of_values(claim: Claim, given: Mapping[str, Any]) -> None:
-    if not (limits := claim.limits_values):
+def refuse_classes_of_values(given: Mapping[str, Any]) -> None:
+    """Needs no file, so it can come before any is read. `given` holds `QuestionKeywords`."""
+    used = [name for name, value in given.items() if value is not None]
+    if not (limits := [name for name in OF_VALUES if name in used]):
         return
-    names = [
-        k for k in ("labels", "target", "threshold", "class_names") if given.get(k) is not None
-    ]
+    names = [name for name in ("labels", "target", "threshold", "class_names") if name in used]
+    # A range takes the place of a list's labels and task.
     if limits != ["output_range"]:
-        names += ["label"] * (claim.label is not None)
+        names += ["label"] * ("label" in used)
         names += ["task"] * (choose(Task, given.get("task") or "values", "task") != Task.VALUES)
     if names:
         raise InputError(
