@@ -8,7 +8,7 @@ import numpy as np
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.proof.certificate import Certificate, read_certificate
 from hybrid_verifier.proof.checker.claim import Rejected, front_of, margins_of
-from hybrid_verifier.proof.checker.properties import Limits
+from hybrid_verifier.proof.checker.properties import ValueLimits
 from hybrid_verifier.proof.checker.replay import violated
 from hybrid_verifier.proof.checker.tree import follow
 
@@ -16,11 +16,11 @@ from hybrid_verifier.proof.checker.tree import follow
 def check_clean_outputs(given: Certificate, network: Network) -> None:
     """Returns only if they are within `error` of the centres, and in any run within `spread`."""
     claim = given.claim
-    if not isinstance(claim, Limits) or (change := claim.change) is None:
+    if not isinstance(claim, ValueLimits) or (change := claim.change) is None:
         return
     none = [0.0] * len(change["limit"])
 
-    def within(limit: list[float]) -> Limits:
+    def within(limit: list[float]) -> ValueLimits:
         band = {"limit": limit, "centre": change["centre"], "error": none, "spread": none}
         alone = dict.fromkeys(("low", "high", "error_below", "error_above"))
         return replace(claim, change=band, min_margin=0.0, **alone)  # type: ignore[arg-type]

@@ -175,7 +175,7 @@ class LabelsOfSteps(_OfSteps):
 
 
 @dataclass(frozen=True)
-class Limits(_OfSteps):
+class ValueLimits(_OfSteps):
     """All the limits that are given hold, strictly.
 
     `change` has four numbers for each output that counts. The output stays within `limit` of its
@@ -192,7 +192,7 @@ class Limits(_OfSteps):
     error_above: float | None
 
     @classmethod
-    def read(cls, given: dict[str, Any]) -> "Limits":
+    def read(cls, given: dict[str, Any]) -> "ValueLimits":
         names = ("low", "high", "error_below", "error_above")
         ends = {name: None if given[name] is None else real(given[name]) for name in names}
         if (change := given["change"]) is not None:
@@ -218,7 +218,7 @@ class Limits(_OfSteps):
         return f"{self._setting(outputs, squashing)}: {' and '.join(claims)}"
 
 
-CheckedClaim = Label | Conditions | LabelsOfSteps | Limits
+CheckedClaim = Label | Conditions | LabelsOfSteps | ValueLimits
 
 
 def read_claim(header: dict[str, Any]) -> CheckedClaim:

@@ -13,7 +13,7 @@ from hybrid_verifier.proof.checker.properties import (
     Conditions,
     Label,
     LabelsOfSteps,
-    Limits,
+    ValueLimits,
 )
 
 
@@ -69,7 +69,7 @@ def ended(claim: CheckedClaim, model: Program, network: Network, refuting: bool)
 
 
 def _of_steps(
-    claim: LabelsOfSteps | Limits, nodes: _Nodes, model: Program, refuting: bool
+    claim: LabelsOfSteps | ValueLimits, nodes: _Nodes, model: Program, refuting: bool
 ) -> tuple[list[list[int]], float]:
     """Adds the margins. Returns the rivals, and the largest total size of a row's weights."""
     first, outputs, steps = nodes[-1].start, nodes[-1].width, len(claim.at)
@@ -99,7 +99,9 @@ def _of_steps(
             excess = nodes.add(Affine, steps, (*terms, Term(0, gaps, -pick[k::rows])), ())
             terms.append(Term(0, nodes.add(Unary, steps, excess, RELU), -np.ones(steps)))
     ends = (
-        [(-1.0, claim.error_below), (1.0, claim.error_above)] if isinstance(claim, Limits) else []
+        [(-1.0, claim.error_below), (1.0, claim.error_above)]
+        if isinstance(claim, ValueLimits)
+        else []
     )
     if ends := [(sign, end) for sign, end in ends if end is not None]:
         if (claim.steps, width) != (model.steps, model.features):
@@ -137,7 +139,7 @@ def _label_rows(claim: LabelsOfSteps, width: int) -> tuple[Floats, list[Floats]]
     return signs[..., None] * unit[kept], [(-signs * np.array(claim.thresholds)[kept]).ravel()]
 
 
-def _limit_rows(claim: Limits, width: int, refuting: bool) -> tuple[Floats, list[Floats]]:
+def _limit_rows(claim: ValueLimits, width: int, refuting: bool) -> tuple[Floats, list[Floats]]:
     """A row is `sign · (y − reference) + limit + allowance`."""
     shape, kinds = (len(claim.at), width), list[tuple[float, Any, Any, Any]]()
     kinds += [(s, y, 0, 0) for s, y in ((1.0, claim.low), (-1.0, claim.high)) if y is not None]
