@@ -117,7 +117,8 @@ def saved(proto, folder):
     return folder / "model.onnx"
 
 
-def run(proto, x):
+def run(proto, x, **others):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return onnxruntime.InferenceSession(proto.SerializeToString(), options).run(["y"], {"x": x})[0]
+    session = onnxruntime.InferenceSession(proto.SerializeToString(), options)
+    return session.run(["y"], {"x": x, **others})[0]

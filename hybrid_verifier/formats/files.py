@@ -109,10 +109,10 @@ def exact_weights(name: str, stored: NDArray[Any]) -> Floats:
     return stored.astype(np.float64, order="C")
 
 
-def shown(text: str) -> str:
+def shown(text: str, letters: int = _LETTERS_SHOWN) -> str:
     """Text from a file, as one short printable line."""
-    line = "".join(c if c.isprintable() else " " for c in text[:_LETTERS_SHOWN])
-    return line + "…" * (len(text) > _LETTERS_SHOWN)
+    line = "".join(c if c.isprintable() else " " for c in text[:letters])
+    return line + "…" * (len(text) > letters)
 
 
 def listed(names: Iterable[str]) -> str:

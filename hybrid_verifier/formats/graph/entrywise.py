@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise, permutations, product
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from hybrid_verifier.arrays import Floats, Integers
+from hybrid_verifier.formats.graph import spelt, vectors
 from hybrid_verifier.formats.graph.limits import check_shape
 from hybrid_verifier.formats.graph.tape import Kind, Symbolic, Tape, Tensor, constant, owners, raw
 from hybrid_verifier.network.activations import RELU, Activation, Ramp
@@ -27,12 +28,12 @@ def fold(function: Callable[..., Any], *tensors: Tensor) -> Tensor:
 def add(tape: Tape, a: Tensor, b: Tensor) -> Tensor:
     if not isinstance(a, Symbolic):
         return add(tape, b, a) if isinstance(b, Symbolic) else fold(np.add, a, b)
-    return by_vector(partial(_sum if isinstance(b, Symbolic) else _shift, tape), a, b)
+    return by_vector(partial(vectors.add if isinstance(b, Symbolic) else vectors.shift, tape), a, b)
 
 
 def subtract(tape: Tape, a: Tensor, b: Tensor) -> Tensor:
     if isinstance(b, Symbolic) and not isinstance(a, Symbolic) and (a == 1).all():
-        return by_vector(partial(_complement, tape), b, a)
+        return by_vector(partial(vectors.complement, tape), b, a)
     return add(tape, a, negate(tape, b))
 
 
@@ -44,15 +45,67 @@ def multiply(tape: Tape, a: Tensor, b: Tensor) -> Tensor:
     if not isinstance(a, Symbolic):
         return multiply(tape, b, a) if isinstance(b, Symbolic) else fold(np.multiply, a, b)
     if isinstance(b, Symbolic):
-        return by_vector(partial(_product, tape), a, b)
-    return a if not b.ndim and b == 1 else by_vector(partial(_scale, tape), a, b)
+        return by_vector(partial(vectors.multiply, tape), a, b)
+    return a if not b.ndim and b == 1 else by_vector(partial(vectors.scale, tape), a, b)
 
 
 def divide(tape: Tape, a: Tensor, b: Tensor) -> Tensor:
-    divisor = constant(b, "divisor")
+    if isinstance(b, Symbolic):
+        return multiply(tape, a, by_vector(partial(spelt.reciprocal, tape), b))
     if isinstance(a, Symbolic):
-        return by_vector(partial(_quotient, tape), a, divisor)
-    return fold(np.divide, a, divisor)
+        return by_vector(partial(vectors.divide, tape), a, b)
+    return fold(np.divide, a, b)
+
+
+def power(tape: Tape, a: Tensor, exponent: Tensor) -> Tensor:
+    if not isinstance(a, Symbolic):
+        return fold(np.power, a, exponent)
+    match np.unique(constant(exponent, "exponent")).tolist():
+        case [0.5]:
+            return by_vector(partial(spelt.root, tape), a)
+        case [1]:
+            return a
+        case [2 | 3 as whole]:
+            return multiply(tape, power(tape, a, np.array(whole - 1)), a)
+        case [-0.5 | -1 as negative]:
+            return divide(tape, np.ones(()), power(tape, a, np.array(-negative)))
+    raise ValueError("it is neither a square nor a cube; write it as products")
+
+
+def exponential(tape: Tape, a: Tensor) -> Tensor:
+    if isinstance(a, Symbolic):
+        return by_vector(partial(spelt.exponential, tape), a)
+    return fold(np.exp, a)
+
+
+def absolute(tape: Tape, a: Tensor) -> Tensor:
+    def of_vector(ids: Integers) -> Integers:
+        tape.enter(origin := tape.origin([ids], Kind.HIDDEN))
+        tape.describe("absolute value")
+        return tape.add(tape.build.absolute(tape.stored(ids)), origin)
+
+    return by_vector(of_vector, a) if isinstance(a, Symbolic) else fold(np.abs, a)
+
+
+def prelu(tape: Tape, a: Tensor, slopes: Tensor) -> Tensor:
+    """`relu(a) + slopes · (a − relu(a))`, for slopes of any size and sign."""
+    positive = activate(tape, RELU, a)
+    return add(tape, positive, multiply(tape, subtract(tape, a, positive), slopes))
+
+
+def standardise(tape: Tape, a: Tensor, mean: Floats, factors: Floats, offset: Floats) -> Tensor:
+    """`(a − mean) · factors + offset`, which a framework may fold into the layers beside it."""
+
+    def shifted(ids: Integers, amounts: Floats) -> Integers:
+        amount = replace(Signal.constant(amounts), folds=True)
+        return tape.add(tape.read(ids) + amount, tape.origin([ids])) if amounts.any() else ids
+
+    def of_vector(ids: Integers, mean: Floats, factors: Floats, offset: Floats) -> Integers:
+        scaled = vectors.scale(tape, shifted(ids, -mean), factors)
+        signal = replace(tape.read(scaled) + Signal.constant(offset), folds=True)
+        return scaled if signal.is_selection else tape.add(signal, tape.origin([scaled]))
+
+    return by_vector(of_vector, Symbolic(tape.ids(a)), mean, factors, offset)
 
 
 def activate(tape: Tape, activation: Activation | None, a: Tensor) -> Tensor:
@@ -61,7 +114,7 @@ def activate(tape: Tape, activation: Activation | None, a: Tensor) -> Tensor:
     if not isinstance(a, Symbolic):
         return fold(activation, a)
     tape.describe(str(activation))
-    return by_vector(partial(_activation, tape, activation), a)
+    return by_vector(partial(vectors.activate, tape, activation), a)
 
 
 def clamp(tape: Tape, a: Tensor, low: Tensor | None, high: Tensor | None) -> Tensor:
@@ -76,6 +129,9 @@ def clamp(tape: Tape, a: Tensor, low: Tensor | None, high: Tensor | None) -> Ten
     match left <= float(_FLOAT32.min), right >= float(_FLOAT32.max):
         case False, False:
             return activate(tape, Ramp(left, right, left, right), a)
+        case False, True if left > 0 and (under := tape.operands(a.ids, "root")):
+            floored = clamp(tape, Symbolic(under[0]), np.array(left**2), None)
+            return power(tape, floored, np.array(0.5))
         case False, True:
             edge = np.array(left)
             return add(tape, activate(tape, RELU, subtract(tape, a, edge)), edge)
@@ -112,76 +168,3 @@ def _changes(columns: Sequence[Any]) -> Any:
     for column in columns:
         changed[1:] |= column[1:] != column[:-1]
     return changed
-
-
-def _shift(tape: Tape, ids: Integers, amounts: Floats) -> Integers:
-    if not amounts.any():
-        return ids
-    return tape.add(tape.read(ids) + Signal.constant(amounts), tape.origin([ids]))
-
-
-def _complement(tape: Tape, ids: Integers, ones: Floats) -> Integers:
-    return tape.add(Signal.constant(ones) - tape.read(ids), tape.origin([ids]), "complement", ids)
-
-
-def _sum(tape: Tape, a: Integers, b: Integers) -> Integers:
-    """Writes (1 − z)·n + z·h as n + z·(h − n), which leaves one product to relax and not two."""
-    for first, second in permutations([tape.operands(a, "product"), tape.operands(b, "product")]):
-        if first and second:
-            for (rest, n), (z, h) in product(permutations(first), permutations(second)):
-                if any(np.array_equal(z, of) for of in tape.operands(rest, "complement")):
-                    gap = tape.add(tape.stored(h) - tape.stored(n), tape.origin([h, n]))
-                    return _sum(tape, n, _product(tape, z, gap))
-    return tape.add(tape.read(a) + tape.read(b), tape.origin([a, b]))
-
-
-def _product(tape: Tape, a: Integers, b: Integers) -> Integers:
-    origin = tape.origin([a, b], Kind.HIDDEN)
-    tape.enter(origin)
-    left, right = (tape.stored(ids) if tape.read(ids).terms else tape.read(ids) for ids in (a, b))
-    tape.enter(origin)
-    tape.describe("product")
-    return tape.add(tape.build.multiply(left, right), origin, "product", a, b)
-
-
-def _activation(tape: Tape, activation: Activation, ids: Integers) -> Integers:
-    origin = tape.origin([ids], Kind.HIDDEN)
-    tape.enter(origin)
-    return tape.add(tape.build.apply(activation, tape.stored(ids)), origin, str(activation), ids)
-
-
-def _scale(tape: Tape, ids: Integers, factors: Floats) -> Integers:
-    factors, origin, signal = factors.astype(np.float64), tape.origin([ids]), tape.read(ids)
-    if (factors == 1).all():
-        return ids
-    if not factors.any():
-        return tape.ids(factors)
-    if (factors == -1).all():
-        return tape.add(-signal, origin)
-    tape.enter(origin)
-    scaled = _scaled_exactly(signal, factors) or tape.build.scale(factors, tape.stored(ids))
-    return tape.add(scaled, origin)
-
-
-def _quotient(tape: Tape, ids: Integers, divisors: Floats) -> Integers:
-    """A product, where the reciprocals are exact: those of powers of two and of infinity."""
-    divisors, origin = divisors.astype(np.float64), tape.origin([ids])
-    if np.isin(abs(np.frexp(divisors)[0]), (0.5, np.inf)).all():
-        return _scale(tape, ids, 1 / divisors)
-    tape.enter(origin)
-    return tape.add(tape.build.divide(tape.stored(ids), divisors), origin)
-
-
-def _scaled_exactly(signal: Signal, factors: Floats) -> Signal | None:
-    """`factors ⊙ signal` with no node between, where that rounds nothing, as in (x − mean)·k."""
-    if not all(term.weight.ndim == 1 and (abs(term.weight) == 1).all() for term in signal.terms):
-        return None
-    if not ((abs(factors) >= _FLOAT32.tiny) & (abs(factors) <= _FLOAT32.max)).all():
-        return None
-    if not all((bias.astype(np.float32) == bias).all() for bias in signal.biases):
-        return None
-    # A factor splits into 24 and 29 bits, and either part times a float32 fits in a float64.
-    high = factors.astype(np.float32).astype(np.float64)
-    parts = [part for part in (high, factors - high) if part.any()]
-    terms = tuple(replace(t, weight=t.weight * factors[t.rows]) for t in signal.terms)
-    return Signal(signal.width, terms, tuple(b * part for b in signal.biases for part in parts))

@@ -27,6 +27,11 @@ class _Probe(Tape):
     def weigh(self, ids: Integers) -> Signal:
         found = [(self._vectors[k].origin, stop - start) for k, start, stop in runs(ids)]
         framed = [(origin.step, width) for origin, width in found if origin.kind == Kind.FRAME]
+        if not framed and self.planar:
+            # Weights that read step by step do not start with the last frame.
+            self.crosses_frames = 0 < len(self.frames) - 1 == self.origin([ids]).step
+            self.width = len(self.frames) * self.crosses_frames
+            raise InputError("The probe has its answer.")
         if not framed:
             return super().weigh(ids)
         self.width = sum(width for _, width in framed)
@@ -70,12 +75,12 @@ def _read_short(source: Source, layout: InputLayout) -> Trace | None:
 
 def _framed(source: Source, layout: InputLayout) -> InputLayout:
     """Cuts the input into the frames that the model's first weights read, one at a time."""
-    if layout.steps is None:
+    if layout.steps is None or source.extras(layout.batch).table is not None:
         return layout
     first = _probe(source, layout)
     if first.crosses_frames or (first.width and len(layout.long_axes) == 1):
         for other in layout.reframed(first.width):
-            if not _probe(source, other).crosses_frames:
+            if (other.transposed or not first.planar) and not _probe(source, other).crosses_frames:
                 return other
     return layout
 

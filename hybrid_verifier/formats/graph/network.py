@@ -1,5 +1,6 @@
 """A network that interprets its source anew for each length."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -13,8 +14,10 @@ from hybrid_verifier.formats.graph.limits import check_shape
 from hybrid_verifier.formats.graph.outputs import Output, choose
 from hybrid_verifier.formats.graph.source import Source, compare
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape
+from hybrid_verifier.formats.graph.tokens import tokens_of
 from hybrid_verifier.network.builder import Builder
-from hybrid_verifier.network.network import Network
+from hybrid_verifier.network.held import Embedding
+from hybrid_verifier.network.network import Network, State, precision_of
 from hybrid_verifier.network.program import Place, Program
 from hybrid_verifier.network.signal import Signal
 
@@ -30,10 +33,10 @@ class Trace:
 
     layout: InputLayout
     output: Output
-    logits: Signal
     program: Program
     lines: tuple[str, ...]
     notes: tuple[str, ...]
+    padding: float | None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -47,12 +50,21 @@ class GraphNetwork(Network):
 
     @classmethod
     def of(cls, source: Source, trace: Trace) -> "GraphNetwork":
+        states, statics, takes_lengths, table = source.extras(trace.layout.batch)
+        token = None if trace.padding is None else int(trace.padding)
         network = cls(
             features=trace.layout.features,
             steps=trace.layout.steps,
             squashing=trace.output.squashing,
+            softmax_width=trace.output.softmax_width,
             per_step=trace.output.per_step,
             outputs=tuple((part.name, part.shape) for part in trace.output.parts),
+            precision=precision_of(source.precision),
+            embedding=None if table is None else Embedding(table, token),
+            mask_value=trace.padding if table is None else None,
+            takes_lengths=takes_lengths,
+            statics=statics,
+            states=states,
             notes=trace.notes,
             source=source,
             layout=trace.layout,
@@ -80,6 +92,7 @@ class GraphNetwork(Network):
         kept.update(steps=steps, source=None)
         network = GraphNetwork(**kept)
         network._programs[steps] = self.unroll(steps)
+        network._open_programs.update(self._open_programs)
         return network
 
     @cached_property
@@ -91,14 +104,23 @@ class GraphNetwork(Network):
                 return [read_at(self.source, free, n * _SHORT).program.size for n in (1, 2)]
         return []
 
-    def _build(self, build: Builder) -> Signal:
+    def apply(self, build: Builder, frames: Sequence[Signal], state: State | None) -> Signal:
         assert self.source
-        trace = read(self.source, self.layout, Tape(build))
-        if (trace.output.name, trace.output.squashing) != (self.output, self.squashing):
+        tape = Tape(build, frames, self.held, state)
+        if frames is build.frames and state is None:
+            output = read(self.source, self.layout, tape).output
+        else:
+            self.unroll(len(frames))  # which is compared with the framework
+            output = _traced(self.source, self.layout, tape)
+        if (output.name, output.squashing) != (self.output, self.squashing):
             raise UnsupportedModelError(
-                f"The model ends differently at {build.steps} steps: load it for that length."
+                f"The model ends differently at {len(frames)} steps: load it for that length."
             )
-        return trace.logits
+        if tape.padding != (self.embedding.padding if self.embedding else self.mask_value):
+            raise UnsupportedModelError(
+                "The model tests for padding at some lengths only: load it for one length."
+            )
+        return _logits(tape, output)
 
 
 def read_at(source: Source, layout: InputLayout, steps: int) -> Trace:
@@ -107,13 +129,29 @@ def read_at(source: Source, layout: InputLayout, steps: int) -> Trace:
 
 def read(source: Source, layout: InputLayout, tape: Tape) -> Trace:
     """Traces the source onto the tape, and compares the result with the source's own run."""
+    output = _traced(source, layout, tape)
+    program = tape.build.finish(_logits(tape, output))
+    with np.errstate(all="ignore"):
+        compare(program, source, layout, output, tape)
+    notes = source.notes(output.name)
+    return Trace(layout, output, program, tuple(tape.lines), tuple(notes), tape.padding)
+
+
+def _traced(source: Source, layout: InputLayout, tape: Tape) -> Output:
     shape = check_shape((layout.batch, *tape.frames.shape))
     x = Symbolic(layout.arrange(np.broadcast_to(tape.frames, shape)))
+    if (table := source.extras(layout.batch).table) is not None:
+        x = tokens_of(tape, x.ids, table)
     with np.errstate(all="ignore"):
-        outputs = source.trace(tape, x, layout.batch)
-        output = choose(tape, outputs, layout.batch, source.output)
-        logits, tape.build.place = tape.read(output.logits), Place(tape.layer)
-        program = tape.build.finish(logits)
-        compare(program, source, layout, output)
-    notes = source.notes(output.name)
-    return Trace(layout, output, logits, program, tuple(tape.lines), tuple(notes))
+        return choose(tape, source.trace(tape, x, layout.batch), layout.batch, source.output)
+
+
+def _logits(tape: Tape, output: Output) -> Signal:
+    try:
+        logits = tape.read(output.logits)
+    except ValueError as error:
+        raise UnsupportedModelError(
+            f"The output {output.name!r} cannot be read ({error}): change the model there."
+        ) from error
+    tape.build.place = Place(tape.layer)
+    return logits

@@ -27,6 +27,9 @@ ALL = "*"
 """Every output, flattened and joined in order, as VNN-LIB numbers them."""
 
 
+_SOFTMAXES: tuple[Squashing, ...] = ("softmax", "log_softmax")
+
+
 class LayoutError(UnsupportedModelError):
     """The axis that was taken for the batch is not one."""
 
@@ -47,6 +50,7 @@ class Output:
     logits: Integers
     squashing: Squashing | None
     per_step: bool
+    softmax_width: int | None = None
 
     @property
     def name(self) -> str:
@@ -88,16 +92,34 @@ def choose(tape: Tape, outputs: Mapping[str, Tensor], batch: int, choice: Choice
         names = names[:1]
     parts, rows = zip(*(_part(name, tape.ids(outputs[name]), batch) for name in names), strict=True)
     flat = np.concatenate(rows)
+    if any(v.recipe in _SOFTMAXES and len(v.operands[0]) == 1 for v in tape.vectors(flat)):
+        raise UnsupportedModelError(
+            "The model ends in a softmax over a single number, which is constant: use a sigmoid."
+        )
     logits, squashing = _unsquashed(tape, flat)
-    if any(vector.signal is None for vector in tape.vectors(logits)):
+    if len(names) == 1 and not squashing and (found := _softmax_of_each_step(tape, flat)):
+        return Output(parts, found[0].ravel(), found[1], True, found[0].shape[1])
+    if any(vector.recipe in _SOFTMAXES for vector in tape.vectors(logits)):
         if len(names) > 1:
             raise undecided(outputs, "A softmax cannot be joined with the model's other outputs")
         raise UnsupportedModelError(
-            f"The output {names[0]!r} is not one whole softmax: return the logits, without it."
+            f"The output {names[0]!r} is not one whole softmax, nor one for each step along its "
+            "last axis: return the logits, without it."
         )
     matrix = any(sum(size > 1 for size in part.shape) > 1 for part in parts)
     per_step = squashing in (None, "sigmoid") and (matrix or _of_several_steps(tape, logits))
     return Output(parts, logits, squashing, per_step)
+
+
+def _softmax_of_each_step(tape: Tape, flat: Integers) -> tuple[Integers, Squashing] | None:
+    """The `[steps, classes]` logits of a tagger."""
+    first = tape.vectors(flat[:1])[0]
+    for squashing in _SOFTMAXES:
+        if first.recipe == squashing and not len(flat) % (width := len(first.operands[0])):
+            rows = [tape.logits(row, squashing) for row in flat.reshape(-1, width)]
+            found = [row for row in rows if row is not None]
+            return (np.stack(found), squashing) if len(found) == len(rows) else None
+    return None
 
 
 def _of_several_steps(tape: Tape, ids: Integers) -> bool:
@@ -117,8 +139,7 @@ def _is_final_state(tape: Tape, ids: Integers) -> bool:
 
 
 def _unsquashed(tape: Tape, flat: Integers) -> tuple[Integers, Squashing | None]:
-    softmaxes: tuple[Squashing, ...] = ("softmax", "log_softmax")
-    for squashing in softmaxes:
+    for squashing in _SOFTMAXES:
         if (logits := tape.logits(flat, squashing)) is not None:
             return logits, squashing
     if all(vector.recipe == "sigmoid" for vector in tape.vectors(flat)):

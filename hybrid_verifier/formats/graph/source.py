@@ -2,16 +2,19 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Protocol
+from dataclasses import replace
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import UnsupportedModelError
 from hybrid_verifier.formats.graph.layout import InputLayout
 from hybrid_verifier.formats.graph.outputs import Choice, Output
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor
-from hybrid_verifier.network.network import Squashing, squashed
+from hybrid_verifier.network.held import Held, StateSpec
+from hybrid_verifier.network.network import squashed
 from hybrid_verifier.network.program import Program
 
 _SPREADS = (1.0, 0.05, 4.0)
@@ -19,6 +22,15 @@ _SPREADS = (1.0, 0.05, 4.0)
 
 _ROUNDING_ALLOWANCE = 30
 """Times our own error in the source's precision. Larger refuses fewer, and misses more."""
+
+
+class Extras(NamedTuple):
+    """What a model takes beside frames, as in `Network`. With a `table`, its input is tokens."""
+
+    states: tuple[StateSpec, ...] = ()
+    statics: tuple[tuple[str, int], ...] = ()
+    takes_lengths: bool = False
+    table: Floats | None = None
 
 
 class Source(Protocol):
@@ -34,51 +46,69 @@ class Source(Protocol):
     def output(self) -> Choice:
         """Which of the outputs the user means."""
 
-    def trace(self, tape: Tape, x: Symbolic, batch: int) -> Mapping[str, Tensor]:
-        """The outputs by name, for the input `x`."""
+    def extras(self, batch: int) -> Extras: ...
 
-    def run(self, inputs: list[Floats], batch: int, output: str) -> list[Floats]:
-        """One output for each input, as the framework computes it."""
+    def trace(self, tape: Tape, x: Symbolic, batch: int) -> Mapping[str, Tensor]:
+        """The outputs by name, for the frames or tokens `x`, `tape.held` and `tape.state`."""
+
+    def run(self, inputs: list[NDArray[Any]], batch: int, output: str, held: Held) -> list[Floats]:
+        """One output for each input, as the framework computes it. `held.length` is set."""
 
     def notes(self, output: str) -> list[str]:
         """Which weights the last trace did not use."""
 
 
-def compare(program: Program, source: Source, layout: InputLayout, output: Output) -> None:
+def compare(
+    program: Program, source: Source, layout: InputLayout, output: Output, tape: Tape
+) -> None:
     """Refuses unless the two agree on seeded inputs, which differ from row to row of a batch."""
-    rng = np.random.default_rng(0)
-    shape = (layout.batch, program.steps, program.features)
-    x = np.stack([rng.normal(0, spread, shape).astype(source.precision) for spread in _SPREADS])
+    x, given = _trials(tape, layout.batch, source.precision)
+    held = replace(tape.held, length=tape.held.length or program.steps)
+
+    def run(trials: NDArray[Any]) -> list[Floats]:
+        """The framework's `[batch, entries]` for each of `[trials, batch, steps, features]`."""
+        inputs, batch, parts = [layout.arrange(rows) for rows in trials], trials.shape[1], []
+        inputs = inputs if tape.table is None else [tokens[..., 0] for tokens in inputs]
+        for name, axis, _ in output.parts:
+            results = source.run(inputs, batch, name, held)
+            if batch > 1 and axis:
+                results = [np.moveaxis(result, axis, 0) for result in results]
+            parts.append([result.reshape(batch, -1) for result in results])
+        return [np.hstack(trial) for trial in zip(*parts, strict=True)]
+
     # The first and the last row show whether rows are mixed; more would only take time.
     ends = sorted({0, layout.batch - 1})
-    trials = [*x[:, ends].reshape(-1, *shape[1:])]
-    expected = [row for result in _run(source, layout, output, x) for row in result[ends]]
+    trials = [*x[:, ends].reshape(-1, *x.shape[2:])]
+    expected = [row for result in run(given) for row in result[ends]]
     if layout.any_batch and layout.batch > 1:
         # Some models fail on a batch of one, as where `squeeze` takes its axis away.
         with suppress(UnsupportedModelError):
-            expected.append(_run(source, layout, output, x[:1, :1])[0][0])
+            expected.append(run(given[:1, :1])[0][0])
             trials.append(x[0, 0])
-    if not _agree(program, output.squashing, np.stack(trials), expected, source.precision):
+    if not _agree(program, output, np.stack(trials), expected, source.precision):
         raise UnsupportedModelError(
             f"The model as it was read does not give the outputs that {source.framework} gives: "
             "check that it keeps no state between calls and treats each sequence separately."
         )
 
 
-def _run(source: Source, layout: InputLayout, output: Output, x: Floats) -> list[Floats]:
-    """The framework's `[batch, entries]` for each of `[trials, batch, steps, features]`."""
-    inputs, batch, parts = [layout.arrange(rows) for rows in x], x.shape[1], []
-    for name, axis, _ in output.parts:
-        results = source.run(inputs, batch, name)
-        if batch > 1 and axis:
-            results = [np.moveaxis(result, axis, 0) for result in results]
-        parts.append([result.reshape(batch, -1) for result in results])
-    return [np.hstack(trial) for trial in zip(*parts, strict=True)]
+def _trials(tape: Tape, batch: int, precision: type[np.floating]) -> tuple[Floats, NDArray[Any]]:
+    """`[trials, batch, steps, features]` frames, and the same or the token of each entry."""
+    rng, shape, masked = np.random.default_rng(0), (batch, *tape.frames.shape), [*tape.held.masked]
+    if tape.table is None:
+        x = np.stack([rng.normal(0, spread, shape).astype(precision) for spread in _SPREADS])
+        x[:, :, masked] = tape.padding or 0
+        return x, x
+    words = np.flatnonzero(np.arange(len(tape.table)) != tape.padding)
+    tokens = rng.choice(words, (len(_SPREADS), *shape[:2]))
+    tokens[:, :, masked] = tape.padding or 0
+    x = tape.table[tokens]
+    return x, np.broadcast_to(tokens[..., None], x.shape)
 
 
 def _agree(
     program: Program,
-    squashing: Squashing | None,
+    output: Output,
     x: Floats,
     expected: list[Floats],
     precision: type[np.floating],
@@ -88,7 +118,7 @@ def _agree(
     if any(row.shape != logits.shape[1:] for row in expected):
         return False
     usable = np.isfinite(expected).all(axis=1)
-    error = abs(squashed(logits, squashing) - expected).max(axis=1)
+    error = abs(squashed(logits, output.squashing, output.softmax_width) - expected).max(axis=1)
     allowed = np.sqrt(float(np.finfo(precision).eps)) * (1e-2 + abs(logits).max(axis=1))
     if not (error <= allowed)[usable].all():
         allowed += _ROUNDING_ALLOWANCE * abs(program.run(x, precision) - logits).max(axis=1)

@@ -1,9 +1,9 @@
 """Tensors whose entries name entries of signals, so that moving data about is array indexing."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,10 +11,13 @@ from numpy.typing import NDArray
 from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.formats.graph.limits import Budget
 from hybrid_verifier.network.builder import Builder
+from hybrid_verifier.network.held import Held
+from hybrid_verifier.network.network import State
 from hybrid_verifier.network.program import Place
 from hybrid_verifier.network.signal import Signal
 
 _OFFSET_BITS = 32
+_FAINT, _ABSENT = -1e3, -1e30
 FINAL_STATE = "final state"
 """The recipe of a recurrent layer's state after its last step."""
 
@@ -46,9 +49,13 @@ class Kind(Enum):
     """What a vector is, sums and constant factors apart."""
 
     CONSTANT = auto()
+    STATE = auto()
     FRAME = auto()
     DENSE = auto()
     HIDDEN = auto()
+
+
+_TIMELESS = (Kind.CONSTANT, Kind.STATE)
 
 
 @dataclass(frozen=True)
@@ -62,17 +69,24 @@ class Origin:
 
 @dataclass(eq=False)
 class Vector:
-    """A softmax has no signal. `recipe` is the operation that made the vector from `operands`."""
+    """`recipe` is the operation that made the vector from `operands`.
 
-    signal: Signal | None
+    A function stands for a signal that is only made if something reads it, as a softmax's is.
+    """
+
+    signal: Signal | Callable[[], Signal]
     origin: Origin
     recipe: str = ""
-    operands: tuple[Integers, ...] = ()
+    operands: tuple[NDArray[Any], ...] = ()
     stored: dict[tuple[int, int], Signal] = field(default_factory=dict)
 
 
 def owners(ids: Integers) -> Integers:
     return ids >> _OFFSET_BITS
+
+
+def offsets(ids: Integers) -> Integers:
+    return ids % (1 << _OFFSET_BITS)
 
 
 def runs(ids: Integers) -> list[tuple[int, int, int]]:
@@ -98,29 +112,76 @@ def constant(tensor: Tensor, what: str) -> NDArray[Any]:
     return tensor
 
 
-class Tape:
-    """The vectors of one pass over a graph, and what the pass found out on its way."""
+def refusal(cause: str) -> Callable[[], Signal]:
+    """Stands for the signal of a vector that nothing may read."""
 
-    def __init__(self, build: Builder) -> None:
-        self.build, self.budget = build, Budget()
+    def refuse() -> NoReturn:
+        raise ValueError(cause)
+
+    return refuse
+
+
+def by_row(
+    compute: Callable[[Integers], Integers], tape: "Tape", ids: Integers, axes: int = 1
+) -> Integers:
+    """Calls `compute` once for each different part of the ids that spans their last `axes`."""
+    known: dict[bytes, Integers] = {}
+    rows = ids.reshape(-1, *ids.shape[-axes:])
+    tape.budget.spend(terms=len(rows))
+    for row in rows:
+        if row.tobytes() not in known:
+            known[row.tobytes()] = compute(row)
+    results = np.stack([known[row.tobytes()] for row in rows])
+    return results.reshape(*ids.shape[:-axes], *results.shape[1:])
+
+
+class Tape:
+    """The vectors of one pass over a graph, and what the pass found out on its way.
+
+    `state` is the initial state, `[layers, units]` by each spec's name. A missing one is zero.
+    """
+
+    def __init__(
+        self,
+        build: Builder,
+        frames: Sequence[Signal] | None = None,
+        held: Held | None = None,
+        state: State | None = None,
+    ) -> None:
+        self.build, self.budget, self.held = build, Budget(), held or Held()
         self.layer, self.progress = "", 0
         self.lines: dict[str, None] = {}
+        self.table: Floats | None = None
+        """The embedding's, where the input is tokens."""
+        self.padding: float | None = None
+        """The token, or the value of a whole frame, that the model was seen to test for."""
+        self.planar = False
+        """Whether a convolution or a pooling has run along two axes of the input."""
+        self.reductions: dict[int, tuple[str, Integers]] = {}
+        """For an id that is the "sum", "mean" or "max" of others, which it is and of what."""
+        self.derived: dict[int, Integers] = {}
+        """For the id of a divisor that normalises a whole vector, the result."""
         self._vectors: list[Vector] = []
         self._constants: dict[bytes, Integers] = {}
-        self.frames = np.stack(
-            [self.add(frame, Origin(Kind.FRAME, step)) for step, frame in enumerate(build.frames)]
-        )
+        given = enumerate(frames or build.frames)
+        self.frames = np.stack([self.add(frame, Origin(Kind.FRAME, step)) for step, frame in given])
+        self.state: dict[str, Tensor] = dict(self.held.state)
+        for name, rows in (state or {}).items():
+            self.state[name] = Symbolic(np.stack([self.add(r, Origin(Kind.STATE)) for r in rows]))
 
     def add(
-        self, signal: Signal, origin: Origin, recipe: str = "", *operands: Integers
+        self, signal: Signal, origin: Origin, recipe: str = "", *operands: NDArray[Any]
     ) -> Integers:
         """The `[width]` ids of a new vector."""
         self.budget.spend(terms=1 + len(signal.terms) + len(signal.biases))
         return self._add(Vector(signal, origin, recipe, operands), signal.width)
 
-    def add_softmax(self, recipe: str, logits: Integers) -> Integers:
-        self.read(logits)  # which refuses a softmax of a softmax
-        return self._add(Vector(None, Origin(Kind.HIDDEN), recipe, (logits,)), len(logits))
+    def defer(
+        self, make: Callable[[], Signal], origin: Origin, recipe: str, *operands: NDArray[Any]
+    ) -> Integers:
+        """`add`, for a vector as wide as its operands whose signal may never be needed."""
+        self.budget.spend(terms=1)
+        return self._add(Vector(make, origin, recipe, operands), len(operands[0]))
 
     def ids(self, tensor: Tensor) -> Integers:
         """Equal rows of constants get equal ids, so that a batch's rows share their work."""
@@ -142,25 +203,45 @@ class Tape:
     def vectors(self, ids: Integers) -> list[Vector]:
         return [self._vectors[k] for k in dict.fromkeys(k for k, _, _ in runs(ids))]
 
-    def operands(self, ids: Integers, recipe: str) -> tuple[Integers, ...]:
-        """What `[entries]` ids were made from, if they are of one vector, made by `recipe`."""
-        vector, *others = self.vectors(ids)
-        if others or vector.recipe != recipe:
+    def is_deferred(self, ids: Integers) -> bool:
+        """Of ids that lie in one vector."""
+        return not isinstance(self._vectors[owners(ids[0])].signal, Signal)
+
+    def is_zero(self, ids: Integers) -> bool:
+        """Of ids that lie in one vector."""
+        if self.is_deferred(ids) or (signal := self.read(ids)).terms:
+            return False
+        return not any(bias.any() for bias in signal.biases)
+
+    def operands(self, ids: Integers, recipe: str) -> tuple[NDArray[Any], ...]:
+        """What each of the ids was made from, if all were made by `recipe`."""
+        if self._vectors[owners(ids.flat[0])].recipe != recipe:
             return ()
-        return tuple(operand[ids % (1 << _OFFSET_BITS)] for operand in vector.operands)
+        found = [(self._vectors[k], slice(a, b)) for k, a, b in runs(ids.ravel())]
+        if any(vector.recipe != recipe for vector, _ in found):
+            return ()
+        parts = zip(*([o[run] for o in vector.operands] for vector, run in found), strict=True)
+        return tuple(np.concatenate(part).reshape(ids.shape) for part in parts)
+
+    def maskings(self, rows: Integers) -> Integers:
+        """For each of `[rows, entries]`: 1 if a mask put it far below zero, 2 if at −∞, or else 0.
+
+        Such a row is exact like any other, but is best compared last. −∞ starts at −10³⁰.
+        """
+        levels = np.array([np.max(sum(self.read(row).biases, np.zeros(1))) for row in rows])
+        return (levels <= _FAINT).astype(np.int64) + (levels <= _ABSENT)
 
     def logits(self, ids: Integers, recipe: str) -> Integers | None:
         """What a softmax was taken of, if `[entries]` ids are all of it, each entry once."""
-        found = self.operands(ids, recipe)
-        whole = found and len(ids) == len(set(ids.tolist())) == len(
-            self.vectors(ids)[0].operands[0]
-        )
-        return found[0] if whole else None
+        vector, *others = self.vectors(ids)
+        if others or not (found := self.operands(ids, recipe)):
+            return None
+        return found[0] if len(ids) == len(set(ids.tolist())) == len(vector.operands[0]) else None
 
     def origin(self, parts: Iterable[Integers], kind: Kind | None = None) -> Origin:
         """The origin of a function of `parts`: of a sum, unless its `kind` is given."""
         origins = [vector.origin for ids in parts for vector in self.vectors(ids)]
-        origins = [origin for origin in origins if origin.kind != Kind.CONSTANT] or origins
+        origins = [origin for origin in origins if origin.kind not in _TIMELESS] or origins
         kinds = {origin.kind for origin in origins}
         result = kind or (kinds.pop() if len(kinds) == 1 else Kind.HIDDEN)
         # In W x + U h the shallower part is this step's; in f ⊙ c the deeper one is.
@@ -204,8 +285,12 @@ class Tape:
         return found
 
     def _signal(self, k: int) -> Signal:
-        if (signal := self._vectors[k].signal) is None:
-            raise ValueError("it reads a softmax, which can only be a model's last operation")
+        vector = self._vectors[k]
+        if not isinstance(signal := vector.signal, Signal):
+            place = self.build.place
+            self.build.place = replace(place, step=vector.origin.step)
+            signal = vector.signal = signal()
+            self.build.place = place
         self.budget.spend(terms=len(signal.terms) - 1)
         return signal
 
@@ -216,8 +301,8 @@ class Tape:
         self.build.place = replace(self.build.place, step=vector.origin.step)
         # All of a sum such as W x + U h goes on to gates. Of a lone U h, a GRU needs one third.
         if scattered or len(signal.terms) > 1 or stop - start == signal.width:
-            vector.signal = self.build.store(signal)
-            return vector.signal[start:stop]
+            vector.signal = whole = self.build.store(signal)
+            return whole[start:stop]
         if (start, stop) not in vector.stored:
             vector.stored[start, stop] = self.build.store(signal[start:stop])
         return vector.stored[start, stop]

@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from hybrid_verifier.formats.graph.layers import recur
 from hybrid_verifier.formats.graph.module.operations import Arguments, Operation
+from hybrid_verifier.formats.graph.recurrence import recur
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor, constant
 from hybrid_verifier.network.activations import RELU, TANH
 from hybrid_verifier.network.cells import Cell, Weights, torch_cell

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hybrid_verifier.formats.graph import entrywise, layers
+from hybrid_verifier.formats.graph import attention, entrywise, layers, products
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor, constant
 from hybrid_verifier.formats.pytorch.spelling import activation_of, name_of
 from hybrid_verifier.network.network import Squashing
@@ -71,17 +71,17 @@ def _interpolate(tape: Tape, a: Arguments) -> Tensor:
 
 
 def _linear(tape: Tape, a: Arguments) -> Tensor:
-    product = layers.matmul(tape, a.x, constant(a.weight, "weights").T)
+    product = products.matmul(tape, a.x, constant(a.weight, "weights").T)
     return product if a.bias is None else entrywise.add(tape, product, a.bias)
 
 
 def _add_matmul(tape: Tape, a: Arguments) -> Tensor:
-    product = _times(tape, layers.matmul(tape, a.mat1, a.mat2), a.alpha)
+    product = _times(tape, products.matmul(tape, a.mat1, a.mat2), a.alpha)
     return entrywise.add(tape, product, _times(tape, a.x, a.beta))
 
 
 def _matmul(other: str) -> Operation:
-    return lambda tape, a: layers.matmul(tape, a.x, getattr(a, other))
+    return lambda tape, a: products.matmul(tape, a.x, getattr(a, other))
 
 
 def _activate(name: str, tape: Tape, a: Arguments) -> Tensor:
@@ -121,7 +121,7 @@ def _batch_norm(tape: Tape, a: Arguments) -> Tensor:
 
 
 def _softmax(name: Squashing) -> Operation:
-    return lambda tape, a: layers.softmax(tape, a.x, a.dim, name)
+    return lambda tape, a: attention.softmax(tape, a.x, a.dim, name)
 
 
 def _choose(tape: Tape, condition: Tensor, chosen: Any, other: Any) -> Tensor:
@@ -149,7 +149,7 @@ OPERATIONS: dict[str, Operation] = {
     "hardtanh": lambda tape, a: _clamp(tape, a.x, a.min_val, a.max_val),
     "lerp": _interpolate,
     "linear": _linear,
-    "log": lambda tape, a: layers.logarithm(tape, a.x),
+    "log": lambda tape, a: attention.logarithm(tape, a.x),
     "log_softmax": _softmax("log_softmax"),
     "masked_fill": lambda tape, a: _choose(tape, a.mask, a.value, a.x),
     "matmul": _matmul("other"),

@@ -20,7 +20,7 @@ from hybrid_verifier.formats.graph.module.internals import has_hooks
 from hybrid_verifier.formats.graph.module.source import ModuleSource
 from hybrid_verifier.formats.graph.network import GraphNetwork, Trace, read_at
 from hybrid_verifier.formats.graph.outputs import Choice
-from hybrid_verifier.formats.states import InitialState, started
+from hybrid_verifier.formats.states import starting
 from hybrid_verifier.network.network import Network
 
 
@@ -41,17 +41,12 @@ class ModuleNetwork(GraphNetwork):
 def read_module(module: nn.Module, example: Any, output: Choice, initial_state: Any) -> Network:
     shape, module = _shape_of(example), _unwrapped(module)
     _refuse_unreadable(module)
-    specs = specs_of(module, initial_state)
-    first = ModuleSource(module, output, specs)
-
-    def start(state: InitialState) -> Network:
-        source = first.starting_from(state)
-        trace = _as_flattened(source, shape) or fit(source, _layouts(shape))
-        network = ModuleNetwork.of(source, _of_any_length(source, trace))
-        source.original = first.original = None
-        return network
-
-    return started(initial_state, specs, start)
+    source = ModuleSource(module, output, specs_of(module, initial_state))
+    trace = _as_flattened(source, shape) or fit(source, _layouts(shape))
+    network = starting(initial_state, ModuleNetwork.of(source, _of_any_length(source, trace)))
+    network.for_sample(0).unroll(trace.program.steps)  # A state that does not fit fails here.
+    source.original = None
+    return network
 
 
 def some_example(module: nn.Module, initial_state: Any) -> Floats:

@@ -17,8 +17,10 @@ from hybrid_verifier.formats.graph.module.arguments import second_parameter, sta
 from hybrid_verifier.formats.graph.module.internals import eagerly, tensors_in, tree_map_only
 from hybrid_verifier.formats.graph.module.tracer import Tracer
 from hybrid_verifier.formats.graph.outputs import Choice
+from hybrid_verifier.formats.graph.source import Extras
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor
-from hybrid_verifier.formats.states import InitialState, StateSpec, require_state
+from hybrid_verifier.formats.states import require_state
+from hybrid_verifier.network.held import Held, StateSpec
 
 _OF_TORCH = {*vars(nn.Module()), "_flat_weights"}
 
@@ -34,7 +36,6 @@ class ModuleSource:
     def __init__(self, module: nn.Module, output: Choice, specs: list[StateSpec]) -> None:
         self.original: nn.Module | None = module
         self.output, self._specs = output, specs
-        self._state: InitialState = {}
         self._module = copied(module).eval()
         first = next((t for _, t in _weights(self._module)), torch.zeros(()))
         double = first.dtype == torch.float64
@@ -44,15 +45,13 @@ class ModuleSource:
         self._device = first.device
         self._unused: list[str] = []
 
-    def starting_from(self, state: InitialState) -> "ModuleSource":
-        source = copy.copy(self)
-        source._state = state
-        return source
+    def extras(self, batch: int) -> Extras:
+        return Extras(tuple(self._specs))
 
     def takes(self, x: Floats) -> bool:
         """Whether `forward` runs on this batch of one."""
         with suppress(UnsupportedModelError), _running(x.shape), _borrowed(self._module):
-            self._prepared(self._module, self._tensor(x), self._start(1))()
+            self._prepared(self._module, self._tensor(x), self._start({}, 1))()
             return True
         return False
 
@@ -62,21 +61,21 @@ class ModuleSource:
         given = self._tensor(np.full(x.shape, np.nan))
         tracer.shadows.put(given, x)
         with _running(x.shape):
-            call = self._prepared(module, given, start := self._start(batch))
+            call = self._prepared(module, given, start := self._traced_start(tracer, batch))
             _track_scopes(module, tracer.scopes)
             with tracer.watching():
                 result = call()
             outputs = {name: tracer.shadows.get(tensor) for name, tensor in _outputs(result)}
-        if self._state and tracer.used.isdisjoint(t.untyped_storage() for t in tensors_in(start)):
+        if tape.state and tracer.used.isdisjoint(t.untyped_storage() for t in tensors_in(start)):
             raise InputError("The module's forward reads no state: leave out --initial-state.")
         self._unused = [name for name, storage in weights if storage not in tracer.used]
         return outputs
 
-    def run(self, inputs: list[Floats], batch: int, output: str) -> list[Floats]:
+    def run(self, inputs: list[Floats], batch: int, output: str, held: Held) -> list[Floats]:
         module = self._module if self.original is None else self.original
         with _running(inputs[0].shape), torch.no_grad(), _borrowed(module):
             given = map(self._tensor, [*inputs, inputs[0]])
-            calls = (self._prepared(module, x, self._start(batch)) for x in given)
+            calls = (self._prepared(module, x, self._start(held.state, batch)) for x in given)
             returned = (dict(_outputs(call()))[output] for call in calls)
             *results, again = (np.array(y.double().numpy(force=True)) for y in returned)
         if not np.array_equal(results[0], again, equal_nan=True):
@@ -91,9 +90,23 @@ class ModuleSource:
         unused = listed(self._unused)
         return [f"The output does not use these weights: {unused}."] if unused else []
 
-    def _start(self, batch: int) -> Any:
+    def _start(self, state: Mapping[str, Floats], batch: int) -> Any:
         like = self._tensor(np.zeros(0))
-        return state_argument(self._module, self._specs, self._state, batch, like)
+        return state_argument(self._module, self._specs, dict(state), batch, like)
+
+    def _traced_start(self, tracer: Tracer, batch: int) -> Any:
+        """A state that may move is first made of its entries' positions, to see where they go."""
+        state = tracer.tape.state
+        if not any(isinstance(part, Symbolic) for part in state.values()):
+            return self._start(tracer.tape.held.state, batch)
+        ids = np.concatenate([tracer.tape.ids(part).ravel() for part in state.values()])
+        places = {name: np.searchsorted(ids, tracer.tape.ids(part)) for name, part in state.items()}
+        start = self._start({name: at.astype(np.float64) for name, at in places.items()}, batch)
+        for tensor in tensors_in(start):
+            tracer.shadows.put(tensor, Symbolic(ids[tensor.long().numpy(force=True)]))
+        for tensor in tensors_in(start):
+            tensor.fill_(np.nan)
+        return start
 
     def _prepared(self, module: nn.Module, x: torch.Tensor, start: Any) -> Callable[[], Any]:
         """The call of `forward` from this state, which is an argument or else an attribute."""

@@ -1,13 +1,15 @@
-"""The ONNX operators that compute: on any tensors, or on constants alone."""
+"""The ONNX operators that compute."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial, reduce
-from typing import Any
 
 import numpy as np
 
-from hybrid_verifier.formats.graph import entrywise, layers
+from hybrid_verifier.formats.graph import attention, entrywise, layers, products
+from hybrid_verifier.formats.graph.limits import check_shape
 from hybrid_verifier.formats.graph.onnx.node import Call, Operator
+from hybrid_verifier.formats.graph.onnx.shapes import join
 from hybrid_verifier.formats.graph.tape import Symbolic, Tensor, constant, raw
 from hybrid_verifier.network import activations
 from hybrid_verifier.network.activations import Activation, Elu, Ramp, Rectifier
@@ -20,6 +22,7 @@ _PLAIN = {
     "softplus": activations.SOFTPLUS,
 }
 _GELUS = {"none": activations.GELU, "tanh": activations.GELU_TANH}
+_TRAINING = "it was exported in training mode; call eval() first"
 PARAMETERS = {
     "leakyrelu": (0.01,),
     "hardsigmoid": (0.2, 0.5),
@@ -55,6 +58,28 @@ def _activate(call: Call) -> Tensor:
     return entrywise.activate(call.tape, function, call[0])
 
 
+def _leaky(call: Call) -> Tensor:
+    slope = call.get("alpha", 0)
+    return (
+        _activate(call) if 0 <= slope <= 1 else entrywise.prelu(call.tape, call[0], np.array(slope))
+    )
+
+
+def _selu(call: Call) -> Tensor:
+    unit = entrywise.activate(call.tape, Elu(call.get("alpha", 1.6732631921768188)), call[0])
+    return entrywise.multiply(call.tape, unit, np.array(call.get("gamma", 1.0507010221481323)))
+
+
+def _gated(*gates: Activation) -> Operator:
+    """`x · gate(x)`, where the gate is these one after another."""
+
+    def operator(call: Call) -> Tensor:
+        gate = reduce(lambda x, f: entrywise.activate(call.tape, f, x), gates, call[0])
+        return entrywise.multiply(call.tape, call[0], gate)
+
+    return operator
+
+
 def _binary(function: Callable[..., Tensor]) -> Operator:
     def operator(call: Call) -> Tensor:
         if call.get("axis") is not None:
@@ -75,9 +100,12 @@ def _extreme(call: Call) -> Tensor:
     computed = [tensor for tensor in call.inputs if isinstance(tensor, Symbolic)]
     if not computed:
         return reduce(partial(entrywise.fold, np.maximum if larger else np.minimum), call.inputs)
-    if len(computed) > 1 or len(call.inputs) != 2:
-        raise ValueError("it compares computed tensors with each other")
     limit = call[1] if call[0] is computed[0] else call[0]
+    if len(computed) > 1 or len(call.inputs) != 2 or limit.size != 1:
+        shape = check_shape(np.broadcast_shapes(*(tensor.shape for tensor in call.inputs)))
+        spread = [call.tape.move(partial(np.broadcast_to, shape=shape), x) for x in call.inputs]
+        extreme = layers.maximum if larger else layers.minimum
+        return extreme(call.tape, join(call.tape, spread, 0, True), [0], False)
     return entrywise.clamp(call.tape, computed[0], *((limit, None) if larger else (None, limit)))
 
 
@@ -87,7 +115,7 @@ def _gemm(call: Call) -> Tensor:
         tape.move(np.transpose, call[k]) if call.get(name) else call[k]
         for k, name in enumerate(["transA", "transB"])
     )
-    result = entrywise.multiply(tape, layers.matmul(tape, a, b), np.array(call.get("alpha", 1.0)))
+    result = entrywise.multiply(tape, products.matmul(tape, a, b), np.array(call.get("alpha", 1.0)))
     if call[2] is None:
         return result
     bias = entrywise.multiply(tape, call[2], np.array(call.get("beta", 1.0)))
@@ -96,96 +124,97 @@ def _gemm(call: Call) -> Tensor:
 
 def _batch_norm(call: Call) -> Tensor:
     if call.get("training_mode") or any(call.node.outputs[1:]):
-        raise ValueError("it was exported in training mode")
+        raise ValueError(_TRAINING)
     return layers.batch_norm(call.tape, call[0], call.inputs[1:], call.get("epsilon", 1e-5))
 
 
 def _dropout(call: Call) -> list[Tensor]:
     if any(call.integers("training_mode", 2)):
-        raise ValueError("it was exported in training mode")
+        raise ValueError(_TRAINING)
     return [call[0], np.ones(call[0].shape, bool)]
 
 
 def _reduce(function: Callable[..., Tensor], call: Call) -> Tensor:
     axes = call.integers("axes", 1)
-    if call.node.operator.endswith("Pool"):
-        axes, window = list(range(2, call[0].ndim)), list(call[0].shape[2:])
-        if call.get("kernel_shape", window) != window or any(call.get("pads", [])):
-            raise ValueError("only pooling to a single step is supported")
     if not axes and call.get("noop_with_empty_axes"):
         return call[0]
     return function(call.tape, call[0], axes, bool(call.get("keepdims", 1)))
 
 
-def _reduce_constant(function: Callable[..., Any], call: Call) -> Tensor:
-    axes, keep = tuple(call.integers("axes", 1)) or None, bool(call.get("keepdims", 1))
-    return np.asarray(function(constant(call[0], "operands"), axes, keepdims=keep))
+def _sum_of_squares(call: Call) -> Tensor:
+    squares = entrywise.multiply(call.tape, call[0], call[0])
+    return _reduce(_SUM, replace(call, inputs=[squares, *call.inputs[1:]]))
 
 
-def _power(call: Call) -> Tensor:
-    if not isinstance(call[0], Symbolic):
-        return entrywise.fold(np.power, *call.inputs)
-    if (exponent := constant(call[1], "exponent").item()) not in (2, 3):
-        raise ValueError("it is neither a square nor a cube")
-    square = entrywise.multiply(call.tape, call[0], call[0])
-    return square if exponent == 2 else entrywise.multiply(call.tape, square, call[0])
+def _power(exponent: float) -> Operator:
+    return lambda call: entrywise.power(call.tape, call[0], np.array(exponent))
+
+
+def _layer_norm(centred: bool, call: Call) -> Tensor:
+    axes, eps = call[0].ndim - range(call[0].ndim)[call.get("axis", -1)], call.get("epsilon", 1e-5)
+    return layers.layer_norm(call.tape, call[0], axes, call[1], call[2], eps, centred)
+
+
+def _instance_norm(call: Call) -> Tensor:
+    tape, axes = call.tape, call[0].ndim - 2
+    unit = layers.layer_norm(tape, call[0], axes, None, None, call.get("epsilon", 1e-5))
+    gain, shift = (constant(part, "weights").reshape(-1, *[1] * axes) for part in call.inputs[1:])
+    return entrywise.add(tape, entrywise.multiply(tape, unit, gain), shift)
+
+
+def _einsum(call: Call) -> Tensor:
+    if len(call.inputs) != 2:
+        raise ValueError("only two operands are read")
+    return products.einsum(call.tape, call.get("equation"), *call.inputs)
 
 
 def _softmax(name: Squashing, call: Call) -> Tensor:
     if call.opset >= 13:
-        return layers.softmax(call.tape, call[0], call.get("axis", -1), name)
+        return attention.softmax(call.tape, call[0], call.get("axis", -1), name)
     rows = call.move(lambda x: x.reshape(*x.shape[: call.get("axis", 1)], -1))
-    return Symbolic(raw(layers.softmax(call.tape, rows, -1, name)).reshape(call[0].shape))
+    return Symbolic(raw(attention.softmax(call.tape, rows, -1, name)).reshape(call[0].shape))
 
 
-def _folded(function: Callable[..., Any]) -> Operator:
-    return lambda call: entrywise.fold(function, *call.inputs)
-
-
-_MEAN = partial(layers.total, mean=True)
-_ON_CONSTANTS: dict[str, Callable[..., Any]] = {
-    "Abs": np.abs,
-    "And": np.logical_and,
-    "Ceil": np.ceil,
-    "Equal": np.equal,
-    "Exp": np.exp,
-    "Floor": np.floor,
-    "Greater": np.greater,
-    "GreaterOrEqual": np.greater_equal,
-    "Less": np.less,
-    "LessOrEqual": np.less_equal,
-    "Not": np.logical_not,
-    "Or": np.logical_or,
-    "Reciprocal": np.reciprocal,
-    "Sqrt": np.sqrt,
-}
+_SUM = partial(layers.total, mean=False)
 
 ARITHMETIC_OPERATORS: dict[str, Operator] = {
-    **{name: _folded(function) for name, function in _ON_CONSTANTS.items()},
-    **dict.fromkeys(["Elu", "HardSigmoid", "LeakyRelu", "Relu"], _activate),
+    **dict.fromkeys(["Elu", "HardSigmoid", "Relu"], _activate),
     **dict.fromkeys(["Sigmoid", "Softplus", "Swish", "Tanh"], _activate),
-    **dict.fromkeys(["ReduceMax", "GlobalMaxPool", "MaxPool"], partial(_reduce, layers.maximum)),
-    **dict.fromkeys(["ReduceMean", "GlobalAveragePool", "AveragePool"], partial(_reduce, _MEAN)),
+    "Abs": lambda call: entrywise.absolute(call.tape, call[0]),
     "Add": _binary(entrywise.add),
     "BatchNormalization": _batch_norm,
     "Clip": lambda c: entrywise.clamp(c.tape, c[0], c.setting("min", 1), c.setting("max", 2)),
     "Div": _divide,
     "Dropout": _dropout,
+    "Einsum": _einsum,
+    "Exp": lambda call: entrywise.exponential(call.tape, call[0]),
     "Gelu": lambda c: entrywise.activate(c.tape, _GELUS[c.get("approximate", "none")], c[0]),
     "Gemm": _gemm,
-    "Log": lambda call: layers.logarithm(call.tape, call[0]),
+    "HardSwish": _gated(activations.HARD_SIGMOID),
+    "InstanceNormalization": _instance_norm,
+    "LayerNormalization": partial(_layer_norm, True),
+    "LeakyRelu": _leaky,
+    "Log": lambda call: attention.logarithm(call.tape, call[0]),
     "LogSoftmax": partial(_softmax, "log_softmax"),
-    "MatMul": _binary(layers.matmul),
+    "MatMul": _binary(products.matmul),
     "Max": _extreme,
     "Min": _extreme,
-    "Mod": lambda call: _folded(np.fmod if call.get("fmod") else np.mod)(call),
+    "Mish": _gated(activations.SOFTPLUS, activations.TANH),
     "Mul": _binary(entrywise.multiply),
     "Neg": lambda call: entrywise.negate(call.tape, call[0]),
-    "Pow": _power,
-    "ReduceMin": partial(_reduce_constant, np.min),
-    "ReduceProd": partial(_reduce_constant, np.prod),
-    "ReduceSum": partial(_reduce, partial(layers.total, mean=False)),
+    "PRelu": _binary(entrywise.prelu),
+    "Pow": _binary(entrywise.power),
+    "RMSNormalization": partial(_layer_norm, False),
+    "Reciprocal": _power(-1),
+    "ReduceL2": lambda call: entrywise.power(call.tape, _sum_of_squares(call), np.array(0.5)),
+    "ReduceMax": partial(_reduce, layers.maximum),
+    "ReduceMean": partial(_reduce, partial(layers.total, mean=True)),
+    "ReduceMin": partial(_reduce, layers.minimum),
+    "ReduceSum": partial(_reduce, _SUM),
+    "ReduceSumSquare": _sum_of_squares,
+    "Selu": _selu,
     "Softmax": partial(_softmax, "softmax"),
+    "Sqrt": _power(0.5),
     "Sub": _binary(entrywise.subtract),
     "Sum": _binary(entrywise.add),
 }

@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.formats.graph.layers import recur
 from hybrid_verifier.formats.graph.onnx.arithmetic import PARAMETERS, activation
 from hybrid_verifier.formats.graph.onnx.node import Call, Operator
+from hybrid_verifier.formats.graph.recurrence import recur
 from hybrid_verifier.formats.graph.tape import Symbolic, Tensor, constant, picked
 from hybrid_verifier.network.activations import Activation
 from hybrid_verifier.network.cells import Cell, GruCell, LstmCell, SimpleCell, Weights
@@ -24,7 +24,9 @@ def _recurrent(call: Call) -> list[Tensor]:
     tape, batch_first = call.tape, call.get("layout", 0)
     swap = partial(tape.move, lambda array: array.swapaxes(0, 1) if batch_first else array)
     x, directions = swap(call[0]), _BACKWARDS[call.get("direction", "forward")]
-    _refuse_variants(call, x.shape[0])
+    _refuse_variants(call)
+    lengths = x.shape[0] if call[4] is None else constant(call[4], "sequence_lens")
+    live = np.broadcast_to(np.arange(x.shape[0])[:, None] < lengths, x.shape[:2])
     sequences, finals, layer = [], [], tape.layer
     for k, (cell, backwards) in enumerate(zip(_cells(call), directions, strict=True)):
         initial = [
@@ -32,21 +34,22 @@ def _recurrent(call: Call) -> list[Tensor]:
             for given, width in zip((call[5], call[6]), cell.state_widths, strict=False)
         ]
         tape.layer = f"{layer} (reverse)" if backwards else layer
-        states = recur(tape, cell, x, initial, backwards)
-        sequences.append(states[0].ids)
+        states = recur(tape, cell, x, initial, backwards, live)
+        shown = states[0].ids
+        sequences.append(np.where(live[..., None], shown, tape.ids(np.zeros(shown.shape[-1]))))
         finals.append([part.ids[0 if backwards else -1] for part in states])
     y = np.stack(sequences, axis=1)
     ends = [swap(Symbolic(np.stack(part))) for part in zip(*finals, strict=True)]
     return [Symbolic(y.transpose(2, 0, 1, 3) if batch_first else y), *ends]
 
 
-def _refuse_variants(call: Call, steps: int) -> None:
+def _refuse_variants(call: Call) -> None:
     if given := [name for name in ("clip", "input_forget") if call.get(name)]:
-        raise ValueError(f"its attribute {given[0]} is not supported")
+        raise ValueError(
+            f"its attribute {given[0]} is not supported; the cells of torch and Keras are"
+        )
     if call[7] is not None and constant(call[7], "peepholes").any():
-        raise ValueError("its peepholes are not supported")
-    if call[4] is not None and (constant(call[4], "sequence_lens") != steps).any():
-        raise ValueError("its sequence_lens cut some sequences short")
+        raise ValueError("its peepholes are not supported; the cells of torch and Keras are")
 
 
 def _cells(call: Call) -> list[Cell]:

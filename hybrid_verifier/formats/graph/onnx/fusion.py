@@ -1,4 +1,4 @@
-"""Finds GELU and softplus where an exporter spelt them with `Erf` and `Where`.
+"""Finds GELU and softplus where an exporter spelt them with `Erf` and `Where`, and Keras's masks.
 
 Spellings that can be bounded as they stand, such as SiLU's `x · sigmoid(x)`, are left as they are.
 """
@@ -14,6 +14,7 @@ from hybrid_verifier.formats.graph.onnx.node import Graph, OnnxNode
 
 _TOLERANCE = 1e-6
 """Relative. Exporters store constants such as √2 in float32."""
+_CASTS = 4
 _DEPTH = 3
 """No spelling nests its products more deeply."""
 
@@ -28,6 +29,8 @@ def fused(graph: Graph, outer: "_Definitions | None" = None) -> Graph:
             node = replace(node, operator="Gelu", inputs=(x,))
         elif node.operator == "Where" and known.guards_softplus(*node.inputs):
             node = replace(node, operator="Identity", inputs=node.inputs[2:])
+        elif found := known.masking_of(node):
+            node = found
         nodes.append(replace(node, attributes={**node.attributes, **nested}))
     return replace(graph, nodes=tuple(nodes)).pruned()
 
@@ -57,6 +60,26 @@ class _Definitions(ChainMap[str, Any]):
                     far = beta > 0 and self._number(threshold) >= 20
                     return far and np.allclose(ratios, (beta, 1), _TOLERANCE, 0)
         return False
+
+    def masking_of(self, node: OnnxNode) -> OnnxNode | None:
+        """One node for `any(x != value)`, where ONNX has a sum or a maximum of the flags."""
+        if node.operator == "Greater" and self._number(node.inputs[1]) == 0:
+            total, kinds = self.get(self._uncast(node.inputs[0])), ["ReduceSum", "ReduceMax"]
+        else:
+            total, kinds = node, ["ReduceMax"]
+        if isinstance(total, OnnxNode) and total.operator in kinds:
+            for flags in self._operands(self._uncast(total.inputs[0]), "Not"):
+                if sides := self._operands(flags, "Equal"):
+                    inputs = (*sides, *total.inputs[1:])
+                    return replace(
+                        node, operator="Masking", inputs=inputs, attributes=total.attributes
+                    )
+        return None
+
+    def _uncast(self, name: str) -> str:
+        for _ in range(_CASTS):
+            name = (*self._operands(name, "Cast", "Identity"), name)[0]
+        return name
 
     def _operands(self, name: Any, *operators: str) -> tuple[str, ...]:
         made = self.get(name)

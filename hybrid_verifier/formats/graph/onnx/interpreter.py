@@ -1,5 +1,6 @@
 """Runs an ONNX graph on symbolic tensors, unrolling its loops."""
 
+import re
 from collections import ChainMap
 from collections.abc import Mapping
 from functools import partial
@@ -13,11 +14,24 @@ from hybrid_verifier.formats.files import shown
 from hybrid_verifier.formats.graph.limits import AXES, TRIPS
 from hybrid_verifier.formats.graph.onnx.arithmetic import ARITHMETIC_OPERATORS
 from hybrid_verifier.formats.graph.onnx.cells import CELL_OPERATORS
+from hybrid_verifier.formats.graph.onnx.constants import CONSTANT_OPERATORS
 from hybrid_verifier.formats.graph.onnx.node import Call, Graph, OnnxNode, Operator
 from hybrid_verifier.formats.graph.onnx.shapes import SHAPE_OPERATORS, join
+from hybrid_verifier.formats.graph.onnx.windows import WINDOW_OPERATORS
 from hybrid_verifier.formats.graph.tape import Tape, constant, picked, raw
 
+_CAUSE_LETTERS = 160
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_NEAREST = {
+    "Quant|Integer|QLinear|NBits": "verify the model as it was before it was quantised",
+    "STFT|DFT|Mel|Window": "export the model from after its spectrogram, and give it those frames",
+    "Arg(Max|Min)|Hardmax": "export the model with scores as its outputs, and no pick fed back",
+    "Random|Bernoulli|Multinomial": "export the model in eval mode, with the mean for any sample",
+    r"^com\.microsoft\.": "give the model as it was before onnxruntime optimised it",
+    "^Attention$": "export it with an operator set before 23, which spells attention out",
+    "^GroupNormalization$": "export it with an operator set before 21",
+}
+"""What to do about operators that are not read, by their names."""
 
 
 def interpret(
@@ -34,9 +48,9 @@ def interpret(
             raise
         except _MALFORMED as error:
             cause = f"{error} is not defined" if isinstance(error, KeyError) else str(error)
+            cause = shown(cause, _CAUSE_LETTERS)
             raise UnsupportedModelError(
-                f"The {node} cannot be read ({shown(cause)}): change the model there, and export "
-                "it again."
+                f"The {node} cannot be read ({cause}): change the model there, and export it again."
             ) from error
     return [values[name] for name in graph.outputs]
 
@@ -44,10 +58,9 @@ def interpret(
 def refuse_unknown(graph: Graph) -> None:
     for node in graph.nodes:
         if node.operator not in _OPERATORS:
-            raise UnsupportedModelError(
-                f"The {node} is not supported: export the model without it, or give an --output "
-                "that does not depend on it."
-            )
+            causes = (cause for words, cause in _NEAREST.items() if re.search(words, node.operator))
+            fix = next(causes, "give an --output that does not depend on it, or replace it")
+            raise UnsupportedModelError(f"The {node} is not supported: {fix}.")
         for nested in node.graphs:
             refuse_unknown(nested)
 
@@ -121,6 +134,8 @@ _OPERATORS: dict[str, Operator] = {
     **SHAPE_OPERATORS,
     **ARITHMETIC_OPERATORS,
     **CELL_OPERATORS,
+    **CONSTANT_OPERATORS,
+    **WINDOW_OPERATORS,
     "If": _if,
     "Loop": _loop,
     "Scan": _scan,

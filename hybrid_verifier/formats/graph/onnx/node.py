@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,10 @@ class Graph:
     def reads(self) -> set[str]:
         return set(self.outputs).union(*(node.reads for node in self.nodes))
 
+    @cached_property
+    def makers(self) -> dict[str, OnnxNode]:
+        return {name: node for node in self.nodes for name in node.outputs}
+
     def behind(self, outputs: Iterable[str]) -> list[int]:
         """The positions of the nodes that `outputs` depend on."""
         needed, positions = set(outputs), []
@@ -54,6 +59,10 @@ class Graph:
                 needed |= node.reads
                 positions.append(position)
         return positions[::-1]
+
+    def reaching(self, output: str) -> set[str]:
+        """The tensors that `output` is computed from."""
+        return set().union(*(self.nodes[k].reads for k in self.behind([output])))
 
     def pruned(self) -> "Graph":
         return replace(self, nodes=tuple(self.nodes[k] for k in self.behind(self.outputs)))

@@ -1,86 +1,89 @@
 """Reads an ONNX file, and checks the reading against onnxruntime."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from functools import partial
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import onnx
 
 from hybrid_verifier import limits
-from hybrid_verifier.arrays import Floats
+from hybrid_verifier.errors import InputError, UnsupportedModelError
 from hybrid_verifier.formats.files import Location, existing_file, listed, parsing
 from hybrid_verifier.formats.graph.fitting import fit
 from hybrid_verifier.formats.graph.layout import layouts
 from hybrid_verifier.formats.graph.network import GraphNetwork, Trace
 from hybrid_verifier.formats.graph.onnx.file import STANDARD_DOMAINS, graph_of, load_model
 from hybrid_verifier.formats.graph.onnx.fusion import fused
-from hybrid_verifier.formats.graph.onnx.inputs import Input, inputs_of, sources
-from hybrid_verifier.formats.graph.onnx.interpreter import interpret, refuse_unknown
+from hybrid_verifier.formats.graph.onnx.inputs import Role, inputs_of
+from hybrid_verifier.formats.graph.onnx.interpreter import refuse_unknown
 from hybrid_verifier.formats.graph.onnx.node import Graph
 from hybrid_verifier.formats.graph.onnx.runtime import Runtime
 from hybrid_verifier.formats.graph.onnx.shapes import REALS
+from hybrid_verifier.formats.graph.onnx.source import OnnxSource, Stream
+from hybrid_verifier.formats.graph.onnx.states import sources, successors
 from hybrid_verifier.formats.graph.outputs import ALL, Choice, named, undecided
-from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor
-from hybrid_verifier.formats.states import InitialState, require_state, started
+from hybrid_verifier.formats.states import require_state, starting
 from hybrid_verifier.network.network import Network
 
 
-def read_onnx(path: Location, output: Choice = None, initial_state: Any = None) -> Network:
+def read_onnx(
+    path: Location, output: Choice = None, initial_state: Any = None, readout: str | None = None
+) -> Network:
     file = existing_file(path, limits.MODEL_BYTES)
     with parsing(file, "an ONNX model"):
-        source = _source(load_model(file), output)
-        sequence, *states = source.inputs
-        if states:
-            names = listed(state.name for state in states)
-            require_state(initial_state, f"The model takes its state as an input ({names})")
-        trace = fit(source, layouts(sequence.shape))
-        specs = [state.spec(trace.layout.batch) for state in states]
-        return started(initial_state, specs, partial(_started, source, trace))
+        model = load_model(file)
+        whole = graph_of(model.graph)
+        meant, fed_back = _outputs(model.graph, whole, output), _fed_back(model.graph, whole)
+        if output is None:
+            meant = tuple(name for name in meant if name not in fed_back.values()) or meant
+        source = _source(model, whole, meant, ALL if output == ALL else None)
+        if states := [state.name for state in source.of_role(Role.STATE)]:
+            require_state(
+                initial_state, f"The model takes its state as an input ({listed(states)})"
+            )
+        sequence = source.inputs[0]
+        embedded = () if sequence.table is None else sequence.table.shape[1:]
+        trace = fit(source, layouts((*sequence.shape, *embedded)))
+        if states and trace.layout.steps == 1 and output != ALL:
+            step = _source(model, whole, (trace.output.name, *fed_back.values()), None)
+            return starting(initial_state, _streaming(step, source, trace, fed_back, readout))
+        if readout:
+            raise InputError("An ONNX file records its own architecture: leave out --readout.")
+        return starting(initial_state, GraphNetwork.of(source, trace))
 
 
-@dataclass(frozen=True, eq=False)
-class OnnxSource:
-    """`graph` holds the nodes behind the outputs that may be meant."""
-
-    graph: Graph
-    runtime: Runtime
-    opset: int
-    inputs: list[Input]
-    output: Choice
-    unused: tuple[str, ...]
-    state: InitialState = field(default_factory=dict)
-    framework = "onnxruntime"
-
-    @property
-    def precision(self) -> type[np.floating]:
-        return self.runtime.precision
-
-    def trace(self, tape: Tape, x: Symbolic, batch: int) -> Mapping[str, Tensor]:
-        outputs = interpret(tape, self.opset, {}, self.graph, [x, *self._states(batch).values()])
-        return dict(zip(self.graph.outputs, outputs, strict=True))
-
-    def run(self, inputs: list[Floats], batch: int, output: str) -> list[Floats]:
-        feeds = [{self.inputs[0].name: x, **self._states(batch)} for x in inputs]
-        return self.runtime.run(feeds, output)
-
-    def notes(self, output: str) -> list[str]:
-        unused = listed(self.unused)
-        return [f"The output does not use these weights: {unused}."] if unused else []
-
-    def _states(self, batch: int) -> dict[str, Floats]:
-        return {s.name: s.filled(self.state.get(s.name), batch) for s in self.inputs[1:]}
+def _fed_back(proto: onnx.GraphProto, whole: Graph) -> dict[str, str]:
+    with suppress(UnsupportedModelError):  # Other outputs need not be readable.
+        inputs = inputs_of(proto, whole) if whole.inputs[1:] else []
+        return successors(proto, whole, {s.name: s.part for s in inputs if s.role == Role.STATE})
+    return {}
 
 
-def _started(source: OnnxSource, zero: Trace, state: InitialState) -> Network:
-    source = replace(source, state=state)
-    return GraphNetwork.of(source, fit(source, [zero.layout]) if state else zero)
+def _streaming(
+    step: OnnxSource, once: OnnxSource, trace: Trace, fed_back: dict[str, str], readout: str | None
+) -> Network:
+    """The model over any number of steps, if each of its states has a next value."""
+    if readout not in (None, "last", "steps"):
+        raise InputError(
+            "A graph of one step is read at --readout steps or last: give one of them."
+        )
+    if lost := [state.name for state in step.of_role(Role.STATE) if state.name not in fed_back]:
+        cause = (
+            f"The graph makes one step, and does not show which output is the next {listed(lost)}"
+        )
+        if readout:
+            raise UnsupportedModelError(f"{cause}: export the model over a whole sequence.")
+        return GraphNetwork.of(once, replace(trace, notes=(*trace.notes, f"{cause}.")))
+    stream = Stream(step, trace.layout, fed_back, trace.output.name, readout != "last")
+    found = fit(stream, [stream.whole_layout])
+    output = replace(found.output, per_step=stream.every_step or trace.output.per_step)
+    return GraphNetwork.of(stream, replace(found, output=output))
 
 
-def _source(model: onnx.ModelProto, choice: Choice) -> OnnxSource:
-    proto, whole = model.graph, graph_of(model.graph)
-    whole = replace(whole, outputs=_outputs(proto, whole, choice))
+def _source(
+    model: onnx.ModelProto, whole: Graph, meant: tuple[str, ...], choice: Choice
+) -> OnnxSource:
+    proto, whole = model.graph, replace(whole, outputs=tuple(dict.fromkeys(meant)))
     nodes = [proto.node[k] for k in whole.behind(whole.outputs)]
     whole = whole.pruned()
     graph = fused(whole)
@@ -95,7 +98,7 @@ def _source(model: onnx.ModelProto, choice: Choice) -> OnnxSource:
     )
     used = whole.reads
     unused = [name for name, a in whole.weights.items() if name not in used and a.dtype.kind == "f"]
-    return OnnxSource(graph, runtime, opset, inputs, ALL if choice == ALL else None, tuple(unused))
+    return OnnxSource(graph, runtime, opset, inputs, choice, tuple(unused))
 
 
 def _outputs(proto: onnx.GraphProto, graph: Graph, choice: Choice) -> tuple[str, ...]:

@@ -1,11 +1,13 @@
 """Runs an ONNX file's own nodes in onnxruntime, which a reading is checked against."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
+from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from hybrid_verifier.arrays import Floats
@@ -18,7 +20,10 @@ from hybrid_verifier.formats.graph.onnx.shapes import REALS
 _NEWEST_FORMAT = 10
 """Newer IR versions add nothing that is read here, and older onnxruntimes refuse them."""
 
-_NUMPY_TYPES = {"tensor(float16)": "f2", "tensor(float)": "f4", "tensor(double)": "f8"}
+Session = Callable[[Mapping[str, NDArray[Any]], list[str]], list[Floats]]
+"""Gives the named outputs for the inputs."""
+
+_NUMPY_NAMES = {"float": "float32", "double": "float64"}
 _PRECISIONS: dict[int, type[np.floating]] = {
     TensorProto.FLOAT16: np.float16,
     TensorProto.FLOAT: np.float32,
@@ -46,17 +51,17 @@ class Runtime:
         self.precision = next((t for code, t in _PRECISIONS.items() if code in types), np.float64)
         self._model = model.SerializeToString()
 
-    def run(self, feeds: list[dict[str, Floats]], output: str) -> list[Floats]:
+    def run(self, use: Callable[[Session], list[Floats]]) -> list[Floats]:
         with suppress(UnsupportedModelError):
-            return _run(self._model, feeds, output)
+            return _run(self._model, use)
         model = _in_float32(onnx.load_model_from_string(self._model)).SerializeToString()
-        results = _run(model, feeds, output)
+        results = _run(model, use)
         self._model = model
         self.precision = np.float32 if self.precision is np.float64 else self.precision
         return results
 
 
-def _run(model: bytes, feeds: list[dict[str, Floats]], output: str) -> list[Floats]:
+def _run(model: bytes, use: Callable[[Session], list[Floats]]) -> list[Floats]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -66,9 +71,13 @@ def _run(model: bytes, feeds: list[dict[str, Floats]], output: str) -> list[Floa
         session = onnxruntime.InferenceSession(
             model, options, ["CPUExecutionProvider"], enable_fallback=False
         )
-        types = {value.name: _NUMPY_TYPES[value.type] for value in session.get_inputs()}
-        typed = ({k: np.ascontiguousarray(feed[k], types[k]) for k in types} for feed in feeds)
-        return [session.run([output], feed)[0] for feed in typed]
+        names = {value.name: value.type[len("tensor(") : -1] for value in session.get_inputs()}
+        types = {k: np.dtype(_NUMPY_NAMES.get(name, name)) for k, name in names.items()}
+        return use(
+            lambda feed, outputs: session.run(
+                outputs, {k: np.array(feed[k], types[k], order="C") for k in types}
+            )
+        )
     except Exception as error:  # onnxruntime's errors share no narrower base
         cause = shown(str(error).split(" : ")[-1].split("Status Message: ")[-1])
         raise UnsupportedModelError(

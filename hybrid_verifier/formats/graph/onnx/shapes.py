@@ -13,7 +13,8 @@ from onnx.helper import tensor_dtype_to_np_dtype
 from hybrid_verifier.formats.graph.limits import TRIPS, check_shape
 from hybrid_verifier.formats.graph.onnx.file import widened
 from hybrid_verifier.formats.graph.onnx.node import Call, Operator
-from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor, constant, picked
+from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor, constant, picked, raw
+from hybrid_verifier.formats.graph.tokens import compare, embed, steps_of
 
 REALS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
@@ -34,7 +35,9 @@ def _constant(call: Call) -> Tensor:
 def _cast(call: Call) -> Tensor:
     if not isinstance(call[0], Symbolic):
         return widened(call[0].astype(tensor_dtype_to_np_dtype(call.get("to"))))
-    if call.get("to") not in REALS:
+    if call.get("to") == TensorProto.BOOL:
+        return compare(call.tape, np.not_equal, call[0], np.zeros(()))
+    if call.get("to") not in REALS and steps_of(call.tape, call[0]) is None:
         raise ValueError("it rounds a computed tensor to integers")
     return call[0]
 
@@ -74,10 +77,36 @@ def _slice(call: Call) -> Tensor:
 
 
 def _gather(call: Call) -> Tensor:
+    if isinstance(call[1], Symbolic) and not call.get("axis"):
+        return embed(call.tape, call[0], call[1])
     indices, axis, shape = constant(call[1], "indices"), call.get("axis", 0), list(call[0].shape)
     shape[axis] = indices.size
     check_shape(shape)
     return picked(call[0], axis, indices if indices.ndim else indices.item())
+
+
+def _gather_entries(call: Call) -> Tensor:
+    return call.move(lambda x: x[_along(call)])
+
+
+def _along(call: Call) -> tuple[NDArray[Any], ...]:
+    """The index that follows the second input along `axis`, and its own position elsewhere."""
+    index = list(np.indices(call[1].shape, sparse=True))
+    index[call.get("axis", 0)] = constant(call[1], "indices")
+    return tuple(index)
+
+
+def _gather_nd(call: Call) -> Tensor:
+    indices, shared = constant(call[1], "indices"), call.get("batch_dims", 0)
+    check_shape((*indices.shape[:-1], *call[0].shape[shared + indices.shape[-1] :]))
+    rows = np.indices(indices.shape[:-1], sparse=True)[:shared]
+    return call.move(lambda x: x[*rows, *np.moveaxis(indices, -1, 0)])
+
+
+def _triangle(call: Call) -> Tensor:
+    (diagonal,), upper = call.integers("k", 1) or [0], call.get("upper", 1)
+    kept = (np.triu if upper else np.tril)(np.ones(call[0].shape[-2:], bool), diagonal)
+    return call.tape.move(partial(np.where, kept), call[0], np.zeros((), raw(call[0]).dtype))
 
 
 def _scatter(call: Call) -> Tensor:
@@ -86,7 +115,8 @@ def _scatter(call: Call) -> Tensor:
 
     def scattered(x: NDArray[Any], updates: NDArray[Any]) -> NDArray[Any]:
         x = x.copy()
-        x[tuple(np.moveaxis(constant(call[1], "indices"), -1, 0))] = updates
+        whole = tuple(np.moveaxis(constant(call[1], "indices"), -1, 0))
+        x[whole if call.node.operator == "ScatterND" else _along(call)] = updates
         return x
 
     return call.tape.move(scattered, call[0], call[2])
@@ -127,10 +157,10 @@ def _insert(call: Call) -> tuple[Tensor, ...]:
 
 
 def _reverse_sequence(call: Call) -> Tensor:
-    axis = call.get("time_axis", 0)
-    if (constant(call[1], "sequence_lens") != call[0].shape[axis]).any():
-        raise ValueError("its sequence_lens cut some sequences short")
-    return call.move(lambda x: np.flip(x, axis))
+    lengths, axis = constant(call[1], "sequence_lens"), call.get("time_axis", 0)
+    steps = np.arange(call[0].shape[axis])[:, None]
+    turned, rows = np.where(steps < lengths, lengths - 1 - steps, steps), np.arange(len(lengths))
+    return call.move(lambda x: x.swapaxes(0, axis)[turned, rows].swapaxes(0, axis))
 
 
 def _range(call: Call) -> Tensor:
@@ -165,9 +195,11 @@ SHAPE_OPERATORS: dict[str, Operator] = MOVES | {
     "ConcatFromSequence": lambda c: join(c.tape, c[0], c.get("axis"), bool(c.get("new_axis"))),
     "Constant": _constant,
     "ConstantOfShape": _filled,
+    "GatherElements": _gather_entries,
+    "GatherND": _gather_nd,
     "Range": _range,
     "ReverseSequence": _reverse_sequence,
-    "ScatterND": _scatter,
+    **dict.fromkeys(["Scatter", "ScatterElements", "ScatterND"], _scatter),
     "SequenceAt": lambda call: call[0][call.integers("position", 1)[0]],
     "SequenceConstruct": lambda call: tuple(call.inputs),
     "SequenceEmpty": lambda call: (),
@@ -176,5 +208,6 @@ SHAPE_OPERATORS: dict[str, Operator] = MOVES | {
     "Shape": lambda c: np.array(c[0].shape[c.get("start") : c.get("end")], np.int64),
     "Size": lambda call: np.array(call[0].size),
     "SplitToSequence": _split_to_sequence,
+    "Trilu": _triangle,
     "Where": _where,
 }

@@ -9,7 +9,7 @@ from torch import nn
 
 import hybrid_verifier as hv
 from forwards import CELLS, CLASSES, FEATURES, STEPS, UNITS, Model, head, sequences
-from hybrid_verifier.errors import ChoiceError, InputError, UnsupportedModelError
+from hybrid_verifier.errors import ChoiceError, InputError
 from hybrid_verifier.formats.graph.onnx.reader import read_onnx
 from hybrid_verifier.formats.states import recorded
 from onnx_graphs import model, node, normal, saved, value, with_scan
@@ -125,8 +125,9 @@ def test_the_state_of_a_loop(tmp_path):
 def test_an_input_is_no_state_for_being_called_one(export, use):
     module = Several(use, rnn=CELLS["gru"](batch_first=True), dense=nn.Linear(UNITS, UNITS))
     path = export(module, X[:1], H[:1, 0], input_names=["x", "hidden_state"])
-    with pytest.raises(UnsupportedModelError, match=r"inputs \(x, hidden_state\) are not one"):
-        read_onnx(path, initial_state="zero")
+    network = read_onnx(path, initial_state="zero")
+    assert (network.states, network.statics) == ((), (("hidden_state", UNITS),))
+    assert_close(network.logits(X, static=H[:, 0].numpy()), module(X, H[:, 0]))
 
 
 def test_a_state_that_does_not_fit(export, tmp_path):

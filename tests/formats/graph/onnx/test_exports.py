@@ -218,9 +218,6 @@ def test_states_as_inputs_and_outputs_in_a_model_too_long_to_bound(exported, mon
         hv.verify(network, x, eps=0.01)
 
 
-@pytest.mark.parametrize(
-    ("layer", "name"), [(nn.LayerNorm(6), "LayerNormalization"), (nn.SELU(), "Selu")]
-)
-def test_unsupported_layers_are_named(exported, layer, name):
-    with pytest.raises(UnsupportedModelError, match=f"The {name} node '/1/{name}'"):
-        exported(nn.Sequential(classifier("gru"), layer))
+def test_unsupported_layers_are_named(exported):
+    with pytest.raises(UnsupportedModelError, match="The Celu node '/1/Celu' is not supported"):
+        exported(nn.Sequential(classifier("gru"), nn.CELU()))

@@ -58,7 +58,7 @@ def recurrent(kind, inputs="x,w,r,b", weights=None, **attributes):
 )
 def test_directions_and_initial_states(load, kind, attributes, direction):
     start = normal(2, 1 + (direction == "bidirectional"), 1, UNITS)
-    weights = {"lengths": np.int32([STEPS]), "h": start[0], "c": start[1]}
+    weights = {"lengths": np.int32([STEPS - 1]), "h": start[0], "c": start[1]}
     inputs = "x,w,r,b,lengths,h" + ",c" * (kind == "LSTM")
     proto = recurrent(kind, inputs, weights, direction=direction, **attributes)
     assert_same(load(proto), run(proto, X[:, None]))
@@ -103,7 +103,6 @@ def test_the_batch_first_layout(load, kind):
         (recurrent("GRU", clip=1.0), "attribute clip"),
         (recurrent("LSTM", input_forget=1), "attribute input_forget"),
         (recurrent("LSTM", "x,w,r,b,,,,p", {"p": normal(1, 3 * UNITS)}), "peepholes"),
-        (recurrent("RNN", "x,w,r,b,n", {"n": np.int32([2])}), "sequence_lens"),
         (recurrent("RNN", activations=["Softsign"]), "activation Softsign"),
         (recurrent("RNN", weights={"b": normal(1, 3)}), "shapes of its weights"),
     ],
@@ -248,11 +247,18 @@ def test_idle_weights_are_named(load):
 @pytest.mark.parametrize(
     ("nodes", "message"),
     [
-        ([node("Softmax", "h", "a"), node("Mul", "a,h", "y")], "Mul node .* reads a softmax"),
-        ([node("Softmax", "h", "y")], "not one whole softmax"),
-        ([node("MaxPool", "h", "y", kernel_shape=[2])], "only pooling to a single step"),
+        ([node("LogSoftmax", "h", "a"), node("Relu", "a", "y")], "computes with a log-softmax"),
+        ([node("Softmax", "h", "y", axis=1)], "not one whole softmax"),
+        ([node("Softmax", "h", "y", axis=0)], "softmax over a single number"),
+        ([node("Relu", "h", "a"), node("Div", "h,a", "y")], "Div node 'y' .*divisor depends"),
+        ([node("Sqrt", "h", "a"), node("Div", "h,a", "y")], "Div node 'y' .*eps under the root"),
+        ([node("DynamicQuantizeLinear", "h", "y,s,z")], "before it was quantised"),
+        (
+            [node("Exp", "h", "a"), node("ReduceSum", "a,one", "b"), node("Div", "a,b", "y")],
+            "exponentials can overflow",
+        ),
         ([node("Pow", "h,high", "y")], "neither a square nor a cube"),
-        ([node("Exp", "h", "y")], "Exp node 'y' cannot be read"),
+        ([node("Exp", "h", "y")], "exponential can only be part of a softmax"),
         ([node("Less", "h,low", "a"), node("Where", "a,h,v", "y")], "Less node 'a'"),
         ([node("Cast", "h", "y", to=TensorProto.INT32)], "rounds a computed tensor"),
         ([node("Relu", "h", "y", domain="mine")], "mine.Relu node 'y' is not supported"),
