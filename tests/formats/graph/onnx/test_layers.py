@@ -199,7 +199,7 @@ def test_keras_masks_whole_frames(tmp_path):
     x[0, [0, 4]] = x[0, 2, 0] = -1
     assert network.mask_value == -1
     np.testing.assert_allclose(network.logits(x), run(proto, x)[0], atol=1e-6)
-    with pytest.raises(UnsupportedModelError, match="Equal node .* depends on the input's values"):
+    with pytest.raises(UnsupportedModelError, match=r"Equal node .* depends on the input's values"):
         hv.load(saved(masking(*DIFFERS, node("Identity", "differs", "live")), tmp_path))
 
 
