@@ -3,6 +3,7 @@
 import io
 import json
 import zipfile
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from enum import IntEnum
 from pathlib import Path
@@ -27,8 +28,9 @@ LINE = np.dtype([("value", "<u4"), ("first", "<f4"), ("second", "<f4")])
 LIMIT = np.dtype([("value", "<u4"), ("weight", "<f8")])
 
 _HEADER, _CHOICES = "claim.json", "choices"
-_MOST_FORWARD_STEPS = 64
+_MOST_FORWARD_STEPS, _LINES_A_BLOCK = 64, 2**18
 _SEQUENCES = ("center", "scale", "floor", "ceiling", "witness")
+_NUMBERS = ("first", "second")
 _TABLES = {"steps": STEP, "lines": LINE, "limits": LIMIT}
 
 
@@ -78,7 +80,8 @@ class Certificate:
     `‖(x − center) / scale‖ ≤ eps`. Those arrays are `[frames, features]`. No `eps` is no limit.
 
     `change` says how the input may change, where that is not by noise. The checker works out
-    `budget`, `counted` and `discrete` from it, and the file does not hold them.
+    `budget`, `counted` and `discrete` from it, and the file does not hold them. `cases` is a proof
+    by cases: in preorder, a row's number or another certificate.
     """
 
     network_sha256: str
@@ -97,6 +100,7 @@ class Certificate:
     witness: Floats | None = None
     arithmetic: str = "real"
     change: dict[str, Any] = field(default_factory=dict)
+    cases: tuple[int | bytes, ...] = ()
     budget: int | None = None
     counted: int = 0
     discrete: bool = False
@@ -119,16 +123,38 @@ class Certificate:
             tapes += [entry for entry in tree if not isinstance(entry, tuple)]
             entries = [entry if isinstance(entry, tuple) else len(entry) for entry in tree]
             header["forward"].append({"balls": balls, "plan": plan, "tree": entries})
-        members = {_HEADER: json.dumps(header).encode()}
-        members[_CHOICES] = b"".join(tape.astype("<f4").tobytes() for tape in tapes)
-        for name in (*_SEQUENCES, *_TABLES):
+        header["cases"] = [case if isinstance(case, int) else None for case in self.cases]
+        members = {_HEADER: [json.dumps(header).encode()]}
+        members[_CHOICES] = [tape.astype("<f4").tobytes() for tape in tapes]
+        for name in (*_SEQUENCES, "steps", "limits"):
             if (array := getattr(self, name)) is not None:
-                members[name] = array.astype(_TABLES.get(name, "<f8"), copy=False).tobytes()
+                members[name] = [array.astype(_TABLES.get(name, "<f8"), copy=False).tobytes()]
+        members |= {f"cases/{k}": [c] for k, c in enumerate(self.cases) if isinstance(c, bytes)}
         file = io.BytesIO()
-        with zipfile.ZipFile(file, "w") as archive:
-            for name, content in members.items():
-                archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, 4)
+        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            for name, parts in (members | {"lines": _packed(self.lines)}).items():
+                with archive.open(name, "w") as member:
+                    member.writelines(parts)
         return file.getvalue()
+
+
+def _packed(lines: NDArray[Any]) -> Iterator[bytes]:
+    """In blocks of three columns. Sorted by value, like numbers stand together and deflate well."""
+    for start in range(0, len(lines), _LINES_A_BLOCK):
+        block = lines[start : start + _LINES_A_BLOCK]
+        order = block["value"].astype(np.uint16).argsort(kind="stable")
+        yield from (block["value"].tobytes(), *(block[k][order].tobytes() for k in _NUMBERS))
+
+
+def _unpacked(packed: NDArray[Any]) -> NDArray[Any]:
+    lines = np.empty(len(packed), LINE)
+    for start in range(0, len(lines), _LINES_A_BLOCK):
+        block, columns = (table[start : start + _LINES_A_BLOCK] for table in (lines, packed))
+        block["value"], *numbers = columns.view("<u4").reshape(3, -1)
+        order = block["value"].astype(np.uint16).argsort(kind="stable")
+        for name, column in zip(_NUMBERS, numbers, strict=True):
+            block[name][order] = column.view("<f4")
+    return lines
 
 
 def read_certificate(content: bytes, name: str) -> Certificate:
@@ -150,6 +176,11 @@ def read_certificate(content: bytes, name: str) -> Certificate:
         }
         arrays |= {part: np.frombuffer(unpack(archive, part), _TABLES[part]) for part in _TABLES}
         if version > 1:
+            arrays["lines"] = _unpacked(arrays["lines"])
+            arrays["cases"] = tuple(
+                unpack(archive, f"cases/{k}") if case is None else whole(case)
+                for k, case in enumerate(header.get("cases", ()))
+            )
             arrays["forward"] = _forward(header["forward"], unpack(archive, _CHOICES))
             arrays["change"] = dict(header.get("change", {}))
             arrays["arithmetic"] = header.get("arithmetic", "real")

@@ -1,39 +1,30 @@
-"""Puts a transcript in the order of a certificate, without the steps that nothing needs."""
+"""Puts a transcript in the order of a certificate, without the steps that nothing needs.
+
+A mistake here only spoils a certificate.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hybrid_verifier.arrays import Flags, Floats, Integers
-from hybrid_verifier.network.program import Node
-from hybrid_verifier.proof.certificate import LIMIT, LINE, StepKind
-from hybrid_verifier.proof.reads import LOWER, UPPER, followers, has_second, reads_of
+from hybrid_verifier.arrays import Integers
+from hybrid_verifier.network.activations import SIGMOID, TANH
+from hybrid_verifier.network.program import Program, Unary
+from hybrid_verifier.proof.certificate import LIMIT, LINE, STEP, StepKind
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.trusted.transcript import (
     WHOLE_REGION,
     Assumption,
     ForwardProof,
     Half,
-    Propagation,
     ProvedBounds,
     Transcript,
 )
 
-_BATCH_VALUES = 2**20
-
-
-class Step(NamedTuple):
-    """A record of the certificate's `steps`, with its multipliers."""
-
-    kind: StepKind
-    value: int = 0
-    number: float = 0.0
-    values: int = 0
-    lines: NDArray[Any] = np.empty(0, LINE)
-    limits: NDArray[Any] = np.empty(0, LIMIT)
+Tables = dict[str, NDArray[Any]]
+"""A certificate's `steps`, `lines` and `limits`."""
 
 
 def closing_alone(question: Question, proofs: list[ForwardProof]) -> list[ForwardProof]:
@@ -48,172 +39,131 @@ def closing_alone(question: Question, proofs: list[ForwardProof]) -> list[Forwar
     return [proofs[k] for k in kept]
 
 
-def closed_at_once(question: Question) -> list[Step]:
-    rivals = range(len(question.rivals))
-    return [step for k in rivals for step in (Step(StepKind.RIVAL, k), Step(StepKind.CLOSE))]
+def closed_at_once(rivals: int) -> Tables:
+    steps = [(kind, k, 0, 0, 0) for k in range(rivals) for kind in (StepKind.RIVAL, StepKind.CLOSE)]
+    return {
+        "steps": np.array(steps, STEP),
+        "lines": np.empty(0, LINE),
+        "limits": np.empty(0, LIMIT),
+    }
 
 
-def pruned(question: Question, transcript: Transcript) -> list[Step]:
-    pruner = _Pruner(question, transcript)
-    with np.errstate(all="ignore"):
-        for step in reversed(transcript.steps):
-            pruner.consider(step)
-        return list(pruner.in_order())
-
-
-class _Pruner:
-    """Goes through the steps from last to first, so `kept` holds each branch's in reverse.
-
-    `needs[branch]` is what the steps met so far need of the earlier ones, as in `Reads`.
-    """
-
-    def __init__(self, question: Question, transcript: Transcript) -> None:
-        self.question, self.program, self.branches = question, question.program, transcript.branches
-        self.followers, self.has_second = followers(self.program), has_second(self.program)
-        self.needs: dict[int, Floats] = {}
-        self.kept: dict[int, list[Step]] = defaultdict(list)
-        self.children: dict[int, list[int]] = defaultdict(list)
-        self.roots: dict[int, int] = {}
-        self.rival = [0] * len(self.branches)
-        for number, branch in enumerate(self.branches):
-            if isinstance(branch, Assumption):
-                self.roots[branch.rival], self.rival[number] = number, branch.rival
-            elif isinstance(branch, Half):
-                self.children[branch.parent].append(number)
-                self.rival[number] = self.rival[branch.parent]
-        for rival in transcript.closed_at_root:
-            self.roots.pop(rival, None)
-        self.bounded: dict[int, list[tuple[int, float, float]]] = defaultdict(list)
-        for step in transcript.steps:
-            if isinstance(step, ProvedBounds):
-                for number, *row in zip(*(column.tolist() for column in step[:4]), strict=True):
-                    self.bounded[number].append(tuple(row))
-        self.propagated = {s.branch for s in transcript.steps if isinstance(s, Propagation)}
-        # Every interval of the whole region is kept, each with only its best bounds.
-        self.needs[WHOLE_REGION] = np.full((2, self.program.size), -np.inf)
-
-    def consider(self, step: ProvedBounds | Propagation) -> None:
+def pruned(question: Question, transcript: Transcript) -> Tables:
+    """Keeps the whole region's best bounds, and all the steps of the rivals that needed a tree."""
+    turns, place = _preorder(transcript, len(question.rivals))
+    best, marks = _best_on_the_region(transcript), _Marks(question.program)
+    records, keys, kept = [turns], [2.0 * np.arange(len(turns))], []
+    for k, step in enumerate(transcript.steps):
         if isinstance(step, ProvedBounds):
-            self._consider_bounds(step)
-        elif step.branch != WHOLE_REGION:
-            needs = self._needs(step.branch)
-            for node in (self.program.nodes[n] for n in reversed(step.nodes)):
-                if (needs[:, node.values] < np.inf).any():
-                    self.kept[step.branch].append(_propagation(node))
-                    needs[:, : node.start] = -np.inf
+            needed = place[step.branch] > 0
+            needed[best[k]] = True
+            if len(rows := np.flatnonzero(needed)):
+                kept.append((len(records), bounds := _Bounds(step, rows, marks)))
+                records.append(bounds.steps)
+                # In the order of their values, a batch of the whole region's bounds ends early.
+                early = (step.branch == WHOLE_REGION) * step.target / question.program.size
+                keys.append((2 * place[step.branch] + 1 + early)[rows])
+        elif place[step.branch] > 0:
+            records.append(turns[:1])
+            keys.append(2 * place[[step.branch]] + 1)
+    order = np.argsort(np.concatenate(keys), kind="stable")
+    steps, position = np.concatenate(records)[order], np.argsort(order)
+    positions = np.split(position, np.cumsum([len(part) for part in records]))
+    tables = {"steps": steps}
+    for name, column, kind in (("lines", "count", LINE), ("limits", "limits", LIMIT)):
+        counts = steps[column].astype(np.intp)
+        tables[name], stops = np.zeros(counts.sum(), kind), counts.cumsum()
+        for k, bounds in kept:
+            own = counts[positions[k]]
+            cells = (stops[positions[k]] - own.cumsum()).repeat(own) + np.arange(own.sum())
+            for field, numbers in getattr(bounds, name)().items():
+                tables[name][field][cells] = numbers
+    return tables
 
-    def in_order(self) -> Iterator[Step]:
-        # On the whole region a bound rests only on earlier nodes, so all passes merge into one.
-        bounds = sorted(self.kept[WHOLE_REGION], key=lambda step: -step.value)
-        for node in self.program.nodes:
-            yield _propagation(node)
-            while bounds and bounds[-1].value < node.values.stop:
-                yield bounds.pop()
-        for rival in range(len(self.question.rivals)):
-            yield Step(StepKind.RIVAL, rival)
-            if rival in self.roots:
-                self._needs(self.roots[rival])
-                yield from self._subtree(self.roots[rival])
-            else:
-                yield Step(StepKind.CLOSE)
 
-    def _subtree(self, root: int) -> Iterator[Step]:
-        waiting: list[int | Step] = [root]
+def _preorder(transcript: Transcript, rivals: int) -> tuple[NDArray[Any], Integers]:
+    """The steps that open, split and close, and which of them each branch's own steps follow.
+
+    The first propagates the whole region, and a branch that is not needed has -1.
+    """
+    roots, halves = {}, defaultdict(list)
+    for number, branch in enumerate(transcript.branches):
+        if isinstance(branch, Assumption) and branch.rival not in transcript.closed_at_root:
+            roots[branch.rival] = number
+        elif isinstance(branch, Half):
+            halves[branch.parent].append((not branch.above, number, branch.value, branch.point))
+    turns, place = [(StepKind.PROPAGATE, 0, 0.0, 0, 0)], np.full(len(transcript.branches), -1)
+    place[WHOLE_REGION] = 0
+    for rival in range(rivals):
+        turns.append((StepKind.RIVAL, rival, 0.0, 0, 0))
+        waiting = [roots.get(rival)]
         while waiting:
-            if isinstance(branch := waiting.pop(), Step):
-                yield branch
-                continue
-            for step in reversed(self.kept[branch]):
-                yield step
-                if step.kind != StepKind.PROPAGATE:
-                    yield from self._following(step.value)
-            if len(children := self.children[branch]) == 2:
-                cut = self._half(children[0])
-                yield Step(StepKind.SPLIT, cut.value, cut.point)
-                for child in sorted(children, key=lambda child: not self._half(child).above):
-                    waiting += [child, *reversed(self._following(cut.value))]
+            if (at := waiting.pop()) is not None:
+                place[at] = len(turns) - 1
+            if at in halves:
+                (_, above, value, point), (_, below, _, _) = sorted(halves[at])
+                turns.append((StepKind.SPLIT, value, point, 0, 0))
+                waiting += [above, below]
             else:
-                waiting += children or [Step(StepKind.CLOSE)]
-
-    def _following(self, value: int) -> list[Step]:
-        return [
-            Step(StepKind.PROPAGATE, later, values=1) for later in self.followers.get(value, [])
-        ]
-
-    def _half(self, branch: int) -> Half:
-        half = self.branches[branch]
-        assert isinstance(half, Half)
-        return half
-
-    def _consider_bounds(self, step: ProvedBounds) -> None:
-        needed = []
-        for row in np.argsort(-step.bound).tolist():
-            needs = self._needs(int(step.branch[row]))
-            end = LOWER if step.sign[row] > 0 else UPPER, step.target[row]
-            if step.bound[row] > needs[end]:
-                needs[end] = step.bound[row]
-                needed.append(row)
-        most = max(1, _BATCH_VALUES // self.program.size)
-        for start in range(0, len(needed), most):
-            self._keep(step, np.array(needed[start : start + most]))
-
-    def _keep(self, step: ProvedBounds, rows: Integers) -> None:
-        for row, wanted, used in zip(rows, *reads_of(self.program, step, rows), strict=True):
-            branch = int(step.branch[row])
-            self.kept[branch].append(self._bound(step, row, used))
-            if branch != WHOLE_REGION:
-                np.minimum(self.needs[branch], wanted, out=self.needs[branch])
-
-    def _bound(self, step: ProvedBounds, row: int, used: Flags) -> Step:
-        weighed, units = step.beta[row] != 0, step.units[used]
-        lines, limits = np.empty(len(units), LINE), np.empty(weighed.sum(), LIMIT)
-        lines["value"], lines["first"] = units, step.lines[row, used, 0]
-        lines["second"] = np.where(self.has_second[units], step.lines[row, used, 1], 0)
-        limits["value"], limits["weight"] = step.operands[weighed], step.beta[row, weighed]
-        kind, end = (
-            StepKind.LOWER if step.sign[row] > 0 else StepKind.UPPER,
-            step.sign[row] * step.bound[row],
-        )
-        return Step(kind, int(step.target[row]), float(end), len(lines), lines, limits)
-
-    def _needs(self, branch: int) -> Floats:
-        """Made on first use, by when all the steps of the branch's descendants have been met."""
-        waiting = [branch]
-        while branch not in self.needs:
-            children = self.children[waiting[-1]]
-            if missing := [child for child in children if child not in self.needs]:
-                waiting += missing
-            else:
-                last = waiting.pop()
-                self.needs[last] = self._of_halves(last) if children else self._of_leaf(last)
-        return self.needs[branch]
-
-    def _of_halves(self, branch: int) -> Floats:
-        """If one half's proof makes no use of the split, it proves the other half too."""
-        halves = {child: self.needs.pop(child) for child in self.children[branch]}
-        for child, needs in halves.items():
-            _, value, point, above = self._half(child)
-            side, bound = (LOWER, point) if above else (UPPER, -point)
-            if not bound > needs[side, value]:
-                self.children[branch] = [child]
-                return needs
-            needs[side, value] = bound
-        return np.minimum(*halves.values())
-
-    def _of_leaf(self, branch: int) -> Floats:
-        """A leaf ends with a positive margin, or else with an interval that it has emptied."""
-        needs, rows = np.full((2, self.program.size), np.inf), self.bounded[branch]
-        margins = self.question.margins_of([self.rival[branch]]).tolist()
-        if won := [value for value, sign, bound in rows if value in margins and sign > 0 < bound]:
-            needs[LOWER, won[0]] = 0
-        elif branch in self.propagated:
-            needs[:] = -np.inf
-        else:
-            half = self.branches[branch]
-            split = [half.value] if isinstance(half, Half) else []
-            needs[:, [*margins, *split, *(value for value, _, _ in rows)]] = -np.inf
-        return needs
+                turns.append((StepKind.CLOSE, 0, 0.0, 0, 0))
+    return np.array(turns, STEP), place
 
 
-def _propagation(node: Node) -> Step:
-    return Step(StepKind.PROPAGATE, node.start, values=node.width)
+def _best_on_the_region(transcript: Transcript) -> dict[int, list[int]]:
+    """For each step, the rows that give an end of the whole region's intervals its last number."""
+    best: dict[tuple[int, float], tuple[float, int, int]] = {}
+    for k, step in enumerate(transcript.steps):
+        if isinstance(step, ProvedBounds):
+            for row in np.flatnonzero(step.branch == WHOLE_REGION).tolist():
+                end, bound = (step.target.item(row), step.sign.item(row)), step.bound.item(row)
+                best[end] = max(best.get(end, (bound, k, row)), (bound, k, row))
+    rows = defaultdict(list)
+    for _, k, row in best.values():
+        rows[k].append(row)
+    return rows
+
+
+class _Marks:
+    """For each value, its node's start if it is a piecewise-linear activation, or else 0, and
+    whether the checker needs the second number of its line."""
+
+    def __init__(self, program: Program) -> None:
+        self.kinked, self.has_second = np.zeros(program.size, int), np.ones(program.size, bool)
+        for node in program.nodes:
+            if isinstance(node, Unary):
+                f = node.activation
+                self.kinked[node.values] = node.start * f.piecewise_linear
+                self.has_second[node.values] = not (f.piecewise_linear or f in (TANH, SIGMOID))
+
+
+class _Bounds:
+    """Some rows of a step. A row needs no line past the last value that it names."""
+
+    def __init__(self, step: ProvedBounds, rows: Integers, marks: _Marks) -> None:
+        self.step, self.rows, self.has_second = step, rows, marks.has_second[step.units]
+        # Where a sweep ends at its horizon, a whole activation passes nothing on. Without lines,
+        # the checker would take its slopes from its intervals.
+        nodes, going = marks.kinked[: len(step.slope)], np.zeros(len(marks.kinked), bool)
+        going[0] = going[nodes[step.slope != 0]] = going[marks.kinked[step.units]] = True
+        self.units = np.concatenate([step.units, np.flatnonzero(~going[nodes])])
+        weighed = step.beta[rows] != 0
+        self.last = np.maximum(step.target[rows], (weighed * step.operands).max(1, initial=0))
+        self.steps = steps = np.empty(len(rows), STEP)
+        steps["kind"] = np.where(step.sign[rows] > 0, StepKind.LOWER, StepKind.UPPER)
+        steps["index"], steps["number"] = step.target[rows], (step.sign * step.bound)[rows]
+        steps["count"] = np.sort(self.units).searchsorted(self.last, "right")
+        steps["limits"] = weighed.sum(1)
+
+    def lines(self) -> Tables:
+        used = self.units <= self.last[:, None]
+        found = {"value": np.broadcast_to(self.units, used.shape)[used]}
+        for k, name in enumerate(("first", "second")[: 1 + self.has_second.any()]):
+            numbers = np.zeros(used.shape, np.float32)
+            own = numbers[:, : len(self.has_second)]
+            np.copyto(own, self.step.lines[self.rows, :, k], where=self.has_second if k else True)
+            found[name] = numbers[used]
+        return found
+
+    def limits(self) -> Tables:
+        row, column = np.nonzero(beta := self.step.beta[self.rows])
+        return {"value": self.step.operands[column], "weight": beta[row, column]}

@@ -1,22 +1,16 @@
 """Turns what a search found into a certificate. Nothing here is trusted."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.proof.certificate import (
-    LIMIT,
-    LINE,
-    STEP,
     Certificate,
     ForwardRecord,
     PlannedTask,
 )
 from hybrid_verifier.proof.checker.properties import read_claim
-from hybrid_verifier.proof.pruning import Step, closed_at_once, closing_alone, pruned
+from hybrid_verifier.proof.pruning import Tables, closed_at_once, closing_alone, pruned
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.trusted.transcript import Transcript
 
@@ -24,7 +18,7 @@ from hybrid_verifier.trusted.transcript import Transcript
 def certificate(question: Question, transcript: Transcript, reading: dict[str, str]) -> bytes:
     """The proof of a verified question. `reading` holds the flags that the model was read with."""
     alone = closing_alone(question, transcript.forward)
-    steps = closed_at_once(question) if alone else pruned(question, transcript)
+    steps = closed_at_once(len(question.rivals)) if alone else pruned(question, transcript)
     forward = tuple(
         ForwardRecord(bool(question.region.balls), tuple(PlannedTask(*task) for task in plan), tree)
         for plan, tree, _ in alone or transcript.forward
@@ -34,12 +28,10 @@ def certificate(question: Question, transcript: Transcript, reading: dict[str, s
 
 def refutation(question: Question, witness: Floats, reading: dict[str, str]) -> bytes:
     """A falsified question with its counterexample."""
-    return _written(question, reading, [], witness=witness)
+    return _written(question, reading, closed_at_once(0), witness=witness)
 
 
-def _written(
-    question: Question, reading: dict[str, str], steps: Sequence[Step], **rest: Any
-) -> bytes:
+def _written(question: Question, reading: dict[str, str], tables: Tables, **rest: Any) -> bytes:
     region, prop, front = question.region, question.prop, question.front
     assert prop is not None
     change = front.entry() if front else {}
@@ -58,8 +50,6 @@ def _written(
         change=change,
         arithmetic="real" if "witness" in rest else str(question.program.arithmetic),
         **encoded,
-        steps=np.array([(*step[:4], len(step.limits)) for step in steps], STEP),
-        lines=np.frombuffer(b"".join(step.lines.tobytes() for step in steps), LINE),
-        limits=np.frombuffer(b"".join(step.limits.tobytes() for step in steps), LIMIT),
+        **tables,
         **rest,
     ).to_bytes()

@@ -7,9 +7,14 @@ import numpy as np
 import pytest
 
 import tiny
+from hybrid_verifier.bounding.engine import Engine
+from hybrid_verifier.bounding.problem import Problem
+from hybrid_verifier.bounding.root import CrownPass, tighten
+from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.network.cells import LstmCell
 from hybrid_verifier.network.layers import Dense, LayeredNetwork, Recurrent
 from hybrid_verifier.options import Options, Readout
+from hybrid_verifier.proof import certificate as stored
 from hybrid_verifier.proof.certificate import StepKind
 from hybrid_verifier.proof.checking import check
 from hybrid_verifier.proof.writing import certificate
@@ -140,6 +145,24 @@ def test_bounds_that_nothing_needs_are_left_out():
     on_the_region = where(proof, StepKind.RIVAL)[0]
     again = opened(certificate(question, replace(transcript, steps=twice), {}))
     assert where(again, StepKind.RIVAL)[0] == on_the_region
+
+
+@pytest.mark.parametrize("kind", ["relu", "tanh"])
+def test_sweeps_that_end_at_a_horizon_are_certified(kind):
+    model, x = network(kind), np.tile(X, (3, 1))
+    question = robustness(model, region_around(x, 1e-3))
+    state, problem = ProofState(question, Options.of(certify=True)), Problem(question)
+    how = CrownPass(Effort(steps=0), everything=True, horizon=2)
+    tighten([(problem, state.root)], how, Engine())
+    state.close_rivals()
+    assert check(certificate(question, state.transcript, {}), model).verdict == "verified"
+
+
+def test_lines_of_several_blocks_are_read_back(monkeypatch):
+    monkeypatch.setattr(stored, "_LINES_A_BLOCK", 7)
+    _, proof, _ = at_the_edge("gru")
+    assert len(np.unique(proof.lines["second"])) > 7
+    assert (opened(proof.to_bytes()).lines == proof.lines).all()
 
 
 def test_a_rival_that_closes_at_the_root_after_a_split_is_certified():

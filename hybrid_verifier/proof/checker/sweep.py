@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hybrid_verifier.arrays import Flags, Floats, Integers
-from hybrid_verifier.network.activations import Activation, Ramp, Rectifier
+from hybrid_verifier.network.activations import SIGMOID, TANH, Activation, Ramp, Rectifier
 from hybrid_verifier.network.program import Affine
-from hybrid_verifier.proof.checker.curves import curve_of
+from hybrid_verifier.proof.checker.curves import clip, curve_of
 from hybrid_verifier.proof.checker.midrad import UNIT
 from hybrid_verifier.proof.checker.minima import least_on_curve, least_on_product
 from hybrid_verifier.proof.checker.model import UNDERFLOW, Box, Model, Units
@@ -101,8 +101,10 @@ def proved(model: Model, inputs: Inputs, box: Box, rows: Rows, own: Intervals | 
         for start in range(0, len(units.values), block):
             f, values, operands = _some(units, slice(start, start + block))
             on_unit, hint, read = c[values], second[values], [ends[:, k] for k in column[operands]]
-            passed = [on_unit * first[values], *([] if f else [on_unit * hint])]
+            passed = [on_unit * (slope := first[values]), *([] if f else [on_unit * hint])]
             if f:
+                if f in (TANH, SIGMOID):
+                    hint = _proposed_tangent(1.0 if f == TANH else 0.5, on_unit, slope)
                 total += least_on_curve(curve_of(f), on_unit, passed[0], hint, read[0]).sum(0)
             else:
                 total += least_on_product(on_unit, *passed, *read).sum(0)
@@ -137,6 +139,11 @@ def _narrow_activations(model: Model, box: Box, own: Intervals) -> None:
 
 def _some(units: Units, which: Flags | slice) -> Units:
     return Units(units.activation, units.values[which], units.operands[:, which])
+
+
+def _proposed_tangent(k: float, c: Floats, slope: Floats) -> Floats:
+    """Where `k · tanh(k · y)` has this slope, on the side on which `c` times it is convex."""
+    return np.copysign(np.arccosh(k / np.sqrt(clip(slope, 1e-300, k * k))) / k, -c)
 
 
 def _default_slope(f: Activation | None, ends: Floats) -> Floats | float:
