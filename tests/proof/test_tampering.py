@@ -63,8 +63,10 @@ def test_one_rival_twice(case):
 
 def test_a_narrowed_interval(case):
     model, proof, _ = case
+    # The checker finds better tangents than the search's float32 ones, and so proves a little more.
+    little = 1e-6 if model.unroll(3).smooth_parts else 1e-9
     for step in where(proof, StepKind.LOWER, StepKind.UPPER)[[0, 1]]:
-        inwards = 1e-9 if proof.steps["kind"][step] == StepKind.LOWER else -1e-9
+        inwards = little if proof.steps["kind"][step] == StepKind.LOWER else -little
         narrowed = changed(proof, "steps", "number", step, lambda end, by=inwards: end + by)
         assert f"step {step} states a bound" in reason(narrowed, model)
     in_a_leaf = where(proof, StepKind.LOWER)[-1]
