@@ -50,7 +50,8 @@ def margins_of(props: Sequence[Property], logits: Tensor, clean: Tensor, frames:
         gaps = torch.cat([y[..., :0], *kinds], -1)
         for sign, end in ((-1, prop.error_below), (1, prop.error_above)):
             if end is not None:
-                error = (y - frames[:, list(prop.steps)]).square().mean((1, 2))
+                each = y if prop.own_error else (y - frames[:, list(prop.steps)]).square()
+                error = each.mean((1, 2))
                 errors.append(sign * (error[:, None] - end))
     gaps = gaps.amin(2).amax(1, keepdim=True) if prop.sometime else gaps.flatten(1)
     return torch.cat([gaps, *errors], 1) - prop.min_margin

@@ -1,14 +1,16 @@
 """The properties of a forecaster and of an autoencoder. All that are given must hold."""
 
 import math
+from bisect import bisect_right
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.network.activations import SQUARE
-from hybrid_verifier.network.program import Affine, Term, Unary
+from hybrid_verifier.network.program import Affine, Node, Product, Program, Term, Unary
 from hybrid_verifier.notation import spans
 from hybrid_verifier.question.question import Rival
 from hybrid_verifier.question.robustness import by_more_than
@@ -32,7 +34,8 @@ class Values(Stepwise):
     """Each output stays strictly between `low` and `high`, and within `max_change` of `clean`.
 
     `max_change` has a limit for each output that counts. The error is the mean squared difference
-    between those outputs and the frames that the model receives at the same steps.
+    between those outputs and the frames that the model receives at the same steps or, for a model
+    that returns its `own_error`, the mean of those outputs.
     """
 
     low: float = -math.inf
@@ -41,6 +44,7 @@ class Values(Stepwise):
     clean: CleanOutputs | None = None
     error_below: float | None = None
     error_above: float | None = None
+    own_error: bool = False
 
     def rows(self) -> StepRows:
         """Each step has a row for each output, under each kind of limit in turn."""
@@ -81,10 +85,13 @@ class Values(Stepwise):
             return []
         (steps, width), size = self.places.shape, self.places.size
         outputs = tail.reading(self.places, np.tile(np.eye(width), (steps, 1, 1)))
-        frames = (Term(k * width, t * width, -np.ones(width)) for k, t in enumerate(self.steps))
-        differences = tail.add(Affine, size, (*outputs, *frames), ())
-        squares = tail.add(Unary, size, differences.start, SQUARE)
-        total = tail.add(Affine, 1, (Term(0, squares.start, np.ones((1, size))),), ())
+        if self.own_error:
+            errors = tail.add(Affine, size, outputs, ())
+        else:
+            frames = (Term(k * width, t * width, -np.ones(width)) for k, t in enumerate(self.steps))
+            differences = tail.add(Affine, size, (*outputs, *frames), ())
+            errors = tail.add(Unary, size, differences.start, SQUARE)
+        total = tail.add(Affine, 1, (Term(0, errors.start, np.ones((1, size))),), ())
         share = Term(0, total.start, np.array([1 / size]))
         mean = tail.add(Affine, 1, (share,), (), np.array([float(size)]))
         return [
@@ -92,6 +99,12 @@ class Values(Stepwise):
             for sign, end, name in ((-1.0, self.error_below, "≥"), (1.0, self.error_above, "≤"))
             if end is not None
         ]
+
+    @property
+    def _error(self) -> str:
+        if not self.own_error:
+            return "the mean squared error between output and input"
+        return f"the {'mean ' * (self.places.size > 1)}error that the model returns"
 
     def _output(self, step: int, k: int) -> str:
         if self.layout.steps == 1:
@@ -106,7 +119,7 @@ class Values(Stepwise):
             rises = row == each * len(self.steps) and self.error_below is not None
             end, side = (self.error_below, "more") if rises else (self.error_above, "less")
             by = ", but for the minimum margin" * bool(self.min_margin)
-            return f"the mean squared error is {end:.10g} or {side}{by}"
+            return f"{self._error} is {end:.10g} or {side}{by}"
         step, k = row // each, row % self.layout.width
         before, after = (y[self.places[step, k]] for y in (clean, changed))
         name = self._output(self.steps[step], k)
@@ -129,10 +142,7 @@ class Values(Stepwise):
         errors = {"above": self.error_above, "below": self.error_below}
         if limits := [f"{side} {y:.10g}" for side, y in errors.items() if y is not None]:
             over = "" if self.counted is None else f" over steps {spans(self.counted)}"
-            clauses.append(
-                f"the mean squared error between output and input{over} stays "
-                f"{' and '.join(limits)}{by}"
-            )
+            clauses.append(f"{self._error}{over} stays {' and '.join(limits)}{by}")
         return ", and ".join(clauses) + ", as the last layer gives it" * (not self.ending_known)
 
     def facts(self) -> dict[str, Any]:
@@ -153,5 +163,34 @@ class Values(Stepwise):
             "clean_proof": None,
             "error_below": self.error_below,
             "error_above": self.error_above,
+            "own_error": self.own_error,
         }
         return {"values": self.shared_entry() | own}
+
+
+@lru_cache(maxsize=16)
+def returns_its_error(program: Program) -> bool:
+    """Whether the outputs gather squares or sizes of differences between an input and the rest."""
+    starts = [node.start for node in program.nodes]
+
+    def ends(runs: list[slice]) -> set[Node | None]:
+        """What those values are sums or maxima of. None is the input."""
+        met: set[Node | None] = set()
+        while runs:
+            if (start := runs.pop().start) < program.inputs:
+                met.add(None)
+            elif (node := program.nodes[bisect_right(starts, start) - 1]) not in met:
+                met.add(node)
+                if isinstance(node, Affine):
+                    runs += [term.sources for term in node.terms]
+                elif node.place.gate == "maximum":
+                    runs += map(node.run_from, node.operands)
+        return {node for node in met if not isinstance(node, Affine)}
+
+    for node in ends([program.outputs]):
+        if isinstance(node, Unary | Product) and len(set(node.operands)) == 1:
+            is_size = isinstance(node, Product) or node.activation == SQUARE
+            sources = ends([node.run_from(node.operands[0])])
+            if (is_size or node.place.gate == "absolute") and sources > {None}:
+                return True
+    return False

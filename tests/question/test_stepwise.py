@@ -98,6 +98,24 @@ def test_the_error_is_from_the_changed_input(kind, at):
         assert sign * (error - sum(asked.values())) >= 0
 
 
+@pytest.mark.parametrize(
+    "error",
+    [
+        lambda d: d**2,
+        lambda d: (d * d).mean((1, 2)),
+        lambda d: d.abs().mean(2),
+        lambda d: d.square().sum(1),
+    ],
+)
+def test_a_model_may_return_its_own_error(error):
+    inner = model(1)
+    module = Model(lambda m, x: error(m.inner(x) - x), inner=inner)
+    most = run(module, GRID).reshape(len(GRID), -1).mean(1).max()
+    decided(module, "verified", error_below=1.05 * most)
+    found = decided(module, "falsified", error_below=0.95 * most)
+    assert run(module, found.counterexample).mean() >= 0.95 * most
+
+
 def test_limits_combine_with_each_other_and_with_a_fault():
     module = model(1, "tanh")
     x = X + np.linspace(-EPS, EPS, 201)[:, None, None]

@@ -190,6 +190,7 @@ class ValueLimits(_OfSteps):
     clean_proof: str | None
     error_below: float | None
     error_above: float | None
+    own_error: bool
 
     @classmethod
     def read(cls, given: dict[str, Any]) -> "ValueLimits":
@@ -203,16 +204,17 @@ class ValueLimits(_OfSteps):
         used = {name for name, limit in (ends | {"change": change}).items() if limit is not None}
         expect(used and (used <= {"low", "high"} or not given["sometime"]), "limits")
         expect(isinstance(proof := given["clean_proof"], str | None), "proof of the clean run")
-        return cls(**cls._shared(given), **ends, change=change, clean_proof=proof)
+        expect(isinstance(own := given["own_error"], bool), "flags")
+        return cls(**cls._shared(given), **ends, change=change, clean_proof=proof, own_error=own)
 
     def words(self, outputs: int, squashing: str | None) -> str:
-        error = "the mean squared difference from the model's input is"
+        error = "their mean" + " squared difference from the model's input" * (not self.own_error)
         limits = {
             "each is above {!r}": self.low,
             "each is below {!r}": self.high,
             "each is within {} of its clean value": self.change and _listed(self.change["limit"]),
-            error + " above {!r}": self.error_above,
-            error + " below {!r}": self.error_below,
+            error + " is above {!r}": self.error_above,
+            error + " is below {!r}": self.error_below,
         }
         claims = (text.format(limit) for text, limit in limits.items() if limit is not None)
         return f"{self._setting(outputs, squashing)}: {' and '.join(claims)}"

@@ -104,10 +104,9 @@ def _of_steps(
         else []
     )
     if ends := [(sign, end) for sign, end in ends if end is not None]:
-        if (claim.steps, width) != (model.steps, model.features):
-            raise MisfitError("the model's outputs have another shape than its inputs")
-        frames = [Term(k * width, t * width, -np.ones(width)) for k, t in enumerate(claim.at)]
-        mean = _mean_square(nodes, reading(np.tile(np.eye(width), (steps, 1, 1))) + frames)
+        assert isinstance(claim, ValueLimits)
+        errors = reading(np.tile(np.eye(width), (steps, 1, 1)))
+        mean = _mean_error(claim, nodes, model, errors)
         terms += [Term(count + k, mean, np.array([sign])) for k, (sign, _) in enumerate(ends)]
         constants = [0.0] * count + [-sign * (end or 0.0) for sign, end in ends]
         biases = [*(np.pad(bias, (0, len(ends))) for bias in biases), np.array(constants)]
@@ -117,10 +116,16 @@ def _of_steps(
     return rivals, np.abs(weights).sum(-1).max(initial=1)
 
 
-def _mean_square(nodes: _Nodes, terms: list[Term]) -> int:
-    size = max(term.rows.stop for term in terms)
-    squares = nodes.add(Unary, size, nodes.add(Affine, size, tuple(terms), ()), SQUARE)
-    total = nodes.add(Affine, 1, (Term(0, squares, np.ones((1, size))),), ())
+def _mean_error(claim: ValueLimits, nodes: _Nodes, model: Program, outputs: list[Term]) -> int:
+    width, size = outputs[0].rows.stop, outputs[-1].rows.stop
+    if claim.own_error:
+        errors = nodes.add(Affine, size, tuple(outputs), ())
+    elif (claim.steps, width) == (model.steps, model.features):
+        frames = (Term(k * width, t * width, -np.ones(width)) for k, t in enumerate(claim.at))
+        errors = nodes.add(Unary, size, nodes.add(Affine, size, (*outputs, *frames), ()), SQUARE)
+    else:
+        raise MisfitError("the model's outputs have another shape than its inputs")
+    total = nodes.add(Affine, 1, (Term(0, errors, np.ones((1, size))),), ())
     return nodes.add(Affine, 1, (Term(0, total, np.array([1 / size])),), (), np.array([size * 1.0]))
 
 

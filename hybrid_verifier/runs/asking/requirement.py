@@ -26,6 +26,7 @@ from hybrid_verifier.question.robustness import TopClass, finite_numbers
 from hybrid_verifier.question.sides import Sides
 from hybrid_verifier.question.step_labels import StepLabels
 from hybrid_verifier.question.stepwise import OutputLayout, layout_of
+from hybrid_verifier.question.values import returns_its_error
 from hybrid_verifier.runs.asking.clean import AroundClean
 from hybrid_verifier.runs.asking.keywords import Task
 from hybrid_verifier.runs.asking.numbers import number, numbers, selection, truth
@@ -159,7 +160,8 @@ class Requirement(ABC):
             if self.limits_values == ["output_range"] and self.at is None and not self.sometime:
                 return plain
             plain.check()
-        if self.limits_the_error:
+        own_error = self.limits_the_error and returns_its_error(program)
+        if self.limits_the_error and not own_error:
             layout = _like_the_input(network, program, layout)
         shared = self._stepwise(network, program, layout)
         limits = None
@@ -171,6 +173,7 @@ class Requirement(ABC):
             max_change=limits,
             error_below=self.error_below,
             error_above=self.error_above,
+            own_error=own_error,
             arithmetic=self.covered(network),
             plain=network.unroll(program.steps),
             **shared | ends,
@@ -250,8 +253,8 @@ def _like_the_input(network: Network, program: Program, layout: OutputLayout) ->
         raise InputError(
             f"The model gives {count(layout.steps * layout.width, 'output')} for "
             f"{shape[0]} × {shape[1]} input values, so it has no error to limit: --error-below "
-            "and --error-above need a model that returns its reconstruction. If it returns the "
-            "error itself, give --output-range."
+            "and --error-above need a model that returns its reconstruction, or its squared or "
+            "absolute error. For any other score, give --output-range."
         )
     if layout[:2] == shape and (layout.transposed or shape[0] != shape[1]):
         return layout
