@@ -22,15 +22,15 @@ from hybrid_verifier.formats.pytorch.tensors import (
 
 Arrays = dict[str, NDArray[Any]]
 
-TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".dat")
-
 
 def read_arrays(path: Path) -> Arrays:
     """The arrays by name. A lone one is `x`, and a tuple's are `x`, `y` and `lengths`."""
     suffix = path.suffix.lower()
     readers = {".npy": _npy, ".npz": _npz, ".pt": _torch, ".pth": _torch, ".safetensors": _safe}
     if suffix not in readers:
-        raise InputError(f"{path} is not in a known format: give a .npy, .npz, .pt or .csv file.")
+        raise InputError(
+            f"{path} is not in a known format: give a .npy, .npz, .pt, .csv, .parquet or .ts file."
+        )
     if suffix != ".npy":
         limits.UNPACKED_BYTES.check(path.stat().st_size, str(path))
     with parsing(path, f"a {suffix} file of numbers"):

@@ -3,8 +3,8 @@
 import operator
 import os
 import zipfile
-from collections.abc import Callable, Mapping
-from itertools import groupby
+from collections.abc import Callable, Iterator, Mapping
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,11 +13,13 @@ import numpy as np
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats import models
-from hybrid_verifier.formats.array_files import TEXT_SUFFIXES, read_arrays
+from hybrid_verifier.formats.array_files import read_arrays
+from hybrid_verifier.formats.data.opening import TABLE_SUFFIXES, gathered
 from hybrid_verifier.formats.files import existing_file
 from hybrid_verifier.formats.inputs import DataOptions, Inputs, outputs_for, read_inputs
 from hybrid_verifier.formats.reading import Reading
 from hybrid_verifier.network.network import Network, squashed
+from hybrid_verifier.network.program import Program
 
 _TOLERANCE = 2e-4
 """Of the outputs' range. It covers another float32 run, and probabilities with four decimals."""
@@ -74,7 +76,8 @@ def load_with_inputs(
     once: Callable[..., Any] = operator.call,
 ) -> Loaded:
     """Files or objects. Each is read through `once(reader, ...)`, which may be a cache."""
-    example = _example(model, x, reading, once)
+    x = gathered(x)
+    example = _example(model, x, reading, data.window, once)
     if expect is None and not once(_holds_outputs, x):
         network = once(models.load, model, example=example, **reading.given())
         inputs = once(_read, x, network, data, labels)
@@ -89,13 +92,18 @@ def is_path(given: object) -> bool:
     return isinstance(given, str | os.PathLike)
 
 
-def _example(model: Any, x: Any, reading: Reading, once: Callable[..., Any]) -> Any:
+def _example(
+    model: Any, x: Any, reading: Reading, window: int | None, once: Callable[..., Any]
+) -> Any:
     """What a module is traced with. Only its shape counts."""
     if isinstance(model, Network) or (is_path(model) and not reading.module):
         return None
+    is_table = Path(x).suffix.lower() in TABLE_SUFFIXES if is_path(x) else hasattr(x, "iloc")
+    if is_table or window:
+        return models.Unshown(window)
     if is_path(x):
-        return None if Path(x).suffix.lower() in TEXT_SUFFIXES else once(_stored_shape, Path(x))
-    return x.get("x") if isinstance(x, Mapping) else x
+        return once(_stored_shape, Path(x)) or models.Unshown()
+    return x.get("x", models.Unshown()) if isinstance(x, Mapping) else x
 
 
 def _stored_shape(path: Path) -> _Shaped | None:
@@ -152,7 +160,7 @@ def _settled(
 
     def first(network: Network) -> tuple[Floats, Floats]:
         inputs, expected = read(network)
-        return inputs[0], expected[0]
+        return inputs.received(0), expected[0]
 
     found = models.candidates(model, reading, example=example, near=first)
     fits = sorted(
@@ -182,9 +190,8 @@ def _fit(reading: Reading, network: Network, inputs: Inputs, expected: Floats) -
     size = float(np.abs(expected).max())
     span = min(size, max(float(np.ptp(expected)), 1))
     floor = _TOLERANCE * span + _SIX_DIGITS * size + np.finfo(np.float32).tiny
-    for rows in _batches(network, inputs):
-        x, start = np.stack([inputs[k] for k in rows]), network.for_sample(rows[0])
-        program = start.unroll(x.shape[1])
+    for program, rows in _batches(network, inputs):
+        x = np.stack([inputs.received(k) for k in rows])
         exact, rounded = (
             squashed(program.run(x, dtype), network.squashing, network.softmax_width)
             for dtype in (np.float64, np.float32)
@@ -208,11 +215,11 @@ def _fit(reading: Reading, network: Network, inputs: Inputs, expected: Floats) -
     return _Fit(loaded, worst, noise, where)
 
 
-def _batches(network: Network, inputs: Inputs) -> list[list[int]]:
+def _batches(network: Network, inputs: Inputs) -> Iterator[tuple[Program, list[int]]]:
     """The inputs that one program can run together, in batches of a bounded size."""
-    batches = []
-    for steps, run in groupby(range(len(inputs)), lambda k: len(inputs[k])):
-        rows = list(run)
-        size = 1 if network.samples else max(1, _VALUES_AT_ONCE // network.unroll(steps).size)
-        batches += [rows[k : k + size] for k in range(0, len(rows), size)]
-    return batches
+    runs = groupby(
+        range(len(inputs)), lambda k: inputs.network_for(network, k).unroll(inputs.steps(k))
+    )
+    for program, rows in runs:
+        while batch := list(islice(rows, max(1, _VALUES_AT_ONCE // program.size))):
+            yield program, batch

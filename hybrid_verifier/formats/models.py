@@ -6,7 +6,9 @@ from dataclasses import replace
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from hybrid_verifier import limits
 from hybrid_verifier.errors import ChoiceError, InputError, UnsupportedModelError
@@ -15,6 +17,7 @@ from hybrid_verifier.formats.pytorch.checkpoint import safetensors_checkpoint, t
 from hybrid_verifier.formats.pytorch.search import Sample, completions
 from hybrid_verifier.formats.pytorch.state_dict import StateDict
 from hybrid_verifier.formats.reading import Reading, flag, split
+from hybrid_verifier.network.held import Held
 from hybrid_verifier.network.network import Network
 
 _OF_ANY_MODEL = ("output", "initial_state")
@@ -23,6 +26,12 @@ _KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
 _TORCH_SUFFIXES = (".pt", ".pth", ".ckpt")
 _HDF5_START = b"\x89HDF"
 _TORCH_STARTS = (b"PK", b"\x80")
+
+
+class Unshown(NamedTuple):
+    """Stands for the example of a module whose inputs, such as a table, show no shape."""
+
+    steps: int | None = None
 
 
 def load(source: Any, *, example: Any = None, **said: Any) -> Network:
@@ -51,13 +60,28 @@ def candidates(
     return completions(found, near) if isinstance(found, StateDict) else [(reading, found)]
 
 
-def matching(source: Location, reading: Reading, steps: int, digest: str) -> Network:
-    """What `load` gives, with whatever is unsaid filled in so that the program has this digest."""
+def held_as(network: Network, record: str) -> Network:
+    """The network with the padding and the static features of `Held.recorded`."""
+    held = Held.read(record)
+    static = network.named_statics(held.static, ())
+    if held.masked and network.mask_value is None and network.embedding is None:
+        raise InputError("The record names frames that are masked, and the model masks none.")
+    return network.holding(length=held.length, masked=held.masked, static=static)
+
+
+def matching(
+    source: Location, reading: Reading, steps: int, digest: str, held: str = ""
+) -> Network:
+    """What `load` gives, with whatever is unsaid filled in so that the program has this digest.
+
+    That is the program of `held_as(network, held)`, which is left to the caller.
+    """
     try:
         return load(source, **reading.given())
     except ChoiceError as asked:
         for network in islice(_answers(source, reading, asked), _ANSWERS_TRIED):
-            if network.steps in (None, steps) and network.unroll(steps).digest == digest:
+            fits = network.steps in (None, steps)
+            if fits and held_as(network, held).unroll(steps).digest == digest:
                 return network
         raise
 
@@ -104,11 +128,9 @@ def _open(source: Any, example: Any, reading: Reading) -> Network | StateDict:
     if not find_spec("torch"):
         raise InputError("--module runs your model's class, which needs torch: pip install torch.")
     from hybrid_verifier.formats.graph.module.building import built
-    from hybrid_verifier.formats.graph.module.reader import read_module, some_example
 
     module = built(reading.module, checkpoint, split(reading.ignore))
-    example = some_example(module, reading.initial_state) if example is None else example
-    return read_module(module, example, reading.output, reading.initial_state)
+    return _traced(module, Unshown() if example is None else example, reading)
 
 
 def _of_module(module: Any, example: Any, reading: Reading) -> Network:
@@ -117,9 +139,16 @@ def _of_module(module: Any, example: Any, reading: Reading) -> Network:
             f"A {type(module).__name__} is not a model that can be loaded: give an nn.Module, or "
             "save it and give the file's path."
         )
-    from hybrid_verifier.formats.graph.module.reader import read_module
-
     _refuse(reading, "A live module", _OF_ANY_MODEL)
+    return _traced(module, example, reading)
+
+
+def _traced(module: Any, example: Any, reading: Reading) -> Network:
+    from hybrid_verifier.formats.graph.module.reader import read_module, some_example
+
+    if isinstance(example, Unshown):
+        steps, example = example.steps, some_example(module, reading.initial_state)
+        example = np.zeros((steps or len(example), *example.shape[1:]), example.dtype)
     return read_module(module, example, reading.output, reading.initial_state)
 
 

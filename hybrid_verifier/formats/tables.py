@@ -1,227 +1,218 @@
 """The one place that reads CSV text, as people and spreadsheets save it."""
 
 import csv
-import io
 import re
-from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hybrid_verifier import limits
-from hybrid_verifier.arrays import Floats
+from hybrid_verifier.arrays import Integers
 from hybrid_verifier.errors import InputError
+from hybrid_verifier.formats.data.names import Role, role_of
+from hybrid_verifier.formats.data.numerals import MISSING, NUMBER
+from hybrid_verifier.formats.data.numerals import parse_number as parse_number
+from hybrid_verifier.formats.data.table import TEXT, Table
 from hybrid_verifier.formats.files import Location, existing_file, listed, shown
 
 TextRow = tuple[int, list[str]]
 """A line number and that line's cells."""
 
 _SEPARATORS = "\t;|,"
-_NUMBER = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+−]?\d+)?|[-+−]?(?i:nan|inf|infinity)")
-_THOUSANDS = {
-    ".": re.compile(r"[-+−]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"),
-    ",": re.compile(r"[-+−]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"),
-}
-"""For each decimal mark, a number whose digits the other mark groups."""
-_QUANTITY = re.compile(rf"[$€£(]?({_NUMBER.pattern})( ?[^\d:/]*| \D+|( \d{{3}})+([.,]\d+)?)")
 _TRUTHS = {"True": "1", "TRUE": "1", "true": "1", "False": "0", "FALSE": "0", "false": "0"}
-_SUMMARIES = ("total", "totals", "grand_total", "sum", "mean", "average")
+_SUMMARY = re.compile(r"((grand_)?totals?|sum|mean|average):?")
+_TOP_ROWS = 1000
+"""The rows in which the header is looked for."""
+_CELLS_AT_ONCE = 2**17
 
 
 def read_records(path: Location, required: Sequence[str]) -> list[tuple[int, dict[str, str]]]:
     """The rows below the header that has the `required` columns, each with its line number.
 
-    Column names are in lower case, with `_` for spaces and hyphens. Cells are stripped.
+    Column names are in lower case, with `_` for spaces and hyphens. Cells are stripped. A row of
+    units, a total and a footer are left out: none of them names a file, as a record does.
     """
-    text = _text(existing_file(path, limits.TABLE_BYTES))
+    text = text_of(path)
     missing = list(required)
     for separator in reversed(_SEPARATORS):
         rows = _rows(text, separator, path)
-        for k, (_, cells) in enumerate(rows):
-            header = list(map(_column_name, cells))
+        for _, cells in islice(rows, _TOP_ROWS):
+            header = [_column_name(re.sub(r"\s*[(\[].*[)\]]$", "", cell)) for cell in cells]
             absent = [name for name in required if name not in header]
             if not absent:
-                body = [row for row in rows[k + 1 :] if row[1] != cells]
-                return _records(header, body, path)
+                body = [row for row in rows if row[1] != cells]
+                return _records(header, _without_trimmings(body), path)
             missing = min(missing, absent, key=len)
     raise InputError(
         f"{path} has no column {listed(missing)}: give it a header with {', '.join(required)}."
     )
 
 
-def parse_number(text: str, where: str = "A cell", decimal: str | None = None) -> float:
-    """A number with a decimal point or comma. `decimal` is the file's mark, where that is known."""
-    text = text.strip()
-    mark = decimal or _mark_shown_by(text)
-    if mark is None and "," in text and _NUMBER.fullmatch(text):
-        raise InputError(
-            f"{where} holds {shown(text)!r}, whose comma may mark decimals or thousands: write it "
-            "with a decimal point."
-        )
-    mark = mark or "."
-    plain = re.sub(rf"[^{mark}\d+−-]", "", text) if _THOUSANDS[mark].fullmatch(text) else text
-    try:
-        if _NUMBER.fullmatch(text):
-            return float(plain.replace(mark, ".").replace("−", "-"))
-    except ValueError:
-        pass
-    raise InputError(f"{where} holds {shown(text)!r}: give a number.")
-
-
-@dataclass(frozen=True)
-class Table:
-    """Rows of equal width. `header` is empty where the file has none."""
-
-    path: Path | str
-    header: list[str]
-    rows: list[TextRow]
-    notes: tuple[str, ...] = ()
-
-    @classmethod
-    def of(cls, frame: Any, name: str) -> "Table":
-        """A pandas DataFrame. An index other than 0, 1, 2 … becomes the last columns."""
-        index = frame.index
-        is_plain = index.name is None and index.tolist() == list(range(len(index)))
-        levels = [index.get_level_values(k) for k in range(0 if is_plain else index.nlevels)]
-        header = [*map(str, frame.columns), *(str(level.name or "index") for level in levels)]
-        rows = zip(*(column.tolist() for _, column in frame.items()), *levels, strict=True)
-        cells = ([_TRUTHS.get(str(cell), str(cell)) for cell in row] for row in rows)
-        return cls(name, header, list(enumerate(cells, 1)))
-
-    @property
-    def width(self) -> int:
-        return len(self.rows[0][1])
-
-    @property
-    def names(self) -> list[str]:
-        return self.header or [""] * self.width
-
-    def cells(self, column: int) -> list[str]:
-        return [row[column] for _, row in self.rows]
-
-    def is_text(self, column: int) -> bool:
-        """Whether a column holds words or dates. One of `5%` or `n/a` holds faulty numbers."""
-        filled = list(filter(None, self.cells(column)))
-        cells = [cell for cell in filled[:: len(filled) // 100 + 1] if not _is_missing(cell)]
-        return bool(cells) and 2 * sum(bool(_QUANTITY.fullmatch(c)) for c in cells) < len(cells)
-
-    def numbers(self, columns: Sequence[int]) -> Floats:
-        """`[rows, columns]`, with NaN for an empty cell."""
-        cells = [[row[k] or "nan" for k in columns] for _, row in self.rows]
-        if not any("," in cell or "_" in cell for row in cells for cell in row):
-            try:
-                return np.array(cells, np.float64)
-            except ValueError:
-                pass
-        decimal = _decimal_mark(cell for row in cells for cell in row)
-        return np.array(
-            [
-                [parse_number(cell, f"Line {line} of {self.path}", decimal) for cell in row]
-                for (line, _), row in zip(self.rows, cells, strict=True)
-            ]
-        )
-
-
 def read_table(path: Path, keep: Container[str] = ()) -> Table:
-    """The rows of numbers below any title and header. A row named in `keep` is never a total."""
+    """The rows below any title and header. A row named in `keep` is never a total."""
     # pandas writes "" for a missing value in a table of one column.
-    text = re.sub('(?m)^""$', "nan", _text(existing_file(path, limits.TABLE_BYTES)))
-    # Titles and notes may hold any punctuation, so only the last line with numbers is asked.
-    lines = (line for line in reversed(text.splitlines()) if not line.lstrip().startswith("#"))
-    sample = next((line for line in lines if re.search(r"(?i)\d|true|false", line)), "")
-    unquoted = re.sub(r'"[^"]*"', "", sample).strip(" ")
-    separator = next((s for s in _SEPARATORS + " " if s in unquoted), ",")
-    rows = _rows(text.replace("\n# ", "\n#").removeprefix("# "), separator, path)
-    rows = [row for row in rows if not row[1][0].startswith("#") or _is_missing(row[1][0])]
-    rows[1:] = [(line, [_TRUTHS.get(cell, cell) for cell in cells]) for line, cells in rows[1:]]
-    header, body = _split(rows, path)
-    summaries = [
-        (line, cells)
-        for line, cells in body[1:]
-        if _column_name(cells[0]).rstrip(":") in _SUMMARIES and cells[0].lower() not in keep
-    ]
-    if summaries != body[len(body) - len(summaries) :]:
-        summaries = []
-    del body[len(body) - len(summaries) :]
-    for line, cells in body:
-        if len(cells) != len(body[0][1]) and _filled(cells) != _filled(body[0][1]):
-            raise InputError(
-                f"Line {line} of {path} has {_filled(cells)} values and line {body[0][0]} has "
-                f"{_filled(body[0][1])}: give every row the same number."
-            )
-    width = max(_filled(cells) for _, cells in body)
+    text = re.sub('(?m)^""$', "nan", text_of(path)).replace("\n# ", "\n#").removeprefix("# ")
+    separator = _separator(text)
+    rows = _rows(text, separator, path)
+    top = [row for row in islice(rows, _TOP_ROWS) if not _is_comment(row[1])]
+    header, units, body = _split(top, path)
+    rest = (row for row in rows if not _is_comment(row[1]))
+    grid, lines, fields = _grid(chain(body, rest), len(body[0][1]), path)
+    stop = len(grid)
+    while stop > 1 and _is_footer(grid[stop - 1].tolist(), body[0][1], keep):
+        stop -= 1
+    notes = [f"Line {line} of {path} is a summary, and is not read." for line in lines[stop:]]
+    grid, lines, fields = grid[:stop], lines[:stop], fields[:stop]
+    used = grid != ""
+    filled = grid.shape[1] - used[:, ::-1].argmax(axis=1)
+    for row in np.flatnonzero((fields != fields[0]) & (filled != filled[0]))[:1]:
+        raise InputError(
+            f"Line {lines[row]} of {path} has {filled[row]} values and line {lines[0]} has "
+            f"{filled[0]}: give every row the same number."
+        )
+    width = int(filled.max())
     header = header if _filled(header) >= width else []
-    width = max(width, _filled(header)) if len(header) == len(body[0][1]) else width
-    body = [(line, cells + [""] * (width - len(cells))) for line, cells in body]
-    if separator == "," and not header and _may_be_decimal_commas(body, width):
+    width = max(width, _filled(header)) if len(header) == fields[0] else width
+    if separator == "," and not header and width == 2 and _may_be_decimal_commas(grid[:_TOP_ROWS]):
         raise InputError(
             f"{path} may hold two columns, or one with decimal commas: add a header, or write "
             "decimal points."
         )
-    kept = [k for k in range(width) if any(cells[k] for _, cells in body) or any(header[k : k + 1])]
+    kept = [k for k in range(width) if used[:, k].any() or any(header[k : k + 1])]
     # Without a header, an empty column between two others may be a missing value.
     kept = kept if header else list(range(kept[0], width))
     return Table(
         path,
-        [header[k].lstrip("# ") for k in kept if header],
-        [(line, [cells[k] for k in kept]) for line, cells in body],
-        tuple(f"Line {line} of {path} is a summary, and is not read." for line, _ in summaries),
+        [" ".join(header[k].lstrip("# ").split()) for k in kept if header],
+        [_with_truths(grid[:, k]) for k in kept],
+        lines,
+        ["".join(units[k : k + 1]).strip("()[]-") for k in kept if header and units],
+        tuple(notes),
     )
 
 
-def _split(rows: list[TextRow], path: Path) -> tuple[list[str], list[TextRow]]:
-    """The header and the rows of data. Titles and a row of units are in neither."""
+def _separator(text: str) -> str:
+    """Titles, remarks and footers may hold any punctuation, so most of the last rows must agree."""
+    lines = [line for line in text.rsplit("\n", 20)[-20:] if not line.lstrip().startswith("#")]
+    lines = [line for line in lines if re.search(r"(?i)\d|true|false", line)] or [
+        *filter(None, lines)
+    ]
+    unquoted = [re.sub(r'"[^"]*"', "", line).strip(" ") for line in lines]
+    held = {s: sum(s in line for line in unquoted) for s in _SEPARATORS + " "}
+    common = [s for s in held if 2 * held[s] > len(unquoted)]
+    last = [s for s in _SEPARATORS if s in "".join(unquoted[-1:])]
+    are_words = not any(NUMBER.fullmatch(word) for word in "".join(unquoted[-1:]).split()[-1:])
+    ranked = [s for s in common if s != " "] + last + [s for s in common if not are_words]
+    return next(iter(ranked), ",")
+
+
+def _split(rows: list[TextRow], path: Path) -> tuple[list[str], list[str], list[TextRow]]:
+    """The header, the row of units and the rows of data. Titles are in none of them."""
     widest = max((_filled(cells) for _, cells in rows), default=0)
     top = next(k for k, (_, cells) in enumerate(rows) if _filled(cells) == widest) if rows else 0
     # Lines such as `Rate,100` above a wider header are titles too.
     if top < len(rows) - 1 and all(_is_heading(cells[:1]) for _, cells in rows[:top]):
         rows = rows[top:] if _is_heading(rows[top][1]) else rows
-    start = next((k for k, (_, cells) in enumerate(rows) if not _is_heading(cells)), None)
+    start = next((k for k, (_, cells) in enumerate(rows) if _is_data(cells, not k)), None)
     if start is None:
-        raise InputError(f"{path} holds no rows of numbers: put one row of numbers on each line.")
+        return _of_words(rows, path)
     body = rows[start:]
     width = max(_filled(cells) for _, cells in body)
     wide = [k for k in range(start) if _filled(rows[k][1]) >= width]
     if not wide:
         is_header = len(body) > 1 and _counts_columns(body, path)
-        return (body[0][1], body[1:]) if is_header else ([], body)
+        return (body[0][1], [], body[1:]) if is_header else ([], [], body)
 
     def names(k: int) -> int:
         return len({_column_name(cell) for cell in rows[k][1] if cell[:1] not in "(["} - {""})
 
     # Titles name few columns, and a row of units no more than the header above it.
     above = max(reversed(wide), key=names)
-    numeric = [k for k, cell in enumerate(body[0][1]) if _NUMBER.fullmatch(cell)]
+    numeric = [k for k, cell in enumerate(body[0][1]) if NUMBER.fullmatch(cell)]
+    between = rows[above + 1 : start]
     # A row with nothing where the numbers belong is no row of units: its values are missing.
-    gaps = [
-        row for row in rows[above + 1 : start] if not any(any(row[1][k : k + 1]) for k in numeric)
-    ]
-    return rows[above][1], gaps + body
+    gaps = [row for row in between if not any(any(row[1][k : k + 1]) for k in numeric)]
+    units = next((row[1] for row in between if row not in gaps), [])
+    return rows[above][1], units, gaps + body
 
 
-def _text(path: Path) -> str:
+def _of_words(rows: list[TextRow], path: Path) -> tuple[list[str], list[str], list[TextRow]]:
+    """A table without a number can still hold labels."""
+    roles = (Role.LABEL, Role.MAYBE_LABEL, Role.MAYBE_CLASS)
+    for k, (_, cells) in enumerate(rows[:-1]):
+        if any(role_of(cell) == Role.LABEL or (not k and role_of(cell) in roles) for cell in cells):
+            return cells, [], rows[k + 1 :]
+    if len(rows) > 1 and all(_filled(cells) == 1 for _, cells in rows):
+        return [], [], rows
+    raise InputError(f"{path} holds no rows of numbers: put one row of numbers on each line.")
+
+
+def text_of(path: Location) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return existing_file(path, limits.TABLE_BYTES).read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f'{path} is not UTF-8 text: save it as "CSV UTF-8".') from None
 
 
-def _rows(text: str, separator: str, path: Location) -> list[TextRow]:
+def _rows(text: str, separator: str, path: Location) -> Iterator[TextRow]:
     """The rows that hold something."""
-    reader = csv.reader(io.StringIO(text + "\n\n"), delimiter=separator, skipinitialspace=True)
+    lines = chain((line[0] for line in re.finditer(".+\n?|\n", text)), "\n\n")
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    start, cells = 1, list[str]()
     try:
-        rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        for following in reader:
+            if any(cells):
+                yield start, cells
+            cells = [*map(str.strip, following)]
+            start = reader.line_num - "".join(following).count("\n")
     except csv.Error as error:
         raise InputError(
             f"Line {reader.line_num} of {path} is not CSV ({error}): fix it."
         ) from None
     # An open quote swallows the rest of the file, and so the empty line that was added.
-    if rows[-1][1]:
-        line = rows[-2][0] + 1 if len(rows) > 1 else 1
+    if cells:
+        line = start + text.endswith("\n")
         raise InputError(f"Line {line} of {path} is not CSV (a quote is never closed): fix it.")
-    return [(line, cells) for line, cells in rows if any(cells)]
+
+
+def _grid(
+    rows: Iterator[TextRow], width: int, path: Path
+) -> tuple[NDArray[Any], Integers, Integers]:
+    """The cells, filled up to one width, and each row's line and own number of cells."""
+    blocks, lines, fields = [], [], list[int]()
+    while block := list(islice(rows, _CELLS_AT_ONCE // width + 1)):
+        lines += [line for line, _ in block]
+        fields += [len(cells) for _, cells in block]
+        width = max(width, *fields[-len(block) :])
+        limits.UNPACKED_BYTES.check(TEXT.itemsize * width * len(lines), str(path))
+        blocks.append(np.array([cells + [""] * (width - len(cells)) for _, cells in block], TEXT))
+    grid, stop = np.zeros((len(lines), width), TEXT), len(lines)
+    while blocks:
+        cells = blocks.pop()
+        grid[stop - len(cells) : stop, : cells.shape[1]] = cells
+        stop -= len(cells)
+    return grid, np.array(lines), np.array(fields)
+
+
+def _with_truths(column: NDArray[Any]) -> NDArray[Any]:
+    if any(cell in _TRUTHS for cell in column[:: len(column) // _TOP_ROWS + 1].tolist()):
+        return np.array([_TRUTHS.get(cell, cell) for cell in column.tolist()], TEXT)
+    return column
+
+
+def _without_trimmings(rows: list[TextRow]) -> list[TextRow]:
+    def names_no_file(cells: list[str]) -> bool:
+        return not any(re.search(r"\w\.[A-Za-z]\w+$", cell) for cell in cells)
+
+    if rows[1:] and names_no_file(first := rows[0][1]) and _is_heading(first) and any(first[1:]):
+        rows = rows[1:]
+    while rows[1:] and names_no_file(last := rows[-1][1]) and _is_footer(last, rows[0][1], ()):
+        rows = rows[:-1]
+    return rows
 
 
 def _records(
@@ -253,19 +244,32 @@ def _filled(cells: list[str]) -> int:
     return next((len(cells) - k for k, cell in enumerate(reversed(cells)) if cell), 0)
 
 
-def _is_missing(cell: str) -> bool:
-    """Whether a cell is a missing value, such as `#N/A`, and neither a comment nor a name."""
-    return bool(re.fullmatch(r"#[A-Z/0]+[!?]?|[Nn]/[Aa]|NA|NULL|null|None|\?", cell))
+def _is_comment(cells: list[str]) -> bool:
+    return cells[0][:1] == "#" and not MISSING.fullmatch(cells[0])
+
+
+def _is_footer(cells: list[str], first_row: list[str], keep: Container[str]) -> bool:
+    """A total, or a lone sentence below a table of several columns."""
+    word = next(filter(None, cells))
+    is_sentence = _filled(cells) == 1 < _filled(first_row) and re.search(r"[^\W\d]{2}:? \S", word)
+    is_total = _SUMMARY.fullmatch(_column_name(word)) and word.lower() not in keep
+    return bool(is_total or (is_sentence and not re.search(r"[^\W\d] ", first_row[0])))
 
 
 def _is_heading(cells: Iterable[str]) -> bool:
-    return not any(_NUMBER.fullmatch(cell) or _is_missing(cell) for cell in cells)
+    return not any(NUMBER.fullmatch(c) or MISSING.fullmatch(c) for c in cells)
+
+
+def _is_data(cells: list[str], is_first: bool) -> bool:
+    """A header may have a column named `true`."""
+    truths = [cell in _TRUTHS for cell in cells if cell]
+    return not _is_heading(cells) or (all if is_first else any)(truths)
 
 
 def _counts_columns(body: list[TextRow], path: Path) -> bool:
     """Whether the first row is the header 0, 1, 2 … that pandas writes, or `id,1,2,3`."""
     line, cells = body[0]
-    names = [cell for cell in cells if _NUMBER.fullmatch(cell)]
+    names = [cell for cell in cells if NUMBER.fullmatch(cell)]
     if len(names) > 2 and names == [str(k + 1) for k in range(len(names))]:
         words = [cell.lower() for cell in cells[: _filled(cells)] if cell not in names]
         return bool({"", "id", "name", "label", "class", "target", "y"} & {*words})
@@ -282,19 +286,6 @@ def _counts_columns(body: list[TextRow], path: Path) -> bool:
     )
 
 
-def _may_be_decimal_commas(body: list[TextRow], width: int) -> bool:
-    pairs = (",".join(cells[:width]) for _, cells in body)
-    return width == 2 and all(re.fullmatch(r"-?\d+,\d+([eE][-+]?\d+)?", pair) for pair in pairs)
-
-
-def _mark_shown_by(text: str) -> str | None:
-    """The decimal mark of a number that can be read in only one way."""
-    marks = re.findall("[.,]", text)
-    if len(marks) > 1:
-        return marks[-1] if len(set(marks)) > 1 else {".": ",", ",": "."}[marks[0]]
-    return marks[0] if marks and not any(p.fullmatch(text) for p in _THOUSANDS.values()) else None
-
-
-def _decimal_mark(cells: Iterable[str]) -> str | None:
-    marks = set(filter(None, map(_mark_shown_by, cells)))
-    return marks.pop() if len(marks) == 1 else None
+def _may_be_decimal_commas(rows: NDArray[Any]) -> bool:
+    pairs = (",".join(cells) for cells in rows[:, :2].tolist())
+    return all(re.fullmatch(r"-?\d+(\s\d{3})*,\d+([eE][-+]?\d+)?", pair) for pair in pairs)

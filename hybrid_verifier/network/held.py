@@ -3,10 +3,10 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
@@ -36,13 +36,16 @@ class Embedding:
 
     def __call__(self, tokens: ArrayLike) -> Floats:
         """`[..., steps, features]`, for tokens `[..., steps]`."""
+        return self.table[self.checked(tokens)]
+
+    def checked(self, tokens: ArrayLike) -> NDArray[Any]:
         tokens, count = np.asarray(tokens), len(self.table)
         if (unknown := tokens[~((tokens >= 0) & (tokens < count) & (tokens % 1 == 0))]).size:
             raise InputError(
                 f"The model starts with an embedding, which has no token {unknown[0]:g}: give "
                 f"whole numbers from 0 to {count - 1}."
             )
-        return self.table[tokens.astype(np.int64)]
+        return tokens.astype(np.int64)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -177,6 +177,8 @@ class Network(ABC):
         x, masked = np.asarray(x), np.zeros(0, bool)
         if x.ndim == 1 and self.embedding:
             masked = x == self.embedding.padding
+        elif self.embedding and self.embedding.padding is not None:
+            masked = (x == self.embedding.table[self.embedding.padding]).all(axis=1)
         elif self.mask_value is not None:
             masked = (x.astype(self.precision) == np.array(self.mask_value, self.precision)).all(1)
         return self.for_sample(index).holding(
@@ -245,15 +247,18 @@ class Network(ABC):
         return self.takes_lengths or self.mask_value is not None or self.steps is not None
 
     def named_statics(self, given: Any, batch: tuple[int, ...]) -> dict[str, Floats]:
-        """`[*batch, width]` for each of `statics`, from arrays by name or from the only one."""
-        if not isinstance(given, Mapping):
-            given = {self.statics[0][0] if self.statics else "static": given}
-        if given and not self.statics:
+        """`[*batch, width]` for each of `statics`, from arrays by name or side by side."""
+        if not self.statics and (not isinstance(given, Mapping) or given):
             raise InputError("The model takes no static features: leave out --static.")
+        if not isinstance(given, Mapping):
+            widths = np.cumsum([width for _, width in self.statics])[:-1]
+            parts = np.split(np.atleast_1d(given), widths, axis=-1)
+            given = dict(zip(dict(self.statics), parts, strict=True))
         found = {}
         for name, width in self.statics:
             values = np.asarray(given.get(name, ()), np.float64)
-            if values.size not in (width, width * np.prod(batch)) or not np.isfinite(values).all():
+            fits = values.shape in ((width,), (1, width), (*batch, width), batch * (width == 1))
+            if not fits or values.size < width or not np.isfinite(values).all():
                 raise InputError(
                     f"The model also takes {name!r}, {width} finite numbers for each input: give "
                     f"them as the array {name} of an .npz, or with --static."

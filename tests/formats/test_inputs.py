@@ -113,7 +113,7 @@ def test_tensors_and_lists_are_inputs():
     assert np.array_equal(read_inputs(tensor, NETWORK)[1], tensor[1].detach().float())
     assert np.array_equal(read_inputs(X.tolist(), NETWORK)[1], X[1])
     with pytest.raises(InputError, match="one length"):
-        read_inputs([[1, 2], [3]], NETWORK)
+        read_inputs([[[1, 2], [3]]], NETWORK)
 
 
 @pytest.mark.parametrize("index", [True, False])
@@ -172,8 +172,10 @@ def test_lengths_cut_only_padding_and_only_from_the_end(value):
         read_inputs({"x": end[:, ::-1], "lengths": LENGTHS}, NETWORK)
     with pytest.raises(InputError, match="not padding"):
         read_inputs({"x": X, "lengths": LENGTHS}, NETWORK)
+    mask = np.arange(3) < LENGTHS[:, None]
+    assert np.array_equal(read_inputs({"x": end, "mask": mask}, NETWORK).lengths, LENGTHS)
     with pytest.raises(InputError, match="holds a mask"):
-        read_inputs({"x": end, "mask": np.arange(3) < LENGTHS[:, None]}, NETWORK)
+        read_inputs({"x": end, "mask": ~mask}, NETWORK)
 
 
 def test_one_frame_of_front_padding_is_noticed():

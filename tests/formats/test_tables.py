@@ -31,6 +31,8 @@ def numbers(path):
         "# a b c\n5e-1  -2   1.25E+03\n1.125  0   3\n# 2 rows\n",
         "a,b,c\n-,(m),[s]\n0.5,-2,1250\n1.125,0,3\n",
         "Rate,100\nRun,7\na,b,c\n0.5,-2,1250\n1.125,False,3\n",
+        "a;b;c\n0,5;-2;1 250,0\n1,125;0;3\nExported by the lab, 3 May\n",
+        "a;b;c\n0.5;-2;1'250\n1.125;0;3\nSum;1.625;-2\n",
         "\t0.5\t-2\t1250\n\t1.125\t0\t3\n",
     ],
 )
@@ -91,6 +93,11 @@ def test_records_are_found_below_a_title_whatever_the_headers_case(separator, cs
 def test_a_list_that_cannot_be_read_is_explained(text, encoding, message, csv):
     with pytest.raises(InputError, match=message):
         read_records(csv(text, encoding), ["id", "eps"])
+
+
+def test_a_lists_units_and_total_are_no_records(csv):
+    text = "id,model,eps (g)\n,-,[g]\ntotal,m.pt,1\nb,m.pt,2\nTotal,,3\n"
+    assert [row["id"] for _, row in read_records(csv(text), ["id", "eps"])] == ["total", "b"]
 
 
 def test_a_lone_number_is_read_only_where_it_has_one_meaning():

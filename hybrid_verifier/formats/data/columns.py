@@ -1,21 +1,23 @@
 """Which of a table's columns are features, labels, ids and times. Doubt ends in a question."""
 
-import operator
 import re
+import warnings
 from collections.abc import Sequence
-from functools import cached_property
-from itertools import pairwise, permutations, product
+from contextlib import suppress
+from functools import cache, cached_property
+from itertools import permutations, product
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hybrid_verifier.arrays import Integers
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.formats.data.names import Role, plain, role_of
+from hybrid_verifier.formats.data.names import Role, is_remark, plain, role_of
+from hybrid_verifier.formats.data.table import Table
 from hybrid_verifier.formats.files import listed
-from hybrid_verifier.formats.tables import Table
 
-_DATE = re.compile(r"\d+[-/.:]\d+([-/.:]\d|$)")
+_DATE = re.compile(r"\d+[-/.:]\d+([-/.:]\d|$)|(\d\d?[- ][A-Za-z]+|[A-Za-z]+ \d\d?,)[- ]\d{2,4}\b")
 _WHOLE = re.compile(r"-?[0-9]+([.,]0*)?")
 
 
@@ -25,6 +27,8 @@ class Columns:
     def __init__(self, table: Table) -> None:
         self.table, self.source, self.names = table, table.path, table.names
         self.text = [k for k in range(table.width) if table.is_text(k)]
+        self._time_keys = cache(self._read_times)
+        self.empty = [k for k, name in enumerate(table.header) if name and table.is_empty(k)]
 
     @cached_property
     def roles(self) -> list[Role]:
@@ -37,7 +41,8 @@ class Columns:
         return listed(self.names[k] or f"column {k}" for k in columns)
 
     def is_whole(self, column: int) -> bool:
-        return all(map(_WHOLE.fullmatch, self.table.cells(column)))
+        cells = self.table.columns[column]
+        return all(_WHOLE.fullmatch(str(cell)) for cell in cells)
 
     def may_be_classes(self, column: int) -> bool:
         """Whether a column holds whole numbers from -1, 0 or 1 up that do not just count rows."""
@@ -47,9 +52,16 @@ class Columns:
         return bool(abs(values.min()) <= 1 and np.ptp(values) and (np.diff(values) != 1).any())
 
     def labels(self, columns: Sequence[int]) -> NDArray[Any]:
+        self.refuse_empty(columns)
         if len(columns) == 1 and columns[0] in self.text:
             return np.array([cell[:80] for cell in self.table.cells(columns[0])])[:, None]
         return self.table.numbers(columns)
+
+    def refuse_empty(self, columns: Sequence[int]) -> None:
+        if empty := [k for k in columns if k in self.empty]:
+            raise InputError(
+                f"The column {self.shown(empty)} of {self.source} is empty: fill or delete it."
+            )
 
     def id_column(self, among: Sequence[int], or_any: bool = False) -> int | None:
         """The column that names the rows: by choice one called id, without repeats.
@@ -61,49 +73,50 @@ class Columns:
             cells, name, role = self.table.cells(k), plain(self.names[k]), self.roles[k]
             repeats = len(set(cells)) < len(cells)
             may_name = role == Role.ID or k in self.text or (or_any and self.is_whole(k))
-            is_remark = role == Role.LABEL or re.match("remark|note|comment", name)
-            if may_name and not is_remark and all(cells) and (name == "id" or not repeats):
+            may_name = may_name and role != Role.LABEL and not is_remark(name)
+            if may_name and all(cells) and (name == "id" or not repeats):
                 ranked.append((repeats, self.is_row_number(k), role != Role.ID, name != "id", k))
         return min(ranked)[-1] if ranked else None
 
     def is_row_number(self, column: int) -> bool:
         """Whether this is the index 0, 1, 2 … that pandas adds."""
         is_unnamed = re.fullmatch(r"|unnamed_\d+|index", plain(self.names[column]))
-        numbers = [str(k) for k in range(len(self.table.rows))]
-        return bool(is_unnamed) and self.table.cells(column) == numbers
+        cells = self.table.columns[column]
+        return bool(is_unnamed) and all(str(cell) == str(k) for k, cell in enumerate(cells))
 
-    def is_in_order(self, sequences: list[list[int]], times: list[int], ties: bool = False) -> bool:
-        """Whether a time column, or a date with a time of day, rises within each list of rows."""
-        precedes = operator.le if ties else operator.lt
-        pairs = [pair for rows in sequences for pair in pairwise(rows)]
-        ways = [self._time_keys(k) for k in times[:4]]
+    def is_in_order(self, owners: Integers, times: list[int], ties: bool = False) -> bool:
+        """Whether a time column, or a date with a time of day, rises among each owner's rows."""
+        order = np.argsort(owners, kind="stable")
+        within = np.diff(owners[order]) == 0
+        ways = [[np.diff(key[order])[within] for key in self._time_keys(k)] for k in times[:4]]
         if not all(ways):
-            moments = list(zip(*map(self.table.cells, times), strict=True))
-            return ties or all(
-                len({moments[row] for row in rows}) == len(rows) for rows in sequences
-            )
+            moments = zip(owners.tolist(), *map(self.table.cells, times), strict=True)
+            return ties or len(set(moments)) == len(owners)
+        rises = np.greater_equal if ties else np.greater
         return any(
-            all(precedes([key[a] for key in keys], [key[b] for key in keys]) for a, b in pairs)
-            for order in permutations(ways, min(2, len(ways)))
-            for keys in product(*order)
+            rises(np.where(steps[0] == 0, steps[-1], steps[0]), 0).all()
+            for columns in permutations(ways, min(2, len(ways)))
+            for steps in product(*columns)
         )
 
-    def _time_keys(self, column: int) -> list[list[Any]]:
-        """Each way to order a column's cells, day first or month first. `3 May` has none."""
-        cells = self.table.cells(column)
+    def _read_times(self, column: int) -> list[NDArray[Any]]:
+        """A column's times as numbers, for each way to read them: day first, or month first."""
         if column not in self.text:
-            try:
-                return [self.table.numbers([column])[:, 0].tolist()]
-            except InputError:
-                pass
-        if any(re.search(r"[^\W\dTZ]", cell) or not cell for cell in cells):
-            return []
-        parts = (re.findall(r"(?<=:)\d+\.\d+|\d+", cell) for cell in cells)
-        keys = [[float(part) for part in cell] for cell in parts]
-        if re.match(r"\d\d?[-/.]\d\d?[-/.]\d\d", cells[0]):
-            day_first = [key[2::-1] + key[3:] for key in keys]
-            return [day_first, [key[2:3] + key[:2] + key[3:] for key in keys], keys]
-        return [keys]
+            values = self.table.columns[column]
+            with suppress(InputError):
+                return [values if values.dtype.kind == "i" else self.table.numbers([column])[:, 0]]
+        import pandas as pd
+
+        cells, ways = pd.Series(self.table.cells(column)), []
+        with warnings.catch_warnings(action="ignore"):
+            with suppress(ValueError, OverflowError):
+                if re.match(r"\d+:\d\d:", cells[0]) and not cells[0].lower().endswith("m"):
+                    return [pd.to_timedelta(cells).to_numpy().astype(np.int64)]
+                return [pd.to_datetime(cells, format="ISO8601", utc=True).array.asi8]
+            for dayfirst in (True, False):
+                with suppress(ValueError, OverflowError):
+                    ways.append(pd.to_datetime(cells, dayfirst=dayfirst, utc=True).array.asi8)
+        return ways
 
     def rises(self, column: int) -> bool:
         """Whether a column of numbers goes up like a clock or a count, which may restart."""
@@ -132,7 +145,7 @@ class Columns:
         if role == Role.MAYBE_CLASS:
             is_class = is_text or all(map(_WHOLE.fullmatch, filter(None, self.table.cells(k))))
             return Role.MAYBE_LABEL if is_class else Role.OTHER
-        if role != Role.ID and is_text and _DATE.match(self.table.rows[0][1][k]):
+        if role != Role.ID and is_text and _DATE.match(self.table.columns[k][0]):
             return Role.TIME
         if role == Role.MAYBE_TIME:
             is_time = not re.search(r"\d", name) and (is_text or self.rises(k))

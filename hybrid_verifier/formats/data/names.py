@@ -1,5 +1,6 @@
 """What the name of a column or an array says of it, and the options with which users say more."""
 
+import operator
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,6 +30,23 @@ class DataOptions:
     label_column: Picked | None = None
     group_by: Picked | None = None
     label_order: Picked | None = None
+    window: int | None = None
+    stride: int | None = None
+    standardise: Any = None
+    lengths: Any = None
+    static: Any = None
+    static_columns: Picked | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in (("window", self.window), ("stride", self.stride)):
+            if value is not None and not (
+                hasattr(value, "__index__") and operator.index(value) > 0
+            ):
+                raise InputError(f"--{name} is {value!r}: give a whole number from 1 up.")
+        if self.stride and not self.window:
+            raise InputError("--stride is the distance between windows: give --window too.")
+        if self.static is not None and self.static_columns is not None:
+            raise InputError("Both --static and --static-columns are given: give one of them.")
 
 
 class Role(Enum):
@@ -71,6 +89,10 @@ def plain(name: str) -> str:
 def role_of(name: str) -> Role:
     words = plain(name)
     return next((role for role, p in _PATTERNS.items() if re.fullmatch(p, words)), Role.OTHER)
+
+
+def is_remark(name: str) -> bool:
+    return bool(re.match("remark|note|comment", plain(name)))
 
 
 def is_none(choice: Picked | None) -> bool:

@@ -1,17 +1,14 @@
 """Reads an array's axes as samples, steps and features, and finds its padding."""
 
-import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hybrid_verifier import limits
-from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.data.names import IMAGE_SIDE
-from hybrid_verifier.formats.data.stored import is_whole, numeric
+from hybrid_verifier.formats.data.padding import padded as padded
+from hybrid_verifier.formats.data.stored import is_whole
 from hybrid_verifier.formats.graph.network import GraphNetwork
 from hybrid_verifier.network.network import Network
 
@@ -27,6 +24,8 @@ def as_sequences(
     `count` is the number of samples, where labels or the like show it.
     """
     features = network.features
+    if network.embedding and (array.ndim < 3 or array.shape[2:] == (1,) != (features,)):
+        return _as_tokens(array, network, has_lengths)
     wanted = f"give [samples, {network.steps or 'steps'}, {features}]"
     found = f"The inputs have shape {list(array.shape)}"
     shape = array.shape
@@ -59,6 +58,19 @@ def as_sequences(
             )
         return values, ()
     return values, (f"Read the {list(array.shape)} array as {how}: {list(values.shape)}.",)
+
+
+def _as_tokens(
+    array: NDArray[Any], network: Network, has_lengths: bool
+) -> tuple[NDArray[Any], tuple[str, ...]]:
+    """`[samples, steps]`."""
+    tokens = np.atleast_2d(array[..., 0] if array.ndim == 3 else array)
+    if network.steps not in (None, tokens.shape[1]) and not has_lengths:
+        raise InputError(
+            f"The inputs have shape {list(array.shape)}, and the model takes exactly "
+            f"{network.steps} tokens: give [samples, {network.steps}]."
+        )
+    return tokens, ()
 
 
 def _refuse_unclear_order(shape: tuple[int, ...], steps: int, network: Network) -> None:
@@ -142,56 +154,3 @@ def refuse_stray_column(x: NDArray[Any], network: Network, source: str, no_label
                 "as in a UCR file: give its position with --label-column (0 is the first, -1 the "
                 "last), or --label-column none if it is a value like the others."
             )
-
-
-def padded(sequences: Sequence[Floats], filler: float, what: str) -> tuple[Floats, Integers]:
-    """`[samples, steps, features]` in a type that rounds nothing, and the `[samples]` lengths."""
-    lengths = np.array([len(sequence) for sequence in sequences], np.int64)
-    shape = len(sequences), int(lengths.max()), sequences[0].shape[1]
-    dtype = np.result_type(*{sequence.dtype for sequence in sequences})
-    limits.UNPACKED_BYTES.check(math.prod(shape) * dtype.itemsize, what)
-    x = np.full(shape, filler, dtype)
-    x[np.arange(shape[1]) < lengths[:, None]] = np.concatenate(sequences)
-    return x, lengths
-
-
-def checked_lengths(lengths: NDArray[Any], values: NDArray[Any], source: str) -> Integers:
-    """`[samples]` lengths, if all that they cut from the end is padding."""
-    count, steps, _ = values.shape
-    lengths = numeric(lengths, source)
-    if (
-        lengths.size != count
-        or not is_whole(lengths)
-        or not 1 <= lengths.min() <= lengths.max() <= steps
-    ):
-        raise InputError(
-            f"The lengths in {source} do not fit: give {count} whole numbers from 1 to {steps}."
-        )
-    lengths = np.array(lengths, np.int64).reshape(count)
-    if (lengths == steps).all():
-        return lengths
-    end, front = _padding(values, lengths), _padding(values[:, ::-1], lengths)
-    if front >= max(end, 1):
-        raise InputError(
-            f"The sequences in {source} seem padded at the front, and `lengths` cuts the end. If "
-            "the model is run on the padding, leave out `lengths`. If it skips the padding, pad "
-            "the end (padding='post'), with NaN to leave no doubt."
-        )
-    if not end:
-        raise InputError(
-            f"The lengths in {source} would cut frames that are not padding: fill the frames past "
-            "each length with 0 or NaN, or leave out `lengths`."
-        )
-    return lengths
-
-
-def _padding(values: NDArray[Any], lengths: Integers) -> int:
-    """How surely the frames past the lengths are padding: 0 is not at all, and 3 is NaN."""
-    cut = values[np.arange(values.shape[1]) >= lengths[:, None]]
-    if np.isnan(cut).all():
-        return 3
-    if not cut.any():
-        return 2
-    last = np.repeat(values[np.arange(len(values)), lengths - 1], values.shape[1] - lengths, axis=0)
-    is_filler = (cut == cut[0]).all() and cut.size > 1 and (len(cut) > 1 or np.ptp(cut * 1.0) == 0)
-    return int(is_filler or (cut == last).all())

@@ -1,6 +1,7 @@
 """The parts of a file of inputs, and which of a file's arrays is which part."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,19 +11,23 @@ from numpy.typing import NDArray
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.array_files import Arrays
 from hybrid_verifier.formats.data.names import DataOptions, Role, find, plain, role_of
+from hybrid_verifier.formats.data.recordings import Recordings
 from hybrid_verifier.formats.files import listed
 
 LABELS = "y|ys|labels?|class|targets?"
 NAMES = "(feature|column|col|channel|sensor)(s|_names)|names"
 _INPUTS = "x|xs|inputs?|data|sequences|features|signals|windows"
 _IDS = "((sample|sequence|seq)_)?ids?"
-_LENGTHS = "((x|seq|sequence|input)_?)?(lengths?|lens?)|n(um)?_(steps|frames)"
+LENGTHS = "((x|seq|sequence|input)_?)?(lengths?|lens?)|n(um)?_(steps|frames)"
 _SPLIT = re.compile("(?:^|_)(train|test|val|valid|validation|dev)(?:_|$)")
 
 
 @dataclass(frozen=True, eq=False)
 class Stored:
-    """`x` has any shape yet. The other arrays have an entry for each sequence."""
+    """`x` has any shape yet. The other arrays have an entry for each sequence.
+
+    A table that is to be cut into windows has `recordings`, and `y` and `static` for each row.
+    """
 
     x: NDArray[Any]
     y: NDArray[Any] | None = None
@@ -30,7 +35,10 @@ class Stored:
     lengths: NDArray[Any] | None = None
     outputs: NDArray[Any] | None = None
     names: tuple[str, ...] = ()
-    ids: tuple[str, ...] = ()
+    units: tuple[str, ...] = ()
+    ids: Sequence[str] = ()
+    static: Any = None
+    recordings: Recordings | None = None
     notes: tuple[str, ...] = ()
 
 
@@ -44,12 +52,14 @@ def from_arrays(arrays: Arrays, source: str, options: DataOptions, labelled: boo
     )
     x = _inputs_name(arrays, y, options, source)
     rest = _beside(arrays, x)
-    lengths = [k for k in _named(rest, _LENGTHS) if rest[k].ndim or "len" in k.lower()]
+    lengths = [k for k in _named(rest, LENGTHS) if rest[k].ndim or "len" in k.lower()]
     outputs, ids = _named(rest, "outputs"), _id_names(rest)
-    if not lengths and any(np.unique(rest[k]).size > 1 for k in _named(rest, "(.*_)?masks?")):
-        raise InputError(f"{source} holds a mask: save `lengths` in its place, or leave it out.")
+    if not lengths:
+        lengths = [k for k in _named(rest, "(.*_)?masks?") if np.unique(rest[k]).size > 1]
+        rest |= {k: _lengths_of(rest[k], arrays[x], source) for k in lengths}
     # A report's counterexamples come with their models and their question.
-    known = {x, *lengths[:1], *outputs[:1], *ids[:1], *_named(rest, NAMES), "models", "question"}
+    known = {x, *lengths[:1], *outputs[:1], *ids[:1], "models", "question"}
+    known |= {*_named(rest, f"{NAMES}|units")}
     if options.label_column is None and not labelled:
         y = _named(rest, LABELS) or _named(rest, "y_true")
         y = y[:1] if all(np.array_equal(rest[k], rest[y[0]]) for k in y[1:]) else y
@@ -69,6 +79,7 @@ def from_arrays(arrays: Arrays, source: str, options: DataOptions, labelled: boo
         lengths=rest[lengths[0]] if lengths else None,
         outputs=rest[outputs[0]] if outputs else None,
         names=names_in(rest),
+        units=_words(rest, _named(rest, "units")),
         ids=ids_in(rest),
         notes=(f"The inputs are {x}. Arrays not read: {listed(unread)}.",) * bool(unread),
     )
@@ -104,6 +115,18 @@ def is_whole(array: NDArray[Any]) -> bool:
     with np.errstate(invalid="ignore"):
         values = array.astype(np.float64)
         return bool(((values == np.rint(values)) & (np.abs(values) < 2**31)).all())
+
+
+def _lengths_of(mask: NDArray[Any], x: NDArray[Any], source: str) -> NDArray[Any]:
+    """Of a mask whose rows are ones and then zeros. One that starts with a zero may be inverted."""
+    if mask.ndim == 2 and mask.shape == x.shape[:2]:
+        lengths = np.count_nonzero(mask, axis=1)
+        if lengths.all() and np.array_equal(mask, np.arange(mask.shape[1]) < lengths[:, None]):
+            return np.asarray(lengths)
+    raise InputError(
+        f"{source} holds a mask that is not 1 up to each sequence's end and 0 after it: save "
+        "`lengths` in its place, or leave it out."
+    )
 
 
 def _inputs_name(arrays: Arrays, y: list[str], options: DataOptions, source: str) -> str:

@@ -2,8 +2,6 @@
 
 import math
 import re
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,10 +11,16 @@ from hybrid_verifier.formats.files import listed, parsing, shown
 from hybrid_verifier.formats.graph.outputs import Choice
 from hybrid_verifier.formats.keras.chain import chain, chosen, outputs_of
 from hybrid_verifier.formats.keras.saved import SavedLayer, read_saved
-from hybrid_verifier.formats.keras.stack import Stack, is_inert, refuse_unknown, target_shape
-from hybrid_verifier.formats.states import InitialState, require_state, started
+from hybrid_verifier.formats.keras.stack import (
+    Stack,
+    dtype_of,
+    is_inert,
+    refuse_unknown,
+    target_shape,
+)
+from hybrid_verifier.formats.states import require_state, starting
 from hybrid_verifier.network.layers import LayeredNetwork
-from hybrid_verifier.network.network import Network
+from hybrid_verifier.network.network import Network, precision_of
 
 _LOSSES: dict[Literal["classes", "labels", "values"], str] = {
     "classes": "(sparse)?categorical(focal)?(crossentropy|hinge)|kld|kldivergence",
@@ -41,39 +45,32 @@ def read_keras(path: Path, output: Choice = None, initial_state: Any = None) -> 
                 "a .keras file."
             )
         steps, features = _input_shape(layers, model.config.get("build_input_shape"))
-        zero = _stacked(layers, steps, features, {})
-        if zero.specs:
+        stack = Stack(steps, features)
+        for layer in layers:
+            stack.add(layer)
+        stack.drop_final_sigmoid()
+        if stack.specs:
             takes = any(layer.state_inputs for layer in layers)
             how = "takes its state as an input" if takes else "keeps its state between calls"
-            names = listed(spec.name for spec in zero.specs)
+            names = listed(spec.name for spec in stack.specs)
             require_state(initial_state, f"The model {how} ({names})")
         loss = _name_of_loss(model.loss, list(outputs), name)
         plain = re.sub("[^a-z]", "", (loss or "").lower())
         network = LayeredNetwork(
             features=features,
             steps=steps,
-            squashing=zero.squashing,
-            per_step=(zero.steps != 1 or zero.flattened) and zero.squashing in (None, "sigmoid"),
-            outputs=((name, (zero.steps, zero.width)),) if len(outputs) > 1 and zero.steps else (),
+            squashing=stack.squashing,
+            per_step=(stack.steps != 1 or stack.flattened) and stack.squashing in (None, "sigmoid"),
+            outputs=((name, (stack.steps, stack.width)),)
+            if len(outputs) > 1 and stack.steps
+            else (),
             loss=loss,
             trained_for=next((t for t in _LOSSES if re.fullmatch(_LOSSES[t], plain)), None),
-            layers=tuple(zero.layers),
+            precision=precision_of(*(dtype_of(layer) for layer in layers if not is_inert(layer))),
+            states=tuple(stack.specs),
+            layers=tuple(stack.layers),
         )
-        return started(initial_state, zero.specs, partial(_started, network, layers))
-
-
-def _stacked(
-    layers: list[SavedLayer], steps: int | None, features: int, state: InitialState
-) -> Stack:
-    stack = Stack(steps, features, state)
-    for layer in layers:
-        stack.add(layer)
-    stack.drop_final_sigmoid()
-    return stack
-
-
-def _started(zero: LayeredNetwork, layers: list[SavedLayer], state: InitialState) -> Network:
-    return replace(zero, layers=tuple(_stacked(layers, zero.steps, zero.features, state).layers))
+        return starting(initial_state, network)
 
 
 def _name_of_loss(loss: Any, outputs: list[str], output: str) -> str | None:

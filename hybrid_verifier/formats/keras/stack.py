@@ -14,8 +14,8 @@ from hybrid_verifier.formats.keras.activations import (
 )
 from hybrid_verifier.formats.keras.recurrent import read_recurrent, specs_of
 from hybrid_verifier.formats.keras.saved import SavedLayer, kind_of
-from hybrid_verifier.formats.states import InitialState, StateSpec
 from hybrid_verifier.network.activations import SIGMOID, Activation
+from hybrid_verifier.network.held import StateSpec
 from hybrid_verifier.network.layers import (
     Activate,
     Average,
@@ -36,12 +36,11 @@ class Stack:
     """The layers so far. They give `steps` vectors of `width`, on a time axis if `timed`.
 
     `flattened` says that one vector holds several steps' outputs, side by side. `specs` are those
-    of the layers that start from `state`.
+    of the layers that take or keep a state.
     """
 
     steps: int | None
     width: int
-    state: InitialState
     timed: bool = True
     flattened: bool = False
     squashing: Squashing | None = None
@@ -120,9 +119,8 @@ def _recurrent(stack: Stack, layer: SavedLayer) -> None:
         if layer.state_inputs not in (0, sum(map(len, cells))):
             raise layer.refusal("takes only a part of its state as an input", "export it to ONNX")
         stack.specs += [spec for cell in cells for spec in cell]
-        if stack.state:
-            initial = tuple(tuple(stack.state[spec.name][0] for spec in cell) for cell in cells)
-            recurrent = replace(recurrent, initial=initial)
+        starts = tuple(tuple((spec.name, 0) for spec in cell) for cell in cells)
+        recurrent = replace(recurrent, starts=starts)
     stack.layers.append(recurrent)
     stack.width, stack.flattened = recurrent.width, False
     if recurrent.readout:
@@ -167,6 +165,12 @@ def is_inert(layer: SavedLayer) -> bool:
     return _READERS[layer.kind] is _nothing
 
 
+def dtype_of(layer: SavedLayer) -> str:
+    """What the layer computes in."""
+    policy = layer.config.get("dtype") or "float32"
+    return str(policy["config"].get("name") if isinstance(policy, dict) else policy)
+
+
 def refuse_unknown(layer: SavedLayer) -> None:
     """Also of the layers inside it. A setting that is None or False is taken to be switched off."""
     if layer.kind not in _SETTINGS:
@@ -181,8 +185,7 @@ def refuse_unknown(layer: SavedLayer) -> None:
     ]
     if unknown:
         raise layer.refusal(f"has {listed(unknown)}", "build the model without that setting")
-    policy = layer.config.get("dtype") or "float32"
-    dtype = str(policy["config"].get("name") if isinstance(policy, dict) else policy)
+    dtype = dtype_of(layer)
     if dtype.removeprefix("mixed_") not in ("float16", "bfloat16", "float32", "float64"):
         raise layer.refusal(f"computes in {shown(dtype)}", "save the model in floating point")
     for key in ("layer", "backward_layer", "cell", "activation"):

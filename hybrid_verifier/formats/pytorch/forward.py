@@ -10,7 +10,6 @@ from hybrid_verifier.formats.pytorch.between import OPEN, hidden_places
 from hybrid_verifier.formats.pytorch.ordering import Chain, last_recurrent, readouts, states_read
 from hybrid_verifier.formats.pytorch.spelling import CHOICES, SOFTMAXES, SQUASHINGS, activation_of
 from hybrid_verifier.formats.reading import flag
-from hybrid_verifier.formats.states import InitialState
 from hybrid_verifier.network.layers import Activate, Dense, Layer, LayeredNetwork, Maximum
 from hybrid_verifier.options import Readout
 
@@ -46,7 +45,7 @@ class Forward:
         odd = self.readout == "steps" or self.chain[-1].outputs == 1
         return odd and not set(self.ending).isdisjoint(SOFTMAXES)
 
-    def network(self, state: InitialState) -> LayeredNetwork:
+    def network(self) -> LayeredNetwork:
         if self.has_odd_softmax:
             what = "at each step" if self.readout == "steps" else "over a single number"
             raise UnsupportedModelError(
@@ -55,7 +54,7 @@ class Forward:
         squashing = SQUASHINGS.get(self.ending[-1]) if self.ending else None
         follows = [*self.between, *self.ending[: -1 if squashing else None], "none"]
         layers: list[Layer] = []
-        for k, part in enumerate(part.starting_from(state) for part in self.chain):
+        for k, part in enumerate(part.with_starts() for part in self.chain):
             layers += part.layers
             if k == last_recurrent(self.chain) and self.readout == "max":
                 layers.append(Maximum(f"after {layers[-1].name}"))
@@ -72,6 +71,7 @@ class Forward:
             steps=steps,
             squashing=squashing,
             per_step=self.readout in ("steps", "all") and not steps,
+            states=tuple(spec for part in self.chain for spec in part.specs if not part.start),
             layers=tuple(layers),
         )
 

@@ -15,8 +15,9 @@ from hybrid_verifier.formats.files import exact_weights, listed, shown
 from hybrid_verifier.formats.pytorch.checkpoint import Checkpoint, is_among
 from hybrid_verifier.formats.pytorch.spelling import activation_of, spelled
 from hybrid_verifier.formats.reading import Reading, flag, split
-from hybrid_verifier.formats.states import InitialState, StateSpec
+from hybrid_verifier.formats.states import InitialState
 from hybrid_verifier.network.cells import Cell, Weights, torch_cell
+from hybrid_verifier.network.held import StateSpec
 from hybrid_verifier.network.layers import Dense, Layer, Normalise, Recurrent
 
 Settings = dict[str, str | float]
@@ -65,6 +66,15 @@ class Part:
             StateSpec(f"{self.name}.{letter}", letter, len(self.levels) * self.directions, units)
             for letter, units in zip("hc", widths, strict=False)
         ]
+
+    def with_starts(self) -> "Part":
+        """With each level told where its state is among `specs`, unless the file stores it."""
+        if self.start or not self.levels:
+            return self
+        ways = self.directions
+        rows = [tuple((s.name, k) for s in self.specs) for k in range(len(self.levels) * ways)]
+        levels = (replace(r, starts=(*rows[k * ways :][:ways],)) for k, r in enumerate(self.levels))
+        return replace(self, layers=tuple(levels))
 
     def starting_from(self, state: InitialState) -> "Part":
         """Rows are in torch's order: each direction of each level. What is missing is zero."""

@@ -163,10 +163,14 @@ def _runner(chain: Chain, network: Network, x: Floats) -> Callable[[Forward], Fl
     """Evaluates forwards that differ from the network's only in readout and activations."""
     assert isinstance(network, LayeredNetwork)
     network.check_steps(len(x))
-    # The network's own recurrent layers carry the initial state.
+    # The network's own recurrent layers know where their initial state is.
     levels = (replace(r, readout=None) for r in network.layers if isinstance(r, Recurrent))
     alone = [
-        LayeredNetwork(features=p.inputs, layers=tuple(islice(levels, len(p.levels))) or p.layers)
+        LayeredNetwork(
+            features=p.inputs,
+            held=network.held,
+            layers=tuple(islice(levels, len(p.levels))) or p.layers,
+        )
         for p in chain
     ]
     last, function = last_recurrent(chain), cache(activation_of)

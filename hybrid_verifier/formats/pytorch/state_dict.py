@@ -12,7 +12,7 @@ from hybrid_verifier.formats.pytorch.ordering import Chain, only_order, orders
 from hybrid_verifier.formats.pytorch.parts import Part, group
 from hybrid_verifier.formats.pytorch.spelling import SOFTMAXES, spelled
 from hybrid_verifier.formats.reading import READOUTS, Reading, flag, split
-from hybrid_verifier.formats.states import started
+from hybrid_verifier.formats.states import starting
 from hybrid_verifier.network.network import Network, precision_of
 
 _METADATA = {"activation": "nonlinearity"} | {
@@ -48,11 +48,8 @@ class StateDict:
             known |= bool(forward.ending) or is_for_each(chain, reading.head_activation)
         _require_all_used(forward, members, split(reading.ignore))
         precision = precision_of(*(tensor.dtype for tensor in self.checkpoint.tensors.values()))
-        return started(
-            reading.initial_state,
-            [spec for part in chain for spec in part.specs],
-            lambda state: replace(forward.network(state), ending_known=known, precision=precision),
-        )
+        network = replace(forward.network(), ending_known=known, precision=precision)
+        return starting(reading.initial_state, network)
 
     def metadata(self) -> dict[str, str]:
         """What a safetensors file must record to be read in the same way, and no more surely."""

@@ -1,7 +1,8 @@
 """A model, the inputs chosen for it, and what is claimed of them: all but the radii."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -10,13 +11,13 @@ import numpy as np
 
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.expected import is_path, load_with_inputs
-from hybrid_verifier.formats.inputs import DataOptions, Inputs, scale_for
+from hybrid_verifier.formats.inputs import DataOptions, Inputs, clip_for, scale_for
 from hybrid_verifier.formats.reading import Reading
 from hybrid_verifier.formats.states import recorded
+from hybrid_verifier.formats.synonyms import read_synonyms
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.network.program import Program
 from hybrid_verifier.options import Options
-from hybrid_verifier.question.robustness import unroll_for
 from hybrid_verifier.runs.asking.carried import carried_claim
 from hybrid_verifier.runs.asking.claim import Claim
 from hybrid_verifier.runs.asking.instance import Instance
@@ -65,10 +66,19 @@ class Subject:
         if is_path(x) and purpose == "verdicts":
             asked = among(Claim, carried_claim(Path(x), asked))
         if "frames" in asked:
-            longest = max(len(inputs[k]) for k in indices)
+            longest = max(map(inputs.steps, indices))
             asked["frames"] = selection(asked["frames"], longest, "frame")
         if "scale" in asked:
             asked["scale"] = once(scale_for, inputs, asked["scale"])
+        if "clip" in asked and given.get("clip_file") is not None:
+            raise InputError("Both --clip and --clip-file are given: give one of them.")
+        if (clip := asked.get("clip", given.get("clip_file"))) is not None:
+            asked["clip"] = (
+                once(clip_for, inputs, clip) if is_path(clip) else clip_for(inputs, clip)
+            )
+        if is_path(asked.get("synonyms")):
+            asked["synonyms"] = once(read_synonyms, asked["synonyms"])
+        asked |= {"standardise": inputs.standardise, "features": inputs.feature_names or None}
         subject = cls(
             network=network,
             reading=reading,
@@ -99,12 +109,18 @@ class Subject:
         }
         return f"{words}; {whose[claim.label_source]}" if claim.label_source else words
 
+    def network_of(self, index: int) -> Network:
+        """The network that holds this input's padding, static features and initial state."""
+        return self.inputs.network_for(self.network, index)
+
     def claim_of(self, index: int, eps: float = 0.0) -> Claim:
         label = self.claim.label if self.labels is None else self.labels[index].tolist()
         return replace(self.claim, eps=eps, label=tuple(label) if np.ndim(label) else label)
 
     def instance(self, index: int, eps: float, options: Options) -> Instance:
-        reading = self.reading.given()
+        reading, network = self.reading.given(), self.network_of(index)
+        if held := network.held.recorded():
+            reading["held"] = held
         if "initial_state" in reading:
             reading["initial_state"] = (
                 recorded(reading["initial_state"], index) if options.certify else ""
@@ -112,12 +128,13 @@ class Subject:
         return Instance(
             id=f"{index}@{eps!r}",
             index=index,
-            network=self.network.for_sample(index),
+            network=network,
             x=self.inputs[index],
             claim=self.claim_of(index, eps),
             options=options,
             model=self.model_name,
             inputs=self.inputs_name,
+            name=self.inputs.ids[index] if self.inputs.ids else None,
             notes=tuple(self.inputs.notes),
             reading={name: str(value) for name, value in reading.items()},
         )
@@ -135,24 +152,37 @@ class Subject:
     def checked_radii(self, radii: Sequence[float]) -> list[float]:
         if not len(radii):
             raise InputError("No radius is given: give at least one, such as 0.02.")
-        x = self.inputs[self.indices[0]]
-        return list(dict.fromkeys(replace(self.claim, eps=eps).region(x).eps for eps in radii))
+        return list(dict.fromkeys(map(self.claim.checked_radius, radii)))
 
     def _unrolled(self, index: int) -> Program:
-        """Any input's initial state gives the same shapes, so the first one's stands for all."""
-        try:
-            region = self.claim.region(self.inputs[index])
-            return unroll_for(self.network.for_sample(self.indices[0]), region)
-        except InputError as error:
-            raise type(error)(str(error).replace("The input ", f"Input {index} ")) from None
+        with _naming(index):
+            return self.claim.unrolled(self.network_of(index), self.inputs[index])
+
+    def _check_inputs(self) -> None:
+        """What an input holds changes no shape, so one program of each length stands for all."""
+        windows, lengths = self.inputs.windows, set()
+        are_all = len(self.indices) == len(self.inputs)
+        for index in windows.covering() if windows and are_all else self.indices:
+            with _naming(index):
+                self.claim.source(self.network_of(index), self.inputs[index])
+            if (steps := self.inputs.steps(index)) not in lengths:
+                lengths.add(steps)
+                self._unrolled(index)
 
     def _with_task(self, given: dict[str, Any], purpose: Purpose) -> "Subject":
         """Settles the task, and refuses now what would otherwise fail in the middle of the work."""
         network, claim = self.network, self.claim
         if purpose == "logits" and network.steps:
-            network.for_sample(self.indices[0]).unroll(network.steps)  # even if too large to bound
-        for index in self.indices:
-            self._unrolled(index)
+            self.network_of(self.indices[0]).unroll(network.steps)  # even if too large to bound
+        self._check_inputs()
         program = self._unrolled(self.indices[0])
         claim, labels = settled(claim, network, program, self.inputs, purpose, given)
         return replace(self, claim=claim, labels=labels)
+
+
+@contextmanager
+def _naming(index: int) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(str(error).replace("The input ", f"Input {index} ")) from None

@@ -47,6 +47,9 @@ def before(frame, **columns):
         {"secs": np.arange(6) / 10},
         {"date": np.repeat(["2024-01-30", "2024-01-31"], 3)},
         {"id": range(6), "subject": 4},
+        {"day": DATES.strftime("%d %b %Y %H:%M")},
+        {"place": [f"Gate {k}" for k in (2, 1, 2, 3, 2, 7)]},
+        {"spare": ""},
         {"remark": ["", "fine", "", "see 2", "fine", ""]},
     ],
 )
@@ -183,6 +186,8 @@ SERIES = pd.DataFrame({"timestamp": DATES, "value": X[0, :, 0], "is_anomaly": [0
         (before(LONG, id=IDS, kind=np.repeat(Y, 6)), {"group_by": 0, "columns": "2,3"}, "kind may"),
         (LONG.assign(label=np.repeat(Y, 6)), {}, "--group-by"),
         (before(ONE, date=DATES)[::-1], {}, "sort the rows"),
+        (ONE.assign(angle=""), {}, "angle of .* is empty"),
+        (ONE.assign(label=""), {}, "label of .* is empty"),
         (ONE, {"columns": "speed,load"}, "no columns named 'load'"),
         (ONE, {"columns": "speed,speed"}, "name each once"),
     ],
