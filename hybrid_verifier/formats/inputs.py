@@ -123,7 +123,7 @@ def _sequences(stored: Stored, source: str, network: Network, options: DataOptio
         return inputs
     lengths = checked_lengths(stored.lengths, np.atleast_3d(values), source, network.takes_lengths)
     # NaN is no padding that a model was run on: such sequences were stored without any.
-    is_stored = not np.isnan(values[lengths.argmin(), lengths.min() :]).any()
+    is_stored = not np.isnan(values[lengths < values.shape[1], -1]).any()
     if not network.steps and not (is_stored and network.reads_padding):
         is_cut = is_stored and lengths.min() < values.shape[1]
         return replace(inputs, lengths=lengths, notes=notes + (_CUT,) * bool(is_cut))

@@ -111,8 +111,8 @@ def _open(source: Any, example: Any, reading: Reading) -> Network | StateDict:
         case "onnx":
             from hybrid_verifier.formats.graph.onnx.reader import read_onnx
 
-            _refuse(reading, "An ONNX file", _OF_ANY_MODEL)
-            return read_onnx(path, reading.output, reading.initial_state)
+            _refuse(reading, "An ONNX file", (*_OF_ANY_MODEL, "readout"))
+            return read_onnx(path, reading.output, reading.initial_state, reading.readout)
         case "keras":
             from hybrid_verifier.formats.keras.model import read_keras
 

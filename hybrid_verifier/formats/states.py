@@ -2,22 +2,18 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from hybrid_verifier.arrays import Floats, Integers
+from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import ChoiceError, InputError
 from hybrid_verifier.formats.array_files import read_arrays
 from hybrid_verifier.formats.files import existing_file, listed
-from hybrid_verifier.network.builder import Builder
-from hybrid_verifier.network.held import StateSpec as StateSpec
-from hybrid_verifier.network.held import by_part
+from hybrid_verifier.network.held import StateSpec, by_part
 from hybrid_verifier.network.network import Network
-from hybrid_verifier.network.signal import Signal
 
 InitialState = dict[str, Floats]
 """`[layers, units]` for each spec, by its name. An empty state is zero."""
@@ -50,64 +46,11 @@ def starting(given: Any, network: Network) -> Network:
     return network.holding(state=_of_sample(states, 0))
 
 
-def started(
-    given: Any, specs: Sequence[StateSpec], start: Callable[[InitialState], Network]
-) -> Network:
-    """The network that `start` makes of the given state, or one for each input's state."""
-    if given is None or is_zero(given):
-        return start({})
-    states = _by_spec(_arrays(given), specs)
-    first = start(_of_sample(states, 0))
-    counts = {len(array) for array in states.values()} - {1}
-    if len(counts) > 1:
-        raise InputError("The initial state's arrays differ in length: give one entry an input.")
-    if not counts:
-        return first
-    kept = {f.name: getattr(first, f.name) for f in fields(Network) if f.init}
-    kept["samples"] = counts.pop()
-    return PerSample(**kept, each=states, start=start)
-
-
 def recorded(given: Any, index: int) -> str:
-    """One input's state as text, which `started` reads back exactly."""
+    """One input's state as text, which `starting` reads back exactly."""
     if is_zero(given):
         return "zero"
     return json.dumps({name: a.tolist() for name, a in _of_sample(_arrays(given), index).items()})
-
-
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class PerSample(Network):
-    """A state is a constant of the program, so each input has a network of its own."""
-
-    each: dict[str, Floats]
-    start: Callable[[InitialState], Network]
-    _latest: dict[int, Network] = field(default_factory=dict, init=False)
-
-    def for_sample(self, index: int) -> Network:
-        if (network := self._latest.get(index)) is None:
-            self._latest.clear()
-            network = self._latest[index] = self.start(_of_sample(self.each, index))
-        return network
-
-    def describe(self) -> list[str]:
-        return self.for_sample(0).describe()
-
-    def input_order(self, steps: int) -> Integers:
-        return self.for_sample(0).input_order(steps)
-
-    def logits(self, x: ArrayLike, lengths: Any = None, static: Any = None) -> Floats:
-        if (x := np.asarray(x)).shape[:-2] != (self.samples,):
-            raise self._mismatch()
-        return np.stack([self.for_sample(k).logits(row) for k, row in enumerate(x)])
-
-    def _build(self, build: Builder) -> Signal:
-        raise self._mismatch()
-
-    def _mismatch(self) -> InputError:
-        return InputError(
-            f"There are initial states for {self.samples} inputs: give that many inputs, or one "
-            "state of shape [layers, units]."
-        )
 
 
 def _of_sample(arrays: Mapping[str, Floats], index: int) -> InitialState:

@@ -90,14 +90,9 @@ class Network(ABC):
     def describe(self) -> list[str]:
         """The architecture, one line a layer."""
 
+    @abstractmethod
     def apply(self, build: Builder, frames: Sequence[Signal], state: State | None) -> Signal:
         """The logits, for these frames and for what is `held`. A `state` replaces the held one."""
-        if state is not None:
-            raise InputError("This model's initial state cannot move: leave out --state-eps.")
-        return self._build(build)
-
-    def _build(self, build: Builder) -> Signal:
-        raise NotImplementedError
 
     def check_steps(self, steps: int) -> None:
         if self.steps not in (None, steps):

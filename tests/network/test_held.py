@@ -59,7 +59,7 @@ def test_the_radius_is_that_of_the_frames_which_are_not_padding(network, x, said
         assert own.unroll(3).run(inputs.received(k)).tolist() == [high, low]
         assert held_as(network, own.held.recorded()).unroll(3).digest == own.unroll(3).digest
         radius, asked = (high - low) / 2 / LENGTHS[k], {"index": k, "jobs": 1, **said}
-        holds, fails = hv.verify(network, x, eps=[0.99 * radius, 1.01 * radius], **asked)
+        holds, fails = hv.verify(network, x, eps=f"{0.99 * radius},{1.01 * radius}", **asked)
         assert (holds.verdict, fails.verdict) == ("verified", "falsified")
         assert np.array_equal(fails.counterexample[PADDING[k]], inputs.received(k)[PADDING[k]])
 

@@ -77,7 +77,7 @@ def _padding(values: NDArray[Any], lengths: Integers) -> int:
     cut = values[np.arange(values.shape[1]) >= lengths[:, None]]
     if np.isnan(cut).all():
         return 3
-    if not cut.any():
+    if not np.nan_to_num(cut).any():
         return 2
     last = np.repeat(values[np.arange(len(values)), lengths - 1], values.shape[1] - lengths, axis=0)
     is_filler = (cut == cut[0]).all() and cut.size > 1 and (len(cut) > 1 or np.ptp(cut * 1.0) == 0)

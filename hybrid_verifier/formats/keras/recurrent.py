@@ -8,8 +8,8 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.formats.files import shown
 from hybrid_verifier.formats.keras.activations import activation_in
 from hybrid_verifier.formats.keras.saved import SavedLayer
-from hybrid_verifier.formats.states import StateSpec
 from hybrid_verifier.network.cells import Cell, GruCell, LstmCell, SimpleCell, Weights
+from hybrid_verifier.network.held import StateSpec
 from hybrid_verifier.network.layers import Merge, Recurrent
 from hybrid_verifier.options import Readout
 

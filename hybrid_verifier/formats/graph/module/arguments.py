@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from hybrid_verifier.formats.states import InitialState, StateSpec, require_state
+from hybrid_verifier.formats.states import InitialState, require_state
+from hybrid_verifier.network.held import StateSpec
 
 
 def specs_of(module: nn.Module, initial_state: Any) -> list[StateSpec]:
