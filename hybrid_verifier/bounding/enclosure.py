@@ -40,9 +40,7 @@ _QUICK_CROWN = 0.5
 def bound_forward(domain: Domain, level: Level, deadline: Deadline) -> None:
     """Narrows the domain's intervals by one forward pass, unless that overflows."""
     program = domain.question.program
-    step = domain.forward(forward_plan(program, level))
-    if step.bound(Heuristics(program), deadline) is not None:
-        step.accept()
+    domain.forward(forward_plan(program, level), Heuristics(program), deadline)
 
 
 def enclose(

@@ -5,8 +5,8 @@ import numpy as np
 from hybrid_verifier.arrays import Array, like, namespace
 from hybrid_verifier.network.activations import Activation
 from hybrid_verifier.network.program import Program
-from hybrid_verifier.trusted.cells import MOST_PINCH
 from hybrid_verifier.trusted.taylor import GRID
+from hybrid_verifier.trusted.taylor_cells import MOST_PINCH
 from hybrid_verifier.trusted.zonotopes import BOX, Blocks
 
 _TINY = 1e-150

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hybrid_verifier.arrays import Floats
 from hybrid_verifier.bounding.costs import forward_pays, has_gates, probe_seconds
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.deadline import Deadline, OutOfTimeError
@@ -18,13 +19,15 @@ from hybrid_verifier.notation import shortened
 from hybrid_verifier.options import Options
 from hybrid_verifier.question.witness import Witness
 from hybrid_verifier.radii.grid import RadiusGrid
+from hybrid_verifier.radii.growth import Splitting, grow_outwards, shrink_to_fit
 from hybrid_verifier.radii.ladder import Ladder
 from hybrid_verifier.radii.nearest import Nearest, NearWitness
 from hybrid_verifier.search.answer import Answer, Reason, Stage, Verdict
 from hybrid_verifier.search.decide import Search, probe
 from hybrid_verifier.search.falsifier import Falsified, Falsifier
 from hybrid_verifier.search.lower_end import Bisection
-from hybrid_verifier.search.strategies import strategy_for
+from hybrid_verifier.search.part_shapes import on_grids
+from hybrid_verifier.search.strategies import splits_first, strategy_for
 
 _DIRECT_SHARE, _FIRST_PATIENCE = 1 / 4, 1 / 32
 """Shares of the time: for closing the bracket at once, and for the first radius from below."""
@@ -35,8 +38,9 @@ _FEW, _HURRIED_PROBE = 4, 1 / 10
 """Where fewer passes fit in the time, the quickest kind first proves this share of that radius."""
 _GRACE_SECONDS = 0.5
 """For replaying the attack's point, where the lower end has taken all the time."""
-_CLOSE_ENOUGH = 0.02
-"""On a network that forward bounds suit, single passes bisect down to this share."""
+_CLOSE_ENOUGH, _ROUGHLY = 0.02, 0.35
+"""On a network that forward bounds suit, single passes bisect down to this share: to the second
+where splits of the input follow."""
 _OUT_OF_REACH = 1.3
 """With gates, a radius this many times the largest that one pass proves is not tried at first."""
 
@@ -110,11 +114,55 @@ class _Closing:
         with suppress(OutOfTimeError):
             if clean := clean_violation(self.grid, self.deadline):
                 return Bracket(nearest=NearWitness(clean, 0.0))
-            self._find_both_ends()
-            reason = self._close_in()
+            reason = self._narrow()
         return replace(self.found, reason=None if self.closed else reason)
 
-    def _find_both_ends(self) -> None:
+    def _narrow(self) -> Reason:
+        """Why it stopped, if the bracket is still open."""
+        question = self.grid.question
+        if self.grid.is_whole:
+            return self._count_words()
+        few = splits_first(self.options, Problem(question))
+        if few and on_grids(question):
+            if question.region.budget and not self.found.lower:
+                self._bisect(Bisection(_BLIND_PROBE * question.region.size), share=math.inf)
+            reason = self._split(grow_outwards)
+            if reason and (question.program.smooth_parts or reason != Reason.PRECISION):
+                return reason
+        if not self.closed:
+            self._find_both_ends(_ROUGHLY if few else _CLOSE_ENOUGH)
+        while few and not self.closed and (lower := self.found.lower) and not on_grids(question):
+            if (reason := self._split(shrink_to_fit)) and lower == self.found.lower:
+                break
+        return self._close_in()
+
+    def _split(self, how: Splitting) -> Reason | None:
+        found = self.found
+        growth = how(self.nearest, self.options, found.lower, found.upper)
+        self._admit(growth.path)
+        if growth.answer:
+            self._note(growth.radius, growth.answer)
+        return growth.reason
+
+    def _count_words(self) -> Reason:
+        """All the words first, and then one more at a time: each costs far more than the last."""
+        found, grid, reason = self.found, self.grid, None
+        if not found.nearest:
+            self._try(grid.largest, self.deadline.remaining * _DIRECT_SHARE)
+        while not self.closed and not reason:
+            self.deadline.check()
+            words = min(found.lower + 1, found.upper - 1)
+            reason = self._try(words, self.deadline.remaining).reason
+        return reason or Reason.TIMEOUT
+
+    def _admit(self, path: list[Floats]) -> None:
+        deadline = Deadline.after(max(self.deadline.remaining, _GRACE_SECONDS))
+        with suppress(OutOfTimeError):
+            if (near := self.nearest.admitted(path, deadline)) and near.distance < self.found.upper:
+                self.found.nearest = near
+                self._check_order()
+
+    def _find_both_ends(self, share: float) -> None:
         """The lower end comes before a witness is replayed, so that there is one at any timeout."""
         grid, found, path = self.grid, self.found, self.nearest.violations()
         guess = _FIRST_PROBE * grid.reach(path[-1]) if path else _BLIND_PROBE * grid.size
@@ -128,13 +176,10 @@ class _Closing:
             self._note(eps, probe(grid.at(eps), quickest, self.deadline))
         if probes:
             self._bisect(bisection, share=math.inf)  # until any radius is proved
-        deadline = Deadline.after(max(self.deadline.remaining, _GRACE_SECONDS))
-        if (near := self.nearest.admitted(path, deadline)) and near.distance < found.upper:
-            found.nearest = near
-            self._check_order()
+        self._admit(path)
         if forward:
             bisection.failed = min(bisection.failed, found.upper)
-            self._bisect(bisection, max(grid.tolerance, _CLOSE_ENOUGH))
+            self._bisect(bisection, max(grid.tolerance, share))
             if has_gates(grid.question.program):
                 self.ladder.start_below(found.lower * _OUT_OF_REACH, self.deadline.remaining / 2)
 
@@ -163,12 +208,12 @@ class _Closing:
             self._try(eps, seconds if ladder.waited else max(seconds, direct.remaining))
         return Reason.TIMEOUT
 
-    def _try(self, eps: float, seconds: float) -> None:
+    def _try(self, eps: float, seconds: float) -> Answer:
         has_all_the_time = seconds >= self.deadline.remaining
         search = self._search(eps, replace(self.options, timeout=seconds))
         answer = search.answer(thorough=True)
         self.ladder.note(eps, answer, has_all_the_time)
-        if answer.verdict != Verdict.VERIFIED:
+        if answer.verdict != Verdict.VERIFIED and not self.grid.is_whole:
             self.searches[eps] = search
         if answer.witness:
             distance = self.grid.distance(answer.witness.x, inside=eps)
@@ -177,6 +222,7 @@ class _Closing:
                 self.found.nearest = self.nearest.improve(self.found.nearest)
         self._note(eps, answer)
         self._forget()
+        return answer
 
     def _note(self, eps: float, answer: Answer) -> None:
         self.found.answers.append(replace(answer, transcript=None))

@@ -10,7 +10,6 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.notation import shortened
 from hybrid_verifier.question.question import Question
-from hybrid_verifier.search.lower_end import at_radius
 
 FINEST_TOLERANCE = 1e-6
 """The attack and the ascent work in float32, which resolves no more."""
@@ -40,7 +39,7 @@ class RadiusGrid:
     tolerance: float
 
     def at(self, eps: float) -> Question:
-        return at_radius(self.question, eps)
+        return self.question.at(eps)
 
     def rounded_up(self, radius: float) -> float:
         """To as many decimal digits as the tolerance needs, so that what is printed is exact."""
@@ -50,8 +49,8 @@ class RadiusGrid:
     def reach(self, x: Floats) -> float:
         """A radius that should just hold `x`, `[steps, features]`."""
         with np.errstate(all="ignore"):
-            distances = self.question.region.distances(np.asarray(x, np.float64))
-        return self.rounded_up(float(distances.max()) * _OUTWARDS)
+            distance = float(self.question.region.distances(np.asarray(x, np.float64)).max())
+        return distance if self.is_whole else self.rounded_up(distance * _OUTWARDS)
 
     def distance(self, x: Floats, inside: float) -> float:
         """A radius that holds `x` exactly, given that `inside` does."""
@@ -60,15 +59,19 @@ class RadiusGrid:
 
     def enough(self, upper: float) -> float:
         """The radius whose proof brings a bracket within the tolerance of `upper`."""
-        return min(self.largest, self.rounded_up(upper / (1 + self.tolerance) * _OUTWARDS))
+        below = self.rounded_up(upper / (1 + self.tolerance) * _OUTWARDS)
+        return min(self.largest, upper - 1 if self.is_whole else below)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether radii are whole numbers: of the words that are swapped."""
+        return self.question.region.discrete
 
     @cached_property
     def size(self) -> float:
         """A power of ten: about the radius that moves the input by as much as it is large."""
-        region = self.question.region
-        factor = float(region.scale.max()) or 1.0
-        exponent = math.log10(max(1.0, np.abs(region.center).max())) - math.log10(factor)
-        return float(f"1e{min(max(math.ceil(exponent), -250), 250)}")
+        size = min(max(self.question.region.size, 1e-250), 1e250)
+        return float(f"1e{math.ceil(math.log10(size))}")
 
     @property
     def smallest(self) -> float:
@@ -80,9 +83,5 @@ class RadiusGrid:
 
     @cached_property
     def whole_range(self) -> float:
-        """The radius from which on the region stops growing, because it fills the clip range."""
-        region = self.question.region
-        below = region.center - region.floor > region.ceiling - region.center
-        corner = np.where(below, region.floor, region.ceiling)
-        corner = np.where(region.scale > 0, corner, region.center)
-        return self.distance(corner, inside=math.inf)
+        """The radius from which on the region stops growing, as when it fills the clip range."""
+        return self.distance(self.question.region.farthest, inside=math.inf)

@@ -58,7 +58,8 @@ class Nearest:
     def improve(self, known: NearWitness) -> NearWitness:
         budget = Deadline.after(self.deadline.remaining * _TIME_SHARE)
         x = np.asarray(known.witness.x, np.float64)
-        nearer = [y for y in self._inwards(x, budget) if self.grid.reach(y) < known.distance]
+        path = self._undone(x, budget) if self.grid.is_whole else self._inwards(x, budget)
+        nearer = [y for y in path if self.grid.reach(y) < known.distance]
         return self.admitted(nearer, self.deadline) or known
 
     def admitted(self, path: list[Floats], deadline: Deadline) -> NearWitness | None:
@@ -83,7 +84,7 @@ class Nearest:
 
     def _inwards(self, x: Floats, budget: Deadline) -> Iterator[Floats]:
         """Ever nearer points that violate the property in float64."""
-        yield (x := self._pull(x))
+        yield (x := self.pulled(x))
         for _ in range(_MOST_TURNS if self.attack else 0):
             if not (steps := self._steps(_INWARD_STEPS, budget)):
                 return
@@ -91,9 +92,19 @@ class Nearest:
             deeper, _ = self._attack(eps, steps, start=x)
             if not self._violates(deeper):
                 return
-            yield (x := self._pull(deeper))
+            yield (x := self.pulled(deeper))
             if self.grid.reach(x) * (1 + _CONVERGED * self.grid.tolerance) > eps:
                 return
+
+    def _undone(self, x: Floats, budget: Deadline) -> Iterator[Floats]:
+        """Violations with ever fewer words swapped: each time, the swap that matters least goes."""
+        counted = self.grid.question.region.counted
+        while len(rows := np.flatnonzero(x[:counted].any(axis=1))) and budget.remaining:
+            fewer = x * (np.arange(len(x)) != rows[:, None])[..., None]
+            margins = self.grid.question.margin_at(fewer)
+            if not margins.min() <= 0:
+                return
+            yield (x := fewer[margins.argmin()])
 
     def _steps(self, wanted: int, budget: Deadline) -> int:
         """For the next attack, which may start only within the budget."""
@@ -115,10 +126,11 @@ class Nearest:
         x = problem.fast.lift(points[best : best + 1])[0]
         return problem.question.region.project(x, np.float64), float(lost[best])
 
-    def _pull(self, x: Floats) -> Floats:
+    def pulled(self, x: Floats) -> Floats:
         """The first violation on the way from the clean input to the violation `x`."""
-        center, step = self.grid.question.region.center, _RESOLVED * self.grid.tolerance
-        safe, broken = 0.0, 1.0
+        region, step = self.grid.question.region, _RESOLVED * self.grid.tolerance
+        center, safe, broken = region.center.copy(), 0.0, 1.0
+        center[region.counted :] = x[region.counted :]  # a moving state is no part of the distance
         for _ in range(_MOST_TURNS):
             self.deadline.check()
             shares = np.linspace(safe, broken, _POINTS_ON_A_LINE + 2)

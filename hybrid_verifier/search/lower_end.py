@@ -1,7 +1,7 @@
 """Bisects for the largest radius that one cheap pass of bounds proves."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -57,8 +57,7 @@ class Bisection:
             from hybrid_verifier.accelerated.scout import scout
 
             radii = np.geomspace(self.proved, self.failed, _SCOUTED_RADII + 2)[1:-1].tolist()
-            asked = [at_radius(question, eps) for eps in radii]
-            sets = [frames_of(each, *each.region.outer_box) for each in asked]
+            sets = [frames_of(question.at(eps)) for eps in radii]
             sets = [frames for frames in sets if frames.dual == sets[0].dual]
             level = level_for(question.program, options.timeout)
             margins = scout(accelerator, question.program, level, sets, deadline)
@@ -67,4 +66,4 @@ class Bisection:
 
 
 def at_radius(question: Question, eps: float) -> Question:
-    return replace(question, region=replace(question.region, eps=eps))
+    return question.at(eps)

@@ -19,6 +19,7 @@ from hybrid_verifier.search.context import Context
 from hybrid_verifier.search.horizons import enough, horizons
 from hybrid_verifier.search.input_splits import split_inputs
 from hybrid_verifier.search.leaf_bounds import BetaCrown, LeafBounds, Repropagation
+from hybrid_verifier.search.part_shapes import has_few_variables, on_grids
 from hybrid_verifier.verdicts import Reason, Stage
 
 RootStep = Callable[[Context], None]
@@ -78,12 +79,19 @@ def tightest_forward(context: Context) -> None:
 
 def forward_on_halves(context: Context) -> None:
     """Leaves half of the time to backward bounds, where they would fit in it."""
-    may_split = context.options.mode != Mode.BOUNDS and context.options.depth != 0
-    if may_split and has_gates(context.problem.question.program):
-        left = context.engine.deadline.remaining
-        backward = _CROWN_PASSES * crown_seconds(context.problem)
-        shared = _backward_fits(context) and backward < left / 2
-        split_inputs(context, Deadline.after(left / 2 if shared else left))
+    problem, left = context.problem, context.engine.deadline.remaining
+    question, few = problem.question, splits_first(context.options, problem)
+    gated = has_gates(question.program)
+    if few or (gated and _may_split(context.options)):
+        alone = few and (question.region.discrete or (gated and on_grids(question)))
+        fits = _backward_fits(context) and _CROWN_PASSES * crown_seconds(problem) < left / 2
+        split_inputs(context, Deadline.after(left / 2 if fits and not alone else left))
+
+
+def forward_on_the_hull(context: Context) -> None:
+    """One pass for all the choices of frames or words, which may be very many."""
+    if context.problem.question.region.budget:
+        forward(context)
 
 
 def backward_if_it_fits(context: Context) -> None:
@@ -103,7 +111,7 @@ def crown(context: Context) -> None:
 def crown_and_attack(context: Context) -> None:
     """CROWN that looks ever further back, with an attack after each pass."""
     deficits = {}
-    for horizon in horizons(context.problem.question.program.steps):
+    for horizon in horizons(context.problem.question.steps):
         _bound_margins(context, replace(_CROWN, horizon=horizon))
         if not len(context.state.open_rivals):
             return
@@ -189,9 +197,29 @@ _PAPER = Strategy(
 _SOLVER = Strategy(cheap=(), costly=(intervals_for_a_solver,), leaves=None)
 
 
+def _may_split(options: Options) -> bool:
+    usual = options.mode not in (Mode.BOUNDS, Mode.SOLVER) and options.preset != Preset.PAPER
+    return usual and options.depth != 0
+
+
+def splits_first(options: Options, problem: Problem) -> bool:
+    """Whether so few inputs move that splitting them should decide the question."""
+    question = problem.question
+    if not (_may_split(options) and has_few_variables(question)):
+        return False
+    if on_grids(question) and (question.front or question.region.budget is not None):
+        return True
+    return forward_pays(problem)
+
+
 def strategy_for(options: Options, problem: Problem) -> Strategy:
     if options.mode != Mode.SOLVER and options.preset != Preset.PAPER:
-        return _FORWARD_FIRST if forward_pays(problem) else _CROWN_FIRST
+        usual = _FORWARD_FIRST if forward_pays(problem) else _CROWN_FIRST
+        if not (splits_first(options, problem) and on_grids(problem.question)):
+            return usual
+        rest = (step for step in usual.cheap[2:] + usual.costly if step is not forward_on_halves)
+        cheap = try_clean_input, attack, forward_on_the_hull
+        return replace(usual, cheap=cheap, costly=(forward_on_halves, *rest))
     size = problem.question.program.size
     CROWN_VALUES.check(size, f"Unrolled to {size:,} values, the model")
     return _SOLVER if options.mode == Mode.SOLVER else _PAPER

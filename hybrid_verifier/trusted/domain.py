@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from copy import copy
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from hybrid_verifier.arrays import Floats, Integers
+from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.trusted.backward import Duals, LeafIntervals, proved_bounds
 from hybrid_verifier.trusted.forward import ForwardTask
-from hybrid_verifier.trusted.forward_step import ForwardStep
+from hybrid_verifier.trusted.forward_step import TapedPass, frames_of
 from hybrid_verifier.trusted.intervals import Box, propagate
 from hybrid_verifier.trusted.packing import PackedProgram, PackedRegion, pack_program, pack_region
+from hybrid_verifier.trusted.taylor_cells import Choices
 from hybrid_verifier.trusted.transcript import WHOLE_REGION, ForwardProof, ProvedBounds, Transcript
 
 _UNSPLIT = LeafIntervals(np.zeros(0, np.int64), np.zeros((1, 0)), np.zeros((1, 0)))
@@ -50,16 +51,25 @@ class Domain:
         """Starts a step that narrows the intervals by what proposed multipliers prove."""
         return BoundStep(self, np.array([self._branch]), _UNSPLIT, self._enter)
 
-    def forward(self, plan: Sequence[ForwardTask]) -> ForwardStep:
-        """Starts a step that narrows the intervals by forward passes over the whole region."""
-        return ForwardStep(self._question, plan, self._enter_forward)
+    @np.errstate(all="ignore")
+    def forward(self, plan: Sequence[ForwardTask], choices: Choices, deadline: Deadline) -> None:
+        """Narrows the intervals by a forward pass over the whole region, unless that overflows."""
+        program, plan = self._question.program, tuple(plan)
+        run = TapedPass(program, frames_of(self._question), choices)
+        lower, upper = np.full((2, program.size), [[-np.inf], [np.inf]])
+        for values, low, high in run.intervals(plan, deadline):
+            lower[values], upper[values] = low, high
+        if run.finite:
+            if self._log:
+                self._log.forward.append(ForwardProof(plan, (run.tape,), lower[program.outputs]))
+            self._intersect(slice(None), lower, upper)
 
     def shrunk(self, eps: float) -> "Domain":
         """The whole region at a radius no larger, on which these intervals hold all the more."""
         region = self._question.region
         if not (0 <= eps <= region.eps and self._branch == WHOLE_REGION):
             raise ValueError("what holds on one set of inputs need not hold on a larger one")
-        smaller = Domain(replace(self._question, region=replace(region, eps=eps)))
+        smaller = Domain(self._question.at(eps))
         smaller._intersect(slice(None), self._box.lower, self._box.upper)
         return smaller
 
@@ -79,18 +89,13 @@ class Domain:
     def _enter(self, bounds: ProvedBounds) -> None:
         bounds.narrow(self._box.lower, self._box.upper, bounds.target)
 
-    def _enter_forward(self, lower: Floats, upper: Floats, proof: ForwardProof) -> None:
-        if self._log:
-            self._log.forward.append(proof)
-        self._intersect(slice(None), lower, upper)
-
     @cached_property
     def _program(self) -> PackedProgram:
         return pack_program(self._question.program)
 
     @cached_property
     def _region(self) -> PackedRegion:
-        return pack_region(self._question.region, np.float64)
+        return pack_region(self._question.region.hull, np.float64)
 
 
 class BoundStep:

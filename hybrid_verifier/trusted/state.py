@@ -21,6 +21,7 @@ from hybrid_verifier.question.question import Question
 from hybrid_verifier.solving.leaf import LeafOutcome, solve_leaf
 from hybrid_verifier.trusted.backward import LeafIntervals
 from hybrid_verifier.trusted.cases import CaseStep
+from hybrid_verifier.trusted.cover import Cover
 from hybrid_verifier.trusted.domain import BoundStep, Domain
 from hybrid_verifier.trusted.intervals import Box
 from hybrid_verifier.trusted.leaves import LeafTable
@@ -135,6 +136,16 @@ class ProofState:
     def cases(self) -> CaseStep:
         """Starts a proof by cases, which closes every rival once the last case is accepted."""
         return CaseStep(self._root.question, lambda q: ProofState(q, self._options), self._covered)
+
+    @_atomic
+    def close_covered(self, cover: Cover) -> None:
+        """Closes every rival. Raises unless the closed parts of `cover` hold the whole region."""
+        proof = cover.proof_of(self._root.question)
+        if self.transcript:
+            self.transcript.cover = proof
+        self._settle(np.arange(len(self._whole)), proof.margins, Trust.ROUNDING_SAFE)
+        self._leaves.remove(self._leaves.open)
+        self._whole[:] = False
 
     @_atomic
     def open_leaves(self, operands: Integers) -> Integers:

@@ -64,9 +64,17 @@ class Taylor:
         """At least the size of all but the linear part."""
         return self.limits.quadratic + self.limits.cubic + self.error
 
-    @property
+    @cached_property
     def radius(self) -> Array:
         return (self.limits.linear + self.nonlinear) * (1 + (len(self.parts.errors) + 4) * UNIT)
+
+    @cached_property
+    def size(self) -> Array:
+        return abs(self.center) + self.radius
+
+    def widened(self, error: Array, own: Array) -> "Taylor":
+        parts = self.parts._replace(errors=self.parts.errors + own * error)
+        return Taylor(self.center, parts, self.limits._replace(mass=self.limits.mass + error))
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,10 +127,10 @@ class Arithmetic:
         left = values - (slope + bend * moves) * moves
         low, high = xp.amin(left, 0), xp.amax(left, 0)
         # Between two neighbouring samples it is smooth, and so stays this close to their chord.
-        between = (f.max_curvature + 2 * abs(bend)) * (reach / (len(GRID) - 1)) ** 2 / 2
+        curvature, rounding = f.on_interval(center, reach)
+        between = (curvature + 2 * abs(bend)) * (reach / (len(GRID) - 1)) ** 2 / 2
         fitted = (abs(slope) + abs(bend) * reach) * reach
-        rounding = 4 * f.rounding_error(abs(center) + reach) + 16 * UNIT * fitted
-        error = (high - low) / 2 + between + rounding
+        error = (high - low) / 2 + between + 4 * rounding + 16 * UNIT * fitted
         terms, constants = [(slope, a)], [(low + high) / 2, -slope * center]
         if bend.any():
             squared, rest = self._of_deviations(a, a)

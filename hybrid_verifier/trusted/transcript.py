@@ -5,7 +5,7 @@ and each leaf is the branch of its own number.
 """
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -75,21 +75,43 @@ class ProvedBounds(NamedTuple):
         )
 
 
+class ForwardProof(NamedTuple):
+    """A pass with these float32 `choices` narrowed the intervals, and proved `margins`."""
+
+    plan: tuple[ForwardTask, ...]
+    choices: tuple[Floats]
+    margins: Floats
+
+
 class Cut(NamedTuple):
-    """A box of inputs was split where input `value` is `point`."""
+    """A part of the inputs was split where input `value` is `point`."""
 
     value: int
     point: float
 
 
-class ForwardProof(NamedTuple):
-    """Forward passes narrowed the whole region's intervals, and proved `margins` as lower ends.
+class Choice(NamedTuple):
+    """A part of the inputs was split by whether `row` stays at the centre."""
 
-    `tree` has, in preorder with the lower half first, each cut and each pass's float32 choices.
+    row: int
+
+
+class Grid(NamedTuple):
+    """A part was bounded on a grid with so many points along each input that moves."""
+
+    points: int
+
+
+class CoverProof(NamedTuple):
+    """Every rival loses, by at least its entry of `margins`, on each part of the box `root`.
+
+    `tree` has, in preorder, each split and each leaf: a grid, the float32 choices of a pass, or
+    None for a part that lies outside the region.
     """
 
     plan: tuple[ForwardTask, ...]
-    tree: tuple[Cut | Floats, ...]
+    root: Floats
+    tree: tuple[Cut | Choice | Grid | Floats | None, ...]
     margins: Floats
 
 
@@ -100,6 +122,9 @@ class Transcript:
     branches: list[Assumption | Half | None] = field(default_factory=lambda: [None])
     steps: list[Propagation | ProvedBounds] = field(default_factory=list)
     forward: list[ForwardProof] = field(default_factory=list)
+    cases: list[Any] = field(default_factory=list)
+    """A proof by cases: in preorder, each row that is decided and each case's question and log."""
+    cover: CoverProof | None = None
     closed_at_root: set[int] = field(default_factory=set)
     _bytes: int = 0
 

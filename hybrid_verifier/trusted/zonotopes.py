@@ -4,7 +4,7 @@ Arrays are float64 and may have leading batch axes. Every allowance for rounding
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from hybrid_verifier.trusted.rounding import UNIT
 
 FLOOR = 2.0**-200
 """More than one operation can lose by underflow. Overflow gives NaN or infinity, so no bound."""
+_HUGE = 2.0**800
 BOX, BALL = 1.0, 2.0
 """The dual norms of a block of generators."""
 
@@ -54,7 +55,10 @@ def support(generators: Array, blocks: Blocks) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Zonotope:
-    """Row i is `center[i] + generators[i] · symbols`, give or take `slack[i]`."""
+    """Row i is `center[i] + generators[i] · symbols`, give or take `slack[i]`.
+
+    Batch axes of length 1 stand for any length. The centre may have those of a grid before them.
+    """
 
     center: Array
     generators: Array
@@ -66,12 +70,37 @@ class Zonotope:
         """Without the slack."""
         return support(self.generators, self.blocks)
 
+    @cached_property
+    def size(self) -> Array:
+        """About the most that a row's absolute value can be."""
+        farthest = abs(self.center)
+        if grid := tuple(range(farthest.ndim - self.slack.ndim)):
+            farthest = namespace(farthest).amax(farthest, grid)
+        return farthest + self.radius + self.slack
+
+    def widened(self, slack: Array) -> "Zonotope":
+        wider = replace(self, slack=self.slack + slack)
+        vars(wider).update(radius=self.radius, size=self.size + slack)
+        return wider
+
 
 class RowsOf(NamedTuple):
     """Some rows of a zonotope."""
 
     of: Zonotope
     rows: slice = slice(None)
+
+
+class Summand(NamedTuple):
+    """Adds `weight` times `source` to some rows. A weight with one axis is a diagonal.
+
+    It may be off by one rounding. `sizes` are its absolute values.
+    """
+
+    rows: slice
+    weight: Array
+    sizes: Array
+    source: RowsOf
 
 
 def lengths(rows: Array) -> Array:
@@ -85,48 +114,50 @@ def union(zonotopes: Iterable[Zonotope]) -> Blocks:
 
 def columns_of(some: Blocks, blocks: Blocks) -> Any:
     """Where the columns of `some` lie among those of `blocks`: a slice if they are in one run."""
+    first = blocks.index(some[0]) if some else 0
+    if blocks[first : first + len(some)] == some:
+        return slice(start := _width(blocks[:first]), start + _width(some))
     widths, wanted = [block.width for block in blocks], set(some)
-    found = np.flatnonzero(np.repeat([block in wanted for block in blocks], widths))
-    unbroken = len(found) and found[-1] - found[0] == len(found) - 1
-    return slice(found[0], found[-1] + 1) if unbroken else found
+    return np.flatnonzero(np.repeat([block in wanted for block in blocks], widths))
 
 
 def stacked(parts: Sequence[RowsOf]) -> Zonotope:
     """The parts, one below another, over the same symbols."""
-    xp, blocks = namespace(parts[0].of.center), union(part.of for part in parts)
-    center = xp.concatenate([part.of.center[..., part.rows] for part in parts], -1)
-    slack = xp.concatenate([part.of.slack[..., part.rows] for part in parts], -1)
-    generators, start = _zeros(center, blocks), 0
-    for zonotope, rows in parts:
-        own = zonotope.generators[..., rows, :]
-        stop = start + own.shape[-2]
-        generators[..., start:stop, columns_of(zonotope.blocks, blocks)] = own
-        start = stop
-    return Zonotope(center, generators, blocks, slack)
+    blocks, stop = union(part.of for part in parts), 0
+    centers, generators, slacks = [], [], []
+    for zonotope, read in parts:
+        own = zonotope.generators[..., read, :]
+        rows = slice(stop, stop := stop + own.shape[-2])
+        generators.append(((rows, columns_of(zonotope.blocks, blocks)), own))
+        centers.append(((rows,), zonotope.center[..., read]))
+        slacks.append(((rows,), zonotope.slack[..., read]))
+    return Zonotope(
+        _placed(centers, stop, add=False),
+        _placed(generators, stop, _width(blocks), add=False),
+        blocks,
+        _placed(slacks, stop, add=False),
+    )
 
 
-def affine(terms: Sequence[tuple[slice, Array, RowsOf]], biases: Array) -> Zonotope:
-    """The sum of `[count, ..., width]` biases, and of weights times sources, added to some rows.
-
-    A weight with one axis is a diagonal. It may be off by one rounding.
-    """
-    blocks = union(source.of for _, _, source in terms)
-    center, mass = biases.sum(0), abs(biases).sum(0)
-    generators, slack, summands = _zeros(center, blocks), 0 * center, len(biases)
-    for rows, weight, (source, read) in terms:
-        own, columns = source.generators[..., read, :], columns_of(source.blocks, blocks)
-        middle, size = source.center[..., read], abs(weight)
-        extent = abs(middle) + source.radius[..., read]
-        if weight.ndim == 1:
-            generators[..., rows, columns] += weight[:, None] * own
-        else:
-            generators[..., rows, columns] += weight @ own
-        center[..., rows] += _times(weight, middle)
-        mass[..., rows] += _times(size, extent)
-        slack[..., rows] += _times(size, source.slack[..., read])
+def affine(start: Zonotope, terms: Sequence[Summand]) -> tuple[Zonotope, Array]:
+    """`start` plus the terms, and the total size of all the products in those."""
+    blocks, everywhere = union([start, *(term.source.of for term in terms)]), (slice(None),)
+    generators = [((slice(None), columns_of(start.blocks, blocks)), start.generators)]
+    centers, slacks = [(everywhere, start.center)], [(everywhere, start.slack)]
+    masses, summands, width = [(everywhere, 0 * start.slack)], 1, start.slack.shape[-1]
+    for rows, weight, sizes, (source, read) in terms:
+        if source.blocks:
+            own = source.generators[..., read, :]
+            product = weight[:, None] * own if weight.ndim == 1 else weight @ own
+            generators.append(((rows, columns_of(source.blocks, blocks)), product))
+        centers.append(((rows,), _times(weight, source.center[..., read])))
+        slacks.append(((rows,), _times(sizes, source.slack[..., read])))
+        masses.append(((rows,), _times(sizes, source.size[..., read])))
         summands += 1 if weight.ndim == 1 else weight.shape[1]
-    rounding = (mass + slack) * (summands + 8) * UNIT + FLOOR
-    return Zonotope(center, generators, blocks, slack + rounding)
+    mass = _placed(masses, width)
+    rounding = (start.size + mass) * ((summands + 8) * UNIT) + FLOOR
+    total = _placed(generators[bool(blocks and not start.blocks) :], width, _width(blocks))
+    return Zonotope(_placed(centers, width), total, blocks, _placed(slacks, width) + rounding), mass
 
 
 def enclosing(generators: Array, blocks: Blocks, weights: Array) -> Array:
@@ -149,8 +180,16 @@ def root(gram: Array, size: Array, error: float) -> Array:
     and the backward error of a Cholesky factorisation. If that breaks down, NumPy raises.
     """
     xp, rows = namespace(gram), np.arange(gram.shape[-1])
-    gram[..., rows, rows] += len(rows) * (error + precision(len(rows))) * (size + FLOOR) ** 2
-    return np.linalg.cholesky(gram) if xp is np else xp.linalg.cholesky_ex(gram).L
+    added = len(rows) * (error + precision(len(rows))) * (size + FLOOR) ** 2
+    gram[..., rows, rows] += added
+    if xp is not np:
+        factor, failed = xp.linalg.cholesky_ex(gram)
+        return xp.where(failed[..., None, None] != 0, np.nan, factor)
+    if (lost := ~(added.sum(-1) < _HUGE)).any():  # so that one overflow does not end a whole batch
+        gram[lost] = np.eye(len(rows))
+    factor = np.linalg.cholesky(gram)
+    factor[lost] = np.nan
+    return factor
 
 
 def merged(whole: Zonotope, old: Blocks, weights: Array, serial: int) -> Zonotope:
@@ -159,20 +198,34 @@ def merged(whole: Zonotope, old: Blocks, weights: Array, serial: int) -> Zonotop
     kept = tuple(sorted({*whole.blocks} - {*old}))
     outer = enclosing(whole.generators[..., columns_of(old, whole.blocks)], old, weights)
     gram, rows = outer @ outer.mT, np.arange(count)
-    # The slack's box lies in a ball √count times as wide, which gets a tiny weight of its own.
-    gram *= 1 + 2.0**-24
-    gram[..., rows, rows] += (1 + 2.0**24) * count * whole.slack**2
-    ball = root(gram, xp.sqrt(gram[..., rows, rows]), precision(outer.shape[-1]))
-    generators = xp.concatenate([whole.generators[..., columns_of(kept, whole.blocks)], ball], -1)
-    return Zonotope(
-        whole.center, generators, (*kept, NoiseBlock(serial, count, BALL)), 0 * whole.slack
-    )
+    # By Cauchy–Schwarz, this holds the sum of the ellipsoid and the slack's box, for any `share`.
+    share = xp.sqrt(gram[..., rows, rows].sum(-1) + FLOOR**2)[..., None]
+    total = share + whole.slack.sum(-1)[..., None]
+    gram = gram * (total / share)[..., None]
+    gram[..., rows, rows] += total * whole.slack
+    ball = root(gram, xp.sqrt(gram[..., rows, rows]), precision(outer.shape[-1] + count))
+    if kept:
+        ball = xp.concatenate([whole.generators[..., columns_of(kept, whole.blocks)], ball], -1)
+    return Zonotope(whole.center, ball, (*kept, NoiseBlock(serial, count, BALL)), 0 * whole.slack)
+
+
+def _width(blocks: Blocks) -> int:
+    return sum(block.width for block in blocks)
 
 
 def _times(weight: Array, vector: Array) -> Array:
-    return weight * vector if weight.ndim == 1 else vector @ weight.T
+    if weight.ndim == 1:
+        return weight * vector
+    return (vector.reshape(-1, weight.shape[1]) @ weight.T).reshape(*vector.shape[:-1], -1)
 
 
-def _zeros(center: Array, blocks: Blocks) -> Array:
-    shape = (*center.shape, sum(block.width for block in blocks))
-    return namespace(center).zeros(shape, dtype=center.dtype, device=center.device)
+def _placed(parts: Sequence[tuple[tuple[Any, ...], Array]], *shape: int, add: bool = True) -> Array:
+    """A `[..., *shape]` array of zeros, with each part added or put at its index."""
+    first, *rest = arrays = [array for _, array in parts]
+    if all(array.shape[-len(shape) :] == shape for array in arrays):
+        return sum(rest, first)
+    batch = max(array.shape[: -len(shape)] for array in arrays)
+    total = namespace(first).zeros((*batch, *shape), dtype=first.dtype, device=first.device)
+    for index, array in parts:
+        total[(..., *index)] = total[(..., *index)] + array if add else array
+    return total

@@ -1,0 +1,124 @@
+"""A lower end from one tree of splits on the input, which serves every radius at once."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from hybrid_verifier.arrays import Floats
+from hybrid_verifier.deadline import OutOfTimeError
+from hybrid_verifier.notation import shortened
+from hybrid_verifier.options import Options
+from hybrid_verifier.radii.nearest import Nearest
+from hybrid_verifier.search.answer import Answer, Reason, Verdict
+from hybrid_verifier.search.input_tree import BEYOND, InputTree
+from hybrid_verifier.search.tally import Tally
+from hybrid_verifier.trusted.state import ProofState
+
+_SPARE = 1 / 8
+"""Of the tolerance. So much more is proved, since a witness moves as it is rounded."""
+_DIGITS = 7
+_LONGEST_STRIDE, _SHORTEST_STRIDE = 8.0, 1.02
+_PLANNED_SHARE = 0.8
+"""Of the time that is left. The rest is for the parts that turn out harder than they seemed."""
+_PLANNING_STEPS = 8
+
+
+@dataclass
+class Growth:
+    """`answer` proves `radius`. `path` has ever nearer violations, which have not met the gate.
+
+    `reason` says why the tree stopped short of them.
+    """
+
+    radius: float = 0.0
+    answer: Answer | None = None
+    path: list[Floats] = field(default_factory=list)
+    reason: Reason | None = None
+
+
+Splitting = Callable[[Nearest, Options, float, float], Growth]
+"""From what finds witnesses, the options, and the bracket's ends so far."""
+
+
+def grow_outwards(nearest: Nearest, options: Options, lower: float, upper: float) -> Growth:
+    """On grids. All that is nearer than the nearest open part is proved, whenever the time ends."""
+    growing = _Growing(nearest, options, min(upper, nearest.grid.largest), upper)
+    with suppress(OutOfTimeError):
+        while growing.tree.has_work and growing.tree.radius > lower:
+            growing.advance()
+    return growing.outcome(lower)
+
+
+def shrink_to_fit(nearest: Nearest, options: Options, lower: float, upper: float) -> Growth:
+    """By Taylor models, from a `lower` that they have proved in one pass or more.
+
+    With many inputs, a shell around a box takes more parts than the larger box. So this aims at the
+    largest radius that there should be time for, and lowers its aim as it learns. Closed parts stay.
+    """
+    grid, deadline = nearest.grid, nearest.deadline
+    growing = _Growing(nearest, options, min(upper, grid.largest, lower * _LONGEST_STRIDE), upper)
+    tree, least = growing.tree, min(lower * _SHORTEST_STRIDE, growing.tree.radius)
+    widths = np.ptp(grid.at(lower).region.outer_box, axis=0).ravel()
+    tree.limit = float(tree.influence.load(widths))
+    with suppress(OutOfTimeError):
+        tree.settle_choices(deadline)
+        while tree.has_work and tree.radius >= least:
+            passes = deadline.remaining / tree.seconds
+            tree.radius = _affordable(tree, least, max(_PLANNED_SHARE * passes - 1, 1))
+            growing.advance(most=int(min(passes, 1e9) / 8) + 1)
+    return growing.outcome(lower)
+
+
+def _affordable(tree: InputTree, least: float, passes: float) -> float:
+    """The largest radius, up to the tree's, that so many passes should prove.
+
+    If even `least` takes more, it is the largest that needs no more passes than `least` does.
+    """
+    low, high = least, tree.radius
+    if tree.passes_to(high) <= (passes := max(passes, tree.passes_to(low))):
+        return high
+    for _ in range(_PLANNING_STEPS):
+        middle = shortened(np.sqrt(low) * np.sqrt(high))
+        low, high = (max(low, middle), high) if tree.passes_to(middle) <= passes else (low, middle)
+    return low
+
+
+class _Growing:
+    def __init__(self, nearest: Nearest, options: Options, radius: float, upper: float) -> None:
+        self._started, self._nearest, self._options = time.perf_counter(), nearest, options
+        self._grid, self._upper, self._path = nearest.grid, upper, list[Floats]()
+        self.tree = InputTree(self._grid.at(radius), options)
+        self._aim()
+
+    def advance(self, **named: int) -> None:
+        x = self.tree.advance(self._nearest.deadline, **named)
+        if x is not None and self._grid.reach(x) < self._upper:
+            self._path.append(x)
+            self._path.append(x := self._nearest.pulled(x))
+            self._upper = self._grid.reach(x)
+        self._aim()
+
+    def outcome(self, lower: float) -> Growth:
+        tree, growth = self.tree, Growth(path=self._path)
+        radius = min(tree.radius, shortened(tree.nearest / BEYOND, _DIGITS))
+        if radius < self._grid.enough(self._upper):
+            growth.reason = tree.stuck[1] if tree.stuck and not tree.has_work else Reason.TIMEOUT
+        if radius > lower:
+            state = ProofState(question := self._grid.at(radius), self._options)
+            state.close_covered(tree.cover)
+            tree.count(tally := Tally(question))
+            answer = tally.answer(state, None, None)
+            growth.answer = replace(answer, seconds=time.perf_counter() - self._started)
+            growth.radius = radius
+            growth.reason = growth.reason if answer.verdict == Verdict.VERIFIED else None
+        return growth
+
+    def _aim(self) -> None:
+        """Just short of the nearest violation, and of any part that is too close to call."""
+        tree, spare = self.tree, 1 + _SPARE * self._grid.tolerance
+        tree.radius = min(tree.radius, self._grid.enough(self._upper * spare))
+        if tree.stuck:
+            tree.radius = min(tree.radius, shortened(tree.stuck[0] / spare, _DIGITS))

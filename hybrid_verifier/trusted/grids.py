@@ -1,0 +1,179 @@
+"""The forward pass on a grid: the program's own values at many inputs, and one set for the rest.
+
+At an input inside the grid, each value is E[V] + δ. V are its values at the grid's points, and E is
+the mean over the corners of the input's cell that interpolates multilinearly. δ lies in a zonotope
+of balls, and holds what interpolation and rounding lose. Where few inputs move, δ stays tiny.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hybrid_verifier.arrays import Array, like, namespace
+from hybrid_verifier.network.activations import Activation
+from hybrid_verifier.network.program import Node, Program
+from hybrid_verifier.trusted.cells import Cell, Reader
+from hybrid_verifier.trusted.forward import ForwardPass, Frames
+from hybrid_verifier.trusted.rounding import UNIT
+from hybrid_verifier.trusted.zonotopes import BOX, FLOOR, RowsOf, Zonotope, columns_of, merged
+
+
+class GridPass(ForwardPass):
+    """`points` is `[*grid, batch, rows, width]`. Unless `between` is set, only they are inputs.
+
+    Centres have the grid's axes. The work is done once for the whole batch, and at one point,
+    until it meets a row in which they differ.
+    """
+
+    def __init__(self, program: Program, points: Array, between: bool) -> None:
+        no_choices: Any = None
+        super().__init__(program, Frames(points, 0, BOX), no_choices)
+        self._between, self._axes = between, points.ndim - 3
+
+    def _cell(self, nodes: list[Node], lift: bool) -> Cell[Any]:
+        return GridCell(nodes, self, self._between)
+
+    def _merged(self, whole: Zonotope, errors: int, frames: int) -> Zonotope:
+        """Keeps no block. Each weighs as much as its Frobenius norm, which gives the least trace."""
+        xp, generators = namespace(whole.slack), whole.generators
+        weights = xp.ones_like(generators[..., 0, :])
+        for block in whole.blocks * (len(whole.blocks) > 1):
+            columns = columns_of((block,), whole.blocks)
+            weights[..., columns] = xp.sqrt((generators[..., columns] ** 2).sum((-2, -1)))[
+                ..., None
+            ]
+        return merged(whole, whole.blocks, weights, next(self._serials))
+
+    def _frame(self, row: int) -> Zonotope:
+        points = self._frames.center[..., row, :]
+        first, slack = points[(slice(1),) * (self._axes + 1)], self._zeros(points.shape[-1])[1]
+        center = first if (points == first).all() else points
+        return Zonotope(center, slack[..., None][..., :0], (), slack)
+
+    def _zeros(self, width: int) -> tuple[Array, Array]:
+        slack = like(np.zeros((1, width)), self._frames.center)
+        return slack[(None,) * self._axes], slack
+
+
+@dataclass(frozen=True, eq=False)
+class Sampled:
+    """`center` is V, which lies from `low` to `high`, and δ is `factors` times the cell's symbols.
+
+    `spread` is at least the standard deviation of V under any E. `radius` is at least |δ|.
+    """
+
+    center: Array
+    low: Array
+    high: Array
+    spread: Array
+    factors: Array
+    radius: Array
+
+    @cached_property
+    def farthest(self) -> Array:
+        return namespace(self.low).maximum(-self.low, self.high)
+
+    @cached_property
+    def size(self) -> Array:
+        return self.farthest + self.radius
+
+    def widened(self, error: Array, own: Array) -> "Sampled":
+        return replace(self, factors=self.factors + own * error, radius=self.radius + error)
+
+
+class GridCell(Cell[Sampled]):
+    """An operand's symbol stands for its whole δ, and a node's for its own error."""
+
+    def __init__(self, nodes: Sequence[Node], reader: Reader, between: bool) -> None:
+        super().__init__(nodes, reader)
+        points, slack = self._operands.center, self._operands.slack
+        self._xp, self._grid = namespace(points), tuple(range(points.ndim - 2))
+        self._slacks = self._xp.stack([self._of(k, slack) for k in range(self._count)])
+        self._reaches = self._xp.stack([*map(self._xp.add, self._radii, self._slacks)])
+        # The corners are drawn axis by axis, so the variances that the axes add bound the whole.
+        variance = 0 * slack
+        for axis in self._grid * between:
+            if points.shape[axis] > 1:
+                steps = self._xp.amax(abs(self._xp.diff(points, axis=axis)), self._grid)
+                variance = variance + steps * steps / 4
+        self._of_operands = *self._ends(points), self._xp.sqrt(variance)
+        self._bound()
+
+    def outputs(self, starts: Sequence[int], serial: int) -> list[RowsOf]:
+        found = []
+        for model in (self.models[start] for start in starts):
+            slopes = model.factors[: self._count] / self._reaches
+            slack = (abs(slopes) * self._slacks).sum(0) + abs(model.factors[self._count :]).sum(0)
+            slack = slack + self._precision * model.radius
+            generators, blocks = self._along(slopes), self._operands.blocks
+            found.append(RowsOf(Zonotope(model.center, generators, blocks, slack)))
+        return found
+
+    def _variable(self, k: int, own: Array) -> Sampled:
+        center, low, high, spread = (
+            self._of(k, each) for each in (self._operands.center, *self._of_operands)
+        )
+        return Sampled(center, low, high, spread, own * self._reaches[k], self._reaches[k])
+
+    def _sum(self, terms: list[tuple[Array, Sampled]], biases: list[Array], own: Array) -> Sampled:
+        first, *rest = (factor * model.center for factor, model in terms)
+        mass = sum([*(abs(factor) * model.farthest for factor, model in terms), *map(abs, biases)])
+        spread = sum(abs(factor) * model.spread for factor, model in terms)
+        rounding = (len(terms) + len(biases) + 2) * UNIT * mass
+        return self._made(sum([*rest, *biases], first), spread + rounding, terms, rounding, own)
+
+    def _product(self, a: Sampled, b: Sampled, own: Array) -> Sampled:
+        """`E[A]·E[B]` misses `E[A·B]` by their covariance."""
+        terms = [((b.low + b.high) / 2, a), ((a.low + a.high) / 2, b)]
+        error = ((b.high - b.low) * a.radius + (a.high - a.low) * b.radius) / 2
+        rounding = UNIT * a.size * b.size
+        error = error + a.radius * b.radius + a.spread * b.spread + rounding
+        spread = a.farthest * b.spread + b.farthest * a.spread + rounding
+        return self._made(a.center * b.center, spread, terms, error, own)
+
+    def _activation(self, f: Activation, a: Sampled, own: Array) -> Sampled:
+        """δ meets one of the slopes. Jensen's gap is bounded by those, and by the curvature."""
+        xp, reach = self._xp, a.radius * (1 + self._precision) + UNIT * a.size
+        low, high = a.low - reach, a.high + reach
+        slopes = _slopes(f, low, high)
+        least, most = xp.amin(slopes, 0), xp.amax(slopes, 0)
+        curvature, rounding = f.on_interval((low + high) / 2, (high - low) / 2 + UNIT * a.size)
+        steepest = xp.maximum(-least, most) + rounding
+        doubt = (most - least) / 2 + rounding + self._precision * steepest
+        smooth = curvature * a.spread / 2
+        for kink in f.kinks:
+            smooth = xp.where((low <= kink) & (kink <= high), math.inf, smooth)
+        error = doubt * a.radius + xp.minimum(doubt, smooth) * a.spread + rounding
+        spread = steepest * a.spread + rounding
+        return self._made(f(a.center), spread, [((least + most) / 2, a)], error, own)
+
+    def _made(
+        self,
+        points: Array,
+        spread: Array,
+        terms: list[tuple[Array, Sampled]],
+        error: Array,
+        own: Array,
+    ) -> Sampled:
+        """δ is the sum of each factor times its model's, give or take `error`."""
+        mass = sum((abs(factor) * model.radius for factor, model in terms), error)
+        low, high = self._ends(points)
+        error = error + self._precision * len(terms) * mass + FLOOR
+        factors = sum((factor * model.factors for factor, model in terms), own * error)
+        radius = abs(factors).sum(0) * (1 + len(factors) * UNIT)
+        return Sampled(points, low, high, spread, factors, radius)
+
+    def _ends(self, points: Array) -> tuple[Array, Array]:
+        return self._xp.amin(points, self._grid), self._xp.amax(points, self._grid)
+
+
+def _slopes(f: Activation, low: Array, high: Array) -> Array:
+    """The derivative wherever it may be least or greatest: it is monotone between these points."""
+    xp, turns = namespace(low), {y for y in (*f.kinks, *f.convex_part) if math.isfinite(y)}
+    beside = [math.nextafter(y, side) for y in f.kinks for side in (-math.inf, math.inf)]
+    inside = [xp.minimum(low.clip(min=y), high) for y in (*turns, *beside)]
+    return f.derivative(xp.stack([low, high, *inside]))
