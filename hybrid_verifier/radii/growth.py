@@ -56,7 +56,7 @@ def shrink_to_fit(nearest: Nearest, options: Options, lower: float, upper: float
     """By Taylor models, from a `lower` that they have proved in one pass or more.
 
     With many inputs, a shell around a box takes more parts than the larger box. So this aims at the
-    largest radius that there should be time for, and lowers its aim as it learns. Closed parts stay.
+    largest radius that there should be time for, and lowers its aim as it learns.
     """
     grid, deadline = nearest.grid, nearest.deadline
     growing = _Growing(nearest, options, min(upper, grid.largest, lower * _LONGEST_STRIDE), upper)

@@ -25,7 +25,7 @@ from hybrid_verifier.search.context import Context
 from hybrid_verifier.search.exact import ExactLeaves
 from hybrid_verifier.search.falsifier import Falsified, Falsifier
 from hybrid_verifier.search.frontier import Batch
-from hybrid_verifier.search.lower_end import Bisection, at_radius
+from hybrid_verifier.search.lower_end import Bisection
 from hybrid_verifier.search.precision import TooFine
 from hybrid_verifier.search.strategies import strategy_for
 from hybrid_verifier.search.tally import Tally
@@ -83,7 +83,7 @@ def _smaller_radius(question: Question, options: Options) -> float | None:
     while deadline.remaining and not bisection.is_within(_NEAR_ENOUGH):
         if (radius := bisection.next_radius()) <= max(bisection.proved, _SMALLEST_SHARE * eps):
             break
-        found = probe(at_radius(question, radius), options, deadline)
+        found = probe(question.at(radius), options, deadline)
         bisection.note(radius, found.verdict == Verdict.VERIFIED)
     return bisection.proved or None
 

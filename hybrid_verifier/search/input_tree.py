@@ -31,7 +31,7 @@ _TEXTS, _WORTH_LISTING = 32, 2000
 _GRID_ENTRIES, _TAYLOR_ENTRIES, _MOST_PARTS = 2**18, 2**17, 64
 """Of a batch: its largest arrays stay near the cache."""
 _POOLED_BATCHES = 8
-"""So many are sorted together by the first row that moves, since a batch shares the steps before."""
+"""So many are sorted together by the first row that moves: a batch shares the steps before."""
 _SHELL = 4.0
 """A grid reaches at most so many times as far as it starts, or as far as the input is large."""
 _AFTER_A_MISS, _AFTER_A_BLOW_UP, _AFTER_TAYLOR = 0.6, 0.3, 0.88
@@ -39,7 +39,7 @@ _AFTER_A_MISS, _AFTER_A_BLOW_UP, _AFTER_TAYLOR = 0.6, 0.3, 0.88
 _HOPE, _DOUBT = 1.02, 0.95
 """What one outcome of Taylor models does to the limit for all parts."""
 _FINEST = 2.0**-44
-"""Where no rounding is coarser: the least width that is split, as a share of the part's distance."""
+"""Unless rounding is coarser, the least width that is split, as a share of the input's value."""
 BEYOND = 1 + 2.0**-20
 """Far more than a rounded distance can be off by."""
 _TAYLOR = -1

@@ -63,7 +63,3 @@ class Bisection:
             margins = scout(accelerator, question.program, level, sets, deadline)
             held = np.append((question.rival_margins(margins) > 0).all(axis=1), False).argmin()
             self.guess, self.failed = [0.0, *radii][held], [*radii, self.failed][held]
-
-
-def at_radius(question: Question, eps: float) -> Question:
-    return question.at(eps)

@@ -126,7 +126,7 @@ class Cell(ABC, Generic[M]):
         return stack[..., k * self._width : (k + 1) * self._width]
 
     def _along(self, factors: Array) -> Array:
-        """The generators, `[..., units, columns]`, of the operands times `[operands, ..., units]`."""
+        """Generators `[..., units, columns]` of the operands times `[operands, ..., units]`."""
         *batch, _, columns = (generators := self._operands.generators).shape
         xp, by_unit = namespace(factors), (*batch, self._count, self._width, columns)
         rows = xp.moveaxis(factors, 0, -1)[..., None, :]

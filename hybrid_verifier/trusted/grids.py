@@ -38,7 +38,7 @@ class GridPass(ForwardPass):
         return GridCell(nodes, self, self._between)
 
     def _merged(self, whole: Zonotope, errors: int, frames: int) -> Zonotope:
-        """Keeps no block. Each weighs as much as its Frobenius norm, which gives the least trace."""
+        """Keeps no block. Each is weighted by its Frobenius norm, which gives the least trace."""
         xp, generators = namespace(whole.slack), whole.generators
         weights = xp.ones_like(generators[..., 0, :])
         for block in whole.blocks * (len(whole.blocks) > 1):

@@ -42,7 +42,7 @@ class Choices(Protocol):
 
 
 class TaylorCell(Cell[Taylor]):
-    """With `lift`, all the units' curvature is bounded together, and otherwise each unit's alone."""
+    """With `lift`, all the units' curvature is bounded together, and else each unit's alone."""
 
     def __init__(self, nodes: Sequence[Node], reader: Reader, choices: Choices, lift: bool) -> None:
         super().__init__(nodes, reader)

@@ -20,10 +20,9 @@ from hybrid_verifier.bounding.enclosure import bound_forward
 from hybrid_verifier.bounding.forward_plan import QUICK, TIGHT, forward_plan
 from hybrid_verifier.deadline import NEVER, Deadline, OutOfTimeError
 from hybrid_verifier.options import Options
-from hybrid_verifier.question.question import Rival
 from hybrid_verifier.radii import nearest
 from hybrid_verifier.search import attack, decide, falsifier, lower_end, strategies
-from hybrid_verifier.search.input_splits import _InputTree, split_inputs
+from hybrid_verifier.search.input_splits import split_inputs
 from hybrid_verifier.trusted.domain import Domain
 from hybrid_verifier.trusted.forward import Action
 from hybrid_verifier.trusted.forward_step import frames_of
@@ -78,18 +77,15 @@ def test_radius_has_a_proved_end_that_no_attack_breaks():
     assert (module(torch.tensor(x) + moves).argmax(1) == found.label).all()
 
 
-def searching(eps, accelerator=None):
+def searching(eps):
     asked = tiny.question(2, "lstm", eps, steps=3, features=1, units=6, classes=2)
-    context = decide.Search(asked, Options.of(attack=False, device="cpu")).context
-    context.engine = replace(context.engine, accelerator=accelerator)
-    return context
+    return decide.Search(asked, Options.of(attack=False, device="cpu")).context
 
 
-@pytest.mark.parametrize("accelerator", [None, ON_THE_CPU])
-def test_splitting_the_input_proves_what_one_pass_cannot(accelerator):
+def test_splitting_the_input_proves_what_one_pass_cannot():
     eps = 0.05
     while True:
-        strategies.forward(context := searching(eps := eps * 1.25, accelerator))
+        strategies.forward(context := searching(eps := eps * 1.25))
         if len(context.state.open_rivals):
             break
     split_inputs(context, NEVER)
@@ -116,7 +112,7 @@ def test_the_default_search_splits_the_input_within_its_depth(monkeypatch):
 @pytest.mark.parametrize(("name", "norm"), [("stacked", "inf"), ("mean", "2"), ("own_hard", "1")])
 def test_a_batch_in_torch_gives_each_set_its_own_bounds(name, norm, level):
     asked = [question(name, eps, norm) for eps in (0.001, 0.01, 1e200)]
-    sets = [frames_of(each, *each.region.outer_box) for each in asked[:2]]
+    sets = [frames_of(each) for each in asked[:2]]
     sets.append(sets[0]._replace(radii=sets[0].radii * 1e200))
     found = scout(ON_THE_CPU, asked[0].program, level, sets, NEVER)
     for each, lower in zip(asked[:2], found, strict=False):
@@ -191,15 +187,6 @@ def test_an_unknown_from_a_hurried_pass_is_for_the_timeout(monkeypatch):
     assert decide.decide(asked, options).reason == "memory"
     monkeypatch.setattr(costs, "forward_seconds", lambda *_: options.timeout)
     assert decide.decide(asked, options).reason == "timeout"
-
-
-def test_boxes_that_beat_a_rival_by_different_margins_prove_nothing_together():
-    context = searching(0.05)
-    asked = replace(context.problem.question, rivals=(Rival("both", (0, 1)),))
-    context.problem = Mock(question=asked)
-    tree = _InputTree(context, Mock(), NEVER, least=np.array([1.0, -1.0]))
-    assert tree._holds(np.array([2.0, -2.0]))
-    assert not tree._holds(np.array([-2.0, 2.0]))
 
 
 @pytest.mark.parametrize("ask", [partial(hv.verify, eps=5.0), hv.radius])

@@ -103,10 +103,9 @@ def test_any_choices_give_true_intervals(name):
     asked, rng, entered = question(name, 0.005), np.random.default_rng(0), 0
     values = extremes(asked)
     for numbers in [[0.7, 1.3]] * 3 + [[-1, 3], [0], [1e30], [np.nan], [np.inf]]:
-        step = (domain := Domain(asked)).forward(forward_plan(asked.program, TIGHT))
-        if step.bound(Wild(asked.program, rng, numbers), NEVER) is not None:
-            step.accept()
-            entered += 1
+        domain, choices = Domain(asked), Wild(asked.program, rng, numbers)
+        domain.forward(forward_plan(asked.program, TIGHT), choices, NEVER)
+        entered += np.isfinite(domain.box.lower[-1])
         assert holds(domain.box, values)
     assert entered >= 3
 
@@ -126,10 +125,8 @@ def test_a_wrong_plan_is_refused_or_harmless(name):
             [task._replace(nodes=task.nodes[1:] + later.nodes[:1]), later],
             [task._replace(action=Action(rng.integers(len(Action)))), later],
         ][rng.integers(6)]
-        step = (domain := Domain(asked)).forward(wrong)
         try:
-            step.bound(Heuristics(asked.program), NEVER)
-            step.accept()
+            (domain := Domain(asked)).forward(wrong, Heuristics(asked.program), NEVER)
         except (ValueError, KeyError, TypeError, AttributeError, IndexError):
             refused += 1
         assert holds(domain.box, values)
@@ -142,23 +139,5 @@ def test_a_sum_that_has_begun_cannot_be_finished_twice():
     k = next(k for k, task in enumerate(plan) if task.action == Action.SUM and len(task.parts) == 2)
     nodes = plan[k].nodes
     twice = [(Action.SUM, nodes, (0,)), (Action.CELL, nodes, nodes), (Action.SUM, nodes, (1,))]
-    step = Domain(asked).forward([*plan[:k], *twice, *plan[k + 1 :]])
     with pytest.raises(ValueError, match="has begun"):
-        step.bound(Heuristics(asked.program), NEVER)
-
-
-def test_nothing_is_entered_until_the_halves_cover_the_region():
-    asked = question("lstm", 0.05)
-    step = (domain := Domain(asked)).forward(forward_plan(asked.program, TIGHT))
-    for value in (17, 16):
-        step.split(value, step.waiting[-1][0].flat[value] + 0.001)
-    with pytest.raises(ValueError, match="inside itself"):
-        step.split(3, 7.0)
-    while step.waiting:
-        assert np.isinf(domain.box.lower[-1])
-        with pytest.raises(ValueError, match="no bound"):
-            step.accept()
-        step.bound(Heuristics(asked.program), NEVER)
-        step.accept()
-    assert np.isfinite(domain.box.lower).all()
-    assert holds(domain.box, extremes(asked))
+        Domain(asked).forward([*plan[:k], *twice, *plan[k + 1 :]], Heuristics(asked.program), NEVER)

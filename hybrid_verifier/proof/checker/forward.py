@@ -21,7 +21,7 @@ from hybrid_verifier.proof.checker.model import Model
 from hybrid_verifier.proof.checker.region import Inputs
 from hybrid_verifier.proof.checker.zonotopes import AffineForms, Symbols, around_zero, room_for
 
-_MOST_VARIABLES, _MOST_NODES, _SLACK_SHARE = 8, 32, 2.0**-24
+_MOST_VARIABLES, _MOST_NODES = 8, 32
 
 
 def intervals(model: Model, region: Inputs, step: ForwardRecord) -> Floats:
@@ -229,8 +229,7 @@ class _Pass:
         return AffineForms(MidRad(center.mid), np.hstack([*columns, np.diag(center.rad)]), blocks)
 
     def _merge(self, nodes: list[Node], errors: int, frames: int) -> None:
-        """One new ball holds the old blocks, and the box of the centre's radii, which a ball
-        holds that is `√rows` times as wide."""
+        """One new ball holds the old blocks, and the box of the centre's radii."""
         center, generators, blocks = zonotopes.stacked([self._take(node.start) for node in nodes])
         of_frames, rows = set(self.of_frames.values()), len(generators)
         kept = [block for block in blocks[::-1] if block not in of_frames][:errors]
@@ -238,8 +237,7 @@ class _Pass:
         stays, old = zonotopes.marks(kept, blocks), tuple(sorted({*blocks} - {*kept}))
         room_for(rows, rows + int(stays.sum()))
         outer = zonotopes.stretched(generators[:, ~stays], old, self._choose(int((~stays).sum())))
-        slack = (MidRad(center.rad) * center.rad * rows).moved(np.diag)
-        ball = zonotopes.factor(zonotopes.sum_of_ellipsoids(outer.gram(), slack, _SLACK_SHARE))
+        ball = zonotopes.factor(zonotopes.with_box(outer.gram(), center.rad))
         blocks = (*sorted(kept), Symbols(next(self.numbers), rows, "2"))
         whole, first = (
             AffineForms(MidRad(center.mid), np.hstack([generators[:, stays], ball]), blocks),

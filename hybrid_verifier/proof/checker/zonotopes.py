@@ -115,6 +115,13 @@ def sum_of_ellipsoids(first: MidRad, second: MidRad, share: float) -> MidRad:
     return first * (MidRad(abs(share)) + 1) + second * (MidRad(abs(share)).inverse() + 1)
 
 
+def with_box(gram: MidRad, radii: Floats) -> MidRad:
+    """An ellipsoid that holds the sum of one and a box. By Cauchy–Schwarz, any `share` will do."""
+    share = MidRad(np.sqrt(abs(gram.mid.trace())) + _LEAST_WEIGHT)
+    total = share + at_least(radii.sum(), len(radii))
+    return gram * (total * share.inverse()) + (total * radii).moved(np.diag)
+
+
 def factor(gram: MidRad) -> Floats:
     """Generators L of a ball that holds the ellipsoid, since `L·Lᵀ − gram` is semidefinite.
 
