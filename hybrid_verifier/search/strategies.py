@@ -34,8 +34,6 @@ _CROWN_PASSES = 30
 
 _USEFUL_PASSES = 2
 """With time for fewer, on a gated network, the time is better spent on a smaller radius."""
-_CERTIFIABLE = 0.1
-"""Seconds of CROWN on a gated network, whose multipliers then take some 100 MB."""
 
 _ATTACK_FIRST = 20_000
 """From this many values on, one attack costs far less than the cheapest bounds."""
@@ -135,11 +133,7 @@ def intervals_for_a_solver(context: Context) -> None:
 
 
 def _backward_fits(context: Context) -> bool:
-    """Whether its sweeps fit in memory, and their multipliers in a certificate of a usable size."""
-    problem, program = context.problem, context.problem.question.program
-    if context.options.certify and has_gates(program) and crown_seconds(problem) > _CERTIFIABLE:
-        return False
-    return program.size <= CROWN_VALUES.most
+    return context.problem.question.program.size <= CROWN_VALUES.most
 
 
 def _forward(context: Context, level: Level) -> None:

@@ -134,6 +134,8 @@ class ForwardPass:
     def _sum(self, start: int, numbers: tuple[int, ...]) -> list[tuple[int, Array, Array]]:
         if not isinstance(node := self._nodes[start], Affine):
             raise ValueError("the plan adds up a node that is no sum")
+        if start in self._lacking and not numbers:
+            return []
         if start in self._lacking:
             total, mass = stacked([self._known[start]]), self._masses.pop(start)
         else:

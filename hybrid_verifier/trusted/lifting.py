@@ -53,6 +53,8 @@ def gram(forms: Array, inner: Array) -> Array:
     """The Frobenius inner products of symmetric forms in u. On the CPU, their lower triangle."""
     units, outputs = forms.shape[inner.ndim - 2 : inner.ndim]
     variables, order = forms.shape[-1], forms.ndim - inner.ndim
+    if inner.ndim > 2 and isinstance(inner, np.ndarray):
+        return np.stack([*map(gram, forms, inner)])
     inner = inner.reshape(*inner.shape[:-2], variables, units, variables, units)
     if not isinstance(inner, np.ndarray):
         left, right = "abc"[:order], "xyz"[:order]

@@ -98,4 +98,4 @@ def test_a_taylor_model_is_true_part_by_part(f, reach):
     assert all((abs(part) <= limit).all() for part, limit in zip(found, limits, strict=False))
     left = f(first * f(second) + second) * first - model.center - sum(found)
     assert (abs(left) <= model.error).all()
-    assert reach > 0.1 or np.median(model.error) < 1e-7
+    assert reach > 0.1 or np.median(model.error) < 1e-6

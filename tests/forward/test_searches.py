@@ -168,14 +168,15 @@ def test_a_strategy_without_probes_keeps_all_its_time(monkeypatch):
     assert default < paper == Options.timeout
 
 
-@pytest.mark.parametrize(("deadline", "reasons"), [(NEVER, set()), (Deadline(0), {"timeout"})])
-def test_splitting_around_a_counterexample_ends(deadline, reasons):
+def test_splitting_ends_at_a_counterexample_or_at_the_deadline():
     context = searching(0.05)
     asked = context.problem.question
     broken = replace(asked.prop, min_margin=100.0).on(asked.region)
     context = decide.Search(broken, context.options).context
-    split_inputs(context, deadline)
-    assert (context.state.verdict, context.tally.reasons) == ("unknown", reasons)
+    split_inputs(context, Deadline(0))
+    assert (context.state.verdict, context.tally.reasons) == ("unknown", {"timeout"})
+    with pytest.raises(falsifier.Falsified):
+        split_inputs(context, NEVER)
 
 
 def test_an_unknown_from_a_hurried_pass_is_for_the_timeout(monkeypatch):
