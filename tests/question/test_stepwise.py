@@ -107,12 +107,14 @@ def test_the_error_is_from_the_changed_input(kind, at):
         lambda d: d.square().sum(1),
     ],
 )
-def test_a_model_may_return_its_own_error(error):
+@pytest.mark.filterwarnings("ignore")
+def test_a_model_may_return_its_own_error(error, tmp_path):
     inner = model(1)
     module = Model(lambda m, x: error(m.inner(x) - x), inner=inner)
     most = run(module, GRID).reshape(len(GRID), -1).mean(1).max()
-    decided(module, "verified", error_below=1.05 * most)
-    found = decided(module, "falsified", error_below=0.95 * most)
+    torch.onnx.export(module, (torch.tensor(X[None]),), path := tmp_path / "m.onnx", dynamo=False)
+    decided(path, "verified", error_below=1.05 * most)
+    found = decided(path, "falsified", error_below=0.95 * most)
     assert run(module, found.counterexample).mean() >= 0.95 * most
 
 
