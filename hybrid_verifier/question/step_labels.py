@@ -160,6 +160,10 @@ class StepLabels(Stepwise):
 
     def _clause(self, label: str) -> str:
         how = "is predicted" if self.sometime else "stays predicted"
+        if label == "the label" and not self.sometime and self.target is None:
+            which = f"each of {self.when()[4:]}" if len(self.steps) > 1 else self.when()[4:]
+            which = "every step" if self.counted is None else which
+            return f"{which} keeps its label{by_more_than(self.min_margin)}"
         if self.target is not None and not self.thresholds:
             how = f"{how.split()[0]} above {class_name(self.names, self.target)}"
         elif self.target is not None and self._several and label == "the label":

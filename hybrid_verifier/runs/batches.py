@@ -6,6 +6,7 @@ from typing import NoReturn
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
+from hybrid_verifier.runs import notebook
 from hybrid_verifier.runs.intervals import Bounds
 from hybrid_verifier.runs.result import Result
 from hybrid_verifier.runs.wording import statement
@@ -42,6 +43,9 @@ class Results(tuple[Result, ...]):
         counts = ", ".join(f"{count} {verdict}" for verdict, count in self.counts.most_common())
         claims = dict.fromkeys(filter(None, map(statement, self)))
         return f"<Results: {counts}. {' '.join(claims)}>"
+
+    def _repr_html_(self) -> str:
+        return notebook.many(self)
 
 
 class BoundsBatch(tuple[Bounds, ...]):

@@ -12,9 +12,11 @@ from hybrid_verifier.arrays import Flags, Floats
 from hybrid_verifier.bounding.enclosure import crossing, enclose
 from hybrid_verifier.deadline import Deadline, OutOfTimeError
 from hybrid_verifier.network.program import Affine, Product, Program, Unary
+from hybrid_verifier.notation import DIGITS, shortened
 from hybrid_verifier.options import Method
 from hybrid_verifier.question.question import Question
-from hybrid_verifier.question.stepwise import layout_of
+from hybrid_verifier.question.stepwise import OutputLayout, layout_of
+from hybrid_verifier.runs import notebook
 from hybrid_verifier.runs.asking.instance import Instance
 from hybrid_verifier.runs.job import prepare
 from hybrid_verifier.runs.result import FORMAT, strict_json
@@ -86,6 +88,26 @@ class Bounds:
             "upper": upper[values],
             "unstable": unstable[values],
         }
+
+    def band(self) -> list[dict[str, str]]:
+        """Each output's interval beside its clean value, step by step, as cells by heading."""
+        layout, changes = OutputLayout(*self.question["layout"]), self.largest_change
+        start = "logit from" if self.question["squashing"] else "from"
+        return [
+            {
+                "step": str(step) * (layout.steps > 1),
+                "output": str(output) * (layout.width > 1 or layout.steps == 1),
+                start: f"{shortened(self.logits_lower[k]):g}",
+                "clean": f"{self.clean[k]:.{DIGITS}g}",
+                "to": f"{shortened(self.logits_upper[k], up=True):g}",
+                "change at most": f"{shortened(changes[k], up=True):g}",
+            }
+            for step in self.question.get("steps", range(layout.steps))
+            for output, k in enumerate(layout.places[step])
+        ]
+
+    def _repr_html_(self) -> str:
+        return notebook.table([f"Input {self.index} at radius {self.eps:.10g}."], self.band())
 
     def __bool__(self) -> NoReturn:
         raise TypeError("Bounds are neither true nor false: test `.margin_lower > 0`.")

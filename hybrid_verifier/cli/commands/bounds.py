@@ -5,13 +5,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from hybrid_verifier.cli import flags
 from hybrid_verifier.cli.display.terminal import (
     console,
-    figure,
     filled_table,
     lower_figure,
     plain,
@@ -114,7 +112,7 @@ def _show(screen: Console, found: "Bounds", notes_shown: Iterable[str], demand: 
     elsewhere = f", and {found.unstable_elsewhere} in the head" if found.unstable_elsewhere else ""
     screen.print(f"Unstable units: {sum(found.unstable):,} (by step: {steps}){elsewhere}")
     if found.label is None:
-        show_table(screen, _band(found))
+        show_table(screen, filled_table(found.band(), ()))
     else:
         made = table("class", "logit from", "to", "margin at least")
         single = len(found.logits_lower) == 1
@@ -133,23 +131,3 @@ def _show(screen: Console, found: "Bounds", notes_shown: Iterable[str], demand: 
         for name, lower in margins:
             made.add_row(plain(name), margin_of(lower))
         show_table(screen, made)
-
-
-def _band(found: "Bounds") -> Table:
-    """Each output's interval beside its clean value, step by step."""
-    from hybrid_verifier.question.stepwise import OutputLayout
-
-    layout, rows = OutputLayout(*found.question["layout"]), []
-    start, changes = "logit from" if found.question["squashing"] else "from", found.largest_change
-    for step in found.question.get("steps", range(layout.steps)):
-        for output, k in enumerate(layout.places[step]):
-            row = {
-                "step": str(step) * (layout.steps > 1),
-                "output": str(output) * (layout.width > 1 or layout.steps == 1),
-                start: lower_figure(found.logits_lower[k]),
-                "clean": figure(float(found.clean[k])),
-                "to": upper_figure(found.logits_upper[k]),
-                "change at most": upper_figure(changes[k]),
-            }
-            rows.append(row)
-    return filled_table(rows, ())

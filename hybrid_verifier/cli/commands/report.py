@@ -28,15 +28,15 @@ def report(
             folder, third = third, folder
         if image_shape is None or not third.isdecimal():
             raise InputError(f"{third!r} is one word too many: give DIR --image-shape H W [C].")
-    from hybrid_verifier.report.drawings import ImageShape
-    from hybrid_verifier.report.exports import write_counterexamples, write_summary
-    from hybrid_verifier.report.folder import read_folder
+    from hybrid_verifier.reporting.drawings import ImageShape
+    from hybrid_verifier.reporting.exports import write_counterexamples, write_summary
+    from hybrid_verifier.reporting.folder import read_folder
 
     shape = ImageShape.of(*image_shape, int(third or 1)) if image_shape else None
     results = read_folder(Path(folder))
     for warning in results.warnings:
         complain(warning, heading="Warning: ")
-    from hybrid_verifier.report.page import write_page
+    from hybrid_verifier.reporting.page import write_page
 
     page = write_page(results, shape)
     written = {

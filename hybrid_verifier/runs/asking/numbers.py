@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.formats.tables import parse_number
+from hybrid_verifier.formats.data.numerals import parse_number
 
 
 def number(text: str, name: str) -> float:

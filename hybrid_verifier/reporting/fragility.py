@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.report.rows import Amounts
+from hybrid_verifier.reporting.rows import Amounts
 
 MOST_CELLS = 200
 """Along each axis of a map. Past it, a cell sums neighbouring steps or units."""

@@ -11,7 +11,7 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.array_files import read_arrays
 from hybrid_verifier.formats.files import listed, parsing
-from hybrid_verifier.report.rows import ReportRow, row_of
+from hybrid_verifier.reporting.rows import ReportRow, row_of
 from hybrid_verifier.runs.result import FORMAT, from_line
 from hybrid_verifier.runs.storing.store import PLAN, RESULTS
 

@@ -11,8 +11,8 @@ import numpy as np
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.files import listed
-from hybrid_verifier.report.folder import Folder
-from hybrid_verifier.report.rows import ReportRow
+from hybrid_verifier.reporting.folder import Folder
+from hybrid_verifier.reporting.rows import ReportRow
 from hybrid_verifier.runs.wording import effect
 
 MOST_BYTES = 20_000_000

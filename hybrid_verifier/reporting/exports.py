@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from hybrid_verifier.formats.data.shapes import padded
-from hybrid_verifier.report.folder import Folder
-from hybrid_verifier.report.overview import grouped
-from hybrid_verifier.report.rows import ReportRow
+from hybrid_verifier.formats.data.padding import padded
+from hybrid_verifier.reporting.folder import Folder
+from hybrid_verifier.reporting.overview import grouped
+from hybrid_verifier.reporting.rows import ReportRow
 from hybrid_verifier.runs.asking.carried import KEYWORDS
 from hybrid_verifier.runs.storing.derived import SUMMARY, discard_counterexamples
 from hybrid_verifier.runs.storing.files import replacing, writing_to

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from hybrid_verifier.report import drawings, fragility, overview
-from hybrid_verifier.report.folder import read_folder
+from hybrid_verifier.reporting import drawings, fragility, overview
+from hybrid_verifier.reporting.folder import read_folder
 
 
 @pytest.fixture(scope="module")

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from hybrid_verifier.notation import shortened
-from hybrid_verifier.report.overview import norm_of, short_names
-from hybrid_verifier.report.rows import ReportRow
+from hybrid_verifier.reporting.overview import norm_of, short_names
+from hybrid_verifier.reporting.rows import ReportRow
 from hybrid_verifier.runs.wording import claims_differ
 from hybrid_verifier.search.answer import Trust
 

@@ -16,9 +16,9 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
 from hybrid_verifier.formats.files import shown
 from hybrid_verifier.radii import curve
-from hybrid_verifier.report.fragility import Grid
-from hybrid_verifier.report.overview import Group
-from hybrid_verifier.report.rows import Amounts, ReportRow
+from hybrid_verifier.reporting.fragility import Grid
+from hybrid_verifier.reporting.overview import Group
+from hybrid_verifier.reporting.rows import Amounts, ReportRow
 from hybrid_verifier.runs.colours import COLOURS
 from hybrid_verifier.search.answer import Verdict
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from hybrid_verifier.notation import NORMS, shortened
 from hybrid_verifier.options import Mode
-from hybrid_verifier.report.rows import ReportRow
+from hybrid_verifier.reporting.rows import ReportRow
 from hybrid_verifier.runs.colours import COLOURS
 from hybrid_verifier.search.answer import Stage, Verdict
 

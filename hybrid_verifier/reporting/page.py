@@ -10,12 +10,12 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from hybrid_verifier.notation import count, duration
-from hybrid_verifier.report import charts, drawings, fragility, overview
-from hybrid_verifier.report.folder import Folder
-from hybrid_verifier.report.headline import caveats, claims, headline
-from hybrid_verifier.report.overview import Group
-from hybrid_verifier.report.rows import ReportRow
-from hybrid_verifier.report.table import columns_of
+from hybrid_verifier.reporting import charts, drawings, fragility, overview
+from hybrid_verifier.reporting.folder import Folder
+from hybrid_verifier.reporting.headline import caveats, claims, headline
+from hybrid_verifier.reporting.overview import Group
+from hybrid_verifier.reporting.rows import ReportRow
+from hybrid_verifier.reporting.table import columns_of
 from hybrid_verifier.runs.colours import COLOURS
 from hybrid_verifier.runs.storing.derived import PAGE
 from hybrid_verifier.runs.storing.files import replacing
@@ -35,7 +35,7 @@ def write_page(folder: Folder, shape: drawings.ImageShape | None) -> Path:
 
 def _render(folder: Folder, shape: drawings.ImageShape | None) -> str:
     templates = Environment(
-        loader=PackageLoader("hybrid_verifier.report"),
+        loader=PackageLoader("hybrid_verifier.reporting"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.report.folder import read_folder
-from hybrid_verifier.report.headline import headline
+from hybrid_verifier.reporting.folder import read_folder
+from hybrid_verifier.reporting.headline import headline
 
 
 def test_a_run_that_was_cut_off_never_reads_as_all_verified(folder):

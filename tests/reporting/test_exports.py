@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from hybrid_verifier import demo
-from hybrid_verifier.report.exports import write_counterexamples, write_summary
-from hybrid_verifier.report.folder import read_folder
+from hybrid_verifier.reporting.exports import write_counterexamples, write_summary
+from hybrid_verifier.reporting.folder import read_folder
 
 
 def summary(folder, **dialect):

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from hybrid_verifier.notation import count
-from hybrid_verifier.report.folder import Folder
-from hybrid_verifier.report.overview import Group
-from hybrid_verifier.report.rows import ReportRow
+from hybrid_verifier.reporting.folder import Folder
+from hybrid_verifier.reporting.overview import Group
+from hybrid_verifier.reporting.rows import ReportRow
 from hybrid_verifier.runs.wording import statement
 from hybrid_verifier.search.answer import Trust, Verdict
 
