@@ -77,6 +77,7 @@ class Result:
     inputs: str | None = None
     question: dict[str, Any] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
+    provenance: dict[str, Any] = field(default_factory=dict)
     input_sha256: str | None = None
     network_sha256: str | None = None
     fingerprint: str | None = None

@@ -9,7 +9,8 @@ from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.array_files import read_arrays
 from hybrid_verifier.formats.files import open_archive, parsing
 
-KEYWORDS = ("output_range", "min_margin", "task", "threshold")
+_OF_VALUES = ("output_range", "error_below", "error_above")
+KEYWORDS = (*_OF_VALUES, "min_margin", "task", "threshold", "at", "sometime")
 """What decides, beside the labels, whether an output is a violation."""
 _OF_A_REPORT = {"x.npy", "lengths.npy", "ids.npy", "models.npy"}
 
@@ -21,7 +22,8 @@ def carried_claim(path: Path, given: Mapping[str, Any]) -> dict[str, Any]:
     with parsing(path, "a .npz file of numbers"):
         with open_archive(path) as archive:
             names = set(archive.namelist())
-        if not names >= _OF_A_REPORT or given.get("output_range") is not None:
+        own = any(given.get(name) is not None for name in (*_OF_VALUES, "max_change"))
+        if own or not names >= _OF_A_REPORT:
             return dict(given)
         stored = {}
         if "question.npy" in names:
@@ -31,10 +33,19 @@ def carried_claim(path: Path, given: Mapping[str, Any]) -> dict[str, Any]:
             f"{path} holds counterexamples to {stored['vnnlib']}, which has no labels: verify the "
             "model with --vnnlib and that file."
         )
-    if "y.npy" not in names and "output_range" not in stored:
+    if "max_change" in stored:
+        raise InputError(
+            f"{path} holds counterexamples to --max-change, which is measured from each clean "
+            "input: verify the model on those inputs instead."
+        )
+    if "y.npy" not in names and not stored.keys() & _OF_VALUES:
         raise InputError(
             f"{path} holds counterexamples without the property that they break: write it again "
             "with `report`, or give --output-range."
         )
     claim = {**given, "min_margin": given.get("min_margin") or stored.get("min_margin", 0.0)}
-    return claim | {k: stored[k] for k in KEYWORDS if k in stored and claim.get(k) is None}
+    return claim | {k: stored[k] for k in KEYWORDS if k in stored and _unsaid(claim.get(k))}
+
+
+def _unsaid(given: Any) -> bool:
+    return given is None or given is False

@@ -47,6 +47,7 @@ class Instance:
     name: str | None = None
     notes: tuple[str, ...] = ()
     reading: Mapping[str, str] = field(default_factory=dict)
+    provenance: Mapping[str, Any] = field(default_factory=dict)
 
     @cached_property
     def blank(self) -> Result:
@@ -83,6 +84,7 @@ class Instance:
             | {name: np.ravel(given).tolist() for name, given in known.items() if given is not None}
             | prop.facts(),
             options=options,
+            provenance=dict(self.provenance),
             input_sha256=x,
             network_sha256=network,
             fingerprint=fingerprint(network, self.network.squashing, x, asked, method),
