@@ -14,10 +14,10 @@ from hybrid_verifier.limits import CERTIFICATE_BYTES
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.proof.certificate import Certificate, read_certificate
 from hybrid_verifier.proof.checker import words
+from hybrid_verifier.proof.checker.cases import follow_cases
 from hybrid_verifier.proof.checker.claim import ANOTHER_MODEL, Rejected, front_of, margins_of
 from hybrid_verifier.proof.checker.clean import check_clean_outputs
 from hybrid_verifier.proof.checker.replay import replay
-from hybrid_verifier.proof.checker.tree import follow
 
 _Established = Literal["verified", "falsified"]
 _OF_THE_RUN = ("output", "initial_state")
@@ -34,6 +34,8 @@ class Checked:
     reason: str | None
     lines: tuple[str, ...]
     certificate: Certificate
+    network: Network | None = None
+    """The model as it was read, if the certificate was accepted."""
 
     @property
     def x(self) -> Floats:
@@ -140,7 +142,7 @@ def _accepted(given: Certificate, network: Network, taken: Reading) -> Checked:
     check_clean_outputs(given, network)
     runs = "" if given.arithmetic == "real" else f", and every {given.arithmetic} run of it"
     if given.witness is None:
-        extent = follow(front.hull(), margins)
+        extent = follow_cases(front.hull(), margins)
         heading = "Accepted: verified. The claim holds on the whole region."
         work = f"rivals {len(margins.rivals):,}, {extent}"
     else:
@@ -158,4 +160,4 @@ def _accepted(given: Certificate, network: Network, taken: Reading) -> Checked:
         f"Covers:  the real-valued model{runs}",
         f"Checked: {work}",
     )
-    return Checked(verdict=verdict, reason=None, lines=lines, certificate=given)
+    return Checked(verdict=verdict, reason=None, lines=lines, certificate=given, network=network)

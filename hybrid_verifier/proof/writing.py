@@ -17,6 +17,9 @@ from hybrid_verifier.trusted.transcript import Transcript
 
 def certificate(question: Question, transcript: Transcript, reading: dict[str, str]) -> bytes:
     """The proof of a verified question. `reading` holds the flags that the model was read with."""
+    if transcript.cases:
+        cases = (k if isinstance(k, int) else certificate(k[0], k[1], {}) for k in transcript.cases)
+        return _written(question, reading, closed_at_once(0), cases=tuple(cases))
     alone = closing_alone(question, transcript.forward)
     steps = closed_at_once(len(question.rivals)) if alone else pruned(question, transcript)
     forward = tuple(

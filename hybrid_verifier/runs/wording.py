@@ -16,6 +16,7 @@ _LABELS = {
     None: "",
 }
 _REMEDIES: dict[str | None, str] = {
+    Reason.MASKING: "A frame can reach the mask value, and be skipped, in {}: try a smaller radius.",
     Reason.TIMEOUT: "A longer --timeout may decide {}.",
     Reason.DEPTH: "The depth budget ran out in {}: try --mode complete, or a larger --depth.",
     Reason.MEMORY: "The search outgrew its memory in {}: try a smaller radius.",
