@@ -65,7 +65,9 @@ class Toy:
         """Over a grid on the set, which is the whole set for word swaps."""
         xs, eps = self.sequences(claim), claim.get("state_eps", 0)
         corners = product(*[(-eps, eps) if eps else (0,)] * UNITS)
-        return min(self.margins(xs, self.state + c, claim.get("standardise")).min() for c in corners)
+        return min(
+            self.margins(xs, self.state + c, claim.get("standardise")).min() for c in corners
+        )
 
     def sequences(self, claim):
         x, rows = self.x, claim.get("frames", range(STEPS))
@@ -112,7 +114,9 @@ class Toy:
             assert np.allclose(found, self.x + self.factors(claim) * moves, 0, 1e-14)
         scale = np.array(claim.get("scale", 1.0))
         assert not (moves * (scale == 0)).any()
-        sizes = np.linalg.norm(moves / np.where(scale, scale, 1), float(claim.get("norm", "inf")), 1)
+        sizes = np.linalg.norm(
+            moves / np.where(scale, scale, 1), float(claim.get("norm", "inf")), 1
+        )
         assert sizes.max() <= claim["eps"] * (1 + 1e-12)
         low, high = claim.get("clip", (-np.inf, np.inf))
         assert ((low <= found) & (found <= high)).all()

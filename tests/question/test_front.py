@@ -117,7 +117,9 @@ def test_points_of_the_hull_alone_are_no_witnesses():
 def test_a_drift_that_violates_only_before_it_is_rounded_is_no_witness():
     # The output is the middle frame, and 1 + 2⁻⁵³ is no float.
     model = tiny.relu_network([[1], [0]], [[0, 0], [1, 0]], [0, 0], [[0, -1], [0, 0]], [1, 0])
-    question = Claim(eps=2.0**-52, fault="drift", label=1, min_margin=0).pose(model, np.ones((3, 1)))
+    question = Claim(eps=2.0**-52, fault="drift", label=1, min_margin=0).pose(
+        model, np.ones((3, 1))
+    )
     saved = question.source.saved(np.array([[2.0**-52]]))
     assert not saved.exact
     assert saved.sequence.ravel().tolist() == [1, 1, 1 + 2.0**-52]
