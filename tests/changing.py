@@ -47,7 +47,7 @@ class Toy:
     def logits(self, xs, states=None, standardise=None):
         """For `[count, steps, features]` frames or `[count, steps]` tokens."""
         recurrent, head = self.network.layers
-        w, u, b, c = vars(recurrent.cell.weights).values()
+        w, u, b, c = vars(recurrent.forward.weights).values()
         xs = self.table[xs] if xs.ndim == 2 else xs
         xs = (xs - standardise[0]) / standardise[1] if standardise else xs
         h = self.state if states is None else states

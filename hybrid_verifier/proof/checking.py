@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import numpy as np
+
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import ChoiceError, InputError
 from hybrid_verifier.formats import expected, models
@@ -21,6 +23,8 @@ from hybrid_verifier.proof.checker.replay import replay
 
 _Established = Literal["verified", "falsified"]
 _OF_THE_RUN = ("output", "initial_state")
+_HELD = "held"
+"""The entry of a certificate's reading that has the input's padding and static features."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -77,12 +81,12 @@ def check(certificate: bytes | str | os.PathLike[str], model: Any, **reading: An
     taken = _taken_from(given, said) if reading_file else {}
     try:
         if "expect" in said or not reading_file:
-            example = None if isinstance(model, Network) or "expect" in said else given.center
+            example = None if isinstance(model, Network) or "expect" in said else _example(given)
             network = expected.load(model, example, **taken | said)
         else:
             network, found = _matching(model, Reading(**taken | said), given)
             taken = {name: value for name, value in found.given().items() if name not in said}
-        return _accepted(given, network, Reading(**taken))
+        return _accepted(given, _holding(network, given), Reading(**taken))
     except Rejected as rejection:
         lines = f"Rejected: {rejection}.", "Nothing is proved."
         return Checked(verdict=None, reason=str(rejection), lines=lines, certificate=given)
@@ -92,21 +96,33 @@ def _matching(model: Any, reading: Reading, given: Certificate) -> tuple[Network
     """The model, with what nobody says of it chosen so that it is the certificate's."""
     steps, digest = len(given.center), given.network_sha256
     if reading.module:
-        return models.load(model, example=given.center, **reading.given()), reading
+        return models.load(model, example=_example(given), **reading.given()), reading
     try:
-        return models.matching(model, reading, steps, digest), reading
+        return models.matching(model, reading, steps, digest, given.reading.get(_HELD, "")), reading
     except ChoiceError as open_choice:
         for choice in open_choice.choices if open_choice.option in _OF_THE_RUN else ():
             with suppress(InputError, Rejected):
                 found = _matching(model, replace(reading, **{open_choice.option: choice}), given)
-                if found[0].unroll(steps).digest == digest:
+                if _holding(found[0], given).unroll(steps).digest == digest:
                     return found
+        raise Rejected(ANOTHER_MODEL) from None
+
+
+def _example(given: Certificate) -> Any:
+    """What a module is traced with."""
+    return np.zeros(len(given.center), np.int64) if "tokens" in given.change else given.center
+
+
+def _holding(network: Network, given: Certificate) -> Network:
+    try:
+        return models.held_as(network, given.reading.get(_HELD, ""))
+    except InputError:
         raise Rejected(ANOTHER_MODEL) from None
 
 
 def _taken_from(given: Certificate, said: dict[str, Any]) -> dict[str, Any]:
     """The certificate's flags that the user leaves to it. It may name no code and no file."""
-    taken = {name: value for name, value in given.reading.items() if name not in said}
+    taken = {name: value for name, value in given.reading.items() if name not in (*said, _HELD)}
     if "module" in taken:
         raise InputError(
             f"The certificate's model was read from the class {taken['module']!r}, and no code is "
@@ -155,6 +171,7 @@ def _accepted(given: Certificate, network: Network, taken: Reading) -> Checked:
         f"Claim:   {given.claim.words(outputs, network.squashing)}",
         f"Region:  {front.change.words(given)}",
         f"Input:   SHA-256 {words.sha256(given.center)}",
+        *[f"With:    {network.held.recorded()}"] * bool(network.held.recorded()),
         f"Model:   {'; '.join(network.describe())}",
         *[f"Read as: {taken}, on the certificate's word"] * bool(taken.given()),
         f"Covers:  the real-valued model{runs}",

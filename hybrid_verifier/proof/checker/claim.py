@@ -38,6 +38,11 @@ def front_of(certificate: Certificate, network: Network) -> CheckedFront:
         raise Rejected(ANOTHER_MODEL)
     if np.delete(certificate.scale, network.held.moving(frames), axis=0).any():
         raise Rejected("it lets padding move")
+    if network.mask_value is not None:
+        skipped = np.isin(range(frames), network.held.masked)
+        rounded = np.array([*certificate.center[skipped].flat, network.mask_value], network.precision)
+        if (rounded != rounded[-1]).any():
+            raise Rejected("it takes frames for masked that are not")
     try:
         front = CheckedFront(certificate, network)
         front.hull()

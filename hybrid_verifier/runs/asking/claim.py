@@ -96,7 +96,7 @@ class Claim(Requirement):
 
     def covered(self, network: Network) -> Arithmetic:
         """The runs of the model that a proof must cover."""
-        return Arithmetic(self.arithmetic or Arithmetic.REAL)
+        return Arithmetic(self.arithmetic or network.precision)
 
     def region(self, x: Floats) -> Region:
         """The ball around each of the frames `x`."""
