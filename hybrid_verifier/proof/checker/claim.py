@@ -40,7 +40,9 @@ def front_of(certificate: Certificate, network: Network) -> CheckedFront:
         raise Rejected("it lets padding move")
     if network.mask_value is not None:
         skipped = np.isin(range(frames), network.held.masked)
-        rounded = np.array([*certificate.center[skipped].flat, network.mask_value], network.precision)
+        rounded = np.array(
+            [*certificate.center[skipped].flat, network.mask_value], network.precision
+        )
         if (rounded != rounded[-1]).any():
             raise Rejected("it takes frames for masked that are not")
     try:
