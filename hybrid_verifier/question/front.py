@@ -13,7 +13,7 @@ import numpy as np
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.network.program import Affine, Node, Place, Program, Term, Unary
 from hybrid_verifier.network.signal import Signal
-from hybrid_verifier.question.sources import Noise, FrameSource
+from hybrid_verifier.question.sources import FrameSource, Noise
 
 _STATE = Place("input", None, "initial state")
 _ROUNDED = 2.0**-20

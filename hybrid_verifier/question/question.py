@@ -12,7 +12,7 @@ from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.network.program import Affine, Place, Program, Term
 from hybrid_verifier.question.front import Front
 from hybrid_verifier.question.input_set import InputSet
-from hybrid_verifier.question.sources import Noise, FrameSource
+from hybrid_verifier.question.sources import FrameSource, Noise
 
 PROPERTY = "(property)"
 """The layer of the nodes that a property puts between the network and its margins."""

@@ -98,6 +98,11 @@ class Result:
             '"verified"`.'
         )
 
+    def _repr_html_(self) -> str:
+        from hybrid_verifier.runs.notebook import one
+
+        return one(self)
+
     def __repr__(self) -> str:
         how = f"({self.reason})" if self.reason else f"by {self.stage}"
         return f"<Result {self.id}: {self.verdict} {how}>"

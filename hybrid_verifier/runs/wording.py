@@ -16,7 +16,7 @@ _LABELS = {
     None: "",
 }
 _REMEDIES: dict[str | None, str] = {
-    Reason.MASKING: "A frame can reach the mask value, and be skipped, in {}: try a smaller radius.",
+    Reason.MASKING: "A frame can reach the mask value, and be skipped, in {}: try a smaller --eps.",
     Reason.TIMEOUT: "A longer --timeout may decide {}.",
     Reason.DEPTH: "The depth budget ran out in {}: try --mode complete, or a larger --depth.",
     Reason.MEMORY: "The search outgrew its memory in {}: try a smaller radius.",
@@ -57,7 +57,9 @@ def statement(result: Result) -> str:
 def claims_differ(results: Iterable[Result]) -> bool:
     """Whether one `statement` and each row's label leave some row's claim unsaid."""
     posed = [result for result in results if result.verdict != Verdict.ERROR]
-    multi_label = any(result.label is None and result.label_source for result in posed)
+    multi_label = any(
+        r.label is None and r.label_source and r.question.get("summary") != r.claim for r in posed
+    )
     return multi_label or len(set(map(statement, posed))) > 1
 
 

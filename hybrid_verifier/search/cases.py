@@ -37,7 +37,7 @@ def has_cases(question: Question) -> bool:
 
 
 def search_cases(context: Context, search: Callable[[ProofState], _CaseSearch]) -> Answer | None:
-    """Depth first, and the rows that matter most first. Returns a case's answer if it is unknown."""
+    """Depth first, and the rows that matter most first. Returns a case's unknown answer."""
     question, tally, deadline = context.problem.question, context.tally, context.engine.deadline
     if context.options.mode == Mode.BOUNDS or context.options.depth == 0:
         return None

@@ -62,7 +62,7 @@ class CaseStep:
         return self._latest
 
     def split(self, row: int) -> None:
-        """Puts in its place the cases in which the row moves and, last, that in which it is still."""
+        """Replaces the case by those in which the row moves and, last, that where it is still."""
         chosen, undecided = self._cases[-1]
         if row not in undecided:
             raise ValueError("that row is decided")

@@ -28,7 +28,7 @@ from hybrid_verifier.question.robustness import (
     region_around,
     unroll_for,
 )
-from hybrid_verifier.question.sources import Fault, Noise, SensorFault, FrameSource, WordSwaps
+from hybrid_verifier.question.sources import Fault, FrameSource, Noise, SensorFault, WordSwaps
 from hybrid_verifier.question.with_state import WithState
 from hybrid_verifier.runs.asking.keywords import Task
 from hybrid_verifier.runs.asking.requirement import Requirement
