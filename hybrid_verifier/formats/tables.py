@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
@@ -44,7 +45,7 @@ def read_records(path: Location, required: Sequence[str]) -> list[tuple[int, dic
             header = [_column_name(re.sub(r"\s*[(\[].*[)\]]$", "", cell)) for cell in cells]
             absent = [name for name in required if name not in header]
             if not absent:
-                body = [row for row in rows if row[1] != cells]
+                body = [row for row in rows if row[1] != cells and row[1] != ["```"]]
                 return _records(header, _without_trimmings(body), path)
             missing = min(missing, absent, key=len)
     raise InputError(
@@ -55,7 +56,8 @@ def read_records(path: Location, required: Sequence[str]) -> list[tuple[int, dic
 def read_table(path: Path, keep: Container[str] = ()) -> Table:
     """The rows below any title and header. A row named in `keep` is never a total."""
     # pandas writes "" for a missing value in a table of one column.
-    text = re.sub('(?m)^""$', "nan", text_of(path)).replace("\n# ", "\n#").removeprefix("# ")
+    text = re.sub('(?m)^""$', "nan", unicodedata.normalize("NFC", text_of(path)))
+    text = text.replace("\n# ", "\n#").removeprefix("# ")
     separator = _separator(text)
     rows = _rows(text, separator, path)
     top = [row for row in islice(rows, _TOP_ROWS) if not _is_comment(row[1])]
@@ -105,7 +107,8 @@ def _separator(text: str) -> str:
     held = {s: sum(s in line for line in unquoted) for s in _SEPARATORS + " "}
     common = [s for s in held if 2 * held[s] > len(unquoted)]
     last = [s for s in _SEPARATORS if s in "".join(unquoted[-1:])]
-    are_words = not any(NUMBER.fullmatch(word) for word in "".join(unquoted[-1:]).split()[-1:])
+    has_numbers = any(map(NUMBER.fullmatch, "".join(unquoted[-1:]).split()))
+    are_words = not has_numbers or re.match(r"(?i)(labels?|class|target|y)\n", text)
     ranked = [s for s in common if s != " "] + last + [s for s in common if not are_words]
     return next(iter(ranked), ",")
 
@@ -245,7 +248,7 @@ def _filled(cells: list[str]) -> int:
 
 
 def _is_comment(cells: list[str]) -> bool:
-    return cells[0][:1] == "#" and not MISSING.fullmatch(cells[0])
+    return cells[0].startswith(("#", "```")) and not MISSING.fullmatch(cells[0])
 
 
 def _is_footer(cells: list[str], first_row: list[str], keep: Container[str]) -> bool:

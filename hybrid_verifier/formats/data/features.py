@@ -149,6 +149,7 @@ def _keys(columns: Columns) -> list[int]:
     keys = [k for k in keys if not columns.is_row_number(k) or not columns.text] or [
         k for k in columns.text if not is_remark(name := columns.names[k]) and plain(name) != "unit"
     ]
+    columns.refuse_empty(keys)
     return sorted(keys, key=lambda k: k not in columns.text)
 
 

@@ -11,8 +11,8 @@ NUMBER = re.compile(
     rf"[-+−]?(\d[\d.,]*|[.,]\d+|\d{{1,3}}({_GAP}\d{{3}})+([.,]\d+)?)([eE][-+−]?\d+)?"
     r"|[-+−]?(?i:nan|inf|infinity)"
 )
-QUANTITY = re.compile(rf"[$€£(]?({NUMBER.pattern})( ?[^\d:/]*| \D+)")
-"""A number, or one that a currency or a unit spoils."""
+QUANTITY = re.compile(r"[$€£(]?[-+−]?[\d.,]*\d[\d.,]*(?! ?[A-Z][a-z]{2})(?P<unit>[^\d:]*)")
+"""A number that a currency or a unit may spoil."""
 MISSING = re.compile(r"#[A-Z/0]+[!?]?|[Nn]/[Aa]|NA|NULL|null|None|\?")
 """A missing value, which is neither a comment nor a name."""
 

@@ -204,6 +204,8 @@ def _keys(columns: Columns, unread: list[int], first: list[int]) -> list[int]:
     suspects = [k for k in unread if _repeats_like_an_id(columns, k, has_clock)]
     if len(rows) >= _MANY and not has_clock and not suspects:
         suspects = [k for k in first if _is_regular(columns.table.cells(k))]
+    if any(columns.roles[k] == Role.ID for k in suspects):
+        suspects = [k for k in suspects if k not in columns.text or _may_be_a_key(columns, k)]
     match suspects:
         case []:
             return []
@@ -231,6 +233,11 @@ def _repeats_like_an_id(columns: Columns, k: int, has_clock: bool) -> bool:
         return _is_in_blocks(cells) and _is_regular(cells)
     restarts = len(counts) > 2 and columns.rises(k)
     return k in columns.text or restarts or _is_in_blocks(cells) or _is_regular(cells)
+
+
+def _may_be_a_key(columns: Columns, k: int) -> bool:
+    cells = columns.table.cells(k)
+    return columns.roles[k] == Role.ID or _is_in_blocks(cells) or _is_regular(cells)
 
 
 def _is_in_blocks(cells: list[str]) -> bool:

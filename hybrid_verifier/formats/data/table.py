@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from hybrid_verifier import limits
 from hybrid_verifier.arrays import Floats, Integers
-from hybrid_verifier.formats.data.numerals import MISSING, QUANTITY, decimal_mark, parse_number
+from hybrid_verifier.formats.data.numerals import MISSING, NUMBER, QUANTITY, decimal_mark, parse_number
 from hybrid_verifier.formats.files import parsing
 
 TEXT = np.dtypes.StringDType()
@@ -92,7 +92,11 @@ class Table:
         rows = np.flatnonzero(values != "")
         seen = values[rows[:: len(rows) // _CELLS_SEEN + 1]].tolist()
         cells = [cell for cell in seen if not MISSING.fullmatch(cell)]
-        return bool(cells) and 2 * sum(bool(QUANTITY.fullmatch(c)) for c in cells) < len(cells)
+        words = [cell for cell in cells if not NUMBER.fullmatch(cell)]
+        units = [found["unit"] for cell in words if (found := QUANTITY.fullmatch(cell))]
+        # Measurements vary and share a unit, as `2nd gate` and `3rd floor` do not.
+        spoilt = len(units) if len(set(units)) <= 2 and len(set(words)) > 1 else 0
+        return 2 * (len(words) - spoilt) > len(cells)
 
     def numbers(self, columns: Sequence[int]) -> Floats:
         """`[rows, columns]`, with NaN for an empty cell."""
