@@ -3,7 +3,7 @@
 import csv
 import re
 import unicodedata
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -14,21 +14,24 @@ from numpy.typing import NDArray
 from hybrid_verifier import limits
 from hybrid_verifier.arrays import Integers
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.formats.data.names import Role, role_of
-from hybrid_verifier.formats.data.numerals import MISSING, NUMBER
-from hybrid_verifier.formats.data.numerals import parse_number as parse_number
+from hybrid_verifier.formats.data.headers import (
+    TRUTHS,
+    TextRow,
+    column_name,
+    filled_length,
+    is_comment,
+    is_footer,
+    is_heading,
+    split_header,
+)
+from hybrid_verifier.formats.data.numerals import NUMBER
 from hybrid_verifier.formats.data.table import TEXT, Table
 from hybrid_verifier.formats.files import Location, existing_file, listed, shown
 
-TextRow = tuple[int, list[str]]
-"""A line number and that line's cells."""
-
 _SEPARATORS = "\t;|,"
-_TRUTHS = {"True": "1", "TRUE": "1", "true": "1", "False": "0", "FALSE": "0", "false": "0"}
-_SUMMARY = re.compile(r"((grand_)?totals?|sum|mean|average):?")
 _TOP_ROWS = 1000
 """The rows in which the header is looked for."""
-_CELLS_AT_ONCE = 2**17
+_CELLS_AT_ONCE = 2**12
 
 
 def read_records(path: Location, required: Sequence[str]) -> list[tuple[int, dict[str, str]]]:
@@ -42,7 +45,7 @@ def read_records(path: Location, required: Sequence[str]) -> list[tuple[int, dic
     for separator in reversed(_SEPARATORS):
         rows = _rows(text, separator, path)
         for _, cells in islice(rows, _TOP_ROWS):
-            header = [_column_name(re.sub(r"\s*[(\[].*[)\]]$", "", cell)) for cell in cells]
+            header = [column_name(re.sub(r"\s*[(\[].*[)\]]$", "", cell)) for cell in cells]
             absent = [name for name in required if name not in header]
             if not absent:
                 body = [row for row in rows if row[1] != cells and row[1] != ["```"]]
@@ -60,12 +63,12 @@ def read_table(path: Path, keep: Container[str] = ()) -> Table:
     text = text.replace("\n# ", "\n#").removeprefix("# ")
     separator = _separator(text)
     rows = _rows(text, separator, path)
-    top = [row for row in islice(rows, _TOP_ROWS) if not _is_comment(row[1])]
-    header, units, body = _split(top, path)
-    rest = (row for row in rows if not _is_comment(row[1]))
+    top = [row for row in islice(rows, _TOP_ROWS) if not is_comment(row[1])]
+    header, units, body = split_header(top, path)
+    rest = (row for row in rows if not is_comment(row[1]))
     grid, lines, fields = _grid(chain(body, rest), len(body[0][1]), path)
     stop = len(grid)
-    while stop > 1 and _is_footer(grid[stop - 1].tolist(), body[0][1], keep):
+    while stop > 1 and is_footer(grid[stop - 1].tolist(), body[0][1], keep):
         stop -= 1
     notes = [f"Line {line} of {path} is a summary, and is not read." for line in lines[stop:]]
     grid, lines, fields = grid[:stop], lines[:stop], fields[:stop]
@@ -77,8 +80,8 @@ def read_table(path: Path, keep: Container[str] = ()) -> Table:
             f"{filled[0]}: give every row the same number."
         )
     width = int(filled.max())
-    header = header if _filled(header) >= width else []
-    width = max(width, _filled(header)) if len(header) == fields[0] else width
+    header = header if filled_length(header) >= width else []
+    width = max(width, filled_length(header)) if len(header) == fields[0] else width
     if separator == "," and not header and width == 2 and _may_be_decimal_commas(grid[:_TOP_ROWS]):
         raise InputError(
             f"{path} may hold two columns, or one with decimal commas: add a header, or write "
@@ -111,47 +114,6 @@ def _separator(text: str) -> str:
     are_words = not has_numbers or re.match(r"(?i)(labels?|class|target|y)\n", text)
     ranked = [s for s in common if s != " "] + last + [s for s in common if not are_words]
     return next(iter(ranked), ",")
-
-
-def _split(rows: list[TextRow], path: Path) -> tuple[list[str], list[str], list[TextRow]]:
-    """The header, the row of units and the rows of data. Titles are in none of them."""
-    widest = max((_filled(cells) for _, cells in rows), default=0)
-    top = next(k for k, (_, cells) in enumerate(rows) if _filled(cells) == widest) if rows else 0
-    # Lines such as `Rate,100` above a wider header are titles too.
-    if top < len(rows) - 1 and all(_is_heading(cells[:1]) for _, cells in rows[:top]):
-        rows = rows[top:] if _is_heading(rows[top][1]) else rows
-    start = next((k for k, (_, cells) in enumerate(rows) if _is_data(cells, not k)), None)
-    if start is None:
-        return _of_words(rows, path)
-    body = rows[start:]
-    width = max(_filled(cells) for _, cells in body)
-    wide = [k for k in range(start) if _filled(rows[k][1]) >= width]
-    if not wide:
-        is_header = len(body) > 1 and _counts_columns(body, path)
-        return (body[0][1], [], body[1:]) if is_header else ([], [], body)
-
-    def names(k: int) -> int:
-        return len({_column_name(cell) for cell in rows[k][1] if cell[:1] not in "(["} - {""})
-
-    # Titles name few columns, and a row of units no more than the header above it.
-    above = max(reversed(wide), key=names)
-    numeric = [k for k, cell in enumerate(body[0][1]) if NUMBER.fullmatch(cell)]
-    between = rows[above + 1 : start]
-    # A row with nothing where the numbers belong is no row of units: its values are missing.
-    gaps = [row for row in between if not any(any(row[1][k : k + 1]) for k in numeric)]
-    units = next((row[1] for row in between if row not in gaps), [])
-    return rows[above][1], units, gaps + body
-
-
-def _of_words(rows: list[TextRow], path: Path) -> tuple[list[str], list[str], list[TextRow]]:
-    """A table without a number can still hold labels."""
-    roles = (Role.LABEL, Role.MAYBE_LABEL, Role.MAYBE_CLASS)
-    for k, (_, cells) in enumerate(rows[:-1]):
-        if any(role_of(cell) == Role.LABEL or (not k and role_of(cell) in roles) for cell in cells):
-            return cells, [], rows[k + 1 :]
-    if len(rows) > 1 and all(_filled(cells) == 1 for _, cells in rows):
-        return [], [], rows
-    raise InputError(f"{path} holds no rows of numbers: put one row of numbers on each line.")
 
 
 def text_of(path: Location) -> str:
@@ -202,8 +164,8 @@ def _grid(
 
 
 def _with_truths(column: NDArray[Any]) -> NDArray[Any]:
-    if any(cell in _TRUTHS for cell in column[:: len(column) // _TOP_ROWS + 1].tolist()):
-        return np.array([_TRUTHS.get(cell, cell) for cell in column.tolist()], TEXT)
+    if any(cell in TRUTHS for cell in column[:: len(column) // _TOP_ROWS + 1].tolist()):
+        return np.array([TRUTHS.get(cell, cell) for cell in column.tolist()], TEXT)
     return column
 
 
@@ -211,9 +173,9 @@ def _without_trimmings(rows: list[TextRow]) -> list[TextRow]:
     def names_no_file(cells: list[str]) -> bool:
         return not any(re.search(r"\w\.[A-Za-z]\w+$", cell) for cell in cells)
 
-    if rows[1:] and names_no_file(first := rows[0][1]) and _is_heading(first) and any(first[1:]):
+    if rows[1:] and names_no_file(first := rows[0][1]) and is_heading(first) and any(first[1:]):
         rows = rows[1:]
-    while rows[1:] and names_no_file(last := rows[-1][1]) and _is_footer(last, rows[0][1], ()):
+    while rows[1:] and names_no_file(last := rows[-1][1]) and is_footer(last, rows[0][1], ()):
         rows = rows[:-1]
     return rows
 
@@ -226,7 +188,7 @@ def _records(
         twice = next(name for k, name in enumerate(names) if name in names[:k])
         raise InputError(f"{path} has two columns named {shown(twice)}: keep one.")
     for line, cells in rows:
-        if _filled(cells) > _filled(header):
+        if filled_length(cells) > filled_length(header):
             raise InputError(
                 f"Line {line} of {path} has more cells than the header: put quotes around a value "
                 "that holds the separator."
@@ -236,57 +198,6 @@ def _records(
         (line, {name: cell for name, cell in zip(header, cells + padding, strict=False) if name})
         for line, cells in rows
     ]
-
-
-def _column_name(cell: str) -> str:
-    return re.sub(r"[\s-]+", "_", cell.lower().strip("-# "))
-
-
-def _filled(cells: list[str]) -> int:
-    """The length without the empty cells at the end."""
-    return next((len(cells) - k for k, cell in enumerate(reversed(cells)) if cell), 0)
-
-
-def _is_comment(cells: list[str]) -> bool:
-    return cells[0].startswith(("#", "```")) and not MISSING.fullmatch(cells[0])
-
-
-def _is_footer(cells: list[str], first_row: list[str], keep: Container[str]) -> bool:
-    """A total, or a lone sentence below a table of several columns."""
-    word = next(filter(None, cells))
-    is_sentence = _filled(cells) == 1 < _filled(first_row) and re.search(r"[^\W\d]{2}:? \S", word)
-    is_total = _SUMMARY.fullmatch(_column_name(word)) and word.lower() not in keep
-    return bool(is_total or (is_sentence and not re.search(r"[^\W\d] ", first_row[0])))
-
-
-def _is_heading(cells: Iterable[str]) -> bool:
-    return not any(NUMBER.fullmatch(c) or MISSING.fullmatch(c) for c in cells)
-
-
-def _is_data(cells: list[str], is_first: bool) -> bool:
-    """A header may have a column named `true`."""
-    truths = [cell in _TRUTHS for cell in cells if cell]
-    return not _is_heading(cells) or (all if is_first else any)(truths)
-
-
-def _counts_columns(body: list[TextRow], path: Path) -> bool:
-    """Whether the first row is the header 0, 1, 2 … that pandas writes, or `id,1,2,3`."""
-    line, cells = body[0]
-    names = [cell for cell in cells if NUMBER.fullmatch(cell)]
-    if len(names) > 2 and names == [str(k + 1) for k in range(len(names))]:
-        words = [cell.lower() for cell in cells[: _filled(cells)] if cell not in names]
-        return bool({"", "id", "name", "label", "class", "target", "y"} & {*words})
-    if names != [str(k) for k in range(len(names))] or len(names) < 1 + bool(cells[0]):
-        return False
-    # An index column has no name, and a column that was added later has a word.
-    if len(names) < _filled(cells) or (
-        len(names) > 2 and not all(map(str.isdecimal, body[1][1][: len(names)]))
-    ):
-        return True
-    raise InputError(
-        f"Line {line} of {path} may be a header or data: delete it if it is a header, or else "
-        "write its first value as 0.0."
-    )
 
 
 def _may_be_decimal_commas(rows: NDArray[Any]) -> bool:

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.formats.tables import parse_number, read_records, read_table
+from hybrid_verifier.formats.data.numerals import parse_number
+from hybrid_verifier.formats.tables import read_records, read_table
 
 
 @pytest.fixture

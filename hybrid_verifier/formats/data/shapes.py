@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.data.names import IMAGE_SIDE
-from hybrid_verifier.formats.data.padding import padded as padded
 from hybrid_verifier.formats.data.stored import is_whole
 from hybrid_verifier.formats.graph.network import GraphNetwork
 from hybrid_verifier.network.network import Network

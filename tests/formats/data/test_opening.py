@@ -63,6 +63,9 @@ def test_labels_may_be_booleans_or_words(tmp_path):
         path.write_text(text)
         inputs = read_inputs(X, NETWORK, DataOptions(label_order="sit,run,lie"), path)
         assert np.array_equal(inputs.classes(), Y)
+    path.write_text("label\nGate 2\nGate 1\nGate 1\nGate 1\nGate 2\n")
+    inputs = read_inputs(X, NETWORK, DataOptions(label_order="Gate 2,Gate 1"), path)
+    assert inputs.classes().tolist() == [0, 1, 1, 1, 0]
 
 
 def test_a_ts_file_gives_its_dimensions_lengths_and_labels(tmp_path):
