@@ -242,7 +242,10 @@ class Network(ABC):
         return self.takes_lengths or self.mask_value is not None or self.steps is not None
 
     def named_statics(self, given: Any, batch: tuple[int, ...]) -> dict[str, Floats]:
-        """`[*batch, width]` for each of `statics`, from arrays by name or side by side."""
+        """`[*batch, width]` for each of `statics`, from arrays by name or side by side.
+
+        They are rounded as the model rounds them.
+        """
         if not self.statics and (not isinstance(given, Mapping) or given):
             raise InputError("The model takes no static features: leave out --static.")
         if not isinstance(given, Mapping):
@@ -251,7 +254,8 @@ class Network(ABC):
             given = dict(zip(dict(self.statics), parts, strict=True))
         found = {}
         for name, width in self.statics:
-            values = np.asarray(given.get(name, ()), np.float64)
+            with np.errstate(over="ignore"):
+                values = np.asarray(given.get(name, ()), self.precision).astype(np.float64)
             fits = values.shape in ((width,), (1, width), (*batch, width), batch * (width == 1))
             if not fits or values.size < width or not np.isfinite(values).all():
                 raise InputError(

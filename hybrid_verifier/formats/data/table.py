@@ -12,7 +12,13 @@ from numpy.typing import NDArray
 
 from hybrid_verifier import limits
 from hybrid_verifier.arrays import Floats, Integers
-from hybrid_verifier.formats.data.numerals import MISSING, NUMBER, QUANTITY, decimal_mark, parse_number
+from hybrid_verifier.formats.data.numerals import (
+    MISSING,
+    NUMBER,
+    QUANTITY,
+    decimal_mark,
+    parse_number,
+)
 from hybrid_verifier.formats.files import parsing
 
 TEXT = np.dtypes.StringDType()

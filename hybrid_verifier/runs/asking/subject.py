@@ -1,9 +1,9 @@
 """A model, the inputs chosen for it, and what is claimed of them: all but the radii."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -23,6 +23,7 @@ from hybrid_verifier.runs.asking.claim import Claim
 from hybrid_verifier.runs.asking.instance import Instance
 from hybrid_verifier.runs.asking.keywords import among
 from hybrid_verifier.runs.asking.numbers import selection
+from hybrid_verifier.runs.asking.provenance import provenance
 from hybrid_verifier.runs.asking.task import refuse_classes_of_values, settled
 from hybrid_verifier.runs.job import OnDemand
 
@@ -42,6 +43,7 @@ class Subject:
     labels: Any = None
     model_name: str | None = None
     inputs_name: str | None = None
+    provenance: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -87,6 +89,7 @@ class Subject:
             claim=Claim(**asked),
             model_name=str(model) if is_path(model) else None,
             inputs_name=str(x) if is_path(x) else None,
+            provenance=provenance(model, x, reading.given(), given, inputs.units),
         )
         return subject._with_task(given | asked, purpose)
 
@@ -135,6 +138,7 @@ class Subject:
             model=self.model_name,
             inputs=self.inputs_name,
             name=self.inputs.ids[index] if self.inputs.ids else None,
+            provenance=self.provenance,
             notes=tuple(self.inputs.notes),
             reading={name: str(value) for name, value in reading.items()},
         )

@@ -49,7 +49,10 @@ def before(frame, **columns):
         {"id": range(6), "subject": 4},
         {"day": DATES.strftime("%d %b %Y %H:%M")},
         {"place": [f"Gate {k}" for k in (2, 1, 2, 3, 2, 7)]},
-        {"place": ["2nd gate", "3 North", "Nancy", "2nd gate", "4 North", "Nancy"], "time": range(6)},
+        {
+            "place": ["2nd gate", "3 North", "Nancy", "2nd gate", "4 North", "Nancy"],
+            "time": range(6),
+        },
         {"spare": ""},
         {"remark": ["", "fine", "", "see 2", "fine", ""]},
     ],
