@@ -184,3 +184,10 @@ def test_the_competitions_script_exits_0_with_an_answer(model, tmp_path):
     assert run("v1", "any", model, spec(tmp_path, model, 0.002), answer, "60.5") == 0
     assert answer.read_text().startswith("sat\n((X_0 ")
     assert run("v2", "any", model, "a.vnnlib", answer, "60") == 2
+
+
+def test_the_timeout_covers_reading_the_property(model, tmp_path):
+    answer, path = tmp_path / "answer.txt", spec(tmp_path, model, 9.0)
+    ran = invoke("verify", model, "--vnnlib", path, "--result-file", answer, "--timeout", 1e-9)
+    assert (ran.status, answer.read_text()) == (4, "timeout\n")
+    assert "while the property was being read" in ran.words

@@ -17,6 +17,7 @@ from hybrid_verifier.cli.display.terminal import (
 from hybrid_verifier.cli.display.verdicts import STATUSES, UNCONFIRMED, verdict_cells
 from hybrid_verifier.cli.flags import RunFlags
 from hybrid_verifier.cli.status import Status
+from hybrid_verifier.deadline import OutOfTimeError
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.files import listed
 from hybrid_verifier.formats.states import recorded
@@ -28,7 +29,7 @@ from hybrid_verifier.runs.asking.specification import SpecificationJob
 from hybrid_verifier.runs.result import Result
 from hybrid_verifier.runs.storing.files import writing_to
 from hybrid_verifier.runs.watcher import Collector
-from hybrid_verifier.search.answer import Trust, Verdict
+from hybrid_verifier.search.answer import Reason, Trust, Verdict
 
 _MEANING = {
     Verdict.VERIFIED: "no input meets the file's assertions (unsat)",
@@ -43,12 +44,27 @@ def verify_specification(
     options: Options,
     running: RunFlags,
     result_file: Path | None,
+    arithmetic: str | None,
 ) -> Status:
     if result_file and result_file.resolve() in (model.resolve(), vnnlib.resolve()):
         raise InputError(f"The result would overwrite {result_file}: name another --result-file.")
     # However this run ends, an earlier run's answer must not stand for it.
     _write(result_file, "error\n")
-    specification, networks, reading = load_with_property(model, vnnlib, reading)
+    try:
+        specification, networks, reading = load_with_property(
+            model, vnnlib, reading, options.timeout
+        )
+    except OutOfTimeError:
+        _write(result_file, "timeout\n")
+        late = Result(
+            id=vnnlib.name,
+            reason=Reason.TIMEOUT,
+            seconds=options.timeout,
+            notes=("Time ran out while the property was being read, so no result is saved.",),
+            model=str(model),
+            inputs=str(vnnlib),
+        )
+        return _told(late, running.as_json, 0, None, result_file)
     network = networks[specification.part]
     if "initial_state" in reading:
         reading["initial_state"] = recorded(reading["initial_state"], 0)
@@ -56,6 +72,7 @@ def verify_specification(
         network=network,
         specification=specification,
         options=options,
+        arithmetic=arithmetic,
         model=str(model),
         reading={name: str(value) for name, value in reading.items() if name != "expect"},
     )
@@ -71,10 +88,16 @@ def verify_specification(
         return Status.FAULT if result.fault else Status.BAD_INPUT
     x = result.counterexample
     _write(result_file, report(result.verdict, result.reason, specification, networks, x))
-    if running.as_json:
+    return _told(result, running.as_json, len(network.notes), running.out, result_file)
+
+
+def _told(
+    result: Result, as_json: bool, told: int, folder: Path | None, result_file: Path | None
+) -> Status:
+    if as_json:
         print(result.to_json())
     else:
-        _show_result(result, len(network.notes), running.out, result_file)
+        _show_result(result, told, folder, result_file)
     return STATUSES[result.verdict]
 
 

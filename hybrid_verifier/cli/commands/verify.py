@@ -41,7 +41,9 @@ def verify(
 
         reading = among(ModelKeywords, question)
         _refuse_beside_vnnlib(inputs, {"eps": eps} | question, {*reading, "arithmetic"})
-        return verify_specification(model, vnnlib, reading, options, running, result_file)
+        return verify_specification(
+            model, vnnlib, reading, options, running, result_file, question.get("arithmetic")
+        )
     if inputs is None:
         raise InputError("Missing argument INPUTS: give a file of inputs, or --vnnlib SPEC.")
     if inputs.name.lower().endswith((".vnnlib", ".vnnlib.gz")):

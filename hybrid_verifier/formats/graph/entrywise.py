@@ -12,7 +12,7 @@ from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.formats.graph import spelt, vectors
 from hybrid_verifier.formats.graph.limits import check_shape
 from hybrid_verifier.formats.graph.tape import Kind, Symbolic, Tape, Tensor, constant, owners, raw
-from hybrid_verifier.network.activations import RELU, Activation, Ramp
+from hybrid_verifier.network.activations import RELU, SQUARE, Activation, Ramp
 from hybrid_verifier.network.signal import Signal
 
 _FLOAT32 = np.finfo(np.float32)
@@ -65,8 +65,10 @@ def power(tape: Tape, a: Tensor, exponent: Tensor) -> Tensor:
             return by_vector(partial(spelt.root, tape), a)
         case [1]:
             return a
-        case [2 | 3 as whole]:
-            return multiply(tape, power(tape, a, np.array(whole - 1)), a)
+        case [2]:
+            return activate(tape, SQUARE, a)
+        case [3]:
+            return multiply(tape, activate(tape, SQUARE, a), a)
         case [-0.5 | -1 as negative]:
             return divide(tape, np.ones(()), power(tape, a, np.array(-negative)))
     raise ValueError("it is neither a square nor a cube; write it as products")

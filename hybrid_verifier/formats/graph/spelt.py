@@ -13,7 +13,7 @@ import numpy as np
 from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.formats.graph.attention import softmax_of
 from hybrid_verifier.formats.graph.tape import Kind, Tape, refusal
-from hybrid_verifier.network.activations import InverseRoot
+from hybrid_verifier.network.activations import SQUARE, InverseRoot
 from hybrid_verifier.network.norms import LayerNorm, UnitNorm
 from hybrid_verifier.network.ranges import output_range
 from hybrid_verifier.network.signal import Signal
@@ -22,8 +22,8 @@ _SAFE_EXPONENT = 60
 """Within this of zero, float32 sums of exponentials neither overflow nor vanish."""
 
 _ROOT = (
-    "a square root can only divide, as in (x − mean) / √(variance + eps); put a positive eps under "
-    "the root, or ask about the square"
+    "a square root can only be a normalisation's divisor, with a positive eps under the root; "
+    "otherwise verify what comes before it, or after it"
 )
 _EXPONENTIAL = "an exponential can only be part of a softmax; ask about its exponent"
 _DIVISOR = "its divisor depends on the input, and is not that of a layer norm or of a softmax"
@@ -119,7 +119,8 @@ def _squares(tape: Tape, entry: int) -> _Squares | None:
             return None
     if (terms := _reduced(tape, inner[0], "sum", "mean")) is None or min(factor, eps) <= 0:
         return None
-    if not (sides := tape.operands(terms, "product")) or not np.array_equal(*sides):
+    sides = tape.operands(terms, "product") or 2 * tape.operands(terms, str(SQUARE))
+    if not sides or not np.array_equal(*sides):
         return None
     count = len(terms) if _reduced(tape, inner[0], "sum") is None else 1
     return _Squares(sides[0], factor / count, eps, bool(floored))

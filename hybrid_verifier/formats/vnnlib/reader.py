@@ -54,6 +54,8 @@ class Specification:
     cases: tuple[BoxCase, ...]
     outputs: Integers
     part: int
+    seconds: float = 0.0
+    """That the file took to read. They count against the timeout."""
 
 
 def read_vnnlib(

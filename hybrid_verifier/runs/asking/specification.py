@@ -36,6 +36,7 @@ class SpecificationJob:
     network: Network
     specification: Specification
     options: Options
+    arithmetic: str | None = None
     model: str | None = None
     reading: dict[str, str] = field(default_factory=dict)
 
@@ -62,7 +63,8 @@ class SpecificationJob:
         return None
 
     def decide(self, options: Options) -> Result:
-        deadline, cases = Deadline.after(options.timeout), self.specification.cases
+        deadline = Deadline.after(options.timeout - self.specification.seconds)
+        cases = self.specification.cases
         found: list[Result | None] = [None] * len(cases)
         # A quick look at every box first, so that a hard one cannot hide an easy counterexample.
         for quick in (True, False) if len(cases) > 1 else (False,):
@@ -167,7 +169,7 @@ class SpecificationJob:
             index=0,
             network=self.network,
             x=case.box.outer.center,
-            claim=BoxClaim(box=case.box.outer, unsafe=case.unsafe),
+            claim=BoxClaim(box=case.box.outer, unsafe=case.unsafe, arithmetic=self.arithmetic),
             options=self.options,
             model=self.model,
             reading=self.reading,

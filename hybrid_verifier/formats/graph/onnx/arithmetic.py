@@ -142,7 +142,7 @@ def _reduce(function: Callable[..., Tensor], call: Call) -> Tensor:
 
 
 def _sum_of_squares(call: Call) -> Tensor:
-    squares = entrywise.multiply(call.tape, call[0], call[0])
+    squares = entrywise.power(call.tape, call[0], np.array(2))
     return _reduce(_SUM, replace(call, inputs=[squares, *call.inputs[1:]]))
 
 

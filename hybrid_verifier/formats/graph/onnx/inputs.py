@@ -18,7 +18,7 @@ from hybrid_verifier.formats.graph.limits import check_shape
 from hybrid_verifier.formats.graph.onnx.cells import CELL_OPERATORS
 from hybrid_verifier.formats.graph.onnx.node import Graph, OnnxNode
 from hybrid_verifier.formats.graph.onnx.shapes import MOVES, REALS
-from hybrid_verifier.formats.graph.onnx.states import states_of
+from hybrid_verifier.formats.graph.onnx.states import returned_inputs, states_of
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor, raw
 from hybrid_verifier.network.held import StateSpec
 
@@ -113,6 +113,9 @@ def inputs_of(proto: onnx.GraphProto, graph: Graph) -> list[Input]:
         for name in others
     }
     best = [name for name in others if ranks[name] == max(ranks.values())]
+    reals = [name for name in others if types[name] in REALS]
+    if reals[1:] and best[0] in returned_inputs(proto):
+        best = reals  # It may be a state that is kept in some other way.
     if len(best) != 1:
         raise UnsupportedModelError(
             f"The model's inputs ({listed(best or declared) or 'none'}) are not one sequence: "
@@ -136,7 +139,7 @@ def inputs_of(proto: onnx.GraphProto, graph: Graph) -> list[Input]:
         if shape.count(None) > 1:
             raise UnsupportedModelError(
                 f"The input {shown(name)!r} is held still, and has no fixed size: export the model "
-                "for one length, or with the lengths as an input in place of a mask."
+                "for one length or, if it is a mask, with the lengths as an input in its place."
             )
         plain = all(_is_arithmetic(*use) for use in uses[name])
         return Input(name, Role.STATIC, shape, dtype, computed=plain and types[name] in REALS)

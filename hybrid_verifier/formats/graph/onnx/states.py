@@ -16,15 +16,20 @@ from hybrid_verifier.formats.graph.onnx.shapes import MOVES
 def states_of(proto: onnx.GraphProto, graph: Graph, inputs: set[str]) -> dict[str, str | None]:
     """Each one's part, as a `StateSpec` has it, in the order of the layers that they start."""
     uses: dict[str, set[str | None]] = defaultdict(set)
-    shapes = _shapes(proto)
-    outputs = [shapes[value.name] for value in proto.output]
-    returned = {name for name in inputs if shapes[name] in outputs and outputs[1:]}
-    for names, use in _uses(graph, returned) if len(inputs) > 1 else ():
+    for names, use in _uses(graph, returned_inputs(proto) & inputs) if len(inputs) > 1 else ():
         for name in sorted(names & inputs):
             uses[name].add(use)
     states = {name: found for name, found in uses.items() if "x" not in found}
     parts = {name: found.pop() if len(found) == 1 else None for name, found in states.items()}
     return {name: part or "h" for name, part in parts.items()} if len(parts) == 1 else parts
+
+
+def returned_inputs(proto: onnx.GraphProto) -> set[str]:
+    """Those that have the shape of one of several outputs, as declared or else but for free axes."""
+    shapes = _shapes(proto)
+    pairs = [(a.name, b.name) for a in proto.input for b in proto.output if proto.output[1:]]
+    same = {a for a, b in pairs if shapes[a] == shapes[b]}
+    return same or {a for a, b in pairs if _fit(shapes[a], shapes[b])}
 
 
 def successors(
@@ -43,10 +48,10 @@ def successors(
         if own := {end for starts, end in ends if state in starts}:
             fitting = [name for name in free if own <= held[name]]
         else:
-            alike = [n for n in free if shapes[n] == shapes[state] and state in behind[n]]
+            alike = [n for n in free if _fit(shapes[n], shapes[state]) and state in behind[n]]
             fitting = [a for a in alike if not any(behind[b] < behind[a] for b in alike)]
         if len({held[name] for name in fitting}) == 1:
-            alike = [name for name in fitting if shapes[name] == shapes[state]]
+            alike = [name for name in fitting if _fit(shapes[name], shapes[state])]
             found[state] = (alike or fitting)[-1]
     return found
 
@@ -55,6 +60,10 @@ def _shapes(proto: onnx.GraphProto) -> dict[str, list[int]]:
     """As declared, with 0 for a free axis."""
     values = (*proto.input, *proto.output)
     return {v.name: [axis.dim_value for axis in v.type.tensor_type.shape.dim] for v in values}
+
+
+def _fit(a: list[int], b: list[int]) -> bool:
+    return len(a) == len(b) and all(m == n or not (m and n) for m, n in zip(a, b, strict=True))
 
 
 def _carried(node: OnnxNode) -> Iterator[tuple[str, str]]:
@@ -73,6 +82,11 @@ def sources(graph: Graph, operators: tuple[str, ...] = ()) -> dict[str, frozense
         if node.operator in MOVES or node.operator in operators:
             data = node.inputs if node.operator == "Concat" else node.inputs[:1]
             found |= dict.fromkeys(node.outputs, frozenset().union(*(found[k] for k in data)))
+        elif node.operator == "If":
+            branches = [(sources(branch), branch.outputs) for branch in node.graphs]
+            for k, name in enumerate(node.outputs):
+                inner = (given for held, outputs in branches for given in held[outputs[k]])
+                found[name] = frozenset([name]).union(*(found.get(given, ()) for given in inner))
     return found
 
 
@@ -85,6 +99,9 @@ def _uses(graph: Graph, returned: set[str]) -> Iterator[tuple[frozenset[str], st
             yield from zip((held[name] for name in names), "xhc", strict=False)
         elif node.operator in ("Loop", "Scan"):
             yield from ((held[name], None) for name in _updated(node))
+        elif node.operator == "If":
+            for names, use in (found for branch in node.graphs for found in _uses(branch, set())):
+                yield frozenset().union(*(held.get(name, ()) for name in names)), use
     one_step = not any(node.operator in CELL_OPERATORS or node.graphs for node in graph.nodes)
     yield from _unrolled(graph, held, returned if one_step else set())
 

@@ -114,7 +114,7 @@ CASES = {
             q=LAST,
         ),
         "rms": chain(
-            "q = Mul h,h; s = ReduceMean q; e = Add s,eps; r = Sqrt e; y = Div h,r", s=LAST
+            "q = Pow h,two; s = ReduceMean q; e = Add s,eps; r = Sqrt e; y = Div h,r", s=LAST
         ),
         "unit": chain("n = ReduceL2 h; f = Clip n,eps; y = Div h,f", n=LAST),
     },

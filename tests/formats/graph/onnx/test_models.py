@@ -1,6 +1,5 @@
 """Whole models as people build them, exported by torch, against the modules themselves."""
 
-import json
 import math
 
 import numpy as np
@@ -11,8 +10,8 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import hybrid_verifier as hv
+from cli.commands import invoke
 from forwards import FEATURES, UNITS, Model, head, sequences
-from hybrid_verifier.cli import main
 from hybrid_verifier.errors import InputError, UnsupportedModelError
 from hybrid_verifier.formats.graph.onnx.reader import read_onnx
 
@@ -128,7 +127,7 @@ def test_logits(make, dynamo, tmp_path):
 
 
 @pytest.mark.parametrize("make", [convolutions, attention, packed_tokens, static_features])
-def test_the_command_line(make, tmp_path, capsys):
+def test_the_command_line(make, tmp_path):
     module, x, rest = make()
     path, inputs, out = (
         exported(tmp_path, module, x, *rest.values()),
@@ -136,13 +135,12 @@ def test_the_command_line(make, tmp_path, capsys):
         tmp_path / "out",
     )
     np.savez(inputs, x=x[:1], **{name: tensor[:1] for name, tensor in rest.items()})
-    assert main(["inspect", str(path), str(inputs), "--json"]) == 0
-    shown = json.loads(capsys.readouterr().out.splitlines()[-1])
+    (shown,) = invoke("inspect", path, inputs, "--json").lines
     assert_close([shown["logits"]], module(x, *rest.values())[:1])
-    options = ["--eps", "1e-4", "--certify", "--jobs", "1", "--out", str(out)]
-    assert main(["verify", str(path), str(inputs), *options]) == 0
+    ran = invoke("verify", path, inputs, "--eps", 1e-4, "--certify", "--jobs", 1, "--out", out)
+    assert ran.status == 0, ran
     (certificate,) = out.glob("certificates/*.hvc")
-    assert main(["check", str(certificate), str(path)]) == 0
+    assert (ran := invoke("check", certificate, path)).status == 0, ran
 
 
 def stacked():
