@@ -10,6 +10,7 @@ from hybrid_verifier.formats.graph.layout import InputLayout
 from hybrid_verifier.formats.graph.limits import LimitError
 from hybrid_verifier.formats.graph.network import LONG, Trace, read, read_at
 from hybrid_verifier.formats.graph.outputs import LayoutError
+from hybrid_verifier.formats.graph.sliding import ShortError
 from hybrid_verifier.formats.graph.source import Source
 from hybrid_verifier.formats.graph.tape import Kind, Tape, runs
 from hybrid_verifier.network.builder import Builder
@@ -17,6 +18,9 @@ from hybrid_verifier.network.signal import Signal
 
 TRIAL_STEPS = 5
 """The length at which a model that takes any length is first read."""
+
+_LONGER_TRIALS = (20, 80, 320, 1280)
+"""For a model whose windows do not fit fewer steps."""
 
 
 class _Probe(Tape):
@@ -47,7 +51,12 @@ def fit(source: Source, layouts: Iterable[InputLayout]) -> Trace:
         try:
             layout = _framed(source, guess)
             tape = Tape(_builder(layout))
-            trace = _read_short(source, layout) or read(source, layout, tape)
+            try:
+                trace = _read_short(source, layout) or read(source, layout, tape)
+            except ShortError:
+                if layout.steps:
+                    raise
+                trace = _read_longer(source, layout)
         except (ChoiceError, LimitError):
             raise
         except InputError as error:
@@ -61,6 +70,13 @@ def fit(source: Source, layouts: Iterable[InputLayout]) -> Trace:
             "export it with only the batch and the length left free."
         )
     raise max(reversed(failures), key=lambda failure: failure[0])[1]
+
+
+def _read_longer(source: Source, layout: InputLayout) -> Trace:
+    for steps in _LONGER_TRIALS[:-1]:
+        with suppress(ShortError):
+            return read_at(source, layout, steps)
+    return read_at(source, layout, _LONGER_TRIALS[-1])
 
 
 def _read_short(source: Source, layout: InputLayout) -> Trace | None:

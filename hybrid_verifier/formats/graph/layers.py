@@ -91,8 +91,7 @@ def _reduced(
         tape.reductions |= {
             k: (name, column) for k, column in zip(result.tolist(), rows.T, strict=True)
         }
-    result = result.reshape(rest)
-    return Symbolic(np.expand_dims(result, chosen) if keep else result)
+    return Symbolic(np.expand_dims(result.reshape(rest), chosen if keep else ()))
 
 
 def batch_norm(tape: Tape, a: Tensor, statistics: Sequence[Tensor], epsilon: float) -> Tensor:

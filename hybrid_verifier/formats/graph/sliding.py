@@ -6,12 +6,17 @@ from typing import Any
 import numpy as np
 
 from hybrid_verifier.arrays import Integers
+from hybrid_verifier.errors import InputError, UnsupportedModelError
 from hybrid_verifier.formats.graph.limits import check_shape
 from hybrid_verifier.formats.graph.tape import Kind, Symbolic, Tape, Tensor, by_row, constant
 from hybrid_verifier.network.sliding import AveragePooling, Convolution, MaxPooling
 from hybrid_verifier.network.windows import Sliding, Transposed
 
 _Layer = Convolution | MaxPooling | AveragePooling
+
+
+class ShortError(InputError):
+    """A window does not fit the sequence, and may fit a longer one."""
 
 
 def convolve(
@@ -63,6 +68,9 @@ def pad(
         slice(max(-a, 0), size + min(b, 0)) for size, (a, b) in zip(x.shape, widths, strict=True)
     ]
 
+    if mode == "reflect" and any(max(pair) >= n for n, pair in zip(x.shape, widths, strict=True)):
+        raise ShortError("A padding reflects more positions than there are: give longer sequences.")
+
     def padded(array: Any, fill: Any) -> Any:
         options = {"constant_values": fill.item()} if mode == "constant" else {}
         return np.pad(array[*kept], np.maximum(widths, 0), mode, **options)
@@ -79,9 +87,12 @@ def _slide(
     ids = tape.ids(x)
     order = _steps_first(tape, ids[0, 0])
     layer, ids = make(order), ids.transpose(0, *(2 + axis for axis in order), 1)
-    positions = [
-        window.taps(size) for window, size in zip(layer.windows, ids.shape[1:], strict=False)
-    ]
+    try:
+        positions = [w.taps(size) for w, size in zip(layer.windows, ids.shape[1:], strict=False)]
+    except UnsupportedModelError:
+        raise
+    except InputError as error:
+        raise ShortError(str(error)) from None
     shape = check_shape((len(ids), *map(len, positions), channels))
     planar = ids.ndim == 4 and ids.shape[2] > 1
 

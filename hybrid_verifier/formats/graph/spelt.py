@@ -52,7 +52,9 @@ def reciprocal(tape: Tape, ids: Integers) -> Integers:
         found = [_squares(tape, entry) for entry in under[0].tolist()]
         if not (eps := min(squares.eps if squares else 0 for squares in found)):
             raise ValueError(_ROOT)
-        return tape.defer(partial(_inverse_root, tape, *under, eps), origin, "inverse root", *under)
+        return tape.defer(
+            partial(_inverse_root, tape, under[0], eps), origin, "inverse root", *under
+        )
     if tape.operands(_peeled(tape, ids)[0], "root"):
         raise ValueError(_ROOT)
     if not tape.is_deferred(ids):
@@ -120,7 +122,7 @@ def _squares(tape: Tape, entry: int) -> _Squares | None:
     if (terms := _reduced(tape, inner[0], "sum", "mean")) is None or min(factor, eps) <= 0:
         return None
     sides = tape.operands(terms, "product") or 2 * tape.operands(terms, str(SQUARE))
-    if not sides or not np.array_equal(*sides):
+    if not sides or not np.array_equal(sides[0], sides[1]):
         return None
     count = len(terms) if _reduced(tape, inner[0], "sum") is None else 1
     return _Squares(sides[0], factor / count, eps, bool(floored))

@@ -205,7 +205,7 @@ class Tape:
 
     def is_deferred(self, ids: Integers) -> bool:
         """Of ids that lie in one vector."""
-        return not isinstance(self._vectors[owners(ids[0])].signal, Signal)
+        return not isinstance(self._vectors[owners(ids[:1]).item()].signal, Signal)
 
     def is_zero(self, ids: Integers) -> bool:
         """Of ids that lie in one vector."""
@@ -215,7 +215,7 @@ class Tape:
 
     def operands(self, ids: Integers, recipe: str) -> tuple[NDArray[Any], ...]:
         """What each of the ids was made from, if all were made by `recipe`."""
-        if self._vectors[owners(ids.flat[0])].recipe != recipe:
+        if self._vectors[owners(ids.flat[:1]).item()].recipe != recipe:
             return ()
         found = [(self._vectors[k], slice(a, b)) for k, a, b in runs(ids.ravel())]
         if any(vector.recipe != recipe for vector, _ in found):

@@ -31,7 +31,7 @@ _LAYERS = {"Add", "BatchNormalization", "Div", "Gemm", "MatMul", "Mul", "Sub", *
 _WEIGHTED = ("Conv", "Gemm", "MatMul", *CELL_OPERATORS)
 
 
-class Role(Enum):
+class InputRole(Enum):
     SEQUENCE = auto()
     STATE = auto()
     LENGTHS = auto()
@@ -47,7 +47,7 @@ class Input:
     """
 
     name: str
-    role: Role
+    role: InputRole
     shape: Shape
     dtype: np.dtype[Any]
     part: str | None = None
@@ -92,7 +92,7 @@ class Input:
     def _row(self, batch: int) -> list[int]:
         """The shape for one sequence. The batch is the free axis, or else one that fits."""
         fitting = [axis for axis, size in enumerate(self.shape) if size == batch]
-        if self.role == Role.STATE:
+        if self.role == InputRole.STATE:
             fitting = [axis for axis in fitting[::-1] if axis < len(self.shape) - 1]
         fixed = [] if None in self.shape else fitting[:1]
         return [1 if axis in fixed else size or 1 for axis, size in enumerate(self.shape)]
@@ -131,18 +131,18 @@ def inputs_of(proto: onnx.GraphProto, graph: Graph) -> list[Input]:
     def described(name: str) -> Input:
         shape, dtype = shapes[name], onnx.helper.tensor_dtype_to_np_dtype(types[name])
         if name == sequence:
-            return Input(name, Role.SEQUENCE, shape, dtype, table=tables[name])
+            return Input(name, InputRole.SEQUENCE, shape, dtype, table=tables[name])
         if name in parts:
-            return Input(name, Role.STATE, shape, dtype, parts[name])
+            return Input(name, InputRole.STATE, shape, dtype, parts[name])
         if all(size == 1 for size in shape[1:]) and _are_lengths(graph, uses[name], sequence):
-            return Input(name, Role.LENGTHS, shape, dtype)
+            return Input(name, InputRole.LENGTHS, shape, dtype)
         if shape.count(None) > 1:
             raise UnsupportedModelError(
                 f"The input {shown(name)!r} is held still, and has no fixed size: export the model "
                 "for one length or, if it is a mask, with the lengths as an input in its place."
             )
         plain = all(_is_arithmetic(*use) for use in uses[name])
-        return Input(name, Role.STATIC, shape, dtype, computed=plain and types[name] in REALS)
+        return Input(name, InputRole.STATIC, shape, dtype, computed=plain and types[name] in REALS)
 
     return [described(name) for name in dict.fromkeys([sequence, *parts, *others])]
 

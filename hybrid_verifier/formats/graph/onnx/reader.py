@@ -14,7 +14,7 @@ from hybrid_verifier.formats.graph.layout import layouts
 from hybrid_verifier.formats.graph.network import GraphNetwork, Trace
 from hybrid_verifier.formats.graph.onnx.file import STANDARD_DOMAINS, graph_of, load_model
 from hybrid_verifier.formats.graph.onnx.fusion import fused
-from hybrid_verifier.formats.graph.onnx.inputs import Role, inputs_of
+from hybrid_verifier.formats.graph.onnx.inputs import InputRole, inputs_of
 from hybrid_verifier.formats.graph.onnx.interpreter import refuse_unknown
 from hybrid_verifier.formats.graph.onnx.node import Graph
 from hybrid_verifier.formats.graph.onnx.runtime import Runtime
@@ -37,7 +37,7 @@ def read_onnx(
         if output is None:
             meant = tuple(name for name in meant if name not in fed_back.values()) or meant
         source = _source(model, whole, meant, ALL if output == ALL else None)
-        if states := [state.name for state in source.of_role(Role.STATE)]:
+        if states := [state.name for state in source.of_role(InputRole.STATE)]:
             require_state(
                 initial_state, f"The model takes its state as an input ({listed(states)})"
             )
@@ -55,7 +55,9 @@ def read_onnx(
 def _fed_back(proto: onnx.GraphProto, whole: Graph) -> dict[str, str]:
     with suppress(UnsupportedModelError):  # Other outputs need not be readable.
         inputs = inputs_of(proto, whole) if whole.inputs[1:] else []
-        return successors(proto, whole, {s.name: s.part for s in inputs if s.role == Role.STATE})
+        return successors(
+            proto, whole, {s.name: s.part for s in inputs if s.role == InputRole.STATE}
+        )
     return {}
 
 
@@ -67,7 +69,9 @@ def _streaming(
         raise InputError(
             "A graph of one step is read at --readout steps or last: give one of them."
         )
-    if lost := [state.name for state in step.of_role(Role.STATE) if state.name not in fed_back]:
+    if lost := [
+        state.name for state in step.of_role(InputRole.STATE) if state.name not in fed_back
+    ]:
         cause = (
             f"The graph makes one step, and does not show which output is the next {listed(lost)}"
         )

@@ -11,7 +11,7 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import UnsupportedModelError
 from hybrid_verifier.formats.files import listed, shown
 from hybrid_verifier.formats.graph.layout import InputLayout
-from hybrid_verifier.formats.graph.onnx.inputs import Input, Role
+from hybrid_verifier.formats.graph.onnx.inputs import Input, InputRole
 from hybrid_verifier.formats.graph.onnx.interpreter import interpret
 from hybrid_verifier.formats.graph.onnx.node import Graph
 from hybrid_verifier.formats.graph.onnx.runtime import Runtime
@@ -38,14 +38,14 @@ class OnnxSource:
     def precision(self) -> type[np.floating]:
         return self.runtime.precision
 
-    def of_role(self, role: Role) -> list[Input]:
+    def of_role(self, role: InputRole) -> list[Input]:
         return [given for given in self.inputs if given.role == role]
 
     def extras(self, batch: int) -> Extras:
         return Extras(
-            tuple(state.spec(batch) for state in self.of_role(Role.STATE)),
-            tuple((static.name, static.width(batch)) for static in self.of_role(Role.STATIC)),
-            bool(self.of_role(Role.LENGTHS)),
+            tuple(state.spec(batch) for state in self.of_role(InputRole.STATE)),
+            tuple((static.name, static.width(batch)) for static in self.of_role(InputRole.STATIC)),
+            bool(self.of_role(InputRole.LENGTHS)),
             self.inputs[0].table,
         )
 
@@ -79,7 +79,9 @@ class OnnxSource:
         return {s.name: s.given(values.get(s.name), batch) for s in self.inputs[1:]}
 
     def _lengths(self, length: int, batch: int) -> dict[str, Floats]:
-        return {s.name: np.full(s.width(batch), float(length)) for s in self.of_role(Role.LENGTHS)}
+        return {
+            s.name: np.full(s.width(batch), float(length)) for s in self.of_role(InputRole.LENGTHS)
+        }
 
 
 @dataclass(frozen=True, eq=False)

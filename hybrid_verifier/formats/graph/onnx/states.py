@@ -25,7 +25,7 @@ def states_of(proto: onnx.GraphProto, graph: Graph, inputs: set[str]) -> dict[st
 
 
 def returned_inputs(proto: onnx.GraphProto) -> set[str]:
-    """Those that have the shape of one of several outputs, as declared or else but for free axes."""
+    """Those that have the shape of one of several outputs, exactly or else but for free axes."""
     shapes = _shapes(proto)
     pairs = [(a.name, b.name) for a in proto.input for b in proto.output if proto.output[1:]]
     same = {a for a, b in pairs if shapes[a] == shapes[b]}
@@ -100,8 +100,8 @@ def _uses(graph: Graph, returned: set[str]) -> Iterator[tuple[frozenset[str], st
         elif node.operator in ("Loop", "Scan"):
             yield from ((held[name], None) for name in _updated(node))
         elif node.operator == "If":
-            for names, use in (found for branch in node.graphs for found in _uses(branch, set())):
-                yield frozenset().union(*(held.get(name, ()) for name in names)), use
+            for inner, use in (found for branch in node.graphs for found in _uses(branch, set())):
+                yield frozenset().union(*(held.get(name, ()) for name in inner)), use
     one_step = not any(node.operator in CELL_OPERATORS or node.graphs for node in graph.nodes)
     yield from _unrolled(graph, held, returned if one_step else set())
 

@@ -9,7 +9,7 @@ from onnx import TensorProto, helper
 from scipy.special import softmax
 
 import hybrid_verifier as hv
-from hybrid_verifier.errors import UnsupportedModelError
+from hybrid_verifier.errors import InputError, UnsupportedModelError
 from onnx_graphs import cell_weights, model, node, normal, run, saved, value
 
 STEPS, WIDTH = 7, 4
@@ -180,6 +180,15 @@ def test_the_steps_are_found_behind_a_convolution(shape, tmp_path):
     assert (network.steps, network.features) == (STEPS, 3)
     expected = run(proto, X[0].T.reshape(shape).copy()).ravel()
     np.testing.assert_allclose(network.logits(X[0]), expected, atol=1e-5)
+
+
+def test_any_length_that_a_wide_window_fits(tmp_path):
+    nodes = [node("Conv", "x,k", "c", strides=[2]), node("ReduceMax", "c", "y", axes=[2])]
+    proto, x = model(nodes, ("batch", 3, "steps"), k=normal(2, 3, 25)), normal(1, 3, 31)
+    network = hv.load(saved(proto, tmp_path))
+    np.testing.assert_allclose(network.logits(x[0].T), run(proto, x).ravel(), atol=1e-5)
+    with pytest.raises(InputError, match="give longer sequences"):
+        network.logits(X[0])
 
 
 def masking(*test):
