@@ -50,7 +50,7 @@ class GraphNetwork(Network):
 
     @classmethod
     def of(cls, source: Source, trace: Trace) -> "GraphNetwork":
-        states, statics, takes_lengths, table = source.extras(trace.layout.batch)
+        states, statics, takes_lengths, table, precision = source.extras(trace.layout.batch)
         token = None if trace.padding is None else int(trace.padding)
         network = cls(
             features=trace.layout.features,
@@ -59,7 +59,7 @@ class GraphNetwork(Network):
             softmax_width=trace.output.softmax_width,
             per_step=trace.output.per_step,
             outputs=tuple((part.name, part.shape) for part in trace.output.parts),
-            precision=precision_of(source.precision),
+            precision=precision or precision_of(source.precision),
             embedding=None if table is None else Embedding(table, token),
             mask_value=trace.padding if table is None else None,
             takes_lengths=takes_lengths,

@@ -14,7 +14,7 @@ from hybrid_verifier.formats.graph.layout import InputLayout
 from hybrid_verifier.formats.graph.outputs import Choice, Output
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor
 from hybrid_verifier.network.held import Held, StateSpec
-from hybrid_verifier.network.network import squashed
+from hybrid_verifier.network.network import Precision, squashed
 from hybrid_verifier.network.program import Program
 
 _SPREADS = (1.0, 0.05, 4.0)
@@ -31,6 +31,8 @@ class Extras(NamedTuple):
     statics: tuple[tuple[str, int], ...] = ()
     takes_lengths: bool = False
     table: Floats | None = None
+    precision: Precision | None = None
+    """The model's own, where the source may be run in another."""
 
 
 class Source(Protocol):

@@ -48,6 +48,10 @@ class Runtime:
             nested.node.extend(nodes)
         types = {value.type.tensor_type.elem_type for value in graph.input}
         types |= {tensor.data_type for nested in graphs_in(graph) for tensor in tensors_in(nested)}
+        nodes = (node for nested in graphs_in(graph) for node in nested.node)
+        types |= {a.i for node in nodes for a in node.attribute if a.name == "to"}
+        self.reals = [helper.tensor_dtype_to_np_dtype(code) for code in REALS if code in types]
+        """The types that the model itself computes in."""
         self.precision = next((t for code, t in _PRECISIONS.items() if code in types), np.float64)
         self._model = model.SerializeToString()
 

@@ -20,6 +20,7 @@ from hybrid_verifier.formats.graph.outputs import Choice
 from hybrid_verifier.formats.graph.source import Extras
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor
 from hybrid_verifier.network.held import Held
+from hybrid_verifier.network.network import precision_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,7 @@ class OnnxSource:
             tuple((static.name, static.width(batch)) for static in self.of_role(InputRole.STATIC)),
             bool(self.of_role(InputRole.LENGTHS)),
             self.inputs[0].table,
+            precision_of(*self.runtime.reals),
         )
 
     def trace(self, tape: Tape, x: Symbolic, batch: int) -> Mapping[str, Tensor]:
@@ -60,7 +62,12 @@ class OnnxSource:
 
     def notes(self, output: str) -> list[str]:
         unused = listed(self.unused)
-        return [f"The output does not use these weights: {unused}."] if unused else []
+        halves = listed(real.name for real in self.runtime.reals if real.itemsize < 4)
+        notes = {
+            f"The output does not use these weights: {unused}.": unused,
+            f"The model computes in {halves}. Proofs cover its weights run in float32.": halves,
+        }
+        return [note for note, applies in notes.items() if applies]
 
     def call(self, tape: Tape, x: Tensor, rest: Mapping[str, Tensor]) -> dict[str, Tensor]:
         inputs = [x, *(rest[given.name] for given in self.inputs[1:])]

@@ -236,10 +236,13 @@ def test_tokens_may_only_be_embedded_or_padding(text, message, tmp_path):
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64])
 def test_weights_of_any_real_type_in_a_packed_file(dtype, tmp_path):
     weight = normal(3, WIDTH).astype(dtype)
-    proto = model([node("MatMul", "x,w", "y")], X.shape, w=weight)
+    proto = model([node("MatMul", "x,w", "h"), node("Softplus", "h", "y")], X.shape, w=weight)
     for given in (*proto.graph.input, *proto.graph.output):
         given.type.tensor_type.elem_type = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     (path := tmp_path / "model.onnx.gz").write_bytes(gzip.compress(proto.SerializeToString()))
     network = hv.load(path)
-    np.testing.assert_allclose(network.logits(X[0]), (X[0] @ weight.astype(float)).ravel())
+    np.testing.assert_allclose(
+        network.logits(X[0]), np.logaddexp(0, X[0] @ weight.astype(float)).ravel()
+    )
     assert network.precision == ("float64" if dtype is np.float64 else "float32")
+    assert ("run in float32" in " ".join(network.notes)) == (weight.itemsize == 2)
