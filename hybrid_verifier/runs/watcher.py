@@ -12,6 +12,7 @@ class Phase(Enum):
     TRIAGE = auto()
     SEARCH = auto()
     BOUND = auto()
+    CHECK = auto()
 
 
 class Watcher:

@@ -68,7 +68,7 @@ def test_checking_loads_none_of_the_search():
     files = [SAMPLES / "model.safetensors", *SAMPLES.glob("*.hvc")]
     loaded = subprocess.check_output([sys.executable, "-c", script, *files], text=True).split()
     ours = {name.split(".")[1] for name in loaded if name.startswith("hybrid_verifier.")}
-    assert ours <= SHARED | {"proof", "options", "notation"}
+    assert ours <= SHARED | {"checks", "proof", "options", "notation"}
     assert "hybrid_verifier.proof.checker.sweep" in loaded
     assert {"hybrid_encodings", "numba", "torch", "hybrid_verifier.proof.writing"}.isdisjoint(
         loaded

@@ -1,0 +1,1 @@
+"""`check` on a folder of results."""
