@@ -12,7 +12,7 @@ PACKAGE = Path(hybrid_verifier.__file__).parent
 ORDER = """
     errors processes arrays deadline notation limits options verdicts demo
     network question solving kernel trusted bounding accelerated search
-    formats proof runs checks radii hardening api report cli __init__ __main__
+    formats proof runs checks radii hardening api reporting cli __init__ __main__
 """.split()  # noqa: SIM905
 """Each part may import only those before it."""
 UPWARDS = {

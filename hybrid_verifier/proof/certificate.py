@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from enum import IntEnum
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,12 @@ from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.files import parsing, unpack
 from hybrid_verifier.formats.reading import Reading
 from hybrid_verifier.limits import CERTIFICATE_BYTES, CLAIM_BYTES
+from hybrid_verifier.proof.checker.plans import (
+    CoverRecord,
+    ForwardRecord,
+    read_plans,
+    written_plans,
+)
 from hybrid_verifier.proof.checker.properties import CheckedClaim, expect, read_claim, real, whole
 
 FORMATS = (1, 2)
@@ -28,7 +34,7 @@ LINE = np.dtype([("value", "<u4"), ("first", "<f4"), ("second", "<f4")])
 LIMIT = np.dtype([("value", "<u4"), ("weight", "<f8")])
 
 _HEADER, _CHOICES = "claim.json", "choices"
-_MOST_FORWARD_STEPS, _LINES_A_BLOCK = 64, 2**18
+_LINES_A_BLOCK = 2**18
 _SEQUENCES = ("center", "scale", "floor", "ceiling", "witness")
 _NUMBERS = ("first", "second")
 _TABLES = {"steps": STEP, "lines": LINE, "limits": LIMIT}
@@ -45,36 +51,9 @@ class StepKind(IntEnum):
     CLOSE = 5
 
 
-class TaskKind(IntEnum):
-    """What a task of a forward step does. `checker/forward.py` gives each its meaning."""
-
-    SUM = 0
-    CELL = 1
-    LIFTED_CELL = 2
-    MERGE = 3
-    FORGET = 4
-
-
-class PlannedTask(NamedTuple):
-    kind: int
-    nodes: tuple[int, ...]
-    parts: tuple[int, ...]
-
-
-class ForwardRecord(NamedTuple):
-    """`tree` has, in preorder, each cut of a box of inputs and each pass's float32 choices.
-
-    With `balls`, a pass starts from the region's balls and not from its box.
-    """
-
-    balls: bool
-    plan: tuple[PlannedTask, ...]
-    tree: tuple[tuple[int, float] | Floats, ...]
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Certificate:
-    """With a `witness` it refutes `claim` on the region, and otherwise its `steps` prove it.
+    """With a `witness` it refutes `claim` on the region, and otherwise it is a proof.
 
     The region is every `x` with `floor ≤ x ≤ ceiling` and, for each frame,
     `‖(x − center) / scale‖ ≤ eps`. Those arrays are `[frames, features]`. No `eps` is no limit.
@@ -97,6 +76,7 @@ class Certificate:
     lines: NDArray[Any]
     limits: NDArray[Any]
     forward: tuple[ForwardRecord, ...] = ()
+    cover: CoverRecord | None = None
     witness: Floats | None = None
     arithmetic: str = "real"
     change: dict[str, Any] = field(default_factory=dict)
@@ -116,16 +96,10 @@ class Certificate:
             "arithmetic": self.arithmetic,
             "change": self.change,
             self.claim.kind: asdict(self.claim),
-            "forward": [],
         }
-        tapes: list[Floats] = []
-        for balls, plan, tree in self.forward:
-            tapes += [entry for entry in tree if not isinstance(entry, tuple)]
-            entries = [entry if isinstance(entry, tuple) else len(entry) for entry in tree]
-            header["forward"].append({"balls": balls, "plan": plan, "tree": entries})
+        plans, choices = written_plans(self.forward, self.cover)
         header["cases"] = [case if isinstance(case, int) else None for case in self.cases]
-        members = {_HEADER: [json.dumps(header).encode()]}
-        members[_CHOICES] = [tape.astype("<f4").tobytes() for tape in tapes]
+        members = {_HEADER: [json.dumps(header | plans).encode()], _CHOICES: [choices]}
         for name in (*_SEQUENCES, "steps", "limits"):
             if (array := getattr(self, name)) is not None:
                 members[name] = [array.astype(_TABLES.get(name, "<f8"), copy=False).tobytes()]
@@ -179,11 +153,11 @@ def read_certificate(content: bytes, name: str) -> Certificate:
             arrays["lines"] = _unpacked(arrays["lines"])
             arrays["cases"] = tuple(
                 unpack(archive, f"cases/{k}") if case is None else whole(case)
-                for k, case in enumerate(header.get("cases", ()))
+                for k, case in enumerate(header["cases"])
             )
-            arrays["forward"] = _forward(header["forward"], unpack(archive, _CHOICES))
-            arrays["change"] = dict(header.get("change", {}))
-            arrays["arithmetic"] = header.get("arithmetic", "real")
+            arrays |= read_plans(header, unpack(archive, _CHOICES))
+            arrays["change"] = dict(header["change"])
+            arrays["arithmetic"] = header["arithmetic"]
             expect(arrays["arithmetic"] in ("real", "float32", "float64"), "arithmetic")
         certificate = Certificate(
             network_sha256=str(header["network_sha256"]),
@@ -193,40 +167,12 @@ def read_certificate(content: bytes, name: str) -> Certificate:
             eps=None if header["eps"] is None else real(header["eps"]),
             **arrays,
         )
-        state = Reading(**certificate.reading).initial_state or "zero"
+        flags = {flag: value for flag, value in certificate.reading.items() if flag != "held"}
+        state = Reading(**flags).initial_state or "zero"
         expect(state == "zero" or isinstance(json.loads(state), dict), "initial state")
         _check_region(certificate)
         _check_tables(certificate)
         return certificate
-
-
-def _forward(entries: list[dict[str, Any]], content: bytes) -> tuple[ForwardRecord, ...]:
-    """Each tree is whole: every cut has both its halves, so the passes cover the region."""
-    steps, choices = [], np.frombuffer(content, "<f4")
-    expect(np.isfinite(choices).all(), "choices")
-    expect(len(entries) <= _MOST_FORWARD_STEPS, "number of forward steps")
-    for given in entries:
-        tree: list[tuple[int, float] | Floats] = []
-        waiting = 1
-        for entry in given["tree"]:
-            expect(waiting, "tree")
-            if isinstance(entry, list):
-                value, point = entry
-                tree.append((whole(value), real(point)))
-            else:
-                expect(whole(entry) <= len(choices), "choices")
-                tree.append(choices[:entry])
-                choices = choices[entry:]
-            waiting += 1 if isinstance(entry, list) else -1
-        expect(not waiting, "tree")
-        expect(isinstance(given["balls"], bool), "balls")
-        plan = tuple(
-            PlannedTask(TaskKind(whole(kind)), tuple(map(whole, nodes)), tuple(map(whole, parts)))
-            for kind, nodes, parts in given["plan"]
-        )
-        steps.append(ForwardRecord(given["balls"], plan, tuple(tree)))
-    expect(not len(choices), "choices")
-    return tuple(steps)
 
 
 def _check_region(given: Certificate) -> None:

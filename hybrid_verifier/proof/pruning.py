@@ -13,11 +13,15 @@ from hybrid_verifier.arrays import Integers
 from hybrid_verifier.network.activations import SIGMOID, TANH
 from hybrid_verifier.network.program import Program, Unary
 from hybrid_verifier.proof.certificate import LIMIT, LINE, STEP, StepKind
+from hybrid_verifier.proof.checker.plans import CoverRecord
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.trusted.transcript import (
     WHOLE_REGION,
     Assumption,
+    Choice,
+    CoverProof,
     ForwardProof,
+    Grid,
     Half,
     ProvedBounds,
     Transcript,
@@ -37,6 +41,15 @@ def closing_alone(question: Question, proofs: list[ForwardProof]) -> list[Forwar
         if np.any([closed for other, closed in kept.items() if other != k], axis=0).all():
             del kept[k]
     return [proofs[k] for k in kept]
+
+
+def covered(proof: CoverProof) -> CoverRecord:
+    def entry(step: Any) -> Any:
+        if isinstance(step, Choice):
+            return step.row, None
+        return step.points if isinstance(step, Grid) else step
+
+    return CoverRecord(proof.plan, proof.root, tuple(map(entry, proof.tree)))
 
 
 def closed_at_once(rivals: int) -> Tables:

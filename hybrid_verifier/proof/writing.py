@@ -4,13 +4,10 @@ import math
 from typing import Any
 
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.proof.certificate import (
-    Certificate,
-    ForwardRecord,
-    PlannedTask,
-)
+from hybrid_verifier.proof.certificate import Certificate
+from hybrid_verifier.proof.checker.plans import ForwardRecord
 from hybrid_verifier.proof.checker.properties import read_claim
-from hybrid_verifier.proof.pruning import Tables, closed_at_once, closing_alone, pruned
+from hybrid_verifier.proof.pruning import Tables, closed_at_once, closing_alone, covered, pruned
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.trusted.transcript import Transcript
 
@@ -20,11 +17,13 @@ def certificate(question: Question, transcript: Transcript, reading: dict[str, s
     if transcript.cases:
         cases = (k if isinstance(k, int) else certificate(k[0], k[1], {}) for k in transcript.cases)
         return _written(question, reading, closed_at_once(0), cases=tuple(cases))
+    if transcript.cover:
+        return _written(question, reading, closed_at_once(0), cover=covered(transcript.cover))
     alone = closing_alone(question, transcript.forward)
     steps = closed_at_once(len(question.rivals)) if alone else pruned(question, transcript)
     forward = tuple(
-        ForwardRecord(bool(question.region.balls), tuple(PlannedTask(*task) for task in plan), tree)
-        for plan, tree, _ in alone or transcript.forward
+        ForwardRecord(bool(question.region.balls), plan, choices)
+        for plan, choices, _ in alone or transcript.forward
     )
     return _written(question, reading, steps, forward=forward)
 

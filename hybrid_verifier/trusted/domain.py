@@ -61,7 +61,7 @@ class Domain:
             lower[values], upper[values] = low, high
         if run.finite:
             if self._log:
-                self._log.forward.append(ForwardProof(plan, (run.tape,), lower[program.outputs]))
+                self._log.forward.append(ForwardProof(plan, run.tape, lower[program.outputs]))
             self._intersect(slice(None), lower, upper)
 
     def shrunk(self, eps: float) -> "Domain":

@@ -79,7 +79,7 @@ class ForwardProof(NamedTuple):
     """A pass with these float32 `choices` narrowed the intervals, and proved `margins`."""
 
     plan: tuple[ForwardTask, ...]
-    choices: tuple[Floats]
+    choices: Floats
     margins: Floats
 
 

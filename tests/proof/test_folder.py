@@ -36,7 +36,8 @@ def record(folder):
 
 @pytest.fixture
 def lines(tmp_path):
-    asked = ["--eps", "0.01,0.02,5", "--clip", "-3", "3", "--frames", "0,2", "--scale", "1,2,1"]
+    np.save(scale := tmp_path / "scale.npy", [1.0, 2, 1])
+    asked = ["--eps", "0.01,0.02,5", "--clip", "-3", "3", "--frames", "0,2", "--scale", scale]
     return sorted(run(tmp_path, *asked), key=lambda line: line["eps"])
 
 
@@ -119,7 +120,7 @@ def test_what_lacks_a_certificate_or_a_model_is_named(tmp_path, lines):
         "--state-eps 0.001",
         "--output-range -9 inf",
         "--max-change 0.5",
-        "--task labels --threshold 0.1",
+        "--task labels --threshold 0.1 --final-activation sigmoid",
     ],
 )
 def test_other_questions_match_their_rows(tmp_path, asked):

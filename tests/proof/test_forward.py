@@ -4,7 +4,6 @@ import json
 from dataclasses import replace
 from functools import cache
 from itertools import cycle
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,27 +13,23 @@ import tiny
 from forward import programs
 from forward.test_soundness import extremes
 from hybrid_verifier.bounding.enclosure import bound_forward
-from hybrid_verifier.bounding.forward_choices import Heuristics
 from hybrid_verifier.bounding.forward_plan import QUICK, TIGHT, TIGHTEST, forward_plan
 from hybrid_verifier.deadline import NEVER
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.options import Options
-from hybrid_verifier.proof.certificate import StepKind, TaskKind
+from hybrid_verifier.proof.certificate import StepKind
 from hybrid_verifier.proof.checker import forward, zonotopes
 from hybrid_verifier.proof.checker.claim import Rejected
 from hybrid_verifier.proof.checker.model import Model
+from hybrid_verifier.proof.checker.plans import TaskKind
 from hybrid_verifier.proof.checker.region import Inputs
 from hybrid_verifier.proof.checker.roundoff import Roundoff
 from hybrid_verifier.proof.checking import check
 from hybrid_verifier.proof.writing import certificate
 from hybrid_verifier.question.robustness import region_around, robustness
 from hybrid_verifier.search import strategies
-from hybrid_verifier.trusted.forward_step import TapedPass, frames_between
 from hybrid_verifier.trusted.state import ProofState
 from proof.proofs import X, edge, members_of, network, opened, where, with_header, written, zipped
-
-SAMPLES = Path(__file__).parent / "format_2"
-"""Never written again: every later release must accept them."""
 
 
 @pytest.fixture
@@ -42,24 +37,13 @@ def forward_first(monkeypatch):
     monkeypatch.setattr(strategies, "forward_pays", lambda _: True)
 
 
-def passes(asked, *levels, cuts=()):
-    """The state after a forward step of each level, the last on halves, and its certificate."""
+def passes(asked, *levels):
+    """The state after a forward step of each level, and its certificate."""
     state = ProofState(asked, Options.of(certify=True))
     for level in levels:
         bound_forward(state.root, level, NEVER)
     state.close_rivals()
-    proof = opened(certificate(asked, state.transcript, {}))
-    if not cuts:
-        return state, proof
-    boxes, tree = [np.array(asked.region.outer_box)], []
-    for value in cuts:
-        tree.append((value, point := float(boxes[-1].mean(0).flat[value])))
-        boxes.append(boxes[-1].copy())
-        boxes[-2][0].flat[value] = boxes[-1][1].flat[value] = point
-    halves = frames_between(*np.stack(boxes[::-1], axis=1))
-    run = TapedPass(asked.program, halves, Heuristics(asked.program))
-    list(run.intervals(forward_plan(asked.program, levels[-1]), NEVER))
-    return state, with_step(proof, tree=(*tree, *run.tape))
+    return state, opened(certificate(asked, state.transcript, {}))
 
 
 @np.errstate(all="ignore")
@@ -73,11 +57,11 @@ def holds(ends, values):
     return bool(((ends[0] <= values) & (values <= ends[1])).all())
 
 
-def assert_true_and_as_tight_as_the_search(asked, level, cuts=()):
-    state, proof = passes(asked, level, cuts=cuts)
+def assert_true_and_as_tight_as_the_search(asked, level):
+    state, proof = passes(asked, level)
     ends, made = intervals(asked, proof), slice(asked.program.inputs, None)
     assert holds(ends, extremes(asked))
-    assert cuts or holds([end[made] for end in state.root.box[:2]], ends[:, made])
+    assert holds([end[made] for end in state.root.box[:2]], ends[:, made])
 
 
 @pytest.mark.parametrize(("name", "level"), list(zip(programs.MODULES, cycle([QUICK, TIGHTEST]))))
@@ -97,8 +81,7 @@ def test_every_region_is_covered(name, norm, shape):
 
 
 @pytest.mark.parametrize("name", ["lstm", "relu"])
-def test_halves_and_single_points_are_covered(name):
-    assert_true_and_as_tight_as_the_search(programs.question(name, 0.05), TIGHT, cuts=(17, 16, 17))
+def test_single_points_are_covered(name):
     state, proof = passes(programs.question(name, 0), TIGHT)
     assert state.verdict == check(proof.to_bytes(), programs.network(name)).verdict == "verified"
 
@@ -144,19 +127,11 @@ def test_radius_and_a_range_of_probabilities_are_certified():
     assert opened(found.certificate).eps == found.lower
 
 
-def test_format_2_is_accepted_and_written_back_unchanged():
-    content = (SAMPLES / "lstm.hvc").read_bytes()
-    assert "forward passes 3" in str(
-        check(content, SAMPLES.parent / "format_1/lstm/model.safetensors")
-    )
-    assert members_of(opened(content).to_bytes())["choices"] == members_of(content)["choices"]
-
-
 @cache
-def on_halves():
-    """A network, a question that three passes prove, and their certificate."""
+def in_one_pass():
+    """A network, a question that one pass proves, and its certificate."""
     model = network("lstm")
-    state, proof = passes(asked := robustness(model, region_around(X, 0.02)), TIGHT, cuts=(8, 7))
+    state, proof = passes(asked := robustness(model, region_around(X, 0.02)), TIGHT)
     assert state.verdict == "verified"
     return model, asked, proof
 
@@ -166,18 +141,17 @@ def with_step(proof, **changes):
 
 
 def test_a_proof_does_not_stretch_to_a_false_claim():
-    model, _, proof = on_halves()
+    model, _, proof = in_one_pass()
     eps = proof.eps
     while (asked := robustness(model, region_around(X, eps))).margin_at(
         tiny.sample(asked.region, 500)
     ).min() > 0:
         eps *= 1.2
     false = replace(proof, eps=eps)
-    tapes = [entry for entry in proof.forward[0].tree if not isinstance(entry, tuple)]
+    tape = proof.forward[0].choices
     forged = [false, with_step(false, balls=True), replace(false, forward=())]
-    forged += [with_step(false, tree=(tapes[0] * factor,)) for factor in (0, -1, 1e-30, 1e30)]
-    forged += [with_step(false, tree=((8, point), *tapes[:2])) for point in (-1e9, 1e9)]
-    forged.append(with_step(false, plan=(), tree=(tapes[0][:0],)))
+    forged += [with_step(false, choices=tape * factor) for factor in (0, -1, 1e-30, 1e30)]
+    forged.append(with_step(false, plan=(), choices=tape[:0]))
     assert not any(check(each.to_bytes(), model).accepted for each in forged)
 
 
@@ -187,9 +161,9 @@ def test_any_choices_give_true_intervals(name):
     values, (_, proof) = extremes(asked), passes(asked, TIGHT)
     (step,) = proof.forward
     for factors in ([1], [0.99, 1.01], [0.7, 1.3], [-1, 3], [0], [1e30], [1e-30]):
-        (tape,) = step.tree
+        tape = step.choices
         tape = np.where(rng.random(len(tape)) < 0.1, tape * rng.choice(factors, len(tape)), tape)
-        ends = intervals(asked, proof, step._replace(tree=(tape,)))
+        ends = intervals(asked, proof, step._replace(choices=tape))
         assert holds(ends, values)
         assert np.isfinite(ends[:, -1]).all() or factors != [1]
 
@@ -197,10 +171,10 @@ def test_any_choices_give_true_intervals(name):
 @pytest.mark.parametrize("kind", ["gru", "relu"])
 def test_a_wrong_plan_is_rejected_or_harmless(kind, monkeypatch):
     # With choices for any plan, so that it is not merely their number that gives one away.
-    monkeypatch.setattr(forward._Pass, "_choose", lambda _, amount: np.full(amount, 0.2))
+    monkeypatch.setattr(forward.Pass, "_choose", lambda _, amount: np.full(amount, 0.2))
     asked, rng, rejected = tiny.question(0, kind, 0.02), np.random.default_rng(0), 0
     values, (_, proof) = extremes(asked), passes(asked, TIGHT)
-    step = proof.forward[0]._replace(tree=(np.zeros(0),))
+    step = proof.forward[0]._replace(choices=np.zeros(0), plan=forward_plan(asked.program, TIGHT))
     for _ in range(60):
         wrong, k = list(step.plan), rng.integers(len(step.plan) - 1)
         task, later = wrong[k : k + 2]
@@ -212,7 +186,7 @@ def test_a_wrong_plan_is_rejected_or_harmless(kind, monkeypatch):
             [task._replace(parts=(*task.parts, 2**31)), later],
             [task._replace(nodes=task.nodes[::-1]), later],
             [task._replace(nodes=task.nodes[1:] + later.nodes[:1]), later],
-            [task._replace(kind=rng.integers(len(TaskKind))), later],
+            [task._replace(action=rng.integers(len(TaskKind))), later],
         ][rng.integers(8)]
         try:
             assert holds(intervals(asked, proof, step._replace(plan=wrong)), values)
@@ -222,42 +196,31 @@ def test_a_wrong_plan_is_rejected_or_harmless(kind, monkeypatch):
 
 
 def test_a_sum_needs_each_term_once():
-    model, _, proof = on_halves()
-    plan = proof.forward[0].plan
-    k = next(k for k, task in enumerate(plan) if task.kind == TaskKind.SUM and len(task.parts) > 1)
+    model, _, proof = in_one_pass()
+    plan = forward_plan(in_one_pass()[1].program, TIGHT)
+    k = next(
+        k for k, task in enumerate(plan) if task.action == TaskKind.SUM and len(task.parts) > 1
+    )
     for parts, reason in ((plan[k].parts[1:], "does not hold"), (plan[k].parts * 2, "not due")):
         wrong = (*plan[:k], plan[k]._replace(parts=parts), *plan[k + 1 :])
         assert reason in check(with_step(proof, plan=wrong).to_bytes(), model).reason
 
 
 def test_a_tape_has_just_the_choices_that_its_pass_reads():
-    model, _, proof = on_halves()
-    tape = proof.forward[0].tree[-1]
-    for tree, reason in [
-        ((tape[:-1],), "too few choices"),
-        ((np.r_[tape, 1],), "too many choices"),
-        (((9, 0.0), tape, tape), "cuts an input that does not exist"),
-    ]:
-        assert reason in check(with_step(proof, tree=tree).to_bytes(), model).reason
-
-
-def test_a_tree_that_does_not_cover_the_region_is_refused():
-    model, _, proof = on_halves()
-    tree = proof.forward[0].tree
-    for wrong in (tree[:-1], tree[1:], (), (*tree, tree[-1]), (tree[-1], *tree[:-1])):
-        with pytest.raises(InputError, match="invalid tree"):
-            check(with_step(proof, tree=wrong).to_bytes(), model)
+    model, _, proof = in_one_pass()
+    tape = proof.forward[0].choices
+    for choices, reason in [(tape[:-1], "too few choices"), (np.r_[tape, 1], "too many choices")]:
+        assert reason in check(with_step(proof, choices=choices).to_bytes(), model).reason
 
 
 def test_a_malformed_step_is_refused():
-    model, _, proof = on_halves()
+    model, _, proof = in_one_pass()
     members = members_of(content := proof.to_bytes())
     (step,) = json.loads(members["claim.json"])["forward"]
-    changes = [{"balls": 1}, {"plan": None}, {"tree": [2**31]}, {"tree": [0]}, {"tree": [-1]}]
+    changes = [{"balls": 1}, {"plan": None}, *({"choices": k} for k in (2**31, 0, -1))]
     changes += [{"plan": [task]} for task in ([5, [9], []], [0, [-9], []], [0, [9]], [0, 9, 0])]
-    changes += [{"tree": [cut, *step["tree"][1:]]} for cut in ([8, np.nan], [-1, 0], [8], None)]
     wrong = [with_header(content, forward=[step | change]) for change in changes]
-    idle = step | {"plan": [], "tree": [0]}
+    idle = step | {"plan": [], "choices": 0}
     wrong += [with_header(content, forward=steps) for steps in (None, [[]], [step, *[idle] * 64])]
     tape = members["choices"]
     wrong += [zipped(members | {"choices": end + tape[4:]}) for end in (b"", b"\0", b"\xff" * 4)]
@@ -268,10 +231,10 @@ def test_a_malformed_step_is_refused():
 
 @pytest.mark.parametrize(
     ("module", "limit"),
-    [(zonotopes, "FORWARD_MATRIX"), (forward, "FORWARD_HELD"), (forward, "OPEN_INTERVALS")],
+    [(zonotopes, "FORWARD_MATRIX"), (forward, "FORWARD_HELD")],
 )
 def test_a_step_past_a_limit_is_refused(module, limit, monkeypatch):
-    model, _, proof = on_halves()
+    model, _, proof = in_one_pass()
     monkeypatch.setattr(module, limit, replace(getattr(module, limit), most=12))
     with pytest.raises(InputError, match="past the limit"):
         check(proof.to_bytes(), model)
@@ -281,13 +244,12 @@ def test_a_plan_of_a_hostile_size_is_rejected():
     model = tiny.network(0, "lstm")
     asked = robustness(model, region_around(np.zeros((20, 2)), 1e-3))
     _, proof = passes(asked, QUICK)
-    plan, empty = proof.forward[0].plan, np.zeros(0)
-    merge = next(task for task in plan if task.kind == TaskKind.MERGE)
-    cell = merge._replace(kind=TaskKind.CELL, nodes=tuple(n.start for n in asked.program.nodes))
+    plan = forward_plan(asked.program, QUICK)
+    merge = next(task for task in plan if task.action == TaskKind.MERGE)
+    cell = merge._replace(action=TaskKind.CELL, nodes=tuple(n.start for n in asked.program.nodes))
     for changes, reason in [
         ({"plan": (*plan, *[merge] * 10_000)}, "merges more often"),
         ({"plan": (merge._replace(nodes=merge.nodes * 10_000),)}, "names an operation twice"),
         ({"plan": (cell,)}, "too large a cell"),
-        ({"plan": (), "tree": (*[(0, 0.0), empty] * 10_000, empty)}, "leaves a half unbounded"),
     ]:
         assert reason in check(with_step(proof, **changes).to_bytes(), model).reason

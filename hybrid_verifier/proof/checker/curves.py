@@ -19,7 +19,7 @@ Function = Callable[[Floats], Any]
 
 class Curve(NamedTuple):
     """A continuous function that falls up to `valley` and rises after it. It is convex on the
-    interval `convex` and concave on each side, or has no `slope` and is linear between `kinks`.
+    interval `convex` and concave on each side, or has no `slope`, but `pieces` between `kinks`.
 
     `value(y)` is within `error · size(y)` of the truth, and `slope(y, value)` within twice `error ·
     steepness(y)`. That trusts NumPy's `tanh`, `exp`, `expm1` and `log1p`, and Python's `erf`, to
@@ -37,6 +37,7 @@ class Curve(NamedTuple):
     steepness: Function = lambda _: 1.0
     curvature: Function = lambda _: 0.0
     kinks: tuple[float, ...] = ()
+    pieces: tuple[float, ...] = ()
     convex: tuple[float, float] = (-math.inf, math.inf)
     valley: float = -math.inf
     cutoff: float = 0.0
@@ -89,9 +90,10 @@ def _rectifier(leak: float) -> Curve:
     def value(y: Floats) -> Floats:
         return np.maximum(y, leak * y if leak else 0.0)
 
+    shape: dict[str, Any] = {"roundoffs": (0, 0, 4), "kinks": (0.0,), "pieces": (leak, 1.0)}
     if not leak:
-        return Curve(value, value, (0, 0, 4), kinks=(0.0,), error=0.0)
-    return Curve(value, lambda y: abs(value(y)) + _TINY, (0, 0, 4), kinks=(0.0,), error=2.0**-51)
+        return Curve(value, value, error=0.0, **shape)
+    return Curve(value, lambda y: abs(value(y)) + _TINY, error=2.0**-51, **shape)
 
 
 def _ramp(left: float, right: float, low: float, high: float) -> Curve:
@@ -102,6 +104,7 @@ def _ramp(left: float, right: float, low: float, high: float) -> Curve:
         lambda _: size,
         (6 * size, 6 * slope, 0),
         kinks=(left, right),
+        pieces=(0.0, slope, 0.0),
         error=2.0**-50,
     )
 

@@ -1,4 +1,4 @@
-"""Follows a forward step: a pass of zonotopes on each of some boxes that cover the region."""
+"""Follows a forward step: a pass of zonotopes through the program."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
@@ -8,9 +8,8 @@ from itertools import count
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.limits import FORWARD_HELD, OPEN_INTERVALS
+from hybrid_verifier.limits import FORWARD_HELD
 from hybrid_verifier.network.program import Affine, Node, Product, Term
-from hybrid_verifier.proof.certificate import ForwardRecord, PlannedTask, TaskKind
 from hybrid_verifier.proof.checker import zonotopes
 from hybrid_verifier.proof.checker.cells import Cubic, CubicCell
 from hybrid_verifier.proof.checker.claim import Rejected
@@ -18,6 +17,7 @@ from hybrid_verifier.proof.checker.curves import curve_of
 from hybrid_verifier.proof.checker.lifting import lifted
 from hybrid_verifier.proof.checker.midrad import MidRad, at_least
 from hybrid_verifier.proof.checker.model import Model
+from hybrid_verifier.proof.checker.plans import ForwardRecord, Plan, TaskKind
 from hybrid_verifier.proof.checker.region import Inputs
 from hybrid_verifier.proof.checker.zonotopes import AffineForms, Symbols, around_zero, room_for
 
@@ -25,31 +25,15 @@ _MOST_VARIABLES, _MOST_NODES = 8, 32
 
 
 def intervals(model: Model, region: Inputs, step: ForwardRecord) -> Floats:
-    """A box that holds the values of every input of the region."""
-    program = model.program
-    merges = sum(task.kind == TaskKind.MERGE for task in step.plan)
-    _require(merges <= len(program.nodes), "merges more often than the model has operations")
-    waiting = [region.ends.T.copy()]
-    hull = np.full((program.size, 2), [np.inf, -np.inf])
-    for entry in step.tree:  # `read_certificate` has seen that it ends with the last box
-        if isinstance(entry, tuple):
-            (value, point), above, below = entry, waiting[-1], waiting[-1].copy()
-            _require(value < program.inputs, "cuts an input that does not exist")
-            OPEN_INTERVALS.check(len(waiting) * len(above), "The certificate")
-            above[value, 0] = below[value, 1] = np.clip(point, *above[value])
-            waiting.append(below)
-            continue
-        inputs, norm = MidRad.between(*waiting.pop().T), "inf"
-        if step.balls:
-            reach = at_least(region.scale.ravel() * region.eps, 1)
-            inputs, norm = MidRad(region.center.ravel(), reach), region.norm
-        box = _Pass(model, inputs, norm, entry).box(step.plan)
-        _require(len(step.tree) == 1 or np.isfinite(box[-1]).all(), "leaves a half unbounded")
-        hull[:, 0], hull[:, 1] = np.minimum(hull, box)[:, 0], np.maximum(hull, box)[:, 1]
-    return hull
+    """A `[values, 2]` box that holds the values of every input of the region."""
+    inputs, norm = MidRad.between(*region.ends), "inf"
+    if step.balls:
+        reach = at_least(region.scale.ravel() * region.eps, 1)
+        inputs, norm = MidRad(region.center.ravel(), reach), region.norm
+    return Pass(model, inputs, norm, step.choices).box(step.plan)
 
 
-class _Pass:
+class Pass:
     """Each frame is `inputs.mid + inputs.rad · symbols`, with symbols in the unit ball of `norm`.
 
     `known` has a node's value by its start or, while it is `lacking` terms, the sum of the rest.
@@ -66,8 +50,10 @@ class _Pass:
         self.of_frames: dict[int, Symbols] = {}
         self.numbers, self.held = count(), 0
 
-    def box(self, plan: Sequence[PlannedTask]) -> Floats:
+    def box(self, plan: Plan) -> Floats:
         """An overflow ends the pass, and what it has found by then stands."""
+        merges = sum(kind == TaskKind.MERGE for kind, _, _ in plan)
+        _require(merges <= len(self.nodes), "merges more often than the model has operations")
         box = np.full((self.program.size, 2), [-np.inf, np.inf])
         with suppress(OverflowError):
             for node, found in (result for task in plan for result in self._perform(*task)):

@@ -11,7 +11,7 @@ import numpy as np
 
 from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.network.activations import Activation
-from hybrid_verifier.network.program import Affine, Node, Product, Program, Unary
+from hybrid_verifier.network.program import Affine, Node, Product, Program, Term, Unary
 from hybrid_verifier.proof.checker.curves import curve_of
 from hybrid_verifier.proof.checker.midrad import UNIT
 from hybrid_verifier.proof.checker.roundoff import Roundoff
@@ -46,7 +46,7 @@ class Model:
 
     def __init__(self, program: Program, roundoff: Roundoff | None = None) -> None:
         self.program, self.roundoff = program, roundoff
-        self.bias, self._bias_mass, added, readers = np.zeros((4, program.size))
+        self.bias, self.bias_mass, added, readers = np.zeros((4, program.size))
         self.is_operand, depth = np.zeros(program.size, bool), np.zeros(program.size, int)
         self._sizes: dict[int, Floats] = {}
         groups = defaultdict(list)
@@ -54,11 +54,9 @@ class Model:
             if isinstance(node, Affine):
                 for bias in node.biases:
                     self.bias[node.values] += bias
-                    self._bias_mass[node.values] += abs(bias)
+                    self.bias_mass[node.values] += abs(bias)
                 added[node.values] += len(node.biases) + 1  # one for a rounded reciprocal
                 for term in node.terms:
-                    if id(term.weight) not in self._sizes:
-                        self._sizes[id(term.weight)] = abs(term.weight)
                     rows, columns = term.weight.shape if term.weight.ndim == 2 else (1, 1)
                     added[node.values][term.rows] += columns
                     readers[term.sources] += rows
@@ -107,13 +105,19 @@ class Model:
             size[node.values], box.mass[node.values] = np.maximum(-low, high), mass + UNDERFLOW
         return box
 
+    def sizes_of(self, term: Term) -> Floats:
+        """All the steps share their weights, which the program keeps alive."""
+        if id(term.weight) not in self._sizes:
+            self._sizes[id(term.weight)] = abs(term.weight)
+        return self._sizes[id(term.weight)]
+
     def read_by(self, node: Node, size: Floats) -> Floats:
         """The total size of a sum's terms, or of another node's operands, from each value's."""
         if not isinstance(node, Affine):
             return sum((size[node.run_from(k)] for k in node.operands), np.zeros(node.width))
-        mass = self._bias_mass[node.values].copy()
+        mass = self.bias_mass[node.values].copy()
         for term in node.terms:
-            mass[term.rows] += _times(self._sizes[id(term.weight)], size[term.sources])
+            mass[term.rows] += _times(self.sizes_of(term), size[term.sources])
         return mass
 
     def _sum(self, node: Affine, ends: Floats, mass: Floats) -> tuple[Floats, Floats]:
@@ -124,7 +128,7 @@ class Model:
         for term in node.terms:
             low, high = ends[:, term.sources]
             center[term.rows] += _times(term.weight, high + low) / 2
-            radius[term.rows] += _times(self._sizes[id(term.weight)], high - low) / 2
+            radius[term.rows] += _times(self.sizes_of(term), high - low) / 2
         return center - radius, center + radius
 
 

@@ -5,7 +5,6 @@ region, and after a `RIVAL` step the inputs at which that rival wins, on one sid
 A bound is used at once, and proved later with others, from the intervals as they were.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from hybrid_verifier.limits import OPEN_INTERVALS
 from hybrid_verifier.proof.certificate import Certificate, StepKind
 from hybrid_verifier.proof.checker import forward
 from hybrid_verifier.proof.checker.claim import Margins, Rejected
+from hybrid_verifier.proof.checker.cover import follow_cover
 from hybrid_verifier.proof.checker.model import Box, Model
 from hybrid_verifier.proof.checker.region import Inputs
 from hybrid_verifier.proof.checker.roundoff import Roundoff
@@ -24,23 +24,9 @@ _BATCH_VALUES, _LEAST_BATCH, _MOST_BATCH = 2**18, 32, 512
 _PROPAGATE, _LOWER, _UPPER, _RIVAL, _SPLIT, _CLOSE = map(int, StepKind)
 
 
-@dataclass
-class Extent:
-    """How much was checked."""
-
-    passes: int
-    bounds: int
-    splits: int
-    leaves: int
-
-    def __str__(self) -> str:
-        passes = f"forward passes {self.passes:,}, " if self.passes else ""
-        return f"{passes}bounds {self.bounds:,}, splits {self.splits:,}, leaves {self.leaves:,}"
-
-
 @np.errstate(all="ignore")
-def follow(certificate: Certificate, margins: Margins) -> Extent:
-    """Returns only if no input of the region violates the claim."""
+def follow(certificate: Certificate, margins: Margins) -> str:
+    """Returns only if no input of the region violates the claim. Says how much work that was."""
     program, inputs, roundoff = margins.program, Inputs(certificate), None
     if certificate.arithmetic != "real":
         roundoff = Roundoff(program, certificate.arithmetic)
@@ -49,13 +35,17 @@ def follow(certificate: Certificate, margins: Margins) -> Extent:
     ends = np.full((2, program.size), [[-np.inf], [np.inf]])
     ends[:, : program.inputs] = inputs.ends
     model = Model(program, roundoff)
+    if cover := certificate.cover:
+        follow_cover(certificate, cover, model, inputs, margins.rivals)
+        return f"parts of the inputs {(len(cover.tree) + 1) // 2:,}"
     for step in certificate.forward:
         low, high = forward.intervals(model, inputs, step).T
         ends[:] = np.maximum(ends[0], low), np.minimum(ends[1], high)
     _Proof(certificate, model, inputs).follow(ends, margins.rivals)
-    passes = sum(not isinstance(k, tuple) for step in certificate.forward for k in step.tree)
     counts = np.bincount(certificate.steps["kind"], minlength=len(StepKind)).tolist()
-    return Extent(passes, counts[_LOWER] + counts[_UPPER], counts[_SPLIT], counts[_CLOSE])
+    passes = f"forward passes {len(certificate.forward)}, " * bool(certificate.forward)
+    bounds = counts[_LOWER] + counts[_UPPER]
+    return f"{passes}bounds {bounds:,}, splits {counts[_SPLIT]:,}, leaves {counts[_CLOSE]:,}"
 
 
 class _Leaf(NamedTuple):
