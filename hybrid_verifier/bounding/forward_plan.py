@@ -1,20 +1,20 @@
-"""Orders a program for the forward pass: step by step through all layers, in cells."""
+"""The tasks of a forward pass: step by step through all layers, with merges that bound its size."""
 
-from bisect import bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from functools import lru_cache
+from itertools import count
 from typing import NamedTuple
 
-from hybrid_verifier.network.program import Affine, Node, Product, Program, Unary
+from hybrid_verifier.bounding.forward_order import Graph, Group
+from hybrid_verifier.network.program import Affine, Product, Program, Unary
 from hybrid_verifier.trusted.forward import Action, ForwardTask
 
-_MOST_OPERANDS, _MOST_NODES = 7, 24
-"""Of a cell. Its work grows with the fourth power of its operands."""
-_MANY_TERMS = 4
-"""A sum of more, such as a mean over the steps, takes each term as soon as it exists."""
 _MOST_FRAMES = 32
-_LONGEST_STEP = 40
-"""Tasks, after which the state is merged even if no matrix has come round again."""
+_SPARE_BLOCKS, _SPARE_COLUMNS, _NEWEST_BLOCKS = 32, 2048, 4
+"""Outside a recurrence, nodes that gather more than these are merged, but for their newest."""
+_BLOCKS = {Action.CELL: 1, Action.LIFTED_CELL: 2}
+"""Of errors, that a task makes."""
 
 
 class Level(NamedTuple):
@@ -29,55 +29,66 @@ class Level(NamedTuple):
 QUICK, TIGHT, TIGHTEST = Level(False, 1, 32), Level(True, 1, 160), Level(True, 3, 320)
 
 
-@lru_cache(maxsize=12)
+class Work(NamedTuple):
+    """The size of a task: the rows that it reads and that it writes, and their generators."""
+
+    task: ForwardTask
+    read: int
+    written: int
+    columns: int
+
+
 def forward_plan(program: Program, level: Level) -> tuple[ForwardTask, ...]:
-    graph = _Graph(program)
-    frames = max(1, min(_MOST_FRAMES, level.inputs // program.features))
-    tasks = [_lifted(graph, task) if level.lift else task for task in _in_cells(graph)]
-    return tuple(_with_merges(graph, tasks, level.memory, frames))
+    return _planned(program, level)[0]
 
 
-class _Graph:
-    """`reads[node]` has the node behind each of its terms or operands. Frames are nodes too."""
-
-    def __init__(self, program: Program) -> None:
-        self.nodes = {node.start: node for node in program.nodes}
-        starts = [*range(0, program.inputs, program.features), *self.nodes]
-        self.reads = {
-            start: [starts[bisect_right(starts, value) - 1] for value in _first_values(node)]
-            for start, node in self.nodes.items()
-        }
-        self.readers = defaultdict(set)
-        for start, sources in self.reads.items():
-            for source in sources:
-                self.readers[source].add(start)
-
-    def is_long_sum(self, start: int) -> bool:
-        return len(self.reads[start]) > _MANY_TERMS
-
-    def order(self) -> list[int]:
-        """By the last frame that a node depends on, so that no layer runs ahead of the next."""
-        last: dict[int, int] = {}
-        for start, sources in self.reads.items():
-            last[start] = max((last.get(source, source) for source in sources), default=0)
-        # A product with a matrix waits for its first reader, as a GRU's of its last state does.
-        for start in reversed(self.reads):
-            if self.matrices(start) and not any(map(self.is_long_sum, self.readers[start])):
-                last[start] = min(map(last.__getitem__, self.readers[start]), default=last[start])
-        return sorted(last, key=last.__getitem__)
-
-    def matrices(self, start: int) -> set[int]:
-        """The identities of a node's dense weights. All the steps share theirs."""
-        node = self.nodes[start]
-        terms = node.terms if isinstance(node, Affine) and not self.is_long_sum(start) else ()
-        return {id(term.weight) for term in terms if term.weight.ndim == 2}
+def forward_work(program: Program, level: Level) -> tuple[Work, ...]:
+    return _planned(program, level)[1]
 
 
-def _first_values(node: Node) -> tuple[int, ...]:
-    return tuple(term.source for term in node.terms) if isinstance(node, Affine) else node.operands
+@lru_cache(maxsize=12)
+def _planned(program: Program, level: Level) -> tuple[tuple[ForwardTask, ...], tuple[Work, ...]]:
+    graph, tasks = _ordered(program)
+    if level.lift:
+        tasks = [_lifted(graph, task) for task in tasks]
+    work = tuple(_Rehearsal(graph, tasks, level).run())
+    return tuple(each.task for each in work), work
 
 
-def _lifted(graph: _Graph, task: ForwardTask) -> ForwardTask:
+@lru_cache(maxsize=4)
+def _ordered(program: Program) -> tuple[Graph, list[ForwardTask]]:
+    """An empty merge marks each new step, which is where a recurrent matrix is used again."""
+    graph, tasks = Graph(program), []
+    lacking = {start: dict(enumerate(reads)) for start, reads in graph.reads.items()}
+    awaited: dict[int, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for start in sorted(graph.running_sums):
+        for number, source in lacking[start].items():
+            awaited[source][start].append(number)
+    met: set[int] = set()
+    for group in graph.order():
+        start, matrices = group[0], {m for k in group for m in graph.recurrent.get(k, ())}
+        if matrices & met:
+            tasks.append(ForwardTask(Action.MERGE, ()))
+            met = set()
+        met |= matrices
+        made = _kept(graph, group)
+        if len(group) > 1 or not isinstance(graph.nodes[start], Affine):
+            tasks.append(ForwardTask(Action.CELL, group, made))
+        elif lacking[start] or not graph.reads[start]:
+            tasks.append(ForwardTask(Action.SUM, group, tuple(lacking[start])))
+        for total, numbers in (pair for source in made for pair in awaited[source].items()):
+            tasks.append(ForwardTask(Action.SUM, (total,), tuple(numbers)))
+            for number in numbers:
+                del lacking[total][number]
+    return graph, tasks
+
+
+def _kept(graph: Graph, group: Group) -> Group:
+    """The last node of a cell is kept even if nothing reads it, since a cell needs an output."""
+    return tuple(k for k in group if k == group[-1] or graph.readers[k].difference(group))
+
+
+def _lifted(graph: Graph, task: ForwardTask) -> ForwardTask:
     curved = any(
         isinstance(node, Product)
         or (isinstance(node, Unary) and not node.activation.piecewise_linear)
@@ -86,106 +97,100 @@ def _lifted(graph: _Graph, task: ForwardTask) -> ForwardTask:
     return task._replace(action=Action.LIFTED_CELL) if curved else task
 
 
-def _in_cells(graph: _Graph) -> list[ForwardTask]:
-    """A cell grows until something reads it other than unit by unit, or a new step begins.
-
-    That is where a matrix is used again, and an empty merge marks the place.
-    """
-    tasks: list[ForwardTask] = []
-    cell: list[int] = []
-    lacking = {start: dict(enumerate(reads)) for start, reads in graph.reads.items()}
-    by_source = defaultdict(list)
-    for start in filter(graph.is_long_sum, graph.reads):
-        for number, source in lacking[start].items():
-            by_source[source].append((start, number))
-
-    def add(task: ForwardTask, finished: tuple[int, ...]) -> None:
-        tasks.append(task)
-        for start, number in (term for source in finished for term in by_source[source]):
-            tasks.append(ForwardTask(Action.SUM, (start,), (number,)))
-            del lacking[start][number]
-
-    def close() -> None:
-        if cell:
-            kept = tuple(start for start in cell if graph.readers[start] - set(cell))
-            add(ForwardTask(Action.CELL, tuple(cell), kept), kept)
-            cell.clear()
-
-    met: set[int] = set()
-    began = 0
-    for start in graph.order():
-        is_sum, matrices = isinstance(graph.nodes[start], Affine), graph.matrices(start)
-        if matrices & met or len(tasks) - began > _LONGEST_STEP:
-            close()
-            tasks.append(ForwardTask(Action.MERGE, ()))
-            met, began = set(), len(tasks)
-        met |= matrices
-        reads_cell = {*graph.reads[start]} & {*cell}
-        if (reads_cell or not is_sum) and not _joins(graph, cell, start):
-            close()
-        if is_sum and not (reads_cell and cell):
-            add(ForwardTask(Action.SUM, (start,), tuple(lacking[start])), (start,))
-        else:
-            cell.append(start)
-    close()
-    return tasks
+class _Block(NamedTuple):
+    serial: int
+    width: int
+    is_frame: bool = False
 
 
-def _joins(graph: _Graph, cell: list[int], start: int) -> bool:
-    node = graph.nodes[start]
-    if not cell or graph.is_long_sum(start) or not graph.readers[start]:
-        return False
-    if node.width != graph.nodes[cell[0]].width or len(cell) >= _MOST_NODES:
-        return False
-    if isinstance(node, Affine):
-        terms = zip(node.terms, graph.reads[start], strict=True)
-        if any(term.weight.shape != (node.width,) for term, source in terms if source in cell):
-            return False
-    operands = 0
-    for member in (*cell, start):
-        outside = sum(source not in cell for source in graph.reads[member])
-        operands += min(outside, 1) if isinstance(graph.nodes[member], Affine) else outside
-    return operands <= _MOST_OPERANDS
+class _Rehearsal:
+    """Follows each node's blocks of generators through the tasks, to merge and to forget nodes."""
+
+    def __init__(self, graph: Graph, tasks: list[ForwardTask], level: Level) -> None:
+        self._graph, self._tasks, self._memory = graph, tasks, level.memory
+        self._frames = _frames_kept(graph, level)
+        self._uses = defaultdict(list)
+        for position, task in reversed(list(enumerate(tasks))):
+            for source in self._used(task) & graph.nodes.keys():
+                self._uses[source].append(position)
+        self._live: dict[int, frozenset[_Block]] = {}
+        self._of_frames: dict[int, frozenset[_Block]] = {}
+        self._serials = count()
+
+    def run(self) -> Iterator[Work]:
+        since = blocks = kept = 0
+        for position, task in enumerate(self._tasks):
+            if task.action == Action.MERGE:
+                # The state is what the next steps read. Values that wait for a later layer stay,
+                # and so do those in front of the recurrence, whose blocks are few.
+                soon, kept = position + 2 * (position - since), (blocks + 1) * self._memory - 1
+                after = self._live.keys() & self._graph.recurrent.keys()
+                if state := tuple(sorted(k for k in after if self._uses[k][-1] <= soon)):
+                    yield self._merge(state, kept)
+                since, blocks = position, 0
+                continue
+            made, work = self._perform(task)
+            yield work
+            blocks += _BLOCKS.get(task.action, 0)
+            if spent := self._spent(task):
+                yield Work(ForwardTask(Action.FORGET, spent), 0, 0, 0)
+            made = tuple(k for k in made if k in self._live)
+            crowded = made and len(self._live[made[0]]) > self._frames + _SPARE_BLOCKS + 2 * kept
+            if crowded and work.columns > max(_SPARE_COLUMNS, 4 * work.written):
+                yield self._merge(made, _NEWEST_BLOCKS)
+
+    def _perform(self, task: ForwardTask) -> tuple[Group, Work]:
+        graph, (start, *_) = self._graph, task.nodes
+        node, found = graph.nodes[start], frozenset().union(*map(self._of, sorted(self._used(task))))
+        made, read = task.parts, node.width * graph.operands(task.nodes)
+        if task.action == Action.SUM:
+            assert isinstance(node, Affine)
+            made, read = task.nodes, sum(node.terms[k].weight.shape[-1] for k in task.parts)
+        work = Work(task, read, node.width * len(made), sum(block.width for block in found))
+        new = [_Block(next(self._serials), work.written) for _ in range(_BLOCKS.get(task.action, 0))]
+        self._live.update(dict.fromkeys(made, found.union(new)))
+        return made, work
+
+    def _merge(self, state: Group, errors: int) -> Work:
+        found = sorted(frozenset().union(*map(self._of, state)), reverse=True)
+        rows = sum(self._graph.nodes[k].width for k in state)
+        kept = [block for block in found if not block.is_frame][:errors]
+        kept += [block for block in found if block.is_frame][: self._frames]
+        self._live.update(dict.fromkeys(state, frozenset([*kept, _Block(next(self._serials), rows)])))
+        task = ForwardTask(Action.MERGE, state, (errors, self._frames))
+        return Work(task, rows, rows, sum(block.width for block in found))
+
+    def _spent(self, task: ForwardTask) -> Group:
+        """Notes a use of what the task reads, and drops what has no other."""
+        used = self._used(task) & self._graph.nodes.keys()
+        for source in used:
+            self._uses[source].pop()
+        spent = sorted(k for k in {*used, *task.nodes} if k in self._live and not self._uses[k])
+        for source in spent:
+            del self._live[source]
+        return tuple(source for source in spent if source not in task.nodes)
+
+    def _of(self, start: int) -> frozenset[_Block]:
+        if start in self._graph.nodes:
+            return self._live.get(start, frozenset())
+        if start not in self._of_frames:
+            block = _Block(next(self._serials), self._graph.program.features, is_frame=True)
+            self._of_frames[start] = frozenset([block])
+        return self._of_frames[start]
+
+    def _used(self, task: ForwardTask) -> set[int]:
+        """The nodes and frames that a task reads. A sum reads what it has so far."""
+        reads = self._graph.reads
+        if task.action == Action.SUM:
+            (start,) = task.nodes
+            return {start, *(reads[start][number] for number in task.parts)}
+        return {source for start in task.nodes for source in reads[start]} - {*task.nodes}
 
 
-def _with_merges(
-    graph: _Graph, tasks: list[ForwardTask], memory: int, frames: int
-) -> list[ForwardTask]:
-    """Forgets each node after its last use, and says what each merge rewrites."""
-    uses = defaultdict(list)
-    for position, task in reversed(list(enumerate(tasks))):
-        for source in _used(graph, task):
-            uses[source].append(position)
-    live: set[int] = set()
-    plan: list[ForwardTask] = []
-    blocks = since = 0
-    for position, task in enumerate(tasks):
-        if task.action == Action.MERGE:
-            # The state is what the next steps read. Values that wait for a later layer stay.
-            soon = position + 2 * (position - since)
-            if state := tuple(sorted(start for start in live if uses[start][-1] <= soon)):
-                plan.append(ForwardTask(Action.MERGE, state, ((blocks + 1) * memory - 1, frames)))
-            blocks, since = 0, position
-            continue
-        plan.append(task)
-        blocks += {Action.CELL: 1, Action.LIFTED_CELL: 2}.get(task.action, 0)
-        spent = []
-        for source in _used(graph, task):
-            uses[source].pop()
-            if not uses[source] and source not in task.nodes:
-                spent.append(source)
-        made = task.nodes if task.action == Action.SUM else task.parts
-        live = {start for start in (live | set(made)) - set(spent) if uses[start]}
-        if spent:
-            plan.append(ForwardTask(Action.FORGET, tuple(spent)))
-    return plan
-
-
-def _used(graph: _Graph, task: ForwardTask) -> set[int]:
-    """The nodes that a task reads. A sum reads what it has so far."""
-    if task.action == Action.SUM:
-        (start,) = task.nodes
-        read = {start, *(graph.reads[start][number] for number in task.parts)}
-    else:
-        read = {source for start in task.nodes for source in graph.reads[start]} - {*task.nodes}
-    return {source for source in read if source in graph.nodes}
+def _frames_kept(graph: Graph, level: Level) -> int:
+    """Variables that move all the frames, as a sensor's fault does, are never merged."""
+    program, front = graph.program, graph.frames_of_front
+    readers = Counter(source for node in front for source in {*graph.reads[node.start]})
+    if max(readers.values(), default=0) > 1:
+        return program.steps
+    return max(1, min(_MOST_FRAMES, level.inputs // program.features))
