@@ -21,8 +21,9 @@ Mask = Sequence[bool] | None
 def _roundings(count: int) -> int:
     """Of each term of a framework's `Σ exp(s − max) · v / Σ exp(s − max)`.
 
-    Each sum takes `count`. The rounding of `s − max` is at most 104 relative ones, before `exp`
-    underflows, and what underflows is far less than the allowance of a sigmoid.
+    Each sum takes `count`, and the errors of the denominator's terms average fewer. Rounding
+    `s − max` counts as at most 104, before `exp` underflows, and what underflows is far less than
+    a sigmoid's allowance.
     """
     return 3 * count + 128
 
@@ -62,29 +63,11 @@ def attend(
 
 
 def dot(build: Builder, left: Signal, right: Signal, heads: int = 1) -> Signal:
-    """The inner product of each of so many equal runs of both vectors."""
-    return build.sums(build.multiply(left, right, "score"), heads)
+    """The inner product of each of so many equal runs of both vectors.
 
-
-def attention(
-    build: Builder,
-    queries: Sequence[Signal],
-    keys: Sequence[Signal],
-    values: Sequence[Signal],
-    heads: int = 1,
-    scale: float = 1.0,
-    masks: Sequence[Mask] | None = None,
-) -> list[Signal]:
-    """Dot-product attention: for each query, `attend` with the scores `scale · query · key`."""
-    keys, values = ([build.selection(vector) for vector in part] for part in (keys, values))
-    outputs = []
-    for query, mask in zip(queries, [None] * len(queries) if masks is None else masks, strict=True):
-        # Frameworks round the scale, and may put its root on both factors.
-        query = build.store(build.scale(scale, query).rounded(8))
-        kept = _kept(len(keys), mask)
-        scores = [dot(build, query, keys[k], heads) for k in kept]
-        outputs.append(attend(build, scores, [values[k] for k in kept]))
-    return outputs
+    Frameworks may round the root of attention's scale, and put it on both factors.
+    """
+    return build.sums(build.multiply(left, right, "score"), heads).rounded(8)
 
 
 def _meet(build: Builder, a: Signal, b: Signal) -> tuple[Signal, Signal]:

@@ -69,7 +69,7 @@ def _curve_in_place(values, slopes, shape, terms):
         view(values)[k], view(slopes)[k] = curve(view(values)[k], shape, terms)
 
 
-@pytest.mark.parametrize("name", ["SOFTPLUS", "ELU", "GELU", "GELU_TANH", "SILU"])
+@pytest.mark.parametrize("name", ["SOFTPLUS", "ELU", "GELU", "GELU_TANH", "SILU", "SQUARE"])
 def test_the_other_curves_are_far_within_their_records_allowance(name):
     f, y = getattr(activations, name), np.random.default_rng(0).normal(size=(3000, LANES))
     y *= np.geomspace(0.01, 60, LANES)

@@ -37,6 +37,9 @@ CURVES = tiny.ACTIVATIONS | {
     "gelu": table.GELU,
     "gelu_tanh": table.GELU_TANH,
     "silu": table.SILU,
+    "square": table.SQUARE,
+    "inverse_root": table.InverseRoot(0.25),
+    "steep_inverse_root": table.InverseRoot(1e-5),
 }
 TORCH = {
     "sharp_softplus": partial(functional.softplus, beta=2.5),
@@ -72,6 +75,8 @@ DEFINITIONS = {
     table.Gelu: lambda f, y: y * mpmath.ncdf(near(y)),
     table.GeluTanh: lambda f, y: y * logistic(mpmath.sqrt(8 / mpmath.pi) * (y + y**3 * 0.044715)),
     table.Silu: lambda f, y: y * logistic(y),
+    table.Square: lambda f, y: y * y,
+    table.InverseRoot: lambda f, y: 1 / mpmath.sqrt(max(y, 0) + mpmath.mpf(f.eps)),
 }
 WILD = [np.nan, np.inf, -np.inf, 0.0, 1e38, -1e38, 1e-45, 1.0, -1.0]
 
@@ -106,7 +111,7 @@ FAMILIES = ["ordinary", "tiny", "narrow", "huge", "saturated", "zero width"]
 
 def value(f, y):
     y = mpmath.mpf(y)
-    if f.piecewise_linear:
+    if f.piecewise_linear or f == table.SQUARE:
         return DEFINITIONS[type(f)](f, y)
     with mpmath.workprec(200):
         return DEFINITIONS[type(f)](f, y)
@@ -200,7 +205,8 @@ def test_a_record_describes_its_function(name):
     for a, b, bend in zip(y, y[1:], np.diff(slope) / np.diff(y), strict=False):
         if not any(a < edge < b for edge in (*f.convex_part, *f.kinks)):
             convex = f.convex_part[0] < a < f.convex_part[1]
-            assert -1e-12 <= (bend if convex else -bend) <= f.max_curvature + 1e-12
+            nearby = f.on_interval(np.array((a + b) / 2), (b - a) / 2)[0]
+            assert -1e-12 <= (bend if convex else -bend) <= min(nearby, f.max_curvature) + 1e-12
 
 
 @pytest.mark.parametrize("f", [table.GELU, table.GELU_TANH, table.SILU], ids=str)
@@ -220,8 +226,10 @@ def test_a_line_gets_a_sound_and_tight_intercept(name, family):
     """From the float64 check, and from the certificate checker."""
     rng, f = np.random.default_rng([len(name), len(family)]), CURVES[name]
     (low, high), c, slope = intervals(rng, family), coefficients(rng), slopes(rng)
+    slope = -slope if f.valley == np.inf else slope
     truth, hint = least(f, c, slope, low, high), best_hints(f, c, slope)
     size = abs(c) * (1 + abs(low) + abs(high)) * getattr(f, "slope", 1)
+    size *= 1 + abs(low) + abs(high) if f == table.SQUARE else 1
     lines = np.stack([slope, hint], axis=1)
     wild = np.stack([slope, rng.normal(size=COUNT) * 3], axis=1)
     wild = np.where(rng.random(wild.shape) < 0.4, rng.choice(WILD, wild.shape), wild)
