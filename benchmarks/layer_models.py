@@ -110,7 +110,9 @@ class Forecaster(nn.Module):
 class Autoencoder(nn.Module):
     def __init__(self, features: int, _: int) -> None:
         super().__init__()
-        self.encoder, self.decoder = (nn.LSTM(n, UNITS, batch_first=True) for n in (features, UNITS))
+        self.encoder, self.decoder = (
+            nn.LSTM(n, UNITS, batch_first=True) for n in (features, UNITS)
+        )
         self.out = nn.Linear(UNITS, features)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -147,7 +147,9 @@ class Graph:
     def operands(self, cell: Group) -> int:
         """A sum's terms from outside the cell are one operand together."""
         outside = {start: sum(k not in cell for k in self.reads[start]) for start in cell}
-        return sum(min(n, 1) if isinstance(self.nodes[k], Affine) else n for k, n in outside.items())
+        return sum(
+            min(n, 1) if isinstance(self.nodes[k], Affine) else n for k, n in outside.items()
+        )
 
 
 def _first_values(node: Node) -> tuple[int, ...]:

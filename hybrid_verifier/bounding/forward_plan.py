@@ -141,13 +141,18 @@ class _Rehearsal:
 
     def _perform(self, task: ForwardTask) -> tuple[Group, Work]:
         graph, (start, *_) = self._graph, task.nodes
-        node, found = graph.nodes[start], frozenset().union(*map(self._of, sorted(self._used(task))))
+        node, found = (
+            graph.nodes[start],
+            frozenset().union(*map(self._of, sorted(self._used(task)))),
+        )
         made, read = task.parts, node.width * graph.operands(task.nodes)
         if task.action == Action.SUM:
             assert isinstance(node, Affine)
             made, read = task.nodes, sum(node.terms[k].weight.shape[-1] for k in task.parts)
         work = Work(task, read, node.width * len(made), sum(block.width for block in found))
-        new = [_Block(next(self._serials), work.written) for _ in range(_BLOCKS.get(task.action, 0))]
+        new = [
+            _Block(next(self._serials), work.written) for _ in range(_BLOCKS.get(task.action, 0))
+        ]
         self._live.update(dict.fromkeys(made, found.union(new)))
         return made, work
 
@@ -156,7 +161,9 @@ class _Rehearsal:
         rows = sum(self._graph.nodes[k].width for k in state)
         kept = [block for block in found if not block.is_frame][:errors]
         kept += [block for block in found if block.is_frame][: self._frames]
-        self._live.update(dict.fromkeys(state, frozenset([*kept, _Block(next(self._serials), rows)])))
+        self._live.update(
+            dict.fromkeys(state, frozenset([*kept, _Block(next(self._serials), rows)]))
+        )
         task = ForwardTask(Action.MERGE, state, (errors, self._frames))
         return Work(task, rows, rows, sum(block.width for block in found))
 

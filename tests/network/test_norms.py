@@ -30,7 +30,9 @@ def test_values_are_torchs(width, size):
     x, weights = torch.tensor(np.array(rows) * size), (torch.tensor(gain), torch.tensor(shift))
     for layer, expected in {
         LayerNorm("", gain, shift, EPS): functional.layer_norm(x, [width], *weights, EPS),
-        LayerNorm("", gain, 0 * shift, EPS, False): functional.rms_norm(x, [width], weights[0], EPS),
+        LayerNorm("", gain, 0 * shift, EPS, False): functional.rms_norm(
+            x, [width], weights[0], EPS
+        ),
         LayerNorm("", gain, shift, EPS, groups=2): functional.group_norm(x, 2, *weights, EPS),
         UnitNorm("", 1e-24): functional.normalize(x),
     }.items():
@@ -62,7 +64,13 @@ def float32_runs(x):
 @pytest.mark.parametrize("width", [3, 32, 200])
 def test_every_float32_formula_is_covered(width):
     rng, program = np.random.default_rng(width), plain(width)
-    for mean, spread, most in [(0, 1, 2e-3), (0, 0, 1e-9), (5, 1, 0.02), (50, 1, 2), (0.1, 1e-3, 2)]:
+    for mean, spread, most in [
+        (0, 1, 2e-3),
+        (0, 0, 1e-9),
+        (5, 1, 0.02),
+        (50, 1, 2),
+        (0.1, 1e-3, 2),
+    ]:
         for x in rng.normal(mean, spread, (10, width)).astype(np.float32):
             assert covered(program, x[None], *float32_runs(x)) < most * (20 if width == 3 else 1)
 

@@ -40,7 +40,9 @@ def test_a_convolution(seed, mode):
     outputs, groups = [(6, 1), (4, 4), (40, 2)][seed % 3]
     options = drawn(rng, axes)
     kind = nn.Conv2d if axes == 2 else nn.Conv1d
-    conv = kind(4, outputs, *options[:2], options[3], options[2], groups, padding_mode=mode).double()
+    conv = kind(
+        4, outputs, *options[:2], options[3], options[2], groups, padding_mode=mode
+    ).double()
     windows = tuple(Window(k, s, d, (p, p), mode) for k, s, d, p in zip(*options, strict=True))
     weights = (weight.detach().numpy() for weight in conv.parameters())
     assert_same(Convolution("conv", *weights, windows, groups), conv, 4, *[9, 8][:axes])
