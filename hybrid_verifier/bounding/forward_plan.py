@@ -65,12 +65,17 @@ def _ordered(program: Program) -> tuple[Graph, list[ForwardTask]]:
         for number, source in lacking[start].items():
             awaited[source][start].append(number)
     met: set[int] = set()
+    known: set[int] = set()
+    fresh: list[set[int]] = []
     for group in graph.order():
         start, matrices = group[0], {m for k in group for m in graph.recurrent.get(k, ())}
         if matrices & met:
-            tasks.append(ForwardTask(Action.MERGE, ()))
-            met = set()
+            # From a state of zero, the second step is the first to use the state's matrices.
+            tasks.insert(len(tasks) - len(fresh), ForwardTask(Action.MERGE, ()))
+            met = set().union(*fresh)
+        fresh = [*fresh, matrices] if matrices and not matrices & known else []
         met |= matrices
+        known |= matrices
         made = _kept(graph, group)
         if len(group) > 1 or not isinstance(graph.nodes[start], Affine):
             tasks.append(ForwardTask(Action.CELL, group, made))

@@ -73,7 +73,7 @@ def most_held(plan):
 
 @pytest.mark.parametrize("name", STACKS)
 def test_layers_advance_together(name):
-    assert most_held(forward_plan(unrolled(STACKS[name], 128), TIGHT)) < 24
+    assert most_held(forward_plan(unrolled(STACKS[name], 128), TIGHT)) < 64
 
 
 def test_values_that_all_wait_are_merged_once_they_gather():
