@@ -73,11 +73,12 @@ def _ordered(program: Program) -> tuple[Graph, list[ForwardTask]]:
             # From a state of zero, the second step is the first to use the state's matrices.
             tasks.insert(len(tasks) - len(fresh), ForwardTask(Action.MERGE, ()))
             met = set().union(*fresh)
-        fresh = [*fresh, matrices] if matrices and not matrices & known else []
+        is_sum = len(group) == 1 and isinstance(graph.nodes[start], Affine)
+        fresh = [*fresh, matrices] if is_sum and matrices and not matrices & known else []
         met |= matrices
         known |= matrices
         made = _kept(graph, group)
-        if len(group) > 1 or not isinstance(graph.nodes[start], Affine):
+        if not is_sum:
             tasks.append(ForwardTask(Action.CELL, group, made))
         elif lacking[start] or not graph.reads[start]:
             tasks.append(ForwardTask(Action.SUM, group, tuple(lacking[start])))
