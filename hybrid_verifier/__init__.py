@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from hybrid_verifier.errors import InputError, VerifierError
     from hybrid_verifier.hardening.modules import robust_loss
     from hybrid_verifier.proof.checking import check
+    from hybrid_verifier.reporting.comparison import compare
+    from hybrid_verifier.reporting.document import report
     from hybrid_verifier.runs.result import Result
     from hybrid_verifier.search.answer import Verdict
 
@@ -21,8 +23,10 @@ __all__ = [
     "VerifierError",
     "bounds",
     "check",
+    "compare",
     "load",
     "radius",
+    "report",
     "robust_loss",
     "verify",
 ]
@@ -33,6 +37,8 @@ _HOMES = {
     "Result": "runs.result",
     "Verdict": "search.answer",
     "check": "proof.checking",
+    "compare": "reporting.comparison",
+    "report": "reporting.document",
     "robust_loss": "hardening.modules",
 }
 

@@ -1,5 +1,6 @@
 """How counts, times and bounds are written for a reader, in the terminal and in the report."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from itertools import groupby
@@ -45,3 +46,10 @@ def label_name(question: Mapping[str, Any], label: Any) -> str:
     if label is None or not str(label).isdecimal():
         return str(label or "")
     return str(class_name(question.get("class_names"), int(label))).removeprefix("class ")
+
+
+def round_steps(top: float, most: int = 10) -> list[float]:
+    """From 0 to `top` or just past it, by 1, 2 or 5 times a power of ten."""
+    power = 10.0 ** math.floor(math.log10(top / most))
+    step = next(k * power for k in (1, 2, 5, 10, 20) if k * power * most >= top)
+    return [float(f"{k * step:.2g}") for k in range(math.ceil(top / step) + 1)]

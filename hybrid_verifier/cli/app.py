@@ -15,7 +15,7 @@ from hybrid_verifier.cli.groups import with_groups
 from hybrid_verifier.cli.status import Status
 from hybrid_verifier.errors import InputError
 
-_NAMES = "demo verify run radius harden report check inspect bounds sweep export"
+_NAMES = "demo verify run radius harden report compare check inspect bounds sweep export"
 """In the order of the help. Each is the function of that name in `commands/NAME.py`."""
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _TABLE = re.compile(r"\.[A-Za-z]{3,}$")

@@ -148,7 +148,7 @@ class StepLabels(Stepwise):
                 f"{step} {'has' if before[k, row] < 0 else 'turns'} {self._output(other)} {state}"
             )
         elif before[k].min() < 0:
-            told = f"{step} is {new}, and not {self._name(label)}"
+            told = f"{step} is {new} instead of {self._name(label)}"
         else:
             told = f"{step} turns from {self._name(label)} to {new}"
         more = int((after.min(1) <= 0).sum()) - 1

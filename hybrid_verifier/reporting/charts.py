@@ -19,6 +19,7 @@ from hybrid_verifier.radii import curve
 from hybrid_verifier.reporting.fragility import Grid
 from hybrid_verifier.reporting.overview import Group
 from hybrid_verifier.reporting.rows import Amounts, ReportRow
+from hybrid_verifier.reporting.weakest import broken_at, proved_to
 from hybrid_verifier.runs.colours import COLOURS
 from hybrid_verifier.search.answer import Verdict
 
@@ -84,9 +85,7 @@ def verdicts_by_radius(axes: Axes, parts: Sequence[Group]) -> None:
 
 @_chart
 def certified_accuracy(axes: Axes, rows: Sequence[ReportRow]) -> None:
-    lower = [np.inf if row.statistics["whole_range"] else row.radius_lower or 0.0 for row in rows]
-    upper = [np.inf if row.radius_upper is None else row.radius_upper for row in rows]
-    curve.draw(axes, lower, upper)
+    curve.draw(axes, [*map(proved_to, rows)], [*map(broken_at, rows)])
 
 
 @_chart

@@ -79,6 +79,10 @@ def drawings_of(folder: Folder, shape: ImageShape | None) -> Drawings:
         pair = folder.pairs[row]
         if pair.clean is None:
             continue
+        if pair.clean.ndim == 1:
+            tokens = {"tokens": [pair.clean.tolist(), pair.changed.tolist()]}
+            drawings.cases.append({"row": at} | tokens | _effect(row))
+            continue
         is_image = shape is not None and shape.size == pair.clean.size
         # An image has 256 shades anyway. Lines may zoom in on one small feature.
         dtype = np.dtype("u1" if is_image else "<u2")
@@ -95,6 +99,7 @@ def drawings_of(folder: Folder, shape: ImageShape | None) -> Drawings:
         if key not in known:
             known[key] = len(drawings.cleans)
             drawings.cleans.append(_packed(clean, dtype) | {"shape": pair.clean.shape})
+            drawings.cleans[-1]["names"] = row.features.titles()
         move = _packed(moves, dtype, signed=True)
         case = {"row": at, "clean": known[key], "move": move, "image": is_image}
         drawings.cases.append(case | _effect(row))
@@ -119,19 +124,37 @@ def _packed(values: Floats, dtype: np.dtype[Any], *, signed: bool = False) -> di
 def _effect(row: ReportRow) -> dict[str, Any]:
     change = row.change
     assert change
+    outputs = change.clean_logits, change.logits
+    told = effect(row) if change.effect or row.label is not None else ""
     return {
-        "title": f"The property fails: {change.rival}"
-        if row.label is None
-        else effect(row).capitalize(),
+        "title": told[:1].upper() + told[1:] or f"The property fails: {change.rival}",
+        "what": change.what,
+        "label": row.label,
+        "classes": row.class_names,
+        "steps": _by_step(row),
         "claim": row.claim,
         "rival": change.rival,
-        "margins": _rounded([change.clean_margin, change.margin]),
-        "distances": _rounded(change.distances),
-        "logits": [_rounded(change.clean_logits), _rounded(change.logits)],
+        "margins": rounded([change.clean_margin, change.margin]),
+        "distances": rounded(change.distances),
+        "logits": None if row.layout and row.layout.steps > 1 else [*map(rounded, outputs)],
         "confirmed": row.float32_confirms,
     }
 
 
-def _rounded(values: Iterable[float]) -> list[float | None]:
-    """To the four digits that the page shows. JSON has no word for an overflow."""
-    return [float(f"{value:.4g}") if abs(value) < _HUGE else None for value in values]
+def _by_step(row: ReportRow) -> dict[str, Any] | None:
+    """For outputs at each step: each label's lead, or else the output that moves the most."""
+    if row.layout is None or row.layout.steps == 1 or row.change is None:
+        return None
+    both = np.array([row.change.clean_logits, row.change.logits])[:, row.layout.places[row.steps]]
+    k = int(np.nan_to_num(np.abs(both[1] - both[0])).max(0).argmax())
+    name, lines = f"Output {k}" if row.layout.width > 1 else "Output", both[..., k]
+    if np.ndim(row.question.get("step_labels")) == 1 and row.layout.width > 1:
+        own = np.arange(row.layout.width) == np.reshape(row.question["step_labels"], (-1, 1))
+        leads = (np.where(which, both, -np.inf).max(-1) for which in (own, ~own))
+        name, lines = "The label's lead", np.subtract(*leads)
+    return {"name": name, "at": row.steps, "lines": [*map(rounded, lines)]}
+
+
+def rounded(values: Iterable[float]) -> list[float | None]:
+    """To about the digits that the page shows. JSON has no word for an overflow."""
+    return [float(f"{value:.6g}") if abs(value) < _HUGE else None for value in values]

@@ -23,19 +23,19 @@ COLUMNS = (
     *("verdict", "reason", "stage", "trust", "margin_lower", "margin_upper"),
     *("radius_lower", "radius_upper", "seconds", "splits"),
     *("float32_confirms", "counterexample", "certificate"),
-    *("claim", "label_source", "proved_eps"),
+    *("claim", "label_source", "proved_eps", "name", "arithmetic"),
 )
 # A spreadsheet that splits at semicolons or tabs starts a cell after each of those too.
 _FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[ "\t\r\n]{0,255}[-=+@＝＋－＠])""")
 
 
-def write_summary(folder: Folder) -> Path:
+def write_summary(folder: Folder, out: Path) -> Path:
     table = io.StringIO()
     writer = csv.writer(table)
     writer.writerow(COLUMNS)
     for row in folder.rows:
         writer.writerow(_cell(row.files.get(name, getattr(row, name))) for name in COLUMNS)
-    with replacing(path := folder.path / SUMMARY) as file:
+    with replacing(path := out / SUMMARY) as file:
         file.write(table.getvalue().encode(errors="backslashreplace"))
     return path
 
@@ -45,33 +45,39 @@ def _cell(value: object) -> object:
     return _FORMULA.sub(r"\1'", value) if isinstance(value, str) else value
 
 
-def write_counterexamples(folder: Folder) -> dict[Path, tuple[int, ...]]:
+def write_counterexamples(folder: Folder, out: Path) -> dict[Path, tuple[int, ...]]:
     """The files, and the shape of `x` in each. What cannot share an array gets another file."""
     kinds = grouped(folder.pairs, lambda row: _kind(folder, row))
     written = {}
     for number, rows in enumerate(sorted(kinds.values(), key=len, reverse=True), start=1):
-        path = folder.path / f"counterexamples{f'.{number}' if number > 1 else ''}.npz"
+        path = out / f"counterexamples{f'.{number}' if number > 1 else ''}.npz"
         arrays = _arrays(folder, rows)
         with replacing(path) as file:
             np.savez(file, **arrays)
         written[path] = arrays["x"].shape
-    with writing_to(folder.path):
-        discard_counterexamples(folder.path, keep={path.resolve() for path in written})
+    with writing_to(out):
+        discard_counterexamples(out, keep={path.resolve() for path in written})
     return written
 
 
 def _kind(folder: Folder, row: ReportRow) -> tuple[object, ...]:
-    return folder.pairs[row].changed.shape[1], np.shape(_labels(row)), _question(row)
+    return folder.pairs[row].changed.shape[1:], np.shape(_labels(row)), _question(row)
 
 
 def _labels(row: ReportRow) -> Any:
+    if row.layout and (each := row.question.get("step_labels")) is not None:
+        labels = np.zeros((row.layout.steps, *each.shape[1:]), int)
+        labels[row.steps] = each
+        return labels
     return row.question.get("labels") if row.label is None else row.label
 
 
 def _question(row: ReportRow) -> str:
     """What `verify` must ask of the counterexample to see it fail: see `carried_claim`."""
-    asked = {name: row.question[name] for name in KEYWORDS if row.question.get(name)}
-    if asked.get("task") == "classes":
+    asked = {name: row.question[name] for name in (*KEYWORDS, "max_change") if row.question.get(name)}
+    if row.layout and row.layout.steps > len(row.steps):
+        asked["at"] = row.steps
+    if asked.get("task") == "classes" and not row.layout:
         del asked["task"]  # the labels show it
     if "output_range" in asked:
         asked["output_range"] = interval(asked["output_range"])

@@ -1,9 +1,12 @@
 """Reads a folder of results, which may be half-written, damaged or someone else's."""
 
 import json
-from dataclasses import dataclass
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,17 +14,19 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.array_files import read_arrays
 from hybrid_verifier.formats.files import listed, parsing
+from hybrid_verifier.network.activations import SIGMOID
 from hybrid_verifier.reporting.rows import ReportRow, row_of
-from hybrid_verifier.runs.result import FORMAT, from_line
+from hybrid_verifier.runs.intervals import Bounds
+from hybrid_verifier.runs.result import FORMAT, Result, from_line
 from hybrid_verifier.runs.storing.store import PLAN, RESULTS
 
-_BASELINE = "baseline/"
+_BASELINE, _BOUNDS = "baseline/", "bounds.jsonl"
 _FIRST_RUN = "`verify`, `run`, `radius` or `sweep` with --out"
 
 
 @dataclass(frozen=True, eq=False)
 class Pair:
-    """A row's counterexample and, if it can be read, its clean input: `[steps, features]`."""
+    """A row's counterexample and, if it can be read, its clean input: frames, or tokens."""
 
     changed: Floats
     clean: Floats | None
@@ -32,22 +37,44 @@ class Folder:
     """`baseline` holds those of the `rows` in which a sweep climbed the radii with plain bounds.
 
     It is `whole` unless results are still to come or damaged. `warnings` say what is lacking.
+    Results that are held in memory have no `path`. Rows `of_bounds` have bands, and no verdicts.
     """
 
-    path: Path
+    path: Path | None
     rows: list[ReportRow]
     baseline: list[ReportRow]
     pairs: dict[ReportRow, Pair]
     whole: bool
     warnings: list[str]
+    of_bounds: bool = False
 
 
-def read_folder(path: Path) -> Folder:
+def folder_of(results: Any, *, arrays: bool = True) -> Folder:
+    """From a folder's path, or from one or many of what `verify`, `radius` or `bounds` return."""
+    if isinstance(results, str | os.PathLike):
+        return read_folder(Path(results), arrays=arrays)
+    held = list(results) if isinstance(results, Iterable) else [results]
+    if held and all(isinstance(one, Bounds) for one in held):
+        rows = [_of_bounds(json.loads(one.to_json())) for one in held]
+        return Folder(None, sorted(rows, key=_place), [], {}, True, [], of_bounds=True)
+    if not held or not all(isinstance(one, Result) for one in held):
+        raise InputError("These are no results: give what verify or radius returned, or a folder.")
+    rows = sorted((row_of(one, "") for one in held), key=_place)
+    pairs = {r: Pair(r.counterexample, r.clean) for r in rows if r.counterexample is not None}
+    return Folder(None, rows, [], pairs, True, [])
+
+
+def read_folder(path: Path, *, arrays: bool = True) -> Folder:
+    """Without `arrays`, no counterexample is read."""
     with parsing(path, "a folder of results"):
         if not path.is_dir():
             problem = "is not a folder" if path.exists() else "does not exist"
             raise InputError(f"{path} {problem}: name the folder written by {_FIRST_RUN}.")
         rows, gaps = _read_store(path)
+        if not rows and (path / _BOUNDS).is_file():
+            rows, gaps = _read_store(path, name=_BOUNDS)
+            if rows:
+                return Folder(path, sorted(rows, key=_place), [], {}, not gaps, gaps, True)
         baseline: list[ReportRow] = []
         # Another command may have used the folder since a sweep did.
         if all(row.id.endswith(f":{row.mode}") for row in rows):
@@ -56,7 +83,7 @@ def read_folder(path: Path) -> Folder:
     rows = sorted(baseline + rows, key=_place)
     if not rows:
         raise InputError(f"{path} holds no result that can be read yet: first run {_FIRST_RUN}.")
-    pairs, unread = _read_pairs(path, rows)
+    pairs, unread = _read_pairs(path, rows if arrays else [])
     return Folder(path, rows, baseline, pairs, not gaps, gaps + unread)
 
 
@@ -65,9 +92,9 @@ def _place(row: ReportRow) -> tuple[str, str, int, float, str]:
     return row.model or "", row.inputs or "", row.index or 0, row.eps or 0.0, row.id
 
 
-def _read_store(path: Path, within: str = "") -> tuple[list[ReportRow], list[str]]:
+def _read_store(path: Path, within: str = "", name: str = RESULTS) -> tuple[list[ReportRow], list[str]]:
     """The rows of one file of results, and a sentence for each way in which it is incomplete."""
-    file = path / within / RESULTS
+    file = path / within / name
     if not file.exists():
         return [], []
     rows, damaged, gaps = [], [], []
@@ -88,7 +115,7 @@ def _read_store(path: Path, within: str = "") -> tuple[list[ReportRow], list[str
         )
     if damaged:
         which = f"Line {damaged[0]} is" if len(damaged) == 1 else f"Lines {listed(damaged)} are"
-        gaps.append(f"{which} cut short or damaged in {within}{RESULTS}, and left out.")
+        gaps.append(f"{which} cut short or damaged in {within}{name}, and left out.")
     return rows, gaps
 
 
@@ -103,9 +130,21 @@ def _row(line: bytes, file: Path, within: str) -> ReportRow:
     parsed = json.loads(line)
     if parsed["format"] > FORMAT:
         raise InputError(f"{file} was written by a later hybrid-verifier: upgrade this one.")
+    if file.name == _BOUNDS:
+        return _of_bounds(parsed)
     if parsed["verdict"] is None:
         raise ValueError("A result has a verdict.")
     return row_of(from_line(parsed), within)
+
+
+def _of_bounds(line: dict[str, Any]) -> ReportRow:
+    """It claims nothing. A sigmoid keeps the order, so it takes an interval's ends to the ends."""
+    lower, upper = line["logits_lower"], line["logits_upper"]
+    band = np.array([lower, line.get("clean") or [None] * len(lower), upper], float)
+    question = {"layout": [1, len(lower), False]} | line.get("question", {})
+    band = SIGMOID(band) if question.get("squashing") == "sigmoid" else band
+    kept = line | {"question": question | {"band": band}, "clean": None, "label": None}
+    return replace(row_of(from_line(kept), ""), sentence="")
 
 
 def _read_pairs(path: Path, rows: list[ReportRow]) -> tuple[dict[ReportRow, Pair], list[str]]:
@@ -127,17 +166,20 @@ def _read_pairs(path: Path, rows: list[ReportRow]) -> tuple[dict[ReportRow, Pair
     return pairs, [warning] if unread else []
 
 
+def inside(root: Path, name: str) -> Path | None:
+    """The file of that name, unless it is none or lies outside the resolved `root`."""
+    path = (root / name).resolve()
+    return path if not Path(name).anchor and path.is_relative_to(root) and path.is_file() else None
+
+
 def _sequence(root: Path, name: str | None) -> Floats | None:
-    """The `[steps, features]` array of that name, unless it is unusable or outside `root`."""
-    if name is None or Path(name).anchor:
-        return None
+    """The `[steps, features]` frames or `[steps]` tokens of that name, if they are usable."""
     try:
-        path = (root / name).resolve()
-        if not path.is_relative_to(root) or path.suffix != ".npy" or not path.is_file():
+        if name is None or (path := inside(root, name)) is None or path.suffix != ".npy":
             return None
         stored = read_arrays(path)["x"]
     except (OSError, ValueError, RuntimeError):
         return None
-    if stored.ndim != 2 or not stored.size or stored.dtype not in (np.float32, np.float64):
+    if stored.dtype not in {2: (np.float32, np.float64), 1: (np.int64,)}.get(stored.ndim, ()):
         return None
-    return np.array(stored) if np.isfinite(stored).all() else None
+    return np.array(stored) if stored.size and np.isfinite(stored).all() else None

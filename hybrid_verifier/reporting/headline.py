@@ -5,14 +5,16 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from hybrid_verifier.notation import count
 from hybrid_verifier.reporting.folder import Folder
-from hybrid_verifier.reporting.overview import Group
+from hybrid_verifier.reporting.overview import Group, grouped, radius_range
 from hybrid_verifier.reporting.rows import ReportRow
-from hybrid_verifier.runs.wording import statement
+from hybrid_verifier.reporting.sentences import RADIUS
 from hybrid_verifier.search.answer import Trust, Verdict
 
 
 def headline(folder: Folder) -> str:
-    if folder.baseline:
+    if folder.of_bounds:
+        claim = f"Proved bounds on the outputs of {count(len(folder.rows), 'instance')}"
+    elif folder.baseline:
         claim = _of_sweep(folder)
     elif Group("", folder.rows).is_radius:
         claim = _of_radii([row for row in folder.rows if row.is_radius])
@@ -64,8 +66,15 @@ def caveats(rows: Sequence[ReportRow]) -> Iterator[str]:
 
 
 def claims(rows: Sequence[ReportRow]) -> list[str]:
-    """What the verdicts are about, and whose the labels are."""
-    return _counted(filter(None, map(statement, rows)), len(rows))
+    """What the verdicts are about, and whose the labels are. The commonest comes first."""
+    groups = grouped((row for row in rows if row.sentence), lambda row: row.sentence)
+    sentences = []
+    for sentence, own in sorted(groups.items(), key=lambda pair: -len(pair[1])):
+        ends = [f"{eps:.10g}" for eps in radius_range(own)]
+        radius = ends[0] if len(ends) == 1 else "the radius"
+        times = f" ({count(len(own), 'instance')})" * (len(own) < len(rows))
+        sentences.append(sentence.replace(RADIUS, radius) + times)
+    return sentences
 
 
 def _counted(sentences: Iterable[str], rows: int) -> list[str]:

@@ -3,22 +3,21 @@
 import base64
 import hashlib
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from hybrid_verifier.notation import count, duration
-from hybrid_verifier.reporting import charts, drawings, fragility, overview
+from hybrid_verifier.reporting import charts, drawings, fragility, overview, record, weakest
+from hybrid_verifier.reporting.bands import bands_of
 from hybrid_verifier.reporting.folder import Folder
 from hybrid_verifier.reporting.headline import caveats, claims, headline
 from hybrid_verifier.reporting.overview import Group
 from hybrid_verifier.reporting.rows import ReportRow
 from hybrid_verifier.reporting.table import columns_of
 from hybrid_verifier.runs.colours import COLOURS
-from hybrid_verifier.runs.storing.derived import PAGE
-from hybrid_verifier.runs.storing.files import replacing
 from hybrid_verifier.runs.wording import Unknowns
 
 MOST_CHARTS = 6
@@ -26,14 +25,7 @@ MOST_CHARTS = 6
 MOST_MAPS = 4
 
 
-def write_page(folder: Folder, shape: drawings.ImageShape | None) -> Path:
-    page, path = _render(folder, shape), folder.path / PAGE
-    with replacing(path) as file:
-        file.write(page.encode(errors="backslashreplace"))
-    return path
-
-
-def _render(folder: Folder, shape: drawings.ImageShape | None) -> str:
+def render(folder: Folder, shape: drawings.ImageShape | None) -> str:
     templates = Environment(
         loader=PackageLoader("hybrid_verifier.reporting"),
         autoescape=True,
@@ -42,12 +34,21 @@ def _render(folder: Folder, shape: drawings.ImageShape | None) -> str:
         lstrip_blocks=True,
     )
     templates.filters |= {"count_of": count, "duration": duration, "commas": "{:,}".format}
+    templates.filters["percent"] = weakest.percent
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     rows, drawn = folder.rows, drawings.drawings_of(folder, shape)
     script = templates.get_template("script.js").render()
-    settings = overview.by_setting(rows)
+    settings, standings = overview.by_setting(rows), weakest.standings(rows)
     return templates.get_template("page.html").render(
-        name=folder.path.resolve().name,
+        name=folder.path.resolve().name if folder.path else "from Python",
+        date=datetime.now(UTC).date().isoformat(),
+        of_bounds=folder.of_bounds,
+        record=record.record_of(folder),
+        features=record.feature_tables(rows),
+        weakest=weakest,
+        inputs=weakest.weakest_inputs(standings) if standings[1:] else [],
+        classes=weakest.weakest_classes(rows, standings),
+        accuracy=all(row.label_source == "given" for row in rows),
         version=metadata.version("hybrid-verifier"),
         headline=headline(folder),
         warnings=folder.warnings,
@@ -67,6 +68,8 @@ def _render(folder: Folder, shape: drawings.ImageShape | None) -> str:
         megabytes=drawings.MOST_BYTES // 10**6,
         data={
             "columns": columns_of(rows),
+            "order": sorted(range(len(rows)), key=lambda k: weakest.weakness(rows[k])),
+            "bands": bands_of(folder),
             "cases": drawn.cases,
             "cleans": drawn.cleans,
             "image": shape and vars(shape),
@@ -84,8 +87,8 @@ def _facts(rows: Sequence[ReportRow]) -> dict[str, str]:
     facts = {
         "Model": one_or_count({row.model for row in rows}, "model"),
         "Inputs": one_or_count({row.inputs for row in rows}, "file"),
-        "Norm per frame": ", ".join(sorted({overview.norm_of(row) for row in rows} - {""})),
-        "Radius": " to ".join(f"{eps:.10g}" for eps in overview.radius_range(rows)),
+        "Norm": ", ".join(sorted({overview.norm_of(row) for row in rows} - {""})),
+        "Radius": " to ".join(f"{eps:.10g}" for eps in overview.radius_range(rows) if eps),
         "Time in all": duration(sum(row.seconds for row in rows)),
     }
     return {name: text for name, text in facts.items() if text}

@@ -2,9 +2,15 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from hybrid_verifier import limits
+from hybrid_verifier.arrays import Floats
+from hybrid_verifier.question.stepwise import OutputLayout
+from hybrid_verifier.reporting.sentences import claim_in_full
 from hybrid_verifier.runs import wording
 from hybrid_verifier.runs.result import Change, Result
 
@@ -14,15 +20,68 @@ Amounts = dict[tuple[str, int | None, int], float]
 """By band (a layer's gate), step and unit."""
 
 
+class Origin(NamedTuple):
+    """A result's `provenance`, with nothing for what is not recorded."""
+
+    model_sha256: str
+    inputs_sha256: str
+    date: str
+    version: str
+    reading: tuple[tuple[str, str], ...]
+    data: tuple[tuple[str, str], ...]
+
+
+class Features(NamedTuple):
+    """Each has an entry for each feature, or none at all."""
+
+    names: tuple[str, ...]
+    units: tuple[str, ...]
+    factors: tuple[float, ...]
+    lows: tuple[float, ...]
+    highs: tuple[float, ...]
+    means: tuple[float, ...]
+    scales: tuple[float, ...]
+
+    def columns(self) -> dict[str, list[str]]:
+        """What is known, as cells by heading."""
+        headings = "feature", "unit", "factor on the radius", "least", "most", "mean", "scale"
+        size = max(map(len, self))
+        known = self._replace(names=self.names or tuple(map(str, range(size))))
+        return {
+            heading: [cell if isinstance(cell, str) else f"{cell:.10g}" for cell in column]
+            for heading, column in zip(headings, known, strict=True)
+            if size and len(column) == size and any(cell != "" for cell in column)
+        }
+
+    def titles(self) -> list[str]:
+        units = self.units if len(self.units) == len(self.names) else [""] * len(self.names)
+        pairs = zip(self.names, units, strict=True)
+        return [f"{name} ({unit})" if unit and unit not in name else name for name, unit in pairs]
+
+
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class ReportRow(Result):
-    """Its `files` are unchecked paths, and its arrays are not loaded."""
+    """Its `files` are unchecked paths, and their arrays are not loaded.
+
+    `band` is `[3, steps, width]`: the lower ends, the clean outputs and the upper ends at `steps`.
+    """
 
     mode: str | None
     splits: int | None
     conditions: tuple[str, ...]
+    sentence: str
     splits_at: Amounts
     shap_at: Amounts
+    origin: Origin
+    features: Features
+    class_names: tuple[str, ...]
+    layout: OutputLayout | None
+    steps: list[int]
+    band: Floats | None
+
+    @property
+    def has_certificate(self) -> bool:
+        return "certificate" in self.files or self.certificate is not None
 
     @property
     def is_radius(self) -> bool:
@@ -35,8 +94,23 @@ def row_of(result: Result, within: str) -> ReportRow:
 
     `within` leads from the report's folder to the one that the result's paths start at.
     """
+    question, layout, steps = result.question, None, list[int]()
+    if "layout" in question:
+        layout = OutputLayout(*map(_count, question["layout"][:2]), bool(question["layout"][2]))
+        if not 0 < layout.steps * layout.width <= limits.BOUNDED_VALUES.most:
+            raise ValueError(layout)
+        steps = np.arange(layout.steps)[question.get("steps", slice(None))].tolist()
+    names = tuple(map(str, question.get("class_names") or ()))
     values: dict[str, Any] = {
         **vars(result),
+        "question": question | {"class_names": names},
+        "origin": _origin(result.provenance),
+        "features": (features := _features(result)),
+        "sentence": claim_in_full(result, features.units),
+        "class_names": names,
+        "layout": layout,
+        "steps": steps,
+        "band": layout and _band(question, layout, steps),
         "claim": wording.claim_of(result),
         "label_source": wording.label_source(result),
         "mode": result.options.get("mode"),
@@ -48,6 +122,7 @@ def row_of(result: Result, within: str) -> ReportRow:
     }
     for check, names in (
         (str, ("id", "model", "inputs", "norm", "mode", "reason", "claim", "label_source")),
+        (str, ("name", "arithmetic", "network_sha256", "input_sha256")),
         (_count, ("index", "label", "splits")),
         (_size, ("eps", "proved_eps", "radius_lower", "radius_upper", "seconds")),
         (_finite, ("margin_lower", "margin_upper")),
@@ -57,7 +132,42 @@ def row_of(result: Result, within: str) -> ReportRow:
         values |= {name: check(values[name]) for name in names if values[name] is not None}
     for name in ("splits_at", "shap_at"):
         values[name] = _amounts(result.statistics.get(name) or ())
+    if "step_labels" in question:
+        values["question"]["step_labels"] = np.array(question["step_labels"], int)[range(len(steps))]
+    if layout and (change := values["change"]):
+        np.reshape([change.clean_logits, change.logits], (2, layout.steps * layout.width))
     return ReportRow(**values)
+
+
+def _origin(given: dict[str, Any]) -> Origin:
+    texts = (str(given.get(name) or "") for name in Origin._fields[:4])
+    options = (given.get(name, {}).items() for name in Origin._fields[4:])
+    return Origin._make([*texts, *(tuple((str(k), str(v)) for k, v in own) for own in options)])
+
+
+def _features(result: Result) -> Features:
+    question, clip = result.question, result.question.get("clip") or ((), ())
+    ends = [
+        [end if end is not None else side * math.inf for end in own] if np.ndim(own) else ()
+        for side, own in zip((-1, 1), clip, strict=True)
+    ]
+    texts = question.get("features") or (), result.provenance.get("units") or ()
+    numbers = question.get("scale") or (), *ends, *(question.get("standardise") or ((), ()))
+    return Features._make(
+        [*(tuple(map(str, own)) for own in texts), *(tuple(map(float, own)) for own in numbers)]
+    )
+
+
+def _band(question: dict[str, Any], layout: OutputLayout, steps: list[int]) -> Floats | None:
+    """What `bounds` proved, or else what `--max-change` asks."""
+    if "band" in question:
+        return np.array(question["band"], float).reshape(3, -1)[:, layout.places[steps]]
+    if "clean_outputs" not in question:
+        return None
+    clean = np.array(question["clean_outputs"], float).reshape(len(steps), layout.width)
+    each = np.array(question["max_change"], float)
+    limit = each[layout.places[steps]] if len(each) == layout.places.size else each
+    return np.array([clean - limit, clean, clean + limit])
 
 
 def _finite(value: Any) -> float:
@@ -85,7 +195,9 @@ def _change(change: Change) -> Change:
 
     series = (change.distances, change.clean_logits, change.logits)
     clean_margin, margin = numbers([change.clean_margin, change.margin])
-    return Change(str(change.rival), clean_margin, margin, *map(numbers, series))
+    checked = Change(str(change.rival), clean_margin, margin, *map(numbers, series))
+    words = {name: str(text) for name in ("effect", "what") if (text := getattr(change, name))}
+    return replace(checked, **words)  # type: ignore[arg-type]
 
 
 def _amounts(places: Iterable[dict[str, Any]]) -> Amounts:

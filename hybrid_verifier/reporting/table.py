@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hybrid_verifier.notation import shortened
+from hybrid_verifier.notation import label_name, shortened
 from hybrid_verifier.reporting.overview import norm_of, short_names
 from hybrid_verifier.reporting.rows import ReportRow
 from hybrid_verifier.runs.wording import claims_differ
@@ -16,17 +16,19 @@ _SAID_ABOVE = ("model", "norm", "labels")
 def columns_of(rows: Sequence[ReportRow]) -> list[dict[str, Any]]:
     """Each column that says something: its heading, its kind, and a value for each row."""
     names, differ = short_names(row.model for row in rows), claims_differ(rows)
+    named = any(row.class_names for row in rows)
     readers: dict[str, tuple[str, Callable[[ReportRow], object]]] = {
         "id": ("name", lambda row: row.id),
         "verdict": ("verdict", lambda row: row.verdict),
         "how": ("text", _how),
         "model": ("name", lambda row: names[row.model]),
         "input": ("number", lambda row: row.index),
-        "label": ("number", lambda row: row.label),
+        "name": ("name", lambda row: row.name),
+        "label": ("word", _label) if named else ("number", lambda row: row.label),
         "labels": ("word", lambda row: row.label_source),
         "claim": ("text", lambda row: row.claim if differ else None),
         "norm": ("word", norm_of),
-        "radius": ("number", lambda row: None if row.is_radius else row.eps),
+        "radius": ("number", lambda row: None if row.is_radius or row.question.get("synonyms") else row.eps),
         "proved to": ("number", lambda row: _bound(row.proved_eps)),
         "radius ≥": ("number", lambda row: _bound(row.radius_lower)),
         "radius ≤": ("number", lambda row: _bound(row.radius_upper, up=True)),
@@ -42,6 +44,10 @@ def columns_of(rows: Sequence[ReportRow]) -> list[dict[str, Any]]:
         if len(different) > (heading in _SAID_ABOVE):
             columns.append({"heading": heading, "kind": kind, "values": values})
     return columns
+
+
+def _label(row: ReportRow) -> str | None:
+    return label_name(row.question, row.label) or None
 
 
 def _bound(bound: float | None, *, up: bool = False) -> float | None:

@@ -167,7 +167,7 @@ def test_a_counterexample_names_the_step_and_the_classes():
     assert found.change.effect == "step 2 turns from walking to running"
     spelt = np.array([["running", "walking", "walking"]])
     found = decided(switching(), "falsified", eps=0, labels=spelt, class_names=names)
-    assert found.change.effect == "step 1 is sitting, and not walking"
+    assert found.change.effect == "step 1 is sitting instead of walking"
 
 
 def test_sometime_needs_one_step_only():

@@ -7,7 +7,6 @@ import typer
 
 from hybrid_verifier.cli.display.terminal import complain, console, plain
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.notation import count
 
 
 def report(
@@ -29,21 +28,15 @@ def report(
         if image_shape is None or not third.isdecimal():
             raise InputError(f"{third!r} is one word too many: give DIR --image-shape H W [C].")
     from hybrid_verifier.reporting.drawings import ImageShape
-    from hybrid_verifier.reporting.exports import write_counterexamples, write_summary
     from hybrid_verifier.reporting.folder import read_folder
 
     shape = ImageShape.of(*image_shape, int(third or 1)) if image_shape else None
     results = read_folder(Path(folder))
     for warning in results.warnings:
         complain(warning, heading="Warning: ")
-    from hybrid_verifier.reporting.page import write_page
+    from hybrid_verifier.reporting.document import Report, write_all
+    from hybrid_verifier.reporting.page import render
 
-    page = write_page(results, shape)
-    written = {
-        page: "open it in a browser",
-        write_summary(results): count(len(results.rows), "row"),
-    }
-    for path, (held, _, features) in write_counterexamples(results).items():
-        written[path] = f"{count(held, 'counterexample')} of {count(features, 'feature')} a frame"
+    written = write_all(Report(render(results, shape)), results, Path(folder))
     for path, what in written.items():
         console().print(plain(f"Wrote {path}: {what}."))

@@ -1,6 +1,5 @@
 """Runs the jobs of `radius`, and prints their brackets and their certified accuracy."""
 
-import math
 import statistics
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -20,7 +19,7 @@ from hybrid_verifier.cli.display.terminal import (
 from hybrid_verifier.cli.display.verdicts import COLOURS, doubt, show_errors, with_footnote
 from hybrid_verifier.cli.flags import RunFlags
 from hybrid_verifier.cli.status import Status
-from hybrid_verifier.notation import count, duration, label_name
+from hybrid_verifier.notation import count, duration, label_name, round_steps
 from hybrid_verifier.radii import curve
 from hybrid_verifier.radii.job import RadiusJob
 from hybrid_verifier.radii.results import Radii, Radius, measure
@@ -31,7 +30,7 @@ from hybrid_verifier.search.answer import Reason, Verdict
 
 _ROWS_SHOWN = 200
 """A longer run that is saved prints only its curve."""
-_CURVE_FROM, _CURVE_ROWS = 5, 10
+_CURVE_FROM = 5
 _STATES = {
     Verdict.VERIFIED: "closed",
     Verdict.UNKNOWN: "open",
@@ -69,7 +68,7 @@ def _show(screen: Console, radii: Radii, folder: Path | None) -> None:
         show_table(screen, _brackets(radii))
     if len(radii) >= _CURVE_FROM:
         made = table("radius", "proved safe", "no counterexample")
-        for radius, *shares in zip(*radii.curve(_round_radii(radii)), strict=True):
+        for radius, *shares in zip(*radii.curve(round_steps(curve.extent(radii.lower, radii.upper))), strict=True):
             made.add_row(f"{radius:g}", *(f"{share:.1%}" for share in shares))
         show_table(screen, made)
 
@@ -104,14 +103,6 @@ def _state(found: Radius) -> str:
     if found.verdict == Verdict.FALSIFIED and found.label is None:
         return _FAILING
     return _STATES[found.verdict]
-
-
-def _round_radii(radii: Radii) -> list[float]:
-    """Multiples of 1, 2 or 5 times a power of ten, as far as the curve goes."""
-    top = curve.extent(radii.lower, radii.upper)
-    power = 10.0 ** math.floor(math.log10(top / _CURVE_ROWS))
-    step = next(k * power for k in (1, 2, 5, 10, 20) if k * power * _CURVE_ROWS >= top)
-    return [float(f"{k * step:.2g}") for k in range(math.ceil(top / step) + 1)]
 
 
 def _summary(radii: Radii, progress: Progress) -> Text:

@@ -143,7 +143,7 @@ def show_change(screen: Console, result: Result, folder: Path | None, *, by_id: 
             "caused by": change.what or "",
             "frames moved": (moves + f"  (up to {farthest:.3g})" * as_bars) * noisy,
         }
-    what = wording.effect(result) + ", with no change at all" * (not moved)
+    what = wording.effect(result) + " with no change at all" * (not moved)
     if not result.float32_confirms:
         lines["float32"] = UNCONFIRMED
     if folder:

@@ -5,14 +5,14 @@ const MOST_LOGITS = 14;
 const valueOf = (heading, row) =>
   data.columns.find((column) => column.heading === heading)?.values[row] ?? null;
 
-function about({ row, claim, margins: [before, after], confirmed }) {
+function about({ row, claim, what, margins: [before, after], confirmed }) {
   const [input, radius] = [valueOf("input", row), valueOf("radius", row)];
-  const where = [valueOf("model", row), input !== null && `input ${input}`, valueOf("norm", row)];
+  const where = [valueOf("model", row), input !== null && `input ${input}`, valueOf("name", row), valueOf("norm", row)];
   if (radius !== null) where.push(`radius ${exactly(radius)}`);
   const place = where.filter(Boolean).join(", ");
   return (
     `${valueOf("id", row)}${place && ` (${place})`}. ` +
-    `It breaks the claim that ${claim}. ` +
+    `It breaks the claim that ${claim}${what ? `, with ${what}` : ""}. ` +
     `The margin goes from ${short(before)} to ${short(after)}.` +
     (confirmed === false ? " It holds in exact arithmetic; a float32 run does not confirm it." : "")
   );
@@ -27,8 +27,8 @@ function frames({ distances }) {
   return [caption(label, `${commas(moved)} of ${commas(count)}, and how far`), chart];
 }
 
-function logits({ row, rival, logits: both }) {
-  const label = valueOf("label", row);
+function logits({ label, classes, rival, steps, logits: both }) {
+  if (steps) return twoLines(steps.name, "by step", steps.lines, 150, (k) => String(steps.at[k]));
   const focus = label ?? Number(rival.match(/^output (\d+)/)?.[1]);
   const rank = (k) => (k === focus ? Number.MAX_VALUE : Math.max(both[0][k], both[1][k]));
   const all = indices(both[0].length);
@@ -37,20 +37,20 @@ function logits({ row, rival, logits: both }) {
   const values = [0, ...before, ...after];
   const title = label === null ? "Outputs" : "Logits";
   const frame = { count: kept.length, low: smallest(values), high: largest(values), height: 150 };
+  const letters = Math.floor(56 / kept.length);
   // A single logit is class 1's, against zero.
-  const name = (k) => (all.length > 1 ? String(kept[k]) : "");
+  const name = (k) => (all.length > 1 ? (classes[kept[k]] ?? String(kept[k])).slice(0, letters) : "");
   const chart = plot({ ...frame, label: title, name }, (x, y, room) => {
     const width = Math.min(room * 0.36, 30);
-    const reading = (k) => `${kept[k]}: ${short(before[k])} clean, ${short(after[k])} changed`;
-    const tip = (k) => ({ class: "tip", x: x(k) - room / 2, y: 0, width: room, height: 150 });
+    const reading = (k) => `${classes[kept[k] + (all.length === 1)] ?? kept[k]}: ${short(before[k])} clean, ${short(after[k])} changed`;
     return [
       bars(before, x, y, width, -width / 2, "clean"),
       bars(after, x, y, width, width / 2, "changed"),
-      ...kept.map((_, k) => svg("rect", tip(k), svg("title", {}, reading(k)))),
+      ...tips(kept.length, x, room, 150, reading),
     ];
   });
   const which = kept.length < all.length && `${kept.length} leading, of ${commas(all.length)}`;
-  const raw = label === null && "before any final sigmoid or softmax";
+  const raw = label === null && "perhaps before a final sigmoid or softmax";
   return [caption(title, [raw, which].filter(Boolean).join("; "), keys()), chart];
 }
 

@@ -57,3 +57,26 @@ function bars(values, x, y, width, shift, kind) {
   const bar = (value, k) => `M${x(k) + shift - width / 2},${y(0)}V${y(value)}h${width}V${y(0)}z`;
   return svg("path", { class: `bars ${kind}`, d: values.map((v, k) => bar(v ?? 0, k)).join("") });
 }
+
+/** A line through the values that are known, or a dot for just one. */
+function line(values, x, y, kind) {
+  const points = values.flatMap((value, k) => (value === null ? [] : [`${x(k)},${y(value)}`]));
+  const d = points.length ? `M${points.join("L")}h0` : "";
+  return svg("path", { class: `line ${kind} ${points.length === 1 ? "dot" : ""}`, d });
+}
+
+/** What each column reads, for a pointer that rests on it. */
+function tips(count, x, room, height, reading) {
+  const area = (k) => ({ class: "tip", x: x(k) - room / 2, y: 0, width: room, height });
+  return indices(count).map((k) => svg("rect", area(k), svg("title", {}, reading(k))));
+}
+
+/** The clean and the changed values, as two lines. */
+function twoLines(label, remark, series, height, name = String) {
+  const known = series.flat().filter((value) => value !== null);
+  const [low, high] = known.length ? [smallest(known), largest(known)] : [0, 0];
+  const chart = plot({ count: series[0].length, low, high, height, label, name }, (x, y) =>
+    series.map((values, k) => line(values, x, y, k ? "changed" : "clean")),
+  );
+  return [caption(label, remark, keys()), chart];
+}

@@ -6,4 +6,6 @@ const data = JSON.parse(document.getElementById("data").textContent);
 
 {% include "case.js" %}
 
+{% include "bands.js" %}
+
 {% include "table.js" %}

@@ -1,6 +1,6 @@
 // A clean sequence and its changed twin, as images or as lines.
 
-const MOST_LINES = 3;
+const [ALL_LINES, MOST_LINES] = [12, 3];
 const [DOWN, STILL, UP] = [[21, 101, 168], [248, 248, 248], [217, 106, 0]];
 
 /** Values that drawings.py packed as evenly spaced codes of one or two bytes. */
@@ -39,31 +39,26 @@ function pictures(clean, changed, move, { height, width, channels }, kind) {
   );
 }
 
-function featureLines(feature, ...series) {
-  const count = series[0].length;
-  const [low, high] = [smallest(series.flat()), largest(series.flat())];
-  const label = `Feature ${feature}`;
-  const chart = plot({ count, low, high, height: 130, label }, (x, y) =>
-    series.map((values, k) => {
-      const points = values.map((value, step) => `${x(step)},${y(value)}`);
-      const kind = `line ${k ? "changed" : "clean"} ${count === 1 ? "dot" : ""}`;
-      return svg("path", { class: kind, d: `M${points.join("L")}h0` });
-    }),
-  );
-  return html("figure", {}, caption(label, "by frame", keys()), chart);
-}
-
 /** A change is often too small to see in the lines, so it also gets a scale of its own. */
 function featureMove(feature, move) {
   const reach = largest(move.map(Math.abs));
-  const frame = { count: move.length, low: -reach, high: reach, height: 130 };
-  const chart = plot({ ...frame, label: `Change in feature ${feature}` }, (x, y, room) =>
+  const frame = { count: move.length, low: -reach, high: reach, height: 110 };
+  const chart = plot({ ...frame, label: `Change in ${feature}` }, (x, y, room) =>
     bars(move, x, y, Math.min(room * 0.7, 24), 0, "changed"),
   );
   return html("figure", {}, caption("Its change", reach ? "on a scale of its own" : "none"), chart);
 }
 
+function words([clean, changed]) {
+  const word = (token, k) =>
+    token === changed[k]
+      ? html("span", {}, String(token))
+      : html("span", {}, html("del", {}, String(token)), html("ins", {}, String(changed[k])));
+  return html("figure", {}, caption("Tokens", "by id"), html("p", { class: "tokens" }, clean.map(word)));
+}
+
 function sequences(found) {
+  if (found.tokens) return [words(found.tokens)];
   const packed = data.cleans[found.clean];
   const [clean, move] = [unpacked(packed), unpacked(found.move)];
   const changed = clean.map((value, k) => value + move[k]);
@@ -76,16 +71,17 @@ function sequences(found) {
   const farthest = largest(moved) || 1;
   const tier = moved.map((distance) => Math.ceil((20 * distance) / farthest));
   const spread = indices(features).map((f) => largest(along(clean, f)) - smallest(along(clean, f)));
+  const name = (f) => packed.names[f] ?? `Feature ${f}`;
   const lines = indices(features)
     .sort((a, b) => tier[b] - tier[a] || spread[b] - spread[a])
-    .slice(0, MOST_LINES)
+    .slice(0, features > ALL_LINES ? MOST_LINES : features)
     .sort((a, b) => a - b)
     .flatMap((f) => [
-      featureLines(f, along(clean, f), along(changed, f)),
-      featureMove(f, along(move, f)),
+      html("figure", {}, twoLines(name(f), "by frame", [along(clean, f), along(changed, f)], 110)),
+      featureMove(name(f), along(move, f)),
     ]);
   const drawn = html("div", { class: "pair" }, lines);
-  if (features <= MOST_LINES) return [drawn];
+  if (features <= ALL_LINES) return [drawn];
   const about =
     `A row is a frame, and a column is one of the ${commas(features)} features. ` +
     `${MOST_LINES} of those that moved most follow as lines.`;

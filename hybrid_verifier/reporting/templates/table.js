@@ -9,7 +9,7 @@ const allRows = indices(columns[0].values.length);
 const caseOfRow = new Map(data.cases.map((found, number) => [found.row, number]));
 const inWords = new Intl.Collator("en", { numeric: true }).compare;
 const chosen = new Map();
-let [ordered, listed] = [allRows, allRows];
+let [ordered, listed] = [data.order, data.order];
 
 const isNumeric = (column) => ["number", "count", "seconds"].includes(column.kind);
 const comparison = (column) => (isNumeric(column) ? (a, b) => a - b : inWords);
@@ -39,8 +39,8 @@ function caseButton(row) {
 
 function showPage(page) {
   const rows = listed.slice(page * PAGE, (page + 1) * PAGE);
-  const line = (row) => html("tr", {}, columns.map((column) => cell(column, row)));
-  byId("rows").tBodies[0].replaceChildren(...rows.map(line));
+  const cells = (row) => html("tr", {}, columns.map((column) => cell(column, row)));
+  byId("rows").tBodies[0].replaceChildren(...rows.map(cells));
   const range = `${commas(page * PAGE + 1)}–${commas(page * PAGE + rows.length)}`;
   const matching = listed.length < allRows.length ? " that match" : "";
   const words = rows.length ? `${range} of ${commas(listed.length)}${matching}` : "No row matches";
@@ -92,9 +92,11 @@ function menuOf(column) {
   return [menu];
 }
 
-byId("rows").tHead.rows[0].append(...columns.map(headingOf));
-byId("filters").append(
-  ...FILTERED.flatMap((name) => columns.filter((column) => column.heading === name)).flatMap(menuOf),
-);
-byId("search").oninput = filter;
-filter();
+if (byId("rows")) {
+  byId("rows").tHead.rows[0].append(...columns.map(headingOf));
+  byId("filters").append(
+    ...FILTERED.flatMap((name) => columns.filter((column) => column.heading === name)).flatMap(menuOf),
+  );
+  byId("search").oninput = filter;
+  filter();
+}
