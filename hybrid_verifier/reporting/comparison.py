@@ -63,7 +63,9 @@ class Difference:
             return f"{shortened(ends[0]):g} to {shortened(ends[1], up=True):g}"
 
         labels = f"{self.old_label} → {self.new_label}"
-        relabelled = None not in (self.old_label, self.new_label) and self.old_label != self.new_label
+        relabelled = (
+            None not in (self.old_label, self.new_label) and self.old_label != self.new_label
+        )
         return {
             "id": self.id,
             "name": self.name or "",
@@ -153,7 +155,9 @@ def _differing(old: ReportRow, new: ReportRow) -> Iterator[str]:
     if sources >= {"given", "predicted"} or (sources == {"given"} and _label(old) != _label(new)):
         yield "label"
     for name in (*_ASKED, *(k for k in _WHERE_RECORDED if k in old.question and k in new.question)):
-        if strict_json(old.question.get(name) or None) != strict_json(new.question.get(name) or None):
+        if strict_json(old.question.get(name) or None) != strict_json(
+            new.question.get(name) or None
+        ):
             yield f"option {name}"
 
 
@@ -166,7 +170,11 @@ def _label(row: ReportRow) -> Any:
 
 def _outcome(old: ReportRow | None, new: ReportRow | None) -> Outcome | None:
     if old is None or old.verdict == Verdict.ERROR:
-        return None if old is not None and new is not None and new.verdict == old.verdict else Outcome.OTHER
+        return (
+            None
+            if old is not None and new is not None and new.verdict == old.verdict
+            else Outcome.OTHER
+        )
     if new is None or new.verdict == Verdict.ERROR:
         return Outcome.MISSING
     # Another prediction refutes the old claim at the clean input, whatever is proved of the new.
@@ -205,7 +213,10 @@ def _summary(
     pairs: list[tuple[ReportRow, ReportRow]], changes: list[Difference], total: int
 ) -> Iterator[str]:
     tally = Counter(change.outcome for change in changes)
-    parts = [*(f"{n:,} {outcome}" for outcome, n in tally.items()), f"{total - len(changes):,} the same"]
+    parts = [
+        *(f"{n:,} {outcome}" for outcome, n in tally.items()),
+        f"{total - len(changes):,} the same",
+    ]
     yield f"Of {count(total, 'row')}: {', '.join(parts)}."
     sides = list(zip(*pairs, strict=True))
     if any(row.is_radius for row in sides[0]):

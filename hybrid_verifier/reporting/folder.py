@@ -92,7 +92,9 @@ def _place(row: ReportRow) -> tuple[str, str, int, float, str]:
     return row.model or "", row.inputs or "", row.index or 0, row.eps or 0.0, row.id
 
 
-def _read_store(path: Path, within: str = "", name: str = RESULTS) -> tuple[list[ReportRow], list[str]]:
+def _read_store(
+    path: Path, within: str = "", name: str = RESULTS
+) -> tuple[list[ReportRow], list[str]]:
     """The rows of one file of results, and a sentence for each way in which it is incomplete."""
     file = path / within / name
     if not file.exists():

@@ -3,8 +3,6 @@
 import base64
 import hashlib
 from collections.abc import Sequence
-from datetime import UTC, datetime
-from importlib import metadata
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -18,6 +16,7 @@ from hybrid_verifier.reporting.overview import Group
 from hybrid_verifier.reporting.rows import ReportRow
 from hybrid_verifier.reporting.table import columns_of
 from hybrid_verifier.runs.colours import COLOURS
+from hybrid_verifier.runs.result import stamp
 from hybrid_verifier.runs.wording import Unknowns
 
 MOST_CHARTS = 6
@@ -41,7 +40,7 @@ def render(folder: Folder, shape: drawings.ImageShape | None) -> str:
     settings, standings = overview.by_setting(rows), weakest.standings(rows)
     return templates.get_template("page.html").render(
         name=folder.path.resolve().name if folder.path else "from Python",
-        date=datetime.now(UTC).date().isoformat(),
+        **stamp(),
         of_bounds=folder.of_bounds,
         record=record.record_of(folder),
         features=record.feature_tables(rows),
@@ -49,7 +48,6 @@ def render(folder: Folder, shape: drawings.ImageShape | None) -> str:
         inputs=weakest.weakest_inputs(standings) if standings[1:] else [],
         classes=weakest.weakest_classes(rows, standings),
         accuracy=all(row.label_source == "given" for row in rows),
-        version=metadata.version("hybrid-verifier"),
         headline=headline(folder),
         warnings=folder.warnings,
         everything=Group("", rows),

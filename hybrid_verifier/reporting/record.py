@@ -13,10 +13,10 @@ from hybrid_verifier.notation import count
 from hybrid_verifier.reporting.folder import Folder, inside
 from hybrid_verifier.reporting.overview import grouped
 from hybrid_verifier.reporting.rows import ReportRow
+from hybrid_verifier.runs.storing.derived import CHECKED
 from hybrid_verifier.runs.storing.store import RESULTS
 from hybrid_verifier.verdicts import Trust, Verdict
 
-_CHECKED = "checked.json"
 _MOST_FILES, _MOST_FEATURES = 8, 64
 _UNRECORDED = "not recorded"
 _COVERED = {"real": "the real-valued model alone: a rounded run of it may differ"}
@@ -45,7 +45,7 @@ def record_of(folder: Folder) -> dict[str, list[Fact]]:
         "Counterexamples": [Fact("each was replayed without rounding error")]
         * any(row.change for row in rows),
         "Certificates": [] if folder.of_bounds else list(map(Fact, _certificates(folder))),
-        "Run": [Fact(_run(rows))] * bool(rows),
+        "Run": [Fact(_run(rows))] * bool(rows and folder.path),
     }
     return {heading: found for heading, found in facts.items() if found}
 
@@ -121,7 +121,7 @@ def _certificates(folder: Folder) -> Iterator[str]:
 def _checked(path: Path, rows: Sequence[ReportRow]) -> tuple[str, list[bool]]:
     """When `check` ran, and whether it accepted each certificate that has not changed since."""
     with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-        found, outcomes = json.loads((path / _CHECKED).read_bytes()), []
+        found, outcomes = json.loads((path / CHECKED).read_bytes()), []
         if found["results"] != _sha256(path / RESULTS):
             return "", []
         for name in (row.files["certificate"] for row in rows):

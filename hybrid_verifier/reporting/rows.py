@@ -133,7 +133,9 @@ def row_of(result: Result, within: str) -> ReportRow:
     for name in ("splits_at", "shap_at"):
         values[name] = _amounts(result.statistics.get(name) or ())
     if "step_labels" in question:
-        values["question"]["step_labels"] = np.array(question["step_labels"], int)[range(len(steps))]
+        values["question"]["step_labels"] = np.array(question["step_labels"], int)[
+            range(len(steps))
+        ]
     if layout and (change := values["change"]):
         np.reshape([change.clean_logits, change.logits], (2, layout.steps * layout.width))
     return ReportRow(**values)

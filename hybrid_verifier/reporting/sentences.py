@@ -31,7 +31,11 @@ def _changes(result: Result, units: Sequence[str]) -> str:
         moves += " swapped for synonyms"
     else:
         most = question.get("max_frames")
-        frames = "each frame moves" if most is None else f"any {count(most, 'frame moves', 'frames move')}"
+        frames = (
+            "each frame moves"
+            if most is None
+            else f"any {count(most, 'frame moves', 'frames move')}"
+        )
         size = RADIUS
         if question.get("scaled"):
             size += " times each feature's factor"

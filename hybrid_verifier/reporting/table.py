@@ -28,7 +28,10 @@ def columns_of(rows: Sequence[ReportRow]) -> list[dict[str, Any]]:
         "labels": ("word", lambda row: row.label_source),
         "claim": ("text", lambda row: row.claim if differ else None),
         "norm": ("word", norm_of),
-        "radius": ("number", lambda row: None if row.is_radius or row.question.get("synonyms") else row.eps),
+        "radius": (
+            "number",
+            lambda row: None if row.is_radius or row.question.get("synonyms") else row.eps,
+        ),
         "proved to": ("number", lambda row: _bound(row.proved_eps)),
         "radius ≥": ("number", lambda row: _bound(row.radius_lower)),
         "radius ≤": ("number", lambda row: _bound(row.radius_upper, up=True)),

@@ -79,7 +79,9 @@ def weakest_inputs(found: Sequence[Standing]) -> list[dict[str, str]]:
             "proved to": "any" if one.proved == math.inf else _radius(one.proved),
             "broken at": _radius(one.broken, up=True) if one.broken else "unchanged" * sized,
             "margin ≥": "" if margin is None else f"{shortened(margin):g}",
-            "by": ", with ".join(filter(None, [effect(row), row.change.what])) if row.change else "",
+            "by": ", with ".join(filter(None, [effect(row), row.change.what]))
+            if row.change
+            else "",
         }
         lines.append(line)
     return lines

@@ -19,7 +19,7 @@ from hybrid_verifier.question.stepwise import OutputLayout, layout_of
 from hybrid_verifier.runs import notebook
 from hybrid_verifier.runs.asking.instance import Instance
 from hybrid_verifier.runs.job import prepare
-from hybrid_verifier.runs.result import FORMAT, strict_json
+from hybrid_verifier.runs.result import FORMAT, stamp, strict_json
 
 _KINDS = {Affine: "affine", Unary: "activation", Product: "product"}
 _MASKED = (
@@ -63,6 +63,7 @@ class Bounds:
     inputs: str | None
     name: str | None
     question: dict[str, Any]
+    provenance: dict[str, Any]
     _every_value: tuple[Program, Floats, Floats, Flags] = field(repr=False)
 
     @property
@@ -169,6 +170,7 @@ def bound_each(instances: Sequence[Instance], method: Method) -> Iterator[Bounds
             question=blank.question
             | prop.facts()
             | {"layout": list(layout), "squashing": instance.network.squashing},
+            provenance=blank.provenance | stamp(),
             _every_value=(question.program, box.lower, box.upper, unstable),
         )
 

@@ -4,6 +4,9 @@ import hashlib
 import json
 import traceback
 from dataclasses import dataclass, field, fields, replace
+from datetime import UTC, datetime
+from functools import cache
+from importlib import metadata
 from typing import Any, NoReturn
 
 from hybrid_verifier.arrays import Floats
@@ -14,6 +17,7 @@ FORMAT = 1
 ARRAYS = ("counterexample", "clean")
 FILES = (*ARRAYS, "state", "certificate")
 """The fields that a line gives as paths: to `.npy` files, an `.npz` file and a `.hvc` file."""
+_version = cache(metadata.version)
 _LENIENT = json.JSONEncoder(default=lambda array: array.tolist())
 _STRICT = json.JSONEncoder(allow_nan=False, default=_LENIENT.default)
 
@@ -127,6 +131,11 @@ def failed(blank: Result, error: Exception) -> Result:
     reason = f"A fault in hybrid-verifier: {type(error).__name__}: {error}"
     trace = "".join(traceback.format_exception(error))
     return replace(blank, verdict=Verdict.ERROR, reason=reason, fault=trace)
+
+
+def stamp() -> dict[str, str]:
+    """What a `provenance` gains when it is saved."""
+    return {"date": datetime.now(UTC).date().isoformat(), "version": _version("hybrid-verifier")}
 
 
 def fingerprint(*parts: object) -> str:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from hybrid_verifier import notation
 from hybrid_verifier.notation import NORMS, count, shortened
 from hybrid_verifier.runs.result import Result
 from hybrid_verifier.search.answer import Reason, Verdict
@@ -64,8 +65,8 @@ def claims_differ(results: Iterable[Result]) -> bool:
 
 
 def class_name(result: Result, k: int | str) -> str:
-    names = result.question.get("class_names") or ()
-    return str(names[int(k)]) if str(k).isdecimal() and int(k) < len(names) else f"class {k}"
+    names = result.question.get("class_names")
+    return notation.class_name(names, int(k)) if str(k).isdecimal() else f"class {k}"
 
 
 def effect(result: Result) -> str:

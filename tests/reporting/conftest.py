@@ -3,7 +3,10 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
+import torch
+from safetensors.torch import save_file
 from typer.testing import CliRunner
 
 from hybrid_verifier import demo
@@ -62,3 +65,19 @@ def rewrite(folder):
         (folder / "plan.json").write_text(json.dumps({"format": 1, "instances": len(lines)}))
 
     return write
+
+
+@pytest.fixture
+def sensor(tmp_path, monkeypatch):
+    """A named recording of two features, and the words that put a small model to it."""
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+    layers = {"rnn": torch.nn.RNN(2, 4, nonlinearity="relu"), "out": torch.nn.Linear(4, 3)}
+    weights = torch.nn.ModuleDict(layers).state_dict()
+    save_file(weights | {"out.bias": torch.zeros(3)}, "model.safetensors")
+    values = np.random.default_rng(0).normal(size=(12, 2)).round(2)
+    rows = (f"{time},{a},{b}\n" for time, (a, b) in enumerate(values, 100))
+    (tmp_path / "pump.csv").write_text("time,flow (l/s),heat (K)\n" + "".join(rows))
+    (tmp_path / "names.txt").write_text("idle\n<b>running</b>\nblocked\n")
+    reading = "--activation", "relu", "--final-activation", "none"
+    return "model.safetensors", "pump.csv", "--window", 4, *reading

@@ -1,12 +1,16 @@
 """The page in headless Chromium. Any console message or network request fails a test."""
 
+import hashlib
 import json
+import re
 import shutil
 from collections import Counter
+from importlib import metadata
 
 import numpy as np
 import pytest
 
+import hybrid_verifier as hv
 from hybrid_verifier import demo
 
 playwright = pytest.importorskip("playwright.sync_api", reason="the page's tests need playwright")
@@ -189,7 +193,7 @@ def test_radii_are_drawn_as_certified_accuracy(show, on_digits, tmp_path):
     lines = [json.loads(line) for line in (out / "results.jsonl").read_text().splitlines()]
     lower = sorted(line["radius_lower"] for line in lines)
     page = show(out)
-    assert page.inner_text("#radius h2") == "Certified accuracy"
+    assert page.inner_text("#radius h2") == "Proved accuracy against the radius"
     assert 0.999 * lower[1] <= float(page.inner_text("h1").split()[-1]) <= lower[1]
     sort_by(page, "radius ≥")
     assert [float(text) for text in column(page, "radius ≥")] == pytest.approx(lower, rel=1e-3)
@@ -210,3 +214,80 @@ def test_a_half_finished_run_of_errors_alone_says_both(show, folder):
     page = show(folder)
     assert "1 of its 24" in page.inner_text(".warning")
     assert column(page, "how") == ["No such model."]
+
+
+def test_the_page_stands_alone(show, command, sensor, tmp_path):
+    (tmp_path / "scale.csv").write_text("feature,scale\nflow,0.125\nheat,3\n")
+    asked = "--class-names", "names.txt", "--scale", "scale.csv", "--fault", "offset", "--certify"
+    out, more = tmp_path / "out", ("--readout", "last", "--eps", "0.001,9", "--jobs", 1)
+    command("verify", *sensor, *asked, *more, "--out", out, status=3)
+    page = show(out, width=360)
+    assert page.inner_text(".claim").startswith(
+        "Claim: while the features are off by constant offsets of at most the radius times each "
+        "feature's factor in the L∞ norm, the label stays the top class."
+    )
+    record = page.inner_text("#record")
+    for name in sensor[:2]:
+        assert hashlib.sha256((tmp_path / name).read_bytes()).hexdigest() in record
+    for words in ("--window 4", "every float32 run", "6 saved, and not checked", "<b>running</b>"):
+        assert words in record
+    assert f"by hybrid-verifier {metadata.version('hybrid-verifier')}" in record
+    cells = page.locator(".features td").all_text_contents()
+    assert cells[1::3] + cells[2::3] == ["l/s", "K", "0.125", "3"]
+    assert page.locator("#case-sequences b").all_text_contents()[::2] == ["flow (l/s)", "heat (K)"]
+    assert "an offset of" in page.inner_text("#case-about")
+    assert column(page, "verdict")[0].startswith("falsified")
+    assert "100 to 103" in page.inner_text("#weakest")
+
+
+def heights(page, selector):
+    path = page.locator(selector).first.get_attribute("d").removesuffix("h0").removesuffix("z")
+    return np.array([float(point.split(",")[1]) for point in path.split("L")])
+
+
+@pytest.mark.parametrize("name", ["verify", "bounds"])
+def test_a_forecast_is_drawn_in_its_band(show, command, sensor, tmp_path, name):
+    out, asked = tmp_path / "out", ("--readout", "steps", "--eps", 0.01, "--index", 0, "--at", "1-3")
+    ran = command(name, *sensor, *asked, "--max-change", "1,2,3", "--out", out, "--json")
+    line, page = json.loads(ran.stdout), show(out)
+    clean = np.array(line["question"]["clean_outputs"])[::3]
+    lower, upper = clean - 1, clean + 1
+    if name == "bounds":
+        lower, upper = line["logits_lower"][3::3], line["logits_upper"][3::3]
+    drawn = np.r_[heights(page, "#bands .band"), heights(page, "#bands .line.clean")]
+    assert np.corrcoef(drawn, np.r_[lower, upper[::-1], clean])[0, 1] < -0.99999
+    assert page.locator("#bands figure").count() == 3
+    assert "proved" in page.inner_text("#band-about")
+
+
+def test_a_step_that_turns_is_drawn_and_asked_again(show, command, sensor, tmp_path):
+    out, asked = tmp_path / "out", ("--readout", "steps", "--jobs", 1)
+    more = "--eps", 9, "--at", "1,3", "--class-names", "names.txt"
+    command("verify", *sensor, *asked, *more, "--out", out, status=3)
+    page = show(out)
+    assert re.match(r"Step [13] turns from ", page.inner_text("#case-title"))
+    assert len(heights(page, "#case-logits .line.changed")) == 2
+    again = sensor[0], out / "counterexamples.npz", *sensor[4:], *asked
+    assert "3 falsified" in command("verify", *again, "--eps", 0, status=3).stdout
+
+
+def test_swapped_words_are_shown(show, folder, falsified, rewrite):
+    line = falsified[0]
+    np.save(folder / line["clean"], np.array([4, 8, 15]))
+    np.save(folder / line["counterexample"], np.array([4, 16, 15]))
+    rewrite([line | {"question": line["question"] | {"synonyms": True, "max_words": 1}}])
+    page = show(folder)
+    assert "up to 1 word is swapped for synonyms" in page.inner_text(".claim")
+    assert (page.inner_text(".tokens del"), page.inner_text(".tokens ins")) == ("8", "16")
+
+
+def test_a_notebook_shows_the_page_and_the_results_as_text(tab):
+    page, events = tab
+    names = [f"{HOSTILE}{k}" for k in range(10)]
+    results = hv.verify(demo.MODEL, demo.DIGITS, 0.2, index=[0, 1], class_names=names, jobs=1)
+    events.clear()
+    shown = results, results[0], hv.compare(results, results), hv.report(results)
+    page.set_content("".join(each._repr_html_() for each in shown))
+    assert HOSTILE in page.frame_locator("iframe").locator("#case-title").inner_text()
+    assert all(HOSTILE in text for text in page.locator("table").all_inner_texts()[:2])
+    assert (page.locator("img").count(), events) == (0, [])

@@ -10,7 +10,7 @@ from hybrid_verifier.reporting.folder import read_folder
 
 
 def summary(folder, **dialect):
-    with write_summary(read_folder(folder)).open(newline="", encoding="utf-8") as file:
+    with write_summary(read_folder(folder), folder).open(newline="", encoding="utf-8") as file:
         return list(csv.reader(file, **dialect))
 
 
@@ -44,7 +44,7 @@ def test_no_name_becomes_a_formula(folder, lines, rewrite, name, separator):
 
 
 def test_counterexamples_come_with_the_true_labels(folder, falsified):
-    write_counterexamples(read_folder(folder))
+    write_counterexamples(read_folder(folder), folder)
     with np.load(folder / "counterexamples.npz") as saved, np.load(demo.DIGITS) as digits:
         assert len(saved["x"]) == len(falsified) > 1
         for line in falsified:
@@ -54,7 +54,7 @@ def test_counterexamples_come_with_the_true_labels(folder, falsified):
 
 
 def test_verify_reads_the_counterexamples_and_finds_each_misclassified(command, folder, falsified):
-    (file,) = write_counterexamples(read_folder(folder))
+    (file,) = write_counterexamples(read_folder(folder), folder)
     ran = command("verify", demo.MODEL, file, "--eps", 0, "--jobs", 1, "--json", status=3)
     verdicts = [json.loads(line)["verdict"] for line in ran.stdout.splitlines()]
     assert verdicts == ["falsified"] * len(falsified)
@@ -66,7 +66,7 @@ def test_sequences_of_other_lengths_types_and_widths_are_kept_exactly(folder, fa
         for kind in ("counterexample", "clean"):
             np.save(folder / line[kind], sequence)
     rewrite(falsified[:3])
-    first, second = write_counterexamples(read_folder(folder))
+    first, second = write_counterexamples(read_folder(folder), folder)
     with np.load(first) as most, np.load(second) as rest:
         assert sorted(most["lengths"]) == [3, 7]
         assert np.array_equal(most["x"][most["lengths"].argmin(), :3], shorter)
@@ -74,8 +74,8 @@ def test_sequences_of_other_lengths_types_and_widths_are_kept_exactly(folder, fa
 
 
 def test_an_earlier_report_leaves_no_counterexamples_behind(folder, lines, rewrite):
-    write_counterexamples(read_folder(folder))
+    write_counterexamples(read_folder(folder), folder)
     (folder / "counterexamples.mine.npz").touch()
     rewrite([line for line in lines if line["verdict"] == "verified"])
-    assert not write_counterexamples(read_folder(folder))
+    assert not write_counterexamples(read_folder(folder), folder)
     assert [path.name for path in folder.glob("*.npz")] == ["counterexamples.mine.npz"]

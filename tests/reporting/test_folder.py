@@ -83,5 +83,7 @@ def test_a_folder_without_claims_is_reported_with_them(command, tmp_path, name):
     folder = shutil.copytree(Path(__file__).parents[1] / "cli/format_1" / name, tmp_path / name)
     command("report", folder)
     page = (folder / "report.html").read_text(encoding="utf-8")
-    assert "Claim: the label stays the top class. It was not recorded whether" in page
+    assert "norm, the label stays the top class. It was not recorded whether" in page
+    assert "file SHA-256 not recorded" in page
+    assert "the real-valued model alone" in page
     assert not read_folder(folder).warnings

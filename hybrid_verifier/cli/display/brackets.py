@@ -68,7 +68,9 @@ def _show(screen: Console, radii: Radii, folder: Path | None) -> None:
         show_table(screen, _brackets(radii))
     if len(radii) >= _CURVE_FROM:
         made = table("radius", "proved safe", "no counterexample")
-        for radius, *shares in zip(*radii.curve(round_steps(curve.extent(radii.lower, radii.upper))), strict=True):
+        for radius, *shares in zip(
+            *radii.curve(round_steps(curve.extent(radii.lower, radii.upper))), strict=True
+        ):
             made.add_row(f"{radius:g}", *(f"{share:.1%}" for share in shares))
         show_table(screen, made)
 

@@ -8,9 +8,9 @@ from typing import Any
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.array_files import read_arrays
 from hybrid_verifier.formats.files import open_archive, parsing
+from hybrid_verifier.runs.asking.requirement import OF_VALUES
 
-_OF_VALUES = ("output_range", "error_below", "error_above")
-KEYWORDS = (*_OF_VALUES, "min_margin", "task", "threshold", "at", "sometime")
+KEYWORDS = (*OF_VALUES, "min_margin", "task", "threshold", "at", "sometime")
 """What decides, beside the labels, whether an output is a violation."""
 _OF_A_REPORT = {"x.npy", "lengths.npy", "ids.npy", "models.npy"}
 
@@ -22,7 +22,7 @@ def carried_claim(path: Path, given: Mapping[str, Any]) -> dict[str, Any]:
     with parsing(path, "a .npz file of numbers"):
         with open_archive(path) as archive:
             names = set(archive.namelist())
-        own = any(given.get(name) is not None for name in (*_OF_VALUES, "max_change"))
+        own = any(given.get(name) is not None for name in OF_VALUES)
         if own or not names >= _OF_A_REPORT:
             return dict(given)
         stored = {}
@@ -38,7 +38,7 @@ def carried_claim(path: Path, given: Mapping[str, Any]) -> dict[str, Any]:
             f"{path} holds counterexamples to --max-change, which is measured from each clean "
             "input: verify the model on those inputs instead."
         )
-    if "y.npy" not in names and not stored.keys() & _OF_VALUES:
+    if "y.npy" not in names and not stored.keys() & OF_VALUES:
         raise InputError(
             f"{path} holds counterexamples without the property that they break: write it again "
             "with `report`, or give --output-range."

@@ -5,12 +5,13 @@ import zipfile
 from collections.abc import Collection
 from pathlib import Path
 
-PAGE, SUMMARY = "report.html", "summary.csv"
+PAGE, SUMMARY, CHECKED = "report.html", "summary.csv", "checked.json"
 _ARRAYS = re.compile(r"counterexamples(\.[0-9]+)?\.npz")
 _MARKS = {
     PAGE: b"Written by hybrid-verifier",
     SUMMARY: b"id,model,inputs,index,label,",
     "curve.csv": b"radius,certified,unrefuted",
+    CHECKED: b'"uncertified"',
     "sweep.csv": b"mode,index,label,eps,verdict,",
     "sweep.json": b'"baseline_mean_seconds"',
 }

@@ -11,8 +11,6 @@ from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from datetime import UTC, datetime
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -21,6 +19,7 @@ import numpy as np
 
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.runs.job import Job
+from hybrid_verifier.runs.result import stamp
 from hybrid_verifier.runs.result import ARRAYS, FORMAT, Result, fingerprint, from_line
 from hybrid_verifier.runs.storing.derived import discard_derived
 from hybrid_verifier.runs.storing.files import replacing, safe_name, sole_use_of, writing_to
@@ -47,7 +46,6 @@ class Store:
     def __init__(self, folder: Path, root: Path | None = None) -> None:
         self.folder, self._root = folder, root or folder
         self._inputs: set[str | None] = set()
-        self._version = metadata.version("hybrid-verifier")
         self.set_aside = 0
         """How many results `resume` moved out, because they answer none of the jobs."""
         self.open_brackets: dict[int, Result] = {}
@@ -82,8 +80,7 @@ class Store:
                     files[kind] = pattern.format(name)
                     (self.folder / files[kind]).parent.mkdir(exist_ok=True)
                     _save(self.folder / files[kind], content)
-            stamp = {"date": datetime.now(UTC).date().isoformat(), "version": self._version}
-            result = replace(result, files=files, provenance=result.provenance | stamp)
+            result = replace(result, files=files, provenance=result.provenance | stamp())
             _append(self.folder / RESULTS, _encoded(result))
         return result
 
