@@ -74,9 +74,7 @@ def _labels(row: ReportRow) -> Any:
 
 def _question(row: ReportRow) -> str:
     """What `verify` must ask of the counterexample to see it fail: see `carried_claim`."""
-    asked = {
-        name: row.question[name] for name in KEYWORDS if row.question.get(name)
-    }
+    asked = {name: row.question[name] for name in KEYWORDS if row.question.get(name)}
     if row.layout and row.layout.steps > len(row.steps):
         asked["at"] = row.steps
     if asked.get("task") == "classes" and not row.layout:

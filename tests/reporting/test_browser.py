@@ -247,7 +247,10 @@ def heights(page, selector):
 
 @pytest.mark.parametrize("name", ["verify", "bounds"])
 def test_a_forecast_is_drawn_in_its_band(show, command, sensor, tmp_path, name):
-    out, asked = tmp_path / "out", ("--readout", "steps", "--eps", 0.01, "--index", 0, "--at", "1-3")
+    out, asked = (
+        tmp_path / "out",
+        ("--readout", "steps", "--eps", 0.01, "--index", 0, "--at", "1-3"),
+    )
     ran = command(name, *sensor, *asked, "--max-change", "1,2,3", "--out", out, "--json")
     line, page = json.loads(ran.stdout), show(out)
     clean = np.array(line["question"]["clean_outputs"])[::3]

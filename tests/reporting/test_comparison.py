@@ -42,7 +42,9 @@ def test_a_proof_of_another_prediction_refutes_the_old_one(compare):
 )
 def test_radii_move(compare, lower, upper, outcome):
     def row(*ends):
-        return [{"eps": None, "verdict": "unknown", "radius_lower": ends[0], "radius_upper": ends[1]}]
+        return [
+            {"eps": None, "verdict": "unknown", "radius_lower": ends[0], "radius_upper": ends[1]}
+        ]
 
     ran = compare(row(0.2, 0.3), row(lower, upper), "--json")
     assert ran.status == 3 * (outcome == "broken")

@@ -19,8 +19,7 @@ import numpy as np
 
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.runs.job import Job
-from hybrid_verifier.runs.result import stamp
-from hybrid_verifier.runs.result import ARRAYS, FORMAT, Result, fingerprint, from_line
+from hybrid_verifier.runs.result import ARRAYS, FORMAT, Result, fingerprint, from_line, stamp
 from hybrid_verifier.runs.storing.derived import discard_derived
 from hybrid_verifier.runs.storing.files import replacing, safe_name, sole_use_of, writing_to
 from hybrid_verifier.search.answer import Trust, Verdict
