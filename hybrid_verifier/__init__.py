@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hybrid_verifier.api import bounds, load, radius, verify
+    from hybrid_verifier.checks import check
     from hybrid_verifier.errors import InputError, VerifierError
     from hybrid_verifier.hardening.modules import robust_loss
-    from hybrid_verifier.proof.checking import check
     from hybrid_verifier.reporting.comparison import compare
     from hybrid_verifier.reporting.document import report
     from hybrid_verifier.runs.result import Result
@@ -36,9 +36,9 @@ _HOMES = {
     "VerifierError": "errors",
     "Result": "runs.result",
     "Verdict": "search.answer",
-    "check": "proof.checking",
     "compare": "reporting.comparison",
     "report": "reporting.document",
+    "check": "checks",
     "robust_loss": "hardening.modules",
 }
 

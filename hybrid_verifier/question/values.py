@@ -60,7 +60,7 @@ class Values(Stepwise):
             )
             # A proof keeps the output within `limit − spread` of the centre, and so within the
             # limit of any clean run. A witness must take it to `limit + error`, rounded up.
-            slack = np.where(spread > 0, np.nextafter(spread + error, np.inf), 0)
+            slack = np.where(error > 0, np.nextafter(spread + error, np.inf), spread)
             for sign, name in ((1, "falls too far"), (-1, "rises too far")):
                 kinds.append((sign, [-sign * centre, limit, -spread], slack, name))
 

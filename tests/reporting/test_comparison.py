@@ -60,7 +60,7 @@ def test_radii_move(compare, lower, upper, outcome):
         ([{"eps": 7}], "radius"),
         ([{"label": 9}], "label"),
         ([{"input_sha256": "0", "provenance": {}}], "input"),
-        ([{"question": {"clip": [0, 1], "fault": "gain"}}], "fault"),
+        ([{"question": {"clip": [0, 2]}}], "clip"),
         ([{}], "does not answer 1 row"),
         ([{}, {"verdict": "error"}], "does not answer 1 row"),
     ],

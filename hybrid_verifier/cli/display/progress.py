@@ -29,6 +29,7 @@ _TITLES = {
     Phase.TRIAGE: "Quick checks",
     Phase.SEARCH: "Searching",
     Phase.BOUND: "Bounding",
+    Phase.CHECK: "Checking certificates",
 }
 _COMPILING = "Compiling the kernels. This takes up to a minute or two, on the first run only."
 _SLOW = 5.0
