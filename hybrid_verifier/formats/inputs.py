@@ -49,9 +49,9 @@ def read_inputs(
     else:
         stored = _from_arrays(held, name, network, options, has_labels)
     if has_labels:
-        y = labels_in(given, origin, column, *_keys(stored, given, options))
+        matched = labels_in(given, origin, column, *_keys(stored, given, options))
         stored = replace(
-            stored, y=y, y_source=origin if origin != "The labels" else "the array given"
+            stored, y=matched, y_source=origin if origin != "The labels" else "the array given"
         )
     if options.lengths is not None:
         lengths = _beside(options.lengths, "The lengths", LENGTHS, stored, options)
@@ -61,8 +61,8 @@ def read_inputs(
 
     inputs = (_windows if options.window else _sequences)(stored, name, network, options)
     count, features = len(inputs), network.features
-    names = stored.names if len(stored.names) == features else ()
-    names, units = with_units(names, stored.units if len(stored.units) == len(names) else ())
+    headings = stored.names if len(stored.names) == features else ()
+    names, units = with_units(headings, stored.units if len(stored.units) == len(headings) else ())
     if options.standardise is not None:
         inputs = replace(
             inputs, standardise=standardisation_in(options.standardise, names, features)

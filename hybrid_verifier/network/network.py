@@ -154,7 +154,7 @@ class Network(ABC):
         if key not in self._copies:
             copy = replace(self, held=held, starts={}, samples=None)
             _keep(self._copies, key, copy, _COPIES_KEPT)
-        return self._copies[key]  # type: ignore[no-any-return]
+        return self._copies[key]
 
     def for_sample(self, index: int) -> "Network":
         """The network that starts from this input's initial state."""
@@ -252,7 +252,7 @@ class Network(ABC):
             widths = np.cumsum([width for _, width in self.statics])[:-1]
             parts = np.split(np.atleast_1d(given), widths, axis=-1)
             given = dict(zip(dict(self.statics), parts, strict=True))
-        found = {}
+        found: dict[str, Floats] = {}
         for name, width in self.statics:
             with np.errstate(over="ignore"):
                 values = np.asarray(given.get(name, ()), self.precision).astype(np.float64)

@@ -58,9 +58,14 @@ def test_the_radius_is_that_of_the_frames_which_are_not_padding(network, x, said
         own = pickle.loads(pickle.dumps(inputs.network_for(network, k)))
         assert own.unroll(3).run(inputs.received(k)).tolist() == [high, low]
         assert held_as(network, own.held.recorded()).unroll(3).digest == own.unroll(3).digest
-        radius, asked = (high - low) / 2 / LENGTHS[k], {"index": k, "jobs": 1, **said}
+        radius, asked = (
+            (high - low) / 2 / LENGTHS[k],
+            {"index": k, "jobs": 1, "certify": True, **said},
+        )
         holds, fails = hv.verify(network, x, eps=f"{0.99 * radius},{1.01 * radius}", **asked)
         assert (holds.verdict, fails.verdict) == ("verified", "falsified")
+        assert hv.check(holds.certificate, network).verdict == "verified"
+        assert hv.check(fails.certificate, network).verdict == "falsified"
         assert np.array_equal(fails.counterexample[PADDING[k]], inputs.received(k)[PADDING[k]])
 
 
@@ -95,6 +100,20 @@ def test_static_features_may_be_columns():
 def test_nothing_that_comes_with_an_input_is_guessed(network, x, said, message):
     with pytest.raises(InputError, match=message):
         list(read_inputs(x, network, DataOptions(**said)))
+
+
+def test_nothing_is_verified_where_a_frame_can_vanish():
+    """The first frame adds at least 4 to the margin, unless it is skipped."""
+
+    class Biased(Adder):
+        def apply(self, build, frames, state):
+            live = len(frames) - len(self.held.masked)
+            return super().apply(build, frames, state) + Signal.constant(np.array([5.0 * live, 0]))
+
+    network, x = Biased(mask_value=0), [[0.1, 0.1], [1, 8]]
+    assert [network.logits(given).argmax() for given in (x, [[0, 0], x[1]])] == [0, 1]
+    verdicts = [hv.verify(network, x, eps=eps, jobs=1, timeout=1).verdict for eps in (0.05, 0.2)]
+    assert verdicts[0] == "verified" != verdicts[1]
 
 
 def test_a_frame_that_can_reach_the_mask_value_is_found():

@@ -85,7 +85,7 @@ def _unshuffled(loader: Any) -> Iterable[Any]:
     from torch.utils.data import DataLoader, RandomSampler
 
     if type(loader.sampler) is not RandomSampler:
-        return loader  # type: ignore[no-any-return]
+        return loader
     return DataLoader(loader.dataset, loader.batch_size, collate_fn=loader.collate_fn)
 
 

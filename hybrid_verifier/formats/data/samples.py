@@ -61,7 +61,7 @@ class Inputs:
         name = f"Input {index} ({self.ids[index]})" if self.windows else f"Input {index}"
         limits.STEPS.check(steps, name)
         stored = self._stored(index)[:steps]
-        x = np.array(stored, np.float32 if np.can_cast(stored.dtype, "f4") else np.float64)
+        x: Floats = np.array(stored, np.float32 if np.can_cast(stored.dtype, "f4") else np.float64)
         if steps > length and not self._has_padding(index):
             if self.filler is None:
                 raise InputError(
