@@ -190,3 +190,35 @@ def test_the_padding_token_is_never_swapped():
     assert swaps.synonyms.tolist() == [[4], [2], [0], [0]]
     with pytest.raises(InputError, match="padding token"):
         Claim(synonyms={1: [0]}).source(network, x)
+
+
+@pytest.mark.parametrize(
+    "claim", [{}, {"fault": "offset"}, {"standardise": (np.zeros(2), np.ones(2))}]
+)
+def test_nothing_is_concluded_where_a_frame_can_be_masked(claim):
+    toy = Toy(1, "tanh")
+    toy.x[2] = 2.0**-10
+    masking = replace(toy.network, mask_value=0.0)
+    plain = toy.instance({"certify": True}, eps=2.0**-9, **claim)
+    proof = plain.decide(plain.options)
+    assert proof.verdict == "verified"
+    assert replace(plain, network=masking).decide(plain.options).reason == "masking"
+    assert "mask value" in check(proof.certificate, masking).reason
+    question = Claim(eps=2.0**-9, min_margin=1e6, **claim).pose(masking, toy.x)
+    assert admit(question, question.region.center)
+    assert not admit(question, question.region.center - 2.0**-10)
+
+
+def test_a_padded_input_is_checked_with_its_length():
+    toy = Toy(1)
+    padded = toy.network.holding(length=3)
+    instance = replace(
+        toy.instance({"certify": True}, eps=9, fault="drift"),
+        network=padded,
+        reading={"held": padded.held.recorded()},
+    )
+    result = instance.decide(instance.options)
+    assert result.change.steps == [1, 2]
+    checked = check(result.certificate, toy.network)
+    assert checked.verdict == "falsified"
+    assert '"length": 3' in str(checked)
