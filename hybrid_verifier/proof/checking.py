@@ -69,7 +69,9 @@ class Checked:
         return f"<Checked: {self.lines[0]}>"
 
 
-def check(certificate: bytes | str | os.PathLike[str], model: Any, **reading: Any) -> Checked:
+def check(
+    certificate: Certificate | bytes | str | os.PathLike[str], model: Any, **reading: Any
+) -> Checked:
     """Checks a certificate, as a file or as a result's bytes, with none of the search's code.
 
     `model` is a file or what `load` returned. A file is read with the flags that the certificate
@@ -134,6 +136,8 @@ def _taken_from(given: Certificate, said: dict[str, Any]) -> dict[str, Any]:
 
 
 def _read(certificate: object) -> Certificate:
+    if isinstance(certificate, Certificate):
+        return certificate
     if isinstance(certificate, bytes):
         return read_certificate(certificate, "The certificate")
     if not isinstance(certificate, str | os.PathLike):

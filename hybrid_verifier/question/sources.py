@@ -119,7 +119,8 @@ class SensorFault(FrameSource):
     @cached_property
     def factors(self) -> Floats:
         """`[steps, features]`, and zero for an entry that stays still."""
-        each = {Fault.OFFSET: 1.0, Fault.DRIFT: self.times[:, None], Fault.GAIN: self.around.center}
+        x = self.around.center
+        each: Any = {Fault.OFFSET: 1.0, Fault.DRIFT: self.times[:, None], Fault.GAIN: x}
         return np.where(self.around.scale > 0, each[self.fault], 0.0)
 
     @cached_property
@@ -158,7 +159,8 @@ class SensorFault(FrameSource):
 
     def saved(self, rows: Floats) -> Saved | None:
         """In float64, and rounded towards the clean input, so that no move grows."""
-        around, exactly = self.around, np.frompyfunc(rational, 1, 1)
+        around = self.around
+        exactly: Any = np.frompyfunc(rational, 1, 1)
         moves = exactly(self.factors) * (exactly(rows) / rational(self.divisor))
         exact = exactly(around.center) + moves
         try:

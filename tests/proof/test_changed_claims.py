@@ -12,7 +12,7 @@ from hybrid_verifier.proof.certificate import read_certificate
 
 
 @cache
-def certified(name, verdict):
+def certified(name, verdict, preset=None):
     """The first toy with this verdict, whose claim fails once more may change."""
     claim, wider = {
         "drift": ({"fault": "drift", "eps": 0.5}, {"fault": "offset"}),
@@ -24,7 +24,7 @@ def certified(name, verdict):
         toy = Toy(seed, text=name == "words")
         if toy.least_margin(claim) > 0.01 and toy.least_margin(claim | wider) < 0:
             asked = claim if verdict == "verified" else claim | wider
-            instance = toy.instance({"certify": True}, **asked)
+            instance = toy.instance({"certify": True, "preset": preset}, **asked)
             result = instance.decide(instance.options)
             assert check(result.certificate, toy.network).verdict == verdict
             return toy, read_certificate(result.certificate, name)
@@ -66,8 +66,10 @@ def test_a_part_of_a_word_is_no_counterexample():
     assert "outside" in checked(toy, given, {"variables": nearly}).reason
 
 
-def test_cases_must_cover_the_set():
-    toy, given = certified("frames", "verified")
+@pytest.mark.parametrize("name", ["frames", "words"])
+def test_cases_must_cover_the_set(name):
+    toy, given = certified(name, "verified", "paper")  # which splits no inputs
+    assert not checked(toy, given, {"most": 4}).accepted
     proofs = [case for case in given.cases if isinstance(case, bytes)]
     assert len(proofs) > 1
     for cases in (given.cases[:-1], proofs[:1], (*given.cases, proofs[0]), (0, 0, *proofs[:3])):

@@ -50,11 +50,15 @@ def near_the_edge(name, kind):
     assert not wanted
 
 
-@pytest.mark.parametrize(("kind", "attack"), [("relu", True), ("relu", False), ("tanh", True)])
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [("relu", {"attack": False}), ("relu", {"preset": "paper"}), ("tanh", {})],
+    ids=["no attack", "no input splits", "smooth"],
+)
 @pytest.mark.parametrize("name", CLAIMS)
-def test_verdicts_match_brute_force_and_their_certificates_are_accepted(name, kind, attack):
+def test_verdicts_match_brute_force_and_their_certificates_are_accepted(name, kind, options):
     for toy, claim in near_the_edge(name, kind):
-        instance = toy.instance({"attack": attack, "certify": True}, **claim)
+        instance = toy.instance(options | {"certify": True}, **claim)
         result = instance.decide(instance.options)
         assert result.verdict in ("verified", "falsified"), result.reason
         if result.verdict == "verified":

@@ -16,7 +16,7 @@ _OF_THE_CLAIM = ("center", "scale", "floor", "ceiling", "norm", "eps", "arithmet
 def follow_cases(hull: Certificate, margins: Margins) -> str:
     """Returns only if the cases cover the set, and each is proved. Says how much work that was."""
     if not hull.cases:
-        return follow(hull, margins)
+        return str(follow(hull, margins))
     count = 0
     for case, content in _cases(hull):
         try:

@@ -1,5 +1,6 @@
 """The variables that a claim is about, and the nodes that make the model's input from them."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
 
@@ -11,7 +12,7 @@ from hybrid_verifier.network.program import Affine, Node, Place, Program, Term, 
 from hybrid_verifier.proof.certificate import Certificate
 from hybrid_verifier.proof.checker.change import CheckedChange
 
-_exact = np.frompyfunc(Fraction, 1, 1)
+_exact: Callable[[Floats], Floats] = np.frompyfunc(Fraction, 1, 1)
 
 
 class CheckedFront:

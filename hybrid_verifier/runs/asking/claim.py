@@ -174,7 +174,7 @@ class Claim(Requirement):
                 "give --eps instead."
             )
         tokens, table = np.asarray(x).astype(np.int64), network.embedding.table
-        moving = zip(tokens.tolist(), around.scale.any(axis=1), strict=True)
+        moving = zip(tokens.tolist(), around.scale.max(axis=1).tolist(), strict=True)
         lists = [synonyms.others.get(token, ()) * bool(moves) for token, moves in moving]
         filled = np.repeat(tokens[:, None], max(1, *map(len, lists)), axis=1)
         for token, row, others in zip(tokens, filled, lists, strict=True):

@@ -10,6 +10,7 @@ _ARRAYS = re.compile(r"counterexamples(\.[0-9]+)?\.npz")
 _MARKS = {
     PAGE: b"Written by hybrid-verifier",
     SUMMARY: b"id,model,inputs,index,label,",
+    "checked.json": b'"uncertified"',
     "curve.csv": b"radius,certified,unrefuted",
     CHECKED: b'"uncertified"',
     "sweep.csv": b"mode,index,label,eps,verdict,",
