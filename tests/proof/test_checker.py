@@ -23,10 +23,10 @@ from hybrid_verifier.network.roundoff import in_arithmetic, rates_of
 from hybrid_verifier.options import Arithmetic
 from hybrid_verifier.proof import checking
 from hybrid_verifier.proof.certificate import LIMIT, LINE
-from hybrid_verifier.proof.checker.model import Model
-from hybrid_verifier.proof.checker.region import Inputs
+from hybrid_verifier.proof.checker.model import CheckedProgram
+from hybrid_verifier.proof.checker.region import CheckedRegion
 from hybrid_verifier.proof.checker.roundoff import Roundoff
-from hybrid_verifier.proof.checker.sweep import Intervals, Rows, proved
+from hybrid_verifier.proof.checker.sweep import Intervals, BoundRows, proved
 from hybrid_verifier.question.region import Norm, Region
 from hybrid_verifier.question.robustness import region_around
 from proof.proofs import CURVES, X, network
@@ -77,13 +77,16 @@ def test_checking_loads_none_of_the_search():
 
 def bounds(program, region, rows, arithmetic=None):
     """The box, and what each `(target, sign, lines, limits)` proves, with and without a leaf."""
-    model, inputs = Model(program, arithmetic and Roundoff(program, arithmetic)), Inputs(region)
+    model, inputs = (
+        CheckedProgram(program, arithmetic and Roundoff(program, arithmetic)),
+        CheckedRegion(region),
+    )
     ends = np.full((2, program.size), [[-np.inf], [np.inf]])
     ends[:, : program.inputs] = inputs.ends
     box, (targets, signs, lines, limits) = model.propagated(ends), zip(*rows, strict=True)
     counts = np.array([[len(part) for part in table] for table in (lines, limits)])
     tables = np.array([*joined(*lines)], LINE), np.array([*joined(*limits)], LIMIT)
-    rows = Rows(np.array(targets), np.array(signs), counts, *tables)
+    rows = BoundRows(np.array(targets), np.array(signs), counts, *tables)
     own = Intervals(ends[..., None].repeat(len(targets), 2), np.arange(program.size))
     found = proved(model, inputs, box, rows, None)
     np.testing.assert_allclose(proved(model, inputs, box, rows, own), found, atol=1e-13)
@@ -106,7 +109,7 @@ def test_a_clipped_ball_is_bounded_as_tightly_as_by_a_solver(norm):
 def test_the_inputs_are_rounded_outwards():
     rng = np.random.default_rng(0)
     x, scale = rng.normal(size=(2, 1, 200)) * 10.0 ** rng.integers(-20, 20, (2, 1, 200))
-    ends = Inputs(region_around(x, 0.1, scale=abs(scale[0]))).ends
+    ends = CheckedRegion(region_around(x, 0.1, scale=abs(scale[0]))).ends
     for (low, high), center, factor in zip(ends.T.tolist(), x[0], scale[0], strict=True):
         reach = Fraction(0.1) * abs(Fraction(factor))
         assert low <= Fraction(center) - reach < Fraction(center) + reach <= high

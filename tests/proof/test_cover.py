@@ -16,8 +16,8 @@ from hybrid_verifier.errors import InputError
 from hybrid_verifier.network.held import Embedding
 from hybrid_verifier.options import Options
 from hybrid_verifier.proof.checker.claim import Rejected
-from hybrid_verifier.proof.checker.grids import GridPass
-from hybrid_verifier.proof.checker.model import Model
+from hybrid_verifier.proof.checker.grids import PassOnGrid
+from hybrid_verifier.proof.checker.model import CheckedProgram
 from hybrid_verifier.proof.checker.plans import TaskKind
 from hybrid_verifier.proof.checker.roundoff import Roundoff
 from hybrid_verifier.proof.checking import check
@@ -41,8 +41,10 @@ def drifting(name, arithmetic="real"):
 @np.errstate(all="ignore")
 def on_a_grid(asked, plan, grid):
     program = asked.program
-    model = Model(program, Roundoff(program, "float32") if program.arithmetic.unit else None)
-    (run := GridPass(model, grid, True)).margins(plan)
+    model = CheckedProgram(
+        program, Roundoff(program, "float32") if program.arithmetic.unit else None
+    )
+    (run := PassOnGrid(model, grid, True)).margins(plan)
     return run.known[program.outputs.start]
 
 

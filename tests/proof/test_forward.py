@@ -20,9 +20,9 @@ from hybrid_verifier.options import Options
 from hybrid_verifier.proof.certificate import StepKind
 from hybrid_verifier.proof.checker import forward, zonotopes
 from hybrid_verifier.proof.checker.claim import Rejected
-from hybrid_verifier.proof.checker.model import Model
+from hybrid_verifier.proof.checker.model import CheckedProgram
 from hybrid_verifier.proof.checker.plans import TaskKind
-from hybrid_verifier.proof.checker.region import Inputs
+from hybrid_verifier.proof.checker.region import CheckedRegion
 from hybrid_verifier.proof.checker.roundoff import Roundoff
 from hybrid_verifier.proof.checking import check
 from hybrid_verifier.proof.writing import certificate
@@ -49,8 +49,8 @@ def passes(asked, *levels):
 @np.errstate(all="ignore")
 def intervals(asked, proof, step=None):
     program, real = asked.program, asked.program.arithmetic == "real"
-    model = Model(program, None if real else Roundoff(program, program.arithmetic))
-    return forward.intervals(model, Inputs(proof), step or proof.forward[-1]).T
+    model = CheckedProgram(program, None if real else Roundoff(program, program.arithmetic))
+    return forward.intervals(model, CheckedRegion(proof), step or proof.forward[-1]).T
 
 
 def holds(ends, values):

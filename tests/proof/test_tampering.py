@@ -11,7 +11,8 @@ from hybrid_verifier.proof.certificate import STEP, StepKind
 from hybrid_verifier.proof.checker.properties import Conditions, Label
 from hybrid_verifier.proof.checking import check
 from hybrid_verifier.question.robustness import region_around, robustness
-from proof.proofs import X, answer, at_the_edge, changed, opened, where, without, written
+from hybrid_verifier.runs.asking.claim import Claim
+from proof.proofs import X, answer, at_the_edge, changed, network, opened, where, without, written
 
 CASES = [("relu", "inf"), ("relu", "2"), ("tanh", "1"), ("gru", "inf")]
 
@@ -149,6 +150,25 @@ def test_a_tie_is_a_violation_to_the_last_bit(norm):
     ends = where(proof, StepKind.LOWER, StepKind.UPPER)
     reason(replace(proof, eps=0.25), model)
     assert "not empty" in reason(replace(without(proof, ends), eps=0.25), model)
+
+
+def test_a_proof_for_the_real_model_is_none_for_its_float32_runs():
+    model = tiny.relu_network(
+        [[1.0], [1.0]], np.zeros((2, 2)), [0.03, 0], [[1, -1], [0, 0]], [0, 0.01]
+    )
+    proof = opened(written(robustness(model, region_around([[2e6]], 1.0))))
+    assert check(replace(proof, arithmetic="real").to_bytes(), model)
+    reason(replace(proof, arithmetic="float32"), model)
+    assert "overflow" in reason(replace(proof, arithmetic="float32", eps=1e39), model)
+    with pytest.raises(InputError, match="invalid arithmetic"):
+        check(replace(proof, arithmetic="float16").to_bytes(), model)
+
+
+def test_a_float32_proof_pays_for_the_final_softmax():
+    model = network()
+    proof = written(Claim(eps=1e-3, arithmetic="float32").pose(model, X))
+    assert check(proof, model)
+    assert "states a bound" in reason(opened(proof), replace(model, squashing="softmax"))
 
 
 def test_conditions_must_fit_the_model():

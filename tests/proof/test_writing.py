@@ -13,6 +13,7 @@ from hybrid_verifier.bounding.root import CrownPass, tighten
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.network.cells import LstmCell
 from hybrid_verifier.network.layers import Dense, LayeredNetwork, Recurrent
+from hybrid_verifier.network.norms import LayerNorm
 from hybrid_verifier.options import Options, Readout
 from hybrid_verifier.proof import certificate as stored
 from hybrid_verifier.proof.certificate import StepKind
@@ -87,6 +88,16 @@ def test_badly_scaled_networks_are_certified(size):
     w, u = w * units[:, None] / size, u * units[:, None] / units / 2
     model = tiny.relu_network(w, u, b * units, out / units, np.zeros(3))
     both_ways(model, lambda eps: robustness(model, region_around(X * size, eps * size, "2")))
+
+
+@pytest.mark.parametrize("arithmetic", ["real", "float32"])
+def test_a_layer_norm_is_certified(arithmetic):
+    rnn, head = network("tanh").layers
+    model = LayeredNetwork(
+        features=3, layers=(rnn, LayerNorm("norm", np.ones(4), X[1, [0] * 4], 1e-5), head)
+    )
+    said = both_ways(model, lambda eps: Claim(eps=eps, arithmetic=arithmetic).pose(model, X))
+    assert ("every float32 run" in said) == (arithmetic == "float32")
 
 
 def test_a_target_and_a_minimum_margin_are_part_of_the_claim():

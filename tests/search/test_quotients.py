@@ -11,7 +11,7 @@ import torch
 import hybrid_verifier as hv
 import tiny
 from hybrid_verifier.options import Readout
-from hybrid_verifier.proof.checker.model import Model
+from hybrid_verifier.proof.checker.model import CheckedProgram
 from hybrid_verifier.question.robustness import region_around, robustness
 from hybrid_verifier.trusted.intervals import Box
 from proof.proofs import written
@@ -79,6 +79,6 @@ def test_the_checker_encloses_the_true_quotient():
     node = program.nodes[0]
     for x in np.random.default_rng(0).normal(size=(200, 2)):
         box = np.stack(Box.around(program, x, x)[:2], axis=1)
-        Model(program).propagated(box.T)
+        CheckedProgram(program).propagated(box.T)
         for (low, high), entry, divisor in zip(box[node.values].tolist(), x, (5, -3), strict=True):
             assert low <= Fraction(entry) / divisor <= high < low + 1e-14

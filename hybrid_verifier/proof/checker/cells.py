@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.proof.checker.curves import Curve
+from hybrid_verifier.proof.checker.curves import Profile
 from hybrid_verifier.proof.checker.midrad import MidRad, at_least
 from hybrid_verifier.proof.checker.zonotopes import AffineForms, around_zero, support
 
@@ -86,7 +86,7 @@ class CubicCell:
         terms = [(b.center, a.deviation()), (a.center, b.deviation()), (1.0, self._curved(a, b))]
         return _combination(terms, a.center * b.center)
 
-    def activation(self, curve: Curve, a: Cubic, slope: Floats, bend: Floats) -> Cubic:
+    def activation(self, curve: Profile, a: Cubic, slope: Floats, bend: Floats) -> Cubic:
         """A parabola in the operand, and the range of what that leaves of the curve.
 
         Between neighbouring points, what is left is within `curvature · gap² / 8` of its chord.

@@ -17,11 +17,11 @@ from hybrid_verifier.limits import OPEN_INTERVALS
 from hybrid_verifier.proof.certificate import Certificate
 from hybrid_verifier.proof.checker.claim import Rejected
 from hybrid_verifier.proof.checker.forward import Pass
-from hybrid_verifier.proof.checker.grids import GridPass
+from hybrid_verifier.proof.checker.grids import PassOnGrid
 from hybrid_verifier.proof.checker.midrad import MidRad
-from hybrid_verifier.proof.checker.model import Model
+from hybrid_verifier.proof.checker.model import CheckedProgram
 from hybrid_verifier.proof.checker.plans import CoverRecord
-from hybrid_verifier.proof.checker.region import Inputs
+from hybrid_verifier.proof.checker.region import CheckedRegion
 from hybrid_verifier.proof.checker.zonotopes import room_for
 
 _MOST_POINTS, _BATCH_POINTS, _BATCH_PARTS, _BATCH_ENTRIES = 4096, 1024, 64, 2**22
@@ -33,7 +33,11 @@ class _Part(NamedTuple):
 
 
 def follow_cover(
-    given: Certificate, cover: CoverRecord, model: Model, inputs: Inputs, rivals: list[list[int]]
+    given: Certificate,
+    cover: CoverRecord,
+    model: CheckedProgram,
+    inputs: CheckedRegion,
+    rivals: list[list[int]],
 ) -> None:
     """Returns only if no input of the claim's set violates it."""
     budget = math.inf if given.budget is None else given.budget
@@ -150,7 +154,7 @@ def _texts(given: Certificate, part: _Part, budget: float) -> Floats:
 
 
 def _on_grids(
-    model: Model, cover: CoverRecord, grids: list[tuple[int, Floats]], between: bool
+    model: CheckedProgram, cover: CoverRecord, grids: list[tuple[int, Floats]], between: bool
 ) -> Floats:
     """The margins' lower ends. A shorter list of texts repeats itself."""
     shape, found = max(grid.shape for _, grid in grids), []
@@ -158,7 +162,7 @@ def _on_grids(
     grids.sort(key=lambda pair: pair[0])
     for start in range(0, len(grids), batch):
         some = np.stack([np.resize(grid, shape) for _, grid in grids[start : start + batch]], -2)
-        found.append(GridPass(model, some, between).margins(cover.plan))
+        found.append(PassOnGrid(model, some, between).margins(cover.plan))
     return np.concatenate(found)
 
 

@@ -17,7 +17,7 @@ _TINY = 2.0**-900
 Function = Callable[[Floats], Any]
 
 
-class Curve(NamedTuple):
+class Profile(NamedTuple):
     """A continuous function that falls up to `valley` and rises after it. It is convex on the
     interval `convex` and concave on each side, or has no `slope`, but `pieces` between `kinks`.
 
@@ -59,7 +59,7 @@ def clip(y: Floats | float, low: Floats | float, high: Floats | float) -> Floats
 
 
 @cache
-def curve_of(f: Any) -> Curve:
+def curve_of(f: Any) -> Profile:
     match type(f):
         case activations.Rectifier:
             return _rectifier(f.leak)
@@ -86,20 +86,20 @@ def curve_of(f: Any) -> Curve:
     raise UnsupportedModelError(f"The certificate checker does not know the activation {f}.")
 
 
-def _rectifier(leak: float) -> Curve:
+def _rectifier(leak: float) -> Profile:
     def value(y: Floats) -> Floats:
         return np.maximum(y, leak * y if leak else 0.0)
 
     shape: dict[str, Any] = {"roundoffs": (0, 0, 4), "kinks": (0.0,), "pieces": (leak, 1.0)}
     if not leak:
-        return Curve(value, value, error=0.0, **shape)
-    return Curve(value, lambda y: abs(value(y)) + _TINY, error=2.0**-51, **shape)
+        return Profile(value, value, error=0.0, **shape)
+    return Profile(value, lambda y: abs(value(y)) + _TINY, error=2.0**-51, **shape)
 
 
-def _ramp(left: float, right: float, low: float, high: float) -> Curve:
+def _ramp(left: float, right: float, low: float, high: float) -> Profile:
     slope = (high - low) / (right - left)
     size = abs(low) + abs(high) + slope * (abs(left) + abs(right))
-    return Curve(
+    return Profile(
         lambda y: low + (clip(y, left, right) - left) * slope,
         lambda _: size,
         (6 * size, 6 * slope, 0),
@@ -109,8 +109,8 @@ def _ramp(left: float, right: float, low: float, high: float) -> Curve:
     )
 
 
-def _s_curve(value: Function, slope: Callable[[Floats, Floats], Floats], bend: float) -> Curve:
-    return Curve(
+def _s_curve(value: Function, slope: Callable[[Floats, Floats], Floats], bend: float) -> Profile:
+    return Profile(
         value, lambda _: 1.0, (16, 0, 0), slope, curvature=lambda _: bend, convex=(-math.inf, 0.0)
     )
 
@@ -119,8 +119,8 @@ def _sigmoid(y: Floats) -> Floats:
     return (1 + np.tanh(y / 2)) / 2
 
 
-def _softplus(beta: float) -> Curve:
-    return Curve(
+def _softplus(beta: float) -> Profile:
+    return Profile(
         lambda y: np.maximum(y, 0) + np.log1p(np.exp(-abs(y * beta))) / beta,
         lambda y: np.maximum(y, 0) + 1 / beta,
         (16 / beta, 0, 8),
@@ -130,8 +130,8 @@ def _softplus(beta: float) -> Curve:
     )
 
 
-def _elu(alpha: float) -> Curve:
-    return Curve(
+def _elu(alpha: float) -> Profile:
+    return Profile(
         lambda y: np.maximum(y, 0) + alpha * np.expm1(np.minimum(y, 0)),
         lambda y: np.maximum(y, alpha),
         (8 * alpha, 0, 4),
@@ -143,9 +143,9 @@ def _elu(alpha: float) -> Curve:
     )
 
 
-def _gated(gate: Function, bend: float, inflection: float, valley: float) -> Curve:
+def _gated(gate: Function, bend: float, inflection: float, valley: float) -> Profile:
     """`y · g(y)`. `gate` gives `g(y)` and `y · g'(y)`, which are constant far out."""
-    return Curve(
+    return Profile(
         lambda y: y * gate(y)[0],
         lambda y: 1 + abs(y),
         (8, 16, 0),
@@ -174,8 +174,8 @@ def _logistic(y: Floats) -> tuple[Floats, Floats]:
     return gate, y * gate * (1 - gate)
 
 
-def _square() -> Curve:
-    return Curve(
+def _square() -> Profile:
+    return Profile(
         np.square,
         lambda y: y * y + _TINY,
         (0, 0, 4),
@@ -186,11 +186,11 @@ def _square() -> Curve:
     )
 
 
-def _inverse_root(eps: float) -> Curve:
+def _inverse_root(eps: float) -> Profile:
     def value(y: Floats) -> Floats:
         return 1 / np.sqrt(np.maximum(y, 0) + eps)
 
-    return Curve(
+    return Profile(
         value,
         lambda y: 1.001 * value(y),
         (0, 0, 16),

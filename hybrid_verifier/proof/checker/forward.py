@@ -16,15 +16,15 @@ from hybrid_verifier.proof.checker.claim import Rejected
 from hybrid_verifier.proof.checker.curves import curve_of
 from hybrid_verifier.proof.checker.lifting import lifted
 from hybrid_verifier.proof.checker.midrad import MidRad, at_least
-from hybrid_verifier.proof.checker.model import Model
+from hybrid_verifier.proof.checker.model import CheckedProgram
 from hybrid_verifier.proof.checker.plans import ForwardRecord, Plan, TaskKind
-from hybrid_verifier.proof.checker.region import Inputs
+from hybrid_verifier.proof.checker.region import CheckedRegion
 from hybrid_verifier.proof.checker.zonotopes import AffineForms, Symbols, around_zero, room_for
 
 _MOST_VARIABLES, _MOST_NODES = 8, 32
 
 
-def intervals(model: Model, region: Inputs, step: ForwardRecord) -> Floats:
+def intervals(model: CheckedProgram, region: CheckedRegion, step: ForwardRecord) -> Floats:
     """A `[values, 2]` box that holds the values of every input of the region."""
     inputs, norm = MidRad.between(*region.ends), "inf"
     if step.balls:
@@ -39,7 +39,7 @@ class Pass:
     `known` has a node's value by its start or, while it is `lacking` terms, the sum of the rest.
     """
 
-    def __init__(self, model: Model, inputs: MidRad, norm: str, choices: Floats) -> None:
+    def __init__(self, model: CheckedProgram, inputs: MidRad, norm: str, choices: Floats) -> None:
         self.model, program = model, model.program
         self.sizes = np.concatenate([inputs.size, np.full(program.size - program.inputs, np.inf)])
         self.program, self.inputs, self.norm, self.choices = program, inputs, norm, choices

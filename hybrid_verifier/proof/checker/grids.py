@@ -16,9 +16,9 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.limits import FORWARD_HELD
 from hybrid_verifier.network.program import Affine, Node, Term
 from hybrid_verifier.proof.checker.claim import Rejected
-from hybrid_verifier.proof.checker.grid_cells import FLOOR, GridCell, Sampled, over_grid
+from hybrid_verifier.proof.checker.grid_cells import FLOOR, CellOnGrid, GridValue, over_grid
 from hybrid_verifier.proof.checker.midrad import UNIT
-from hybrid_verifier.proof.checker.model import Model
+from hybrid_verifier.proof.checker.model import CheckedProgram
 from hybrid_verifier.proof.checker.plans import Plan, TaskKind
 from hybrid_verifier.proof.checker.zonotopes import room_for
 
@@ -38,14 +38,14 @@ class Form(NamedTuple):
         return Form(self.points[..., rows], balls, *(part[:, rows] for part in self[2:]))
 
 
-class GridPass:
+class PassOnGrid:
     """`grid` is `[*grid, parts, inputs]`. Unless `between`, only its points are inputs.
 
     `known` has each node's form or, while it is `lacking` terms, that of the rest. `masses` has
     the total size of those terms.
     """
 
-    def __init__(self, model: Model, grid: Floats, between: bool) -> None:
+    def __init__(self, model: CheckedProgram, grid: Floats, between: bool) -> None:
         self.model, self.grid, self.between, program = model, grid, between, model.program
         self.nodes = {node.start: node for node in program.nodes}
         self.starts = [*range(0, program.inputs, program.features), *self.nodes]
@@ -147,12 +147,12 @@ class GridPass:
         return self._form(points, balls, slack + (size + mass) * summands * UNIT), mass * self.up
 
     def _cell(self, nodes: list[Node], kept: Sequence[int]) -> None:
-        cell, width = GridCell(self.up, self.between), nodes[0].width
+        cell, width = CellOnGrid(self.up, self.between), nodes[0].width
         operands: dict[int, Form] = {}
-        made: dict[int, Sampled] = {}
+        made: dict[int, GridValue] = {}
         _require(all(node.width == width and node.start not in self.lacking for node in nodes))
 
-        def outside(form: Form) -> Sampled:
+        def outside(form: Form) -> GridValue:
             operands[len(cell.sizes)] = form
             return cell.operand(form.points, form.radius)
 

@@ -7,10 +7,10 @@ from functools import reduce
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.proof.checker.curves import Curve, clip
+from hybrid_verifier.proof.checker.curves import Profile, clip
 
 
-def least_on_curve(f: Curve, c: Floats, a: Floats, hint: Floats, ends: Floats) -> Floats:
+def least_on_curve(f: Profile, c: Floats, a: Floats, hint: Floats, ends: Floats) -> Floats:
     """Of `c·f(y) − a·y` between the two `ends`, whatever `hint` is.
 
     A concave piece is least at one of its ends, and a convex one lies above any of its tangents.

@@ -20,7 +20,7 @@ UNDERFLOW = 2.0**-900
 """More than underflow takes from any sum of products."""
 
 
-class Box(NamedTuple):
+class ProvedBox(NamedTuple):
     """`mass` is at least the size of each value and of all that is worked out to bound it. A run
     misses its operation's exact result by at most `allowance`. Both rest on earlier values alone.
     """
@@ -38,7 +38,7 @@ class Units(NamedTuple):
     operands: Integers
 
 
-class Model:
+class CheckedProgram:
     """`units` come after those whose values they read, unless a sum or product lies between.
 
     No value is a sum of more than `roundings` terms, and no more than so many read it.
@@ -74,10 +74,10 @@ class Model:
         self.units = [Units(f, runs[0], runs[1:]) for (_, f), runs in joined.items()]
         self.roundings = float(max(added.max(), readers.max()))
 
-    def propagated(self, ends: Floats) -> Box:
+    def propagated(self, ends: Floats) -> ProvedBox:
         """Narrows `ends`, in place, to what each value's operands allow. NaN narrows nothing."""
         size = abs(ends).max(0)
-        box = Box(ends, size + UNDERFLOW, np.zeros(len(size)))
+        box = ProvedBox(ends, size + UNDERFLOW, np.zeros(len(size)))
         for node in self.program.nodes:
             read = self.read_by(node, size)
             if isinstance(node, Affine):

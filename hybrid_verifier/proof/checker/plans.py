@@ -53,7 +53,6 @@ def written_plans(
     tapes = [step.choices for step in forward]
     entries: dict[str, Any] = {
         "forward": [step._asdict() | {"choices": len(step.choices)} for step in forward],
-        "cover": None,
     }
     if cover:
         tapes += [leaf for leaf in cover.tree if isinstance(leaf, np.ndarray)]
@@ -84,7 +83,7 @@ def read_plans(header: dict[str, Any], content: bytes) -> dict[str, Any]:
 
     expect(all(isinstance(step["balls"], bool) for step in header["forward"]), "balls")
     forward = tuple(ForwardRecord(k["balls"], _plan(k), tape(k)) for k in header["forward"])
-    if (cover := header["cover"]) is not None:
+    if (cover := header.get("cover")) is not None:
         root = np.array([[[real(x) for x in row] for row in end] for end in cover["root"]])
         cover = CoverRecord(_plan(cover), root, tuple(map(entry, cover["tree"])))
         # Every split has both its halves, and the tree ends with the last.

@@ -10,7 +10,7 @@ from hybrid_verifier.proof.certificate import Certificate
 _ROUNDS = 6
 
 
-class Inputs:
+class CheckedRegion:
     """Each frame's ball, cut to its limits. `ends`, `[2, inputs]`, enclose them.
 
     Each input is within `reach` of `anchor`, up to rounding, but for what `spread` charges.

@@ -2,12 +2,14 @@
 
 from bisect import bisect_right
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.network.activations import RELU
-from hybrid_verifier.network.program import Affine, Node, Product, Program, Unary
+from hybrid_verifier.network.norms import KNOWN_RANGE
+from hybrid_verifier.network.program import Affine, Node, Product, Program, Term, Unary
 from hybrid_verifier.proof.checker.curves import curve_of
 
 _FLOATS = {"float32": (2.0**-24, 2.0**-126, 2.0**126), "float64": (2.0**-53, 2.0**-600, 2.0**1022)}
@@ -16,6 +18,18 @@ _OF_A_TERM, _OF_A_PRODUCT, _OF_A_FOLDED_FACTOR = 6, 4, 8
 """Numbers of roundings."""
 _SPARE = 1 + 2.0**-24
 """Covers the float64 arithmetic here, and in what `allowance` is given."""
+
+
+def as_run(program: Program) -> Program:
+    """Without the clips that only state a range of real values, which a rounded run can leave."""
+
+    def unclipped(node: Node) -> Node:
+        if not (isinstance(node, Unary) and node.place.gate == KNOWN_RANGE):
+            return node
+        copy = Term(0, node.source, np.ones(node.width))
+        return Affine(node.start, node.width, node.place, (copy,), ())
+
+    return replace(program, nodes=tuple(map(unclipped, program.nodes)))
 
 
 class Roundoff:

@@ -20,15 +20,15 @@ from hybrid_verifier.network.program import Affine
 from hybrid_verifier.proof.checker.curves import clip, curve_of
 from hybrid_verifier.proof.checker.midrad import UNIT
 from hybrid_verifier.proof.checker.minima import least_on_curve, least_on_product
-from hybrid_verifier.proof.checker.model import UNDERFLOW, Box, Model, Units
-from hybrid_verifier.proof.checker.region import Inputs
+from hybrid_verifier.proof.checker.model import UNDERFLOW, ProvedBox, CheckedProgram, Units
+from hybrid_verifier.proof.checker.region import CheckedRegion
 
 _LOCAL_ROUNDINGS = 192
 """Of one unit's minimum: 32 for its value, twice 64 for its slope, and the arithmetic."""
 _BLOCK = 2**13
 
 
-class Rows(NamedTuple):
+class BoundRows(NamedTuple):
     """Row r bounds `sign[r] · value[target[r]]` from below, by `counts[:, r]` lines and limits."""
 
     target: Integers
@@ -51,7 +51,13 @@ class Intervals(NamedTuple):
     column: Integers
 
 
-def proved(model: Model, inputs: Inputs, box: Box, rows: Rows, own: Intervals | None) -> Floats:
+def proved(
+    model: CheckedProgram,
+    inputs: CheckedRegion,
+    box: ProvedBox,
+    rows: BoundRows,
+    own: Intervals | None,
+) -> Floats:
     """A bound for each row, or NaN. Rows have their `own` intervals inside `box`, or its."""
     program, count, last = model.program, len(rows.target), rows.last
     nodes = [node for node in program.nodes if node.start <= last]
@@ -123,7 +129,7 @@ def proved(model: Model, inputs: Inputs, box: Box, rows: Rows, own: Intervals | 
     return np.where((ends[0] > ends[1]).any(0), np.inf, found) if own else found
 
 
-def _narrow_activations(model: Model, box: Box, own: Intervals) -> None:
+def _narrow_activations(model: CheckedProgram, box: ProvedBox, own: Intervals) -> None:
     """Those that are operands themselves, to the images of their operands' intervals."""
     for units in model.units:
         f, values, operands = _some(units, model.is_operand[units.values])

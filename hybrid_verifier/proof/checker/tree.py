@@ -15,10 +15,10 @@ from hybrid_verifier.proof.certificate import Certificate, StepKind
 from hybrid_verifier.proof.checker import forward
 from hybrid_verifier.proof.checker.claim import Margins, Rejected
 from hybrid_verifier.proof.checker.cover import follow_cover
-from hybrid_verifier.proof.checker.model import Box, Model
-from hybrid_verifier.proof.checker.region import Inputs
-from hybrid_verifier.proof.checker.roundoff import Roundoff
-from hybrid_verifier.proof.checker.sweep import Intervals, Rows, proved
+from hybrid_verifier.proof.checker.model import ProvedBox, CheckedProgram
+from hybrid_verifier.proof.checker.region import CheckedRegion
+from hybrid_verifier.proof.checker.roundoff import Roundoff, as_run
+from hybrid_verifier.proof.checker.sweep import Intervals, BoundRows, proved
 
 _BATCH_VALUES, _LEAST_BATCH, _MOST_BATCH = 2**18, 32, 512
 _PROPAGATE, _LOWER, _UPPER, _RIVAL, _SPLIT, _CLOSE = map(int, StepKind)
@@ -27,14 +27,14 @@ _PROPAGATE, _LOWER, _UPPER, _RIVAL, _SPLIT, _CLOSE = map(int, StepKind)
 @np.errstate(all="ignore")
 def follow(certificate: Certificate, margins: Margins) -> str:
     """Returns only if no input of the region violates the claim. Says how much work that was."""
-    program, inputs, roundoff = margins.program, Inputs(certificate), None
+    program, inputs, roundoff = margins.program, CheckedRegion(certificate), None
     if certificate.arithmetic != "real":
-        roundoff = Roundoff(program, certificate.arithmetic)
+        roundoff = Roundoff(program := as_run(program), certificate.arithmetic)
         if not (abs(inputs.ends) <= roundoff.largest).all():
             raise Rejected(f"its inputs may overflow in {certificate.arithmetic}")
     ends = np.full((2, program.size), [[-np.inf], [np.inf]])
     ends[:, : program.inputs] = inputs.ends
-    model = Model(program, roundoff)
+    model = CheckedProgram(program, roundoff)
     if cover := certificate.cover:
         follow_cover(certificate, cover, model, inputs, margins.rivals)
         return f"parts of the inputs {(len(cover.tree) + 1) // 2:,}"
@@ -51,7 +51,7 @@ def follow(certificate: Certificate, margins: Margins) -> str:
 class _Leaf(NamedTuple):
     """The box of the latest propagation, and inside it the `ends` of the values that are kept."""
 
-    box: Box
+    box: ProvedBox
     ends: Floats
 
     @property
@@ -62,7 +62,7 @@ class _Leaf(NamedTuple):
 class _Proof:
     """Bounds are numbered as *rows*. Those from `done` on wait, with their leaves' `ends`."""
 
-    def __init__(self, given: Certificate, model: Model, inputs: Inputs) -> None:
+    def __init__(self, given: Certificate, model: CheckedProgram, inputs: CheckedRegion) -> None:
         self.given, self.model, self.inputs = given, model, inputs
         steps, program = given.steps, model.program
         self.is_bound = np.isin(steps["kind"], (_LOWER, _UPPER))
@@ -82,7 +82,7 @@ class _Proof:
     def follow(self, ends: Floats, rivals: list[list[int]]) -> None:
         """`leaves` has the whole region first, and then those that are yet to be shown empty."""
         steps, program, column = self.given.steps, self.model.program, self.column.tolist()
-        box = Box(ends, *np.full((2, program.size), np.inf))
+        box = ProvedBox(ends, *np.full((2, program.size), np.inf))
         leaves, missing = [_Leaf(box, ends[:, self.kept])], set(range(len(rivals)))
         is_plain = (steps["kind"] == _PROPAGATE) | (self.is_bound & (steps["limits"] == 0))
         stops, skip_to = np.flatnonzero(np.append(~is_plain, True)), 0
@@ -147,18 +147,20 @@ class _Proof:
             leaf.ends[:, 0] = np.inf, -np.inf
         return leaf
 
-    def _prove_waiting(self, box: Box) -> None:
+    def _prove_waiting(self, box: ProvedBox) -> None:
         if count := self.row - self.done:
             own = Intervals(np.moveaxis(self.waiting[:count], 0, 2).copy(), self.column)
             self._prove(box, self.done, self.row, own, self.model.program.size)
             self.done = self.row
 
-    def _prove(self, box: Box, start: int, stop: int, own: Intervals | None, last: int) -> None:
+    def _prove(
+        self, box: ProvedBox, start: int, stop: int, own: Intervals | None, last: int
+    ) -> None:
         """These rows, but for those whose target lies past the value `last`."""
         bounds, sign = self.bounds[start:stop], self.sign[start:stop]
         lines, limits = (slice(*offsets[[start, stop]]) for offsets in self.offsets)
         tables = self.counts[:, start:stop], self.given.lines[lines], self.given.limits[limits]
-        found = proved(self.model, self.inputs, box, Rows(bounds["index"], sign, *tables), own)
+        found = proved(self.model, self.inputs, box, BoundRows(bounds["index"], sign, *tables), own)
         for row in np.flatnonzero(~(found >= sign * bounds["number"]) & (bounds["index"] <= last)):
             step = int(np.flatnonzero(self.is_bound)[start + row])
             _require(np.isfinite(found[row]), step, "uses an interval with no end")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -112,12 +112,12 @@ def _of_a_ball(row: Result, given: Certificate, network: Network) -> Comparisons
     else:
         yield "frames or scale", np.array_equal(region.scale, given.scale)
     prop, checked = claim.prop(network, network.unroll(len(given.center))), given.claim
+    entry = prop.entry()
     if isinstance(prop, Values) and isinstance(checked, ValueLimits):
         # The checker has seen to the clean outputs, which the rest of `change` is about.
         yield "change", list(prop.max_change or ()) == (checked.change or {}).get("limit", [])
-        prop, checked = replace(prop, max_change=None), replace(checked, change=None)
-        checked = replace(checked, clean_proof=None)
-    yield "property", read_claim(prop.entry()) == checked
+        entry[checked.kind] |= {"change": checked.change, "clean_proof": checked.clean_proof}
+    yield "property", read_claim(entry) == checked
 
 
 def _claim(row: Result) -> Claim:
