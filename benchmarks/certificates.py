@@ -1,9 +1,9 @@
 """Sets the times to write and to check a certificate beside that of the search that found it.
 
 The rows are those of `exact.csv` and `hard.csv`, and the first input of each everyday model: under
-noise at an eighth of the radius that breaks it, under an offset on one feature at half of that
-radius, and with one frame moving that far. Only those that are verified in time count. Times are CPU
-seconds of this process, and the search keeps its log. Exits 1 if a certificate is rejected.
+noise at an eighth of the radius that breaks it, under an offset of half that radius, and with one
+frame moving as far. Only those that are verified in time count. Times are CPU seconds of this
+process, and the search keeps its log. Exits 1 if a certificate is rejected.
 """
 
 import re
@@ -42,10 +42,9 @@ def questions(suite: Path) -> Iterator[tuple[str, str, Path, Any, Claim]]:
             x, eps = np.load(folder / row["inputs"])[int(row["index"])], float(row["eps"])
             claims = {name: Claim(eps=eps, norm=row["norm"])}
             if folder != suite:
-                one = np.eye(x.shape[1])[0]
                 claims = {
                     "noise": Claim(eps=eps / 8),
-                    "offset": Claim(eps=eps / 2, fault="offset", scale=one),
+                    "offset": Claim(eps=eps / 2, fault="offset"),
                     "one frame": Claim(eps=eps / 2, max_frames=1),
                 }
             wanted = row.get("expected") != "falsified" and (folder == suite or row["index"] == "0")

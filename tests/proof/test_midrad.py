@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from flint import fmpq, fmpq_mat
 
-from hybrid_verifier.proof.checker import zonotopes
+from hybrid_verifier.proof.checker import lifting, zonotopes
 from hybrid_verifier.proof.checker.midrad import MidRad
 
 rationals = np.vectorize(Fraction, [object])
@@ -72,3 +72,22 @@ def test_a_wrong_factor_is_not_believed(monkeypatch):
         monkeypatch.setattr(np.linalg, "cholesky", lambda a, change=change: cholesky(a) * change)
         with pytest.raises(OverflowError):
             zonotopes.factor(gram)
+
+
+@pytest.mark.parametrize("order", [2, 3])
+def test_the_gram_matrix_of_forms_holds_the_exact_one(order):
+    rng, count, units = np.random.default_rng(order), 2, 3
+    outer = rng.normal(size=(count * units, 4)) * 10.0 ** rng.integers(-6, 6, (count * units, 1))
+    inner = MidRad(outer).gram()
+    mids = rng.normal(size=(units, *[count] * order, 1))
+    for doubt in (0, 1e-9):
+        forms = MidRad(mids, abs(mids) * doubt)
+        found = lifting._gram(forms, inner, np.sqrt(inner.size.diagonal()))
+        tensors = []
+        for unit, form in enumerate(rationals(mids[..., 0]) + rationals(forms.rad[..., 0])):
+            for _ in range(order):
+                form = np.tensordot(form, rationals(outer[unit::units]), (0, 0))
+            tensors.append(form.ravel())
+        exact = np.array(tensors) @ np.array(tensors).T
+        assert (abs(exact - rationals(found.mid)) <= rationals(found.rad)).all()
+        assert (found.rad.diagonal() < (1e-11 + 100 * doubt) * found.mid.diagonal()).all()

@@ -12,7 +12,7 @@ import numpy as np
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.proof.checker.cells import Cubic
-from hybrid_verifier.proof.checker.midrad import MidRad, lengths
+from hybrid_verifier.proof.checker.midrad import TINY, UNIT, MidRad, at_least, lengths
 from hybrid_verifier.proof.checker.zonotopes import factor, sum_of_ellipsoids
 
 _MOST_PINCH, _SHORTEST, _BATCH_ENTRIES = 1.875, 2.0**-200, 2**15
@@ -37,8 +37,9 @@ def lifted(
     center = (quadratic.moved(np.moveaxis, 0, 2) * along * along[:, None]).sum().sum()
     center = (center * (-pinch.inverse() + 1)).moved(np.ravel)
     narrowed = inner - axis[:, None] * (axis * (pinch - 1))
-    second = _gram(quadratic, narrowed) * (pinch * (-pinch + 2)).inverse()
-    second, third = second + center[:, None] * center, _gram(cubic, inner)
+    scales = np.sqrt(inner.size.diagonal()) + _SHORTEST
+    second = _gram(quadratic, narrowed, scales) * (pinch * (-pinch + 2)).inverse()
+    second, third = second + center[:, None] * center, _gram(cubic, inner, scales)
     return center, factor(sum_of_ellipsoids(second, third, _proposed_share(second, third)))
 
 
@@ -52,22 +53,33 @@ def _symmetric(parts: Sequence[MidRad], shape: tuple[int, ...]) -> MidRad:
     return mean.moved(np.ascontiguousarray)
 
 
-def _gram(forms: MidRad, inner: MidRad) -> MidRad:
-    """For each pair of units, takes one's forms into the other's variables, index by index."""
+def _gram(forms: MidRad, inner: MidRad, scales: Floats) -> MidRad:
+    """For each pair of units, takes one's forms into the other's variables, index by index.
+
+    An entry of `inner` is at most `most` times the product of two of the positive `scales`, and is
+    off by at most `doubt` times it. So the error is a multiple of the forms' sizes at the scales.
+    """
     units, *variables, parts = forms.mid.shape
-    count, found = variables[0], MidRad(np.zeros((units, parts, units, parts)))
-    inner = inner.moved(np.reshape, (count, units, count, units))
-    pairs = np.array(np.tril_indices(units))
+    count, order, found = variables[0], len(variables), np.zeros((units, parts, units, parts))
+    by_unit, pairs = inner.mid.reshape(count, units, count, units), np.tril_indices(units)
     batch = max(1, _BATCH_ENTRIES // forms.mid[0].size)
-    for start in range(0, pairs.shape[1], batch):
-        j, k = pairs[:, start : start + batch]
-        own, change = forms[j], inner[:, j, :, k].moved(np.ascontiguousarray)
+    for start in range(0, len(pairs[0]), batch):
+        j, k = (side[start : start + batch] for side in pairs)
+        own, change = forms.mid[j], np.ascontiguousarray(by_unit[:, j, :, k])
         for _ in variables:
-            own = own.moved(np.reshape, (len(j), count, -1)).moved(np.swapaxes, 1, 2) @ change
-        own = own.moved(np.reshape, (len(j), parts, -1))
-        products = own @ forms[k].moved(np.reshape, (len(j), -1, parts))
-        found[j, :, k], found[k, :, j] = products, products.moved(np.swapaxes, 1, 2)
-    return found.moved(np.reshape, (units * parts, -1))
+            own = own.reshape(len(j), count, -1).mT @ change
+        products = own.reshape(len(j), parts, -1) @ forms.mid[k].reshape(len(j), -1, parts)
+        found[j, :, k], found[k, :, j] = products, products.mT
+    most, doubt = ((part / scales / scales[:, None]).max() for part in (inner.size, inner.rad))
+    roundings, most = order * count + count**order + 8, max(most, 1)
+    sizes = np.stack([forms.size, forms.rad])
+    for _ in variables:
+        sizes = at_least(np.einsum("suv...,vu->su...", sizes, scales.reshape(count, -1)), count)
+    size, spread = sizes.reshape(2, -1)
+    half = np.outer(at_least((order * doubt + roundings * UNIT) * size / 2 + spread, 4), size)
+    underflow = TINY**2 * (1 + inner.size.max()) ** order * (1 + forms.size.max())
+    error = at_least((half + half.T) * most**order + underflow, 4 * order + 8)
+    return MidRad(found.reshape(units * parts, -1), error)
 
 
 def _proposed_direction(outer: Floats, amounts: Floats) -> Floats:
