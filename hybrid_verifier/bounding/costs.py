@@ -2,15 +2,15 @@
 
 from functools import lru_cache
 
-from hybrid_verifier.bounding.forward_plan import QUICK, TIGHT, TIGHTEST, Level, forward_plan
+from hybrid_verifier.bounding.forward_plan import QUICK, TIGHT, TIGHTEST, Level, Work, forward_work
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.limits import CROWN_VALUES
 from hybrid_verifier.network.program import Product, Program
 from hybrid_verifier.trusted.forward import Action
 
 _A_TILE_PRODUCT = 3.7e-9
-_A_CELL = {Action.CELL: (3e-4, 3e-10), Action.LIFTED_CELL: (7e-4, 1.4e-9)}
-"""For each node of a cell: seconds in any case, and seconds times the cube of its width."""
+_A_TASK = {Action.SUM: 3e-5, Action.CELL: 3.3e-4, Action.LIFTED_CELL: 7e-4, Action.MERGE: 2e-4}
+_A_GENERATOR_ENTRY, _A_GRAM_PRODUCT, _A_LIFTED_PRODUCT = 1.7e-9, 2.4e-11, 2.2e-10
 _SLOW_WITH_GATES, _SLOW_WITHOUT = 0.02, 0.5
 """CROWN comes first below these. Where there are no gates, it is often the tighter of the two."""
 _SETTING_UP = 0.08
@@ -24,11 +24,21 @@ def crown_seconds(problem: Problem) -> float:
 
 @lru_cache(maxsize=12)
 def forward_seconds(program: Program, level: Level) -> float:
-    widths, total = {node.start: node.width for node in program.nodes}, 0.0
-    for action, starts, _ in forward_plan(program, level):
-        fixed, cubic = _A_CELL.get(action, (5e-5, 0))
-        total += len(starts) ** 0.5 * fixed + len(starts) * cubic * widths[starts[0]] ** 3
-    return total * (3 + level.memory) / 4
+    return sum(map(_task_seconds, forward_work(program, level)))
+
+
+def _task_seconds(work: Work) -> float:
+    (action, nodes, parts), read, written, columns = work
+    seconds = _A_TASK.get(action, 0) + _A_GENERATOR_ENTRY * (read + written) * columns
+    if action == Action.MERGE:
+        return seconds + _A_GRAM_PRODUCT * read**2 * (columns + read)
+    if action in (Action.CELL, Action.LIFTED_CELL):
+        seconds += _A_TASK[action] * (len(nodes) ** 0.5 - 1) + _A_GENERATOR_ENTRY * written**2
+    if action == Action.LIFTED_CELL:
+        units = written // len(parts)
+        seconds += _A_GRAM_PRODUCT * read**2 * columns
+        seconds += _A_LIFTED_PRODUCT * written * units * (read / units) ** 4
+    return seconds
 
 
 def has_gates(program: Program) -> bool:
