@@ -30,10 +30,7 @@ def live(module: nn.Module, example: tuple[Tensor, ...], path: Path) -> Any:
 
 
 def onnx(module: nn.Module, example: tuple[Tensor, ...], path: Path) -> Path:
-    names = ["x", "lengths"][: len(example)]
-    torch.onnx.export(
-        module, example, path := path.with_suffix(".onnx"), input_names=names, dynamo=False
-    )
+    torch.onnx.export(module, example, path := path.with_suffix(".onnx"), dynamo=False)
     return path
 
 
@@ -104,6 +101,7 @@ def main() -> None:
     given = parser.parse_args()
     torch.set_num_threads(1)
     rows = {name: (name, onnx if given.onnx else live) for name in EXAMPLES} | FILES
+    rows["lengths"] = "lengths", live  # torch's exporter fails on this one
     lists.header("Model", "Median lower end", "Median upper end", "Median share", "Least share")
     medians = []
     for row, (name, save) in rows.items():
