@@ -19,7 +19,7 @@ from hybrid_verifier.notation import shortened
 from hybrid_verifier.options import Options
 from hybrid_verifier.question.witness import Witness
 from hybrid_verifier.radii.grid import RadiusGrid
-from hybrid_verifier.radii.growth import Splitting, grow_outwards, shrink_to_fit
+from hybrid_verifier.radii.growth import Growth, grow_outwards, shrink_to_fit
 from hybrid_verifier.radii.ladder import Ladder
 from hybrid_verifier.radii.nearest import Nearest, NearWitness
 from hybrid_verifier.search.answer import Answer, Reason, Stage, Verdict
@@ -122,23 +122,28 @@ class _Closing:
         question = self.grid.question
         if self.grid.is_whole:
             return self._count_words()
-        few = splits_first(self.options, Problem(question))
+        few, found = splits_first(self.options, Problem(question)), self.found
         if few and on_grids(question):
-            if question.region.budget and not self.found.lower:
-                self._bisect(Bisection(_BLIND_PROBE * question.region.size), share=math.inf)
-            reason = self._split(grow_outwards)
+            reason = self._take(grow_outwards(self.nearest, self.options, found.lower, found.upper))
             if reason and (question.program.smooth_parts or reason != Reason.PRECISION):
                 return reason
-        if not self.closed:
-            self._find_both_ends(_ROUGHLY if few else _CLOSE_ENOUGH)
-        while few and not self.closed and (lower := self.found.lower) and not on_grids(question):
-            if (reason := self._split(shrink_to_fit)) and lower == self.found.lower:
-                break
+        if self.closed:
+            return Reason.TIMEOUT
+        bisection = self._find_both_ends()
+        if few and not on_grids(question):
+            self._bisect(bisection, _ROUGHLY)
+            self._split_boxes(easy=bisection.proved)
+        if self._probes and forward_pays(Problem(question)) and not self.closed:
+            self._refine(bisection)
         return self._close_in()
 
-    def _split(self, how: Splitting) -> Reason | None:
-        found = self.found
-        growth = how(self.nearest, self.options, found.lower, found.upper)
+    def _split_boxes(self, easy: float) -> None:
+        """One tree after another, for as long as they raise the lower end."""
+        found, before = self.found, 0.0
+        while easy and before < (before := found.lower) and not self.closed:
+            self._take(shrink_to_fit(self.nearest, self.options, found.lower, found.upper, easy))
+
+    def _take(self, growth: Growth) -> Reason | None:
         self._admit(growth.path)
         if growth.answer:
             self._note(growth.radius, growth.answer)
@@ -162,26 +167,35 @@ class _Closing:
                 self.found.nearest = near
                 self._check_order()
 
-    def _find_both_ends(self, share: float) -> None:
+    @property
+    def _probes(self) -> bool:
+        return strategy_for(self.options, Problem(self.grid.question)).probe is not None
+
+    def _find_both_ends(self) -> Bisection:
         """The lower end comes before a witness is replayed, so that there is one at any timeout."""
         grid, found, path = self.grid, self.found, self.nearest.violations()
         guess = _FIRST_PROBE * grid.reach(path[-1]) if path else _BLIND_PROBE * grid.size
-        bisection = Bisection(min(guess, grid.largest), found.lower)
-        problem = Problem(grid.question)
-        probes = strategy_for(self.options, problem).probe is not None
-        forward = probes and forward_pays(problem)
-        if forward and not found.lower and _FEW * probe_seconds(problem) > self.options.timeout:
-            eps = shortened(bisection.guess * _HURRIED_PROBE)
-            quickest = replace(self.options, timeout=0.0)
-            self._note(eps, probe(grid.at(eps), quickest, self.deadline))
-        if probes:
+        bisection, problem = (
+            Bisection(min(guess, grid.largest), found.lower),
+            Problem(grid.question),
+        )
+        if self._probes:
+            slow = forward_pays(problem) and _FEW * probe_seconds(problem) > self.options.timeout
+            if slow and not found.lower:
+                eps = shortened(bisection.guess * _HURRIED_PROBE)
+                quickest = replace(self.options, timeout=0.0)
+                self._note(eps, probe(grid.at(eps), quickest, self.deadline))
             self._bisect(bisection, share=math.inf)  # until any radius is proved
         self._admit(path)
-        if forward:
-            bisection.failed = min(bisection.failed, found.upper)
-            self._bisect(bisection, max(grid.tolerance, share))
-            if has_gates(grid.question.program):
-                self.ladder.start_below(found.lower * _OUT_OF_REACH, self.deadline.remaining / 2)
+        bisection.failed = min(bisection.failed, found.upper)
+        return bisection
+
+    def _refine(self, bisection: Bisection) -> None:
+        """To the most that one forward pass proves, unless splits have gone past that."""
+        if self.found.lower <= bisection.proved or not bisection.proved:
+            self._bisect(bisection, max(self.grid.tolerance, _CLOSE_ENOUGH))
+        if has_gates(self.grid.question.program):
+            self.ladder.start_below(self.found.lower * _OUT_OF_REACH, self.deadline.remaining / 2)
 
     def _bisect(self, bisection: Bisection, share: float) -> None:
         """Raises the lower end by single passes, until one fails within `share` above it."""

@@ -1,19 +1,21 @@
 """A lower end from one tree of splits on the input, which serves every radius at once."""
 
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
+from hybrid_verifier.bounding.costs import probe_seconds
+from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.deadline import OutOfTimeError
 from hybrid_verifier.notation import shortened
 from hybrid_verifier.options import Options
 from hybrid_verifier.radii.nearest import Nearest
 from hybrid_verifier.search.answer import Answer, Reason, Verdict
-from hybrid_verifier.search.input_tree import BEYOND, InputTree
+from hybrid_verifier.search.cutting import BEYOND
+from hybrid_verifier.search.input_tree import InputTree
 from hybrid_verifier.search.tally import Tally
 from hybrid_verifier.trusted.state import ProofState
 
@@ -21,9 +23,12 @@ _SPARE = 1 / 8
 """Of the tolerance. So much more is proved, since a witness moves as it is rounded."""
 _DIGITS = 7
 _LONGEST_STRIDE, _SHORTEST_STRIDE = 8.0, 1.02
-_PLANNED_SHARE = 0.8
+_PLANNED_SHARE = 0.85
 """Of the time that is left. The rest is for the parts that turn out harder than they seemed."""
-_PLANNING_STEPS = 8
+_PLANNING_STEPS, _ROUNDS = 8, 4
+"""Of the bisection for an aim, and the fewest batches into which the time that is left is cut."""
+_HOPELESS = 2.0
+_PROBES = 3
 
 
 @dataclass
@@ -39,21 +44,26 @@ class Growth:
     reason: Reason | None = None
 
 
-Splitting = Callable[[Nearest, Options, float, float], Growth]
-"""From what finds witnesses, the options, and the bracket's ends so far."""
-
-
 def grow_outwards(nearest: Nearest, options: Options, lower: float, upper: float) -> Growth:
-    """On grids. All that is nearer than the nearest open part is proved, whenever the time ends."""
-    growing = _Growing(nearest, options, min(upper, nearest.grid.largest), upper)
+    """On grids. All that is nearer than the nearest open part is proved, whenever the time ends.
+
+    While that is nothing, it leaves the time for a few single passes, and gives no reason.
+    """
+    grid, deadline = nearest.grid, nearest.deadline
+    growing = _Growing(nearest, options, min(upper, grid.largest), upper)
+    tree, reserve = growing.tree, _PROBES * probe_seconds(Problem(grid.question))
     with suppress(OutOfTimeError):
-        while growing.tree.has_work and growing.tree.radius > lower:
+        while tree.has_work and tree.radius > lower:
+            if not (lower or tree.nearest or deadline.remaining > reserve):
+                return replace(growing.outcome(lower), reason=None)
             growing.advance()
     return growing.outcome(lower)
 
 
-def shrink_to_fit(nearest: Nearest, options: Options, lower: float, upper: float) -> Growth:
-    """By Taylor models, from a `lower` that they have proved in one pass or more.
+def shrink_to_fit(
+    nearest: Nearest, options: Options, lower: float, upper: float, easy: float
+) -> Growth:
+    """By Taylor models, of which one pass proves the radius `easy`.
 
     With many inputs, a shell around a box takes more parts than the larger box. So this aims at the
     largest radius that there should be time for, and lowers its aim as it learns.
@@ -61,14 +71,16 @@ def shrink_to_fit(nearest: Nearest, options: Options, lower: float, upper: float
     grid, deadline = nearest.grid, nearest.deadline
     growing = _Growing(nearest, options, min(upper, grid.largest, lower * _LONGEST_STRIDE), upper)
     tree, least = growing.tree, min(lower * _SHORTEST_STRIDE, growing.tree.radius)
-    widths = np.ptp(grid.at(lower).region.outer_box, axis=0).ravel()
-    tree.limit = float(tree.influence.load(widths))
+    tree.taylor.limit = tree.load_at(easy)
+    tree.settle_choices(deadline)
     with suppress(OutOfTimeError):
-        tree.settle_choices(deadline)
         while tree.has_work and tree.radius >= least:
             passes = deadline.remaining / tree.seconds
-            tree.radius = _affordable(tree, least, max(_PLANNED_SHARE * passes - 1, 1))
-            growing.advance(most=int(min(passes, 1e9) / 8) + 1)
+            if tree.passes_to(least) > _HOPELESS * passes:
+                break
+            tree.radius = _affordable(tree, least, _PLANNED_SHARE * passes - 1)
+            tree.taylor.window = int(min(tree.taylor.window, passes / _ROUNDS + 1))
+            growing.advance()
     return growing.outcome(lower)
 
 
@@ -93,8 +105,8 @@ class _Growing:
         self.tree = InputTree(self._grid.at(radius), options)
         self._aim()
 
-    def advance(self, **named: int) -> None:
-        x = self.tree.advance(self._nearest.deadline, **named)
+    def advance(self) -> None:
+        x = self.tree.advance(self._nearest.deadline)
         if x is not None and self._grid.reach(x) < self._upper:
             self._path.append(x)
             self._path.append(x := self._nearest.pulled(x))

@@ -18,6 +18,7 @@ from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.question.witness import Witness, admit
 from hybrid_verifier.radii.grid import RadiusGrid
 from hybrid_verifier.search.attack import descend, steps_in_time
+from hybrid_verifier.search.part_shapes import has_few_variables
 
 _FIRST_BALL = 1e-3
 """Of the input's size. The network is nearly linear there, so the loss of margin extrapolates."""
@@ -25,6 +26,8 @@ _LEAST_GROWTH, _MOST_GROWTH, _OVERSHOOT = 1.5, 100.0, 1.1
 _OUTWARD_STEPS, _INWARD_STEPS = 5, 20
 _MOST_TURNS = 30
 _POINTS_ON_A_LINE = 12
+_CORNERS, _MOST_VALUES, _NEARER = 256, 2**24, (0.6, 0.95)
+"""How many diagonals are tried at once, and at what shares of the nearest violation's distance."""
 
 _CONVERGED, _RESOLVED = 1 / 2, 1 / 16
 """Shares of the tolerance: the gain below which turns end, and the precision of a pull."""
@@ -53,7 +56,11 @@ class Nearest:
         """Ever nearer points that violate the property in float64, and have not met the gate."""
         budget = Deadline.after(self.deadline.remaining * _TIME_SHARE)
         x = self._outwards(budget) if self.attack else None
-        return [] if x is None else [x, *self._inwards(x, budget)]
+        path = []
+        while x is not None:
+            path += [x, *self._inwards(x, budget)]
+            x = self._among_corners(self.grid.reach(path[-1])) if budget.remaining else None
+        return path
 
     def improve(self, known: NearWitness) -> NearWitness:
         budget = Deadline.after(self.deadline.remaining * _TIME_SHARE)
@@ -95,6 +102,20 @@ class Nearest:
             yield (x := self.pulled(deeper))
             if self.grid.reach(x) * (1 + _CONVERGED * self.grid.tolerance) > eps:
                 return
+
+    def _among_corners(self, eps: float) -> Floats | None:
+        """A nearer violation on random diagonals. With few variables, descent often misses it."""
+        question, region = self.grid.question, self.grid.question.region
+        if region.budget is not None or not has_few_variables(question):
+            return None
+        count = max(LANES, min(_CORNERS, _MOST_VALUES // question.program.size))
+        signs = self.rng.choice([-1.0, 1.0], (count, *region.center.shape))
+        moves = signs * region.hull.scale
+        shares = self.rng.uniform(*_NEARER, count) / region.distances(region.center + moves).max(-1)
+        points = region.center + eps * shares[:, None, None] * moves
+        points = points.clip(*region.at(eps).outer_box)
+        hits = points[question.margin_at(points, np.float32) <= 0]
+        return min(hits, key=self.grid.reach, default=None)
 
     def _undone(self, x: Floats, budget: Deadline) -> Iterator[Floats]:
         """Violations with ever fewer words swapped: each time, the swap that matters least goes."""

@@ -13,6 +13,7 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.radii import curve
 from hybrid_verifier.radii.job import RadiusJob
+from hybrid_verifier.runs import notebook
 from hybrid_verifier.runs.result import Result
 from hybrid_verifier.runs.scheduling.schedule import work
 from hybrid_verifier.runs.storing.store import open_store
@@ -47,6 +48,9 @@ class Radii(tuple[Radius, ...]):
             "Radii are neither true nor false: compare their `lower`, "
             "as in `(radii.lower >= 0.01).all()`."
         )
+
+    def _repr_html_(self) -> str:
+        return notebook.many(self)
 
     @property
     def lower(self) -> Floats:

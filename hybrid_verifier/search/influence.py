@@ -27,7 +27,7 @@ class Influence:
         moving = np.flatnonzero(self.widths)
         units = [node for node in program.nodes if isinstance(node, Unary)]
         slopes = np.ones((len(moving), 1))
-        if measured and units and len(moving) * program.size <= _MOST_ENTRIES:
+        if measured and units and 0 < len(moving) * program.size <= _MOST_ENTRIES:
             nudges = _NUDGE * self.widths * (moving[:, None] == np.arange(program.inputs))
             center = region.center
             moves = program.evaluate(center + nudges.reshape(-1, *center.shape))

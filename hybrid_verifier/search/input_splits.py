@@ -49,8 +49,7 @@ def _search(tree: InputTree, deadline: Deadline) -> None:
     if by_taylor:
         tree.settle_choices(deadline)
     if by_taylor and region.budget is None:
-        whole = np.ptp(region.outer_box, axis=0).ravel()
-        tree.limit = _FIRST_LIMIT * float(tree.influence.load(whole))
+        tree.taylor.limit = _FIRST_LIMIT * tree.load_at(region.eps)
     while tree.has_work and not tree.stuck:
         if by_taylor and tree.passes_to(region.eps) * tree.seconds > _HOPELESS * deadline.remaining:
             raise OutOfTimeError

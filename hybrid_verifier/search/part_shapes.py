@@ -8,6 +8,8 @@ from hybrid_verifier.question.input_set import InputSet
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.trusted.cover import MOST_AXES, Part
 
+TEXTS = 32
+"""The most on one grid."""
 _FEW_INPUTS = 16
 _MOST_CASES = 2**22
 """Of the choices of frames, times the inputs: each has a box in memory."""
@@ -32,6 +34,13 @@ def texts_in(region: InputSet, part: Part) -> float:
     for count in synonyms[free]:
         by_swaps = np.convolve(by_swaps, [1, count])[: (region.budget or 0) - len(part.moved) + 1]
     return float(by_swaps.sum() * synonyms[list(part.moved)].prod())
+
+
+def grid_axes(region: InputSet, part: Part) -> int | None:
+    """Those of the grid that suits a part: none for texts. None where no grid does."""
+    if region.discrete:
+        return 0 if texts_in(region, part) <= TEXTS else None
+    return axes if (axes := axes_of(part)) <= MOST_AXES else None
 
 
 def moving_at_once(question: Question) -> float:

@@ -34,15 +34,6 @@ class Part(NamedTuple):
     moved: frozenset[int]
 
 
-class OnGrids(NamedTuple):
-    """`[*grid, parts, rows, width]` points, and the margins there. Anywhere in a part, a margin is
-    within `radius`, `[parts, outputs]`, of what its points interpolate."""
-
-    points: Floats
-    margins: Floats
-    radius: Floats
-
-
 class Cover:
     """Parts are named by numbers, and part 0 is the whole. `keep` is for a certificate's sake."""
 
@@ -94,9 +85,14 @@ class Cover:
         return margins
 
     @np.errstate(all="ignore")
-    def bound_on_grids(self, numbers: Iterable[int], points: int, deadline: Deadline) -> OnGrids:
+    def bound_on_grids(
+        self, numbers: Iterable[int], points: int, deadline: Deadline
+    ) -> tuple[Floats, Floats]:
         """Closes what it can of parts in which equally many inputs move, with `points` along each.
-        For word swaps, the grid is a part's texts."""
+        For word swaps, the grid is a part's texts.
+
+        Returns the points, `[*grid, parts, rows, width]`, and the margins there.
+        """
         program, discrete = self._question.program, self._question.region.discrete
         numbers, points = list(numbers), int(points)
         parts = [self._open[number] for number in numbers]
@@ -114,7 +110,7 @@ class Cover:
         radius = np.where(lost[:, None] == 0, radius, np.inf)
         least = margins.reshape(-1, *shape[-2:]).min(axis=0) - radius
         self._close(numbers, np.nextafter(least, -np.inf), [Grid(points)] * len(parts))
-        return OnGrids(grid, margins, radius)
+        return grid, margins
 
     def proof_of(self, question: Question) -> CoverProof:
         """For this question, or the same at a smaller radius, if no open part meets its region."""
