@@ -214,10 +214,11 @@ def test_nothing_is_concluded_where_a_frame_can_be_masked(claim):
 
 
 def test_a_padded_input_is_checked_with_its_length():
-    toy = Toy(1)
+    toy = Toy(1, "tanh")
+    most = toy.margins(toy.x[None])[0] - 1e-6
     padded = toy.network.holding(length=3)
     instance = replace(
-        toy.instance({"certify": True}, eps=9, fault="drift"),
+        toy.instance({"certify": True}, eps=1, fault="drift", min_margin=most),
         network=padded,
         reading={"held": padded.held.recorded()},
     )

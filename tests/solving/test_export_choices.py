@@ -28,7 +28,7 @@ def feasible(path):
     ("claim", "wider"),
     [
         ({"max_frames": 1, "eps": 0.25}, {"max_frames": 3}),
-        ({"synonyms": SYNONYMS, "max_words": 1, "state_eps": 0.001}, {"max_words": 3}),
+        ({"synonyms": SYNONYMS, "max_words": 1}, {"max_words": 3}),
         ({"fault": "drift", "eps": 0.5}, {"fault": "offset"}),
     ],
 )
