@@ -1,5 +1,7 @@
-"""The least that a unit can be once a linear function is taken away. The caller allows for
-rounding. Arrays broadcast against each other, and NaN stays."""
+"""The least that a unit can be once a linear function is taken away.
+
+The caller allows for rounding. Arrays broadcast against each other, and NaN stays.
+"""
 
 import math
 from functools import reduce
