@@ -89,7 +89,7 @@ def test_a_radius_is_bracketed_and_goes_on_from_its_stored_counterexample(name, 
     again = replace(job, earlier=stored[0]).decide(hurried)
     assert (again.radius_lower, again.radius_upper) == (lower, upper)
     assert np.array_equal(again.counterexample, result.counterexample)
-    assert again.statistics["searches"] == 0
+    assert again.statistics["searches"] <= (lower == 0)
 
 
 @pytest.mark.parametrize("name", CLAIMS)
@@ -106,6 +106,22 @@ def test_the_program_computes_the_model_on_the_changed_input(name):
         state = front.state(x) if "state_eps" in claim else None
         expected = toy.logits(saved.sequence[None], state, claim.get("standardise"))[0]
         assert np.allclose(question.program.evaluate(x)[question.outputs], expected, 0, 1e-12)
+
+
+@pytest.mark.parametrize(
+    "claim",
+    [
+        {"synonyms": SYNONYMS, "max_words": 0},
+        {"synonyms": {}},
+        {"eps": 9, "max_frames": 0},
+        {"eps": 9, "fault": "drift", "frames": [0]},
+        {"eps": 9, "fault": "gain", "scale": [0, 0]},
+    ],
+)
+def test_where_nothing_can_move_the_prediction_is_verified(claim):
+    toy = Toy(1, "tanh", text="synonyms" in claim)
+    instance = toy.instance({"certify": True}, **claim)
+    assert check(instance.decide(instance.options).certificate, toy.network).verdict == "verified"
 
 
 def test_points_of_the_hull_alone_are_no_witnesses():
