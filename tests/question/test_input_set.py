@@ -24,6 +24,7 @@ MAY_ASK = {
     "proof/checker/region.py",
     "proof/checker/zonotopes.py",
     "proof/checker/replay.py",
+    "proof/checker/cover.py",
 }
 
 
@@ -32,7 +33,10 @@ def asks_the_norm(source):
     tested = []
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Compare):
-            tested += [node.left, *node.comparators]
+            sides = [node.left, *node.comparators]
+            # Whether two records agree, or one has no norm, does not ask which it is.
+            if not all(".norm" in text or text == "None" for text in map(ast.unparse, sides)):
+                tested += sides
         elif isinstance(node, ast.Match):
             tested.append(node.subject)
     return any(
