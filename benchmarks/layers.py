@@ -88,7 +88,7 @@ def brackets(row: str, name: str, save: Saver, given: Any) -> list[Any]:
     asked: dict[str, Any] = {"timeout": given.timeout, **lists.ONE_CORE}
     asked |= {"max_change": MAX_CHANGE} if test.y.is_floating_point() else {}
     asked |= {"lengths": lengths[0].numpy()} if lengths else {}
-    asked |= {"readout": "last"} if save is streaming else {}
+    asked |= {"readout": "last", "initial_state": "zero"} if save is streaming else {}
     # `expect` makes it an error if the logits are not the framework's.
     return list(hv.radius(model, x.numpy(), expect=module(*arguments).detach().numpy(), **asked))
 

@@ -66,15 +66,17 @@ def _ordered(program: Program) -> tuple[Graph, list[ForwardTask]]:
             awaited[source][start].append(number)
     met: set[int] = set()
     known: set[int] = set()
-    fresh: list[set[int]] = []
+    opening, fresh = 0, set[int]()
     for group in graph.order():
         start, matrices = group[0], {m for k in group for m in graph.recurrent.get(k, ())}
+        if not fresh:
+            opening = len(tasks)
         if matrices & met:
-            # From a state of zero, the second step is the first to use the state's matrices.
-            tasks.insert(len(tasks) - len(fresh), ForwardTask(Action.MERGE, ()))
-            met = set().union(*fresh)
+            tasks.insert(opening, ForwardTask(Action.MERGE, ()))
+            met = fresh
+        # From a state of zero, the second step opens with sums whose matrices are new.
         is_sum = len(group) == 1 and isinstance(graph.nodes[start], Affine)
-        fresh = [*fresh, matrices] if is_sum and matrices and not matrices & known else []
+        fresh = fresh | matrices if is_sum and not matrices & known else set()
         met |= matrices
         known |= matrices
         made = _kept(graph, group)

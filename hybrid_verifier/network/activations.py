@@ -22,7 +22,7 @@ Exactly = Callable[[float], Number]
 
 RELATIVE_ERROR = 2.0**-46
 GELU_CUBIC = 0.044715
-_LEAST_EPS = 5e-31
+_LEAST_EPS = 5e-51
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,8 @@ _SLIP = 2**16
 class LayerNorm:
     """`gain ⊙ (v − mean) / √(variance + eps) + shift`. RMS norm is not `centred` on the mean.
 
-    With `groups`, each of so many equal runs of the vector is normalised by itself.
+    With `groups`, each of so many equal runs of the vector is normalised by itself. `outside` is
+    added to the root, as hand-written layers do.
     """
 
     name: str
@@ -30,6 +31,7 @@ class LayerNorm:
     eps: float
     centred: bool = True
     groups: int = 1
+    outside: float = 0.0
 
     def __call__(self, build: Builder, sequence: list[Signal]) -> list[Signal]:
         return each(build, self.name, sequence, lambda vector: self.of(build, vector))
@@ -48,8 +50,10 @@ class LayerNorm:
             vector = build.store((vector - build.spread(mean, vector.width)).rounded(4), "centred")
         squares = build.sums(build.apply(SQUARE, vector, "square"), self.groups)
         operand += build.divide(squares.rounded(roundings), count)
-        longest = math.sqrt(count - self.centred)
-        unit = _rescaled(build, vector, operand, self.eps / 2, longest)
+        eps = self.eps / 2
+        if self.outside:
+            operand, eps = _with_outside(build, build.store(operand), eps, self.outside)
+        unit = _rescaled(build, vector, operand, eps, math.sqrt(count - self.centred))
         return (build.scale(self.gain, unit) + Signal.constant(self.shift)).rounded(2)
 
     def __str__(self) -> str:
@@ -82,6 +86,17 @@ def _rescaled(build: Builder, vector: Signal, operand: Signal, eps: float, most:
     unit = build.multiply(vector, build.spread(factor, vector.width), "normalised")
     most = math.nextafter(most, math.inf)
     return build.apply(Ramp(-most, most, -most, most), unit, KNOWN_RANGE) if most > 1e-9 else unit
+
+
+def _with_outside(
+    build: Builder, operand: Signal, eps: float, outside: float
+) -> tuple[Signal, float]:
+    """An operand and an eps whose sum is `(σ + outside)²`, for `σ² = operand + eps`."""
+    inverse, half = build.apply(InverseRoot(eps), operand, "length"), outside**2 / 2
+    ones = np.ones(operand.width)
+    sigma = build.multiply(operand + Signal.constant(eps * ones), inverse, "deviation")
+    total = operand + build.scale(2 * outside, sigma) + Signal.constant(half * ones)
+    return total.rounded(8), eps + half
 
 
 def _slip(build: Builder, signal: Signal, roundings: int) -> Signal:

@@ -87,3 +87,8 @@ def test_values_that_all_wait_are_merged_once_they_gather():
 def test_the_variables_of_a_front_are_never_merged():
     plan = forward_plan(unrolled(STACKS["fault"], 50), TIGHT)
     assert {parts[1] for action, _, parts in plan if action == Action.MERGE} == {50}
+
+
+def test_behind_a_front_a_gru_is_merged_before_its_sums():
+    plan = forward_plan(unrolled([fault, SECOND], 8), TIGHT)
+    assert [len(nodes) for action, nodes, _ in plan if action == Action.MERGE] == [1] * 7

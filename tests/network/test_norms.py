@@ -40,6 +40,17 @@ def test_values_are_torchs(width, size):
         np.testing.assert_allclose(found, expected, atol=1e-7)
 
 
+@pytest.mark.parametrize("outside", [1e-8, 1e-3])
+def test_an_epsilon_outside_the_root(outside):
+    layer = LayerNorm("norm", np.ones(8), np.zeros(8), outside**2 * 2.0**-52, outside=outside)
+    program = unrolled(layer, 8)
+    for size in (0, 1e-9, 1e-3, 10):
+        x = np.random.default_rng(0).normal(0, size, (1, 8)).astype(np.float32)
+        single, double = ((y - y.mean()) / (y.std() + outside) for y in (x, x.astype(float)))
+        np.testing.assert_allclose(program.run(x.astype(float)), double[0], atol=1e-13)
+        assert covered(program, x, single) < 1e-3
+
+
 def by_formula(x, mean, variance):
     with np.errstate(invalid="ignore"):
         factor = 1 / np.sqrt(variance + np.float32(EPS))
