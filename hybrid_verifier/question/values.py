@@ -125,7 +125,7 @@ class Values(Stepwise):
         name = self._output(self.steps[step], k)
         if before == after:
             return f"{name} is {after:.6g}"
-        return f"{name} moves by {after - before:+.4g}, from {before:.6g} to {after:.6g}"
+        return f"{name} moves by {after - before:+.4g}, from {before:.5g} to {after:.5g}"
 
     def words(self) -> str:
         ends = {"above": self.low, "below": self.high}

@@ -221,7 +221,9 @@ def _summary(
     sides = list(zip(*pairs, strict=True))
     if any(row.is_radius for row in sides[0]):
         old, new = (shortened(statistics.median_low(map(proved_to, side))) for side in sides)
-        factor = f", {new / old:.3g} times as far" if 0 < old < math.inf and new != old else ""
+        factor = (
+            f", {new / old:.3g} times as far" if 0 < old * new < math.inf and new != old else ""
+        )
         yield f"The median proved radius goes from {old:g} to {new:g}{factor}."
     else:
         old, new = (sum(row.verdict == Verdict.VERIFIED for row in side) for side in sides)

@@ -13,7 +13,7 @@ from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.files import listed
 from hybrid_verifier.reporting.folder import Folder
 from hybrid_verifier.reporting.rows import ReportRow
-from hybrid_verifier.runs.wording import effect
+from hybrid_verifier.runs.wording import class_name, effect
 
 MOST_BYTES = 20_000_000
 """Of sequences in one page, so that it can still be sent by mail."""
@@ -132,7 +132,9 @@ def _effect(row: ReportRow) -> dict[str, Any]:
         "label": row.label,
         "classes": row.class_names,
         "steps": _by_step(row),
-        "claim": row.claim,
+        "claim": (row.claim or "").replace(
+            f"class {row.label} ", f"{class_name(row, row.label or 0)} "
+        ),
         "rival": change.rival,
         "margins": rounded([change.clean_margin, change.margin]),
         "distances": rounded(change.distances),

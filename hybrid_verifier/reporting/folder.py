@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -145,8 +145,9 @@ def _of_bounds(line: dict[str, Any]) -> ReportRow:
     band = np.array([lower, line.get("clean") or [None] * len(lower), upper], float)
     question = {"layout": [1, len(lower), False]} | line.get("question", {})
     band = SIGMOID(band) if question.get("squashing") == "sigmoid" else band
-    kept = line | {"question": question | {"band": band}, "clean": None, "label": None}
-    return replace(row_of(from_line(kept), ""), sentence="")
+    question |= {"band": band, "summary": "each output stays in its band"}
+    kept = line | dict.fromkeys(("clean", "label", "label_source"))
+    return row_of(from_line(kept | {"question": question, "claim": question["summary"]}), "")
 
 
 def _read_pairs(path: Path, rows: list[ReportRow]) -> tuple[dict[ReportRow, Pair], list[str]]:

@@ -23,7 +23,7 @@ _EFFORT: dict[str | None, int] = {mode: rank for rank, mode in enumerate(Mode)}
 _STAGES: dict[str, str] = {
     Stage.ATTACK: "a quick search found a counterexample",
     Stage.BOUNDS: "linear bounds were enough",
-    Stage.REFINE: "branch and bound split unstable units",
+    Stage.REFINE: "branch and bound split the input or unstable units",
     Stage.MILP: "a mixed-integer solver was needed",
     Stage.SMT: "Z3 decided in rationals",
 }

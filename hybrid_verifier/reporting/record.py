@@ -19,6 +19,7 @@ from hybrid_verifier.verdicts import Trust, Verdict
 
 _MOST_FILES, _MOST_FEATURES = 8, 64
 _UNRECORDED = "not recorded"
+_CORE = "and on the verifier's own reading of the model and its proof steps, but not on its search"
 _COVERED = {"real": "the real-valued model alone: a rounded run of it may differ"}
 _TRUSTED: dict[Trust | None, str] = {
     Trust.EXACT: "exact rational arithmetic",
@@ -41,7 +42,8 @@ def record_of(folder: Folder) -> dict[str, list[Fact]]:
         "Data": _few(list(_data(rows)), "file"),
         "Classes": [Fact(", ".join(n)) for n in dict.fromkeys(r.class_names for r in rows) if n],
         "Proofs cover": _shares(_covered(row.arithmetic) for row in rows),
-        "Proofs rest on": _shares(_TRUSTED[row.trust] for row in rows if row.trust),
+        "Proofs rest on": _shares(_TRUSTED[row.trust] for row in rows if row.trust)
+        + [Fact(_CORE)] * any(row.trust for row in rows),
         "Counterexamples": [Fact("each was replayed without rounding error")]
         * any(row.change for row in rows),
         "Certificates": [] if folder.of_bounds else list(map(Fact, _certificates(folder))),

@@ -52,7 +52,9 @@ class Standing:
 def standings(rows: Sequence[ReportRow]) -> list[Standing]:
     """The weakest first."""
     asked = (row for row in rows if row.verdict != Verdict.ERROR and row.index is not None)
-    groups = grouped(asked, lambda r: (r.model, r.inputs, r.index, r.norm, r.claim, r.conditions))
+    groups = grouped(
+        asked, lambda r: (r.model, r.inputs, r.index, r.claim, r.sentence, r.conditions)
+    )
     found = [
         Standing(min(own, key=weakness), max(map(proved_to, own)), min(map(broken_at, own)))
         for own in groups.values()

@@ -168,6 +168,7 @@ def bound_each(instances: Sequence[Instance], method: Method) -> Iterator[Bounds
             inputs=blank.inputs,
             name=blank.name,
             question=blank.question
+            | ({"steps": [k for k in at if k < layout.steps]} if (at := instance.claim.at) else {})
             | prop.facts()
             | {"layout": list(layout), "squashing": instance.network.squashing},
             provenance=blank.provenance | stamp(),

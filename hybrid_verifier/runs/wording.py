@@ -140,23 +140,15 @@ class Unknowns:
 
 
 def conditions(question: Mapping[str, Any]) -> Iterator[str]:
-    """Whatever else makes the question differ from the usual one."""
+    """What qualifies a question, beside its claim and what may change."""
     if question.get("vnnlib"):
         yield "A VNN-LIB property's clean input is the middle of its box."
-    if any(map(question.get, ("fault", "synonyms", "state_eps"))) or "max_frames" in question:
-        yield f"What may change: {changes(question)}."
     if question.get("standardise"):
         yield "The model receives standardised inputs, and all numbers here are in raw units."
     if (clip := question.get("clip")) and any(isinstance(end, list) for end in clip):
         yield "Each feature stays in a range of its own."
     elif clip:
         yield "Inputs stay between {:g} and {:g}.".format(*interval(clip))
-    if question.get("frames") is not None:
-        yield f"Only {len(question['frames'])} of the frames may move."
-    if question.get("scaled"):
-        yield "The radius is scaled feature by feature."
-    if question.get("min_margin"):
-        yield f"The margin must stay above {question['min_margin']:g}."
 
 
 def interval(ends: Iterable[float | None]) -> tuple[float, float]:

@@ -14,7 +14,7 @@ def export(
     model: flags.ModelFile,
     inputs: flags.InputsFile,
     *,
-    eps: Annotated[str, flags.option(QUESTION, "The radius.", metavar="E")],
+    eps: Annotated[str | None, flags.option(QUESTION, "The radius.", metavar="E")] = None,
     question: QuestionKeywords,
     device: flags.DeviceName = Device.AUTO,
     out: Annotated[Path, flags.option(MACHINE, "A .lp, .mps or .smt2 file.", metavar="FILE")],
@@ -28,7 +28,7 @@ def export(
 
     options = Options.of(mode=Mode.BOUNDS, attack=False, device=device)
     subject = flags.subject(model, inputs, question, quiet=False)
-    instances = subject.instances(flags.radii([eps]), options)
+    instances = subject.instances(flags.radii([eps] if eps else [], question), options)
     if len(instances) > 1:
         raise InputError("A file holds one problem: give one input with --index, and one radius.")
     (instance,) = instances

@@ -27,7 +27,7 @@ function showBand(number) {
   byId("band-title").textContent = title;
   byId("band-about").textContent = about;
   byId("band-charts").replaceChildren(...charts.map((chart) => bandChart(chart, verdict)));
-  const place = `${commas(number + 1)} of the ${commas(data.bands.length)} weakest`;
+  const place = `${commas(number + 1)} of ${commas(data.bands.length)}, the weakest first`;
   showPlace("band", place, number, data.bands.length, showBand);
 }
 

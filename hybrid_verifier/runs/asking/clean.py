@@ -2,6 +2,7 @@
 
 import base64
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
@@ -10,11 +11,13 @@ import numpy as np
 from flint import arb
 
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.bounding.enclosure import enclose
-from hybrid_verifier.errors import InputError
+from hybrid_verifier.bounding.enclosure import bound_forward
+from hybrid_verifier.bounding.forward_plan import QUICK, TIGHTEST
+from hybrid_verifier.deadline import NEVER
+from hybrid_verifier.errors import InputError, VerifierError
 from hybrid_verifier.network.program import Program
 from hybrid_verifier.network.roundoff import in_arithmetic
-from hybrid_verifier.options import Arithmetic, Device, Method, Options
+from hybrid_verifier.options import Arithmetic, Options
 from hybrid_verifier.proof.writing import certificate
 from hybrid_verifier.question.front import Front
 from hybrid_verifier.question.input_set import InputSet
@@ -22,12 +25,12 @@ from hybrid_verifier.question.question import Question
 from hybrid_verifier.question.replay import rational, replay, rounded_up
 from hybrid_verifier.question.sources import Noise
 from hybrid_verifier.question.values import CleanOutputs, Values
-from hybrid_verifier.search.decide import decide
+from hybrid_verifier.trusted.state import ProofState
 from hybrid_verifier.verdicts import Verdict
 
 _SHARP_ENOUGH = 2.0**-50
 _ROOM = 2.0
-"""A spread is so many times what was proved, so that a certificate's search proves it at once."""
+"""A spread is so many times what was proved, so that a checker's own sums come within it."""
 _LEAST_SPREAD = 2.0**-500
 
 
@@ -42,7 +45,7 @@ class AroundClean(Values):
     arithmetic: Arithmetic
     plain: Program
     """The network from its own initial state, even where that moves in `network`."""
-    runs: Question | None = field(default=None, compare=False)
+    runs: "_Posed | None" = field(default=None, compare=False)
 
     def on(self, region: InputSet, front: Front | None = None) -> Question:
         if self.max_change is None or self.clean is not None:
@@ -57,7 +60,8 @@ class AroundClean(Values):
         deviations = self._within(centre, none, point, standard)
         found = _spread(_Posed(deviations.program, x, deviations), len(self.steps))
         spread = tuple(np.maximum(found, error).tolist())
-        runs = self._within(centre, spread, point, standard)
+        band = self._within(centre, spread, point, standard)
+        runs = _Posed(band.program, x, band)
         return replace(self, clean=CleanOutputs(centre, error, spread), runs=runs).on(region, front)
 
     def _within(self, centre: Any, limits: Any, point: InputSet, front: Front | None) -> Question:
@@ -82,15 +86,7 @@ class AroundClean(Values):
     def entry(self) -> dict[str, Any]:
         entry = super().entry()
         if self.runs is not None:
-            options = Options.of(certify=True, attack=False, device=Device.CPU)
-            answer = decide(self.runs, options)
-            if answer.verdict != Verdict.VERIFIED or answer.transcript is None:
-                raise InputError(
-                    "No certificate was found for the rounding of the clean run: leave out "
-                    "--certify, or give --arithmetic real."
-                )
-            proof = certificate(self.runs, answer.transcript, {})
-            entry["values"]["clean_proof"] = base64.b64encode(proof).decode()
+            entry["values"]["clean_proof"] = _proof(self.runs)
         return entry
 
 
@@ -124,11 +120,31 @@ class _Posed:
 
 @lru_cache(maxsize=16)
 def _spread(posed: _Posed, steps: int) -> Floats:
-    (box,) = enclose([posed.question], Method.FORWARD, Device.CPU)
-    lower = box.lower[posed.program.outputs].reshape(steps, 2, -1)
-    if not np.isfinite(spread := _ROOM * np.maximum(-lower.min(1).ravel(), _LEAST_SPREAD)).all():
-        raise InputError(
-            "Rounding could move the model's clean output without limit, so no change from it can "
-            "be bounded: give --arithmetic real."
-        )
-    return spread
+    for state in _bounded(posed.question, certify=False):
+        lower = state.root.box.lower[posed.program.outputs].reshape(steps, 2, -1).min(1).ravel()
+        if np.isfinite(lower).all():
+            return _ROOM * np.maximum(-lower, _LEAST_SPREAD)
+    raise InputError(
+        "Rounding could move the model's clean output without limit, so no change from it can be "
+        "bounded: give --arithmetic real."
+    )
+
+
+@lru_cache(maxsize=16)
+def _proof(posed: _Posed) -> str:
+    """The certificate of a question that `_spread` has shown to hold, in base 64."""
+    for state in _bounded(posed.question, certify=True):
+        state.close_rivals()
+        if state.verdict == Verdict.VERIFIED and state.transcript is not None:
+            return base64.b64encode(certificate(posed.question, state.transcript, {})).decode()
+    raise VerifierError("The clean run's rounding was bounded once, and then not again.")
+
+
+def _bounded(question: Question, *, certify: bool) -> Iterator[ProofState]:
+    """By ever tighter forward passes. Intervals alone would spread, even from a single point."""
+    for level in (QUICK, TIGHTEST):
+        state = ProofState(question, Options.of(certify=certify))
+        with np.errstate(all="ignore"):
+            bound_forward(state.root, level, NEVER)
+            state.root.propagate()
+        yield state

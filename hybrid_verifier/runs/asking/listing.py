@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import lru_cache
@@ -40,7 +41,7 @@ class Listing:
     def __init__(self, path: Path, options: Options, defaults: Mapping[str, Any]) -> None:
         self._path, self._options, self._defaults = path, options, dict(defaults)
         self._read = lru_cache(maxsize=_FILES_KEPT)(_outcome)
-        if not (records := read_records(path, REQUIRED)):
+        if not (records := _records(path, defaults)):
             raise InputError(f"{path} lists no instances: add a row under its header.")
         _refuse_repeated_ids(records, path)
         unknown = [column for column in records[0][1] if column not in _KNOWN]
@@ -94,6 +95,18 @@ class Listing:
         if isinstance(outcome := self._read(reader, *args, **named), InputError):
             raise outcome.with_traceback(None)
         return outcome
+
+
+def _records(path: Path, defaults: Mapping[str, Any]) -> list[tuple[int, dict[str, str]]]:
+    """A list of word swaps needs no norm and no radius."""
+    try:
+        return read_records(path, REQUIRED)
+    except InputError:
+        with suppress(InputError):
+            records = read_records(path, REQUIRED[:4])
+            if records and (defaults.get("synonyms") or "synonyms" in records[0][1]):
+                return records
+        raise
 
 
 def _id(line: int, cells: Mapping[str, str]) -> str:

@@ -72,7 +72,9 @@ def settled(
                 target=parse_class(claim.target, names, "target"),
             )
             labels = find_labels(inputs, layout, found, names) if claim.label is None else None
-        elif not claim.limits_values and (purpose == "verdicts" or claim.names_a_class):
+        elif not claim.limits_values and (
+            purpose == "verdicts" or claim.names_a_class or claim.sometime
+        ):
             raise OpenTaskError(why)
     except OpenTaskError:
         if purpose != "logits" or claim.names_a_class:
