@@ -119,7 +119,7 @@ def _folder(keywords: Keywords) -> Path | None:
 def _radii(eps: Any, subject: Subject) -> list[float]:
     """Several radii are several questions, and must not be taken for one a feature or a frame."""
     if eps is None:
-        if not subject.claim.synonyms:
+        if not (subject.claim.synonyms or subject.claim.state_eps):
             raise InputError("No radius is given: give eps, such as 0.02.")
         return [0.0]
     if isinstance(eps, str):

@@ -10,7 +10,13 @@ import typer
 from hybrid_verifier.cli.display.terminal import console
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.options import Device, Options
-from hybrid_verifier.runs.asking.keywords import MACHINE, QUESTION, Flag, QuestionKeywords
+from hybrid_verifier.runs.asking.keywords import (
+    MACHINE,
+    QUESTION,
+    WITHOUT_RADIUS,
+    Flag,
+    QuestionKeywords,
+)
 from hybrid_verifier.runs.scheduling.cores import cores_for
 
 if TYPE_CHECKING:
@@ -81,6 +87,6 @@ def subject(model: Path, inputs: Path, question: QuestionKeywords, quiet: bool) 
 def radii(given: list[str], question: Mapping[str, Any] | None = None) -> list[float]:
     from hybrid_verifier.runs.asking.numbers import numbers
 
-    if not given and "synonyms" not in (question or ()):
+    if not given and not WITHOUT_RADIUS.intersection(question or ()):
         raise InputError("Missing option --eps: give a radius, such as --eps 0.02.")
     return [radius for text in given for radius in numbers(text, "radius")] if given else [0.0]

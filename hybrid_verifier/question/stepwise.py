@@ -92,7 +92,7 @@ class Tail:
         def row(k: int, sign: float) -> Term:
             return Term(0, gaps.start, sign * np.eye(gaps.width)[k::rows])
 
-        terms = (row(0, 1),)
+        terms: tuple[Term, ...] = (row(0, 1),)
         for k in range(1, rows):
             excess = self.add(Affine, steps, (*terms, row(k, -1)), ())
             terms += (Term(0, self.add(Unary, steps, excess.start, RELU).start, -np.ones(steps)),)

@@ -164,8 +164,8 @@ def _differing(old: ReportRow, new: ReportRow) -> Iterator[str]:
 def _label(row: ReportRow) -> Any:
     if row.label is not None:
         return row.label
-    labels = row.question.get("step_labels", row.question.get("labels"))
-    return labels.tolist() if hasattr(labels, "tolist") else labels
+    question = row.question
+    return question["step_labels"].tolist() if "step_labels" in question else question.get("labels")
 
 
 def _outcome(old: ReportRow | None, new: ReportRow | None) -> Outcome | None:

@@ -150,7 +150,7 @@ def _by_step(row: ReportRow) -> dict[str, Any] | None:
     both = np.array([row.change.clean_logits, row.change.logits])[:, row.layout.places[row.steps]]
     k = int(np.nan_to_num(np.abs(both[1] - both[0])).max(0).argmax())
     name, lines = f"Output {k}" if row.layout.width > 1 else "Output", both[..., k]
-    if np.ndim(row.question.get("step_labels")) == 1 and row.layout.width > 1:
+    if np.ndim(row.question.get("step_labels", 0)) == 1 and row.layout.width > 1:
         own = np.arange(row.layout.width) == np.reshape(row.question["step_labels"], (-1, 1))
         leads = (np.where(which, both, -np.inf).max(-1) for which in (own, ~own))
         name, lines = "The label's lead", np.subtract(*leads)

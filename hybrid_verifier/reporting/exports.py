@@ -46,8 +46,12 @@ def _cell(value: object) -> object:
 
 
 def write_counterexamples(folder: Folder, out: Path) -> dict[Path, tuple[int, ...]]:
-    """The files, and the shape of `x` in each. What cannot share an array gets another file."""
-    kinds = grouped(folder.pairs, lambda row: _kind(folder, row))
+    """The files, and the shape of `x` in each. What cannot share an array gets another file.
+
+    One that needs an initial state of its own is no counterexample without it, and is left out.
+    """
+    whole = (row for row in folder.pairs if not row.question.get("state_eps"))
+    kinds = grouped(whole, lambda row: _kind(folder, row))
     written = {}
     for number, rows in enumerate(sorted(kinds.values(), key=len, reverse=True), start=1):
         path = out / f"counterexamples{f'.{number}' if number > 1 else ''}.npz"

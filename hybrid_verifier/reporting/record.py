@@ -86,7 +86,7 @@ def _data(rows: Sequence[ReportRow]) -> Iterator[Fact]:
     for (name, file, options), own in files.items():
         inputs = count(len({row.index for row in own}), "input")
         if own[0].question.get("vnnlib"):
-            inputs, file = "a VNN-LIB property", own[0].input_sha256
+            inputs, file = "a VNN-LIB property", own[0].input_sha256 or ""
         hashes = [f"file SHA-256 {file or _UNRECORDED}"] * bool(name)
         yield Fact(f"{name or 'arrays held in Python'}: {inputs}", (*hashes, *_flags(options)))
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,7 +96,8 @@ def row_of(result: Result, within: str) -> ReportRow:
     """
     question, layout, steps = result.question, None, list[int]()
     if "layout" in question:
-        layout = OutputLayout(*map(_count, question["layout"][:2]), bool(question["layout"][2]))
+        length, width, transposed = question["layout"]
+        layout = OutputLayout(_count(length), _count(width), bool(transposed))
         if not 0 < layout.steps * layout.width <= limits.BOUNDED_VALUES.most:
             raise ValueError(layout)
         steps = np.arange(layout.steps)[question.get("steps", slice(None))].tolist()
@@ -197,9 +198,9 @@ def _change(change: Change) -> Change:
 
     series = (change.distances, change.clean_logits, change.logits)
     clean_margin, margin = numbers([change.clean_margin, change.margin])
-    checked = Change(str(change.rival), clean_margin, margin, *map(numbers, series))
-    words = {name: str(text) for name in ("effect", "what") if (text := getattr(change, name))}
-    return replace(checked, **words)  # type: ignore[arg-type]
+    distances, before, after = map(numbers, series)
+    effect, what = (text and str(text) for text in (change.effect, change.what))
+    return Change(str(change.rival), clean_margin, margin, distances, before, after, effect, what)
 
 
 def _amounts(places: Iterable[dict[str, Any]]) -> Amounts:

@@ -9,7 +9,7 @@ from hybrid_verifier.runs.colours import COLOURS
 from hybrid_verifier.runs.result import Result
 
 _MOST_ROWS, _MOST_CLAIMS = 20, 5
-_COLOURED: dict[str, str] = {**COLOURS}
+_COLOURED = {str(verdict): colour for verdict, colour in COLOURS.items()}
 
 
 def one(result: Result) -> str:

@@ -118,9 +118,12 @@ def _show(screen: Console, found: "Bounds", notes_shown: Iterable[str], demand: 
         single = len(found.logits_lower) == 1
         for k, (low, high) in enumerate(zip(found.logits_lower, found.logits_upper, strict=True)):
             margin = found.margin_lower if single else found.rival_margins_lower.get(str(k))
-            name = plain(label_name(found.question, k + single))
             cells = Text(lower_figure(low)), Text(upper_figure(high)), margin_of(margin)
-            made.add_row(name, *cells, style="bold" if k == found.label else None)
+            made.add_row(
+                plain(label_name(found.question, k + single)),
+                *cells,
+                style="bold" if k == found.label else None,
+            )
         show_table(screen, made)
     if found.claim and found.label is None:
         made = table("violated by", "margin at least", words=["violated by"])

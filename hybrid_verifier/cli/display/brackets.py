@@ -37,7 +37,7 @@ _STATES = {
     Verdict.FALSIFIED: "misclassified",
     Verdict.ERROR: "error",
 }
-_FAILING = "failing unchanged"
+_FAILING = "broken at 0"
 
 
 def run_radii(jobs: Sequence[RadiusJob], running: RunFlags) -> Status:
@@ -100,6 +100,8 @@ def _state(found: Radius) -> str:
         return f"open: {found.reason}"
     if found.verdict == Verdict.VERIFIED and found.radius_upper is None:
         return "no counterexample"
+    if found.verdict == Verdict.FALSIFIED and found.change and found.change.what:
+        return "broken by the state"
     if found.verdict == Verdict.FALSIFIED and found.change and found.change.margin > 0:
         return "below the minimum margin"
     if found.verdict == Verdict.FALSIFIED and found.label is None:
@@ -108,7 +110,8 @@ def _state(found: Radius) -> str:
 
 
 def _summary(radii: Radii, progress: Progress) -> Text:
-    failing = {Verdict.FALSIFIED: _FAILING} if radii[0].label is None else {}
+    wrong = radii[0].label is not None and not radii[0].question.get("state_eps")
+    failing = {} if wrong else {Verdict.FALSIFIED: _FAILING}
     summary = progress.summary(_STATES | failing).append(".")
     if len(radii) > 1:
         summary.append(f" The median proved radius is {statistics.median_low(radii.lower):.10g}.")

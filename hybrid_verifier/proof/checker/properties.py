@@ -195,7 +195,9 @@ class ValueLimits(_OfSteps):
     @classmethod
     def read(cls, given: dict[str, Any]) -> "ValueLimits":
         names = ("low", "high", "error_below", "error_above")
-        ends = {name: None if given[name] is None else real(given[name]) for name in names}
+        ends: dict[str, Any] = {
+            name: None if given[name] is None else real(given[name]) for name in names
+        }
         if (change := given["change"]) is not None:
             parts = ("limit", "centre", "error", "spread")
             change = {name: [real(number) for number in change[name]] for name in parts}

@@ -21,6 +21,8 @@ Ends: TypeAlias = tuple[str, str]
 Numbers: TypeAlias = float | Iterable[float] | str
 MODEL, DATA, SEARCH, MACHINE = "Model", "Data", "Search", "Running"
 QUESTION, PROPERTY = "What may change", "What must hold"
+WITHOUT_RADIUS = frozenset({"synonyms", "state_eps"})
+"""With one of these, something may change though no radius is given."""
 
 
 class Task(StrEnum):

@@ -69,7 +69,7 @@ def _lines(text: str, count: int | None) -> Any:
     if all(len(row) == 1 for row in rows):
         numbered = [re.fullmatch(r"(\d+):?\s+(.+)", name) for (name,) in rows]
         if all(numbered):
-            return dict(match.groups() for match in numbered if match)
+            return {match[1]: match[2] for match in numbered if match}
         headed = count in (None, len(rows) - 1) and _HEADING.fullmatch(rows[0][0])
         return [name for (name,) in rows[bool(headed) :]]
     return dict(rows[not any(cell.isdecimal() for cell in rows[0]) :])

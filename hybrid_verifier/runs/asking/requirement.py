@@ -134,7 +134,7 @@ class Requirement(ABC):
 
     def _stepwise(self, network: Network, program: Program, layout: OutputLayout) -> dict[str, Any]:
         """The steps that count are never padding, nor past the end of a shorter input."""
-        present = range(layout.steps)
+        present = list(range(layout.steps))
         if layout.steps == program.steps:
             present = network.held.moving(program.steps)
         counted = tuple(present if self.at is None else sorted({*self.at} & {*present}))
@@ -153,7 +153,7 @@ class Requirement(ABC):
         }
 
     def _values(self, network: Network, program: Program, layout: OutputLayout) -> Property:
-        ends = {}
+        ends: dict[str, Any] = {}
         if self.output_range is not None:
             ends = dict(zip(("low", "high"), parse_range(self.output_range), strict=True))
             plain = OutputRange.of(network, program, min_margin=self.min_margin, **ends)

@@ -97,7 +97,7 @@ def refuse_classes_of_values(given: Mapping[str, Any]) -> None:
     used = [name for name, value in given.items() if value is not None]
     if not (limits := [name for name in OF_VALUES if name in used]):
         return
-    names = [name for name in ("labels", "target", "threshold", "class_names") if name in used]
+    names = sorted({"labels", "target", "threshold", "class_names"}.intersection(used))
     # A range takes the place of a list's labels and task.
     if limits != ["output_range"]:
         names += ["label"] * ("label" in used)

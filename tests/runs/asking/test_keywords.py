@@ -5,12 +5,14 @@ from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from safetensors.torch import save_file
 from torch import nn
 
 import hybrid_verifier as hv
 from cli.commands import invoke
+from forwards import Model
 from hybrid_verifier.formats.inputs import DataOptions
 from hybrid_verifier.formats.reading import Reading
 from hybrid_verifier.runs.asking.claim import Claim
@@ -25,21 +27,22 @@ def test_each_keyword_reaches_a_field_and_the_manual():
     assert [name for name in names if f"`--{name.replace('_', '-')}" not in manual] == []
 
 
-def save(readout, **first):
+def save(readout):
     torch.manual_seed(0)
-    model = nn.ModuleDict({**first, "rnn": nn.GRU(2, 3), "out": nn.Linear(3, 2)})
+    model = nn.ModuleDict({"rnn": nn.GRU(2, 3), "out": nn.Linear(3, 2)})
     save_file(model.state_dict(), "m.safetensors", metadata={"readout": readout})
 
 
+@pytest.mark.filterwarnings("ignore")
 def test_word_swaps_need_no_radius(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    save("last", embedding=nn.Embedding(9, 2))
+    parts = {"words": nn.Embedding(9, 2), "rnn": nn.GRU(2, 3, batch_first=True)}
+    module = Model(lambda m, x: m.rnn(m.words(x))[0][:, -1], **parts)
+    torch.onnx.export(module, (torch.tensor([[3, 7, 1]]),), "m.onnx", dynamo=False)
     np.save("x.npy", np.array([[3, 7, 1]]))
     Path("words.json").write_text(json.dumps({"3": [5], "1": [2]}))
-    Path("list.csv").write_text(
-        "id,model,inputs,index,synonyms\na,m.safetensors,x.npy,0,words.json"
-    )
-    files = "m.safetensors", "x.npy"
+    Path("list.csv").write_text("id,model,inputs,index,synonyms\na,m.onnx,x.npy,0,words.json")
+    files = "m.onnx", "x.npy"
     lines = [
         *invoke("verify", *files, "--synonyms", "words.json", "--json").lines,
         *invoke("bounds", *files, "--synonyms", "words.json", "--json").lines,
