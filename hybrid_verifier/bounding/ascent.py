@@ -142,7 +142,8 @@ def _climb(
             continue
         means, squares = means * MEAN_DECAY + 1, squares * SQUARE_DECAY + 1
         size = full(row, rate * sqrt(squares) / means)
-        sizes = StepSizes(size * effort.alpha_rate, size * effort.beta_rate, at_best)
+        newest = full(row, 0.5 if step else 1.0)
+        sizes = StepSizes(size * effort.alpha_rate, size * effort.beta_rate, at_best, newest)
         forward(program, region, layout, nodes, tile, sizes)
         stride, pushed = _move_weight(rows, scratch, stride, pushed)
         step, rate = step + 1, rate * effort.decay

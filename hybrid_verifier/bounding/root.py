@@ -45,23 +45,33 @@ def tighten(
 ) -> None:
     """Narrows the domains' intervals from node `first` on. The problems share their network."""
     program = batch[0][0].program
-    kinds, starts = program.nodes["kind"], program.nodes["start"]
-    read = np.logical_or.reduceat(program.is_operand, starts)
-    stops = (kinds == AFFINE) | (kinds == PRODUCT) & read
-    for n in (first + np.flatnonzero(stops[first:])).tolist():
+    kinds = program.nodes["kind"]
+    for n in tightened_nodes(program, first):
         engine.deadline.check()
         every = how.everything and kinds[n] == AFFINE and (how.margins or n < len(kinds) - 1)
         jobs = []
         for problem, domain in batch:
             domain.propagate(first, n + 1)
-            box, node = domain.box, problem.question.program.nodes[n]
-            loose = np.full(node.width, every)
-            _mark_loose(problem.program, box, n, loose)
-            if len(values := loose.nonzero()[0] + node.start):
+            if len(values := loose_values(problem, box := domain.box, n, every)):
                 far = problem.far_from(n, how.horizon) if how.horizon else None
                 jobs.append(root_job(problem, box, values, 2, domain.bound(), how.parallel, far))
         engine.run(jobs, how.effort)
         first = n + 1
+
+
+def tightened_nodes(program: PackedProgram, first: int = 0) -> list[int]:
+    """From `first` on, the sums, and the products that a unit reads."""
+    kinds, read = program.nodes["kind"], program.is_operand
+    read = np.logical_or.reduceat(read, program.nodes["start"])
+    stops = (kinds == AFFINE) | (kinds == PRODUCT) & read
+    return list((first + np.flatnonzero(stops[first:])).tolist())
+
+
+def loose_values(problem: Problem, box: Box, n: int, every: bool = False) -> Integers:
+    node = problem.question.program.nodes[n]
+    loose = np.full(node.width, every)
+    _mark_loose(problem.program, box, n, loose)
+    return loose.nonzero()[0] + node.start
 
 
 def root_job(

@@ -35,7 +35,8 @@ from hybrid_verifier.trusted.packing import (
 # Each multiplier has a record, which starts with its value, its best value and Adam's moments.
 NOW, BEST, MEAN, SQUARE = range(4)
 SLOPE, OFFSET, SECOND, ENDS = range(4, 8)
-UNIT_FIELDS = ENDS + 4
+AT, SECOND_AT, UNIT_FIELDS = range(ENDS + 4, ENDS + 7)
+"""`AT` and `SECOND_AT` are running means of the operands at the minimisers."""
 FLOOR, CEILING, SCALE = range(4, 7)
 OPERAND_FIELDS = 7
 
@@ -56,11 +57,13 @@ class Tile(NamedTuple):
 
 
 class StepSizes(NamedTuple):
-    """Step sizes, with Adam's correction folded in, and the rows that are at their best so far."""
+    """Step sizes, with Adam's correction folded in, the rows that are at their best so far, and the
+    weight of this step in running means."""
 
     alpha: Lanes
     beta: Lanes
     at_best: Mask
+    newest: Lanes
 
 
 @formula
@@ -188,7 +191,9 @@ def _move_unit(kind: int, v: int, a: int, b: int, unit: View, tile: Tile, step: 
     c, y, alpha, rate = tile.c[v], tile.y[a], unit[NOW], step.alpha
     low, high = tile.lower[a], tile.upper[a]
     tile.y[v] = unit[SLOPE] * y + unit[OFFSET]
+    unit[AT] += step.newest * (y - unit[AT])
     if kind == PRODUCT:
+        unit[SECOND_AT] += step.newest * (tile.y[b] - unit[SECOND_AT])
         tile.y[v] += unit[SECOND] * tile.y[b]
         gradient = plane_gradient(c, y, low, high, tile.y[b], tile.lower[b], tile.upper[b])
     else:

@@ -9,6 +9,7 @@ from hybrid_verifier.bounding.lines import line_ends, line_gap
 from hybrid_verifier.bounding.problem import Proposal
 from hybrid_verifier.bounding.rows import UNCONSTRAINED, Leaves, Rows
 from hybrid_verifier.bounding.sweeps import (
+    AT,
     BEST,
     CEILING,
     ENDS,
@@ -18,6 +19,7 @@ from hybrid_verifier.bounding.sweeps import (
     OFFSET,
     OPERAND_FIELDS,
     SECOND,
+    SECOND_AT,
     SLOPE,
     SQUARE,
     UNIT_FIELDS,
@@ -27,7 +29,7 @@ from hybrid_verifier.bounding.sweeps import (
 )
 from hybrid_verifier.kernel.compiling import formula
 from hybrid_verifier.kernel.lanes import LANES, any_lane, gather, scatter, skip, view, where
-from hybrid_verifier.trusted.curves import FLOAT32_TERMS
+from hybrid_verifier.trusted.curves import FLOAT32_TERMS, activate, clamp
 from hybrid_verifier.trusted.images import image
 from hybrid_verifier.trusted.intervals import Box
 from hybrid_verifier.trusted.matrices import holds, within
@@ -35,6 +37,8 @@ from hybrid_verifier.trusted.packing import CURVE, PRODUCT, S_CURVE, PackedProgr
 
 GOAL, WEIGHT, CONSTRAINED, CONSTRAINT_VALUE = range(4)
 ROW_FIELDS = 4
+
+_AT_THE_MINIMISER = 0.55
 
 
 class Scratch(NamedTuple):
@@ -99,6 +103,8 @@ def load_units(
             unit, a = unit_record(tile, layout, v), v - node.start + node.first
             low, high = tile.lower[a], tile.upper[a]
             unit[NOW] = unit[BEST] = gather(leaves.alpha, scratch.leaf, layout.units.rank[v])
+            b = v - node.start + node.second
+            unit[AT], unit[SECOND_AT] = (low + high) * 0.5, (tile.lower[b] + tile.upper[b]) * 0.5
             unit[MEAN] = unit[SQUARE] = unit[SLOPE] = unit[OFFSET] = unit[SECOND] = 0
             if node.kind in (S_CURVE, CURVE):
                 ends = line_ends(node.kind, shape, low, high)
@@ -129,7 +135,8 @@ def save_multipliers(
 def save_for_search(
     program: PackedProgram, layout: Layout, first: int, count: int, tile: Tile, proposal: Proposal
 ) -> None:
-    """A unit's gain is its coefficient times the gap to its line, at the kink or in the middle.
+    """A unit's gain is its coefficient times the gap to its line: a mix of that at the kink or in
+    the middle, and that where the bound is least.
 
     It goes to the unit's operands, and on from an operand that is an activation to its source.
     """
@@ -144,11 +151,17 @@ def save_for_search(
             low, high = tile.lower[a], tile.upper[a]
             scatter(proposal.alpha, first, count, layout.units.rank[v], unit[NOW])
             if node.kind == PRODUCT:
-                half = size * (high - low) * (tile.upper[b] - tile.lower[b]) * 0.125
+                x, y = clamp(unit[AT], low, high), clamp(unit[SECOND_AT], tile.lower[b], tile.upper[b])
+                there = abs(x * y - unit[SLOPE] * x - unit[SECOND] * y - unit[OFFSET])
+                middle = (high - low) * (tile.upper[b] - tile.lower[b]) * 0.25
+                half = size * (middle + _AT_THE_MINIMISER * (there - middle)) * 0.5
                 gain[a] += half
                 gain[b] += half
                 continue
             gap = line_gap(node.kind, shape, tile.c[v], low, high, unit[SLOPE], unit[OFFSET])
+            y = clamp(unit[AT], low, high)
+            there = activate(node.kind, shape, y, FLOAT32_TERMS) - unit[SLOPE] * y - unit[OFFSET]
+            gap += _AT_THE_MINIMISER * (abs(there) - gap)
             gain[a] += size * gap + gain[v]
     for k, v in enumerate(layout.operands.members):
         scatter(proposal.gain, first, count, k, gain[v])

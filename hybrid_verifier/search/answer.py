@@ -24,6 +24,8 @@ class Statistics:
     unstable: int = 0
     leaves: int = 0
     splits: int = 0
+    bound_splits: int = 0
+    """Those in the trees of single pre-activation bounds, which `splits` leaves out."""
     depth: int = 0
     solver_leaves: int = 0
     splits_at: Counter[Unit] = field(default_factory=Counter)

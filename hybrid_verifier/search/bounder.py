@@ -26,7 +26,7 @@ class Bounder:
 
     @cached_property
     def cuts(self) -> Cuts:
-        return Cuts.of(self.context.problem.question.program, self.layout)
+        return Cuts.of(self.context.problem.question.program, self.layout.operands.members)
 
     def open_leaves(self) -> Batch:
         """Every open leaf, with its rival's most promising margin to bound."""

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from hybrid_verifier.arrays import Flags, Floats, Integers
-from hybrid_verifier.bounding.layout import Layout
 from hybrid_verifier.network.program import Affine, Product, Program
 
 _NARROWEST = 1e-5
 """A smooth operand narrower than this, relative to its size, is beyond float32's help."""
+_SQUEEZE = 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,8 @@ class Cuts:
     output: Integers
 
     @classmethod
-    def of(cls, program: Program, layout: Layout) -> "Cuts":
+    def of(cls, program: Program, kept: Integers | slice = slice(None)) -> "Cuts":
+        """For the values `kept`, as the operands."""
         kinks, stretch = np.full((program.size, 2), np.nan), np.zeros(program.size)
         smooth, output = np.zeros(program.size, bool), np.arange(program.size)
         for node in reversed(program.nodes):
@@ -46,14 +47,16 @@ class Cuts:
                     smooth[read] |= smooth[node.values]
                 else:
                     smooth[read], stretch[read] = True, f.stretch
-        kept = layout.operands.members
         return cls(kinks[kept], stretch[kept], smooth[kept], output[kept])
 
     def points(self, operand: Integers, lower: Floats, upper: Floats) -> Floats:
-        """A kink inside each interval, else the middle of a smooth operand's, else NaN."""
+        """A kink inside each interval, else about the middle of a smooth operand's, else NaN."""
         with np.errstate(invalid="ignore", over="ignore"):
             wide = upper - lower > _NARROWEST * np.maximum(np.abs(lower), np.abs(upper))
-            point = np.where(self.smooth[operand] & wide, lower / 2 + upper / 2, np.nan)
+            point, k = lower / 2 + upper / 2, _SQUEEZE * self.stretch[operand]
+            # Where a curve flattens out, its far parts count for less.
+            squeezed = np.sinh(np.arcsinh(k * lower) / 2 + np.arcsinh(k * upper) / 2) / k
+            point = np.where(self.smooth[operand] & wide, np.where(k, squeezed, point), np.nan)
             for kink in self.kinks[operand].T:
                 point = np.where((lower < kink) & (kink < upper), kink, point)
             return np.where((lower < point) & (point < upper), point, np.nan)

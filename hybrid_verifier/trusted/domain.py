@@ -13,7 +13,8 @@ from hybrid_verifier.trusted.backward import Duals, LeafIntervals, proved_bounds
 from hybrid_verifier.trusted.forward import ForwardTask
 from hybrid_verifier.trusted.forward_step import TapedPass, frames_of
 from hybrid_verifier.trusted.intervals import Box, propagate
-from hybrid_verifier.trusted.packing import PackedProgram, PackedRegion, pack_program, pack_region
+from hybrid_verifier.trusted.packing import PackedProgram, PackedRegion, pack_program, pack_region, read_only
+from hybrid_verifier.trusted.target_trees import TargetTrees
 from hybrid_verifier.trusted.taylor_cells import Choices
 from hybrid_verifier.trusted.transcript import WHOLE_REGION, ForwardProof, ProvedBounds, Transcript
 
@@ -50,6 +51,24 @@ class Domain:
     def bound(self) -> "BoundStep":
         """Starts a step that narrows the intervals by what proposed multipliers prove."""
         return BoundStep(self, np.array([self._branch]), _UNSPLIT, self._enter)
+
+    def trees(self, operands: Integers, target: Integers, sign: Floats) -> TargetTrees:
+        """Starts bounds on the whole region that each have a tree of splits on `operands`."""
+        if self._branch != WHOLE_REGION:
+            raise ValueError("only the whole region's bounds have trees")
+        return TargetTrees(self, self._box, operands, target, sign)
+
+    def bound_on(self, trees: TargetTrees, nodes: Integers) -> "BoundStep":
+        """Starts a step that raises these nodes' bounds, and changes nothing else."""
+        leaves = trees._of(self).intervals(nodes := np.array(nodes))
+        return BoundStep(self, nodes, leaves, trees._enter, logged=False)
+
+    def take_in(self, trees: TargetTrees) -> None:
+        """Narrows each target's interval by the least bound on its tree's leaves."""
+        found = trees._of(self)._result()
+        if self._log:
+            self._log.bounded_by_trees(found)
+        self._enter(ProvedBounds(found.target, *found[:3]))
 
     @np.errstate(all="ignore")
     def forward(self, plan: Sequence[ForwardTask], choices: Choices, deadline: Deadline) -> None:
@@ -110,9 +129,16 @@ class BoundStep:
         branches: Integers,
         leaves: LeafIntervals,
         enter: Callable[[ProvedBounds], None],
+        logged: bool = True,
     ) -> None:
+        self._log = domain._log if logged else None
         self._domain, self._branches, self._leaves, self._enter = domain, branches, leaves, enter
         self._proved: list[ProvedBounds] = []
+
+    @property
+    def leaves(self) -> LeafIntervals:
+        """Views that cannot be written to."""
+        return LeafIntervals._make(read_only(array.view()) for array in self._leaves)
 
     def check(self, duals: Duals) -> Floats:
         """Each row's proved bound, or minus infinity. Those above `duals.known` are kept."""
@@ -131,6 +157,6 @@ class BoundStep:
     def commit(self) -> None:
         proved, self._proved = self._proved, []
         for bounds in proved:
-            if self._domain._log:
-                self._domain._log.bounded(bounds)
+            if self._log:
+                self._log.bounded(bounds)
             self._enter(bounds)

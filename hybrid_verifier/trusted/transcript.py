@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from hybrid_verifier.arrays import Floats, Integers
+from hybrid_verifier.arrays import Flags, Floats, Integers
 from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.trusted.backward import Duals, LeafIntervals
 from hybrid_verifier.trusted.forward import ForwardTask
@@ -64,6 +65,10 @@ class ProvedBounds(NamedTuple):
         np.maximum.at(lower, cells[below], self.bound[below])
         np.minimum.at(upper, cells[~below], -self.bound[~below])
 
+    def take(self, rows: Flags) -> "ProvedBounds":
+        by_row = ("branch", "target", "sign", "bound", "lines", "beta")
+        return self._replace(**{name: getattr(self, name)[rows] for name in by_row})
+
     def with_multipliers(
         self, program: PackedProgram, leaves: LeafIntervals, duals: Duals, rows: Integers
     ) -> "ProvedBounds":
@@ -73,6 +78,36 @@ class ProvedBounds(NamedTuple):
         return ProvedBounds(
             *self[:4], duals.units.members.copy(), lines, leaves.operands, beta, slope
         )
+
+
+TREE_NODE = np.dtype(
+    [
+        *[(name, np.int64) for name in ("tree", "parent", "column")],
+        *[(name, np.float64) for name in ("point", "bound")],
+        *[(name, bool) for name in ("above", "is_leaf")],
+    ]
+)
+"""The part of its `parent` where operand `column` is at least, or at most, `point`."""
+
+
+class TreeBounds(NamedTuple):
+    """Tree r proves `sign[r] · values[target[r]] ≥ bound[r]` on the whole region.
+
+    Node r is its root, and a node's halves follow each other. The `branch` of `proofs` are nodes.
+    """
+
+    target: Integers
+    sign: Floats
+    bound: Floats
+    operands: Integers
+    nodes: NDArray[Any]
+    proofs: tuple[ProvedBounds, ...]
+
+    def pruned(self) -> "TreeBounds":
+        """With only the proof of the first node on each path that has its tree's bound."""
+        enough, parent = self.nodes["bound"] >= self.bound[self.nodes["tree"]], self.nodes["parent"]
+        first = enough & ~(enough[parent] & (parent >= 0))
+        return self._replace(proofs=tuple(p.take(first[p.branch]) for p in self.proofs))
 
 
 class ForwardProof(NamedTuple):
@@ -121,6 +156,7 @@ class Transcript:
 
     branches: list[Assumption | Half | None] = field(default_factory=lambda: [None])
     steps: list[Propagation | ProvedBounds] = field(default_factory=list)
+    trees: list[TreeBounds] = field(default_factory=list)
     forward: list[ForwardProof] = field(default_factory=list)
     cases: list[Any] = field(default_factory=list)
     """A proof by cases: in preorder, each row that is decided and each case's question and log."""
@@ -132,7 +168,15 @@ class Transcript:
         self.steps.append(Propagation(branch, nodes))
 
     def bounded(self, bounds: ProvedBounds) -> None:
+        self._count(bounds)
+        self.steps.append(bounds)
+
+    def bounded_by_trees(self, trees: TreeBounds) -> None:
+        for bounds in (trees := trees.pruned()).proofs:
+            self._count(bounds)
+        self.trees.append(trees)
+
+    def _count(self, bounds: ProvedBounds) -> None:
         self._bytes += bounds.lines.nbytes + bounds.beta.nbytes
         if self._bytes > _MOST_BYTES:
             raise MemoryError
-        self.steps.append(bounds)

@@ -1,0 +1,206 @@
+"""Tightens the root's pre-activation bounds, each by a branch and bound of its own.
+
+Slack in one step's intervals widens the next step's, so that on a long model the margin's bound is
+far beyond any tree. A few splits for each end of each interval take a share off every step's
+slack, and those shares compound.
+"""
+
+from collections.abc import Iterator
+from concurrent.futures import wait
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from hybrid_verifier.arrays import Floats, Integers
+from hybrid_verifier.bounding.engine import Engine, RowBounds, thread_pool
+from hybrid_verifier.bounding.layout import Layout, plan
+from hybrid_verifier.bounding.problem import BoundJob
+from hybrid_verifier.bounding.root import loose_values, tightened_nodes, whole
+from hybrid_verifier.bounding.rows import Leaves, Rows
+from hybrid_verifier.bounding.schedule import Effort
+from hybrid_verifier.search.context import Context
+from hybrid_verifier.search.splits import Cuts
+from hybrid_verifier.trusted.target_trees import TargetTrees
+
+_LOOK = Effort(steps=1, for_search=True)
+_AT_THE_ROOT = Effort(steps=6, decay=0.73, for_search=True)
+_AFTER_A_SPLIT = Effort(steps=3, alpha_rate=0.2, decay=0.85, for_search=True)
+
+_WORST_SHARE = 0.15
+"""Of a tree's leaves, which are split in one round."""
+_EVENNESS = 0.7
+"""Splits go by this power of an end's worth, since its estimate is rough."""
+_SMOOTH_POWER = 1.5
+"""A smooth unit's gap grows as about this power of its operand's width."""
+_GROUP_BYTES = 1 << 26
+
+
+@dataclass(frozen=True, eq=False)
+class Refinement:
+    """An *end* is a value and a side: `[size, 2]` arrays have the lower end first."""
+
+    context: Context
+
+    def run(self, splits: float) -> None:
+        """One pass through the program, that costs as much as so many splits for every end."""
+        context, root, first = self.context, self.context.state.root, 0
+        quota = np.rint(splits * self._shares()).astype(np.int64)
+        for n in tightened_nodes(context.problem.program):
+            root.propagate(first, n + 1)
+            if len(ends := self._ends(n)):
+                self._grow_all(n, ends, quota.ravel()[ends])
+            first = n + 1
+        context.state.close_rivals()
+
+    @cached_property
+    def _cuts(self) -> Cuts:
+        return Cuts.of(self.context.problem.question.program)
+
+    def _ends(self, n: int) -> Integers:
+        """Of node `n`'s loose values, or of each open rival's most promising margin."""
+        problem, state = self.context.problem, self.context.state
+        if n < len(problem.program.nodes) - 1:
+            return (2 * loose_values(problem, state.root.box, n)[:, None] + [0, 1]).ravel()
+        margins = (problem.question.margins_of([rival]) for rival in state.open_rivals)
+        return 2 * np.unique([own[state.root.box.lower[own].argmax()] for own in margins])
+
+    def _layout(self, n: int, ends: Integers) -> Layout:
+        problem, horizon = self.context.problem, self.context.horizon
+        far = problem.far_from(n, horizon) if horizon else None
+        return plan(problem.program, self.context.state.root.box, ends // 2, True, far)
+
+    def _rows(self, ends: Integers) -> Rows:
+        """A rectified operand, like a margin, needs no bound past zero."""
+        box, values, top = self.context.state.root.box, ends // 2, ends % 2 == 1
+        outputs = self.context.problem.question.program.outputs
+        enough = self._cuts.rectified[values] | (values >= outputs.start)
+        known = np.where(top, -box.upper[values], box.lower[values])
+        return Rows.of(values, np.where(top, -1, 1), 0, known, np.where(enough, 0, np.inf))
+
+    def _shares(self) -> Floats:
+        """Each end's worth for its cost: its bound's slack, times its effect on the margins.
+
+        An end acts through the gains of the later bounds, so effects are summed from the last.
+        """
+        context, box = self.context, self.context.state.root.box
+        problem, outputs = context.problem, context.problem.question.program.outputs
+        effect, worth, cost = np.zeros((3, len(box.lower), 2))
+        effect[outputs, 0] = -box.lower[outputs]
+        # A ReLU's gap is a·b / (a + b) on [−a, b], so its shorter side matters far more.
+        sides = np.stack([-box.lower, box.upper], axis=1)
+        power = np.where(self._cuts.rectified[:, None], sides[:, ::-1] / sides, _SMOOTH_POWER)
+        growth = np.nan_to_num(power.clip(0) / sides.sum(1, keepdims=True), posinf=0)
+        for n in reversed(tightened_nodes(problem.program)):
+            if len(ends := self._ends(n)):
+                layout, rows = self._layout(n, ends), self._rows(ends)
+                rows.known[:], rows.goal[:] = np.inf, np.inf
+                leaves, step = whole(problem, box, layout), context.state.root.bound()
+                job = BoundJob(problem, box, layout, leaves, rows, step)
+                gain, own = context.engine.run([job], _LOOK)[0].gain, effect.ravel()[ends]
+                operands = layout.operands.members
+                effect[operands] += np.nan_to_num(own @ gain)[:, None] * growth[operands]
+                worth.ravel()[ends], cost.ravel()[ends] = own * gain.sum(1), job.sweep_products
+        shares = np.nan_to_num(worth / cost, posinf=0).clip(0) ** _EVENNESS
+        return np.nan_to_num(shares * (cost.sum() / (shares * cost).sum()), posinf=0)
+
+    def _grow_all(self, n: int, ends: Integers, quota: Integers) -> None:
+        context, layout, engine = self.context, self._layout(n, ends), self.context.engine
+        leaf_bytes = 4 * (len(layout.units.members) + len(layout.operands.members))
+        quota = quota.clip(max=_GROUP_BYTES // leaf_bytes)
+        threads = 1 if engine.accelerator else engine.threads
+        count = -(-int(quota.sum() + 1) * leaf_bytes // (_GROUP_BYTES * threads)) * threads
+        groups = [
+            _Forest(context, layout, self._cuts, self._rows(ends[own]), quota[own])
+            for own in _dealt(quota, count)
+        ]
+        if threads == 1:
+            for group in groups:
+                group.grow(engine)
+        else:
+            alone = replace(engine, threads=1)
+            futures = [thread_pool(threads).submit(group.grow, alone) for group in groups]
+            wait(futures)
+            for future in futures:
+                future.result()
+        for group in groups:
+            context.state.root.take_in(group.trees)
+            context.tally.statistics.bound_splits += group.splits
+
+
+def _dealt(quota: Integers, count: int) -> Iterator[Integers]:
+    """Groups of about equal work: the largest first, each to the group that has least."""
+    loads, group = np.zeros(count), np.zeros(len(quota), int)
+    for k in np.argsort(-quota) if count > 1 else ():
+        group[k] = loads.argmin()
+        loads[group[k]] += quota[k] + 1
+    return (np.flatnonzero(group == k) for k in np.unique(group))
+
+
+class _Forest:
+    """One tree for each row. A leaf keeps its slot in the arrays, and its lower half inherits it."""
+
+    def __init__(
+        self, context: Context, layout: Layout, cuts: Cuts, rows: Rows, quota: Integers
+    ) -> None:
+        self._context, self._layout, self._cuts = context, layout, cuts
+        self._rows, self._quota, self.splits = rows, quota, 0
+        root = context.state.root
+        self.trees: TargetTrees = root.trees(layout.operands.members, rows.target, rows.sign)
+
+    @np.errstate(all="ignore")  # each thread has its own setting
+    def grow(self, engine: Engine) -> None:
+        """Splits each tree's worst leaves, until its quota is spent or its goal is met."""
+        problem, box, rows = self._context.problem, self._context.state.root.box, self._rows
+        used, slots = len(rows.target), len(rows.target) + int(self._quota.sum())
+        start, count = whole(problem, box, self._layout), np.ones(used, np.int64)
+        alpha, beta = (np.empty((slots, a.shape[1]), np.float32) for a in start[2:])
+        alpha[:used], beta[:used] = start[2:]
+        node, tree, column = np.zeros((3, slots), np.int64)
+        bound, point = np.full((2, slots), -np.inf)
+        node[:used] = tree[:used] = fresh = parents = np.arange(used)
+        effort = _AT_THE_ROOT
+        while len(fresh):
+            before = alpha[parents], beta[parents], bound[parents]
+            found, column[fresh], point[fresh] = self._bound(
+                engine, effort, node[fresh], tree[fresh], *before
+            )
+            alpha[fresh], beta[fresh] = found.alpha, found.beta
+            bound[fresh], effort = np.maximum(before[2], found.proved), _AFTER_A_SPLIT
+            worst = self._worst(tree[:used], bound[:used], point[:used], count)
+            new, parents = used + np.arange(len(worst)), worst.repeat(2)
+            fresh, tree[new] = np.stack([worst, new], axis=1).ravel(), tree[worst]
+            node[fresh] = self.trees.split(node[worst], column[worst], point[worst])
+            used, count = used + len(worst), count + np.bincount(tree[new], minlength=len(count))
+        self.splits = used - len(count)
+
+    def _bound(
+        self,
+        engine: Engine,
+        effort: Effort,
+        nodes: Integers,
+        trees: Integers,
+        alpha: Floats,
+        beta: Floats,
+        known: Floats,
+    ) -> tuple[RowBounds, Integers, Floats]:
+        """What is proved on these nodes, and the operand and the point of each one's next split."""
+        root, each = self._context.state.root, np.arange(len(nodes))
+        step = root.bound_on(self.trees, nodes)
+        operands, lower, upper = step.leaves
+        rows = self._rows.take(trees)._replace(leaf=each, known=known)
+        leaves = Leaves(lower, upper, alpha, beta)
+        job = BoundJob(self._context.problem, root.box, self._layout, leaves, rows, step)
+        (found,) = engine.run([job], effort)
+        column = found.gain.argmax(axis=1)
+        point = self._cuts.points(operands[column], lower[each, column], upper[each, column])
+        return found, column, np.where(found.gain[each, column] > 0, point, np.nan)
+
+    def _worst(self, tree: Integers, bound: Floats, point: Floats, count: Integers) -> Integers:
+        """The slots to split. A tree ends where its worst leaf cannot be split."""
+        order, firsts = np.lexsort((bound, tree)), np.cumsum(count) - count
+        wanted = np.minimum(self._quota + 1 - count, np.maximum(1, (_WORST_SHARE * count) // 1))
+        wanted[~np.isfinite(point[order[firsts]] + bound[order[firsts]])] = 0
+        tree = tree[order]
+        chosen = np.arange(len(order)) - firsts[tree] < wanted[tree]
+        return order[chosen & (bound[order] <= self._rows.goal[tree]) & np.isfinite(point[order])]
