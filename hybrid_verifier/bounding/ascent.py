@@ -46,7 +46,7 @@ from hybrid_verifier.kernel.lanes import (
     where,
 )
 from hybrid_verifier.trusted.intervals import Box
-from hybrid_verifier.trusted.packing import PackedProgram, PackedRegion
+from hybrid_verifier.trusted.packing import PackedProgram, PackedRegion, read_only
 
 
 def ascend(job: BoundJob, effort: Effort) -> Proposal:
@@ -70,8 +70,10 @@ def ascend(job: BoundJob, effort: Effort) -> Proposal:
     scratch = Scratch(
         c, y, lower, upper, unit_records, operand_records, limited, row_record, row, leaf
     )
+    lower_ends, upper_ends = (read_only(ends.view()) for ends in job.leaves[:2])
+    leaves = Leaves(lower_ends, upper_ends, *job.leaves[2:])  # one type, so one compiled kernel
     _ascend(
-        fast.program, fast.region, job.box, layout, job.leaves, job.rows, effort, scratch, proposal
+        fast.program, fast.region, job.box, layout, leaves, job.rows, effort, scratch, proposal
     )
     return proposal._replace(estimate=proposal.estimate[:count])
 

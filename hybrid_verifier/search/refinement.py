@@ -23,9 +23,9 @@ from hybrid_verifier.search.context import Context
 from hybrid_verifier.search.splits import Cuts
 from hybrid_verifier.trusted.target_trees import TargetTrees
 
-_LOOK = Effort(steps=1, for_search=True)
+_LOOK = Effort(steps=3, for_search=True)
 _AT_THE_ROOT = Effort(steps=6, decay=0.73, for_search=True)
-_AFTER_A_SPLIT = Effort(steps=3, alpha_rate=0.2, decay=0.85, for_search=True)
+_AFTER_A_SPLIT = Effort(steps=6, alpha_rate=0.15, decay=0.85, for_search=True)
 
 _WORST_SHARE = 0.15
 """Of a tree's leaves, which are split in one round."""

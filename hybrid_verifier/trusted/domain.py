@@ -60,7 +60,7 @@ class Domain:
 
     def bound_on(self, trees: TargetTrees, nodes: Integers) -> "BoundStep":
         """Starts a step that raises these nodes' bounds, and changes nothing else."""
-        leaves = trees._of(self).intervals(nodes := np.array(nodes))
+        leaves = trees._of(self)._intervals(nodes := np.array(nodes))
         return BoundStep(self, nodes, leaves, trees._enter, logged=False)
 
     def take_in(self, trees: TargetTrees) -> None:

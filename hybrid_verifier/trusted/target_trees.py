@@ -1,11 +1,14 @@
 """Bounds by cases: a tree of splits for each target, whose bound is the least on any leaf."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from hybrid_verifier.arrays import Floats, Integers
+from hybrid_verifier.kernel.compiling import entry
 from hybrid_verifier.trusted.backward import LeafIntervals
 from hybrid_verifier.trusted.intervals import Box
-from hybrid_verifier.trusted.packing import read_only
 from hybrid_verifier.trusted.transcript import TREE_NODE, ProvedBounds, TreeBounds
 
 
@@ -18,38 +21,41 @@ class TargetTrees:
     def __init__(
         self, owner: object, box: Box, operands: Integers, target: Integers, sign: Floats
     ) -> None:
-        self._owner, self._operands = owner, read_only(np.arange(len(box.lower))[operands])
+        self._owner, self._operands = owner, np.arange(len(box.lower))[operands]
         self._ends = np.array([box.lower[self._operands], box.upper[self._operands]])
         self._target, self._sign = np.array(target, np.int64), np.where(sign > 0, 1.0, -1.0)
         self._nodes = np.zeros(len(self._target), TREE_NODE)
         self._nodes["tree"], self._nodes["parent"] = np.arange(len(self._nodes)), -1
         self._nodes["bound"], self._nodes["is_leaf"] = -np.inf, True
+        self._count = len(self._nodes)
         self._proofs: list[ProvedBounds] = []
 
     def split(self, leaves: Integers, columns: Integers, points: Floats) -> Integers:
         """The halves' numbers. Of each pair, the first has operand `column` at most `point`."""
-        leaves = np.arange(len(self._nodes))[leaves]
         if not (np.isfinite(points).all() and leaves.shape == columns.shape == points.shape):
             raise ValueError("each leaf needs one operand and one finite point to be split at")
-        halves = self._nodes[leaves.repeat(2)]
-        halves["parent"], halves["is_leaf"] = leaves.repeat(2), True
+        parents, first = self._checked(leaves).repeat(2), self._count
+        halves = self._nodes.take(parents)
+        halves["parent"], halves["is_leaf"] = parents, True
         halves["column"] = np.arange(len(self._operands))[columns].repeat(2)
         halves["point"], halves["above"] = points.repeat(2), np.arange(len(halves)) % 2
-        self._nodes = np.concatenate([self._nodes, halves])
-        self._nodes["is_leaf"][leaves] = False
-        return np.arange(len(self._nodes) - len(halves), len(self._nodes))
+        if (stop := first + len(halves)) > len(self._nodes):
+            self._nodes = self._nodes.take(np.arange(4 * stop), mode="clip")
+        self._nodes[first:stop], self._count = halves, stop
+        self._nodes["is_leaf"][parents] = False
+        return np.arange(first, stop)
 
-    def intervals(self, nodes: Integers) -> LeafIntervals:
-        """Read-only: the box's intervals, cut by each split on the way to each node."""
-        ends, rows = self._ends[:, None].repeat(len(nodes), axis=1), np.arange(len(nodes))
-        path = self._nodes[nodes]
-        while (going := path["parent"] >= 0).any():
-            path, rows = path[going], rows[going]
-            above, cells = path["above"], ((~path["above"]).astype(int), rows, path["column"])
-            old, point = ends[cells], path["point"]
-            ends[cells] = np.where(above, np.maximum(old, point), np.minimum(old, point))
-            path = self._nodes[path["parent"]]
-        return LeafIntervals(self._operands, *read_only(ends))
+    def _intervals(self, nodes: Integers) -> LeafIntervals:
+        """The box's intervals, cut by each split on the way to each node."""
+        lower, upper = self._ends[:, None].repeat(len(nodes), axis=1)
+        _cut(self._nodes, self._checked(nodes), lower, upper)
+        return LeafIntervals(self._operands, lower, upper)
+
+    def _checked(self, nodes: Integers) -> Integers:
+        nodes = np.array(nodes, np.int64)
+        if nodes.ndim != 1 or not ((nodes >= 0) & (nodes < self._count)).all():
+            raise ValueError("there is no such node")
+        return nodes
 
     def _of(self, owner: object) -> "TargetTrees":
         if owner is not self._owner:
@@ -66,7 +72,20 @@ class TargetTrees:
             self._proofs.append(bounds)
 
     def _result(self) -> TreeBounds:
-        leaves, least = self._nodes[self._nodes["is_leaf"]], np.full(len(self._target), np.inf)
+        nodes, least = self._nodes[: self._count].copy(), np.full(len(self._target), np.inf)
+        leaves = nodes[nodes["is_leaf"]]
         np.minimum.at(least, leaves["tree"], leaves["bound"])
         found = self._target, self._sign, least, self._operands
-        return TreeBounds(*found, self._nodes.copy(), tuple(self._proofs))
+        return TreeBounds(*found, nodes, tuple(self._proofs))
+
+
+@entry
+def _cut(table: NDArray[Any], nodes: Integers, lower: Floats, upper: Floats) -> None:
+    for row in range(len(nodes)):
+        node = table[nodes[row]]
+        while node.parent >= 0:
+            if node.above:
+                lower[row, node.column] = max(lower[row, node.column], node.point)
+            else:
+                upper[row, node.column] = min(upper[row, node.column], node.point)
+            node = table[node.parent]
