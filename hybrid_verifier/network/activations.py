@@ -347,7 +347,8 @@ class Square(Activation):
     name, valley, max_curvature, float_error = "square", 0.0, 2.0, (0, 0, 4)
 
     def rounding_error(self, y: Floats) -> Floats:
-        return RELATIVE_ERROR * (1 + abs(y)) ** 2
+        """Relative, but for underflow, since a variance may be far below 1."""
+        return RELATIVE_ERROR * y * y + 2.0**-900
 
     def __call__(self, y: Array) -> Array:
         return y * y

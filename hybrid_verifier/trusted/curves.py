@@ -10,6 +10,7 @@ from hybrid_verifier.kernel.compiling import formula, routine
 from hybrid_verifier.kernel.lanes import Lanes, greater, lesser, power_of_two, where
 from hybrid_verifier.network.activations import CURVES, GELU_CUBIC
 from hybrid_verifier.trusted.packing import FORM, MAGNITUDE, PARAMETER, RAMP, RECTIFIER, S_CURVE
+from hybrid_verifier.trusted.rounding import UNDERFLOW
 
 SOFTPLUS, ELU, GELU, GELU_TANH, SILU, SQUARE, INVERSE_ROOT = range(len(CURVES))
 
@@ -93,7 +94,7 @@ def curve_mass(shape: Floats, low: float, high: float) -> float:
     if shape[FORM] == INVERSE_ROOT:
         least = max(low, 0.0) + shape[PARAMETER]
         return (2 + size / least) / math.sqrt(least)
-    return (1 + size) * (2 + 2 * size if shape[FORM] == SQUARE else shape[MAGNITUDE])
+    return 8 * size * size + UNDERFLOW if shape[FORM] == SQUARE else (1 + size) * shape[MAGNITUDE]
 
 
 @formula
