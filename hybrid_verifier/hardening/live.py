@@ -1,11 +1,8 @@
-"""A program whose weights are taken from one flat torch vector, so that gradients reach it.
-
-Readers transpose, slice and reorder what a file stores. To follow that for every reader at once,
-the model is read with each stored number nudged to a size of its own: its *mark*.
-"""
+"""A program whose weights are taken from a torch vector, so that gradients reach it."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Collection, Iterable
+from collections import defaultdict
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -13,99 +10,92 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from hybrid_verifier.arrays import Floats
-from hybrid_verifier.network.activations import SIGMOID, Activation
-from hybrid_verifier.network.program import Affine, Product, Program, Term
-
-Tensors = dict[int, Tensor]
-"""What stands for each of a program's arrays, by its `id`. A matrix is transposed."""
-
-_FUSED: dict[Activation, Callable[[Tensor], Tensor]] = {SIGMOID: torch.sigmoid}
-_LEAST_MARK = 1e-7
-"""Readers drop a bias that is all zero."""
-_SAME = 1e-11
-"""Relative. It lets a weight that is computed in float64, such as batch norm's, find its mark."""
-
-
-def marked(arrays: Collection[Floats]) -> list[Floats]:
-    """Nearly the same numbers, in float32. All sizes differ, and none is round as a constant is."""
-    flat = flattened(arrays).astype(np.float32)
-    order, steps = np.argsort(abs(flat)), 2 * np.arange(len(flat), dtype=np.int32)
-    bits = np.maximum(abs(flat[order]), np.float32(_LEAST_MARK)).view(np.int32) | 1
-    sizes = (np.maximum.accumulate(bits - steps) + steps).view(np.float32)
-    flat[order] = np.copysign(sizes, flat[order])
-    return shaped(flat, arrays)
-
-
-def flattened(arrays: Iterable[Floats]) -> Floats:
-    return np.concatenate([np.zeros(0), *map(np.ravel, arrays)])
-
-
-def shaped(flat: Floats, arrays: Collection[Floats]) -> list[Floats]:
-    parts = np.split(flat, np.cumsum([array.size for array in arrays]))
-    return [part.reshape(array.shape) for part, array in zip(parts, arrays, strict=False)]
+from hybrid_verifier.arrays import Floats, Integers
+from hybrid_verifier.hardening.marks import Link, Marks
+from hybrid_verifier.hardening.sweeps import CompiledRun, uses_of
+from hybrid_verifier.network.activations import Activation
+from hybrid_verifier.network.program import Affine, Product, Program, Term, Unary
+from hybrid_verifier.trusted.packing import pack_program
 
 
 class LiveProgram:
-    """`program` was read from a model that held the flat `marks`. `used` says which it reads."""
+    """`program` was read from a model that held the `marks`.
 
-    def __init__(self, program: Program, marks: Floats) -> None:
-        self.program, self.used = program, np.zeros(len(marks), bool)
-        self._starts = [*range(0, program.inputs, program.features)]
-        self._starts += [node.start for node in program.nodes]
-        self._constants: dict[int, Floats] = {}
-        self._links: dict[int, tuple[Tensor, Tensor]] = {}
-        order = np.argsort(abs(marks))
-        sizes = np.append(abs(marks)[order], np.inf)
+    `numbers` takes the stored weights to one vector with all of the program's, and its biases.
+    `operands` has the values that the activations of one kind read in one layer.
+    """
+
+    def __init__(self, program: Program, marks: Marks) -> None:
+        self.program, self._packed = program, pack_program(program)
         sums = [node for node in program.nodes if isinstance(node, Affine)]
-        arrays = {id(a): a.T for n in sums for a in (*(t.weight for t in n.terms), *n.biases)}
-        for key, array in arrays.items():
-            place = np.searchsorted(sizes, abs(array) * (1 - _SAME))
-            found = sizes[place] < abs(array) * (1 + _SAME)
-            if found.any() and (found | (array == 0)).all():
-                index = order[place]
-                self.used[index[found]] = True
-                self._links[key] = torch.tensor(index), torch.tensor(np.sign(array * marks[index]))
-            else:
-                self._constants[key] = array
+        weights = {id(term.weight): term.weight for node in sums for term in node.terms}
+        # The weights come first, in the order in which they are packed.
+        self._arrays = weights | {id(bias): bias for node in sums for bias in node.biases}
+        links = {key: marks.link(array.ravel()) for key, array in self._arrays.items()}
+        self.numbers = Link(*map(torch.cat, zip(*links.values(), strict=True)))
+        ends = np.cumsum([0, *(array.size for array in self._arrays.values())]).tolist()
+        offsets = dict(zip(self._arrays, ends, strict=False))
+        self._trained = uses_of(self._packed, (offsets[k] for k in weights if links[k].signs.any()))
+        added = [
+            np.arange(node.width) + np.array([[node.start], [offsets[id(bias)]]])
+            for node in sums
+            for bias in node.biases
+        ]
+        self._biases = torch.tensor(np.hstack([np.zeros((2, 0), int), *added]))
+        self.operands = _operands(program)
 
-    def tensors(self, flat: Tensor) -> Tensors:
-        found = {key: flat.new_tensor(array) for key, array in self._constants.items()}
-        for key, (index, signs) in self._links.items():
-            found[key] = flat[index.to(flat.device)] * signs.to(flat)
-        return found
+    def arrays(self, numbers: Tensor) -> Callable[[Floats], Tensor]:
+        """What stands for each of the program's weights and biases."""
+        parts = numbers.split([array.size for array in self._arrays.values()])
+        pairs = zip(self._arrays.items(), parts, strict=True)
+        found = {key: part.view(array.shape) for (key, array), part in pairs}
+        return lambda array: found[id(array)]
 
-    def run(self, tensors: Tensors, x: Tensor) -> tuple[Tensor, dict[int, Tensor]]:
-        """The outputs at `[batch, steps, features]`, and the operand of each activation's node."""
-        values, operands = dict(zip(self._starts, x.unbind(1), strict=False)), {}
+    def run(self, numbers: Tensor, x: Tensor, operands: bool = False) -> list[Tensor]:
+        """The outputs at `[batch, inputs]`, and then each of the `operands`, if they are wanted."""
+        program = self.program
+        runs = [np.r_[program.outputs], *(values for _, values in self.operands * operands)]
+        wanted = np.concatenate(runs)
+        if x.is_cpu and x.dtype == torch.float32:
+            values, places = self._biases
+            bias = x.new_zeros(program.size).index_add(0, values, numbers.index_select(0, places))
+            weights = numbers[: len(self._packed.weights)]
+            found = CompiledRun.apply(x, weights, bias, self._packed, self._trained, wanted)  # type: ignore[no-untyped-call]
+        else:
+            found = self._in_torch(self.arrays(numbers), x)[:, wanted]
+        return list(found.split([len(values) for values in runs], 1))
 
-        def read(first: int, width: int) -> Tensor:
-            start = self._starts[bisect_right(self._starts, first) - 1]
-            whole = values[start]
-            return whole if whole.shape[1] == width else whole.narrow(1, first - start, width)
-
-        def plus(total: Tensor, term: Term, width: int) -> Tensor:
-            weight, part = tensors[id(term.weight)], read(term.source, term.weight.shape[-1])
-            if len(term.weight) < width:
-                part = part @ weight if weight.ndim == 2 else part * weight
-                return total + pad(part, (term.row, width - term.rows.stop))
-            if weight.ndim == 2:
-                return total.addmm(part, weight)
-            return total.addcmul(part, weight)
+    def _in_torch(self, tensor_of: Callable[[Floats], Tensor], x: Tensor) -> Tensor:
+        """Every value, on any device and in any precision."""
+        program, values = self.program, list(x.split(self.program.features, 1))
+        starts = [*range(0, program.inputs, program.features), *(n.start for n in program.nodes)]
 
         @cache
-        def bias(width: int, *keys: int) -> Tensor:
-            return sum((tensors[key] for key in keys), x.new_zeros(len(x), width))
+        def read(first: int, width: int) -> Tensor:
+            number = bisect_right(starts, first) - 1
+            return values[number].narrow(1, first - starts[number], width)
 
-        for node in self.program.nodes:
+        def added(term: Term, width: int) -> Tensor:
+            weight, part = tensor_of(term.weight), read(term.source, term.weight.shape[-1])
+            part = part @ weight.T if weight.ndim == 2 else part * weight
+            return pad(part, (term.row, width - term.rows.stop)) if len(weight) < width else part
+
+        for node in program.nodes:
             if isinstance(node, Affine):
-                value = bias(node.width, *map(id, node.biases))
-                for term in node.terms:
-                    value = plus(value, term, node.width)
+                parts = *map(tensor_of, node.biases), *(added(t, node.width) for t in node.terms)
+                values.append(sum(parts, x.new_zeros(len(x), node.width)))
             elif isinstance(node, Product):
-                value = read(node.left, node.width) * read(node.right, node.width)
+                values.append(read(node.left, node.width) * read(node.right, node.width))
             else:
-                operand = operands[node.start] = read(node.source, node.width)
-                value = _FUSED.get(node.activation, node.activation)(operand)
-            values[node.start] = value
-        return value, operands
+                values.append(node.activation(read(node.source, node.width)))
+        return torch.cat(values, 1)
+
+
+def _operands(program: Program) -> list[tuple[Activation, Integers]]:
+    """No value is listed twice."""
+    alike, listed = defaultdict(list), np.zeros(program.size, bool)
+    for node in program.nodes:
+        if isinstance(node, Unary) and not listed[run := node.run_from(node.source)].any():
+            listed[run] = True
+            alike[node.activation, node.place.layer, node.width].append(np.r_[run])
+    return [(activation, np.concatenate(runs)) for (activation, *_), runs in alike.items()]

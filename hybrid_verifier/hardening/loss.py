@@ -1,81 +1,107 @@
-"""The loss: cross-entropy, clean and under attack, plus how far the attack moves the activations.
+"""The loss: clean, under attack, under the bound, and for how far the activations move.
 
 Every bound replaces an activation by a line or a parabola across its operand's interval. The error
 grows with the square of that interval, and widens the next step's intervals in turn. So a model
 whose operands barely move is one that can be proved.
 """
 
-from collections import defaultdict
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from hybrid_verifier.hardening.live import LiveProgram, Tensors
-from hybrid_verifier.hardening.regions import Regions
-from hybrid_verifier.network.program import Unary
+from hybrid_verifier.hardening.batches import Batch
+from hybrid_verifier.hardening.bound import farthest_outputs
+from hybrid_verifier.hardening.goals import cross_entropy
+from hybrid_verifier.network.activations import InverseRoot, Square
 
-PENALTY = 10.0
+PENALTY = 20.0
 """The weight of the activations' movement, where nothing has shown a better one."""
+_SMALL_BOX = 0.3
+"""The share of the radius that is bounded. The attack goes the rest of the way, as in SABR."""
+_HOPELESS = 0.5
+"""Cross-entropy that a change adds beyond this counts ever less, so that the rest get proved."""
 _TINY = 1e-20
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, kw_only=True)
 class Objective:
-    """`thresholds` are on the logits, and count where the labels are sides."""
+    """The changes go a `share` of the way, and the first `bounded` inputs of a batch are bounded.
 
-    live: LiveProgram
-    thresholds: tuple[float, ...] = (0.0,)
-    min_margin: float = 0.0
+    `attack` is the weight of the cross-entropy that the changes add.
+    """
 
-    def margins(self, logits: Tensor, y: Tensor) -> Tensor:
-        """`[batch, outputs]`. The label's own is infinite."""
-        if y.ndim == 2:
-            return (2 * y - 1) * (logits - logits.new_tensor(self.thresholds)) - self.min_margin
-        gaps = logits.gather(1, y[:, None]) - logits - self.min_margin
-        return gaps.scatter(1, y[:, None], torch.inf)
+    share: float = 1.0
+    attack: float = 1.0
+    penalty: float = PENALTY
+    bounded: int = 0
 
-    def attacked(self, tensors: Tensors, batch: Regions) -> Tensor:
-        """One step along the gradient (FGSM). Where operands barely move, more steps add little."""
-        with torch.enable_grad():
-            x = batch.x.detach().requires_grad_()
-            logits, _ = self.live.run({key: t.detach() for key, t in tensors.items()}, x)
-            (gradient,) = torch.autograd.grad(
-                (-self.margins(logits, batch.y)).logsumexp(1).sum(), x
-            )
-        return batch.farthest(gradient)
-
-    def loss(self, tensors: Tensors, batch: Regions, penalty: float, attack: float = 0.5) -> Tensor:
-        """`attack` is the attacked inputs' share of the cross-entropy."""
-        points = batch.x, self.attacked(tensors, batch), batch.farthest(_drifting(batch.x))
-        logits, operands = self.live.run(tensors, torch.cat(points))
-        clean, attacked, _ = (
-            cross_entropy(self.margins(part, batch.y)) for part in logits.chunk(len(points))
-        )
-        return clean.lerp(attacked, attack) + penalty * self._movement(operands, len(points))
-
-    def _movement(self, operands: dict[int, Tensor], copies: int) -> Tensor | float:
-        """How far operands lie from the first, clean copy's. Fourth powers stress the worst."""
-        alike = defaultdict(list)
-        for node in self.live.program.nodes:
-            if isinstance(node, Unary):
-                alike[node.activation, node.place.layer, node.width].append(operands[node.start])
-        squares = []
-        for (activation, *_), steps in alike.items():
-            values = torch.cat(steps, 1).unflatten(0, (copies, -1))
-            # A ReLU has no scale of its own: shrinking its operand would change nothing.
-            size = values[0].square().mean() + _TINY**0.5 if activation.piecewise_linear else 1
-            squares.append((values[1:] - values[0]).square() * (activation.stretch**2 / size))
-        fourth = torch.cat(squares, -1).square().mean() if squares else 0.0
-        return (fourth + _TINY) ** 0.25 - _TINY**0.25
+    def __call__(self, batch: Batch, kept: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The loss, and the clean outputs. `kept` is as in `Goal`."""
+        changes, moves = batch.changes, self.share * attack(batch)
+        points = changes.clean, *map(changes.inputs, (moves, self.share * changes.drifting()))
+        outputs, *operands = batch.live.run(batch.numbers, torch.cat(points), operands=True)
+        clean, attacked, _ = each = outputs.chunk(len(points))
+        still, *moved = (_entropy(batch, *pair, clean) for pair in zip(each, points, strict=True))
+        added = _tempered(torch.maximum(*moved) - still).mean()
+        if self.bounded and changes.is_noise:
+            center = changes.inputs((1 - _SMALL_BOX) * moves)[: self.bounded]
+            direction = _ascent(batch, attacked, points[1], clean)[: self.bounded]
+            worst = farthest_outputs(batch, center, _SMALL_BOX * self.share, direction)
+            if worst is not None:
+                bounds = _entropy(batch, torch.cat([worst, clean[len(worst) :]]), points[1], clean)
+                added = (added + _tempered(bounds - still)[: len(worst)].mean()) / 2
+        loss = batch.goal.upkeep(clean, kept) + self.attack * added
+        return loss + self.penalty * _movement(batch, operands, len(points)), clean.detach()
 
 
-def cross_entropy(margins: Tensor) -> Tensor:
-    """The mean over `[batch, margins]`."""
-    return torch.nn.functional.softplus((-margins).logsumexp(1)).mean()
+@torch.enable_grad()  # type: ignore[no-untyped-call]
+def attack(batch: Batch) -> Tensor:
+    """The moves of one step along the gradient (FGSM). Where operands barely move, that is all."""
+    batch = batch._replace(numbers=batch.numbers.detach())
+    moves = torch.zeros_like(batch.changes.hulls.center, requires_grad=True)
+    inputs = batch.changes.inputs(moves)
+    outputs = batch.outputs(inputs)
+    (gradient,) = torch.autograd.grad(_danger(batch, outputs, inputs, outputs.detach()), moves)
+    return batch.changes.farthest(gradient)
 
 
-def _drifting(x: Tensor) -> Tensor:
-    """Random directions that turn often or hardly ever, to reach short and long memories."""
-    turns = torch.rand_like(x) < torch.rand_like(x[:, :1, :1]) ** 2 / 2
-    return torch.randn_like(x[:, :1]) * (1 - turns.cumsum(1) % 2 * 2)
+@torch.enable_grad()  # type: ignore[no-untyped-call]
+def _ascent(batch: Batch, outputs: Tensor, inputs: Tensor, clean: Tensor) -> Tensor:
+    """The direction of the outputs in which the margins fall."""
+    outputs = outputs.detach().requires_grad_()
+    return torch.autograd.grad(_danger(batch, outputs, inputs, clean), outputs)[0]
+
+
+def _danger(batch: Batch, outputs: Tensor, inputs: Tensor, clean: Tensor) -> Tensor:
+    margins = _margins(batch, outputs, inputs, clean).flatten(1)
+    # Limits on both sides of a clean output would pull equally hard.
+    return (torch.rand_like(margins) / 2 - margins).logsumexp(1).sum()
+
+
+def _margins(batch: Batch, outputs: Tensor, inputs: Tensor, clean: Tensor) -> Tensor:
+    frames = batch.changes.frames
+    margins = batch.goal.margins(outputs, clean, frames(inputs))
+    return batch.goal.scaled(margins, clean, frames(batch.changes.clean))
+
+
+def _entropy(batch: Batch, outputs: Tensor, inputs: Tensor, clean: Tensor) -> Tensor:
+    return cross_entropy(_margins(batch, outputs, inputs, clean))
+
+
+def _tempered(added: Tensor) -> Tensor:
+    return _HOPELESS * (added.relu() / _HOPELESS).log1p()
+
+
+def _movement(batch: Batch, operands: list[Tensor], copies: int) -> Tensor | float:
+    """How far operands lie from the first, clean copy's. Fourth powers stress the worst."""
+    total: Tensor | float = 0.0
+    for (f, _), values in zip(batch.live.operands, operands, strict=True):
+        clean, changed = values.unflatten(0, (copies, -1)).split([1, copies - 1])
+        # Some functions have no scale of their own: shrinking the operand would change nothing.
+        free = f.piecewise_linear or isinstance(f, Square | InverseRoot)
+        size = clean.square().mean() + _TINY**0.5 if free else f.stretch**-2
+        squares = (changed - clean).square().flatten()
+        total = total + squares @ squares / size**2
+    count = sum(values.numel() for values in operands) * (1 - 1 / copies)
+    return (total / max(1, count) + _TINY) ** 0.25 - _TINY**0.25  # type: ignore[no-any-return]

@@ -1,23 +1,26 @@
 """`robust_loss`: the loss of `harden`, on a live module."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, Unpack
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.graph.module.source import copied
 from hybrid_verifier.formats.graph.network import GraphNetwork
 from hybrid_verifier.formats.models import load
-from hybrid_verifier.hardening.live import LiveProgram, flattened, marked
+from hybrid_verifier.formats.reading import Reading
+from hybrid_verifier.hardening.batches import Batches, MarkedModel
 from hybrid_verifier.hardening.loss import PENALTY, Objective
-from hybrid_verifier.hardening.regions import Regions
-from hybrid_verifier.question.robustness import finite_numbers, not_negative, region_around
-from hybrid_verifier.runs.asking.numbers import selection
+from hybrid_verifier.hardening.marks import Marks, flattened, marked
+from hybrid_verifier.question.robustness import finite_numbers, not_negative
+from hybrid_verifier.runs.asking.keywords import QuestionKeywords, Task, among, refuse_unknown
+from hybrid_verifier.runs.asking.requirement import OF_VALUES
+from hybrid_verifier.runs.asking.subject import Subject
 
 _TRACED: WeakKeyDictionary[nn.Module, dict[object, "_Traced"]] = WeakKeyDictionary()
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
@@ -27,41 +30,62 @@ def robust_loss(
     module: nn.Module,
     x: Tensor,
     y: Tensor,
-    eps: float,
+    eps: float = 0.0,
     *,
-    norm: str | float = "inf",
-    clip: tuple[float, float] | None = None,
-    scale: ArrayLike | None = None,
-    frames: int | Iterable[int] | str | None = None,
     penalty: float = PENALTY,
-    output: str | int | None = None,
-    initial_state: Any = None,
+    bounded: int = 4,
+    **question: Unpack[QuestionKeywords],
 ) -> Tensor:
     """A loss that trains `module` to be provable at `eps`. At 0 it is the cross-entropy.
 
-    `x` is a batch as the module takes it. `y` holds a class for each sequence, or a 0 or 1 for each
-    output. The module is read as in eval mode. A larger `penalty` makes proofs easier.
+    `x` is a batch as the module takes it, and `y` has its labels or, where the question limits
+    values, its targets. The module is read as in eval mode. The first `bounded` sequences go
+    through the verifier's forward pass. A larger `penalty` makes proofs easier.
     """
+    refuse_unknown(QuestionKeywords, question)
     if not isinstance(module, nn.Module):
         raise InputError(f"A {type(module).__name__} cannot be trained: give an nn.Module.")
-    given, known = finite_numbers(x, "input"), _TRACED.setdefault(module, {})
-    key = given.shape, output, repr(initial_state)
+    objective = Objective(
+        penalty=not_negative(penalty, "penalty"), bounded=int(not_negative(bounded, "bounded"))
+    )
+    given, targets = finite_numbers(x, "input"), finite_numbers(y, "label")
+    given = given if torch.as_tensor(x).is_floating_point() else given.astype(np.int64)
+    reading, known = among(Reading, question), _TRACED.setdefault(module, {})
+    key = given.shape, repr(reading)
     if key not in known or known[key].is_stale(module):
-        known[key] = _Traced(module, given, output=output, initial_state=initial_state)
-    traced, flat = known[key], torch.cat([t.flatten() for t in _sources(module)])
-    flat = flat.to(torch.promote_types(flat.dtype, torch.float32))
-    sequences = given.ravel()[traced.order]
-    movable = None if frames is None else selection(frames, sequences.shape[1], "frame")
-    regions = [
-        region_around(each, eps, norm, clip=clip, frames=movable, scale=scale) for each in sequences
-    ]
-    labels = torch.tensor(traced.labels(finite_numbers(y, "label")), device=flat.device)
-    batch, tensors = Regions.of(regions, labels, flat), traced.live.tensors(flat)
-    return Objective(traced.live).loss(tensors, batch, not_negative(penalty, "penalty"))
+        known[key] = _Traced(module, given, **reading)
+    model, sequences = known[key].model, known[key].sequences(given)
+    asked: dict[str, Any] = {k: v for k, v in question.items() if k not in reading}
+    if not any(asked.get(name) is not None for name in OF_VALUES):
+        sides = targets.ndim > 1 + model.network.per_step or asked.get("threshold") is not None
+        asked = {"task": Task.LABELS if sides else Task.CLASSES, "labels": targets} | asked
+    subject = Subject.of(model.network, sequences, **asked)
+    batches = Batches(subject, subject.claim.checked_radius(eps), model)
+    weights = torch.cat([tensor.flatten() for tensor in _sources(module)])
+    weights = weights.to(torch.promote_types(weights.dtype, torch.float32))
+    batches.spread, total = float(targets.std()) or 1.0, weights.new_zeros(())
+    for group in batches.groups(subject.indices):
+        for batch in batches.of(group, weights):
+            kept = None
+            if subject.claim.limits_values:
+                kept = _targets(targets, len(sequences), batch.live.program.nodes[-1].width)
+                kept = weights.new_tensor(kept[batch.indices])
+            total = total + objective(batch, kept)[0] * len(batch.indices) / len(subject.indices)
+            objective = replace(objective, bounded=0)
+    return total
+
+
+def _targets(y: np.ndarray, count: int, outputs: int) -> np.ndarray:
+    if y.shape[:1] != (count,) or y.size != count * outputs:
+        raise InputError(
+            f"The targets have shape {list(y.shape)}: give the {outputs} outputs that each of the "
+            f"{count} sequences should have, sequence by sequence."
+        )
+    return y.reshape(count, outputs)
 
 
 class _Traced:
-    """A module, read for one shape of input. `order` takes that to `[batch, steps, features]`."""
+    """A module, read for one shape of input."""
 
     def __init__(self, module: nn.Module, x: np.ndarray, **reading: Any) -> None:
         copy = copied(module).eval()
@@ -73,37 +97,28 @@ class _Traced:
             tensor.data = tensor.new_tensor(marks)
         network = load(copy, example=x, **reading)
         assert isinstance(network, GraphNetwork)
-        layout = network.layout
+        layout, tokens = network.layout, bool(network.embedding)
         batch = 1 if layout.batch_axis is None else x.shape[min(layout.batch_axis, x.ndim - 1)]
-        places = np.arange(x.size).reshape(batch, -1, network.features)
-        if network.per_step or layout.arrange(places).shape != x.shape:
+        shape = (*x.shape, network.features) if tokens else x.shape
+        places = np.arange(np.prod(shape)).reshape(batch, -1, network.features)
+        if layout.arrange(places).shape != shape:
             raise InputError(
-                f"The module does not take x, of shape {list(x.shape)}, as a batch of sequences "
-                "with one label each: give it a batch, and return only the step that counts."
+                f"The module does not take x, of shape {list(x.shape)}, as a batch of sequences: "
+                "give it a batch."
             )
-        self.order = np.argsort(layout.arrange(places).ravel()).reshape(places.shape)
-        sources = [_numbers(tensor) for tensor in _sources(copy.double())]
-        self.live = LiveProgram(network.unroll(places.shape[1]), flattened(sources))
-        self._fixed = self._unlinked(module)
+        order = np.argsort(layout.arrange(places).ravel()).reshape(places.shape)
+        self._order = order[..., 0] // network.features if tokens else order
+        self.model = MarkedModel(network, Marks(flattened(map(_numbers, _sources(copy.double())))))
+        self._flat = flattened(map(_numbers, _sources(module)))
+
+    def sequences(self, x: np.ndarray) -> np.ndarray:
+        """`[batch, steps, features]`, or `[batch, steps]` tokens."""
+        return np.asarray(x.ravel()[self._order], None if self._order.ndim == 2 else float)
 
     def is_stale(self, module: nn.Module) -> bool:
         """Whether a tensor has changed that may be part of one of the program's constants."""
-        return not np.array_equal(self._fixed, self._unlinked(module))
-
-    def labels(self, y: np.ndarray) -> np.ndarray:
-        batch, outputs = len(self.order), self.live.program.nodes[-1].width
-        y = y[:, None] if outputs == y.ndim == 1 else y
-        classes = range(outputs if y.ndim == 1 else 2)
-        if y.shape not in ((batch,), (batch, outputs)) or not np.isin(y, classes).all():
-            raise InputError(
-                f"The labels do not fit {batch} sequences and {outputs} outputs: give a class for "
-                "each sequence, counted from 0, or a 0 or 1 for each output."
-            )
-        return y.astype(np.int64)
-
-    def _unlinked(self, module: nn.Module) -> np.ndarray:
         flat = flattened(map(_numbers, _sources(module)))
-        return flat[~self.live.used] if len(flat) == len(self.live.used) else flat
+        return len(flat) != len(self._flat) or (flat != self._flat)[~self.model.marks.used].any()
 
 
 def _sources(module: nn.Module) -> Iterator[Tensor]:

@@ -1,5 +1,6 @@
 """A model's file with other numbers for its weights, and all else as it was."""
 
+import gzip
 import io
 import re
 from collections.abc import Callable
@@ -15,7 +16,7 @@ import torch
 from numpy.typing import NDArray
 
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.formats.files import first_bytes, open_archive, unpack, zipped
+from hybrid_verifier.formats.files import first_bytes, open_archive, suffix_of, unpack, zipped
 from hybrid_verifier.formats.graph.onnx.file import graphs_in, load_model, tensors_in
 from hybrid_verifier.formats.keras.hdf5 import read_hdf5
 from hybrid_verifier.formats.models import format_of
@@ -27,6 +28,9 @@ from hybrid_verifier.formats.reading import Reading
 Named = dict[str, NDArray[Any]]
 _OUTDATED = re.compile(r"(?i)(^|[\W_])(acc|accuracy|loss)($|[\W_])")
 """Metadata that was measured with the old weights."""
+_MASKING = -1e3
+_SETTINGS = ("Resize", "Upsample", "OneHot")
+"""ONNX operators whose further inputs are real numbers, and yet no weights."""
 _TORCH_SUFFIXES = (".pt", ".pth", ".safetensors")
 
 
@@ -42,23 +46,25 @@ class Rewritable(NamedTuple):
     """For the new file, where it records less than the old one."""
 
 
-def rewritable(path: Path, reading: Reading, suffix: str) -> Rewritable:
-    """`suffix` is the new file's. It chooses between torch's format and safetensors."""
-    kind = format_of(path)
-    allowed = {path.suffix.lower(), *(_TORCH_SUFFIXES if kind in ("torch", "safetensors") else ())}
+def rewritable(path: Path, reading: Reading, out: Path) -> Rewritable:
+    """The suffix of `out` chooses between torch's format and safetensors."""
+    kind, packed = format_of(path), out.suffix.lower() == ".gz"
+    suffix = suffix_of(out) if kind == "onnx" else out.suffix.lower()
+    allowed = {suffix_of(path), *(_TORCH_SUFFIXES if kind in ("torch", "safetensors") else ())}
     if suffix not in allowed:
         choices = " or ".join(sorted(allowed - {""}))
         raise InputError(f"The model is saved in its own format: end --out with {choices}.")
     if kind == "onnx":
-        return _onnx(path)
+        return _onnx(path, packed)
     return _keras(path) if kind == "keras" else _torch(path, kind, reading, suffix)
 
 
 def _reals(arrays: Named) -> Named:
+    """Without masks, which hold huge negative numbers."""
     return {
         name: array.astype(np.promote_types(array.dtype, np.float32))
         for name, array in arrays.items()
-        if array.dtype.kind == "f" and array.size
+        if array.dtype.kind == "f" and array.size and array.min() > _MASKING
     }
 
 
@@ -112,16 +118,22 @@ def _keras(path: Path) -> Rewritable:
     return Rewritable(_reals(read_hdf5(data).arrays), dump)
 
 
-def _onnx(path: Path) -> Rewritable:
+def _onnx(path: Path, packed: bool) -> Rewritable:
     """A tensor that repeats one number is no weight, but a zero state or part of a formula."""
     model, reals = load_model(path), (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
-    found = (t for g in graphs_in(model.graph) for t in tensors_in(g) if t.data_type in reals)
+    graphs = list(graphs_in(model.graph))
+    nodes = [node for graph in graphs for node in graph.node]
+    names = {name for node in nodes if node.op_type in _SETTINGS for name in node.input[1:]}
+    settings = [a.t for node in nodes if names & {*node.output} for a in node.attribute]
+    settings += [t for graph in graphs for t in graph.initializer if t.name in names]
+    found = (t for g in graphs for t in tensors_in(g) if t.data_type in reals and t not in settings)
     tensors = {f"{number}.{tensor.name}": tensor for number, tensor in enumerate(found)}
     arrays = _reals({name: onnx.numpy_helper.to_array(t) for name, t in tensors.items()})
 
     def dump(new: Named) -> bytes:
         for name, array in new.items():
             tensors[name].CopyFrom(onnx.numpy_helper.from_array(array, tensors[name].name))
-        return bytes(model.SerializeToString())
+        content: bytes = model.SerializeToString()
+        return gzip.compress(content) if packed else content
 
     return Rewritable({name: array for name, array in arrays.items() if np.ptp(array)}, dump)

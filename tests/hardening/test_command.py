@@ -1,5 +1,6 @@
 """`harden` writes each format back so that its own framework runs what was trained."""
 
+import gzip
 import os
 from pathlib import Path
 
@@ -12,8 +13,8 @@ from safetensors.torch import load_file
 import hybrid_verifier as hv
 from cli.commands import invoke
 from hybrid_verifier.cli.display import hardening as display
-from hybrid_verifier.hardening import training
-from hybrid_verifier.hardening.judging import Accuracy
+from hybrid_verifier.hardening import checks, training
+from hybrid_verifier.hardening.judging import Accuracy, held_back
 from hybrid_verifier.hardening.trainee import Trainee
 from hybrid_verifier.runs.asking.subject import Subject
 
@@ -38,8 +39,9 @@ class Net(nn.Module):
 @pytest.fixture
 def module(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name, value in {"_UPDATES": 6, "_PASSES": 0, "_CHECKS": 2, "_BOUNDED": 1}.items():
-        monkeypatch.setattr(training, name, value)
+    monkeypatch.setattr(training, "_UPDATES", 3)
+    monkeypatch.setattr(training, "_ROUNDS", 2)
+    monkeypatch.setattr(checks, "_BOUNDED", 1)
     torch.manual_seed(0)
     Path("net.py").write_text(CLASS)
     exec(CLASS, names := {})
@@ -56,10 +58,11 @@ def harden(model, out, *more, data="data.npz"):
 def rewritten(model, out, **reading):
     """Saves other weights in `out`, and gives the logits that training sees for them."""
     trainee = Trainee(Subject.of(model, "data.npz", **reading), 0.1, Path(f"scratch_{out}"))
-    ((objective, batch),) = trainee.batches(range(len(X)))
-    flat = trainee.start + 0.1 * torch.randn_like(trainee.start) * torch.tensor(objective.live.used)
+    used = torch.tensor(trainee.batches.model.marks.used)
+    flat = trainee.start + 0.1 * torch.randn_like(trainee.start) * used
     Path(out).write_bytes(trainee.dump(flat.numpy()))
-    logits = objective.live.run(objective.live.tensors(flat), batch.x)[0].numpy()
+    (batch,) = trainee.batches.of([*range(len(X))], flat)
+    logits = batch.outputs(batch.changes.clean).numpy()
     assert abs(logits - trainee.subject.network.logits(X)).max() > 0.01
     return pytest.approx(logits, abs=1e-4)
 
@@ -97,10 +100,26 @@ def test_keras_runs_its_file(module, suffix):
     assert keras.saving.load_model(f"new{suffix}")(X).detach().numpy() == logits
 
 
-def test_onnxruntime_runs_its_file(module):
+class Layered(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.rnn = nn.Conv1d(3, 4, 2), nn.GRU(4, 5, batch_first=True)
+        self.norm, self.score, self.out = nn.LayerNorm(5), nn.Linear(5, 1), nn.Linear(5, 2)
+        self.register_buffer("mask", torch.tensor([-torch.inf, 0, 0, 0, 0, 0])[:, None])
+        nn.init.normal_(self.norm.weight)
+
+    def forward(self, x):
+        longer = nn.functional.interpolate(self.conv(x.transpose(1, 2)).relu(), scale_factor=2.0)
+        h = self.norm(self.rnn(longer.transpose(1, 2))[0])
+        return self.out(((self.score(h) + self.mask).softmax(1) * h).sum(1))
+
+
+@pytest.mark.parametrize("layered", [False, True])
+def test_onnxruntime_runs_its_file(module, layered):
+    module = Layered().eval() if layered else module
     torch.onnx.export(module, (torch.tensor(X[:1]),), "net.onnx", dynamo=False, input_names=["x"])
-    logits = rewritten("net.onnx", "new.onnx")
-    session = onnxruntime.InferenceSession("new.onnx")
+    logits = rewritten("net.onnx", "new.onnx.gz")
+    session = onnxruntime.InferenceSession(gzip.decompress(Path("new.onnx.gz").read_bytes()))
     assert np.concatenate([session.run(None, {"x": x[None]})[0] for x in X]) == logits
 
 
@@ -133,11 +152,35 @@ def test_it_says_when_the_model_got_worse(module, monkeypatch):
     assert "made the model worse in clean accuracy." in ran.out
 
 
+def test_a_forecaster_is_judged_by_its_targets_too(module):
+    targets = module(torch.tensor(X)).detach().numpy() + 0.5
+    np.savez("values.npz", x=X, y=targets)
+    asked = "--module", "net.py:Net", "--max-change", 0.01, "--validation", "values.npz", "--json"
+    (line,) = harden("net.pt", "new.pt", *asked, "--fault", "offset", data="values.npz").lines
+    module.load_state_dict(torch.load("new.pt"))
+    errors = module(torch.tensor(X)).detach().numpy() - targets
+    assert line["before"]["deviation"] == pytest.approx(0.5)
+    assert line["after"]["deviation"] == pytest.approx(np.sqrt(np.mean(errors**2)))
+
+
+def test_held_back_windows_share_no_row_with_the_others(module):
+    rows = [f"{k},{k},{k},{k // 50}" for k in range(100)]
+    Path("long.csv").write_text("\n".join(["a,b,c,label", *rows]))
+    subject = Subject.of("net.pt", "long.csv", module="net.py:Net", window=4, stride=1)
+    training_part, held = held_back(subject, 10, 0)
+    seen = [
+        {*np.ravel([subject.inputs[k] for k in part.indices])} for part in (training_part, held)
+    ]
+    assert not seen[0] & seen[1]
+    assert len(training_part.indices) > 60
+    assert np.bincount(subject.labels[held.indices]).tolist() == [5, 5]
+
+
 def test_ctrl_c_leaves_trained_weights(module, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(training.Training, "_check", interrupt)
+    monkeypatch.setattr(checks.Checks, "standing", interrupt)
     with pytest.raises(KeyboardInterrupt):
         harden("net.pt", "new.pt", "--module", "net.py:Net")
     assert not torch.load("new.pt")["out.weight"].equal(module.out.weight)
@@ -153,7 +196,7 @@ def test_ctrl_c_leaves_trained_weights(module, monkeypatch):
         ("net.py/new.pt", [], "Cannot write"),
         ("new.pt", ["--label-column", "none"], "no labels"),
         ("new.pt", ["--index", "0-2"], "too few"),
-        ("new.pt", ["--output-range", -9, 9], "classifier"),
+        ("new.pt", ["--target", 1], "all rivals"),
         ("new.pt", ["--eps", 0.2], "one radius"),
     ],
 )

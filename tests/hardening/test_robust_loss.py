@@ -6,8 +6,13 @@ from torch import nn
 from torch.nn import functional
 
 import hybrid_verifier as hv
-from hybrid_verifier.hardening.regions import Regions
-from hybrid_verifier.question.robustness import region_around
+from hybrid_verifier.bounding.enclosure import bound_forward
+from hybrid_verifier.bounding.forward_plan import QUICK
+from hybrid_verifier.deadline import NEVER
+from hybrid_verifier.hardening import loss
+from hybrid_verifier.hardening.bound import farthest_outputs
+from hybrid_verifier.runs.asking.subject import Subject
+from hybrid_verifier.trusted.domain import Domain
 
 X = torch.randn(6, 4, 3, generator=torch.Generator().manual_seed(0))
 Y = torch.tensor([0, 1, 2, 2, 1, 0])
@@ -48,7 +53,7 @@ def test_at_radius_zero_it_is_the_cross_entropy_of_the_live_weights(kind):
         assert module.training
         theirs = functional.cross_entropy(module.eval()(x), Y)
         torch.testing.assert_close(ours, theirs)
-        gradients = [torch.autograd.grad(loss, [*module.parameters()]) for loss in (ours, theirs)]
+        gradients = [torch.autograd.grad(one, [*module.parameters()]) for one in (ours, theirs)]
         torch.testing.assert_close(*gradients)
         for parameter in module.parameters():
             parameter.data += 0.1 * torch.randn_like(parameter)
@@ -58,8 +63,8 @@ def test_a_changed_buffer_is_read_again():
     module = Net(head=nn.Sequential(nn.BatchNorm1d(5, affine=False), nn.Linear(5, 3))).eval()
     hv.robust_loss(module, X, Y, 0)
     module.head[0].running_var *= 0.01
-    loss = hv.robust_loss(module, X, Y, 0)
-    torch.testing.assert_close(loss, functional.cross_entropy(module(X), Y))
+    ours = hv.robust_loss(module, X, Y, 0)
+    torch.testing.assert_close(ours, functional.cross_entropy(module(X), Y))
 
 
 def test_one_output_is_a_logit():
@@ -86,14 +91,48 @@ def test_it_grows_with_what_may_move():
 
 
 @pytest.mark.parametrize("norm", ["inf", 2, 1])
-def test_attacked_points_lie_on_the_regions_edge(norm):
-    x = X.double().clamp(-1, 1)
-    regions = [region_around(each, 0.2, norm, clip=(-1, 1), scale=[1, 2, 0]) for each in x]
-    points = Regions.of(regions, Y, x).farthest(torch.randn_like(x)).numpy()
-    for region, point in zip(regions, points, strict=True):
-        assert region.distances(point).max() == pytest.approx(0.2)
-        assert abs(point).max() <= 1
-        assert (point[:, 2] == region.center[:, 2]).all()
+@pytest.mark.parametrize("cell", [nn.LSTM, nn.RNN])
+def test_the_bound_is_the_verifiers_and_has_a_gradient(cell, norm, monkeypatch):
+    module, found = Net(cell, nn.Linear(5, 1)).double(), []
+
+    def bound(*given):
+        found.append(farthest_outputs(*given))
+        return found[-1]
+
+    monkeypatch.setattr(loss, "farthest_outputs", bound)
+    monkeypatch.setattr(loss, "_SMALL_BOX", 1)
+    x, y = X[:2].double(), torch.ones(2)
+    hv.robust_loss(module, x, y, 0.2, norm=norm, frames=[0, 1, 3])
+    subject = Subject.of(module, x, labels=y, norm=norm, frames=[0, 1, 3], arithmetic="real")
+    for index, ours in enumerate(found[0]):
+        question = subject.claim_of(index, 0.2).pose(subject.network, subject.inputs[index])
+        bound_forward(domain := Domain(question), QUICK, NEVER)
+        assert ours.item() == pytest.approx(domain.box.lower[-1], abs=1e-4)
+    gradients = torch.autograd.grad(found[0].sum(), [*module.parameters()])
+    assert all(gradient.isfinite().all() and gradient.any() for gradient in gradients)
+
+
+def test_a_short_loop_gains_proofs():
+    module, y = Net(head=nn.Linear(5, 2)), (X[:, :, 0].mean(1) > 0).long()
+    before = hv.verify(module, X, labels=y, eps=0.1, mode="bounds", jobs=1).counts["verified"]
+    optimiser = torch.optim.Adam(module.parameters(), 0.05)
+    for _ in range(25):
+        optimiser.zero_grad()
+        hv.robust_loss(module, X, y, 0.1, penalty=1).backward()
+        optimiser.step()
+    after = hv.verify(module, X, labels=y, eps=0.1, mode="bounds", jobs=1).counts["verified"]
+    assert after > max(before, 4)
+
+
+def test_values_are_held_to_their_targets():
+    module = Net()
+    exact = module(X).detach()
+    still, moved, off = (
+        hv.robust_loss(module, X, y, eps, max_change=0.01, penalty=0)
+        for y, eps in ((exact, 0), (exact, 0.3), (exact + 1, 0))
+    )
+    assert still < 1e-6
+    assert min(moved, off) > 0.1
 
 
 @pytest.mark.parametrize(

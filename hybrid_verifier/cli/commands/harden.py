@@ -14,9 +14,9 @@ from hybrid_verifier.runs.scheduling.cores import cores_for
 
 def harden(
     model: flags.ModelFile,
-    inputs: Annotated[Path, typer.Argument(metavar="TRAIN", help="Sequences, with labels.")],
+    inputs: Annotated[Path, typer.Argument(metavar="TRAIN", help="Sequences, with any labels.")],
     *,
-    eps: Annotated[list[str], flags.option(QUESTION, "The radius.", "--eps", metavar="E")],
+    eps: Annotated[list[str], flags.option(QUESTION, "The radius.", "--eps", metavar="E")] = [],  # noqa: B006
     question: QuestionKeywords,
     validation: Annotated[
         Path | None,
@@ -32,9 +32,10 @@ def harden(
     seed: Annotated[int, flags.option(MACHINE, "For every random choice.", metavar="N")] = 0,
     as_json: flags.Json = False,
 ) -> int:
-    """Fine-tune a classifier until it can be proved, and compare it with the original."""
-    options, (radius, *others) = Options.of(timeout=timeout, seed=seed), flags.radii(eps)
-    if others or not radius > 0 or timeout == float("inf"):
+    """Fine-tune a model until it can be proved, and compare it with the original."""
+    options, (radius, *others) = Options.of(timeout=timeout, seed=seed), flags.radii(eps, question)
+    moves = radius > 0 or question.get("synonyms") or question.get("state_eps")
+    if others or not moves or timeout == float("inf"):
         raise InputError("Give --eps one radius above 0, and --timeout a finite time.")
     module = str(question.get("module", "")).rpartition(":")[0]
     read = (

@@ -13,20 +13,32 @@ from torch import Tensor
 from hybrid_verifier.cli.display.progress import Progress
 from hybrid_verifier.cli.display.terminal import complain, console, plain, show_table, table
 from hybrid_verifier.cli.status import Status
-from hybrid_verifier.hardening.judging import Accuracy, accuracy, held_back, require_classifier
+from hybrid_verifier.hardening.judging import (
+    PROOF_SECONDS,
+    Accuracy,
+    Deviations,
+    accuracy,
+    at_most,
+    deviations,
+    held_back,
+    require_labels,
+)
 from hybrid_verifier.hardening.trainee import Trainee
-from hybrid_verifier.hardening.training import PROOF_SECONDS, Standing, Training
+from hybrid_verifier.hardening.training import Training
 from hybrid_verifier.notation import count
 from hybrid_verifier.options import Options
 from hybrid_verifier.runs.asking.keywords import QuestionKeywords
 from hybrid_verifier.runs.asking.subject import Subject
 from hybrid_verifier.runs.storing.files import replacing, writing_to
 
-_JUDGING = 0.3
-"""The most of the time that is set aside for the table."""
+_JUDGING, _VALIDATING = 0.3, 0.5
+"""The most of the time for the table: on one core, or with `--validation` on all."""
 _LEAST_HELD_BACK = 10
-_OF_TRAIN_ALONE = ("index", "labels", "expect")
-_ROWS = ("Clean accuracy", "Accuracy under attack", "Accuracy proved")
+_OF_TRAIN_ALONE = ("index", "labels", "expect", "lengths", "static")
+_OF_LABELS = ("Clean accuracy", "Accuracy under attack", "Accuracy proved")
+_OF_VALUES = ("Holds when clean", "Holds under attack", "Proved")
+_NOTICEABLE = 0.05
+"""A deviation is worse once it has grown by this share of the outputs' spread."""
 
 
 def run_hardening(
@@ -40,62 +52,60 @@ def run_hardening(
     as_json: bool,
 ) -> int:
     began, each = time.monotonic(), 2 * PROOF_SECONDS / cores
-    require_classifier(subject)
+    require_labels(subject)
     subject.checked_radii([eps])
     if validation:
         asked = {name: given for name, given in question.items() if name not in _OF_TRAIN_ALONE}
         held = Subject.of(subject.model_name, validation, **asked | subject.reading.given())
-        require_classifier(held)
+        require_labels(held)
+        most = max(2 * _LEAST_HELD_BACK, math.floor(_VALIDATING * options.timeout / each))
+        held = at_most(held, most, options.seed)
     else:
         most = max(_LEAST_HELD_BACK, math.floor(_JUDGING * options.timeout / (2 * PROOF_SECONDS)))
         subject, held = held_back(subject, most, options.seed)
     with TemporaryDirectory() as folder:
-        trainee = Trainee(subject, eps, Path(folder, f"model{out.suffix}"))
+        trainee = Trainee(subject, eps, Path(folder, out.name))
         with writing_to(out):
             out.parent.mkdir(parents=True, exist_ok=True)
             TemporaryDirectory(dir=out.parent).cleanup()
         left = options.timeout - each * len(held.indices) - (time.monotonic() - began)
-        best = _train(trainee, max(left, (1 - _JUDGING) * options.timeout), options.seed, out)
+        best = _train(trainee, max(left, options.timeout / 2), options.seed, out)
         try:
-            judged = []
-            for network in (held.network, trainee.network(best.numpy())):
+            hardened, judged = replace(held, network=trainee.network(best.numpy())), []
+            for model in (held, hardened):
                 with Progress() as watcher:
-                    judged.append(accuracy(replace(held, network=network), eps, cores, watcher))
+                    judged.append(accuracy(model, eps, cores, watcher))
+            apart = deviations(held, hardened) if held.claim.limits_values else None
         except KeyboardInterrupt:
             complain(f"the best weights are in {out}.", "Saved: ")
             raise
-    _show(judged[0], judged[1], len(held.indices), eps, out, as_json)
+    _show(judged[0], judged[1], apart, len(held.indices), eps, out, as_json)
     return Status.DONE
 
 
 def _train(trainee: Trainee, seconds: float, seed: int, out: Path) -> Tensor:
     """The best weights, which are in `out` from the moment that they are found."""
     best: list[Tensor] = []
-    told: Standing | None = None
 
     def keep(weights: Tensor) -> None:
         with replacing(out) as file:
             file.write(trainee.dump(weights.numpy()))
         best[:] = [weights.clone()]
 
-    def tell(done: float) -> None:
-        nonlocal told
-        bar.update(task, completed=done)
-        if (now := training.standing) and now is not told:
-            told = now
-            screen.print(
-                f"{done:4.0%} done. Of the training inputs, {now.clean:.0%} are right, "
-                f"{now.robust:.0%} survive an attack and about {now.proved:.0%} are proved."
-            )
-
-    training = Training(trainee, trainee.subject.indices, seed, keep)
+    training = Training(trainee, seed, keep)
     screen = console(stderr=True)
     bar = progress.Progress(console=screen, transient=True, disable=not screen.is_interactive)
-    task = bar.add_task("Training", total=1)
+    task = bar.add_task("Round 1", total=1)
     try:
         screen.print(f"Training on {count(len(trainee.subject.indices), 'input')}.")
         with bar:
-            training.run(seconds, tell)
+            rounds = training.run(seconds, lambda done: bar.update(task, completed=done))
+            for number, now in enumerate(rounds, 1):
+                screen.print(
+                    f"Round {number}: of the training inputs, {now.clean:.0%} are right, "
+                    f"{now.robust:.0%} survive an attack and about {now.proved:.0%} are proved."
+                )
+                bar.reset(task, description=f"Round {number + 1}")
     except KeyboardInterrupt:
         if not best:
             keep(training.average)
@@ -105,17 +115,31 @@ def _train(trainee: Trainee, seconds: float, seed: int, out: Path) -> Tensor:
 
 
 def _show(
-    before: Accuracy, after: Accuracy, held: int, eps: float, out: Path, as_json: bool
+    before: Accuracy,
+    after: Accuracy,
+    apart: Deviations | None,
+    held: int,
+    eps: float,
+    out: Path,
+    as_json: bool,
 ) -> None:
-    worse = [row.lower() for row, old, new in zip(_ROWS, before, after, strict=True) if new < old]
+    pairs = zip(_OF_VALUES if apart else _OF_LABELS, before, after, strict=True)
+    rows = [(name, f"{old:.0%}", f"{new:.0%}", new < old) for name, old, new in pairs]
+    facts = {"before": before._asdict(), "after": after._asdict()}
+    if apart:
+        facts["before"]["deviation"], facts["after"]["deviation"] = old, new = apart[1:3]
+        grew = new - old > _NOTICEABLE * apart.spread
+        rows.append((f"Deviation from {apart.of}", f"{old:.3g}", f"{new:.3g}", grew))
+    worse = [name.lower() for name, *_, fell in rows if fell]
     if as_json:
-        facts = {"out": str(out), "eps": eps, "inputs": held, "worse": bool(worse)}
-        print(json.dumps(facts | {"before": before._asdict(), "after": after._asdict()}))
+        print(
+            json.dumps({"out": str(out), "eps": eps, "inputs": held, "worse": bool(worse)} | facts)
+        )
         return
-    heading = f"{count(held, 'held-back input')} at eps {eps:g}"
+    heading = count(held, "held-back input") + f" at eps {eps:g}" * bool(eps)
     made, screen = table(heading, "before", "after", words=[heading]), console()
-    for row, old, new in zip(_ROWS, before, after, strict=True):
-        made.add_row(row, f"{old:.0%}", f"{new:.0%}")
+    for *row, _ in rows:
+        made.add_row(*row)
     show_table(screen, made)
     screen.print(plain(f"Saved {out}. The verifier had {PROOF_SECONDS:g} s for each proof."))
     if worse:
