@@ -41,7 +41,9 @@ def farthest_outputs(
     radii = (share * changes.hulls.eps * changes.hulls.scale * changes.factors.abs())[:count]
     if not radii.any():
         return None
-    middle, numbers = changes.frames(center[:count]).double(), batch.numbers.double()
+    middle, numbers = changes.frames(center[:count]).double(), batch.numbers.double().clone()
+    if numbers.requires_grad:  # an overflow in the pass is not to spoil the user's weights
+        numbers.register_hook(lambda gradient: gradient.nan_to_num(0, 0, 0))  # type: ignore[no-untyped-call]
     frames = Frames(middle, radii.double(), _DUALS[changes.hulls.norm])
     run = ForwardPass(program, frames, _FixedWeights(program), batch.live.arrays(numbers))
     if not all(

@@ -67,8 +67,8 @@ class LiveProgram:
 
     def _in_torch(self, tensor_of: Callable[[Floats], Tensor], x: Tensor) -> Tensor:
         """Every value, on any device and in any precision."""
-        program, values = self.program, list(x.split(self.program.features, 1))
-        starts = [*range(0, program.inputs, program.features), *(n.start for n in program.nodes)]
+        program, values = self.program, [x]
+        starts = [0, *(node.start for node in program.nodes)]
 
         @cache
         def read(first: int, width: int) -> Tensor:

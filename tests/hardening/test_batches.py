@@ -6,9 +6,12 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
+from forwards import Model
 from hybrid_verifier.hardening.loss import Objective, attack
 from hybrid_verifier.hardening.trainee import Trainee
 from hybrid_verifier.runs.asking.subject import Subject
+
+pytestmark = pytest.mark.filterwarnings("ignore")
 
 RNG = np.random.default_rng(0)
 X, TOKENS = RNG.normal(size=(5, 4, 3)).clip(-1, 1), RNG.integers(9, size=(5, 4))
@@ -19,15 +22,15 @@ SIGMOID, STEPS = {"final_activation": "sigmoid"}, {"readout": "steps"}
 QUESTIONS = [
     {"labels": Y, "clip": (-1, 1), "scale": [1, 2, 0], "min_margin": 0.1},
     {"labels": Y, "norm": 2, "frames": [1, 2], "standardise": STANDARD},
-    {"labels": Y, "norm": 1, "lengths": [4, 2, 3, 2, 4]},
+    {"labels": Y, "norm": 1, "x": [x[: 2 + k % 3] for k, x in enumerate(X)]},
     {"labels": Y, "fault": "offset", "standardise": STANDARD},
     {"labels": Y, "fault": "drift", "norm": 2},
     {"labels": Y, "fault": "gain", "clip": (-1.1, 1.1)},
     {"labels": Y, "max_frames": 2},
     {"labels": Y, "initial_state": STATES, "state_eps": 0.1},
     {"labels": Y, "initial_state": STATES, "state_eps": 0.1, "fault": "offset", "norm": 2},
-    {"labels": Y, "text": True},
-    {"labels": Y, "text": True, "synonyms": SYNONYMS, "max_words": 2},
+    {"labels": Y, "x": TOKENS},
+    {"labels": Y, "x": TOKENS, "synonyms": SYNONYMS, "max_words": 2},
     {"labels": np.eye(3)[Y] == 0, "task": "labels"},
     {"labels": TOKENS % 3, "at": "1,3", **STEPS},
     {"label": 1, "sometime": True, **STEPS},
@@ -38,14 +41,18 @@ QUESTIONS = [
 ]
 
 
-def trainee_of(folder, text=False, **asked):
+def trainee_of(folder, x=X, **asked):
     torch.manual_seed(0)
-    layers = {"embedding": nn.Embedding(9, 3)} if text else {}
-    layers |= {"rnn": nn.GRU(3, 5), "out": nn.Linear(5, 3)}
-    save_file(nn.ModuleDict(layers).state_dict(), path := folder / "net.safetensors")
-    asked = {"readout": "last", "final_activation": "none", "arithmetic": "real"} | asked
-    subject = Subject.of(path, TOKENS if text else X, **asked)
-    return Trainee(subject, 0 if "synonyms" in asked else 0.3, folder / "scratch.safetensors")
+    layers = {"rnn": nn.GRU(3, 5, batch_first=True), "out": nn.Linear(5, 3)}
+    if x is TOKENS:
+        layers["words"], path = nn.Embedding(9, 3), folder / "net.onnx"
+        model = Model(lambda m, x: m.out(m.rnn(m.words(x))[0][:, -1]), **layers)
+        torch.onnx.export(model, (torch.tensor(x[:1]),), path, dynamo=False)
+    else:
+        save_file(nn.ModuleDict(layers).state_dict(), path := folder / "net.safetensors")
+        asked = {"readout": "last", "final_activation": "none"} | asked
+    subject = Subject.of(path, x, arithmetic="real", **asked)
+    return Trainee(subject, 0 if "synonyms" in asked else 0.3, path.with_stem("scratch"))
 
 
 def batches_of(trainee, weights):

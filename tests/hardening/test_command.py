@@ -9,6 +9,7 @@ import onnxruntime
 import pytest
 import torch
 from safetensors.torch import load_file
+from torch import nn
 
 import hybrid_verifier as hv
 from cli.commands import invoke
