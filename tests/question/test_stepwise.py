@@ -9,6 +9,7 @@ import zipfile
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import save_file
 from torch import nn
 
 import hybrid_verifier as hv
@@ -131,6 +132,40 @@ def test_limits_combine_with_each_other_and_with_a_fault():
         ("output_range", np.array([y.min(), y.max() - 0.01]) / 0.99),
     ):
         decided(module, "falsified", **held | {name: 0.99 * limit})
+
+
+@pytest.mark.parametrize("kind", ["standardise", "max_frames", "state_eps"])
+def test_a_change_is_from_the_clean_input_whatever_may_change(kind, tmp_path):
+    module, file = model(1, "gru"), tmp_path / "m.safetensors"
+    save_file(module.state_dict(), file, metadata={"readout": "steps"})
+    clean, asked, x = run(module, X), {kind: 1}, GRID[(GRID != X).sum((1, 2)) <= 1]
+    outputs = run(module, x)
+    if kind == "standardise":
+        (table := tmp_path / "scaler.csv").write_text("feature,mean,scale\n0,0.1,3\n")
+        asked, clean, outputs = {kind: table}, *(run(module, (a - 0.1) / 3) for a in (X, GRID))
+    elif kind == "state_eps":
+        states = 0.2 * torch.tensor([*itertools.product((-1.0, 0, 1), repeat=3)])
+        frames = torch.tensor(X).expand(len(states), 3, 1)
+        outputs = module.head(module.rnn(frames, states[None])[0]).detach().numpy()
+        asked = {kind: 0.2, "eps": None, "initial_state": "zero"}
+    most = np.abs(outputs - clean).max()
+    decided(file, "verified", max_change=1.03 * most, **asked)
+    decided(file, "falsified", max_change=0.97 * most, **asked)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_tagger_may_end_in_a_softmax_and_have_inputs_of_several_lengths(tmp_path):
+    inner, file = switching(), tmp_path / "m.onnx"
+    module = Model(lambda _, x: inner(x).log_softmax(-1))
+    module.inner = inner
+    named = {"input_names": ["x"], "dynamic_axes": {"x": {1: "steps"}}}
+    torch.onnx.export(module, (torch.tensor(X[None]),), file, dynamo=False, **named)
+    labels = np.array([[2, 0, 1], [2, 0, -100]])
+    results = hv.verify(file, [X, X[:2]], 0.2, labels=labels, at="1-2", certify=True, jobs=1)
+    assert [hv.check(one.certificate, file).verdict for one in results] == ["falsified", "verified"]
+    assert results[1].claim == "class 0 stays predicted at step 1"
+    with pytest.raises(hv.InputError, match="softmax at each step"):
+        hv.verify(file, X, 0.2, max_change=1)
 
 
 def lead(y, labels):

@@ -133,7 +133,7 @@ class _Session(Progress):
         if not self.as_json:
             yield f"Results are in {self.folder / RESULTS}."
             if self.certificates:
-                yield f"Certificates are in {self.folder / CERTIFICATES}: `check DIR` checks them."
+                yield f"Certificates for `check DIR` are in {self.folder / CERTIFICATES}."
         if self.had_report and not (self.folder / PAGE).is_file():
             yield "The folder's report was of other results, and is removed: run `report` again."
         if self.moved:
