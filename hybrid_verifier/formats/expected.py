@@ -5,7 +5,6 @@ import os
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from itertools import groupby, islice
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +12,8 @@ import numpy as np
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats import models
-from hybrid_verifier.formats.array_files import read_arrays
-from hybrid_verifier.formats.data.opening import TABLE_SUFFIXES, gathered
-from hybrid_verifier.formats.files import existing_file
+from hybrid_verifier.formats.data.opening import gathered
+from hybrid_verifier.formats.examples import Example, of_inputs
 from hybrid_verifier.formats.inputs import DataOptions, Inputs, outputs_for, read_inputs
 from hybrid_verifier.formats.reading import Reading
 from hybrid_verifier.network.network import Network, squashed
@@ -38,10 +36,6 @@ class Loaded(NamedTuple):
     reading: Reading
     network: Network
     inputs: Inputs
-
-
-class _Shaped(NamedTuple):
-    shape: tuple[int, ...]
 
 
 class _Fit(NamedTuple):
@@ -77,12 +71,12 @@ def load_with_inputs(
 ) -> Loaded:
     """Files or objects. Each is read through `once(reader, ...)`, which may be a cache."""
     x = gathered(x)
-    example = _example(model, x, reading, data.window, once)
+    example = _example(model, x, reading, data, once)
     if expect is None and not once(_holds_outputs, x):
         network = once(models.load, model, example=example, **reading.given())
         inputs = once(_read, x, network, data, labels)
         if inputs.outputs is None:
-            _refuse_steps_first(network, x if example is x else None, inputs)
+            _refuse_steps_first(network, x if example else None, inputs)
             return Loaded(reading, network, inputs)
     loaded: Loaded = once(_settled, model, x, reading, data, labels, expect, example)
     return loaded
@@ -93,22 +87,14 @@ def is_path(given: object) -> bool:
 
 
 def _example(
-    model: Any, x: Any, reading: Reading, window: int | None, once: Callable[..., Any]
-) -> Any:
-    """What a module is traced with. Only its shape counts."""
-    if isinstance(model, Network) or (is_path(model) and not reading.module):
+    model: Any, x: Any, reading: Reading, data: DataOptions, once: Callable[..., Any]
+) -> Example | None:
+    """What a module is traced with."""
+    if isinstance(model, Network) or (is_path(model) and not models.is_traced(model, reading)):
         return None
-    is_table = Path(x).suffix.lower() in TABLE_SUFFIXES if is_path(x) else hasattr(x, "iloc")
-    if is_table or window:
-        return models.Unshown(window)
-    if is_path(x):
-        return once(_stored_shape, Path(x)) or models.Unshown()
-    return x.get("x", models.Unshown()) if isinstance(x, Mapping) else x
-
-
-def _stored_shape(path: Path) -> _Shaped | None:
-    shapes = {a.shape[1:] for a in read_arrays(existing_file(path)).values() if a.ndim == 3}
-    return _Shaped(shapes.pop()) if len(shapes) == 1 else None
+    has_static = data.static is not None or data.static_columns is not None
+    example: Example = once(of_inputs, x, data.window, has_static)
+    return example
 
 
 def _holds_outputs(x: Any) -> bool:
@@ -125,7 +111,7 @@ def _holds_outputs(x: Any) -> bool:
 def _refuse_steps_first(network: Network, example: Any, inputs: Inputs) -> None:
     """A batch that is both a time-major module's example and its inputs has no certain order."""
     shape, layout = list(getattr(example, "shape", ())), getattr(network, "layout", None)
-    if len(shape) != 3 or shape[0] == 1 or not (layout and layout.is_time_major):
+    if len(shape) != 3 - bool(network.embedding) or shape[0] == 1 or not (layout and layout.is_time_major):
         return
     if inputs.targets is None or shape[0] == shape[1]:
         raise InputError(

@@ -6,12 +6,11 @@ from dataclasses import replace
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from hybrid_verifier import limits
 from hybrid_verifier.errors import ChoiceError, InputError, UnsupportedModelError
+from hybrid_verifier.formats.examples import Example, Shaped, example_of
 from hybrid_verifier.formats.files import Location, existing_file, first_bytes, suffix_of
 from hybrid_verifier.formats.pytorch.checkpoint import safetensors_checkpoint, torch_checkpoint
 from hybrid_verifier.formats.pytorch.search import Sample, completions
@@ -26,12 +25,6 @@ _KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
 _TORCH_SUFFIXES = (".pt", ".pth", ".ckpt")
 _HDF5_START = b"\x89HDF"
 _TORCH_STARTS = (b"PK", b"\x80")
-
-
-class Unshown(NamedTuple):
-    """Stands for the example of a module whose inputs, such as a table, show no shape."""
-
-    steps: int | None = None
 
 
 def load(source: Any, *, example: Any = None, **said: Any) -> Network:
@@ -60,6 +53,11 @@ def candidates(
     return completions(found, near) if isinstance(found, StateDict) else [(reading, found)]
 
 
+def is_traced(source: Location, reading: Reading) -> bool:
+    """Whether a file is read by following `forward`, for which the inputs serve as an example."""
+    return bool(reading.module)
+
+
 def held_as(network: Network, record: str) -> Network:
     """The network with the padding and the static features of `Held.recorded`."""
     held = Held.read(record)
@@ -70,14 +68,16 @@ def held_as(network: Network, record: str) -> Network:
 
 
 def matching(
-    source: Location, reading: Reading, steps: int, digest: str, held: str = ""
+    source: Location, reading: Reading, steps: int, digest: str, held: str = "", features: int = 0
 ) -> Network:
     """What `load` gives, with whatever is unsaid filled in so that the program has this digest.
 
     That is the program of `held_as(network, held)`, which is left to the caller.
     """
+    beside = tuple((name, Shaped(values.shape)) for name, values in Held.read(held).static.items())
     try:
-        return load(source, **reading.given())
+        example = Example((steps, features) if features else None, steps, beside)
+        return load(source, example=example, **reading.given())
     except ChoiceError as asked:
         for network in islice(_answers(source, reading, asked), _ANSWERS_TRIED):
             fits = network.steps in (None, steps)
@@ -104,7 +104,7 @@ def _open(source: Any, example: Any, reading: Reading) -> Network | StateDict:
         return source
     if not isinstance(source, str | os.PathLike):
         return _of_module(source, example, reading)
-    if example is not None and not reading.module:
+    if not (example is None or isinstance(example, Example) or reading.module):
         raise InputError("Only a live module is traced with an example: leave it out for a file.")
     path = existing_file(source, limits.MODEL_BYTES)
     match format_of(path):
@@ -130,7 +130,7 @@ def _open(source: Any, example: Any, reading: Reading) -> Network | StateDict:
     from hybrid_verifier.formats.graph.module.building import built
 
     module = built(reading.module, checkpoint, split(reading.ignore))
-    return _traced(module, Unshown() if example is None else example, reading)
+    return _traced(module, Example() if example is None else example, reading)
 
 
 def _of_module(module: Any, example: Any, reading: Reading) -> Network:
@@ -144,12 +144,9 @@ def _of_module(module: Any, example: Any, reading: Reading) -> Network:
 
 
 def _traced(module: Any, example: Any, reading: Reading) -> Network:
-    from hybrid_verifier.formats.graph.module.reader import read_module, some_example
+    from hybrid_verifier.formats.graph.module.reader import read_module
 
-    if isinstance(example, Unshown):
-        steps, example = example.steps, some_example(module, reading.initial_state)
-        example = np.zeros((steps or len(example), *example.shape[1:]), example.dtype)
-    return read_module(module, example, reading.output, reading.initial_state)
+    return read_module(module, example_of(example), reading.output, reading.initial_state)
 
 
 def format_of(path: Path) -> str:

@@ -1,46 +1,210 @@
-"""The initial state of a `forward` that takes one after its input, or keeps one between calls."""
+"""What `forward` takes after its sequence: lengths, a state, static features or a mask."""
 
 import inspect
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from hybrid_verifier.formats.states import InitialState, require_state
-from hybrid_verifier.network.held import StateSpec
+from hybrid_verifier.arrays import Floats
+from hybrid_verifier.errors import InputError, UnsupportedModelError
+from hybrid_verifier.formats.examples import Example, Shaped
+from hybrid_verifier.formats.files import listed
+from hybrid_verifier.formats.states import require_state
+from hybrid_verifier.network.held import Held, StateSpec
+
+_LENGTHS = re.compile(r"(.*_)?(seq)?(len|lens|lengths?)(_.*)?|ls?|sl|sizes", re.IGNORECASE)
+_HORIZON = re.compile(r"target|tgt|trg|pred|out|future|horizon|max|forecast|dec", re.IGNORECASE)
+_STATE = re.compile(
+    r"(.*_)?(h|c|hc|hx|cx|hs|hn|cn|hid|hiddens?|states?|cell|mem|memory|prev)(_?\d|_.*)?"
+)
+_STATIC = re.compile(r"static|meta|demo|aux|extra|tabular|covariate", re.IGNORECASE)
+_WIDEST_TRIED = 256
 
 
-def specs_of(module: nn.Module, initial_state: Any) -> list[StateSpec]:
-    """Those of the module's recurrent layers if a state is given, and otherwise none."""
-    specs = [spec for name, part in module.named_modules() for spec in _specs(name, part)]
-    second = second_parameter(module)
-    if specs and second and second.default is inspect.Parameter.empty:
-        cause = f"The module's forward also takes {second.name}. If that is its state, it needs one"
-        require_state(initial_state, cause)
-    return [] if initial_state is None else specs
+class Role(Enum):
+    LENGTHS = auto()
+    STATE = auto()
+    STATIC = auto()
+    MASK = auto()
+    """A static input that steers the reading, and is not computed with."""
+    CONSTANT = auto()
 
 
-def state_argument(
-    module: nn.Module, specs: list[StateSpec], state: InitialState, batch: int, like: torch.Tensor
-) -> Any:
-    """As torch's layers take it: `h` or `(h, c)`, each `[layers, batch, units]`, or a cell's."""
-    layers = any(isinstance(part, nn.RNNBase) for part in module.modules())
-    found = []
-    for letter in "hc":
-        own = [spec for spec in specs if spec.part == letter]
-        if arrays := [state.get(s.name, np.zeros((s.layers, s.units))) for s in own]:
-            array = np.concatenate(arrays)[:, None].repeat(batch, 1)
-            found.append(like.new_tensor(array if layers or len(array) > 1 else array[0]))
-    return tuple(found) if len(found) > 1 else next(iter(found), None)
+@dataclass(frozen=True)
+class Argument:
+    """`shape` is one sequence's, and `dtype` None for reals. A state with no name is an attribute.
+
+    A state is `stacked` if it has an axis of layers even where there is only one.
+    """
+
+    name: str | None
+    role: Role
+    shape: tuple[int, ...] = ()
+    dtype: torch.dtype | None = None
+    specs: tuple[StateSpec, ...] = ()
+    stacked: bool = False
+    constant: Any = None
+
+    def value(self, held: Held, batch: int, like: torch.Tensor) -> Any:
+        """The same for each sequence of a batch. `held.length` is set."""
+        match self.role:
+            case Role.CONSTANT:
+                return self.constant
+            case Role.STATE:
+                return self.state(held.state, batch, like)
+            case Role.LENGTHS:
+                return torch.full((batch, *self.shape), held.length or 0)
+        row = held.static.get(str(self.name), self._usual())
+        tensor = like.new_tensor(row.reshape(1, *self.shape).repeat(batch, 0))
+        if not (typed := tensor.to(self.dtype or like.dtype)).to(like.dtype).equal(tensor):
+            kind = "0 or 1" if self.dtype == torch.bool else "whole numbers"
+            raise InputError(f"The module's forward takes {kind} as {self.name}: give only those.")
+        return typed
+
+    def state(self, state: Mapping[str, Floats], batch: int, like: torch.Tensor) -> Any:
+        """As torch's layers take it: `h` or `(h, c)`, each `[layers, batch, units]` or a cell's."""
+        found = []
+        for letter in "hc":
+            own = [spec for spec in self.specs if spec.part == letter]
+            if arrays := [state.get(s.name, np.zeros((s.layers, s.units))) for s in own]:
+                array = np.concatenate(arrays)[:, None].repeat(batch, 1)
+                found.append(like.new_tensor(array if self.stacked or len(array) > 1 else array[0]))
+        return tuple(found) if len(found) > 1 else found[0]
+
+    def _usual(self) -> Floats:
+        """For the first reading. Half a mask leaves some steps, whichever way it is meant."""
+        size = math.prod(self.shape)
+        return (np.arange(size) < size / 2) * 1.0 if self.role == Role.MASK else np.ones(size)
 
 
-def second_parameter(module: nn.Module) -> inspect.Parameter | None:
-    if isinstance(module, torch.jit.ScriptModule):  # which has no signature
-        return None
-    parameters = inspect.signature(module.forward).parameters.values()
-    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    return positional[1] if len(positional) > 1 else None
+def choices_of(module: nn.Module, example: Example, initial_state: Any) -> list[list[Argument]]:
+    """For each argument that is passed, the forms that it may have, the likeliest first.
+
+    Names tell only lengths and states. Any other is static, and the user gives its values.
+    """
+    parameters = dict(parameters_of(module)[1:])
+    shown = _shown(list(parameters), example)
+    constants = {name: value for name, value in shown.items() if not isinstance(value, Shaped)}
+    choices = [[Argument(name, Role.CONSTANT, constant=v)] for name, v in constants.items()]
+    free = [name for name in parameters if name not in constants]
+    for name in [name for name in free if _LENGTHS.fullmatch(name) and not _HORIZON.search(name)]:
+        if parameters[name] in (None, inspect.Parameter.empty):
+            choices.append([Argument(name, Role.LENGTHS, shape) for shape in ((), (1,))])
+        free.remove(name)
+    needed = [name for name in free if parameters[name] is inspect.Parameter.empty]
+    states = [name for name in free if _STATE.fullmatch(name.lower())]
+    if initial_state is not None:
+        states = states or [name for name in free if "mask" not in name][:1]
+        states = [name for name in states if name in needed] or states[:2]
+        choices += _states(module, states)
+    elif wanted := [name for name in states if name in needed and name not in shown]:
+        require_state(None, f"The module's forward also takes its state, as {listed(wanted)}")
+    else:
+        states = []
+    if "static" in shown and "static" not in parameters:
+        meant = [name for name in free if name in needed or _STATIC.search(name)]
+        if len(meant := [name for name in meant if name not in (*states, *shown)]) == 1:
+            shown[meant[0]] = shown["static"]
+    for name in free:
+        if name not in states and (name in needed or name in shown):
+            choices.append(_statics(module, name, shown.get(name, Shaped()).shape, example))
+    return choices
+
+
+def parameters_of(module: nn.Module) -> list[tuple[str, Any]]:
+    """The names that `forward` takes, with their defaults."""
+    if schema := getattr(module.forward, "schema", None):  # TorchScript has no signature
+        empty, own = inspect.Parameter.empty, schema.arguments[1:]
+        return [(a.name, a.default_value if a.has_default_value() else empty) for a in own]
+    found = inspect.signature(module.forward).parameters.values()
+    return [(p.name, p.default) for p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+
+
+def _shown(names: list[str], example: Example) -> dict[str, Any]:
+    """What the example holds for each parameter, and under `static`."""
+    found = {}
+    by_key = {name.lower(): name for name in ("static", *names)} | dict(enumerate(names, 1))
+    for key, value in example.beside:
+        if name := by_key.get(key.lower() if isinstance(key, str) else key):
+            found[name] = value
+        elif isinstance(key, int):
+            raise InputError(
+                f"The example is not one array, and forward takes only {len(names)} more: give an "
+                "input of the module, or a tuple of its arguments."
+            )
+    # An array named y or outputs lies beside the inputs for us, and not for `forward`.
+    return {k: v for k, v in found.items() if k.lower() not in ("y", "labels", "outputs")}
+
+
+def _states(module: nn.Module, names: list[str]) -> list[list[Argument]]:
+    """That of all the recurrent layers, or of the first. A cell written by hand shows a width."""
+    each = [specs for name, part in module.named_modules() if (specs := _specs(name, part))]
+    stacked = [any(isinstance(part, nn.RNNBase) for part in module.modules())]
+    groups = [tuple(spec for specs in each for spec in specs), tuple(each[0])] if each else []
+    if not each and names:
+        stacked = [False, True]
+        for letters in ("h", "hc")[len(names) > 1 :]:
+            for layers in range(1, 7):
+                groups += [
+                    tuple(StateSpec(letter, letter, layers, units) for letter in letters)
+                    for units in _widths(module)
+                ]
+    if not groups:
+        return []
+    parts = "hc" if len(names) > 1 and any(s.part == "c" for s in groups[0]) else ["hc"]
+    # Of two arguments, the cell's memory is the one that is named so, or else the second.
+    names = sorted(names, key=lambda name: bool(re.search(r"(^|_)c", name)))
+    return [
+        list(
+            dict.fromkeys(
+                Argument(name, Role.STATE, specs=own, stacked=how)
+                for group in groups
+                for how in stacked
+                if (own := tuple(spec for spec in group if str(spec.part) in letters))
+            )
+        )
+        for name, letters in zip(names or [None], parts, strict=False)
+    ]
+
+
+def _statics(
+    module: nn.Module, name: str, shape: tuple[int, ...] | None, example: Example
+) -> list[Argument]:
+    """One number comes last, since it may be broadcast to any width."""
+    if shape is None and _HORIZON.search(name) and "mask" not in name.lower():
+        raise UnsupportedModelError(
+            f"The module's forward also takes {name}: give it a default, or its value in a tuple "
+            f"as example, or, if it is an array, as the array {name} of an .npz."
+        )
+    if shape is not None:
+        # A certificate records an array flat.
+        size = math.prod(shape)
+        shapes = [shape, (size,), *[()] * (size == 1)]
+        shapes += [(size // k, k) for k in range(1, min(size, _WIDEST_TRIED) + 1) if not size % k]
+    else:
+        lengths = [*(example.shape or ())[::-1], example.steps or 0] * ("mask" in name.lower())
+        widths = (*lengths, *_widths(module), *range(2, _WIDEST_TRIED + 1))
+        shapes = [*((width,) for width in widths if width > 1), (1,), ()]
+    if "mask" in name.lower():
+        role, dtypes = Role.MASK, [None, torch.bool]
+    else:
+        role, dtypes = Role.STATIC, [None, torch.int64]
+    forms = [(s, dtypes[0]) for s in shapes] + [(s, dtypes[1]) for s in shapes]
+    if role == Role.MASK:
+        forms = [(s, dtype) for s in shapes for dtype in dtypes[::-1]]
+    return [Argument(name, role, *form) for form in dict.fromkeys(forms)]
+
+
+def _widths(module: nn.Module) -> list[int]:
+    sizes = (size for tensor in module.parameters() for size in tensor.shape[::-1])
+    return [size for size in dict.fromkeys(sizes) if size > 1][:16]
 
 
 def _specs(name: str, part: nn.Module) -> list[StateSpec]:

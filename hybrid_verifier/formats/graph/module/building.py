@@ -4,7 +4,7 @@ import importlib.util
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
-from itertools import product, takewhile
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -43,15 +43,6 @@ def built(location: str, checkpoint: Checkpoint, ignored: list[str]) -> nn.Modul
     _require_same_attributes(module, checkpoint, name)
     _require_nothing_random(module, twin, name)
     return module
-
-
-def shapes(module: nn.Module) -> Iterator[tuple[int, int]]:
-    """`[steps, features]` that `forward` may take, for want of an example, likeliest first."""
-    layers = (part for part in module.modules() if isinstance(part, nn.RNNBase | nn.RNNCellBase))
-    widths = [size for tensor in module.parameters() for size in tensor.shape[::-1]]
-    features = list(dict.fromkeys([*(layer.input_size for layer in layers), *widths]))[:8]
-    yield from ((5, width) for width in features)
-    yield from product(range(1, 257), features)
 
 
 @contextmanager

@@ -16,10 +16,18 @@ _KINDS = ("rnn_tanh", "rnn_relu", "lstm", "gru")
 
 def _layers(kind: str, tape: Tape, a: Arguments) -> list[Tensor]:
     """The top layer's states, and then each part of every layer's final state."""
-    swap = partial(tape.move, lambda array: array.swapaxes(0, 1) if a.batch_first else array)
+    live = None
+    if hasattr(a, "batch_sizes"):
+        # A packed sequence lists, step by step, the rows that have not ended.
+        live = np.arange(a.batch_sizes[0]) < a.batch_sizes[:, None]
+        x = tape.move(lambda data: data[live.cumsum().reshape(live.shape) - 1], a.data)
+        back = partial(tape.move, lambda array: array[live])
+    else:
+        back = partial(tape.move, lambda array: array.swapaxes(0, 1) if a.batch_first else array)
+        x = back(a.x)
     starts, directions = a.hx if kind == "lstm" else [a.hx], [False, True][: 1 + a.bidirectional]
     each = len(a.params) // (a.num_layers * len(directions))
-    x, name, finals = swap(a.x), tape.layer, []
+    name, finals = tape.layer, []
     for layer in range(a.num_layers):
         sequences = []
         for k, backwards in enumerate(directions, layer * len(directions)):
@@ -27,11 +35,12 @@ def _layers(kind: str, tape: Tape, a: Arguments) -> list[Tensor]:
             biases, projection = (rest[:2], rest[2:]) if a.has_biases else ([None, None], rest)
             initial = [tape.move(partial(np.take, indices=k, axis=0), part) for part in starts]
             tape.layer = f"{name} layer {layer}".strip() if a.num_layers > 1 else name
-            states = recur(tape, _cell(kind, [w, u, *biases, *projection]), x, initial, backwards)
+            cell = _cell(kind, [w, u, *biases, *projection])
+            states = recur(tape, cell, x, initial, backwards, live)
             sequences.append(states[0].ids)
             finals.append([part.ids[0 if backwards else -1] for part in states])
         x = Symbolic(np.concatenate(sequences, axis=-1))
-    return [swap(x), *(Symbolic(np.stack(part)) for part in zip(*finals, strict=True))]
+    return [back(x), *(Symbolic(np.stack(part)) for part in zip(*finals, strict=True))]
 
 
 def _step(kind: str, tape: Tape, a: Arguments) -> list[Tensor]:

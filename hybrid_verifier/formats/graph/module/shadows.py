@@ -31,7 +31,9 @@ class Shadows:
         self._tape = tape
         self._by_storage: dict[torch.UntypedStorage, _Shadow] = {}
         self.unknown: set[torch.UntypedStorage] = set()
-        """Of integers that depend on the input. Nothing may read them."""
+        """Of indices and statistics that depend on the input. Nothing may read them."""
+        self.static: set[torch.UntypedStorage] = set()
+        """Of static inputs: the program computes with them, and torch holds their true values."""
 
     def is_computed(self, tensor: torch.Tensor) -> bool:
         """Whether any entry depends on the input. Ask before torch overwrites a constant."""
@@ -43,6 +45,9 @@ class Shadows:
             return False
         ids = self._shadow(tensor).ids
         return ids is not None and bool((_window(ids, tensor) != _CONSTANT).any())
+
+    def has(self, tensor: torch.Tensor) -> bool:
+        return tensor.untyped_storage() in self._by_storage
 
     def get(self, tensor: torch.Tensor) -> Tensor:
         if not (tensor.is_floating_point() or self.is_computed(tensor)):
@@ -58,6 +63,7 @@ class Shadows:
 
     def put(self, tensor: torch.Tensor, value: Tensor) -> None:
         shadow = self._shadow(tensor)
+        self.static.discard(tensor.untyped_storage())
         if isinstance(value, Symbolic):
             if shadow.ids is None:
                 shadow.ids = np.full(len(shadow.numbers), _CONSTANT)

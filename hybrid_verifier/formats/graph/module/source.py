@@ -1,8 +1,10 @@
 """A user's module, to be traced and run."""
 
 import copy
+import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,14 +15,15 @@ from torch import nn
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError, UnsupportedModelError, VerifierError
 from hybrid_verifier.formats.files import listed, shown
-from hybrid_verifier.formats.graph.module.arguments import second_parameter, state_argument
+from hybrid_verifier.formats.graph.layout import InputLayout
+from hybrid_verifier.formats.graph.module.arguments import Argument, Role, parameters_of
 from hybrid_verifier.formats.graph.module.internals import eagerly, tensors_in, tree_map_only
 from hybrid_verifier.formats.graph.module.tracer import Tracer
 from hybrid_verifier.formats.graph.outputs import Choice
 from hybrid_verifier.formats.graph.source import Extras
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor
 from hybrid_verifier.formats.states import require_state
-from hybrid_verifier.network.held import Held, StateSpec
+from hybrid_verifier.network.held import Held
 
 _OF_TORCH = {*vars(nn.Module()), "_flat_weights"}
 
@@ -28,58 +31,87 @@ _OF_TORCH = {*vars(nn.Module()), "_flat_weights"}
 class ModuleSource:
     """Traces a private copy, and runs the `original` until that is set to None.
 
-    After that it runs the copy too, as the user may go on to train theirs.
+    After that it runs the copy too, as the user may go on to train theirs. `arguments` follow the
+    sequence, which is tokens if there is a `table`.
     """
 
     framework = "the module"
 
-    def __init__(self, module: nn.Module, output: Choice, specs: list[StateSpec]) -> None:
+    def __init__(self, module: nn.Module, output: Choice) -> None:
         self.original: nn.Module | None = module
-        self.output, self._specs = output, specs
-        self._module = copied(module).eval()
-        first = next((t for _, t in _weights(self._module)), torch.zeros(()))
-        double = first.dtype == torch.float64
+        self.output, self.module = output, copied(module).eval()
+        self.arguments: tuple[Argument, ...] = ()
+        self.table: Floats | None = None
+        tensors = [tensor for _, tensor in _weights(self.module)] or [torch.zeros(())]
+        double = tensors[0].dtype == torch.float64
         self.precision: type[np.floating] = np.float64 if double else np.float32
-        if first.dtype in (torch.float16, torch.bfloat16):
-            self._module.float()
-        self._device = first.device
+        self._halves = {t.dtype for t in tensors} & {torch.float16, torch.bfloat16}
+        if self._halves and not double:
+            self.module.float()
+        self.device = tensors[0].device
         self._unused: list[str] = []
 
     def extras(self, batch: int) -> Extras:
-        return Extras(tuple(self._specs))
+        statics = self._of(Role.STATIC, Role.MASK)
+        return Extras(
+            tuple(spec for argument in self.arguments for spec in argument.specs),
+            tuple((str(argument.name), math.prod(argument.shape)) for argument in statics),
+            bool(self._of(Role.LENGTHS)),
+            self.table,
+        )
 
-    def takes(self, x: Floats) -> bool:
-        """Whether `forward` runs on this batch of one."""
-        with suppress(UnsupportedModelError), _running(x.shape), _borrowed(self._module):
-            self._prepared(self._module, self._tensor(x), self._start({}, 1))()
+    def takes(self, layout: InputLayout, steps: int | None = None) -> bool:
+        with suppress(UnsupportedModelError):
+            self.tried(layout, np.ones((layout.batch, steps or layout.steps or 1, layout.features)))
             return True
         return False
 
+    def tried(self, layout: InputLayout, x: Floats) -> list[torch.Tensor]:
+        """What `forward` returns for `[batch, steps, features]`."""
+        given = layout.arrange(x)
+        given = self._sequence(given if self.table is None else given[..., 0])
+        return self.called(given, len(x), x.shape[1], nullcontext())
+
+    def called(
+        self, x: torch.Tensor, batch: int, length: int, watch: AbstractContextManager[Any]
+    ) -> list[torch.Tensor]:
+        with self._running(x.shape), _borrowed(self.module):
+            call = self._prepared(self.module, x, self._values(Held(length=length), batch))
+            with torch.inference_mode(), watch:
+                return [tensor for _, tensor in _outputs(call())]
+
     def trace(self, tape: Tape, x: Symbolic, batch: int) -> Mapping[str, Tensor]:
-        module, tracer = copied(self._module), Tracer(tape, self.precision)
+        module, tracer = copied(self.module), Tracer(tape, self.precision)
         weights = [(name, tensor.untyped_storage()) for name, tensor in _weights(module)]
-        given = self._tensor(np.full(x.shape, np.nan))
+        given = self._sequence(np.full(x.shape, np.nan if self.table is None else 0))
         tracer.shadows.put(given, x)
-        with _running(x.shape):
-            call = self._prepared(module, given, start := self._traced_start(tracer, batch))
+        with self._running(x.shape):
+            call = self._prepared(module, given, values := self._traced_values(tracer, batch))
             _track_scopes(module, tracer.scopes)
             with tracer.watching():
                 result = call()
-            outputs = {name: tracer.shadows.get(tensor) for name, tensor in _outputs(result)}
-        if tape.state and tracer.used.isdisjoint(t.untyped_storage() for t in tensors_in(start)):
+            outputs = {
+                name: tracer.shadows.get(tensor)
+                for name, tensor in _outputs(result)
+                if tensor.untyped_storage() not in tracer.shadows.unknown
+            }
+        start = tensors_in([values[argument] for argument in self._of(Role.STATE)])
+        if tape.state and tracer.used.isdisjoint(tensor.untyped_storage() for tensor in start):
             raise InputError("The module's forward reads no state: leave out --initial-state.")
+        if tape.padding is None:
+            tape.padding = tracer.padding_idx
         self._unused = [name for name, storage in weights if storage not in tracer.used]
         return outputs
 
     def run(self, inputs: list[Floats], batch: int, output: str, held: Held) -> list[Floats]:
-        module = self._module if self.original is None else self.original
-        with _running(inputs[0].shape), torch.no_grad(), _borrowed(module):
-            given = map(self._tensor, [*inputs, inputs[0]])
-            calls = (self._prepared(module, x, self._start(held.state, batch)) for x in given)
+        module = self.module if self.original is None else self.original
+        with self._running(inputs[0].shape), torch.no_grad(), _borrowed(module):
+            given = map(self._sequence, [*inputs, inputs[0]])
+            calls = (self._prepared(module, x, self._values(held, batch)) for x in given)
             returned = (dict(_outputs(call()))[output] for call in calls)
             *results, again = (np.array(y.double().numpy(force=True)) for y in returned)
         if not np.array_equal(results[0], again, equal_nan=True):
-            require_state(self._specs or None, "The module keeps its state between calls")
+            require_state(self._of(Role.STATE) or None, "The module keeps its state between calls")
             raise UnsupportedModelError(
                 "The module gives two outputs for one input: keep its state in one attribute, as "
                 "its layers take it, or make forward take it as an argument."
@@ -88,39 +120,82 @@ class ModuleSource:
 
     def notes(self, output: str) -> list[str]:
         unused = listed(self._unused)
-        return [f"The output does not use these weights: {unused}."] if unused else []
+        halves = listed(sorted(str(dtype).removeprefix("torch.") for dtype in self._halves))
+        passed = {argument.name for argument in self.arguments}
+        masks = listed(n for n, _ in parameters_of(self.module) if "mask" in n and n not in passed)
+        notes = {
+            f"The output does not use these weights: {unused}.": unused,
+            f"The model computes in {halves}. Proofs cover its weights run in float32.": halves,
+            f"forward is not given {masks}, as the inputs hold no array of that name.": masks,
+        }
+        return [note for note, applies in notes.items() if applies]
 
-    def _start(self, state: Mapping[str, Floats], batch: int) -> Any:
+    def _of(self, *roles: Role) -> list[Argument]:
+        return [argument for argument in self.arguments if argument.role in roles]
+
+    def _values(self, held: Held, batch: int) -> dict[Argument, Any]:
         like = self._tensor(np.zeros(0))
-        return state_argument(self._module, self._specs, dict(state), batch, like)
+        return {argument: argument.value(held, batch, like) for argument in self.arguments}
 
-    def _traced_start(self, tracer: Tracer, batch: int) -> Any:
-        """A state that may move is first made of its entries' positions, to see where they go."""
-        state = tracer.tape.state
-        if not any(isinstance(part, Symbolic) for part in state.values()):
-            return self._start(tracer.tape.held.state, batch)
-        ids = np.concatenate([tracer.tape.ids(part).ravel() for part in state.values()])
-        places = {name: np.searchsorted(ids, tracer.tape.ids(part)) for name, part in state.items()}
-        start = self._start({name: at.astype(np.float64) for name, at in places.items()}, batch)
-        for tensor in tensors_in(start):
+    def _traced_values(self, tracer: Tracer, batch: int) -> dict[Argument, Any]:
+        tape = tracer.tape
+        values = self._values(replace(tape.held, length=tape.held.length or len(tape.frames)), batch)
+        for argument in self._of(Role.STATIC):
+            if (tensor := values[argument]).is_floating_point():
+                rows = tape.ids(tensor.double().numpy(force=True).reshape(batch, -1))
+                tracer.shadows.put(tensor, Symbolic(rows.reshape(tensor.shape)))
+                tracer.shadows.static.add(tensor.untyped_storage())
+            tracer.has_categories = True
+        if any(isinstance(part, Symbolic) for part in tape.state.values()):
+            values |= self._moving_state(tracer, batch)
+        return values
+
+    def _moving_state(self, tracer: Tracer, batch: int) -> dict[Argument, Any]:
+        """It is first made of its entries' positions, to see where they go."""
+        state = {name: tracer.tape.ids(part) for name, part in tracer.tape.state.items()}
+        ids = np.concatenate([part.ravel() for part in state.values()])
+        places = {name: np.searchsorted(ids, part) * 1.0 for name, part in state.items()}
+        start = {a: a.state(places, batch, self._tensor(np.zeros(0))) for a in self._of(Role.STATE)}
+        for tensor in tensors_in([*start.values()]):
             tracer.shadows.put(tensor, Symbolic(ids[tensor.long().numpy(force=True)]))
-        for tensor in tensors_in(start):
             tensor.fill_(np.nan)
         return start
 
-    def _prepared(self, module: nn.Module, x: torch.Tensor, start: Any) -> Callable[[], Any]:
-        """The call of `forward` from this state, which is an argument or else an attribute."""
-        if start is not None and second_parameter(module):
-            return partial(module, x, start)
-        if start is not None and (keeper := _keeper(module, torch.ones_like(x), start)):
-            setattr(*keeper, start)
-        return partial(module, x)
+    def _prepared(
+        self, module: nn.Module, x: torch.Tensor, values: Mapping[Argument, Any]
+    ) -> Callable[[], Any]:
+        """The call of `forward`. A state that is no argument is set as an attribute."""
+        call = partial(module, **{a.name: value for a, value in values.items() if a.name})
+        for start in (value for argument, value in values.items() if not argument.name):
+            if keeper := _keeper(module, partial(call, torch.ones_like(x)), start):
+                setattr(*keeper, start)
+        return partial(call, x)
 
-    def _tensor(self, x: Floats) -> torch.Tensor:
-        return torch.from_numpy(np.array(x, self.precision, order="C")).to(self._device)
+    def _sequence(self, x: Floats) -> torch.Tensor:
+        return self._tensor(x, self.precision if self.table is None else np.int64)
+
+    def _tensor(self, x: Floats, dtype: Any = None) -> torch.Tensor:
+        return torch.from_numpy(np.array(x, dtype or self.precision, order="C")).to(self.device)
+
+    @contextmanager
+    def _running(self, shape: tuple[int, ...]) -> Iterator[None]:
+        """Without torch's compiler, and without cuDNN, whose TF32 would look like a misreading."""
+        try:
+            with eagerly(), torch.backends.cudnn.flags(enabled=False):
+                yield
+        except VerifierError:
+            raise
+        except Exception as error:  # `forward` is the user's code
+            beside = listed(argument.name for argument in self.arguments if argument.name)
+            raise UnsupportedModelError(
+                f"The module fails on an input of shape {list(shape)}"
+                f"{f', with {beside}' if beside else ''} ({type(error).__name__}: "
+                f"{shown(str(error), 160)}): give inputs, or an example, that its forward takes. "
+                "If it takes a state, or keeps one between calls, add --initial-state."
+            ) from error
 
 
-def _keeper(module: nn.Module, x: torch.Tensor, start: Any) -> tuple[nn.Module, str] | None:
+def _keeper(module: nn.Module, call: Callable[[], Any], start: Any) -> tuple[nn.Module, str] | None:
     """The attribute that `forward` accepts a state in, and leaves the next one in."""
     before = tensors_in(start)
     for part in module.modules():
@@ -129,7 +204,7 @@ def _keeper(module: nn.Module, x: torch.Tensor, start: Any) -> tuple[nn.Module, 
                 continue
             with suppress(Exception), torch.no_grad(), _borrowed(module):
                 setattr(part, key, tree_map_only(torch.Tensor, torch.clone, start))
-                module(x)
+                call()
                 pairs = zip(before, tensors_in(getattr(part, key)), strict=True)
                 if all(old.shape == new.shape and not old.equal(new) for old, new in pairs):
                     return part, key
@@ -198,19 +273,3 @@ def _outputs(result: Any, name: str = "output") -> Iterator[tuple[str, torch.Ten
     elif isinstance(result, Mapping | tuple | list):
         for key, part in result.items() if isinstance(result, Mapping) else enumerate(result):
             yield from _outputs(part, f"{name}[{key}]")
-
-
-@contextmanager
-def _running(shape: tuple[int, ...]) -> Iterator[None]:
-    """Without torch's compiler, and without cuDNN, whose TF32 would look like a misreading."""
-    try:
-        with eagerly(), torch.backends.cudnn.flags(enabled=False):
-            yield
-    except VerifierError:
-        raise
-    except Exception as error:  # `forward` is the user's code
-        raise UnsupportedModelError(
-            f"The module fails on an input of shape {list(shape)} "
-            f"({type(error).__name__}: {shown(str(error))}): give an example that its forward "
-            "takes as its only argument. If it keeps a state between calls, add --initial-state."
-        ) from error

@@ -23,16 +23,18 @@ from hybrid_verifier.formats.graph.module.internals import (
     tree_leaves,
     tree_map_only,
 )
-from hybrid_verifier.formats.graph.module.operations import (
-    MOVES,
-    OPERATIONS,
-    WITH_INDICES,
-    Arguments,
-)
+from hybrid_verifier.formats.graph.module.norms import NORM_OPERATIONS
+from hybrid_verifier.formats.graph.module.operations import MOVES, OPERATIONS, Arguments
 from hybrid_verifier.formats.graph.module.shadows import Shadows
-from hybrid_verifier.formats.graph.tape import Symbolic, Tape, raw
+from hybrid_verifier.formats.graph.module.tokens import COMPARISONS, LOOKUPS, compared, table_of
+from hybrid_verifier.formats.graph.module.windows import WINDOW_OPERATIONS
+from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor, raw
+from hybrid_verifier.formats.graph.tokens import embed, steps_of
 
-_OPERATIONS = OPERATIONS | CELL_OPERATIONS
+_OPERATIONS = OPERATIONS | CELL_OPERATIONS | NORM_OPERATIONS | WINDOW_OPERATIONS
+_WHOLE = {*_OPERATIONS, *LOOKUPS}
+"""These are read as they are, and not as the operations that torch makes them of."""
+
 _FILLS = {"fill", "zero", "new_empty_strided"}.union(
     *({f"new_{how}", f"{how}_like"} for how in ("empty", "full", "ones", "zeros"))
 )
@@ -41,13 +43,31 @@ _FILLS = {"fill", "zero", "new_empty_strided"}.union(
 _EXPORTS = {"__array__", "__dlpack__", "numpy", "tolist"}
 """These hand a tensor's values to Python without going through a kernel."""
 
-_TESTS = {"_local_scalar_dense", "all", "any", "eq", "equal", "ge", "gt", "isnan", "le", "lt", "ne"}
+_TESTS = {"_local_scalar_dense", "all", "any", "equal", "isinf", "isnan", "nonzero", *COMPARISONS}
+_POSITIONS = {"argmax", "argmin"}
+_ROUNDS = (
+    "it rounds a computed tensor to integers; only an input that is all tokens can be embedded, so "
+    "give the module one-hot features in place of a category"
+)
+_NEAREST = {
+    **dict.fromkeys(
+        ("sin", "cos", "log1p", "log10", "log2", "_fft_r2c", "stft", "nan_to_num"),
+        "compute such features before the module, and verify it on them",
+    ),
+    **dict.fromkeys(("median", "sort", "topk", "kthvalue"), "a mean or a maximum can be verified"),
+    **dict.fromkeys(("upsample_linear1d", "upsample_bilinear2d"), "mode='nearest' is read"),
+    "logsumexp": "a maximum is read, and so is a final log_softmax",
+    "_embedding_bag": "an nn.Embedding followed by a sum, mean or maximum is read",
+    "embedding_renorm": "scale the table's rows to max_norm once, and leave that option out",
+}
+"""What works in place of an operation that cannot be read."""
 
 
 class Tracer(DispatchMode):
     """`scopes` and `running` name the submodules and the operations under way, outermost first.
 
-    `used` holds the storages that were read.
+    `used` holds the storages that were read, and `padding_idx` is the embedding's. With
+    `has_categories`, rows that constants look up go through the program, which covers rounding.
     """
 
     def __init__(self, tape: Tape, precision: type[np.floating]) -> None:
@@ -56,6 +76,8 @@ class Tracer(DispatchMode):
         self.scopes = [""]
         self.used: set[torch.UntypedStorage] = set()
         self.running: list[str] = []
+        self.padding_idx: int | None = None
+        self.has_categories = False
         self._refusal: VerifierError | None = None
 
     @contextmanager
@@ -94,8 +116,8 @@ class Tracer(DispatchMode):
         if (named.get("train") or named.get("training")) and dropped != 0:
             raise ValueError("it stays in training mode after eval()")
         tensors = tensors_in((args[1:] if name in _FILLS else args, kwargs))
-        computed = sum(map(self.shadows.is_computed, tensors))
-        if not (computed and name in _OPERATIONS):
+        computed = [tensor for tensor in tensors if self.shadows.is_computed(tensor)]
+        if not (computed and name in _WHOLE):
             with self:
                 if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
                     return result
@@ -104,30 +126,85 @@ class Tracer(DispatchMode):
             if func.is_view or torch.Tag.inplace_view in func.tags or name in UNMARKED_VIEWS:
                 return func(*args, **kwargs)
         self.used.update(tensor.untyped_storage() for tensor in tensors)
-        if computed:
-            return self._compute(func, name, named, args, kwargs)
-        return self._fold(func, name, args, kwargs)
-
-    def _compute(self, func: Any, name: str, named: dict[str, Any], args: Any, kwargs: Any) -> Any:
-        if name in _TESTS:
-            raise ValueError("what the module does then depends on the input's values")
-        if name not in MOVES and name not in _OPERATIONS:
-            raise ValueError("it is not supported")
-        result = func(*args, **kwargs)
-        outputs = tree_leaves(result)
-        if name in WITH_INDICES and len(outputs) == 2:
-            self.shadows.unknown.add(outputs.pop().untyped_storage())
-        if not all(map(_is_real, outputs)):
-            raise ValueError("it rounds a computed tensor to integers")
-        if name in MOVES:
-            ids = self._on_shadows(func, args, kwargs, self.tape.ids)
-            values = [Symbolic(ids.numpy(force=True))]
+        if not computed:
+            result = self._fold(func, name, args, kwargs)
+            if name == "embedding" and self.has_categories:
+                self.shadows.put(result, Symbolic(self.tape.ids(self.shadows.get(result))))
+            return result
+        to_integers = name == "_to_copy" and not (named["dtype"] or args[0].dtype).is_floating_point
+        steers = name in _TESTS or to_integers
+        if steers and self.shadows.static.issuperset(t.untyped_storage() for t in computed):
+            return func(*args, **kwargs)
+        if name in _POSITIONS:
+            values: list[Tensor] = []
+        elif (found := self._of_tokens(name, named, args, computed[0])) is not None:
+            values = [found]
+        elif steers:
+            raise ValueError(
+                _ROUNDS
+                if to_integers and named["dtype"] != torch.bool
+                else "what the module does then depends on the input's values; a mask may come "
+                "from lengths, from a padding token or from an argument"
+            )
         else:
-            values = tree_leaves(_OPERATIONS[name](self.tape, self._arguments(named)))
-        for output, value in zip(outputs, values, strict=True):
-            self.shadows.put(output, value)
+            values = self._compute(func, name, named, args, kwargs)
+        return self._recorded(func(*args, **kwargs), values)
+
+    def _recorded(self, result: Any, values: list[Tensor]) -> Any:
+        outputs = tree_leaves(result)
+        for output, value in zip(outputs, values, strict=False):
+            if not isinstance(value, Symbolic):
+                output.copy_(torch.from_numpy(np.array(value)))
+            if isinstance(value, Symbolic) or self.shadows.has(output):
+                self.shadows.put(output, value)
+        self.shadows.unknown.update(o.untyped_storage() for o in outputs[len(values) :])
         self.tape.progress += 1
         return result
+
+    def _of_tokens(
+        self, name: str, named: dict[str, Any], args: Any, given: torch.Tensor
+    ) -> Tensor | None:
+        """The result, if the operation is one that only tokens may go through."""
+        if self.tape.table is None and name != "embedding":
+            return None
+        tokens = self.shadows.get(given)
+        assert isinstance(tokens, Symbolic)
+        if name == "_to_copy" and not given.is_floating_point() and named["dtype"] != torch.bool:
+            return tokens
+        if (table := table_of(name, args, given)) is not None:
+            if named.get("padding_idx", -1) >= 0:
+                self.padding_idx = named["padding_idx"]
+            return embed(self.tape, self.shadows.get(table), tokens)
+        if steps_of(self.tape, tokens) is None:
+            return None
+        if name in COMPARISONS and given is args[0]:
+            others = tree_map_only(torch.Tensor, self.shadows.get, args[1:2])
+            return compared(self.tape, name, tokens, *others)
+        if name == "_to_copy" and named["dtype"] == torch.bool:
+            return compared(self.tape, "ne", tokens)
+        if name == "count_nonzero":
+            axes = None if named["dim"] is None else tuple(np.ravel(named["dim"]))
+            return np.asarray(raw(compared(self.tape, "ne", tokens)).sum(axes))
+        return tokens if name in ("_to_copy", "abs") else None
+
+    def _compute(
+        self, func: Any, name: str, named: dict[str, Any], args: Any, kwargs: Any
+    ) -> list[Tensor]:
+        if name in _OPERATIONS:
+            try:
+                return tree_leaves(_OPERATIONS[name](self.tape, self._arguments(named)))
+            except Exception:
+                func(*args, **kwargs)  # If the shapes do not fit, torch says it best.
+                raise
+        if name not in MOVES or named.get("accumulate") or named.get("reduce") or "value" in named:
+            raise ValueError("; ".join(filter(None, ["it is not supported", _NEAREST.get(name)])))
+        indices = tensors_in([named.get(key) for key in ("index", "indices", "lengths")])
+        if any(map(self.shadows.is_computed, indices)):
+            raise ValueError("its indices depend on the input's values")
+        # An id is below 2⁵³, and some of these operations take only reals.
+        moved = self._on_shadows(func, args, kwargs, lambda t: self.tape.ids(t).astype(np.float64))
+        first, *sizes = (tensor.numpy(force=True) for tensor in tree_leaves(moved))
+        return [Symbolic(first.astype(np.int64)), *sizes]
 
     def _fold(self, func: Any, name: str, args: Any, kwargs: Any) -> Any:
         """An operation on constants, repeated in float64 so that float32's rounding stays out."""
@@ -137,7 +214,7 @@ class Tracer(DispatchMode):
             precise = self._on_shadows(func, args, kwargs, raw)
             result = func(*args, **kwargs)
         for output, value in zip(tree_leaves(result), tree_leaves(precise), strict=True):
-            if _is_real(output):
+            if _is_real(output) or (torch.is_tensor(output) and self.shadows.has(output)):
                 self.shadows.put(output, value.double().numpy(force=True))
         return result
 
@@ -145,7 +222,7 @@ class Tracer(DispatchMode):
         """Calls torch's operation on copies, with converted shadows for the real tensors."""
 
         def stand_in(tensor: torch.Tensor) -> torch.Tensor:
-            if not tensor.is_floating_point():
+            if not (tensor.is_floating_point() or self.shadows.is_computed(tensor)):
                 return tensor.clone()
             return torch.from_numpy(convert(self.shadows.get(tensor)).copy()).to(tensor.device)
 
@@ -156,6 +233,7 @@ class Tracer(DispatchMode):
         """Torch rounds a Python number to the type of the tensor that it meets."""
         rounded = tree_map_only(float, lambda number: float(self.precision(number)), named)
         given = tree_map_only(torch.Tensor, self.shadows.get, rounded)
+        given["epsilon"] = float(np.finfo(self.precision).eps)
         return Arguments(**{"x" if key in ("self", "input") else key: given[key] for key in given})
 
     def _blamed(self, error: ValueError) -> VerifierError:
