@@ -11,6 +11,7 @@ from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.array_files import read_arrays
 from hybrid_verifier.formats.data.opening import TABLE_SUFFIXES
 from hybrid_verifier.formats.files import existing_file
+from hybrid_verifier.network.held import Held
 
 
 class Shaped(NamedTuple):
@@ -52,6 +53,12 @@ def of_inputs(x: Any, window: int | None, has_static: bool) -> Example:
     else:
         found = _stored(Path(x)) if is_path else example_of(x)
     return found._replace(beside=(*[("static", Shaped())] * has_static, *found.beside))
+
+
+def of_record(shape: tuple[int, ...], held: Held) -> Example:
+    """From a certificate's `[steps, features]`, and what its input held."""
+    beside = tuple((name, Shaped(values.shape)) for name, values in held.static.items())
+    return Example(shape, shape[0], beside)
 
 
 def _stored(path: Path) -> Example:

@@ -111,7 +111,11 @@ def _holds_outputs(x: Any) -> bool:
 def _refuse_steps_first(network: Network, example: Any, inputs: Inputs) -> None:
     """A batch that is both a time-major module's example and its inputs has no certain order."""
     shape, layout = list(getattr(example, "shape", ())), getattr(network, "layout", None)
-    if len(shape) != 3 - bool(network.embedding) or shape[0] == 1 or not (layout and layout.is_time_major):
+    if (
+        len(shape) != 3 - bool(network.embedding)
+        or shape[0] == 1
+        or not (layout and layout.is_time_major)
+    ):
         return
     if inputs.targets is None or shape[0] == shape[1]:
         raise InputError(

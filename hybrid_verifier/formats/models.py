@@ -10,7 +10,7 @@ from typing import Any
 
 from hybrid_verifier import limits
 from hybrid_verifier.errors import ChoiceError, InputError, UnsupportedModelError
-from hybrid_verifier.formats.examples import Example, Shaped, example_of
+from hybrid_verifier.formats.examples import Example, example_of
 from hybrid_verifier.formats.files import Location, existing_file, first_bytes, suffix_of
 from hybrid_verifier.formats.pytorch.checkpoint import safetensors_checkpoint, torch_checkpoint
 from hybrid_verifier.formats.pytorch.search import Sample, completions
@@ -68,16 +68,14 @@ def held_as(network: Network, record: str) -> Network:
 
 
 def matching(
-    source: Location, reading: Reading, steps: int, digest: str, held: str = "", features: int = 0
+    source: Location, reading: Reading, steps: int, digest: str, held: str = ""
 ) -> Network:
     """What `load` gives, with whatever is unsaid filled in so that the program has this digest.
 
     That is the program of `held_as(network, held)`, which is left to the caller.
     """
-    beside = tuple((name, Shaped(values.shape)) for name, values in Held.read(held).static.items())
     try:
-        example = Example((steps, features) if features else None, steps, beside)
-        return load(source, example=example, **reading.given())
+        return load(source, **reading.given())
     except ChoiceError as asked:
         for network in islice(_answers(source, reading, asked), _ANSWERS_TRIED):
             fits = network.steps in (None, steps)
@@ -104,7 +102,7 @@ def _open(source: Any, example: Any, reading: Reading) -> Network | StateDict:
         return source
     if not isinstance(source, str | os.PathLike):
         return _of_module(source, example, reading)
-    if not (example is None or isinstance(example, Example) or reading.module):
+    if example is not None and not is_traced(source, reading):
         raise InputError("Only a live module is traced with an example: leave it out for a file.")
     path = existing_file(source, limits.MODEL_BYTES)
     match format_of(path):

@@ -5,14 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-import numpy as np
-
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import ChoiceError, InputError
 from hybrid_verifier.formats import expected, models
+from hybrid_verifier.formats.examples import Example, of_record
 from hybrid_verifier.formats.files import existing_file
 from hybrid_verifier.formats.reading import Reading
 from hybrid_verifier.limits import CERTIFICATE_BYTES
+from hybrid_verifier.network.held import Held
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.proof.certificate import Certificate, read_certificate
 from hybrid_verifier.proof.checker import words
@@ -97,7 +97,7 @@ def check(
 def _matching(model: Any, reading: Reading, given: Certificate) -> tuple[Network, Reading]:
     """The model, with what nobody says of it chosen so that it is the certificate's."""
     steps, digest = len(given.center), given.network_sha256
-    if reading.module:
+    if models.is_traced(model, reading):
         return models.load(model, example=_example(given), **reading.given()), reading
     try:
         return models.matching(model, reading, steps, digest, given.reading.get(_HELD, "")), reading
@@ -110,9 +110,12 @@ def _matching(model: Any, reading: Reading, given: Certificate) -> tuple[Network
         raise Rejected(ANOTHER_MODEL) from None
 
 
-def _example(given: Certificate) -> Any:
+def _example(given: Certificate) -> Example:
     """What a module is traced with."""
-    return np.zeros(len(given.center), np.int64) if "tokens" in given.change else given.center
+    try:
+        return of_record(given.center.shape, Held.read(given.reading.get(_HELD, "")))
+    except InputError:
+        raise Rejected(ANOTHER_MODEL) from None
 
 
 def _holding(network: Network, given: Certificate) -> Network:

@@ -15,13 +15,14 @@ from hybrid_verifier.formats.graph.outputs import Choice, Output
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor
 from hybrid_verifier.network.held import Held, StateSpec
 from hybrid_verifier.network.network import Precision, squashed
-from hybrid_verifier.network.program import Program
+from hybrid_verifier.network.program import Affine, Program, evaluate_node
 
 _SPREADS = (1.0, 0.05, 4.0)
 """Of the trial inputs: small ones escape saturation, and large ones reach the clips."""
 
 _ROUNDING_ALLOWANCE = 30
 """Times our own error in the source's precision. Larger refuses fewer, and misses more."""
+_JITTER_ALLOWANCE, _JITTERED_RUNS = 4, 4
 
 
 class Extras(NamedTuple):
@@ -124,4 +125,26 @@ def _agree(
     allowed = np.sqrt(float(np.finfo(precision).eps)) * (1e-2 + abs(logits).max(axis=1))
     if not (error <= allowed)[usable].all():
         allowed += _ROUNDING_ALLOWANCE * abs(program.run(x, precision) - logits).max(axis=1)
+    if not (error <= allowed)[usable].all():
+        strayed = np.nan_to_num(abs(_jittered(program, x, precision) - logits), posinf=0)
+        allowed += _JITTER_ALLOWANCE * strayed.max((0, 2))
     return bool(usable.any() and (error <= allowed)[usable].all())
+
+
+def _jittered(program: Program, x: Floats, precision: type[np.floating]) -> Floats:
+    """`[runs, trials, outputs]`, with each sum off by up to a rounding of its largest terms.
+
+    Our own run may cancel them exactly where a framework's does not, as when it folds a batch norm.
+    """
+    rng, values = np.random.default_rng(0), np.zeros((_JITTERED_RUNS, len(x), program.size))
+    values[..., : program.inputs] = x.reshape(len(x), -1)
+    for node in program.nodes:
+        found = evaluate_node(node, values)
+        if isinstance(node, Affine):
+            mass = sum(map(np.abs, node.biases), np.zeros(found.shape))
+            for term in node.terms:
+                source, weight = abs(values[..., term.sources]), abs(term.weight)
+                mass[..., term.rows] += source * weight if weight.ndim == 1 else source @ weight.T
+            found += np.finfo(precision).eps * mass * rng.uniform(-1, 1, mass.shape)
+        values[..., node.values] = found
+    return values[..., program.outputs]

@@ -22,7 +22,7 @@ _SAFE_EXPONENT = 60
 """Within this of zero, float32 sums of exponentials neither overflow nor vanish."""
 
 _ROOT = (
-    "a square root can only be a normalisation's divisor, with a positive eps under the root; "
+    "a square root can only be a normalisation's divisor, with a positive eps under it or added; "
     "otherwise verify what comes before it, or after it"
 )
 _EXPONENTIAL = "an exponential can only be part of a softmax; ask about its exponent"
@@ -30,12 +30,16 @@ _DIVISOR = "its divisor depends on the input, and is not that of a layer norm or
 
 
 class _Squares(NamedTuple):
-    """`factor · Σ entries² + eps`, or `max(Σ entries², eps)` if it is `floored`."""
+    """`factor · Σ entries² + eps`, or `max(Σ entries², eps)` if it is `floored`.
+
+    `outside` is added to its root.
+    """
 
     entries: Integers
     factor: float
     eps: float
     floored: bool
+    outside: float = 0.0
 
 
 def root(tape: Tape, ids: Integers) -> Integers:
@@ -50,13 +54,15 @@ def reciprocal(tape: Tape, ids: Integers) -> Integers:
     origin = tape.origin([ids], Kind.HIDDEN)
     if under := tape.operands(ids, "root"):
         found = [_squares(tape, entry) for entry in under[0].tolist()]
-        if not (eps := min(squares.eps if squares else 0 for squares in found)):
+        if not (eps := min(s.eps if s and not s.outside else 0 for s in found)):
             raise ValueError(_ROOT)
         return tape.defer(
             partial(_inverse_root, tape, under[0], eps), origin, "inverse root", *under
         )
     if tape.operands(_peeled(tape, ids)[0], "root"):
-        raise ValueError(_ROOT)
+        if not all(_squares(tape, entry) for entry in ids.tolist()):
+            raise ValueError(_ROOT)
+        return tape.defer(refusal(_ROOT), origin, "inverse root", ids)
     if not tape.is_deferred(ids):
         raise ValueError(_DIVISOR)
     return tape.defer(refusal(_DIVISOR), origin, "reciprocal", ids)
@@ -113,8 +119,15 @@ def _reduced(tape: Tape, entry: int, *names: str) -> Integers | None:
     return entries if name in names else None
 
 
-def _squares(tape: Tape, entry: int) -> _Squares | None:
+def _squares(tape: Tape, entry: int, outside: float = 0.0) -> _Squares | None:
+    """Of what lies under a root, or of a root that has an eps added."""
     inner, (factor,), (eps,) = _peeled(tape, np.array([entry]))
+    if under := tape.operands(inner, "root"):
+        found = _squares(tape, under[0][0], eps) if factor == 1 and eps > 0 == outside else None
+        return None if found is None or found.floored else found
+    if outside and not eps:
+        # So little under the root moves no output by as much as float64's rounding.
+        eps = outside**2 * 2.0**-52
     if floored := tape.operands(inner, "relu"):
         inner, (scale,), (floor,) = _peeled(tape, floored[0])
         if (factor, scale, floor) != (1, 1, -eps) or _reduced(tape, inner[0], "sum") is None:
@@ -125,7 +138,7 @@ def _squares(tape: Tape, entry: int) -> _Squares | None:
     if not sides or not np.array_equal(sides[0], sides[1]):
         return None
     count = len(terms) if _reduced(tape, inner[0], "sum") is None else 1
-    return _Squares(sides[0], factor / count, eps, bool(floored))
+    return _Squares(sides[0], factor / count, eps, bool(floored), outside)
 
 
 def _deviations(tape: Tape, ids: Integers, of: str) -> tuple[Integers, int] | None:
@@ -176,10 +189,11 @@ def _whole(tape: Tape, divisor: int, squares: _Squares) -> Integers:
         ratio = squares.factor * count
         ratio = 1.0 if math.isclose(ratio, 1, rel_tol=1e-15) else ratio
         gain, eps = np.full(count, ratio**-0.5), squares.eps / ratio
+        outside, centred = squares.outside * ratio**-0.5, row is not None
         layer: LayerNorm | UnitNorm = (
             UnitNorm(tape.layer, squares.eps)
             if squares.floored
-            else LayerNorm(tape.layer, gain, np.zeros(count), eps, row is not None)
+            else LayerNorm(tape.layer, gain, np.zeros(count), eps, centred, outside=outside)
         )
         tape.derived[divisor] = normalised(tape, layer, squares.entries if row is None else row)
     return tape.derived[divisor]

@@ -71,6 +71,11 @@ def multiply(tape: Tape, a: Integers, b: Integers) -> Integers:
     for left, right in ((a, b), (b, a)):
         if tape.is_deferred(right) and (found := spelt.quotient(tape, left, right)) is not None:
             return found
+        # In v · exp(s) / Σ exp(s), the softmax is the last two.
+        if tape.is_deferred(left) and tape.operands(right, "reciprocal"):
+            for values, terms in permutations(tape.operands(left, "product"), 2):
+                if (found := spelt.quotient(tape, terms, right)) is not None:
+                    return _multiplied(tape, values, found)
     return _multiplied(tape, a, b)
 
 

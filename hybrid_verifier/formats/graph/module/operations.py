@@ -207,7 +207,9 @@ OPERATIONS: dict[str, Operation] = {
     "lerp": _interpolate,
     "linear": _linear,
     "log": lambda tape, a: attention.logarithm(tape, a.x),
-    "log_sigmoid": lambda tape, a: _times(tape, _plain("softplus", tape, _times(tape, a.x, -1)), -1),
+    "log_sigmoid": lambda tape, a: _times(
+        tape, _plain("softplus", tape, _times(tape, a.x, -1)), -1
+    ),
     "masked_fill": lambda tape, a: _choose(tape, a.mask, a.value, a.x),
     "matmul": _matmul("other"),
     "mean": partial(_total, mean=True),

@@ -1,7 +1,6 @@
 """Finds how `forward` is called by calling it: on tokens or frames, and with which arguments."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice, product
 from typing import Any
@@ -10,7 +9,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.examples import Example
 from hybrid_verifier.formats.graph.fitting import TRIAL_STEPS
 from hybrid_verifier.formats.graph.layout import FREE_BATCH, InputLayout, batched, layouts
@@ -32,6 +30,7 @@ def settle(
     """
     if len(example.shape or ()) < 3:
         source.table = _table(source, example, choices)
+    usual = list(_usual(example.shape)) if example.shape and source.table is None else []
     groups = _groups(source, example)
     first = next(groups)
     calls = (
@@ -42,22 +41,21 @@ def settle(
     )
     for group, layout, source.arguments in islice(calls, _MOST_CALLS):
         if source.takes(layout):
-            usual = list(_usual(example.shape)) if example.shape and source.table is None else []
             running = [each for each in group if each in usual or source.takes(each)]
             return [*_alone(source, running), *running]
     source.arguments = next(product(*choices))
-    return first
+    return usual or first[:2]
 
 
 def _groups(source: ModuleSource, example: Example) -> Iterator[list[InputLayout]]:
     """The layouts for the example's shape or, for want of one, for each that may fit."""
     shape, lengths = example.shape, [TRIAL_STEPS, *range(1, _LONGEST_TRIED + 1)]
     if source.table is not None:
-        shown = shape[::-1] if shape else [example.steps] if example.steps else []
+        shown = [example.steps] if example.steps else [*(shape or ())[::-1]]
         for sizes in [shown, *([] if shape else ([n] for n in lengths))]:
             sequences = [(steps, source.table.shape[1]) for steps in sizes]
             if found := [_free(s, axis) for k, s in enumerate(sequences) for axis in (0, 1)[k:]]:
-                yield found
+                yield [*found, *_of_fixed_batch(shape or (), source.table.shape[1])]
     elif shape:
         yield [*_usual(shape), *(_rearranged(*shape[-2:]) if len(shape) in (2, 3) else ())]
     else:
@@ -65,6 +63,12 @@ def _groups(source: ModuleSource, example: Example) -> Iterator[list[InputLayout
             for features in _features(source.module):
                 sequence = steps or 0, features
                 yield [_free(sequence, 0), _free(sequence, 1), *_rearranged(*sequence)]
+
+
+def _of_fixed_batch(shape: tuple[int, ...], features: int) -> Iterator[InputLayout]:
+    """For tokens, if the module takes only as many sequences as the example has."""
+    for axis in range(2 * (len(shape) == 2)):
+        yield InputLayout((shape[1 - axis], features), axis, shape[axis])
 
 
 def _features(module: nn.Module) -> list[int]:
@@ -109,23 +113,21 @@ def _alone(source: ModuleSource, found: Iterable[InputLayout]) -> Iterator[Input
             continue
         x = np.random.default_rng(0).normal(size=(FREE_BATCH, layout.steps or 1, layout.features))
         one = replace(layout, batch=1, any_batch=False)
-        with suppress(InputError):
-            both = source.tried(layout, x)
-            if len(both) == 1 and not both[0].ndim:
-                total = sum(source.tried(one, row[None])[0].item() for row in x)
-                if np.isclose(both[0].item(), [total, total / len(x)], 1e-5, 0).any():
-                    yield one
+        if len(both := source.tried(layout, x) or []) == 1 and not both[0].ndim:
+            total = sum(y.sum().item() for row in x for y in source.tried(one, row[None]) or [])
+            if np.isclose(both[0].item(), [total, total / len(x)], 1e-5, 0).any():
+                yield one
 
 
 def _table(source: ModuleSource, example: Example, choices: list[list[Argument]]) -> Any:
     """The table in which `forward` looks up its input, if it does."""
-    steps = example.shape[-1] if example.shape else example.steps or TRIAL_STEPS
+    steps = example.steps or (example.shape or [TRIAL_STEPS])[-1]
+    shape = example.shape if len(example.shape or ()) == 2 and not example.steps else None
     has_statics = any(forms[0].role == Role.STATIC for forms in choices)
     tries = 2 * _LONGEST_TRIED * has_statics + 1
     for source.arguments in islice(product(*choices), tries):
-        tokens = torch.ones((FREE_BATCH, steps), dtype=torch.int64, device=source.device)
-        with suppress(InputError):
-            source.called(tokens, FREE_BATCH, min(FREE_BATCH, steps), watch := _Lookup(tokens))
+        tokens = torch.ones(shape or (FREE_BATCH, steps), dtype=torch.int64, device=source.device)
+        source.called(tokens, len(tokens), min(tokens.shape), watch := _Lookup(tokens))
         if watch.table is not None:
             return watch.table
     return None

@@ -7,11 +7,12 @@ from typing import Any
 from torch import nn
 
 from hybrid_verifier import limits
-from hybrid_verifier.errors import InputError
+from hybrid_verifier.errors import InputError, UnsupportedModelError
 from hybrid_verifier.formats.examples import Example
 from hybrid_verifier.formats.files import shown
 from hybrid_verifier.formats.graph.fitting import TRIAL_STEPS, fit
-from hybrid_verifier.formats.graph.layout import FREE_BATCH, batched
+from hybrid_verifier.formats.graph.layout import FREE_BATCH, InputLayout, batched
+from hybrid_verifier.formats.graph.limits import LimitError
 from hybrid_verifier.formats.graph.module.arguments import choices_of
 from hybrid_verifier.formats.graph.module.internals import has_hooks
 from hybrid_verifier.formats.graph.module.probing import settle
@@ -41,11 +42,24 @@ def read_module(module: nn.Module, example: Example, output: Choice, initial_sta
     _refuse_unreadable(module)
     source = ModuleSource(module, output)
     layouts = settle(source, example, choices_of(module, example, initial_state))
-    trace = _as_flattened(source, example.shape or ()) or fit(source, layouts)
+    trace = _as_flattened(source, example.shape or ()) or _fitted(source, layouts)
     network = starting(initial_state, ModuleNetwork.of(source, _of_any_length(source, trace)))
     network.for_sample(0).unroll(trace.program.steps)  # A state that does not fit fails here.
     source.original = None
     return network
+
+
+def _fitted(source: ModuleSource, layouts: list[InputLayout]) -> Trace:
+    """A loop over the batch makes each row's nodes anew, unless the tracer looks for repeats."""
+    try:
+        return fit(source, layouts)
+    except LimitError:
+        raise
+    except UnsupportedModelError:
+        source.loops_over_batch = True
+        with suppress(InputError):
+            return fit(source, layouts[:2])
+        raise
 
 
 def _unwrapped(module: nn.Module) -> nn.Module:

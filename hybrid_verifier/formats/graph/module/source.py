@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
@@ -16,6 +17,7 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError, UnsupportedModelError, VerifierError
 from hybrid_verifier.formats.files import listed, shown
 from hybrid_verifier.formats.graph.layout import InputLayout
+from hybrid_verifier.formats.graph.limits import LimitError
 from hybrid_verifier.formats.graph.module.arguments import Argument, Role, parameters_of
 from hybrid_verifier.formats.graph.module.internals import eagerly, tensors_in, tree_map_only
 from hybrid_verifier.formats.graph.module.tracer import Tracer
@@ -42,6 +44,7 @@ class ModuleSource:
         self.output, self.module = output, copied(module).eval()
         self.arguments: tuple[Argument, ...] = ()
         self.table: Floats | None = None
+        self.loops_over_batch = False
         tensors = [tensor for _, tensor in _weights(self.module)] or [torch.zeros(())]
         double = tensors[0].dtype == torch.float64
         self.precision: type[np.floating] = np.float64 if double else np.float32
@@ -61,27 +64,31 @@ class ModuleSource:
         )
 
     def takes(self, layout: InputLayout, steps: int | None = None) -> bool:
-        with suppress(UnsupportedModelError):
-            self.tried(layout, np.ones((layout.batch, steps or layout.steps or 1, layout.features)))
-            return True
-        return False
+        x = np.ones((layout.batch, steps or layout.steps or 1, layout.features))
+        return self.tried(layout, x) is not None
 
-    def tried(self, layout: InputLayout, x: Floats) -> list[torch.Tensor]:
-        """What `forward` returns for `[batch, steps, features]`."""
+    def tried(self, layout: InputLayout, x: Floats) -> list[torch.Tensor] | None:
+        """What `forward` returns for `[batch, steps, features]`, unless it fails."""
         given = layout.arrange(x)
         given = self._sequence(given if self.table is None else given[..., 0])
         return self.called(given, len(x), x.shape[1], nullcontext())
 
     def called(
         self, x: torch.Tensor, batch: int, length: int, watch: AbstractContextManager[Any]
-    ) -> list[torch.Tensor]:
-        with self._running(x.shape), _borrowed(self.module):
-            call = self._prepared(self.module, x, self._values(Held(length=length), batch))
-            with torch.inference_mode(), watch:
-                return [tensor for _, tensor in _outputs(call())]
+    ) -> list[torch.Tensor] | None:
+        try:
+            with self._running(x.shape), _borrowed(self.module):
+                call = self._prepared(self.module, x, self._values(Held(length=length), batch))
+                with torch.inference_mode(), warnings.catch_warnings(action="ignore"), watch:
+                    return [tensor for _, tensor in _outputs(call())]
+        except LimitError:
+            raise
+        except UnsupportedModelError:
+            return None
 
     def trace(self, tape: Tape, x: Symbolic, batch: int) -> Mapping[str, Tensor]:
         module, tracer = copied(self.module), Tracer(tape, self.precision)
+        tracer.shared = {} if self.loops_over_batch else None
         weights = [(name, tensor.untyped_storage()) for name, tensor in _weights(module)]
         given = self._sequence(np.full(x.shape, np.nan if self.table is None else 0))
         tracer.shadows.put(given, x)
@@ -139,7 +146,9 @@ class ModuleSource:
 
     def _traced_values(self, tracer: Tracer, batch: int) -> dict[Argument, Any]:
         tape = tracer.tape
-        values = self._values(replace(tape.held, length=tape.held.length or len(tape.frames)), batch)
+        values = self._values(
+            replace(tape.held, length=tape.held.length or len(tape.frames)), batch
+        )
         for argument in self._of(Role.STATIC):
             if (tensor := values[argument]).is_floating_point():
                 rows = tape.ids(tensor.double().numpy(force=True).reshape(batch, -1))

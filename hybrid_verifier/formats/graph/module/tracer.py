@@ -32,7 +32,7 @@ from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor, raw
 from hybrid_verifier.formats.graph.tokens import embed, steps_of
 
 _OPERATIONS = OPERATIONS | CELL_OPERATIONS | NORM_OPERATIONS | WINDOW_OPERATIONS
-_WHOLE = {*_OPERATIONS, *LOOKUPS}
+_WHOLE = {*_OPERATIONS, *LOOKUPS, "upsample_nearest1d", "upsample_nearest2d"}
 """These are read as they are, and not as the operations that torch makes them of."""
 
 _FILLS = {"fill", "zero", "new_empty_strided"}.union(
@@ -44,6 +44,7 @@ _EXPORTS = {"__array__", "__dlpack__", "numpy", "tolist"}
 """These hand a tensor's values to Python without going through a kernel."""
 
 _TESTS = {"_local_scalar_dense", "all", "any", "equal", "isinf", "isnan", "nonzero", *COMPARISONS}
+_SMALL = 4096
 _POSITIONS = {"argmax", "argmin"}
 _ROUNDS = (
     "it rounds a computed tensor to integers; only an input that is all tokens can be embedded, so "
@@ -78,6 +79,8 @@ class Tracer(DispatchMode):
         self.running: list[str] = []
         self.padding_idx: int | None = None
         self.has_categories = False
+        self.shared: dict[object, tuple[list[Tensor], Arguments]] | None = None
+        """If set, a repeated operation gives its first result, as a loop over a batch needs."""
         self._refusal: VerifierError | None = None
 
     @contextmanager
@@ -192,7 +195,7 @@ class Tracer(DispatchMode):
     ) -> list[Tensor]:
         if name in _OPERATIONS:
             try:
-                return tree_leaves(_OPERATIONS[name](self.tape, self._arguments(named)))
+                return self._operate(name, self._arguments(named))
             except Exception:
                 func(*args, **kwargs)  # If the shapes do not fit, torch says it best.
                 raise
@@ -205,6 +208,14 @@ class Tracer(DispatchMode):
         moved = self._on_shadows(func, args, kwargs, lambda t: self.tape.ids(t).astype(np.float64))
         first, *sizes = (tensor.numpy(force=True) for tensor in tree_leaves(moved))
         return [Symbolic(first.astype(np.int64)), *sizes]
+
+    def _operate(self, name: str, given: Arguments) -> list[Tensor]:
+        if self.shared is None:
+            return tree_leaves(_OPERATIONS[name](self.tape, given))
+        if (key := (name, *map(_identity, tree_leaves(vars(given))))) not in self.shared:
+            # The arguments are kept, so that no other array takes their place in memory.
+            self.shared[key] = tree_leaves(_OPERATIONS[name](self.tape, given)), given
+        return self.shared[key][0]
 
     def _fold(self, func: Any, name: str, args: Any, kwargs: Any) -> Any:
         """An operation on constants, repeated in float64 so that float32's rounding stays out."""
@@ -242,8 +253,8 @@ class Tracer(DispatchMode):
         place = f"the layer {shown(self.scopes[-1])!r}" if self.scopes[-1] else "forward"
         return UnsupportedModelError(
             f"The operation {self.running[0].strip('_')} in {place} cannot be read "
-            f"({shown(str(error))}): change the module there, or load only the part that is to be "
-            "verified."
+            f"({shown(str(error), 240)}): change the module there, or load only the part that is "
+            "to be verified."
         )
 
 
@@ -257,6 +268,16 @@ class _ExportGuard(TorchFunctionMode):
                 if self._tracer.shadows.is_computed(args[0]):
                     raise ValueError("it takes values that depend on the input out of torch")
         return func(*args, **(kwargs or {}))
+
+
+def _identity(value: Any) -> object:
+    """Large constants are told by where they lie: a shadow's numbers are never overwritten."""
+    if not isinstance(value, Symbolic | np.ndarray):
+        return value
+    array = raw(value)
+    if isinstance(value, Symbolic) or array.size <= _SMALL:
+        return type(value), array.shape, array.dtype, array.tobytes()
+    return array.ctypes.data, array.shape, array.strides
 
 
 def _is_real(output: Any) -> bool:

@@ -60,7 +60,9 @@ def assert_close(logits, expected):
         lambda m, x, n: m.out(packed(m, x, n)[1]),
         lambda m, x, n: m.out(packed(m, x, n)[0].sum(1) / n[:, None].float()),
         lambda m, x, n: m.out(m.rnn(x)[0][torch.arange(len(x)), n - 1]),
-        lambda m, x, n: m.out(m.rnn(x)[0].gather(1, (n - 1).view(-1, 1, 1).expand(-1, 1, 10))[:, 0]),
+        lambda m, x, n: m.out(
+            m.rnn(x)[0].gather(1, (n - 1).view(-1, 1, 1).expand(-1, 1, 10))[:, 0]
+        ),
         lambda m, x, n: m.out(torch.stack([h[:k].mean(0) for h, k in zip(m.rnn(x)[0], n)])),  # noqa: B905
         lambda m, x, n: attended(m, packed(m, x, n)[0], valid(n)),
         lambda m, x, n: attended(m, m.rnn(x)[0], valid(n), -1e9),

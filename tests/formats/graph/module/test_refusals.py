@@ -52,9 +52,8 @@ def test_control_flow_that_depends_on_the_input_is_refused(condition):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda m, h: m.norm(h[:, -1]), "layer_norm in the layer 'norm'"),
-        (lambda m, h: functional.mish(h[:, -1]), "mish in forward"),
-        (lambda m, h: functional.selu(h[:, -1]), "scaled ELU"),
+        (lambda m, h: m.shrink(h[:, -1]), "softshrink in the layer 'shrink'"),
+        (lambda m, h: h[:, -1].sin(), "sin in forward .* before the module"),
         (lambda m, h: functional.softplus(h[:, -1], threshold=2), "jumps"),
         (
             lambda m, h: h.median(1).values,
@@ -72,7 +71,7 @@ def test_control_flow_that_depends_on_the_input_is_refused(condition):
 def test_what_cannot_be_verified_is_named(function, message):
     batch = nn.BatchNorm1d(UNITS, track_running_stats=False)
     with pytest.raises(UnsupportedModelError, match=message):
-        load_with(function, norm=nn.LayerNorm(UNITS), batch=batch)
+        load_with(function, shrink=nn.Softshrink(), batch=batch)
 
 
 def test_state_that_is_kept_in_pieces_is_refused():
@@ -101,10 +100,9 @@ def test_mixing_the_sequences_of_a_batch_is_refused():
         load_with(lambda m, h: h[:, -1] - h[:, -1].mean(0))
 
 
-def test_an_embedding_is_named():
-    module = nn.Sequential(nn.Embedding(9, FEATURES), classifier("gru"))
-    with pytest.raises(UnsupportedModelError, match="embedding in the layer '0'"):
-        hv.load(module, example=torch.zeros(1, 4, dtype=torch.int64))
+def test_a_category_among_the_features_is_named():
+    with pytest.raises(UnsupportedModelError, match="one-hot features in place of a category"):
+        load_with(lambda m, h: m.embed(h[:, 0, 0].long().clamp(0, 1)), embed=nn.Embedding(2, UNITS))
 
 
 @pytest.mark.parametrize(
