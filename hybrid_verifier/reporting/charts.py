@@ -16,8 +16,8 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
 from hybrid_verifier.formats.files import shown
 from hybrid_verifier.radii import curve
-from hybrid_verifier.reporting.fragility import Grid
-from hybrid_verifier.reporting.overview import Group
+from hybrid_verifier.reporting.fragility import SiteGrid
+from hybrid_verifier.reporting.overview import RowGroup
 from hybrid_verifier.reporting.rows import Amounts, ReportRow
 from hybrid_verifier.reporting.weakest import broken_at, proved_to
 from hybrid_verifier.runs.colours import COLOURS
@@ -66,7 +66,7 @@ def _chart(draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, str]:
 
 
 @_chart
-def verdicts_by_radius(axes: Axes, parts: Sequence[Group]) -> None:
+def verdicts_by_radius(axes: Axes, parts: Sequence[RowGroup]) -> None:
     counts = np.array([list(part.counts.values()) for part in parts])
     places, tallest = np.arange(len(parts)), counts.sum(axis=1).max()
     for verdict, heights, tops in zip(COLOURS, counts.T, counts.cumsum(axis=1).T, strict=True):
@@ -109,7 +109,7 @@ def time_taken(axes: Axes, rows: Sequence[ReportRow]) -> None:
 
 
 @_chart
-def heat_map(axes: Axes, grid: Grid, amounts: Amounts, *, whole: bool) -> None:
+def heat_map(axes: Axes, grid: SiteGrid, amounts: Amounts, *, whole: bool) -> None:
     """Colour follows the square root, so that one busy unit does not hide the others."""
     units, steps = grid.shape
     image = axes.imshow(
@@ -127,7 +127,7 @@ def heat_map(axes: Axes, grid: Grid, amounts: Amounts, *, whole: bool) -> None:
     _name_units(axes, grid)
 
 
-def _name_steps(axes: Axes, grid: Grid) -> None:
+def _name_steps(axes: Axes, grid: SiteGrid) -> None:
     stride = max(1, -(-grid.steps // 8))
     ticks = {step: str(step) for step in range(0, grid.steps, stride)}
     if grid.has_head:
@@ -138,7 +138,7 @@ def _name_steps(axes: Axes, grid: Grid) -> None:
     axes.spines.bottom.set_visible(False)
 
 
-def _name_units(axes: Axes, grid: Grid) -> None:
+def _name_units(axes: Axes, grid: SiteGrid) -> None:
     if not 1 < len(grid.bands) <= _MOST_BANDS_NAMED:
         axes.yaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
         axes.set_ylabel("unit" if len(grid.bands) == 1 else "unit, counted through all layers")

@@ -27,7 +27,7 @@ _NOISE = 0.02
 """A share by which the proved radius may differ between two searches on one model."""
 
 
-class Outcome(StrEnum):
+class Shift(StrEnum):
     """From the worst to the best."""
 
     BROKEN = "broken"
@@ -46,7 +46,7 @@ class Difference:
     id: str
     old: Verdict | None
     new: Verdict | None
-    outcome: Outcome
+    outcome: Shift
     name: str | None
     old_label: Any
     new_label: Any
@@ -83,18 +83,18 @@ class Comparison:
     changes: tuple[Difference, ...]
     sentences: tuple[str, ...]
 
-    def having(self, outcome: Outcome) -> tuple[Difference, ...]:
+    def having(self, outcome: Shift) -> tuple[Difference, ...]:
         return tuple(change for change in self.changes if change.outcome == outcome)
 
     @property
     def broken(self) -> tuple[Difference, ...]:
         """The rows in which something that was proved is now refuted."""
-        return self.having(Outcome.BROKEN)
+        return self.having(Shift.BROKEN)
 
     @property
     def missing(self) -> tuple[Difference, ...]:
         """The old rows that the new run lacks, or could not run."""
-        return self.having(Outcome.MISSING)
+        return self.having(Shift.MISSING)
 
     def __bool__(self) -> NoReturn:
         raise TypeError("A comparison is neither true nor false: test `.broken` or `.changes`.")
@@ -126,7 +126,7 @@ def compare(old: Any, new: Any) -> Comparison:
                 f"{differing}: compare runs that differ only in the model or the search."
             )
     found = (_difference(before.get(name), after.get(name)) for name in before | after)
-    changes = sorted(filter(None, found), key=lambda change: [*Outcome].index(change.outcome))
+    changes = sorted(filter(None, found), key=lambda change: [*Shift].index(change.outcome))
     sentences = _summary(pairs, changes, len(before | after))
     return Comparison(tuple(changes), (*first, *second, *sentences))
 
@@ -168,31 +168,31 @@ def _label(row: ReportRow) -> Any:
     return question["step_labels"].tolist() if "step_labels" in question else question.get("labels")
 
 
-def _outcome(old: ReportRow | None, new: ReportRow | None) -> Outcome | None:
+def _outcome(old: ReportRow | None, new: ReportRow | None) -> Shift | None:
     if old is None or old.verdict == Verdict.ERROR:
         return (
             None
             if old is not None and new is not None and new.verdict == old.verdict
-            else Outcome.OTHER
+            else Shift.OTHER
         )
     if new is None or new.verdict == Verdict.ERROR:
-        return Outcome.MISSING
+        return Shift.MISSING
     # Another prediction refutes the old claim at the clean input, whatever is proved of the new.
     relabelled = None not in (_label(old), _label(new)) and _label(old) != _label(new)
     if old.is_radius:
         before, after = proved_to(old), proved_to(new)
         if before and (relabelled or broken_at(new) <= before):
-            return Outcome.BROKEN
+            return Shift.BROKEN
         if not math.isclose(before, after, rel_tol=_NOISE):
-            return Outcome.GREW if after > before else Outcome.SHRANK
-        return Outcome.OTHER if relabelled or old.verdict != new.verdict else None
+            return Shift.GREW if after > before else Shift.SHRANK
+        return Shift.OTHER if relabelled or old.verdict != new.verdict else None
     if old.verdict == Verdict.VERIFIED and (relabelled or new.verdict == Verdict.FALSIFIED):
-        return Outcome.BROKEN
+        return Shift.BROKEN
     if old.verdict == new.verdict:
-        return Outcome.OTHER if relabelled else None
+        return Shift.OTHER if relabelled else None
     if Verdict.VERIFIED in (old.verdict, new.verdict):
-        return Outcome.LOST if old.verdict == Verdict.VERIFIED else Outcome.GAINED
-    return Outcome.OTHER
+        return Shift.LOST if old.verdict == Verdict.VERIFIED else Shift.GAINED
+    return Shift.OTHER
 
 
 def _difference(old: ReportRow | None, new: ReportRow | None) -> Difference | None:

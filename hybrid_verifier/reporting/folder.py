@@ -25,7 +25,7 @@ _FIRST_RUN = "`verify`, `run`, `radius` or `sweep` with --out"
 
 
 @dataclass(frozen=True, eq=False)
-class Pair:
+class SequencePair:
     """A row's counterexample and, if it can be read, its clean input: frames, or tokens."""
 
     changed: Floats
@@ -43,7 +43,7 @@ class Folder:
     path: Path | None
     rows: list[ReportRow]
     baseline: list[ReportRow]
-    pairs: dict[ReportRow, Pair]
+    pairs: dict[ReportRow, SequencePair]
     whole: bool
     warnings: list[str]
     of_bounds: bool = False
@@ -60,7 +60,9 @@ def folder_of(results: Any, *, arrays: bool = True) -> Folder:
     if not held or not all(isinstance(one, Result) for one in held):
         raise InputError("These are no results: give what verify or radius returned, or a folder.")
     rows = sorted((row_of(one, "") for one in held), key=_place)
-    pairs = {r: Pair(r.counterexample, r.clean) for r in rows if r.counterexample is not None}
+    pairs = {
+        r: SequencePair(r.counterexample, r.clean) for r in rows if r.counterexample is not None
+    }
     return Folder(None, rows, [], pairs, True, [])
 
 
@@ -150,7 +152,9 @@ def _of_bounds(line: dict[str, Any]) -> ReportRow:
     return row_of(from_line(kept | {"question": question, "claim": question["summary"]}), "")
 
 
-def _read_pairs(path: Path, rows: list[ReportRow]) -> tuple[dict[ReportRow, Pair], list[str]]:
+def _read_pairs(
+    path: Path, rows: list[ReportRow]
+) -> tuple[dict[ReportRow, SequencePair], list[str]]:
     """The counterexamples, and a warning if some cannot be read."""
     read, pairs, unread = cache(partial(_sequence, path.resolve())), {}, []
     for row in rows:
@@ -161,7 +165,7 @@ def _read_pairs(path: Path, rows: list[ReportRow]) -> tuple[dict[ReportRow, Pair
             unread.append(row.id)
             clean = None
         if changed is not None:
-            pairs[row] = Pair(changed, clean)
+            pairs[row] = SequencePair(changed, clean)
     warning = (
         f"The arrays of {listed(unread)} are missing, damaged or outside the folder: run the "
         "verification again to restore them."

@@ -22,7 +22,7 @@ def summed(searches: Sequence[Amounts], *, mean: bool = False) -> Amounts:
 
 
 @dataclass(frozen=True)
-class Grid:
+class SiteGrid:
     """A column for each step, and one more if `has_head`. `bands` gives each band's rows."""
 
     steps: int
@@ -30,7 +30,7 @@ class Grid:
     bands: dict[str, range]
 
     @classmethod
-    def around(cls, sites: Sequence[tuple[str, int | None, int]]) -> "Grid":
+    def around(cls, sites: Sequence[tuple[str, int | None, int]]) -> "SiteGrid":
         heights: dict[str, int] = defaultdict(int)
         for band, _, unit in sites:
             heights[band] = max(heights[band], unit + 1)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from hybrid_verifier.notation import count
 from hybrid_verifier.reporting.folder import Folder
-from hybrid_verifier.reporting.overview import Group, grouped, radius_range
+from hybrid_verifier.reporting.overview import RowGroup, grouped, radius_range
 from hybrid_verifier.reporting.rows import ReportRow
 from hybrid_verifier.reporting.sentences import RADIUS
 from hybrid_verifier.search.answer import Trust, Verdict
@@ -16,7 +16,7 @@ def headline(folder: Folder) -> str:
         claim = f"Proved bounds on the outputs of {count(len(folder.rows), 'instance')}"
     elif folder.baseline:
         claim = _of_sweep(folder)
-    elif Group("", folder.rows).is_radius:
+    elif RowGroup("", folder.rows).is_radius:
         claim = _of_radii([row for row in folder.rows if row.is_radius])
     else:
         claim = _of_verdicts(folder.rows, whole=folder.whole)
@@ -33,7 +33,7 @@ def _of_verdicts(rows: Sequence[ReportRow], *, whole: bool) -> str:
 
 
 def _of_radii(rows: Sequence[ReportRow]) -> str:
-    radius = Group("", rows).median_radius
+    radius = RowGroup("", rows).median_radius
     if len(rows) == 1:
         return f"The input is proved safe to radius {radius:g}" if radius else "No radius is proved"
     return f"The median proved radius of {count(len(rows), 'input')} is {radius:g}"

@@ -30,7 +30,7 @@ _STAGES: dict[str, str] = {
 
 
 @dataclass(frozen=True)
-class Group:
+class RowGroup:
     """Some of the rows, under a name."""
 
     name: str
@@ -75,25 +75,27 @@ def norm_of(row: ReportRow) -> str:
     return NORMS.get(row.norm or "", row.norm or "")
 
 
-def by_setting(rows: Sequence[ReportRow]) -> list[Group]:
+def by_setting(rows: Sequence[ReportRow]) -> list[RowGroup]:
     """The rows whose radii can be compared: those of one model, norm and mode."""
     names = short_names(row.model for row in rows)
     several_modes = len({row.mode for row in rows} - {None}) > 1
     rows = sorted(rows, key=lambda row: (row.model or "", norm_of(row), _EFFORT.get(row.mode, 0)))
     groups = grouped(rows, lambda row: (row.model, norm_of(row), row.mode, row.is_radius))
     return [
-        Group(names[model], group, ", ".join(filter(None, (norm, mode if several_modes else None))))
+        RowGroup(
+            names[model], group, ", ".join(filter(None, (norm, mode if several_modes else None)))
+        )
         for (model, norm, mode, _), group in groups.items()
     ]
 
 
-def by_radius(rows: Sequence[ReportRow]) -> list[Group]:
+def by_radius(rows: Sequence[ReportRow]) -> list[RowGroup]:
     """One part for each radius or, past `MOST_BARS`, for each run of neighbouring radii."""
     at = grouped((row for row in rows if row.eps is not None), lambda row: row.eps or 0.0)
     parts = []
     for run in np.array_split(sorted(at), min(len(at), MOST_BARS)) if at else ():
         name = f"{run[0]:.4g}" if len(run) == 1 else f"{run[0]:.3g}–{run[-1]:.3g}"
-        parts.append(Group(name, [row for eps in run for row in at[eps]]))
+        parts.append(RowGroup(name, [row for eps in run for row in at[eps]]))
     return parts
 
 
@@ -115,11 +117,11 @@ def marks(rows: Sequence[ReportRow], low: float, high: float) -> list[tuple[int,
     )
 
 
-def by_stage(rows: Sequence[ReportRow]) -> list[Group]:
+def by_stage(rows: Sequence[ReportRow]) -> list[RowGroup]:
     """The stages in the order in which they are tried, then the reasons for no verdict."""
     groups = grouped(rows, _outcome)
     order = sorted(groups, key=lambda key: ([*_STAGES, key[0]].index(key[0]), key))
-    return [Group(name, groups[name, detail], detail) for name, detail in order]
+    return [RowGroup(name, groups[name, detail], detail) for name, detail in order]
 
 
 def _outcome(row: ReportRow) -> tuple[str, str]:

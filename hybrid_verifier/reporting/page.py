@@ -12,7 +12,7 @@ from hybrid_verifier.reporting import charts, drawings, fragility, overview, rec
 from hybrid_verifier.reporting.bands import bands_of
 from hybrid_verifier.reporting.folder import Folder
 from hybrid_verifier.reporting.headline import caveats, claims, headline
-from hybrid_verifier.reporting.overview import Group
+from hybrid_verifier.reporting.overview import RowGroup
 from hybrid_verifier.reporting.rows import ReportRow
 from hybrid_verifier.reporting.table import columns_of
 from hybrid_verifier.runs.colours import COLOURS
@@ -50,7 +50,7 @@ def render(folder: Folder, shape: drawings.ImageShape | None) -> str:
         accuracy=all(row.label_source == "given" for row in rows),
         headline=headline(folder),
         warnings=folder.warnings,
-        everything=Group("", rows),
+        everything=RowGroup("", rows),
         of_sweep=bool(folder.baseline),
         facts=_facts(rows),
         claims=claims(rows),
@@ -92,7 +92,7 @@ def _facts(rows: Sequence[ReportRow]) -> dict[str, str]:
     return {name: text for name, text in facts.items() if text}
 
 
-def _radius_section(settings: Sequence[Group], rows: Sequence[ReportRow]) -> dict[str, Any]:
+def _radius_section(settings: Sequence[RowGroup], rows: Sequence[ReportRow]) -> dict[str, Any]:
     drawn = [part for part in settings if part.is_radius or overview.radius_range(part.rows)]
     ends = overview.radius_range(row for row in rows if row.eps)
     if len(drawn) > MOST_CHARTS and ends:
@@ -105,15 +105,15 @@ def _fragility_section(rows: Sequence[ReportRow]) -> dict[str, Any]:
     names = overview.short_names(row.model for row in rows)
     searched = (row for row in rows if row.splits_at or row.shap_at)
     by_model = overview.grouped(searched, lambda row: row.model)
-    parts = [Group(names[model], group) for model, group in by_model.items()]
+    parts = [RowGroup(names[model], group) for model, group in by_model.items()]
     parts.sort(key=lambda part: -sum(row.splits or 0 for row in part.rows))
     return {"models": [_maps(part) for part in parts[:MOST_MAPS]], "of": len(parts)}
 
 
-def _maps(part: Group) -> dict[str, Any]:
+def _maps(part: RowGroup) -> dict[str, Any]:
     """Each map has its amounts, and how many instances they come from."""
     split = [row.splits_at for row in part.rows if row.splits_at]
     explained = [row.shap_at for row in part.rows if row.shap_at]
     splits, weights = fragility.summed(split), fragility.summed(explained, mean=True)
     maps = [("Splits", splits, len(split)), ("SHAP weight", weights, len(explained))]
-    return {"name": part.name, "maps": maps, "grid": fragility.Grid.around([*splits, *weights])}
+    return {"name": part.name, "maps": maps, "grid": fragility.SiteGrid.around([*splits, *weights])}

@@ -20,7 +20,7 @@ Amounts = dict[tuple[str, int | None, int], float]
 """By band (a layer's gate), step and unit."""
 
 
-class Origin(NamedTuple):
+class Provenance(NamedTuple):
     """A result's `provenance`, with nothing for what is not recorded."""
 
     model_sha256: str
@@ -72,7 +72,7 @@ class ReportRow(Result):
     sentence: str
     splits_at: Amounts
     shap_at: Amounts
-    origin: Origin
+    origin: Provenance
     features: Features
     class_names: tuple[str, ...]
     layout: OutputLayout | None
@@ -142,10 +142,10 @@ def row_of(result: Result, within: str) -> ReportRow:
     return ReportRow(**values)
 
 
-def _origin(given: dict[str, Any]) -> Origin:
-    texts = (str(given.get(name) or "") for name in Origin._fields[:4])
-    options = (given.get(name, {}).items() for name in Origin._fields[4:])
-    return Origin._make([*texts, *(tuple((str(k), str(v)) for k, v in own) for own in options)])
+def _origin(given: dict[str, Any]) -> Provenance:
+    texts = (str(given.get(name) or "") for name in Provenance._fields[:4])
+    options = (given.get(name, {}).items() for name in Provenance._fields[4:])
+    return Provenance._make([*texts, *(tuple((str(k), str(v)) for k, v in own) for own in options)])
 
 
 def _features(result: Result) -> Features:

@@ -41,7 +41,7 @@ def weakness(row: ReportRow) -> tuple[bool, float, bool, float, float]:
 
 
 @dataclass(frozen=True)
-class Standing:
+class InputStanding:
     """One claim about one input, at all the radii that were asked. `row` is its weakest."""
 
     row: ReportRow
@@ -49,14 +49,14 @@ class Standing:
     broken: float
 
 
-def standings(rows: Sequence[ReportRow]) -> list[Standing]:
+def standings(rows: Sequence[ReportRow]) -> list[InputStanding]:
     """The weakest first."""
     asked = (row for row in rows if row.verdict != Verdict.ERROR and row.index is not None)
     groups = grouped(
         asked, lambda r: (r.model, r.inputs, r.index, r.claim, r.sentence, r.conditions)
     )
     found = [
-        Standing(min(own, key=weakness), max(map(proved_to, own)), min(map(broken_at, own)))
+        InputStanding(min(own, key=weakness), max(map(proved_to, own)), min(map(broken_at, own)))
         for own in groups.values()
     ]
     return sorted(found, key=lambda one: (one.broken, one.proved, weakness(one.row)))
@@ -66,7 +66,7 @@ def _radius(bound: float, *, up: bool = False) -> str:
     return f"{shortened(bound, up=up):g}" if 0 < bound < math.inf else ""
 
 
-def weakest_inputs(found: Sequence[Standing]) -> list[dict[str, str]]:
+def weakest_inputs(found: Sequence[InputStanding]) -> list[dict[str, str]]:
     """Those that fail unchanged are counted elsewhere, and leave room for the others."""
     names, lines = short_names(one.row.model for one in found), []
     wrong = [one for one in found if not one.broken]
@@ -89,7 +89,9 @@ def weakest_inputs(found: Sequence[Standing]) -> list[dict[str, str]]:
     return lines
 
 
-def weakest_classes(rows: Sequence[ReportRow], found: Sequence[Standing]) -> list[dict[str, str]]:
+def weakest_classes(
+    rows: Sequence[ReportRow], found: Sequence[InputStanding]
+) -> list[dict[str, str]]:
     """For one model, by the share that is verified or else by the median proved radius."""
     if len({(row.model, row.norm, row.is_radius) for row in (one.row for one in found)}) != 1:
         return []

@@ -11,6 +11,7 @@ import numpy as np
 from hybrid_verifier.arrays import Flags, Floats
 from hybrid_verifier.bounding.enclosure import crossing, enclose
 from hybrid_verifier.deadline import Deadline, OutOfTimeError
+from hybrid_verifier.network.activations import InverseRoot
 from hybrid_verifier.network.program import Affine, Product, Program, Unary
 from hybrid_verifier.notation import DIGITS, shortened
 from hybrid_verifier.options import Method
@@ -25,6 +26,10 @@ _KINDS = {Affine: "affine", Unary: "activation", Product: "product"}
 _MASKED = (
     "A frame can come to equal the model's mask value, and would then be skipped: these bounds "
     "leave that case out."
+)
+_CANCELS = (
+    "At this radius, the bounds cannot keep a normalisation's variance from zero, where floating "
+    "point can give NaN: add --arithmetic real for finite bounds."
 )
 _OUT_OF_TIME = "Time ran out, so these are plain interval bounds: give a longer timeout."
 
@@ -134,6 +139,9 @@ def bound_each(instances: Sequence[Instance], method: Method) -> Iterator[Bounds
             used, notes = Method.INTERVAL, (*notes, _OUT_OF_TIME)
             (box,) = enclose([question], used)
         notes += (_MASKED,) * bool(question.skipped(*question.region.outer_box))
+        if question.program.arithmetic.unit and np.isinf(box.lower[question.outputs]).any():
+            normalises = any(isinstance(f, InverseRoot) for f in question.program.activations)
+            notes += (_CANCELS,) * normalises
         unstable = crossing(question.program, box)
         prop, claimed = question.prop, instance.claim.says_anything
         assert prop is not None

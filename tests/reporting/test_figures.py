@@ -29,7 +29,7 @@ def test_models_of_one_name_are_told_apart():
 
 def test_every_split_is_in_its_cell(found, lines):
     amounts = fragility.summed([row.splits_at for row in found.rows])
-    cells = fragility.Grid.around(list(amounts)).cells(amounts)
+    cells = fragility.SiteGrid.around(list(amounts)).cells(amounts)
     expected = np.zeros_like(cells)
     for place in (place for line in lines for place in line["statistics"]["splits_at"]):
         for unit, times in place["units"].items():
@@ -40,7 +40,7 @@ def test_every_split_is_in_its_cell(found, lines):
 
 def test_a_large_map_merges_cells_and_keeps_the_head_last():
     amounts = {("rnn", 999, 511): 2.0, ("head", None, 0): 3.0}
-    cells = fragility.Grid.around(list(amounts)).cells(amounts)
+    cells = fragility.SiteGrid.around(list(amounts)).cells(amounts)
     assert cells.shape == (fragility.MOST_CELLS,) * 2
     assert (cells[0, -1], cells[-1, -1], cells.sum()) == (3, 2, 5)
 
