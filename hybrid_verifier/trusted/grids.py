@@ -1,8 +1,8 @@
 """The forward pass on a grid: the program's own values at many inputs, and one set for the rest.
 
 At an input inside the grid, each value is E[V] + δ. V are its values at the grid's points, and E is
-the mean over the corners of the input's cell that interpolates multilinearly. δ lies in a zonotope
-of balls, and holds what interpolation and rounding lose. Where few inputs move, δ stays tiny.
+the mean over the corners of the input's cell that interpolates multilinearly. δ lies in a zonotope,
+and holds what interpolation and rounding lose. Where few inputs move, δ stays tiny.
 """
 
 import math
@@ -15,11 +15,11 @@ import numpy as np
 
 from hybrid_verifier.arrays import Array, like, namespace
 from hybrid_verifier.network.activations import Activation
-from hybrid_verifier.network.program import Node, Program
+from hybrid_verifier.network.program import Affine, Node, Program, Term
 from hybrid_verifier.trusted.cells import Cell, Reader
 from hybrid_verifier.trusted.forward import ForwardPass, Frames
 from hybrid_verifier.trusted.rounding import UNIT
-from hybrid_verifier.trusted.zonotopes import BOX, FLOOR, RowsOf, Zonotope, columns_of, merged
+from hybrid_verifier.trusted.zonotopes import (BALL, BOX, FLOOR, RowsOf, Summand, Zonotope, boxed, columns_of, merged)
 
 
 class GridPass(ForwardPass):
@@ -33,20 +33,36 @@ class GridPass(ForwardPass):
         no_choices: Any = None
         super().__init__(program, Frames(points, 0, BOX), no_choices)
         self._between, self._axes = between, points.ndim - 3
+        curved = (node.start for node in program.nodes if not isinstance(node, Affine))
+        self._first_curved = next(curved, program.size)
+        self._boxed: dict[tuple[int, int], RowsOf] = {}
 
     def _cell(self, nodes: list[Node], lift: bool) -> Cell[Any]:
         return GridCell(nodes, self, self._between)
 
+    def _summand(self, term: Term) -> Summand:
+        """A matrix reads the slack as a box of symbols, so that its rows' errors can cancel."""
+        summand = super()._summand(term)
+        if term.weight.ndim == 1 or term.source < self._first_curved:
+            return summand
+        if (run := (term.source, term.weight.shape[1])) not in self._boxed:
+            self._boxed[run] = RowsOf(boxed(summand.source, next(self._serials)))
+        return summand._replace(source=self._boxed[run])
+
     def _merged(self, whole: Zonotope, errors: int, frames: int) -> Zonotope:
-        """Keeps no block. Each is weighted by its Frobenius norm, which gives the least trace."""
-        xp, generators = namespace(whole.slack), whole.generators
-        weights = xp.ones_like(generators[..., 0, :])
-        for block in whole.blocks * (len(whole.blocks) > 1):
-            columns = columns_of((block,), whole.blocks)
-            weights[..., columns] = xp.sqrt((generators[..., columns] ** 2).sum((-2, -1)))[
-                ..., None
-            ]
-        return merged(whole, whole.blocks, weights, next(self._serials))
+        """One ball for all the blocks, with the weights that give it the least trace.
+
+        The slack stays a box. A unit that keeps its own value, as a memory does, then pays for its
+        own errors alone, where a ball would charge it for every unit's.
+        """
+        self._boxed.clear()
+        xp, blocks = namespace(whole.slack), whole.blocks
+        squares = xp.einsum("...ik,...ik->...k", whole.generators, whole.generators)
+        for columns in (columns_of((block,), blocks) for block in blocks if block.dual == BALL):
+            squares[..., columns] = squares[..., columns].sum(-1)[..., None]
+        alone = replace(whole, slack=0 * whole.slack)
+        ball = merged(alone, blocks, xp.sqrt(squares), next(self._serials))
+        return replace(ball, slack=whole.slack)
 
     def _frame(self, row: int) -> Zonotope:
         points = self._frames.center[..., row, :]

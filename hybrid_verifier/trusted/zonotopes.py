@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybrid_verifier.arrays import Array, namespace
+from hybrid_verifier.arrays import Array, like, namespace
 from hybrid_verifier.trusted.rounding import UNIT
 
 FLOOR = 2.0**-200
@@ -46,7 +46,7 @@ def support(generators: Array, blocks: Blocks) -> Array:
         part, start = generators[..., start : start + count * width], start + count * width
         each = part.reshape(*part.shape[:-1], count, width)
         if dual == BALL:
-            part = xp.sqrt(xp.einsum("...k,...k->...", each, each))
+            part = xp.sqrt(xp.einsum("...k,...k->...", each, each) + FLOOR**2)
         else:
             part = abs(part) if dual == BOX else xp.amax(abs(each), -1)
         total = total + xp.einsum("...k->...", part)
@@ -137,6 +137,20 @@ def stacked(parts: Sequence[RowsOf]) -> Zonotope:
         blocks,
         _placed(slacks, stop, add=False),
     )
+
+
+def boxed(part: RowsOf, serial: int) -> Zonotope:
+    """With a new block of symbols in place of the slack."""
+    whole, rows = part
+    slack, own = whole.slack[..., rows], whole.generators[..., rows, :]
+    (count, columns), every = own.shape[-2:], slice(None)
+    box = slack[..., None] * like(np.eye(count), slack)
+    parts = [((every, slice(columns)), own), ((every, slice(columns, None)), box)]
+    generators = _placed(parts, count, columns + count, add=False) if columns else box
+    blocks = (*whole.blocks, NoiseBlock(serial, count, BOX))
+    wider = Zonotope(whole.center[..., rows], generators, blocks, 0 * slack)
+    vars(wider).update(size=whole.size[..., rows])
+    return wider
 
 
 def affine(start: Zonotope, terms: Sequence[Summand]) -> tuple[Zonotope, Array]:
