@@ -123,7 +123,9 @@ def network_of(module: Sentiment) -> Network:
         return replace(hv.load(path, readout="last"), embedding=Embedding(table))
 
 
-def enumerated(module: Sentiment, text: np.ndarray, synonyms: dict[int, list[int]], most: int) -> str:
+def enumerated(
+    module: Sentiment, text: np.ndarray, synonyms: dict[int, list[int]], most: int
+) -> str:
     """By running every text in float32, which says nothing of other orders of summation."""
     texts = []
     for rows in (some for count in range(most + 1) for some in combinations(range(TOKENS), count)):

@@ -28,8 +28,8 @@ from hybrid_verifier.verdicts import Reason, Stage
 
 _POINTS = TEXTS, 25, 11, 7
 """Along each axis of a grid, by the number of axes."""
-_GRID_ENTRIES, _TAYLOR_ENTRIES, _MOST_PARTS = 2**18, 2**16, 64
-"""Of a batch, so that its largest arrays stay near the cache."""
+_GRID_ENTRIES, _TAYLOR_ENTRIES, _MOST_PARTS = 2**20, 2**17, 64
+"""Of a batch's largest arrays."""
 _POOLED_BATCHES = 6
 """So many are sorted together by the first row that moves: a batch shares the steps before."""
 

@@ -7,9 +7,8 @@ and holds what interpolation and rounding lose. Where few inputs move, δ stays 
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +18,17 @@ from hybrid_verifier.network.program import Affine, Node, Program, Term
 from hybrid_verifier.trusted.cells import Cell, Reader
 from hybrid_verifier.trusted.forward import ForwardPass, Frames
 from hybrid_verifier.trusted.rounding import UNIT
-from hybrid_verifier.trusted.zonotopes import (BALL, BOX, FLOOR, RowsOf, Summand, Zonotope, boxed, columns_of, merged)
+from hybrid_verifier.trusted.zonotopes import (
+    BALL,
+    BOX,
+    FLOOR,
+    RowsOf,
+    Summand,
+    Zonotope,
+    boxed,
+    columns_of,
+    merged,
+)
 
 
 class GridPass(ForwardPass):
@@ -75,30 +84,24 @@ class GridPass(ForwardPass):
         return slack[(None,) * self._axes], slack
 
 
-@dataclass(frozen=True, eq=False)
-class Sampled:
-    """`center` is V, which lies from `low` to `high`, and δ is `factors` times the cell's symbols.
-
-    `spread` is at least the standard deviation of V under any E. `radius` is at least |δ|.
-    """
+class Sampled(NamedTuple):
+    """`center` is V, which lies from `low` to `high` and within `farthest` of 0. `spread` is at
+    least its standard deviation under any E. δ is `factors` times the cell's symbols."""
 
     center: Array
     low: Array
     high: Array
+    farthest: Array
     spread: Array
     factors: Array
     radius: Array
 
-    @cached_property
-    def farthest(self) -> Array:
-        return namespace(self.low).maximum(-self.low, self.high)
-
-    @cached_property
+    @property
     def size(self) -> Array:
         return self.farthest + self.radius
 
     def widened(self, error: Array, own: Array) -> "Sampled":
-        return replace(self, factors=self.factors + own * error, radius=self.radius + error)
+        return Sampled(*self[:5], self.factors + own * error, self.radius + error)
 
 
 class GridCell(Cell[Sampled]):
@@ -130,10 +133,8 @@ class GridCell(Cell[Sampled]):
         return found
 
     def _variable(self, k: int, own: Array) -> Sampled:
-        center, low, high, spread = (
-            self._of(k, each) for each in (self._operands.center, *self._of_operands)
-        )
-        return Sampled(center, low, high, spread, own * self._reaches[k], self._reaches[k])
+        known = (self._of(k, each) for each in (self._operands.center, *self._of_operands))
+        return Sampled._make([*known, own * self._reaches[k], self._reaches[k]])
 
     def _sum(self, terms: list[tuple[Array, Sampled]], biases: list[Array], own: Array) -> Sampled:
         first, *rest = (factor * model.center for factor, model in terms)
@@ -177,14 +178,14 @@ class GridCell(Cell[Sampled]):
     ) -> Sampled:
         """δ is the sum of each factor times its model's, give or take `error`."""
         mass = sum((abs(factor) * model.radius for factor, model in terms), error)
-        low, high = self._ends(points)
         error = error + self._precision * len(terms) * mass + FLOOR
         factors = sum((factor * model.factors for factor, model in terms), own * error)
         radius = abs(factors).sum(0) * (1 + len(factors) * UNIT)
-        return Sampled(points, low, high, spread, factors, radius)
+        return Sampled(points, *self._ends(points), spread, factors, radius)
 
-    def _ends(self, points: Array) -> tuple[Array, Array]:
-        return self._xp.amin(points, self._grid), self._xp.amax(points, self._grid)
+    def _ends(self, points: Array) -> tuple[Array, Array, Array]:
+        low, high = self._xp.amin(points, self._grid), self._xp.amax(points, self._grid)
+        return low, high, self._xp.maximum(-low, high)
 
 
 def _slopes(f: Activation, low: Array, high: Array) -> Array:

@@ -4,7 +4,7 @@ Arrays are float64 and may have leading batch axes. Every allowance for rounding
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -79,7 +79,7 @@ class Zonotope:
         return farthest + self.radius + self.slack
 
     def widened(self, slack: Array) -> "Zonotope":
-        wider = replace(self, slack=self.slack + slack)
+        wider = Zonotope(self.center, self.generators, self.blocks, self.slack + slack)
         vars(wider).update(radius=self.radius, size=self.size + slack)
         return wider
 
@@ -217,7 +217,7 @@ def merged(whole: Zonotope, old: Blocks, weights: Array, serial: int) -> Zonotop
     total = share + whole.slack.sum(-1)[..., None]
     gram = gram * (total / share)[..., None]
     gram[..., rows, rows] += total * whole.slack
-    ball = root(gram, xp.sqrt(gram[..., rows, rows]), precision(outer.shape[-1] + count))
+    ball = root(gram, xp.sqrt(gram[..., rows, rows] + FLOOR**2), precision(outer.shape[-1] + count))
     if kept:
         ball = xp.concatenate([whole.generators[..., columns_of(kept, whole.blocks)], ball], -1)
     return Zonotope(whole.center, ball, (*kept, NoiseBlock(serial, count, BALL)), 0 * whole.slack)
