@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hybrid_verifier.question.input_set import InputSet
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.search.influence import Influence
 from hybrid_verifier.search.part_shapes import TEXTS, axes_of, free_rows, grid_axes, texts_in
@@ -22,6 +23,10 @@ _STRETCH = 1.15
 """A line is cut into equal pieces, which may be this much heavier than its limit."""
 _FINEST = 2.0**-44
 """Unless rounding is coarser, the least width that is split, as a share of the input's value."""
+
+
+def shell_around(region: InputSet, distance: float) -> float:
+    return max(_SHELL * distance, region.size)
 
 
 class Learning(NamedTuple):
@@ -101,7 +106,7 @@ class Cutter:
         if region.discrete:
             return ()
         if grid_axes(region, part) is not None:
-            radius = min(radius, max(_SHELL * entry.distance, region.size))
+            radius = min(radius, shell_around(region, entry.distance))
         if not radius < region.eps < math.inf:
             return ()
         for end in region.at(radius).outer_box:

@@ -19,7 +19,16 @@ from hybrid_verifier.bounding.forward_plan import TIGHT, forward_plan
 from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.options import Options
 from hybrid_verifier.question.question import Question
-from hybrid_verifier.search.cutting import BEYOND, BY_TAYLOR, ON_GRIDS, Cutter, Pace, Stuck, Waiting
+from hybrid_verifier.search.cutting import (
+    BEYOND,
+    BY_TAYLOR,
+    ON_GRIDS,
+    Cutter,
+    Pace,
+    Stuck,
+    Waiting,
+    shell_around,
+)
 from hybrid_verifier.search.influence import Influence
 from hybrid_verifier.search.part_shapes import TEXTS, grid_axes, on_grids
 from hybrid_verifier.search.tally import Tally
@@ -30,6 +39,8 @@ _POINTS = TEXTS, 25, 11, 7
 """Along each axis of a grid, by the number of axes."""
 _GRID_ENTRIES, _TAYLOR_ENTRIES, _MOST_PARTS = 2**20, 2**17, 64
 """Of a batch's largest arrays."""
+_SCOUTS = 6
+"""Only a batch of fewer takes parts of a later shell, which a violation may make needless."""
 _POOLED_BATCHES = 6
 """So many are sorted together by the first row that moves: a batch shares the steps before."""
 
@@ -65,20 +76,20 @@ class InputTree:
         return bool(self._waiting) and self._waiting[0].distance <= self.radius * math.sqrt(BEYOND)
 
     def advance(self, deadline: Deadline) -> Floats | None:
-        """Bounds the next parts. Returns the nearest violation that it met, in floating point."""
+        """Bounds the next parts. Stops at a violation, in floating point, and returns it."""
         taken: list[Waiting] = []
-        found: list[Floats] = []
         try:
             for axes, entries in self._ready(taken, deadline).items():
                 entries.sort(key=lambda entry: min(self.cover.open[entry.number].moved, default=0))
                 batches = -(-len(entries) // self._batch_size(axes))
                 for batch in np.array_split(np.array(entries), batches):
-                    found += self._bound(batch.tolist(), axes, deadline)
+                    if found := self._bound(batch.tolist(), axes, deadline):
+                        return min(found, key=self._distance)
         finally:
             for entry in taken:
                 if entry.number in self.cover.open:
                     heappush(self._waiting, self._missed.pop(entry.number, entry))
-        return min(found, key=self._distance, default=None)
+        return None
 
     def passes_to(self, radius: float) -> float:
         """About how many passes of Taylor models it takes to close all within `radius`."""
@@ -111,8 +122,11 @@ class InputTree:
     def _ready(self, taken: list[Waiting], deadline: Deadline) -> dict[int | None, list[Waiting]]:
         """Parts that need no split, by their grids' axes. All that stop waiting join `taken`."""
         ready, tried, room = defaultdict(list), Counter[Pace](), 1.0
+        horizon = shell_around(self._region, self._waiting[0].distance if self._waiting else 0.0)
         while self.has_work and room > 1e-9:
             deadline.check()
+            if self._waiting[0].distance >= horizon and tried.total() >= _SCOUTS:
+                break
             entry = heappop(self._waiting)
             axes = grid_axes(self._region, self.cover.open[entry.number])
             pace = self.taylor if axes is None else entry.pace

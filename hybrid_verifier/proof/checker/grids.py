@@ -8,6 +8,7 @@ may have length 1. NaN or infinity anywhere reaches the radius of whatever reads
 from bisect import bisect_right
 from collections.abc import Sequence
 from functools import reduce
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -24,18 +25,19 @@ from hybrid_verifier.proof.checker.zonotopes import room_for
 
 
 class Form(NamedTuple):
-    """δ is each of `balls`, `[parts, units, columns]`, times a point of the unit ball of that
-    number, give or take `slack`. `radius` is at least |δ|, and `size` at least |V| + |δ|."""
+    """δ is each of `blocks`, `[parts, units, columns]`, times the symbols of that number, give or
+    take `slack`. They lie in a Euclidean unit ball or, if the number is negative, in a unit box.
+    `radius` is at least |δ|, and `size` at least |V| + |δ|."""
 
     points: Floats
-    balls: dict[int, Floats]
+    blocks: dict[int, Floats]
     slack: Floats
     radius: Floats
     size: Floats
 
     def rows(self, rows: slice) -> "Form":
-        balls = {number: ball[:, rows] for number, ball in self.balls.items()}
-        return Form(self.points[..., rows], balls, *(part[:, rows] for part in self[2:]))
+        blocks = {number: block[:, rows] for number, block in self.blocks.items()}
+        return Form(self.points[..., rows], blocks, *(part[:, rows] for part in self[2:]))
 
 
 class PassOnGrid:
@@ -52,6 +54,10 @@ class PassOnGrid:
         self.known: dict[int, Form] = {}
         self.lacking: dict[int, set[int]] = {}
         self.masses: dict[int, Floats] = {}
+        self.boxed: dict[tuple[int, int], Form] = {}
+        self.box_numbers = count(-1, -1)
+        curved = (node.start for node in program.nodes if not isinstance(node, Affine))
+        self.first_curved = next(curved, program.size)
         self.up = 1 + 4 * (model.roundings + program.size + 64) * UNIT
         """Covers the rounding of any formula here whose terms are not negative."""
 
@@ -69,17 +75,20 @@ class PassOnGrid:
                 forms = [self.known.pop(start) for start in starts]
                 if kind == TaskKind.MERGE:
                     self.known.update(zip(starts, self._merged(forms, number), strict=True))
-                    held = (k for f in self.known.values() for k in (f.points, *f.balls.values()))
+                    held = (k for f in self.known.values() for k in (f.points, *f.blocks.values()))
                     FORWARD_HELD.check(sum(array.size for array in held), "The certificate")
         margins = self._read(self.model.program.outputs)
         return np.nextafter(over_grid(margins.points).min(0) - margins.radius, -np.inf)
 
-    def _form(self, points: Floats, balls: dict[int, Floats], slack: Floats) -> Form:
-        lengths = (np.sqrt(np.einsum("...k,...k->...", ball, ball)) for ball in balls.values())
+    def _form(self, points: Floats, blocks: dict[int, Floats], slack: Floats) -> Form:
+        lengths = (
+            abs(block).sum(-1) if number < 0 else np.sqrt(np.einsum("...k,...k->...", block, block))
+            for number, block in blocks.items()
+        )
         slack = slack * self.up + FLOOR
         radius = sum(lengths, slack) * self.up
         return Form(
-            points, balls, slack, radius, (abs(over_grid(points)).max(0) + radius) * self.up
+            points, blocks, slack, radius, (abs(over_grid(points)).max(0) + radius) * self.up
         )
 
     def _read(self, values: slice) -> Form:
@@ -94,6 +103,17 @@ class PassOnGrid:
             form = self.known[start]
         _require(values.stop - start <= form.slack.shape[-1])
         return form.rows(slice(values.start - start, values.stop - start))
+
+    def _source(self, term: Term) -> Form:
+        """A matrix reads the slack as a box of symbols, which all who read that run share."""
+        if term.weight.ndim == 1 or term.source < self.first_curved:
+            return self._read(term.sources)
+        if (run := (term.source, width := term.weight.shape[1])) not in self.boxed:
+            form = self._read(term.sources)
+            room_for(len(form.slack) * width, width)
+            box = {next(self.box_numbers): form.slack[..., None] * np.eye(width)}
+            self.boxed[run] = form._replace(blocks=form.blocks | box, slack=0 * form.slack)
+        return self.boxed[run]
 
     def _sum(self, node: Node, numbers: Sequence[int]) -> None:
         if not isinstance(node, Affine):
@@ -122,8 +142,8 @@ class PassOnGrid:
 
     def _added(self, total: Form, terms: Sequence[Term]) -> tuple[Form, Floats]:
         """With the total size of the new terms."""
-        points, balls, slack, _, size = total
-        balls, mass, summands = dict(balls), 0 * size, 2
+        points, blocks, slack, _, size = total
+        blocks, mass, summands = dict(blocks), 0 * size, 2
 
         def plus(old: Floats | float, new: Floats, axis: int = -1) -> Floats:
             if new.shape[axis] < (width := size.shape[-1]):
@@ -133,18 +153,18 @@ class PassOnGrid:
             return old + new
 
         for term in terms:
-            source, weight, sizes = self._read(term.sources), term.weight, self.model.sizes_of(term)
+            source, weight, sizes = self._source(term), term.weight, self.model.sizes_of(term)
             points = plus(points, _times(weight, source.points))
             slack, mass = (
                 plus(slack, _times(sizes, source.slack)),
                 plus(mass, _times(sizes, source.size)),
             )
-            for number, ball in source.balls.items():
-                room_for(len(ball) * size.shape[-1], ball.shape[-1])
-                product = weight @ ball if weight.ndim == 2 else weight[:, None] * ball
-                balls[number] = plus(balls.get(number, 0.0), product, -2)
+            for number, block in source.blocks.items():
+                room_for(len(block) * size.shape[-1], block.shape[-1])
+                product = weight @ block if weight.ndim == 2 else weight[:, None] * block
+                blocks[number] = plus(blocks.get(number, 0.0), product, -2)
             summands += weight.shape[1] if weight.ndim == 2 else 1
-        return self._form(points, balls, slack + (size + mass) * summands * UNIT), mass * self.up
+        return self._form(points, blocks, slack + (size + mass) * summands * UNIT), mass * self.up
 
     def _cell(self, nodes: list[Node], kept: Sequence[int]) -> None:
         cell, width = CellOnGrid(self.up, self.between), nodes[0].width
@@ -174,42 +194,40 @@ class PassOnGrid:
             made[node.start], self.lacking[node.start] = value, set()
         for start in kept:
             _require(start in made)
-            balls: dict[int, Floats] = {}
+            blocks: dict[int, Floats] = {}
             slack = (self.up - 1) * made[start].radius
             for symbol, factor in made[start].factors.items():
                 form = operands.get(symbol)
                 slack = slack + abs(factor) * (form.slack if form else cell.sizes[symbol])
-                for number, ball in form.balls.items() if form else ():
-                    balls[number] = balls.get(number, 0.0) + factor[..., None] * ball
-            self.known[start] = self._form(made[start].points, balls, slack)
+                for number, block in form.blocks.items() if form else ():
+                    blocks[number] = blocks.get(number, 0.0) + factor[..., None] * block
+            self.known[start] = self._form(made[start].points, blocks, slack)
 
     def _merged(self, forms: list[Form], number: int) -> list[Form]:
-        """One ball for all their δ. By Cauchy and Schwarz, for any positive weights w, the sum of
-        the sets `G·ball` lies in the ellipsoid of `Σw · Σ G·Gᵀ / w`. A slack is its own weight."""
+        """One ball for all their blocks. By Cauchy and Schwarz, for any positive weights w, the sum
+        of the sets `G·ball` lies in the ellipsoid of `Σw · Σ G·Gᵀ / w`. Each column of a box is
+        such a G."""
+        self.boxed.clear()
         stops, parts = (
             np.cumsum([form.slack.shape[-1] for form in forms]),
             max(len(f.size) for f in forms),
         )
-        runs, count = list(map(slice, [0, *stops], stops)), int(stops[-1])
-        room_for(parts * count, count)
-        gram, slack, terms = np.zeros((parts, count, count)), np.zeros((parts, count)), count + 8
-        for form, run in zip(forms, runs, strict=True):
-            slack[:, run] = form.slack
-        total = slack.sum(1)
-        for old, columns in {
-            k: b.shape[-1] for form in forms for k, b in form.balls.items()
-        }.items():
-            ball, terms = np.zeros((parts, count, columns)), terms + columns
+        runs, rows = list(map(slice, [0, *stops], stops)), int(stops[-1])
+        room_for(parts * rows, rows)
+        gram, total, terms = np.zeros((parts, rows, rows)), np.zeros(parts), rows + 8
+        widths = {k: block.shape[-1] for form in forms for k, block in form.blocks.items()}
+        for old, columns in widths.items():
+            block, terms = np.zeros((parts, rows, columns)), terms + columns
             for form, run in zip(forms, runs, strict=True):
-                ball[:, run] = form.balls.get(old, 0.0)
-            weight = np.sqrt(np.einsum("pik,pik->p", ball, ball)) + FLOOR
-            gram, total = gram + ball @ ball.mT / weight[:, None, None], total + weight
+                block[:, run] = form.blocks.get(old, 0.0)
+            squares = np.einsum("pik,pik->pk", block, block)
+            weights = np.sqrt(squares if old < 0 else squares.sum(1, keepdims=True)) + FLOOR
+            gram, total = gram + block / weights[:, None] @ block.mT, total + weights.sum(1)
         diagonal = np.einsum("pii->pi", gram)
-        diagonal += slack
         gram *= (total * self.up)[:, None, None]
         # An error of `doubt[i] · doubt[j]` in each entry is dominated by what the diagonal gains.
         doubt = np.sqrt(8 * terms * UNIT * diagonal) + FLOOR
-        diagonal += count * doubt * doubt
+        diagonal += rows * doubt * doubt
         try:
             ball = np.linalg.cholesky(gram)
         except np.linalg.LinAlgError:
@@ -217,9 +235,7 @@ class PassOnGrid:
         missed = abs(ball @ ball.mT - gram) / doubt[:, None] / doubt[..., None]
         ball[~(missed.max((1, 2)) <= 0.5)] = np.nan
         merged = zip(forms, runs, strict=True)
-        return [
-            self._form(f.points, {number: ball[:, run]}, 0 * slack[:, run]) for f, run in merged
-        ]
+        return [self._form(f.points, {number: ball[:, run]}, f.slack) for f, run in merged]
 
 
 _WRONG_PLAN = "a pass on a grid has a task that is not allowed"
