@@ -39,6 +39,7 @@ _POINTS = TEXTS, 25, 11, 7
 """Along each axis of a grid, by the number of axes."""
 _GRID_ENTRIES, _TAYLOR_ENTRIES, _MOST_PARTS = 2**20, 2**17, 64
 """Of a batch's largest arrays."""
+_MOST_VALUES = 2**23
 _SCOUTS = 6
 """Only a batch of fewer takes parts of a later shell, which a violation may make needless."""
 _POOLED_BATCHES = 6
@@ -191,10 +192,13 @@ class InputTree:
             missed = np.array([number in self.cover.open for number in numbers])
             if not missed.all():  # a pass that blows up ends early
                 self.seconds = (time.monotonic() - started) / len(batch)
-            found = self._violations(boxes[missed])
+            found = self._violations(self._tried_in(boxes[missed]), deadline)
         else:
-            points, margins = self.cover.bound_on_grids(numbers, _POINTS[axes], deadline)
+            points, margins, _ = self.cover.bound_on_grids(numbers, _POINTS[axes], deadline)
             found = list(points[self.question.rival_margins(margins).min(axis=-1) <= 0])
+            if np.isnan(margins).all():
+                unseen = [not entry.pace.has_succeeded and entry.limit == np.inf for entry in batch]
+                found = self._violations(points[..., unseen, :, :], deadline)
         rule = BY_TAYLOR if axes is None else ON_GRIDS
         loads: dict[Pace, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
         for entry, box in zip(batch, boxes, strict=True):
@@ -206,10 +210,16 @@ class InputTree:
             pace.note(closed, stayed, rule)
         return found
 
-    def _violations(self, boxes: Floats) -> list[Floats]:
-        """Among the boxes' middles and farthest corners."""
+    def _tried_in(self, boxes: Floats) -> Floats:
+        """The boxes' middles and farthest corners."""
         (lower, upper), region = boxes.swapaxes(0, 1), self._region
         far = np.where(region.center - lower > upper - region.center, lower, upper)
-        points = [region.project(x, np.float64) for x in (*far, *(lower / 2 + upper / 2))]
-        margins = self.question.margin_at(np.array(points)) if points else ()
-        return [x for x, margin in zip(points, margins, strict=True) if margin <= 0]
+        return np.array([region.project(x, np.float64) for x in (*far, *(lower / 2 + upper / 2))])
+
+    def _violations(self, points: Floats, deadline: Deadline) -> list[Floats]:
+        points, found = points.reshape(-1, *self._region.center.shape), []
+        most = max(1, _MOST_VALUES // self.question.program.size)
+        for some in (points[first : first + most] for first in range(0, len(points), most)):
+            deadline.check()
+            found += list(some[self.question.margin_at(some) <= 0])
+        return found

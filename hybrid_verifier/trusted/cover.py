@@ -34,6 +34,15 @@ class Part(NamedTuple):
     moved: frozenset[int]
 
 
+class OnGrids(NamedTuple):
+    """`[*grid, parts, rows, width]` points and the margins there, which are NaN if every part
+    overflows. A margin is within `radius`, `[parts, outputs]`, of their interpolation."""
+
+    points: Floats
+    margins: Floats
+    radius: Floats
+
+
 class Cover:
     """Parts are named by numbers, and part 0 is the whole. `keep` is for a certificate's sake."""
 
@@ -85,14 +94,9 @@ class Cover:
         return margins
 
     @np.errstate(all="ignore")
-    def bound_on_grids(
-        self, numbers: Iterable[int], points: int, deadline: Deadline
-    ) -> tuple[Floats, Floats]:
+    def bound_on_grids(self, numbers: Iterable[int], points: int, deadline: Deadline) -> OnGrids:
         """Closes what it can of parts in which equally many inputs move, with `points` along each.
-        For word swaps, the grid is a part's texts.
-
-        Returns the points, `[*grid, parts, rows, width]`, and the margins there.
-        """
+        For word swaps, the grid is a part's texts."""
         program, discrete = self._question.program, self._question.region.discrete
         numbers, points = list(numbers), int(points)
         parts = [self._open[number] for number in numbers]
@@ -103,6 +107,8 @@ class Cover:
             for values, center, reach in GridPass(program, grid, not discrete).run(self._plan):
                 deadline.check()
                 lost = lost + 0 * reach.sum(axis=-1)
+                if not (lost == 0).any():
+                    break
                 if values == program.outputs:
                     margins[...], radius[...] = center, _SPARE * reach
         except np.linalg.LinAlgError:
@@ -110,7 +116,7 @@ class Cover:
         radius = np.where(lost[:, None] == 0, radius, np.inf)
         least = margins.reshape(-1, *shape[-2:]).min(axis=0) - radius
         self._close(numbers, np.nextafter(least, -np.inf), [Grid(points)] * len(parts))
-        return grid, margins
+        return OnGrids(grid, margins, radius)
 
     def proof_of(self, question: Question) -> CoverProof:
         """For this question, or the same at a smaller radius, if no open part meets its region."""
