@@ -49,6 +49,7 @@ class StepKind(IntEnum):
     RIVAL = 3
     SPLIT = 4
     CLOSE = 5
+    CUT = 6
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hybrid_verifier.arrays import Integers
+from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.network.activations import SIGMOID, TANH
 from hybrid_verifier.network.program import Program, Unary
 from hybrid_verifier.proof.certificate import LIMIT, LINE, STEP, StepKind
@@ -25,6 +25,7 @@ from hybrid_verifier.trusted.transcript import (
     Half,
     ProvedBounds,
     Transcript,
+    TreeBounds,
 )
 
 Tables = dict[str, NDArray[Any]]
@@ -64,22 +65,41 @@ def closed_at_once(rivals: int) -> Tables:
 def pruned(question: Question, transcript: Transcript) -> Tables:
     """Keeps the whole region's best bounds, and all the steps of the rivals that needed a tree."""
     turns, place = _preorder(transcript, len(question.rivals))
-    best, marks = _best_on_the_region(transcript), _Marks(question.program)
-    records, keys, kept = [turns], [2.0 * np.arange(len(turns))], []
+    (best, trees), marks = _best_on_the_region(transcript), _Marks(question.program)
+    records, keys, kept = [turns], [_keys(2.0 * np.arange(len(turns)))], []
+
+    def at_root(target: Integers, sign: Floats) -> Floats:
+        """In the order of their values, a batch of the whole region's bounds ends early."""
+        return 1 + (target + (sign < 0) / 2) / question.program.size
+
+    def keep(step: ProvedBounds, rows: Integers, own: Floats) -> None:
+        if len(rows):
+            kept.append((len(records), bounds := _Bounds(step, rows, marks)))
+            records.append(bounds.steps)
+            keys.append(own[:, rows])
+
     for k, step in enumerate(transcript.steps):
         if isinstance(step, ProvedBounds):
-            needed = place[step.branch] > 0
-            needed[best[k]] = True
-            if len(rows := np.flatnonzero(needed)):
-                kept.append((len(records), bounds := _Bounds(step, rows, marks)))
-                records.append(bounds.steps)
-                # In the order of their values, a batch of the whole region's bounds ends early.
-                early = (step.branch == WHOLE_REGION) * step.target / question.program.size
-                keys.append((2 * place[step.branch] + 1 + early)[rows])
+            needed, key = place[step.branch] > 0, 2.0 * place[step.branch] + 1
+            needed[best[k]], key[best[k]] = True, at_root(step.target, step.sign)[best[k]]
+            keep(step, np.flatnonzero(needed), _keys(key))
         elif place[step.branch] > 0:
             records.append(turns[:1])
-            keys.append(2 * place[[step.branch]] + 1)
-    order = np.argsort(np.concatenate(keys), kind="stable")
+            keys.append(_keys(2.0 * place[[step.branch]] + 1))
+    for k, wanted in trees.items():
+        forest = transcript.trees[k]
+        nodes, cuts, ranks = _forest_in_preorder(forest, wanted)
+        key = _keys(at_root(forest.target, forest.sign)[tree := forest.nodes["tree"]], ranks)
+        records.append(cuts)
+        keys.append(key[:, nodes])
+        lacking = ranks >= 0
+        lacking[nodes] = False
+        for step in forest.proofs:
+            bound = forest.bound[tree[step.branch]]
+            rows = np.flatnonzero(lacking[step.branch] & (step.bound >= bound))
+            keep(step._replace(bound=bound), rows, key[:, step.branch])
+            lacking[step.branch[rows]] = False
+    order = np.lexsort(np.hstack(keys))
     steps, position = np.concatenate(records)[order], np.argsort(order)
     positions = np.split(position, np.cumsum([len(part) for part in records]))
     tables = {"steps": steps}
@@ -122,17 +142,46 @@ def _preorder(transcript: Transcript, rivals: int) -> tuple[NDArray[Any], Intege
     return np.array(turns, STEP), place
 
 
-def _best_on_the_region(transcript: Transcript) -> dict[int, list[int]]:
-    """For each step, the rows that give an end of the whole region's intervals its last number."""
-    best: dict[tuple[int, float], tuple[float, int, int]] = {}
-    for k, step in enumerate(transcript.steps):
-        if isinstance(step, ProvedBounds):
-            for row in np.flatnonzero(step.branch == WHOLE_REGION).tolist():
-                end, bound = (step.target.item(row), step.sign.item(row)), step.bound.item(row)
-                best[end] = max(best.get(end, (bound, k, row)), (bound, k, row))
-    rows = defaultdict(list)
-    for _, k, row in best.values():
-        rows[k].append(row)
+def _keys(major: Floats, minor: Integers | int = 0) -> Floats:
+    return np.array(np.broadcast_arrays(minor, major), float)
+
+
+def _forest_in_preorder(
+    forest: TreeBounds, trees: list[int]
+) -> tuple[list[int], NDArray[Any], Integers]:
+    """The nodes of these trees that have to be cut, their steps, and each node's rank or -1."""
+    nodes, ranks, cut = forest.nodes, np.full(len(forest.nodes), -1), []
+    enough = (nodes["bound"] >= forest.bound[nodes["tree"]]).tolist()
+    below = np.flatnonzero((nodes["parent"] >= 0) & ~nodes["above"])
+    half = dict(zip(nodes["parent"][below].tolist(), below.tolist(), strict=True))
+    waiting, order = list(trees), []
+    while waiting:
+        order.append(node := waiting.pop())
+        if not enough[node]:
+            cut.append(node)
+            waiting += [half[node] + 1, half[node]]
+    ranks[order], steps = range(len(order)), np.zeros(len(cut), STEP)
+    halves = nodes[[half[node] for node in cut]]
+    steps["kind"], steps["number"] = StepKind.CUT, halves["point"]
+    steps["index"] = forest.operands[halves["column"]]
+    return cut, steps, ranks
+
+
+def _best_on_the_region(transcript: Transcript) -> list[dict[int, list[int]]]:
+    """The rows of each step, and the trees of each forest, that give an end its last number."""
+    best: dict[tuple[int, float], tuple[float, int, int, int]] = {}
+    for kind, sources in enumerate((transcript.steps, transcript.trees)):
+        for k, found in enumerate(sources):
+            if isinstance(found, ProvedBounds | TreeBounds):
+                holds = found.branch == WHOLE_REGION if isinstance(found, ProvedBounds) else True
+                for row in np.flatnonzero(holds & (found.bound > -np.inf)).tolist():
+                    end = found.target.item(row), found.sign.item(row)
+                    # Of equal bounds, a plain one is the cheaper.
+                    own = found.bound.item(row), -kind, k, row
+                    best[end] = max(best.get(end, own), own)
+    rows: list[dict[int, list[int]]] = [defaultdict(list), defaultdict(list)]
+    for _, kind, k, row in best.values():
+        rows[-kind][k].append(row)
     return rows
 
 

@@ -87,7 +87,7 @@ def bounds(program, region, rows, arithmetic=None):
     counts = np.array([[len(part) for part in table] for table in (lines, limits)])
     tables = np.array([*joined(*lines)], LINE), np.array([*joined(*limits)], LIMIT)
     rows = BoundRows(np.array(targets), np.array(signs), counts, *tables)
-    own = Intervals(ends[..., None].repeat(len(targets), 2), np.arange(program.size))
+    own = Intervals(ends[..., None].repeat(len(targets), 2), np.arange(program.size), 0)
     found = proved(model, inputs, box, rows, None)
     np.testing.assert_allclose(proved(model, inputs, box, rows, own), found, atol=1e-13)
     return box, found

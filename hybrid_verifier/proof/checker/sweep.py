@@ -45,10 +45,14 @@ class BoundRows(NamedTuple):
 
 
 class Intervals(NamedTuple):
-    """For each row, an operand v or a limit's value v lies within `ends[:, column[v], row]`."""
+    """For each row, an operand v or a limit's value v lies within `ends[:, column[v], row]`.
+
+    The row holds of no input, and so is true, if one of its first `known[row]` is empty.
+    """
 
     ends: Floats
     column: Integers
+    known: Integers | int
 
 
 def proved(
@@ -64,7 +68,7 @@ def proved(
     stop, each = nodes[-1].values.stop if nodes else program.inputs, np.arange(count)
     if own:
         _narrow_activations(model, box, own)
-    ends, column = own or Intervals(box.ends[..., None], np.arange(program.size))
+    ends, column, known = own or Intervals(box.ends[..., None], np.arange(program.size), 0)
 
     # Each unit's line.
     first, second = np.empty((2, stop, count))
@@ -126,7 +130,9 @@ def proved(
     # In this order, the error overflows well before any other term can.
     found: Floats = total - (mass * roundings * UNIT + UNDERFLOW * (1 + box.mass[:stop].max()))
     found[found == np.inf] = np.nan
-    return np.where((ends[0] > ends[1]).any(0), np.inf, found) if own else found
+    if own and (empty := ends[0] > ends[1]).any():
+        found[empty.any(0) & (empty.argmax(0) < known)] = np.inf
+    return found
 
 
 def _narrow_activations(model: CheckedProgram, box: ProvedBox, own: Intervals) -> None:

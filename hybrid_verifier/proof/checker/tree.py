@@ -20,8 +20,9 @@ from hybrid_verifier.proof.checker.region import CheckedRegion
 from hybrid_verifier.proof.checker.roundoff import Roundoff, as_run
 from hybrid_verifier.proof.checker.sweep import Intervals, BoundRows, proved
 
+_DEEPEST = 1024
 _BATCH_VALUES, _LEAST_BATCH, _MOST_BATCH = 2**18, 32, 512
-_PROPAGATE, _LOWER, _UPPER, _RIVAL, _SPLIT, _CLOSE = map(int, StepKind)
+_PROPAGATE, _LOWER, _UPPER, _RIVAL, _SPLIT, _CLOSE, _CUT = map(int, StepKind)
 
 
 @np.errstate(all="ignore")
@@ -44,8 +45,8 @@ def follow(certificate: Certificate, margins: Margins) -> str:
     _Proof(certificate, model, inputs).follow(ends, margins.rivals)
     counts = np.bincount(certificate.steps["kind"], minlength=len(StepKind)).tolist()
     passes = f"forward passes {len(certificate.forward)}, " * bool(certificate.forward)
-    bounds = counts[_LOWER] + counts[_UPPER]
-    return f"{passes}bounds {bounds:,}, splits {counts[_SPLIT]:,}, leaves {counts[_CLOSE]:,}"
+    bounds, splits = counts[_LOWER] + counts[_UPPER], counts[_SPLIT] + counts[_CUT]
+    return f"{passes}bounds {bounds:,}, splits {splits:,}, leaves {counts[_CLOSE]:,}"
 
 
 class _Leaf(NamedTuple):
@@ -70,7 +71,10 @@ class _Proof:
         self.sign = np.where(self.bounds["kind"] == _LOWER, 1.0, -1.0)
         self.counts = np.array([self.bounds["count"], self.bounds["limits"]], np.intp)
         self.offsets = np.hstack([[[0], [0]], self.counts.cumsum(1)])
-        named = steps["index"][self.is_bound | (steps["kind"] == _SPLIT)], given.limits["value"]
+        named = (
+            steps["index"][self.is_bound | np.isin(steps["kind"], (_SPLIT, _CUT))],
+            given.limits["value"],
+        )
         if max(values.max(initial=0) for values in (*named, given.lines["value"])) >= program.size:
             raise Rejected("a step names a value that does not exist")
         self.kept = model.is_operand.copy()
@@ -84,7 +88,9 @@ class _Proof:
         steps, program, column = self.given.steps, self.model.program, self.column.tolist()
         box = ProvedBox(ends, *np.full((2, program.size), np.inf))
         leaves, missing = [_Leaf(box, ends[:, self.kept])], set(range(len(rivals)))
-        is_plain = (steps["kind"] == _PROPAGATE) | (self.is_bound & (steps["limits"] == 0))
+        is_plain = np.isin(steps["kind"], (_PROPAGATE, _LOWER, _UPPER, _CUT))
+        of_limit = np.flatnonzero(self.is_bound).repeat(self.counts[1])
+        is_plain[of_limit[self.given.limits["value"] >= steps["index"][of_limit]]] = False
         stops, skip_to = np.flatnonzero(np.append(~is_plain, True)), 0
         single = {node.start for node in program.nodes if node.width == 1}
         columns = (steps[name].tolist() for name in ("kind", "index", "number", "count"))
@@ -102,7 +108,7 @@ class _Proof:
                 if count != 1 or index in single:  # a sweep narrows single activations itself
                     self._prove_waiting(box)
                     skip_to = stops[stops.searchsorted(step)]
-                    leaves[-1] = self._propagated(leaf, self.is_bound[step:skip_to].sum())
+                    leaves[-1] = self._propagated(leaf, step, skip_to)
             elif kind == _RIVAL:
                 _require(not is_open, step, "starts on a rival while a leaf is open")
                 _require(index < len(rivals), step, "names a rival that does not exist")
@@ -117,6 +123,7 @@ class _Proof:
                 _narrow(leaf.ends, _LOWER, column[index], number)
                 _narrow(leaves[-1].ends, _UPPER, column[index], number)
             else:
+                _require(kind == _CLOSE, step, "cuts outside a propagation")
                 _require(is_open and leaves.pop().is_empty, step, "closes a leaf that is not empty")
         self._prove_waiting(box)
         if len(leaves) > 1:
@@ -124,14 +131,15 @@ class _Proof:
         if missing:
             raise Rejected(f"it leaves out {len(missing)} of the {len(rivals)} rivals")
 
-    def _propagated(self, leaf: _Leaf, rows: int) -> _Leaf:
-        """Takes in the next `rows`, which have no limits, and propagates every operation.
+    def _propagated(self, leaf: _Leaf, step: int, stop: int) -> _Leaf:
+        """Takes in the bounds up to step `stop`, and propagates every operation.
 
-        An interval then rests only on earlier values' intervals, so by induction all are true once
-        each row follows from them. Past the first empty one, nothing is left to prove.
+        Their limits and cuts are on earlier values. Each interval then rests only on earlier ones,
+        so by induction all are true once each row follows from those. Past the first empty one,
+        nothing is left to prove.
         """
-        ends, first, self.row = leaf.box.ends.copy(), self.row, self.row + int(rows)
-        self.done = self.row
+        ends, first, cuts = leaf.box.ends.copy(), self.row, self._cuts(step, stop)
+        self.done = self.row = first + len(cuts)
         if leaf.is_empty:
             return leaf
         ends[:, self.kept], bounds = leaf.ends, self.bounds[first : self.row]
@@ -141,28 +149,57 @@ class _Proof:
         box = self.model.propagated(ends)
         leaf, empty = _Leaf(box, ends[:, self.kept]), np.flatnonzero(ends[0] > ends[1])
         for start in range(first, self.row, self.batch):
-            stop = min(start + self.batch, self.row)
-            self._prove(box, start, stop, None, empty.min(initial=ends.size))
+            rows, own = slice(start, min(start + self.batch, self.row)), None
+            if any(paths := cuts[start - first : rows.stop - first]):
+                known = self.kept.nonzero()[0].searchsorted(self.bounds["index"][rows])
+                own = Intervals(leaf.ends[..., None].repeat(len(paths), 2), self.column, known)
+                for row, path in enumerate(paths):
+                    for cut in path:
+                        _narrow(own.ends[..., row], *cut)
+            self._prove(box, rows, own, empty.min(initial=ends.size))
         if len(empty):
             leaf.ends[:, 0] = np.inf, -np.inf
         return leaf
 
+    def _cuts(self, first: int, stop: int) -> list[tuple[tuple[int, int, float], ...]]:
+        """For each bound, those that it may assume. Both halves of a cut prove the same bound."""
+        paths, waiting, stated, last = [], [], set(), -1
+        for step, (kind, index, number, _, _) in enumerate(
+            self.given.steps[first:stop].tolist(), first
+        ):
+            if kind == _PROPAGATE:
+                continue
+            path = waiting.pop() if waiting else ()
+            if kind == _CUT:
+                column, last = self.column.item(index), max(last, index)
+                waiting += [(*path, (side, column, number)) for side in (_LOWER, _UPPER)]
+                _require(len(path) < _DEEPEST, step, "cuts too often")
+                continue
+            paths.append(path)
+            stated.add((kind, index, number))
+            _require(len(stated) == 1, step, "states another bound than the other half of its cut")
+            _require(last < index, step, "rests on a cut of a value that is not an earlier one")
+            if not waiting:
+                stated, last = set(), -1
+        _require(not waiting, stop - 1, "leaves half of a cut without its bound")
+        return paths
+
     def _prove_waiting(self, box: ProvedBox) -> None:
         if count := self.row - self.done:
-            own = Intervals(np.moveaxis(self.waiting[:count], 0, 2).copy(), self.column)
-            self._prove(box, self.done, self.row, own, self.model.program.size)
+            own = Intervals(
+                np.moveaxis(self.waiting[:count], 0, 2).copy(), self.column, len(self.kept)
+            )
+            self._prove(box, slice(self.done, self.row), own, self.model.program.size)
             self.done = self.row
 
-    def _prove(
-        self, box: ProvedBox, start: int, stop: int, own: Intervals | None, last: int
-    ) -> None:
+    def _prove(self, box: ProvedBox, rows: slice, own: Intervals | None, last: int) -> None:
         """These rows, but for those whose target lies past the value `last`."""
-        bounds, sign = self.bounds[start:stop], self.sign[start:stop]
-        lines, limits = (slice(*offsets[[start, stop]]) for offsets in self.offsets)
-        tables = self.counts[:, start:stop], self.given.lines[lines], self.given.limits[limits]
+        bounds, sign = self.bounds[rows], self.sign[rows]
+        lines, limits = (slice(*offsets[[rows.start, rows.stop]]) for offsets in self.offsets)
+        tables = self.counts[:, rows], self.given.lines[lines], self.given.limits[limits]
         found = proved(self.model, self.inputs, box, BoundRows(bounds["index"], sign, *tables), own)
         for row in np.flatnonzero(~(found >= sign * bounds["number"]) & (bounds["index"] <= last)):
-            step = int(np.flatnonzero(self.is_bound)[start + row])
+            step = int(np.flatnonzero(self.is_bound)[rows.start + row])
             _require(np.isfinite(found[row]), step, "uses an interval with no end")
             raise Rejected(f"step {step} states a bound that its multipliers miss")
 
