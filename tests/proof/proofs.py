@@ -57,8 +57,7 @@ def at_the_edge(kind="relu", norm="inf"):
     for seed in range(20):
         model = network(kind, seed)
         safe, broken = edge(lambda eps, model=model: robustness(model, region_around(X, eps, norm)))
-        proof = opened(written(safe))
-        if broken and (proof.steps["kind"] == StepKind.SPLIT).sum() > 1:
+        if broken and len(where(proof := opened(written(safe, timeout=10)), StepKind.SPLIT)):
             return model, proof, opened(written(broken))
     raise AssertionError("no proof needed a split")
 

@@ -33,7 +33,7 @@ from proof.proofs import CURVES, X, network
 
 PROOF = Path(checking.__file__).parent
 SAMPLES = Path(__file__).parent / "format_1"
-SHARED = {"arrays", "errors", "limits", "network", "formats"}
+SHARED = {"arrays", "errors", "limits", "network", "notation", "formats"}
 OWN = ("hybrid_verifier.proof.checker", "hybrid_verifier.proof.certificate")
 
 
@@ -68,7 +68,7 @@ def test_checking_loads_none_of_the_search():
     files = [SAMPLES / "model.safetensors", *SAMPLES.glob("*.hvc")]
     loaded = subprocess.check_output([sys.executable, "-c", script, *files], text=True).split()
     ours = {name.split(".")[1] for name in loaded if name.startswith("hybrid_verifier.")}
-    assert ours <= SHARED | {"checks", "proof", "options", "notation"}
+    assert ours <= SHARED | {"checks", "proof", "options"}
     assert "hybrid_verifier.proof.checker.sweep" in loaded
     assert {"hybrid_encodings", "numba", "torch", "hybrid_verifier.proof.writing"}.isdisjoint(
         loaded

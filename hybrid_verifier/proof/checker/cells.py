@@ -10,11 +10,11 @@ import numpy as np
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.proof.checker.curves import Profile
-from hybrid_verifier.proof.checker.midrad import MidRad, at_least
+from hybrid_verifier.proof.checker.midrad import TINY, UNIT, MidRad, at_least
 from hybrid_verifier.proof.checker.zonotopes import AffineForms, around_zero, support
 
 _GRID = np.linspace(-1, 1, 33)[1:-1, None]
-_ZERO = MidRad(0.0)
+_ZERO, ONE = MidRad(0.0), MidRad(1.0)
 
 
 class Cubic(NamedTuple):
@@ -34,13 +34,14 @@ class Cubic(NamedTuple):
     tilt: MidRad = _ZERO
     errors: MidRad = _ZERO
 
-    def beyond(self, degree: int) -> Floats:
-        """At least the size of the errors and of the parts of a higher degree."""
-        sizes = np.concatenate([self.limits[degree:], self.errors.size])
-        return at_least(sizes.sum(0), len(sizes))
+    def beyond(self) -> Floats:
+        """For each degree from 0 to 3, at least the size of the errors and of all higher parts."""
+        errors = self.errors
+        sizes = np.concatenate([(abs(errors.mid) + errors.rad).sum(0)[None], self.limits[::-1]])
+        return at_least(sizes.cumsum(0)[::-1], len(errors.mid) + 4)
 
     def range(self) -> MidRad:
-        return self.center + around_zero(self.beyond(0))
+        return self.center + around_zero(self.beyond()[0])
 
     def deviation(self) -> "Cubic":
         return self._replace(center=_ZERO)
@@ -83,7 +84,7 @@ class CubicCell:
         return total
 
     def product(self, a: Cubic, b: Cubic) -> Cubic:
-        terms = [(b.center, a.deviation()), (a.center, b.deviation()), (1.0, self._curved(a, b))]
+        terms = [(b.center, a.deviation()), (a.center, b.deviation()), (ONE, self._curved(a, b))]
         return _combination(terms, a.center * b.center)
 
     def activation(self, curve: Profile, a: Cubic, slope: Floats, bend: Floats) -> Cubic:
@@ -95,12 +96,14 @@ class CubicCell:
         low, high = whole.lower, whole.upper
         inside = [*(whole.mid + _GRID * whole.rad), *(kink + 0 * low for kink in curve.kinks)]
         points = np.sort(np.clip([low, *inside, high], low, high), axis=0)
-        moves, gap = MidRad(points) - a.center, at_least(np.diff(points, axis=0).max(0), 1)
-        values = MidRad(curve.value(points), curve.error * curve.size(points) + 0 * points)
-        left = values - (moves * bend + slope) * moves
-        curvature = np.maximum(curve.curvature(low), curve.curvature(high))
-        sag = at_least((2 * abs(bend) + curvature) * at_least(gap * gap, 1) / 8, 3)
-        rest = MidRad.between(left.lower.min(0), left.upper.max(0)) + around_zero(sag)
+        moves, gap = points - a.center.mid, at_least((points[1:] - points[:-1]).max(0), 1)
+        left, far = curve.value(points) - (moves * bend + slope) * moves, abs(moves).max(0)
+        size, curvature = (np.maximum(f(low), f(high)) for f in (curve.size, curve.curvature))
+        sag = (2 * abs(bend) + curvature) * at_least(gap * gap, 1) / 8
+        # The parabola's slope bounds what it loses by rounding, and by the centre's radius.
+        doubt = 4 * UNIT * far + a.center.rad + TINY
+        error = (abs(slope) + 2 * abs(bend) * (far + doubt)) * doubt + (curve.error + UNIT) * size
+        rest = MidRad.between(left.min(0), left.max(0)) + around_zero(at_least(sag + error, 12))
         total = _combination([(slope, a.deviation()), (bend, self._curved(a, a))], MidRad(rest.mid))
         return self.with_error(total, rest.rad)
 
@@ -111,8 +114,10 @@ class CubicCell:
         """The product of their deviations. What is not of the second or third degree is error."""
         second = self._range_of_linear_parts(a, b)
         third = at_least(a.limits[0] * b.limits[1] + b.limits[0] * a.limits[1], 2)
-        mixed = at_least(a.limits[0] * b.beyond(2) + b.limits[0] * a.beyond(2), 2)
-        most = at_least(a.beyond(1) * b.beyond(1), 1)
+        of_a = a.beyond()
+        of_b = of_a if a is b else b.beyond()
+        mixed = at_least(a.limits[0] * of_b[2] + b.limits[0] * of_a[2], 2)
+        most = at_least(of_a[1] * of_b[1], 1)
         rest = MidRad.between(0 * most if a is b else -most, most) + around_zero(mixed)
         limits, middle = np.stack([0 * third, second.rad, third]), MidRad(second.mid)
         curved = Cubic(limits, middle + rest.mid, errors=self._error(rest.rad))
@@ -131,9 +136,8 @@ class CubicCell:
         if a is b or self._gram is None:
             return MidRad.between(0 * most if a is b else -most, most)
         p, q = a.linear, b.linear
-        pq, pp, qq = (
-            (self._gram * x[:, None] * y).sum().sum() for x, y in [(p, q), (p, p), (q, q)]
-        )
+        towards_p, towards_q = ((self._gram * x[:, None]).sum() for x in (p, q))
+        pq, pp, qq = ((x * y).sum() for x, y in [(towards_p, q), (towards_p, p), (towards_q, q)])
         found = (pq + around_zero(at_least(pp.root() * qq.root(), 1))) * 0.5
         return MidRad.between(np.maximum(found.lower, -most), np.minimum(found.upper, most))
 
@@ -143,10 +147,11 @@ class CubicCell:
 
 
 def _combination(terms: Sequence[tuple[Any, Cubic]], constant: MidRad) -> Cubic:
-    limits, parts = _ZERO, [constant, *[_ZERO] * (len(Cubic._fields) - 2)]
+    limits, parts = 0.0, [constant, *[_ZERO] * (len(Cubic._fields) - 2)]
     for factor, (own, *coefficients) in terms:
-        limits += MidRad(own) * (factor.size if isinstance(factor, MidRad) else abs(factor))
+        limits = limits + own * (factor.size if isinstance(factor, MidRad) else abs(factor))
         for k, part in enumerate(coefficients):
             if part is not _ZERO:
-                parts[k] = part * factor if parts[k] is _ZERO else parts[k] + part * factor
-    return Cubic(limits.size, *parts)
+                part = part if factor is ONE else part * factor
+                parts[k] = part if parts[k] is _ZERO else parts[k] + part
+    return Cubic(at_least(limits, len(terms)), *parts)

@@ -11,7 +11,7 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.limits import FORWARD_HELD
 from hybrid_verifier.network.program import Affine, Node, Product, Term
 from hybrid_verifier.proof.checker import zonotopes
-from hybrid_verifier.proof.checker.cells import Cubic, CubicCell
+from hybrid_verifier.proof.checker.cells import ONE, Cubic, CubicCell
 from hybrid_verifier.proof.checker.claim import Rejected
 from hybrid_verifier.proof.checker.curves import curve_of
 from hybrid_verifier.proof.checker.lifting import lifted
@@ -154,10 +154,12 @@ class Pass:
             else:
                 slope, bend = self._choose(units), self._choose(units)
                 cubic = cell.activation(curve_of(node.activation), terms[0][1], slope, bend)
+            found = cubic.range()
             if self.model.roundoff:
-                cubic = cell.with_error(cubic, self._allowance(node, cubic.range()))
+                error = self._allowance(node, found)
+                cubic, found = cell.with_error(cubic, error), found + around_zero(error)
             cubics[node.start], self.lacking[node.start] = cubic, set()
-            yield node, cubic.range()
+            yield node, found
         results = [cubics[start] for start in kept]
         ball = lifted(results, outer, inner, self._choose(rows + 1)) if lift else None
         whole = self._results(cell, results, whole.blocks, ball)
@@ -175,10 +177,9 @@ class Pass:
             _require(len(operands) <= _MOST_VARIABLES, "has too large a cell")
             return -len(operands)
 
-        one = MidRad(1.0)
         if not isinstance(node, Affine):
             return [
-                (one, k if k in earlier else variable(self._read(node.run_from(k))))
+                (ONE, k if k in earlier else variable(self._read(node.run_from(k))))
                 for k in node.operands
             ]
         inside = [t for t in node.terms if t.source in earlier and t.weight.shape == (node.width,)]
@@ -186,7 +187,7 @@ class Pass:
         if len(inside) < len(node.terms) or not inside:
             zero = _constant(MidRad(np.zeros(node.width)))
             outside = self._added(zero, node, [term for term in node.terms if term not in inside])
-            reads.append((one, variable(outside)))
+            reads.append((ONE, variable(outside)))
         return reads
 
     def _results(
@@ -199,7 +200,7 @@ class Pass:
         """With rows `[units · cubics]`. A new box takes all that is left in the centre."""
         parts = [
             AffineForms.holding(
-                cubic.center + cubic.offset + around_zero(cubic.beyond(3 if ball else 1)),
+                cubic.center + cubic.offset + around_zero(cubic.beyond()[3 if ball else 1]),
                 cell.generators(cubic.linear + cubic.tilt),
                 blocks,
             )

@@ -21,7 +21,8 @@ TINY = 2.0**-480
 def at_least(computed: Any, roundings: int) -> Floats:
     """At least the true value of a sum of products of two numbers that are not negative, or of its
     square root. No term of it has been through more than so many `roundings`."""
-    bound: Floats = computed * (1 + (roundings + 2) * UNIT) + TINY
+    bound: Floats = computed * (1 + (roundings + 2) * UNIT)
+    bound += TINY
     return bound
 
 
