@@ -28,7 +28,7 @@ from hybrid_verifier.trusted.transcript import (
     TreeBounds,
 )
 
-Tables = dict[str, NDArray[Any]]
+Tables = dict[str, Any]
 """A certificate's `steps`, `lines` and `limits`."""
 
 
@@ -133,7 +133,7 @@ def _preorder(transcript: Transcript, rivals: int) -> tuple[NDArray[Any], Intege
         while waiting:
             if (at := waiting.pop()) is not None:
                 place[at] = len(turns) - 1
-            if at in halves:
+            if at is not None and at in halves:
                 (_, above, value, point), (_, below, _, _) = sorted(halves[at])
                 turns.append((StepKind.SPLIT, value, point, 0, 0))
                 waiting += [above, below]
@@ -170,7 +170,8 @@ def _forest_in_preorder(
 def _best_on_the_region(transcript: Transcript) -> list[dict[int, list[int]]]:
     """The rows of each step, and the trees of each forest, that give an end its last number."""
     best: dict[tuple[int, float], tuple[float, int, int, int]] = {}
-    for kind, sources in enumerate((transcript.steps, transcript.trees)):
+    logs: list[list[Any]] = [transcript.steps, transcript.trees]
+    for kind, sources in enumerate(logs):
         for k, found in enumerate(sources):
             if isinstance(found, ProvedBounds | TreeBounds):
                 holds = found.branch == WHOLE_REGION if isinstance(found, ProvedBounds) else True

@@ -26,7 +26,7 @@ from hybrid_verifier.proof.certificate import LIMIT, LINE
 from hybrid_verifier.proof.checker.model import CheckedProgram
 from hybrid_verifier.proof.checker.region import CheckedRegion
 from hybrid_verifier.proof.checker.roundoff import Roundoff
-from hybrid_verifier.proof.checker.sweep import Intervals, BoundRows, proved
+from hybrid_verifier.proof.checker.sweep import BoundRows, Intervals, proved
 from hybrid_verifier.question.region import Norm, Region
 from hybrid_verifier.question.robustness import region_around
 from proof.proofs import CURVES, X, network

@@ -147,7 +147,8 @@ class CubicCell:
 
 
 def _combination(terms: Sequence[tuple[Any, Cubic]], constant: MidRad) -> Cubic:
-    limits, parts = 0.0, [constant, *[_ZERO] * (len(Cubic._fields) - 2)]
+    limits: Any = 0.0
+    parts = [constant, *[_ZERO] * (len(Cubic._fields) - 2)]
     for factor, (own, *coefficients) in terms:
         limits = limits + own * (factor.size if isinstance(factor, MidRad) else abs(factor))
         for k, part in enumerate(coefficients):

@@ -49,7 +49,7 @@ class CheckedProgram:
         self.bias, self.bias_mass, added, readers = np.zeros((4, program.size))
         self.is_operand, depth = np.zeros(program.size, bool), np.zeros(program.size, int)
         self._sizes: dict[int, Floats] = {}
-        groups = defaultdict(list)
+        groups: dict[tuple[int, Activation | None], list[Integers]] = defaultdict(list)
         for node in program.nodes:
             if isinstance(node, Affine):
                 for bias in node.biases:

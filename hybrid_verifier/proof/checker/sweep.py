@@ -20,7 +20,7 @@ from hybrid_verifier.network.program import Affine
 from hybrid_verifier.proof.checker.curves import clip, curve_of
 from hybrid_verifier.proof.checker.midrad import UNIT
 from hybrid_verifier.proof.checker.minima import least_on_curve, least_on_product
-from hybrid_verifier.proof.checker.model import UNDERFLOW, ProvedBox, CheckedProgram, Units
+from hybrid_verifier.proof.checker.model import UNDERFLOW, CheckedProgram, ProvedBox, Units
 from hybrid_verifier.proof.checker.region import CheckedRegion
 
 _LOCAL_ROUNDINGS = 192
@@ -72,7 +72,8 @@ def proved(
 
     # Each unit's line.
     first, second = np.empty((2, stop, count))
-    values, has_line = rows.lines["value"].astype(np.intp), np.zeros(stop, bool)
+    values: Integers = rows.lines["value"].astype(np.intp)
+    has_line = np.zeros(stop, bool)
     has_line[values] = True
     charged = []
     for units in model.units:

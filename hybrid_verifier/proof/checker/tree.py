@@ -15,11 +15,13 @@ from hybrid_verifier.proof.certificate import Certificate, StepKind
 from hybrid_verifier.proof.checker import forward
 from hybrid_verifier.proof.checker.claim import Margins, Rejected
 from hybrid_verifier.proof.checker.cover import follow_cover
-from hybrid_verifier.proof.checker.model import ProvedBox, CheckedProgram
+from hybrid_verifier.proof.checker.model import CheckedProgram, ProvedBox
 from hybrid_verifier.proof.checker.region import CheckedRegion
 from hybrid_verifier.proof.checker.roundoff import Roundoff, as_run
-from hybrid_verifier.proof.checker.sweep import Intervals, BoundRows, proved
+from hybrid_verifier.proof.checker.sweep import BoundRows, Intervals, proved
 
+_Path = tuple[tuple[int, int, float], ...]
+"""Each cut on the way to a bound: its side, its column and its point."""
 _DEEPEST = 1024
 _BATCH_VALUES, _LEAST_BATCH, _MOST_BATCH = 2**18, 32, 512
 _PROPAGATE, _LOWER, _UPPER, _RIVAL, _SPLIT, _CLOSE, _CUT = map(int, StepKind)
@@ -161,9 +163,10 @@ class _Proof:
             leaf.ends[:, 0] = np.inf, -np.inf
         return leaf
 
-    def _cuts(self, first: int, stop: int) -> list[tuple[tuple[int, int, float], ...]]:
+    def _cuts(self, first: int, stop: int) -> list[_Path]:
         """For each bound, those that it may assume. Both halves of a cut prove the same bound."""
-        paths, waiting, stated, last = [], [], set(), -1
+        waiting: list[_Path] = []
+        paths, stated, last = [], set(), -1
         for step, (kind, index, number, _, _) in enumerate(
             self.given.steps[first:stop].tolist(), first
         ):

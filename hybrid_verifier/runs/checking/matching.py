@@ -124,7 +124,9 @@ def _claim(row: Result) -> Claim:
     """The row's question, but for the kind of change."""
     asked = {name: value for name, value in row.question.items() if value is not None}
     names = asked.keys() & {"frames", "scale", *(item.name for item in fields(Requirement))}
-    said = {k: tuple(asked[k]) if isinstance(asked[k], list) else asked[k] for k in names}
+    said: dict[str, Any] = {
+        k: tuple(asked[k]) if isinstance(asked[k], list) else asked[k] for k in names
+    }
     label: Any = tuple(asked["labels"]) if "labels" in asked else row.label
     if "step_labels" in asked:
         label = np.zeros((asked["layout"][0], *np.shape(asked["step_labels"])[1:]), int)
