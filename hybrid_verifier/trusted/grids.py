@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybrid_verifier.arrays import Array, like, namespace
+from hybrid_verifier.arrays import Array
 from hybrid_verifier.network.activations import Activation
 from hybrid_verifier.network.program import Affine, Node, Program, Term
 from hybrid_verifier.trusted.cells import Cell, Reader
@@ -65,12 +65,12 @@ class GridPass(ForwardPass):
         own errors alone, where a ball would charge it for every unit's.
         """
         self._boxed.clear()
-        xp, blocks = namespace(whole.slack), whole.blocks
-        squares = xp.einsum("...ik,...ik->...k", whole.generators, whole.generators)
+        blocks = whole.blocks
+        squares = np.einsum("...ik,...ik->...k", whole.generators, whole.generators)
         for columns in (columns_of((block,), blocks) for block in blocks if block.dual == BALL):
             squares[..., columns] = squares[..., columns].sum(-1)[..., None]
         alone = replace(whole, slack=0 * whole.slack)
-        ball = merged(alone, blocks, xp.sqrt(squares), next(self._serials))
+        ball = merged(alone, blocks, np.sqrt(squares), next(self._serials))
         return replace(ball, slack=whole.slack)
 
     def _frame(self, row: int) -> Zonotope:
@@ -80,7 +80,7 @@ class GridPass(ForwardPass):
         return Zonotope(center, slack[..., None][..., :0], (), slack)
 
     def _zeros(self, width: int) -> tuple[Array, Array]:
-        slack = like(np.zeros((1, width)), self._frames.center)
+        slack = np.zeros((1, width))
         return slack[(None,) * self._axes], slack
 
 
@@ -110,16 +110,16 @@ class GridCell(Cell[Sampled]):
     def __init__(self, nodes: Sequence[Node], reader: Reader, between: bool) -> None:
         super().__init__(nodes, reader)
         points, slack = self._operands.center, self._operands.slack
-        self._xp, self._grid = namespace(points), tuple(range(points.ndim - 2))
-        self._slacks = self._xp.stack([self._of(k, slack) for k in range(self._count)])
-        self._reaches = self._xp.stack([*map(self._xp.add, self._radii, self._slacks)])
+        self._grid = tuple(range(points.ndim - 2))
+        self._slacks = np.stack([self._of(k, slack) for k in range(self._count)])
+        self._reaches = np.stack([*map(np.add, self._radii, self._slacks)])
         # The corners are drawn axis by axis, so the variances that the axes add bound the whole.
         variance = 0 * slack
         for axis in self._grid * between:
             if points.shape[axis] > 1:
-                steps = self._xp.amax(abs(self._xp.diff(points, axis=axis)), self._grid)
+                steps = abs(np.diff(points, axis=axis)).max(self._grid)
                 variance = variance + steps * steps / 4
-        self._of_operands = *self._ends(points), self._xp.sqrt(variance)
+        self._of_operands = *self._ends(points), np.sqrt(variance)
         self._bound()
 
     def outputs(self, starts: Sequence[int], serial: int) -> list[RowsOf]:
@@ -154,17 +154,17 @@ class GridCell(Cell[Sampled]):
 
     def _activation(self, f: Activation, a: Sampled, own: Array) -> Sampled:
         """δ meets one of the slopes. Jensen's gap is bounded by those, and by the curvature."""
-        xp, reach = self._xp, a.radius * (1 + self._precision) + UNIT * a.size
+        reach = a.radius * (1 + self._precision) + UNIT * a.size
         low, high = a.low - reach, a.high + reach
         slopes = _slopes(f, low, high)
-        least, most = xp.amin(slopes, 0), xp.amax(slopes, 0)
+        least, most = slopes.min(0), slopes.max(0)
         curvature, rounding = f.on_interval((low + high) / 2, (high - low) / 2 + UNIT * a.size)
-        steepest = xp.maximum(-least, most) + rounding
+        steepest = np.maximum(-least, most) + rounding
         doubt = (most - least) / 2 + rounding + self._precision * steepest
         smooth = curvature * a.spread / 2
         for kink in f.kinks:
-            smooth = xp.where((low <= kink) & (kink <= high), math.inf, smooth)
-        error = doubt * a.radius + xp.minimum(doubt, smooth) * a.spread + rounding
+            smooth = np.where((low <= kink) & (kink <= high), math.inf, smooth)
+        error = doubt * a.radius + np.minimum(doubt, smooth) * a.spread + rounding
         spread = steepest * a.spread + rounding
         return self._made(f(a.center), spread, [((least + most) / 2, a)], error, own)
 
@@ -184,13 +184,13 @@ class GridCell(Cell[Sampled]):
         return Sampled(points, *self._ends(points), spread, factors, radius)
 
     def _ends(self, points: Array) -> tuple[Array, Array, Array]:
-        low, high = self._xp.amin(points, self._grid), self._xp.amax(points, self._grid)
-        return low, high, self._xp.maximum(-low, high)
+        low, high = points.min(self._grid), points.max(self._grid)
+        return low, high, np.maximum(-low, high)
 
 
 def _slopes(f: Activation, low: Array, high: Array) -> Array:
     """The derivative wherever it may be least or greatest: it is monotone between these points."""
-    xp, turns = namespace(low), {y for y in (*f.kinks, *f.convex_part) if math.isfinite(y)}
+    turns = {y for y in (*f.kinks, *f.convex_part) if math.isfinite(y)}
     beside = [math.nextafter(y, side) for y in f.kinks for side in (-math.inf, math.inf)]
-    inside = [xp.minimum(low.clip(min=y), high) for y in (*turns, *beside)]
-    return f.derivative(xp.stack([low, high, *inside]))
+    inside = [np.minimum(np.maximum(low, y), high) for y in (*turns, *beside)]
+    return f.derivative(np.array([low, high, *inside]))
