@@ -28,7 +28,7 @@ from hybrid_verifier.search.input_tree import InputTree
 from hybrid_verifier.trusted.cover import Cover
 from hybrid_verifier.trusted.state import ProofState
 
-STEPS = 5
+STEPS, KINDS = 5, ["lstm", "gru", "relu"]
 X = np.random.default_rng(0).normal(size=(STEPS, 1))
 LINES = {
     "offset": np.ones((1, STEPS, 1)),
@@ -120,9 +120,8 @@ def test_where_nothing_can_move_every_radius_is_safe(claim):
 def test_a_margin_within_rounding_of_zero_ends_for_precision():
     asked = Claim(eps=0.01, fault="offset").pose(model("gru"), X)
     least = asked.margin_at(np.linspace(-0.01, 0.01, 201)[:, None, None]).min()
-    answer = decide(
-        replace(asked.prop, min_margin=least - 1e-7).on(asked.region, asked.front), BLIND
-    )
+    claim = Claim(eps=0.01, fault="offset", min_margin=least - 1e-7)
+    answer = decide(claim.pose(model("gru"), X), BLIND)
     assert (answer.verdict, answer.reason, answer.real_holds) == ("unknown", "precision", True)
 
 
