@@ -129,6 +129,16 @@ def test_other_questions_match_their_rows(tmp_path, asked):
     assert checked, checked.lines
 
 
+def test_a_list_leads_to_its_models(tmp_path):
+    (files := tmp_path / "lists").mkdir()
+    shutil.copytree(STORED, files, dirs_exist_ok=True)
+    rows = [f"{name},{name}.pt,x.npy,0,inf,0.01,{f}" for name, f in (("rnn", "tanh"), ("gru", ""))]
+    (files / "own.csv").write_text("\n".join(["id,model,inputs,index,norm,eps,activation", *rows]))
+    asked = [files / "own.csv", *READOUT, *FLAGS, "--certify", "--out", tmp_path / "out"]
+    assert invoke("run", *asked).status == 0
+    assert "2 accepted" in str(hv.check(tmp_path / "out", jobs=1))
+
+
 def test_the_lower_end_of_a_radius_is_checked(tmp_path):
     (line,) = run(tmp_path, "--tolerance", "0.5", command="radius")
     assert hv.check(tmp_path, jobs=1)

@@ -80,7 +80,9 @@ class Listing:
         model, x = self._file(cells["model"]), self._file(cells["inputs"])
         subject = Subject.of(model, x, "verdicts", self._once, **given)
         instance = subject.instance(index, number(cells["eps"], "radius"), self._options)
-        return replace(instance, id=cells["id"], model=cells["model"], inputs=cells["inputs"])
+        named: dict[str, Any] = {name: cells[name] for name in ("id", "model", "inputs")}
+        origin = {**instance.provenance, "list": str(self._path)}
+        return replace(instance, provenance=origin, **named)
 
     def _value(self, column: str, text: str) -> Any:
         flag = flags_of(RowKeywords).get(column)

@@ -99,7 +99,7 @@ class _Checker:
     def _fault(self, row: Result, given: Certificate) -> str | None:
         model = self.model
         if model is None or (is_path(model) and Path(model).is_dir()):
-            model = self._located(row.model)
+            model = self._located(row.model, row.provenance.get("list"))
         key = row.model, given.network_sha256, json.dumps(given.reading)
         if key in self.networks:
             checked = checking.check(given, self.networks[key])
@@ -119,11 +119,13 @@ class _Checker:
             parts = ["question"]
         return f"the certificate differs from its row in its {', '.join(parts)}" if parts else None
 
-    def _located(self, name: str | None) -> Path:
+    def _located(self, name: str | None, listing: object = None) -> Path:
         """A row names a file as the user did, from wherever the command or its list was."""
         given = [Path(self.model)] if is_path(self.model) else []
         bases = [*(path if path.is_dir() else path.parent for path in given), Path()]
-        for base in (*bases, self.folder, *self.folder.resolve().parents):
+        bases += [self.folder, *self.folder.resolve().parents]
+        listed = Path(str(listing or "")).parent
+        for base in (*bases[: len(given)], *(base / listed for base in bases), *bases):
             if name and (base / name).exists():
                 return base / name
         raise InputError(
