@@ -15,6 +15,7 @@ from hybrid_verifier.formats.files import Location, existing_file, first_bytes, 
 from hybrid_verifier.formats.pytorch.checkpoint import safetensors_checkpoint, torch_checkpoint
 from hybrid_verifier.formats.pytorch.search import Sample, completions
 from hybrid_verifier.formats.pytorch.state_dict import StateDict
+from hybrid_verifier.formats.pytorch.tensors import is_archive
 from hybrid_verifier.formats.reading import Reading, flag, split
 from hybrid_verifier.network.held import Held
 from hybrid_verifier.network.network import Network
@@ -22,7 +23,7 @@ from hybrid_verifier.network.network import Network
 _OF_ANY_MODEL = ("output", "initial_state")
 _ANSWERS_TRIED = 256
 _KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
-_TORCH_SUFFIXES = (".pt", ".pth", ".ckpt")
+_TORCH_SUFFIXES = (".pt", ".pth", ".ckpt", ".pt2")
 _HDF5_START = b"\x89HDF"
 _TORCH_STARTS = (b"PK", b"\x80")
 
@@ -55,7 +56,7 @@ def candidates(
 
 def is_traced(source: Location, reading: Reading) -> bool:
     """Whether a file is read by following `forward`, for which the inputs serve as an example."""
-    return bool(reading.module)
+    return bool(reading.module) or is_archive(Path(source))
 
 
 def held_as(network: Network, record: str) -> Network:
@@ -118,17 +119,28 @@ def _open(source: Any, example: Any, reading: Reading) -> Network | StateDict:
             return read_keras(path, reading.output, reading.initial_state)
         case "safetensors":
             checkpoint = safetensors_checkpoint(path)
+        case _ if is_archive(path):
+            _refuse(reading, "A TorchScript or torch.export file", _OF_ANY_MODEL)
+            _require_torch("A TorchScript or torch.export file is traced")
+            from hybrid_verifier.formats.graph.archive.reader import read_archive
+
+            module, recorded = read_archive(path)
+            return _traced(module, recorded or (Example() if example is None else example), reading)
         case _:
             checkpoint = torch_checkpoint(path)
     if not reading.module:
         return StateDict(checkpoint, reading)
     _refuse(reading, "With --module, the class", (*_OF_ANY_MODEL, "module", "ignore"))
-    if not find_spec("torch"):
-        raise InputError("--module runs your model's class, which needs torch: pip install torch.")
+    _require_torch("--module runs your model's class")
     from hybrid_verifier.formats.graph.module.building import built
 
     module = built(reading.module, checkpoint, split(reading.ignore))
     return _traced(module, Example() if example is None else example, reading)
+
+
+def _require_torch(cause: str) -> None:
+    if not find_spec("torch"):
+        raise InputError(f"{cause}, which needs torch: pip install torch.")
 
 
 def _of_module(module: Any, example: Any, reading: Reading) -> Network:
@@ -161,8 +173,8 @@ def format_of(path: Path) -> str:
     if suffix in _KERAS_SUFFIXES:
         return "keras"
     raise UnsupportedModelError(
-        f"{path} is not a model in a known format: give a .pt, .pth, .safetensors, .onnx, .keras "
-        "or .h5 file."
+        f"{path} is not a model in a known format: give a .pt, .pth, .pt2, .safetensors, .onnx, "
+        ".keras or .h5 file."
     )
 
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hybrid_verifier.arrays import Integers
 from hybrid_verifier.errors import ChoiceError, UnsupportedModelError
@@ -35,11 +36,23 @@ class LayoutError(UnsupportedModelError):
 
 
 class ModelOutput(NamedTuple):
-    """One of the model's outputs. `shape` is for one sequence."""
+    """One of the model's outputs. `shape` is for one sequence.
+
+    It is `merged` if its first axis runs through both the batch and the steps.
+    """
 
     name: str
     batch_axis: int | None
     shape: tuple[int, ...]
+    merged: bool = False
+
+    def by_sequence(self, result: NDArray[Any], batch: int) -> NDArray[Any]:
+        """`[batch, entries]`, from the output as the model gives it."""
+        if self.merged:
+            result = result.reshape(*(batch, -1)[:: -1 if self.batch_axis else 1], *self.shape[1:])
+        if batch > 1 and self.batch_axis:
+            result = np.moveaxis(result, self.batch_axis, 0)
+        return result.reshape(batch, -1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,6 +169,10 @@ def _part(name: str, ids: Integers, batch: int) -> tuple[ModelOutput, Integers]:
         if size == batch and (ids == ids.take([0], axis)).all():
             row = np.asarray(ids.take(0, axis))
             return ModelOutput(name, axis, row.shape), row.ravel()
+    for axis in (0, 1) if ids.ndim and not len(ids) % batch else ():
+        part = ModelOutput(name, axis, (len(ids) // batch, *ids.shape[1:]), merged=True)
+        if ((rows := part.by_sequence(ids, batch)) == rows[0]).all():
+            return part, rows[0]
     raise LayoutError(
         "The model's output does not have one entry for each sequence of a batch: "
         "check that its layers agree on the batch axis (batch_first), or give it a batch of one."

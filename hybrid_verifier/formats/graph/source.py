@@ -72,11 +72,10 @@ def compare(
         """The framework's `[batch, entries]` for each of `[trials, batch, steps, features]`."""
         inputs, batch, parts = [layout.arrange(rows) for rows in trials], trials.shape[1], []
         inputs = inputs if tape.table is None else [tokens[..., 0] for tokens in inputs]
-        for name, axis, _ in output.parts:
-            results = source.run(inputs, batch, name, held)
-            if batch > 1 and axis:
-                results = [np.moveaxis(result, axis, 0) for result in results]
-            parts.append([result.reshape(batch, -1) for result in results])
+        for part in output.parts:
+            parts.append(
+                [part.by_sequence(y, batch) for y in source.run(inputs, batch, part.name, held)]
+            )
         return [np.hstack(trial) for trial in zip(*parts, strict=True)]
 
     # The first and the last row show whether rows are mixed; more would only take time.

@@ -13,7 +13,7 @@ import numpy as np
 from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.formats.graph.attention import softmax_of
 from hybrid_verifier.formats.graph.tape import Kind, Tape, refusal
-from hybrid_verifier.network.activations import SQUARE, InverseRoot
+from hybrid_verifier.network.activations import RELU, SQUARE, Elu, InverseRoot, Softplus
 from hybrid_verifier.network.norms import LayerNorm, UnitNorm
 from hybrid_verifier.network.ranges import output_range
 from hybrid_verifier.network.signal import Signal
@@ -25,7 +25,10 @@ _ROOT = (
     "a square root can only be a normalisation's divisor, with a positive eps under it or added; "
     "otherwise verify what comes before it, or after it"
 )
-_EXPONENTIAL = "an exponential can only be part of a softmax; ask about its exponent"
+_EXPONENTIAL = (
+    "an exponential can only be part of a softmax, or a decay such as exp(−relu(…)); ask about its "
+    "exponent"
+)
 _DIVISOR = "its divisor depends on the input, and is not that of a layer norm or of a softmax"
 
 
@@ -47,7 +50,17 @@ def root(tape: Tape, ids: Integers) -> Integers:
 
 
 def exponential(tape: Tape, ids: Integers) -> Integers:
-    return tape.defer(refusal(_EXPONENTIAL), tape.origin([ids]), "exponential", ids)
+    def decay() -> Signal:
+        """Where `y ≤ 0`, `exp(y)` is `elu(y) + 1`."""
+        inner, factor, shift = _peeled(tape, ids)
+        is_positive = any(tape.operands(inner, str(f)) for f in (RELU, SQUARE, Softplus(1.0)))
+        if not is_positive or (factor > 0).any() or (shift > 0).any():
+            raise ValueError(_EXPONENTIAL)
+        tape.describe("exponential decay")
+        less_one = tape.build.apply(Elu(1.0), tape.stored(ids))
+        return (less_one + Signal.constant(np.ones(len(ids)))).rounded(4)
+
+    return tape.defer(decay, tape.origin([ids]), "exponential", ids)
 
 
 def reciprocal(tape: Tape, ids: Integers) -> Integers:

@@ -3,7 +3,10 @@
 import io
 import json
 import math
+import re
+import zipfile
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,6 +34,7 @@ _TYPES: list[tuple[str, str, np.dtype[Any]]] = [
     ("BoolStorage", "BOOL", np.dtype("?")),
 ]
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
+_OF_AN_ARCHIVE = re.compile(r"[^/]*/(constants\.pkl|models/.*)|serialized_exported_program\.json")
 _REBUILD = "torch._utils._rebuild_"
 
 
@@ -79,20 +83,32 @@ def widened(array: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(array["high_half"].astype(np.uint32) << 16).view(np.float32)
 
 
+def is_archive(path: Path) -> bool:
+    """Whether it is a TorchScript or `torch.export` file, which records `forward` too."""
+    with suppress(OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
+        with zipfile.ZipFile(path) as archive:
+            return any(map(_OF_AN_ARCHIVE.fullmatch, archive.namelist()))
+    return False
+
+
+def members_of(path: Path) -> dict[str, bytearray]:
+    with open_archive(path) as archive:
+        stored = {name: bytearray(unpack(archive, name)) for name in archive.namelist()}
+    if any(name.endswith("/byteorder") and stored[name] != b"little" for name in stored):
+        raise InputError(f"{path} is big-endian: load it with torch here and save it again.")
+    return stored
+
+
 def read_torch_file(path: Path) -> TorchFile:
     if first_bytes(path, 2) != b"PK":
         return _read_legacy(path)
-    with open_archive(path) as archive:
-        names = archive.namelist()
-        folder = names[0].partition("/")[0]
-        if f"{folder}/constants.pkl" in names or any("/models/" in name for name in names):
-            raise UnsupportedModelError(
-                f"{path} is a TorchScript or torch.export archive: save the model's state_dict(), "
-                "or export it to ONNX."
-            )
-        stored = {name: bytearray(unpack(archive, name)) for name in names}
-    if stored.get(f"{folder}/byteorder", b"little") != b"little":
-        raise InputError(f"{path} is big-endian: load it with torch here and save it again.")
+    if is_archive(path):
+        raise UnsupportedModelError(
+            f"{path} is a TorchScript or torch.export file, whose weights cannot be taken out or "
+            "written back: save the model's state_dict(), and give its class with --module."
+        )
+    stored = members_of(path)
+    folder = next(iter(stored)).partition("/")[0]
     content, _ = read_pickle(io.BytesIO(stored[f"{folder}/data.pkl"]))
     return TorchFile(content, lambda key: stored[f"{folder}/data/{key}"], lambda: zipped(stored))
 

@@ -120,9 +120,11 @@ def choices_of(module: nn.Module, example: Example, initial_state: Any) -> list[
 
 def parameters_of(module: nn.Module) -> list[tuple[str, Any]]:
     """The names that `forward` takes, with their defaults."""
+    if own := getattr(type(module), "forward_parameters", None):  # of an archive
+        return list(own.fget(module))
     if schema := getattr(module.forward, "schema", None):  # TorchScript has no signature
-        empty, own = inspect.Parameter.empty, schema.arguments[1:]
-        return [(a.name, a.default_value if a.has_default_value() else empty) for a in own]
+        empty, given = inspect.Parameter.empty, schema.arguments[1:]
+        return [(a.name, a.default_value if a.has_default_value() else empty) for a in given]
     found = inspect.signature(module.forward).parameters.values()
     return [(p.name, p.default) for p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 

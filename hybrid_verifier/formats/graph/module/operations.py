@@ -105,6 +105,11 @@ def _extreme(tape: Tape, a: Arguments, largest: bool) -> Tensor:
     """Along axes, or of two tensors."""
     x, axes = a.x, np.ravel(getattr(a, "dim", [])).tolist()
     if hasattr(a, "other"):
+        for given, limit in ((x, a.other), (a.other, x)):
+            if not isinstance(limit, Symbolic) and np.unique(limit).size == 1:
+                edges = (limit.flat[0], None) if largest else (None, limit.flat[0])
+                shape = np.broadcast_shapes(given.shape, limit.shape)
+                return tape.move(partial(np.broadcast_to, shape=shape), _clamp(tape, given, *edges))
         x = tape.move(lambda *both: np.stack(np.broadcast_arrays(*both)), _real(x), _real(a.other))
         axes = [0]
     reduce = layers.maximum if largest else layers.minimum

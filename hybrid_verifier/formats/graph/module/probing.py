@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import chain, islice, product
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from torch import nn
 from hybrid_verifier.formats.examples import Example
 from hybrid_verifier.formats.graph.fitting import TRIAL_STEPS
 from hybrid_verifier.formats.graph.layout import FREE_BATCH, InputLayout, batched, layouts
-from hybrid_verifier.formats.graph.module.arguments import Argument, Role
+from hybrid_verifier.formats.graph.module.arguments import Argument, Role, parameters_of
 from hybrid_verifier.formats.graph.module.internals import DispatchMode, tensors_in
 from hybrid_verifier.formats.graph.module.source import ModuleSource
 from hybrid_verifier.formats.graph.module.tokens import table_of
@@ -28,23 +28,31 @@ def settle(
 
     If no call runs, they are the likeliest, whose reading says what is wrong.
     """
-    if len(example.shape or ()) < 3:
-        source.table = _table(source, example, choices)
-    usual = list(_usual(example.shape)) if example.shape and source.table is None else []
-    groups = _groups(source, example)
-    first = next(groups)
+    for source.paired in (False, True)[: 1 + (len(parameters_of(source.module)) == 1)]:
+        if found := _running(source, example, choices):
+            return [*_alone(source, found), *found]
+    source.paired = False
+    source.table = _table(source, example, choices)
+    source.arguments = next(product(*choices))
+    if example.shape and source.table is None:
+        return list(_usual(example.shape))
+    return next(_groups(source, example))[:2]
+
+
+def _running(
+    source: ModuleSource, example: Example, choices: list[list[Argument]]
+) -> list[InputLayout]:
+    source.table = _table(source, example, choices)
     calls = (
         (group, layout, arguments)
-        for group in chain([first], groups)
+        for group in _groups(source, example)
         for arguments in product(*choices)
         for layout in group
     )
     for group, layout, source.arguments in islice(calls, _MOST_CALLS):
         if source.takes(layout):
-            running = [each for each in group if each in usual or source.takes(each)]
-            return [*_alone(source, running), *running]
-    source.arguments = next(product(*choices))
-    return usual or first[:2]
+            return [layout, *filter(source.takes, group[group.index(layout) + 1 :])]
+    return []
 
 
 def _groups(source: ModuleSource, example: Example) -> Iterator[list[InputLayout]]:
@@ -121,6 +129,8 @@ def _alone(source: ModuleSource, found: Iterable[InputLayout]) -> Iterator[Input
 
 def _table(source: ModuleSource, example: Example, choices: list[list[Argument]]) -> Any:
     """The table in which `forward` looks up its input, if it does."""
+    if len(example.shape or ()) > 2:
+        return None
     steps = example.steps or (example.shape or [TRIAL_STEPS])[-1]
     shape = example.shape if len(example.shape or ()) == 2 and not example.steps else None
     has_statics = any(forms[0].role == Role.STATIC for forms in choices)

@@ -4,9 +4,16 @@ import copy
 import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import (
+    AbstractContextManager,
+    contextmanager,
+    nullcontext,
+    redirect_stdout,
+    suppress,
+)
 from dataclasses import replace
 from functools import partial
+from io import StringIO
 from typing import Any
 
 import numpy as np
@@ -45,6 +52,8 @@ class ModuleSource:
         self.arguments: tuple[Argument, ...] = ()
         self.table: Floats | None = None
         self.loops_over_batch = False
+        self.paired = False
+        """Whether `forward` takes a data loader's pair, of which it reads only the first."""
         tensors = [tensor for _, tensor in _weights(self.module)] or [torch.zeros(())]
         double = tensors[0].dtype == torch.float64
         self.precision: type[np.floating] = np.float64 if double else np.float32
@@ -178,7 +187,7 @@ class ModuleSource:
         for start in (value for argument, value in values.items() if not argument.name):
             if keeper := _keeper(module, partial(call, torch.ones_like(x)), start):
                 setattr(*keeper, start)
-        return partial(call, x)
+        return partial(call, (x, _Unread()) if self.paired else x)
 
     def _sequence(self, x: Floats) -> torch.Tensor:
         return self._tensor(x, self.precision if self.table is None else np.int64)
@@ -188,9 +197,12 @@ class ModuleSource:
 
     @contextmanager
     def _running(self, shape: tuple[int, ...]) -> Iterator[None]:
-        """Without torch's compiler, and without cuDNN, whose TF32 would look like a misreading."""
+        """Without torch's compiler, and without cuDNN, whose TF32 would look like a misreading.
+
+        What `forward` prints stays out of our output.
+        """
         try:
-            with eagerly(), torch.backends.cudnn.flags(enabled=False):
+            with eagerly(), torch.backends.cudnn.flags(enabled=False), redirect_stdout(StringIO()):
                 yield
         except VerifierError:
             raise
@@ -202,6 +214,10 @@ class ModuleSource:
                 f"{shown(str(error), 160)}): give inputs, or an example, that its forward takes. "
                 "If it takes a state, or keeps one between calls, add --initial-state."
             ) from error
+
+
+class _Unread:
+    """Any use of it fails."""
 
 
 def _keeper(module: nn.Module, call: Callable[[], Any], start: Any) -> tuple[nn.Module, str] | None:

@@ -35,6 +35,8 @@ _OPERATIONS = OPERATIONS | CELL_OPERATIONS | NORM_OPERATIONS | WINDOW_OPERATIONS
 _WHOLE = {*_OPERATIONS, *LOOKUPS, "upsample_nearest1d", "upsample_nearest2d"}
 """These are read as they are, and not as the operations that torch makes them of."""
 
+READ = frozenset({*_WHOLE, *MOVES, *COMPARISONS})
+
 _FILLS = {"fill", "zero", "new_empty_strided"}.union(
     *({f"new_{how}", f"{how}_like"} for how in ("empty", "full", "ones", "zeros"))
 )
