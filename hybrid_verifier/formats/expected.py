@@ -4,6 +4,8 @@ import operator
 import os
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from itertools import groupby, islice
 from typing import Any, NamedTuple
 
@@ -30,6 +32,13 @@ _CLEARLY_CLOSER, _FOR_ONE_NUMBER = 10, 1000
 """How many times nearer than any other a reading must be. One number is often met by chance."""
 _VALUES_AT_ONCE = 2**22
 _READINGS_SHOWN = 6
+_OF_WEIGHTS = (
+    "If they are right and it is a PyTorch model, give its class with --module FILE.py:NAME."
+)
+_OF_A_WHOLE_MODEL = (
+    "Give any scaling outside the model with --standardise. Where lengths differ, its outputs must "
+    "not depend on the longest sequence in the batch."
+)
 
 
 class Loaded(NamedTuple):
@@ -80,6 +89,12 @@ def load_with_inputs(
             return Loaded(reading, network, inputs)
     loaded: Loaded = once(_settled, model, x, reading, data, labels, expect, example)
     return loaded
+
+
+def is_cut(inputs: Inputs) -> bool:
+    """Whether some inputs are run without their padding, as the model takes no lengths."""
+    lengths = inputs.lengths
+    return lengths is not None and not inputs.padded_to and lengths.min() < inputs.values.shape[1]
 
 
 def is_path(given: object) -> bool:
@@ -135,7 +150,14 @@ def _read(x: Any, network: Network, data: DataOptions, labels: Any) -> Inputs:
 
 
 def _settled(
-    model: Any, x: Any, reading: Reading, data: DataOptions, labels: Any, expect: Any, example: Any
+    model: Any,
+    x: Any,
+    reading: Reading,
+    data: DataOptions,
+    labels: Any,
+    expect: Any,
+    example: Any,
+    padded: bool = False,
 ) -> Loaded:
     known: dict[object, tuple[Inputs, Floats]] = {}
 
@@ -145,12 +167,13 @@ def _settled(
             expected = inputs.outputs if expect is None else outputs_for(inputs, expect)
             if expected is None or not np.isfinite(expected).all():
                 raise InputError("The expected outputs hold NaN or infinity: give finite numbers.")
-            known[shape] = inputs, expected
+            known[shape] = replace(inputs, lengths=None) if padded else inputs, expected
         return known[shape]
 
     def first(network: Network) -> tuple[Floats, Floats]:
         inputs, expected = read(network)
-        return inputs.received(0), expected[0]
+        k = 0 if inputs.lengths is None or network.samples else int(inputs.lengths.argmax())
+        return inputs.received(k), expected[k]
 
     found = models.candidates(model, reading, example=example, near=first)
     fits = sorted(
@@ -158,11 +181,19 @@ def _settled(
     )
     source = expect if is_path(expect) else "the expected outputs"
     if (best := fits[0]).error > 1:
+        if is_cut(best.loaded.inputs) and not padded:
+            with suppress(InputError):
+                _settled(model, x, reading, data, labels, expect, example, padded=True)
+                padded = True
+            if padded:
+                raise InputError(
+                    f"The model takes no lengths, and {source} show that it is run on the padding "
+                    "too: leave out `lengths`. To keep the padding still, give --frames."
+                )
         raise InputError(
             f"The model{f', read with {reading},' if reading.given() else ''} does not reproduce "
             f"{source} ({best.where}): save its float32 outputs on these very inputs, in eval "
-            "mode. If they are right and it is a PyTorch model, give its class with --module "
-            "FILE.py:NAME."
+            f"mode. {_OF_A_WHOLE_MODEL if example or best.loaded.network.outputs else _OF_WEIGHTS}"
         )
     factor = _CLEARLY_CLOSER if read(best.loaded.network)[1].size > 1 else _FOR_ONE_NUMBER
     limit = max(factor * best.error, _CLEARLY_CLOSER * best.noise)
@@ -186,7 +217,10 @@ def _fit(reading: Reading, network: Network, inputs: Inputs, expected: Floats) -
             squashed(program.run(x, dtype), network.squashing, network.softmax_width)
             for dtype in (np.float64, np.float32)
         )
-        if exact.shape[1] != expected.shape[1]:
+        theirs = expected[rows]
+        if exact.shape[1] < theirs.shape[1]:
+            theirs = _unpadded(theirs, network, inputs, inputs.length(rows[0]))
+        if exact.shape[1] != theirs.shape[1]:
             return _Fit(
                 loaded, np.inf, 0, f"it has {exact.shape[1]} outputs, not {expected.shape[1]}"
             )
@@ -194,15 +228,22 @@ def _fit(reading: Reading, network: Network, inputs: Inputs, expected: Floats) -
             own = np.nan_to_num(np.abs(exact - rounded), posinf=0).max(1, keepdims=True)
             # A model that float32 unsettles gets more room, but never enough to pass for another.
             tolerance = floor + np.minimum(_ROUNDINGS * own, _MOST_ROOM * floor)
-            errors = np.nan_to_num(np.abs(exact - expected[rows]) / tolerance, nan=np.inf)
+            errors = np.nan_to_num(np.abs(exact - theirs) / tolerance, nan=np.inf)
         noise = max(noise, float((own / tolerance).max()))
         row, k = np.unravel_index(errors.argmax(), errors.shape)
         if errors[row, k] > worst:
-            worst, theirs = float(errors[row, k]), expected[rows[row], k]
-            where = f"output {k} of input {rows[row]} is {exact[row, k]:.6g}, not {theirs:.6g}"
+            worst, other = float(errors[row, k]), theirs[row, k]
+            where = f"output {k} of input {rows[row]} is {exact[row, k]:.6g}, not {other:.6g}"
         if worst > _CLEARLY_CLOSER:
             break
     return _Fit(loaded, worst, noise, where)
+
+
+def _unpadded(outputs: Floats, network: Network, inputs: Inputs, length: int) -> Floats:
+    """Without the outputs at the steps of padding, for a model that has some at each step."""
+    width, rest = divmod(outputs.shape[1], inputs.values.shape[1])
+    is_padded = network.per_step and inputs.lengths is not None and not rest
+    return outputs[:, : length * width] if is_padded else outputs
 
 
 def _batches(network: Network, inputs: Inputs) -> Iterator[tuple[Program, list[int]]]:

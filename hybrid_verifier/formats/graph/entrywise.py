@@ -84,7 +84,7 @@ def absolute(tape: Tape, a: Tensor) -> Tensor:
     def of_vector(ids: Integers) -> Integers:
         tape.enter(origin := tape.origin([ids], Kind.HIDDEN))
         tape.describe("absolute value")
-        return tape.add(tape.build.absolute(tape.stored(ids)), origin)
+        return tape.add(tape.build.absolute(tape.stored(ids)), origin, "absolute", ids)
 
     return by_vector(of_vector, a) if isinstance(a, Symbolic) else fold(np.abs, a)
 

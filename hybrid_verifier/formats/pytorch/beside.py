@@ -33,8 +33,8 @@ def suspects(
     keys: tuple[str, ...],
     enter: Callable[[Any, tuple[str, ...], int], bool],
     attribute: bool = False,
-) -> Iterator[tuple[str, ...]]:
-    """The keys of arrays, and of numbers that are named like statistics, unless training left them.
+) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Arrays, and numbers named like statistics, after their keys, unless training left them.
 
     In a module's own `attribute`, any tensor or fraction counts. `enter` tells new values.
     """
@@ -45,15 +45,15 @@ def suspects(
     if isinstance(value, int | float) or name.endswith("multiarray.scalar"):
         fraction = attribute and isinstance(value, float)
         if (is_statistic(keys[-1]) or fraction) and not (training or isinstance(value, bool)):
-            yield keys
+            yield keys, value
     elif training and not (attribute and is_tensor(value)):
         return
     elif is_tensor(value) or name.endswith(("._reconstruct", "._frombuffer")):
         if statistic or not any(map(_BOOKKEEPING.fullmatch, words)):
-            yield keys
+            yield keys, value
     elif isinstance(value, list) and value and isinstance(value[0], int | float):
         if statistic:
-            yield keys
+            yield keys, value
     else:
         inside = dict(enumerate(value)) if isinstance(value, list) else entries(value)
         inside = inside or (entries(value.state) if name else {})

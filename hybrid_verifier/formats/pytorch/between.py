@@ -81,7 +81,7 @@ def hidden_places(chain: Chain) -> list[tuple[int, ...]]:
     """For each hidden dense layer, the parts that its activation may follow."""
     found: list[tuple[int, ...]] = []
     for k, part in enumerate(chain[:-1]):
-        if part.kind == "dense":
+        if part.kind in ("dense", "conv"):
             if chain[k + 1].kind != "norm" or k + 2 == len(chain):
                 found.append((k,))
             else:

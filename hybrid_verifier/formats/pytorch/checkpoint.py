@@ -13,6 +13,7 @@ from hybrid_verifier.errors import ChoiceError, InputError, UnsupportedModelErro
 from hybrid_verifier.formats.files import listed, parsing, shown
 from hybrid_verifier.formats.pytorch.beside import is_statistic, suspects
 from hybrid_verifier.formats.pytorch.pickles import PickledCall, entries
+from hybrid_verifier.formats.pytorch.scalers import is_scaling, numbers_of, pairs
 from hybrid_verifier.formats.pytorch.tensors import (
     TorchFile,
     is_tensor,
@@ -50,8 +51,9 @@ class Module:
 class Checkpoint:
     """Tensors by dotted name. `ordered` says whether they come in their order of definition.
 
-    `beside` names what else the file holds that the model may use. `stored` has the tensors as
-    they were saved, which for a `file` of torch's are views of it.
+    `beside` names what else the file holds that the model may use, and `statistics` has those
+    that are numbers. `stored` has the tensors as they were saved,
+    which for a `file` of torch's are views of it.
     """
 
     tensors: dict[str, NDArray[Any]]
@@ -61,14 +63,21 @@ class Checkpoint:
     beside: tuple[str, ...] = ()
     stored: dict[str, NDArray[Any]] = field(default_factory=dict)
     file: TorchFile | None = None
+    statistics: dict[str, NDArray[Any]] = field(default_factory=dict)
 
     def refuse_beside(self, ignored: list[str]) -> None:
         if left := [name for name in self.beside if not is_among(name, ignored)]:
+            scaled = "".join(
+                ", or that the inputs are scaled with --order "
+                f"standardise:{shown(':'.join(pair))},…"
+                for pair in list(pairs(self.statistics))[:1]
+            )
             raise ChoiceError(
                 f"The file holds {listed(left)} beside the weights, and does not say how they are "
-                "used. If they scale the inputs, give inputs that are already scaled. Then show "
-                "with --expect FILE that the weights alone give your model's outputs, or say so "
-                f"with --ignore {shown(','.join(dict.fromkeys(n.split('.')[0] for n in left)))}.",
+                "used. Let --expect FILE show it from your model's own outputs, or say that the "
+                "weights alone are the model with --ignore "
+                f"{shown(','.join(dict.fromkeys(n.split('.')[0] for n in left)))}{scaled}. Any "
+                "other scaling is given with --standardise FILE.",
                 "ignore",
                 (",".join([*ignored, *left]),),
             )
@@ -111,11 +120,16 @@ def torch_checkpoint(path: Path) -> Checkpoint:
             for keys, module in search.modules.items()
             if keys[: len(outside)] == outside
         }
-        beside = tuple(
-            _unwrapped(name(keys) if keys[: len(outside)] == outside else ".".join(keys))
-            for keys in search.beside()
+        beside = {
+            _unwrapped(name(keys) if keys[: len(outside)] == outside else ".".join(keys)): value
+            for keys, value in search.beside()
+        }
+        numbers = (
+            (key, numbers_of(value, file)) for key, value in beside.items() if is_scaling(key)
         )
-        return Checkpoint(_of_inference(merged), True, {}, modules, beside, merged, file)
+        statistics = {key: array for key, array in numbers if array is not None}
+        tensors = _of_inference(merged)
+        return Checkpoint(tensors, True, {}, modules, (*beside,), merged, file, statistics)
 
 
 class _Walk:
@@ -148,12 +162,11 @@ class _Walk:
             self.models[keys] = tensors
         return bool(tensors)
 
-    def beside(self) -> Iterator[tuple[str, ...]]:
+    def beside(self) -> Iterator[tuple[tuple[str, ...], Any]]:
         self._seen.clear()
         for keys, value, attribute in self._rest:
-            yield from (
-                keys[:-1] + found for found in suspects(value, keys[-1:], self._is_new, attribute)
-            )
+            for found, item in suspects(value, keys[-1:], self._is_new, attribute):
+                yield keys[:-1] + found, item
 
     def _module(
         self, call: PickledCall, keys: tuple[str, ...]

@@ -7,7 +7,14 @@ from hybrid_verifier import limits
 from hybrid_verifier.errors import ChoiceError, InputError, UnsupportedModelError
 from hybrid_verifier.formats.files import listed, shown
 from hybrid_verifier.formats.pytorch.between import OPEN, hidden_places
-from hybrid_verifier.formats.pytorch.ordering import Chain, last_recurrent, readouts, states_read
+from hybrid_verifier.formats.pytorch.ordering import (
+    Chain,
+    attends,
+    last_recurrent,
+    readouts,
+    states_read,
+)
+from hybrid_verifier.formats.pytorch.parts import Embedded
 from hybrid_verifier.formats.pytorch.spelling import CHOICES, SOFTMAXES, SQUASHINGS, activation_of
 from hybrid_verifier.formats.reading import flag
 from hybrid_verifier.network.layers import Activate, Dense, Layer, LayeredNetwork, Maximum
@@ -41,15 +48,14 @@ class Forward:
 
     @property
     def has_odd_softmax(self) -> bool:
-        """Whether it ends in a softmax at each step, or over a single number."""
-        odd = self.readout == "steps" or self.chain[-1].outputs == 1
-        return odd and not set(self.ending).isdisjoint(SOFTMAXES)
+        """Whether it ends in a softmax over a single number."""
+        return self.chain[-1].outputs == 1 and not set(self.ending).isdisjoint(SOFTMAXES)
 
     def network(self) -> LayeredNetwork:
         if self.has_odd_softmax:
-            what = "at each step" if self.readout == "steps" else "over a single number"
             raise UnsupportedModelError(
-                f"The model ends in a softmax {what}, which cannot be verified: leave it out."
+                "The model ends in a softmax over a single number, which is constant: use a "
+                "sigmoid."
             )
         squashing = SQUASHINGS.get(self.ending[-1]) if self.ending else None
         follows = [*self.between, *self.ending[: -1 if squashing else None], "none"]
@@ -66,11 +72,20 @@ class Forward:
                 layers.append(Activate(f"after {layers[-1].name}", after))
         limits.LAYERS.check(len(layers), "The model")
         steps = states_read(self.chain) if self.readout == "all" else None
+        if steps and any(part.kind in ("conv", "pool") for part in self.chain):
+            raise UnsupportedModelError(
+                "The head reads all the steps, and after a convolution the file does not show how "
+                "many the input has: give the model's class with --module FILE.py:NAME."
+            )
+        per_step = self.readout in ("steps", "all") and not (steps or attends(self.chain))
+        is_tagger = per_step and self.readout == "steps" and squashing in SOFTMAXES
         return LayeredNetwork(
+            embedding=layers[0].embedding if isinstance(layers[0], Embedded) else None,
+            softmax_width=self.chain[-1].outputs if is_tagger else None,
             features=self.chain[0].inputs,
             steps=steps,
             squashing=squashing,
-            per_step=self.readout in ("steps", "all") and not steps,
+            per_step=per_step,
             states=tuple(spec for part in self.chain for spec in part.specs if not part.start),
             layers=tuple(layers),
         )
@@ -133,6 +148,8 @@ def require_complete(forward: Forward) -> None:
             f"--head-activation takes one of {CHOICES}; or {len(chain)} names, for what follows "
             f"each of {listed(part.name for part in chain)}."
         )
+    if forward.readout not in (OPEN, *fitting) and attends(chain):
+        raise InputError("The attention in --order reads out the steps: leave out --readout.")
     if forward.readout not in (OPEN, *fitting):
         head = shown(chain[last_recurrent(chain) + 1].name)
         cause = f"{head} reads {states_read(chain)} states at once"

@@ -41,7 +41,7 @@ def members_of(chain: Chain, modules: dict[str, Module], ignored: list[str]) -> 
             after[k] = functions[0] if functions else "none"
     ending = _functions([modules[name] for name in rows[-1][1]], most=2)
     placed = {name for row in rows for side in row for name in side}
-    placed |= {part.keys[0].rpartition(".")[0] for part in chain}
+    placed |= {key.rpartition(".")[0] for part in chain for key in part.keys}
     loose: dict[str, str] = {}
     for name, module in modules.items():
         if name in placed or is_among(name, ignored):
@@ -95,5 +95,5 @@ def _function(module: Module) -> str:
 def _unsupported(module: Module) -> UnsupportedModelError:
     return UnsupportedModelError(
         f"The model holds {shown(module.kind)}, which flags cannot express as it stands: give the "
-        "model's class with --module FILE.py:NAME, or export it to ONNX."
+        "model's class with --module FILE.py:NAME, or save it with torch.export."
     )

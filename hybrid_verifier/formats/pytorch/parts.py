@@ -13,18 +13,24 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError, UnsupportedModelError
 from hybrid_verifier.formats.files import exact_weights, listed, shown
 from hybrid_verifier.formats.pytorch.checkpoint import Checkpoint, is_among
+from hybrid_verifier.formats.pytorch.scalers import pairs
 from hybrid_verifier.formats.pytorch.spelling import activation_of, spelled
 from hybrid_verifier.formats.reading import Reading, flag, split
 from hybrid_verifier.formats.states import InitialState
+from hybrid_verifier.network.builder import Builder
 from hybrid_verifier.network.cells import Cell, Weights, torch_cell
-from hybrid_verifier.network.held import StateSpec
+from hybrid_verifier.network.held import Embedding, StateSpec
 from hybrid_verifier.network.layers import Dense, Layer, Normalise, Recurrent
+from hybrid_verifier.network.norms import LayerNorm
+from hybrid_verifier.network.signal import Signal
+from hybrid_verifier.network.sliding import Convolution
+from hybrid_verifier.network.windows import Window
 
 Settings = dict[str, str | float]
 
 _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 _KIND_BY_GATES = {1.0: "rnn", 3.0: "gru", 4.0: "lstm"}
-_READ_CLASSES = {"Linear", "BatchNorm1d", "SyncBatchNorm"} | {
+_READ_CLASSES = {"Linear", "BatchNorm1d", "SyncBatchNorm", "LayerNorm", "Embedding"} | {
     f"{kind}{suffix}" for kind in ("RNN", "GRU", "LSTM") for suffix in ("", "Cell")
 }
 _STORED_STATES = {
@@ -34,12 +40,26 @@ _STORED_STATES = {
 
 
 @dataclass(frozen=True, eq=False)
+class Embedded:
+    """Marks the place of an embedding. The frames are its rows already."""
+
+    name: str
+    embedding: Embedding
+
+    def __call__(self, build: Builder, sequence: list[Signal]) -> list[Signal]:
+        return sequence
+
+    def __str__(self) -> str:
+        return "embedding, {} tokens to {}".format(*self.embedding.table.shape)
+
+
+@dataclass(frozen=True, eq=False)
 class Part:
     """A module that maps vectors of `inputs` values to vectors of `outputs`."""
 
     name: str
     kind: str
-    """rnn, gru, lstm, dense or norm."""
+    """rnn, gru, lstm, dense, norm, conv, embedding, or one that `entries` makes."""
     inputs: int
     outputs: int
     layers: tuple[Layer, ...]
@@ -50,6 +70,8 @@ class Part:
     """Its attributes, if the file is a pickled module."""
     start: tuple[str, ...] = ()
     """The keys of the stored initial state."""
+    entry: str = ""
+    """How `--order` lists it, where that says more than its name."""
 
     @property
     def levels(self) -> list[Recurrent]:
@@ -109,20 +131,23 @@ def group(checkpoint: Checkpoint, reading: Reading) -> list[Part]:
     if not (recurrent := [part for part in parts if part.levels]):
         raise UnsupportedModelError(
             f"The weights {listed(loose or checkpoint.tensors)} make up no whole torch RNN, LSTM "
-            "or GRU: give the model's class with --module FILE.py:NAME, or export it to ONNX."
+            "or GRU: give the model's class with --module FILE.py:NAME, or save it with "
+            "torch.export."
         )
     if len(recurrent) == 1:
         parts = [_with_stored_state(part, loose) for part in parts]
-    if unused := [key for key in loose if not any(key in part.start for part in parts)]:
+    placed = {key for keys in (*pairs(loose), *(part.start for part in parts)) for key in keys}
+    if unused := [key for key in loose if key not in placed]:
         raise misfit(unused)
     return parts
 
 
 def misfit(keys: Iterable[str]) -> UnsupportedModelError:
     return UnsupportedModelError(
-        f"The weights {listed(keys)} fit nowhere in a stack of recurrent, dense and batch "
-        "normalisation layers: give the model's class with --module FILE.py:NAME, or export it to "
-        "ONNX. If forward does not use them, name them with --ignore."
+        f"The weights {listed(keys)} fit nowhere in a plain stack of layers, and the file does not "
+        "hold forward: give the model's class with --module FILE.py:NAME, or save it with "
+        "torch.export or TorchScript. For attention pooling, --expect FILE may be enough. If "
+        "forward does not use them, name them with --ignore."
     )
 
 
@@ -132,20 +157,46 @@ def _part(
     if not all(array.size for array in own.values()):
         return None
     if own.keys() - {"bias"} == {"weight"}:
+        weight, bias = own["weight"], own.get("bias")
+        if bias is not None and bias.shape != weight.shape[:1]:
+            return None
         # An embedding's table looks like a dense layer without a bias.
-        embeds = "bias" not in own and "emb" in name.lower() and settings is None
-        return None if embeds else _dense(name, own)
+        embeds = "emb" in name.lower() if settings is None else "num_embeddings" in settings
+        if weight.ndim == 2 and bias is None and embeds:
+            return _embedding(name, weight, settings or {})
+        if weight.ndim == 1 and bias is not None:
+            return _layer_norm(name, weight, bias, settings or {}, said)
+        return _weighted(name, weight, np.zeros(weight.shape[:1]) if bias is None else bias)
     if own.keys() - {"weight", "bias"} == {"running_mean", "running_var"}:
         return _norm(name, own, settings or {}, said)
     return _recurrent(name, own, settings or {}, said)
 
 
-def _dense(name: str, own: dict[str, Floats]) -> Part | None:
-    weight = own["weight"]
-    bias = own.get("bias", np.zeros(weight.shape[:1]))
-    if weight.ndim != 2 or bias.shape != weight.shape[:1]:
+def _weighted(name: str, weight: Floats, bias: Floats) -> Part | None:
+    """A convolution's window is only a stand-in, until `--order` gives it."""
+    layer: Layer
+    if weight.ndim == 2:
+        kind, layer = "dense", Dense(shown(name), weight, bias)
+    elif weight.ndim == 3:
+        kind, layer = "conv", Convolution(shown(name), weight, bias, (Window(weight.shape[2]),))
+    else:
         return None
-    return Part(name, "dense", weight.shape[1], len(weight), (Dense(shown(name), weight, bias),))
+    return Part(name, kind, weight.shape[1], len(weight), (layer,))
+
+
+def _embedding(name: str, table: Floats, settings: Settings) -> Part | None:
+    padding = settings.get("padding_idx")
+    layer = Embedded(shown(name), Embedding(table, None if padding is None else int(padding)))
+    width = table.shape[1]
+    return None if "max_norm" in settings else Part(name, "embedding", width, width, (layer,))
+
+
+def _layer_norm(name: str, gain: Floats, shift: Floats, settings: Settings, said: Reading) -> Part:
+    eps = _agreed("norm_eps", said.norm_eps, settings.get("eps"), _eps)
+    if eps and not float(eps):
+        raise InputError("A layer norm whose eps is 0 may divide by zero: give a positive one.")
+    layer = LayerNorm(shown(name), gain, shift, float(eps or 1e-5))
+    return Part(name, "norm", len(gain), len(gain), (layer,), None if eps else "norm_eps")
 
 
 def _norm(name: str, own: dict[str, Floats], settings: Settings, said: Reading) -> Part | None:

@@ -22,9 +22,10 @@ from hybrid_verifier.formats.pytorch.between import (
 )
 from hybrid_verifier.formats.pytorch.forward import USUAL_SETTINGS, Forward
 from hybrid_verifier.formats.pytorch.members import members_of
-from hybrid_verifier.formats.pytorch.ordering import Chain, last_recurrent, names, orders, readouts
+from hybrid_verifier.formats.pytorch.ordering import Chain, attends, last_recurrent, names, readouts
 from hybrid_verifier.formats.pytorch.spelling import SOFTMAXES, SQUASHINGS, activation_of
 from hybrid_verifier.formats.pytorch.state_dict import StateDict
+from hybrid_verifier.formats.pytorch.variants import orders_to_try
 from hybrid_verifier.formats.reading import READOUTS, Reading, split
 from hybrid_verifier.network.activations import RELU
 from hybrid_verifier.network.cells import SimpleCell
@@ -42,7 +43,8 @@ _RARER = (
 _ENDINGS = ("none", "sigmoid", *SOFTMAXES, "tanh", "softplus", "hard_sigmoid")
 _PATTERNS = 256
 """The most ways to place one activation that are tried. The plainest come first."""
-_ORDERS = 24
+_AFTER_CONVOLUTIONS = ("none", "relu", "tanh", "gelu", "leaky_relu")
+_OVER_STEPS = ("conv", "pool", "attention")
 _NEAREST = 32
 _ROUNDING, _FAR = 2e-4, 0.03
 """Shares of the outputs' size. These only save work: the caller tests each reading that is left."""
@@ -56,8 +58,9 @@ def completions(file: StateDict, sample: Sample) -> list[tuple[Reading, Network]
     for values in product(*(USUAL_SETTINGS[field] for field in unsaid)):
         settings = dict(zip(unsaid, values, strict=True))
         variant = StateDict(file.checkpoint, replace(file.reading, **settings))
-        for chain in orders(variant.parts, variant.reading)[:_ORDERS]:
+        for order in orders_to_try(variant):
             try:
+                chain = variant.chain(replace(variant.reading, order=order))
                 tried = _Search(variant, chain).tried(sample)
                 found = heapq.nsmallest(_NEAREST, [*found, *tried], itemgetter(0))
             except InputError as error:
@@ -95,6 +98,7 @@ class _Search:
         flags = self._flags(forward.readout, forward.between) | {"final_activation": final}
         network = self.file.network(**flags)
         shorter = [{"ignore": self.said.ignore}, {"order": self.said.order}]
+        shorter += [{"readout": None}] * attends(self.chain)
         shorter += [{"head_activation": f} for f in (*forward.between, None)]
         for change in shorter:
             with suppress(InputError):
@@ -104,7 +108,8 @@ class _Search:
 
     def _flags(self, readout: str, each: tuple[str, ...]) -> dict[str, str | None]:
         """With everything ignored that might go unused."""
-        ignored = [*split(self.said.ignore), *self.file.checkpoint.beside, *self.members.loose]
+        beside = [name for name in self.file.checkpoint.beside if name not in self.chain[0].keys]
+        ignored = [*split(self.said.ignore), *beside, *self.members.loose]
         head = self.said.head_activation
         return {
             "readout": readout,
@@ -121,6 +126,10 @@ class _Search:
         else:
             given = tuple(members.after.get(k, OPEN) for k in range(len(chain) - 1))
             kinds = list(dict.fromkeys([*self.held, *_USUAL, *_RARER]))
+        bare = [k for k, part in enumerate(chain) if part.kind in ("scaler", "embedding", "pool")]
+        given = tuple("none" if f == OPEN and k in bare else f for k, f in enumerate(given))
+        if not said and any(part.kind == "conv" for part in chain):
+            return list(dict.fromkeys(_around_convolutions(chain, given)))
         families = [kinds] if given.count(OPEN) <= 2 else [*([f] for f in kinds), kinds[:3]]
 
         def choices(k: int, family: list[str]) -> list[str]:
@@ -146,6 +155,16 @@ class _Search:
                     final
                 )
         return found
+
+
+def _around_convolutions(chain: Chain, given: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    """One activation after each convolution, before or after its norm, and one in the head."""
+    for front, side, in_head in product(_AFTER_CONVOLUTIONS, (-1, 0), (None, "relu", "none")):
+        found = {}
+        for places in hidden_places(chain):
+            is_head = places[0] > last_recurrent(chain)
+            found[places[side]] = in_head or front if is_head else front
+        yield tuple(found.get(k, "none") if f == OPEN else f for k, f in enumerate(given))
 
 
 def _redundant(chain: Chain, k: int) -> tuple[str, ...]:
@@ -186,15 +205,15 @@ def _runner(chain: Chain, network: Network, x: Floats) -> Callable[[Forward], Fl
         if (k := len(each)) == last and readout:
             return _read(after(each, ""), readout, chain[k].directions)
         values = apply(each[-1], after(each[:-1], readout if k > last else "")) if k else x
-        sequences = values if chain[k].levels else values[:, None]
-        return alone[k].logits(sequences).reshape(len(values), -1)
+        sequences = values if chain[k].levels or chain[k].kind in _OVER_STEPS else values[:, None]
+        return alone[k].logits(sequences).reshape(-1, chain[k].outputs)
 
     def run(forward: Forward) -> Floats:
         with np.errstate(all="ignore"):
-            values = after(forward.between, forward.readout).ravel()
+            values = after(forward.between, forward.readout)
             for name in forward.ending:
                 values = apply(name, values)
-        return values
+        return values.ravel()
 
     return run
 

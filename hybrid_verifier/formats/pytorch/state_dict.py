@@ -5,11 +5,19 @@ from dataclasses import replace
 from hybrid_verifier.errors import ChoiceError, InputError
 from hybrid_verifier.formats.files import listed, shown
 from hybrid_verifier.formats.pytorch.between import OPEN, between, ending, is_for_each
-from hybrid_verifier.formats.pytorch.checkpoint import Checkpoint
+from hybrid_verifier.formats.pytorch.checkpoint import Checkpoint, is_among
 from hybrid_verifier.formats.pytorch.forward import Forward, require_complete
 from hybrid_verifier.formats.pytorch.members import Members, members_of
-from hybrid_verifier.formats.pytorch.ordering import Chain, only_order, orders
+from hybrid_verifier.formats.pytorch.ordering import (
+    Chain,
+    attends,
+    named,
+    names,
+    only_order,
+    orders,
+)
 from hybrid_verifier.formats.pytorch.parts import Part, group
+from hybrid_verifier.formats.pytorch.scalers import pairs
 from hybrid_verifier.formats.pytorch.spelling import SOFTMAXES, spelled
 from hybrid_verifier.formats.reading import READOUTS, Reading, flag, split
 from hybrid_verifier.formats.states import starting
@@ -29,15 +37,38 @@ class StateDict:
         self.checkpoint, self.reading = checkpoint, _with_metadata(reading, checkpoint.metadata)
         self.parts = group(checkpoint, self.reading)
         _require_applicable(self.reading, self.parts, checkpoint.metadata.get("cell"))
+        used, ignored = (
+            {key for part in self.parts for key in part.keys},
+            split(self.reading.ignore),
+        )
+        self._buffers = {
+            key: tensor
+            for key, tensor in checkpoint.tensors.items()
+            if key not in used and not is_among(key, ignored)
+        }
+        self._arrays = checkpoint.statistics | self._buffers
+        self.scalers = list(pairs(self._arrays))
 
     def network(self, **more: str | None) -> Network:
         """For the reading, with `more` said of the order, the functions and what to ignore."""
         reading = replace(self.reading, **more)
-        chain = self._chain(reading)
-        self.checkpoint.refuse_beside(split(reading.ignore))
+        chain = self.chain(reading)
+        said = [*split(reading.ignore), *chain[0].keys * (chain[0].kind == "scaler")]
+        self.checkpoint.refuse_beside(said)
+        if left := [pair for pair in pairs(self._buffers) if not {*pair} <= {*said}]:
+            order = f"standardise:{':'.join(left[0])},{names(chain[chain[0].kind == 'scaler' :])}"
+            raise ChoiceError(
+                f"The file holds {listed(left[0])}, and does not say how they are used: let "
+                "--expect FILE show it, or give the model's class with --module FILE.py:NAME. If "
+                f"forward starts with (x − mean) / scale, add --order {shown(order, 200)}. If it "
+                f"does not use them, add --ignore {shown(','.join(left[0]))}.",
+                "order",
+                (order,) * (order != reading.order),
+            )
         members = members_of(chain, self.checkpoint.modules, split(reading.ignore))
         each = between(chain, members, reading.head_activation)
-        forward = Forward(chain, reading.readout or OPEN, each, ending(chain, members, reading))
+        readout = reading.readout or ("steps" if attends(chain) else OPEN)
+        forward = Forward(chain, readout, each, ending(chain, members, reading))
         require_complete(forward)
         # A file that records its readout records the whole line.
         known = bool(reading.final_activation) or self._records_ending
@@ -53,7 +84,7 @@ class StateDict:
 
     def metadata(self) -> dict[str, str]:
         """What a safetensors file must record to be read in the same way, and no more surely."""
-        order = ",".join(part.name for part in self._chain(self.reading))
+        order = ",".join(part.name for part in self.chain(self.reading))
         said = replace(self.reading, order=self.reading.order or order).given()
         known = self.reading.final_activation or self._records_ending
         recorded = {key: said[field] for field, key in _METADATA.items() if field in said}
@@ -64,10 +95,11 @@ class StateDict:
         metadata = self.checkpoint.metadata
         return "readout" in metadata and metadata.get("ending") != "unknown"
 
-    def _chain(self, reading: Reading) -> Chain:
-        chains = orders(self.parts, reading)
+    def chain(self, reading: Reading) -> Chain:
+        if reading.order:
+            return named(self.parts, reading.order, self._arrays)
         defined = tuple(self.parts) if self.checkpoint.ordered else None
-        return chains[0] if reading.order else only_order(chains, defined, reading.readout)
+        return only_order(orders(self.parts, reading), defined, reading.readout)
 
 
 def _with_metadata(reading: Reading, metadata: dict[str, str]) -> Reading:

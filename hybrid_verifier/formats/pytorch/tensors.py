@@ -85,9 +85,9 @@ def widened(array: NDArray[Any]) -> NDArray[Any]:
 
 def is_archive(path: Path) -> bool:
     """Whether it is a TorchScript or `torch.export` file, which records `forward` too."""
-    with suppress(OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
-        with zipfile.ZipFile(path) as archive:
-            return any(map(_OF_AN_ARCHIVE.fullmatch, archive.namelist()))
+    damage = OSError, ValueError, NotImplementedError, zipfile.BadZipFile
+    with suppress(*damage), zipfile.ZipFile(path) as archive:
+        return any(map(_OF_AN_ARCHIVE.fullmatch, archive.namelist()))
     return False
 
 

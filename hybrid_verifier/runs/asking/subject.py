@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.formats.expected import is_path, load_with_inputs
+from hybrid_verifier.formats.expected import is_cut, is_path, load_with_inputs
 from hybrid_verifier.formats.inputs import DataOptions, Inputs, clip_for, scale_for
 from hybrid_verifier.formats.reading import Reading
 from hybrid_verifier.formats.states import recorded
@@ -104,6 +104,7 @@ class Subject:
         if not claim.says_anything:
             return "none: the outputs are values, and are only bounded"
         words = claim.prop(self.network, self._unrolled(first)).words()
+        words += "; each input is run without its padding" * bool(is_cut(self.inputs))
         if self.labels is not None:
             return f"{words}; the labels are yours, from {self.inputs.targets_source}"
         whose = {

@@ -204,7 +204,6 @@ def test_a_readout_alone_leaves_the_ending_open(safe):
         ("gru", 5, {}, {"output": 1}, "one output"),
         ("gru", 5, {}, {"head_activation": "softmax,none"}, "last operation"),
         ("gru", 5, {}, {"head_activation": "none,tanh", "final_activation": "relu"}, "agree"),
-        ("gru", 5, {}, {"readout": "steps", "final_activation": "softmax"}, "at each step"),
         ("gru", 5, {}, {"example": X}, "live module"),
         ("gru", 20, {}, {"readout": None}, r"--readout all +out\(out.flatten"),
         ("gru", 20, {}, {"readout": "mean"}, "mean does not fit: out reads 4 states"),

@@ -28,7 +28,8 @@ def settle(
 
     If no call runs, they are the likeliest, whose reading says what is wrong.
     """
-    for source.paired in (False, True)[: 1 + (len(parameters_of(source.module)) == 1)]:
+    for paired in (False, True)[: 1 + (len(parameters_of(source.module)) == 1)]:
+        source.paired = paired
         if found := _running(source, example, choices):
             return [*_alone(source, found), *found]
     source.paired = False

@@ -30,15 +30,15 @@ class Shadows:
     def __init__(self, tape: Tape) -> None:
         self._tape = tape
         self._by_storage: dict[torch.UntypedStorage, _Shadow] = {}
-        self.unknown: set[torch.UntypedStorage] = set()
-        """Of indices and statistics that depend on the input. Nothing may read them."""
+        self.unknown: dict[torch.UntypedStorage, str] = {}
+        """Of indices and flags that depend on the input, with why nothing may read them."""
         self.static: set[torch.UntypedStorage] = set()
         """Of static inputs: the program computes with them, and torch holds their true values."""
 
     def is_computed(self, tensor: torch.Tensor) -> bool:
         """Whether any entry depends on the input. Ask before torch overwrites a constant."""
         if (storage := tensor.untyped_storage()) in self.unknown:
-            raise ValueError("it reads where a maximum lies, which depends on the input's values")
+            raise ValueError(self.unknown[storage])
         if storage not in self._by_storage:
             if tensor.is_floating_point() and np.isnan(self._shadow(tensor).numbers).any():
                 raise ValueError("it reads NaN, from a weight or from a tensor made of others")

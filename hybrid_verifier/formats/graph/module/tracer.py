@@ -26,7 +26,15 @@ from hybrid_verifier.formats.graph.module.internals import (
 from hybrid_verifier.formats.graph.module.norms import NORM_OPERATIONS
 from hybrid_verifier.formats.graph.module.operations import MOVES, OPERATIONS, Arguments
 from hybrid_verifier.formats.graph.module.shadows import Shadows
-from hybrid_verifier.formats.graph.module.tokens import COMPARISONS, LOOKUPS, compared, table_of
+from hybrid_verifier.formats.graph.module.tokens import (
+    COMPARISONS,
+    DEPENDS,
+    LOOKUPS,
+    FrameTest,
+    compared,
+    of_sizes,
+    table_of,
+)
 from hybrid_verifier.formats.graph.module.windows import WINDOW_OPERATIONS
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor, raw
 from hybrid_verifier.formats.graph.tokens import embed, steps_of
@@ -48,6 +56,7 @@ _EXPORTS = {"__array__", "__dlpack__", "numpy", "tolist"}
 _TESTS = {"_local_scalar_dense", "all", "any", "equal", "isinf", "isnan", "nonzero", *COMPARISONS}
 _SMALL = 4096
 _POSITIONS = {"argmax", "argmin"}
+_POSITION = "it reads where a maximum lies, which depends on the input's values"
 _ROUNDS = (
     "it rounds a computed tensor to integers; only an input that is all tokens can be embedded, so "
     "give the module one-hot features in place of a category"
@@ -83,6 +92,7 @@ class Tracer(DispatchMode):
         self.has_categories = False
         self.shared: dict[object, tuple[list[Tensor], Arguments]] | None = None
         """If set, a repeated operation gives its first result, as a loop over a batch needs."""
+        self._frame_tests: dict[int, tuple[torch.Tensor, FrameTest]] = {}
         self._refusal: VerifierError | None = None
 
     @contextmanager
@@ -121,6 +131,11 @@ class Tracer(DispatchMode):
         if (named.get("train") or named.get("training")) and dropped != 0:
             raise ValueError("it stays in training mode after eval()")
         tensors = tensors_in((args[1:] if name in _FILLS else args, kwargs))
+        if tensors and id(tensors[0]) in self._frame_tests:
+            test = self._frame_tests[id(tensors[0])][1]
+            return self._recorded(
+                func(*args, **kwargs), [test.of_whole_frames(self.tape, name, named)]
+            )
         computed = [tensor for tensor in tensors if self.shadows.is_computed(tensor)]
         if not (computed and name in _WHOLE):
             with self:
@@ -144,25 +159,33 @@ class Tracer(DispatchMode):
             values: list[Tensor] = []
         elif (found := self._of_tokens(name, named, args, computed[0])) is not None:
             values = [found]
+        elif name in COMPARISONS and isinstance(named.get("other"), int | float):
+            return self._tested(name, args[0], named["other"], func(*args, **kwargs))
         elif steers:
-            raise ValueError(
-                _ROUNDS
-                if to_integers and named["dtype"] != torch.bool
-                else "what the module does then depends on the input's values; a mask may come "
-                "from lengths, from a padding token or from an argument"
-            )
+            raise ValueError(_ROUNDS if to_integers and named["dtype"] != torch.bool else DEPENDS)
         else:
             values = self._compute(func, name, named, args, kwargs)
         return self._recorded(func(*args, **kwargs), values)
 
-    def _recorded(self, result: Any, values: list[Tensor]) -> Any:
+    def _tested(self, name: str, given: torch.Tensor, other: float, result: torch.Tensor) -> Any:
+        """A comparison of reals, which must be a test for frames of padding."""
+        entries = Symbolic(raw(self.shadows.get(given)))
+        if (flags := of_sizes(self.tape, name, entries, other)) is not None:
+            return self._recorded(result, [flags])
+        if name not in ("eq", "ne") or result.dtype != torch.bool:
+            raise ValueError(DEPENDS)
+        test = FrameTest(entries, float(self.precision(other)), name == "ne")
+        self._frame_tests[id(result)] = result, test
+        return self._recorded(result, [], DEPENDS)
+
+    def _recorded(self, result: Any, values: list[Tensor], cause: str = _POSITION) -> Any:
         outputs = tree_leaves(result)
         for output, value in zip(outputs, values, strict=False):
             if not isinstance(value, Symbolic):
                 output.copy_(torch.from_numpy(np.array(value)))
             if isinstance(value, Symbolic) or self.shadows.has(output):
                 self.shadows.put(output, value)
-        self.shadows.unknown.update(o.untyped_storage() for o in outputs[len(values) :])
+        self.shadows.unknown |= {o.untyped_storage(): cause for o in outputs[len(values) :]}
         self.tape.progress += 1
         return result
 

@@ -153,3 +153,23 @@ def test_a_state_in_two_arguments():
     network = hv.load(module, example=x, initial_state={"h": h, "c": c})
     h, c = (part[:, None].repeat(1, 3, 1) for part in (h, c))
     assert_close(network.logits(x, LENGTHS), module(x, LENGTHS, c, h))
+
+
+@pytest.mark.parametrize(
+    "kept", [lambda x: (x != 0).any(-1), lambda x: ~(x == 0).all(2), lambda x: x.abs().sum(2) > 0]
+)
+def test_lengths_counted_from_frames_of_zeros(kept):
+    module = Model(lambda m, x: m.out(packed(m, x, kept(x).sum(1))[1]), **parts())
+    x = sequences() * VALID[..., None]
+    network = hv.load(module, example=x)
+    assert network.mask_value == 0
+    assert_close(network.logits(x), module(x))
+
+
+@pytest.mark.parametrize(
+    "kept", [lambda x: x.sum(-1) != 0, lambda x: (x != 0).all(-1), lambda x: (x != 0)[..., 0]]
+)
+def test_a_mask_that_a_small_change_can_flip_is_refused(kept):
+    module = Model(lambda m, x: attended(m, m.rnn(x)[0], kept(x)), **parts())
+    with pytest.raises(UnsupportedModelError, match="depends on the input's values"):
+        hv.load(module, example=sequences())
