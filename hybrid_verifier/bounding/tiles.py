@@ -151,7 +151,10 @@ def save_for_search(
             low, high = tile.lower[a], tile.upper[a]
             scatter(proposal.alpha, first, count, layout.units.rank[v], unit[NOW])
             if node.kind == PRODUCT:
-                x, y = clamp(unit[AT], low, high), clamp(unit[SECOND_AT], tile.lower[b], tile.upper[b])
+                x, y = (
+                    clamp(unit[AT], low, high),
+                    clamp(unit[SECOND_AT], tile.lower[b], tile.upper[b]),
+                )
                 there = abs(x * y - unit[SLOPE] * x - unit[SECOND] * y - unit[OFFSET])
                 middle = (high - low) * (tile.upper[b] - tile.lower[b]) * 0.25
                 half = size * (middle + _AT_THE_MINIMISER * (there - middle)) * 0.5

@@ -1,11 +1,13 @@
 """Branch and bound: splits leaves until bounds close them, and hands on those that it cannot."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from hybrid_verifier.arrays import Flags, Floats
+from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.search.branching import Rule
 from hybrid_verifier.search.frontier import NO_SPLIT, Batch, Frontier
@@ -19,6 +21,7 @@ _STALLED = 0.05
 """A leaf has stalled when all its operands' gains sum to less than this share of its deficit."""
 
 _ATTACK_EVERY = 16
+_PROGRESS = 0.95
 
 _SORTED_BYTES = 1 << 25
 """A dive can get lost far from a counterexample, so a small frontier is sorted now and then."""
@@ -37,12 +40,20 @@ class BranchAndBound:
     finish: Callable[[Batch], Batch | None]
     _frontier: Frontier = field(default_factory=Frontier)
 
-    def search(self, roots: Batch) -> None:
-        """Returns once no leaf is left to work on. The proof state says whether all were closed."""
+    def search(self, roots: Batch, turn: float = math.inf) -> bool:
+        """Whether it ran out of leaves to work on. The proof state says if all were closed.
+
+        It gives up after any `turn` of so many seconds in which the total deficit did not fall.
+        """
         frontier, leaf_bytes = self._frontier, roots.leaf_bytes
         self._advance(roots, first=True)
         rounds, next_sort = 0, _ATTACK_EVERY
+        until, deficit = Deadline.after(turn), frontier.deficit
         while frontier.size:
+            if not until.remaining:
+                if not frontier.deficit < _PROGRESS * deficit:
+                    return False
+                until, deficit = Deadline.after(turn), frontier.deficit
             if (used := frontier.size * leaf_bytes) > FRONTIER_BYTES:
                 raise MemoryError
             if rounds == next_sort and used < _SORTED_BYTES:
@@ -54,6 +65,7 @@ class BranchAndBound:
             if rounds % _ATTACK_EVERY == 0 or rounds in (1, _ATTACK_EVERY // 2):
                 self._try_minimisers(parents)
             self._advance(self._successors(parents), first=False)
+        return True
 
     def _successors(self, leaves: Batch) -> Batch:
         whole = leaves.operand == NO_SPLIT

@@ -1,5 +1,6 @@
 """What all the parts of one search share."""
 
+import math
 from dataclasses import dataclass, field
 
 from hybrid_verifier.bounding.engine import Engine
@@ -14,7 +15,7 @@ from hybrid_verifier.trusted.state import ProofState
 @dataclass(eq=False)
 class Context:
     """Only `state` knows what is proved. `horizon` is how many steps back CROWN needs to look,
-    and `levels` are those of the forward passes that have run."""
+    `pass_seconds` is what α-CROWN took, and `levels` are those of the forward passes that have run."""
 
     problem: Problem
     options: Options
@@ -23,4 +24,5 @@ class Context:
     falsifier: Falsifier
     tally: Tally
     horizon: int | None = None
+    pass_seconds: float = math.inf
     levels: set[Level] = field(default_factory=set)

@@ -29,6 +29,7 @@ from hybrid_verifier.search.lower_end import Bisection
 from hybrid_verifier.search.precision import TooFine
 from hybrid_verifier.search.strategies import strategy_for
 from hybrid_verifier.search.tally import Tally
+from hybrid_verifier.search.turns import turns
 from hybrid_verifier.search.warming import warm_kernels
 from hybrid_verifier.solving.leaf import require
 from hybrid_verifier.trusted.state import ProofState
@@ -196,6 +197,15 @@ class Search:
             raise TooFine
 
     def _search_leaves(self) -> None:
+        options = self.context.options
+        refines = self._strategy.refines and options.mode == Mode.COMPLETE and options.depth is None
+        for seconds in turns(self.context) if refines else [math.inf]:
+            if self._search_tree(seconds):
+                return
+            self.context.state.reopen()
+            self._layout = None
+
+    def _search_tree(self, turn: float) -> bool:
         context, options, state = self.context, self.context.options, self.context.state
         if self._layout is None:
             margins = context.problem.question.margins_of(state.open_rivals)
@@ -204,12 +214,13 @@ class Search:
         leaves, exact = bounder.open_leaves(), ExactLeaves(bounder)
         if self._strategy.leaves is None:
             exact.finish(leaves._replace(estimate=context.falsifier.clean[leaves.rival]))
-            return
+            return True
         context.tally.statistics.leaves += leaves.size
         depth = 0 if options.mode == Mode.BOUNDS else options.depth
         rule = by_gain if depth == 0 else make_rule(bounder)
         finish = exact.finish if options.mode == Mode.COMPLETE else _give_up
-        BranchAndBound(self._strategy.leaves(bounder), rule, depth, finish).search(leaves)
+        tree = BranchAndBound(self._strategy.leaves(bounder), rule, depth, finish)
+        return tree.search(leaves, turn)
 
 
 def _check_precision(context: Context) -> None:

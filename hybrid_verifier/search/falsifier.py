@@ -47,6 +47,11 @@ class Falsifier:
         self.clean = question.rival_margins(values[question.program.outputs])
         self.scale = float(np.abs(values[question.logits]).max())
 
+    @property
+    def lowest_margin(self) -> float:
+        """In float32, of the points that were tried."""
+        return min(float(self._lowest[0]), float(self.clean.min()))
+
     def try_clean_input(self, stage: Stage) -> None:
         if not self.clean.min() > _WORTH_REPLAYING * self.scale:
             self._replay(self.problem.question.region.center, stage)

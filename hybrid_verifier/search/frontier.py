@@ -53,6 +53,11 @@ class Frontier:
         self._stack: list[Batch] = []
         self.size = 0
 
+    @property
+    def deficit(self) -> float:
+        """Of all the leaves together."""
+        return -sum(float(batch.estimate.sum()) for batch in self._stack)
+
     def push(self, batch: Batch) -> None:
         if batch.size:
             self._stack.append(batch)

@@ -5,6 +5,7 @@ far beyond any tree. A few splits for each end of each interval take a share off
 slack, and those shares compound.
 """
 
+import time
 from collections.abc import Iterator
 from concurrent.futures import wait
 from dataclasses import dataclass, replace
@@ -19,9 +20,13 @@ from hybrid_verifier.bounding.problem import BoundJob
 from hybrid_verifier.bounding.root import loose_values, tightened_nodes, whole
 from hybrid_verifier.bounding.rows import Leaves, Rows
 from hybrid_verifier.bounding.schedule import Effort
+from hybrid_verifier.deadline import NEVER, Deadline
+from hybrid_verifier.options import Branching
 from hybrid_verifier.search.context import Context
+from hybrid_verifier.search.slack_shares import slack_shares
 from hybrid_verifier.search.splits import Cuts
 from hybrid_verifier.trusted.target_trees import TargetTrees
+from hybrid_verifier.verdicts import Stage
 
 _LOOK = Effort(steps=3, for_search=True)
 _AT_THE_ROOT = Effort(steps=6, decay=0.73, for_search=True)
@@ -31,27 +36,37 @@ _WORST_SHARE = 0.15
 """Of a tree's leaves, which are split in one round."""
 _EVENNESS = 0.7
 """Splits go by this power of an end's worth, since its estimate is rough."""
-_SMOOTH_POWER = 1.5
-"""A smooth unit's gap grows as about this power of its operand's width."""
+_ROOT_COST, _SAMPLE = 1.0, 0.1
+"""In splits, what a tree costs before its first. The pace counts after this share of a pass."""
 _GROUP_BYTES = 1 << 26
 
 
 @dataclass(frozen=True, eq=False)
 class Refinement:
-    """An *end* is a value and a side: `[size, 2]` arrays have the lower end first."""
+    """Value v has the *ends* 2·v, its lower bound, and 2·v + 1, its upper bound."""
 
     context: Context
 
-    def run(self, splits: float) -> None:
-        """One pass through the program, that costs as much as so many splits for every end."""
+    def run(self, splits: float, finish: Deadline = NEVER) -> None:
+        """One pass through the program, that costs as much as so many splits for every end.
+
+        With a moment to `finish` at, the later nodes get more or fewer, by the pace so far.
+        """
         context, root, first = self.context, self.context.state.root, 0
-        quota = np.rint(splits * self._shares()).astype(np.int64)
+        (shares, cost), started, done = self._shares(), time.monotonic(), 0.0
         for n in tightened_nodes(context.problem.program):
             root.propagate(first, n + 1)
+            first, own = n + 1, slice(2 * context.problem.program.nodes["start"][n], None)
+            if finish != NEVER and done > _SAMPLE * splits * cost.sum():
+                work = finish.remaining * done / (time.monotonic() - started)
+                affordable = (work - _ROOT_COST * cost[own].sum()) / (shares * cost)[own].sum()
+                splits = float(np.clip(np.nan_to_num(affordable), splits / 2, splits * 1.25))
             if len(ends := self._ends(n)):
-                self._grow_all(n, ends, quota.ravel()[ends])
-            first = n + 1
+                quota = np.rint(splits * shares[ends]).astype(np.int64)
+                self._grow_all(n, ends, quota)
+                done += (quota + _ROOT_COST) @ cost[ends]
         context.state.close_rivals()
+        context.tally.stages.add(Stage.REFINE)
 
     @cached_property
     def _cuts(self) -> Cuts:
@@ -78,31 +93,26 @@ class Refinement:
         known = np.where(top, -box.upper[values], box.lower[values])
         return Rows.of(values, np.where(top, -1, 1), 0, known, np.where(enough, 0, np.inf))
 
-    def _shares(self) -> Floats:
-        """Each end's worth for its cost: its bound's slack, times its effect on the margins.
+    def _shares(self) -> tuple[Floats, Floats]:
+        """Each end's share of the splits, by its worth for its cost, and the cost of a split."""
+        problem, box = self.context.problem, self.context.state.root.box
+        nodes, cost = tightened_nodes(problem.program), np.zeros(2 * len(box.lower))
+        for n in nodes:
+            cost[self._ends(n)] = problem.products_until[n]
+        worth = cost
+        if self.context.options.branching != Branching.GAIN:
+            gains = (self._gains(n, ends) for n in nodes[::-1] if len(ends := self._ends(n)))
+            worth = slack_shares(box, problem.question.program.outputs, self._cuts.rectified, gains)
+        shares = np.nan_to_num(worth / cost) ** _EVENNESS
+        return np.nan_to_num(shares * cost.sum() / (shares @ cost), posinf=0), cost
 
-        An end acts through the gains of the later bounds, so effects are summed from the last.
-        """
-        context, box = self.context, self.context.state.root.box
-        problem, outputs = context.problem, context.problem.question.program.outputs
-        effect, worth, cost = np.zeros((3, len(box.lower), 2))
-        effect[outputs, 0] = -box.lower[outputs]
-        # A ReLU's gap is a·b / (a + b) on [−a, b], so its shorter side matters far more.
-        sides = np.stack([-box.lower, box.upper], axis=1)
-        power = np.where(self._cuts.rectified[:, None], sides[:, ::-1] / sides, _SMOOTH_POWER)
-        growth = np.nan_to_num(power.clip(0) / sides.sum(1, keepdims=True), posinf=0)
-        for n in reversed(tightened_nodes(problem.program)):
-            if len(ends := self._ends(n)):
-                layout, rows = self._layout(n, ends), self._rows(ends)
-                rows.known[:], rows.goal[:] = np.inf, np.inf
-                leaves, step = whole(problem, box, layout), context.state.root.bound()
-                job = BoundJob(problem, box, layout, leaves, rows, step)
-                gain, own = context.engine.run([job], _LOOK)[0].gain, effect.ravel()[ends]
-                operands = layout.operands.members
-                effect[operands] += np.nan_to_num(own @ gain)[:, None] * growth[operands]
-                worth.ravel()[ends], cost.ravel()[ends] = own * gain.sum(1), job.sweep_products
-        shares = np.nan_to_num(worth / cost, posinf=0).clip(0) ** _EVENNESS
-        return np.nan_to_num(shares * (cost.sum() / (shares * cost).sum()), posinf=0)
+    def _gains(self, n: int, ends: Integers) -> tuple[Integers, Integers, Floats]:
+        context, layout, rows = self.context, self._layout(n, ends), self._rows(ends)
+        problem, root = context.problem, context.state.root
+        rows.known[:], rows.goal[:] = np.inf, np.inf
+        leaves = whole(problem, root.box, layout)
+        job = BoundJob(problem, root.box, layout, leaves, rows, root.bound())
+        return ends, layout.operands.members, context.engine.run([job], _LOOK)[0].gain
 
     def _grow_all(self, n: int, ends: Integers, quota: Integers) -> None:
         context, layout, engine = self.context, self._layout(n, ends), self.context.engine

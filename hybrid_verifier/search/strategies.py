@@ -3,6 +3,7 @@
 A mode or a preset only picks one of the strategies at the end of this file.
 """
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -119,7 +120,9 @@ def crown_and_attack(context: Context) -> None:
 
 
 def alpha_crown(context: Context) -> None:
+    started = time.monotonic()
     _bound_margins(context, replace(_ALPHA_CROWN, horizon=context.horizon))
+    context.pass_seconds = time.monotonic() - started
 
 
 def fast_lin(context: Context) -> None:
@@ -162,13 +165,15 @@ def _tighten(context: Context, how: CrownPass) -> None:
 class Strategy:
     """Triage runs only the `cheap` steps. With no `leaves`, each rival goes to a solver whole.
 
-    `probe` is one quick pass of bounds, for finding a smaller radius that can be proved.
+    `probe` is one quick pass of bounds, for finding a smaller radius that can be proved. With
+    `refines`, leaves take turns with a refinement of the root's bounds.
     """
 
     cheap: tuple[RootStep, ...]
     costly: tuple[RootStep, ...]
     leaves: type[LeafBounds] | None
     probe: RootStep | None = None
+    refines: bool = False
 
 
 _CROWN_FIRST = Strategy(
@@ -176,12 +181,14 @@ _CROWN_FIRST = Strategy(
     costly=(alpha_crown, attack_harder),
     leaves=BetaCrown,
     probe=crown,
+    refines=True,
 )
 _FORWARD_FIRST = Strategy(
     cheap=(try_clean_input, attack_if_large, forward, attack),
     costly=(tightest_forward, attack_harder, forward_on_halves, backward_if_it_fits, alpha_crown),
     leaves=BetaCrown,
     probe=timely_forward,
+    refines=True,
 )
 _PAPER = Strategy(
     cheap=(try_clean_input, attack_if_large, fast_lin, attack),

@@ -13,7 +13,13 @@ from hybrid_verifier.trusted.backward import Duals, LeafIntervals, proved_bounds
 from hybrid_verifier.trusted.forward import ForwardTask
 from hybrid_verifier.trusted.forward_step import TapedPass, frames_of
 from hybrid_verifier.trusted.intervals import Box, propagate
-from hybrid_verifier.trusted.packing import PackedProgram, PackedRegion, pack_program, pack_region, read_only
+from hybrid_verifier.trusted.packing import (
+    PackedProgram,
+    PackedRegion,
+    pack_program,
+    pack_region,
+    read_only,
+)
 from hybrid_verifier.trusted.target_trees import TargetTrees
 from hybrid_verifier.trusted.taylor_cells import Choices
 from hybrid_verifier.trusted.transcript import WHOLE_REGION, ForwardProof, ProvedBounds, Transcript

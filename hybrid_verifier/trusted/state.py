@@ -171,6 +171,12 @@ class ProofState:
         return table.open
 
     @_atomic
+    def reopen(self) -> None:
+        """Gives up every open leaf: its rival has the whole region again."""
+        self._whole = self._is_open()
+        self._leaves.remove(self._leaves.open)
+
+    @_atomic
     def assume(self, leaves: Integers) -> None:
         """Keeps, of each leaf, only the inputs at which its rival's margins are all at most 0."""
         table, rows = self._leaves, self._leaves.rows(leaves)

@@ -1,0 +1,85 @@
+"""Bounds that each have a tree of their own stay true, and are tighter than α-CROWN's."""
+
+from contextlib import suppress
+
+import numpy as np
+import pytest
+
+import tiny
+from hybrid_verifier.bounding import engine
+from hybrid_verifier.options import Options
+from hybrid_verifier.search import strategies
+from hybrid_verifier.search.decide import Search, decide
+from hybrid_verifier.search.refinement import Refinement
+from hybrid_verifier.trusted.domain import BoundStep, Domain
+from hybrid_verifier.trusted.target_trees import TargetTrees
+from search.test_corruption import KINDS, REFUSALS, after, before, broken
+
+OPTIONS = {"attack": False, "device": "cpu", "solver": "scip"}
+
+
+def after_alpha_crown(question, **options):
+    context = Search(question, Options.of(**OPTIONS | options)).context
+    strategies.crown(context)
+    strategies.alpha_crown(context)
+    return context
+
+
+def holds(box, values):
+    return ((box.lower <= values + 1e-9) & (values - 1e-9 <= box.upper)).all()
+
+
+@pytest.mark.parametrize("norm", ["inf", "2"])
+@pytest.mark.parametrize("kind", ["relu", "hard_tanh", "tanh", "lstm", "gru"])
+def test_refined_intervals_are_narrower_and_hold_every_sample(kind, norm):
+    question = tiny.question(1, kind, 0.7, norm, steps=4, units=5)
+    context = after_alpha_crown(question, threads=1 + (norm == "2"))
+    box, operands = context.state.root.box, context.problem.program.is_operand
+    width = (box.upper - box.lower)[operands].sum()
+    Refinement(context).run(24)
+    assert holds(box, question.program.evaluate(tiny.sample(question.region, 4000)))
+    assert (box.upper - box.lower)[operands].sum() < 0.98 * width
+
+
+FAULTS = {
+    "the splits": before(TargetTrees, "split", lambda given: given[1:]),
+    "the halves": after(TargetTrees, "split"),
+    "the targets": after(Domain, "trees", lambda given, _: given[1:]),
+    "the nodes": after(Domain, "bound_on", lambda given, step: (given[2], step.leaves)),
+    "the kernel": after(engine, "ascend", lambda given, proposal: (given[0][3:5], proposal)),
+    "all that is checked": before(BoundStep, "check", lambda given: given[1][:5]),
+    "the outcome": after(engine.Engine, "run", lambda _, outcomes: outcomes),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_no_fault_in_growing_the_trees_loses_a_counterexample(fault, monkeypatch):
+    for seed in range(8):
+        question, x = broken(*KINDS[seed % len(KINDS)])
+        context = after_alpha_crown(question)
+        with monkeypatch.context() as patch, suppress(*REFUSALS), np.errstate(all="ignore"):
+            FAULTS[fault](patch, np.random.default_rng(seed))
+            Refinement(context).run(8)
+        assert holds(context.state.root.box, question.program.evaluate(x))
+        assert context.state.verdict == "unknown"
+
+
+def test_one_domain_does_not_take_in_the_trees_of_another():
+    question, first = tiny.question(0), np.zeros(1, int)
+    trees = Domain(question.at(0.01)).trees(first, first, np.ones(1))
+    with pytest.raises(ValueError, match="another domain"):
+        Domain(question).take_in(trees)
+
+
+def test_a_bound_counts_only_once_every_leaf_has_one():
+    context = after_alpha_crown(tiny.question(0))
+    root, first = context.state.root, np.zeros(1, int)
+    trees, known = root.trees(first, first + 7, np.ones(1)), root.box.lower.copy()
+    trees.split(first, first, root.box.lower[:1])
+    root.take_in(trees)
+    assert np.array_equal(root.box.lower, known)
+
+
+@pytest.mark.parametrize("case", KINDS, ids=str)
+def test_the_search_that_takes_turns_finds_a_narrow_counterexample_without_the_attack(case):
+    assert decide(broken(*case)[0], Options.of(**OPTIONS)).verdict == "falsified"
