@@ -61,7 +61,7 @@ def network(name):
             state = build.apply(TANH, norm.of(build, total))
         return state
 
-    weight, norm = drawn(4, 6) / 2, LayerNorm("norm", drawn(4) / 2, drawn(4), 1e-5)
+    weight, norm = drawn(4, 6) / 2, LayerNorm("norm", drawn(4), drawn(4) / 8, 1e-5)
     same, pairs, relu = Window(3, padding="same"), Window(2, 2), Activate("relu", RELU)
     layers = {
         "conv1d": [
@@ -106,7 +106,7 @@ def test_verdicts_come_with_certificates_and_counterexamples(name, tmp_path):
     held = hv.verify(network(name), X, eps=0.003, certify=True, out=tmp_path)
     assert (held.verdict, held.arithmetic) == ("verified", "float32")
     assert hv.check(held.certificate, network(name))
-    broken = hv.verify(network(name), X, eps=5)
+    broken = hv.verify(network(name), X, eps=5, timeout=10)
     assert broken.verdict == "falsified"
     assert network(name).logits(broken.counterexample).argmax() != network(name).logits(X).argmax()
 
