@@ -48,7 +48,7 @@ class Graph:
         Such a matrix reads what an earlier use of it made. All the steps share theirs.
         """
         bits: dict[int, int] = {}
-        own, behind, again = {}, defaultdict(int), 0
+        own, behind, again = {}, defaultdict[int, int](int), 0
         for start, node in self.nodes.items():
             terms = node.terms if isinstance(node, Affine) else ()
             weights = [t.weight for t in terms if t.weight.ndim == 2]

@@ -58,7 +58,7 @@ def _planned(program: Program, level: Level) -> tuple[tuple[ForwardTask, ...], t
 @lru_cache(maxsize=4)
 def _ordered(program: Program) -> tuple[Graph, list[ForwardTask]]:
     """An empty merge marks each new step, which is where a recurrent matrix is used again."""
-    graph, tasks = Graph(program), []
+    graph, tasks = Graph(program), list[ForwardTask]()
     lacking = {start: dict(enumerate(reads)) for start, reads in graph.reads.items()}
     awaited: dict[int, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
     for start in sorted(graph.running_sums):
