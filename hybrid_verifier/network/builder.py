@@ -1,5 +1,6 @@
 """Writes a program, one operation at a time, without ever multiplying two weights together."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -61,7 +62,13 @@ class Builder:
         return self.divide(Signal.total(vectors), len(vectors))
 
     def maximum(self, vectors: Sequence[Signal]) -> Signal:
-        """Of each entry, exactly: `max(a, b) = a + relu(b − a)`, in rounds of pairs."""
+        """Of each entry, exactly: `max(a, b) = a + relu(b − a)`, in rounds of pairs.
+
+        Of ReLUs, it is the ReLU of their operands' maximum. That has fewer units, and no ties
+        between dead ones, which no split could settle.
+        """
+        if len(vectors) > 1 and all(operands := [self._before_relu(v) for v in vectors]):
+            return self.apply(RELU, self.maximum([each for each in operands if each]))
         while len(vectors) > 1:
             pairs = zip(vectors[::2], vectors[1::2], strict=False)
             larger = [self.store(a + self.apply(RELU, b - a, "maximum")) for a, b in pairs]
@@ -120,6 +127,18 @@ class Builder:
         if not all(np.isfinite(array).all() for array in self._by_content.values()):
             raise InputError("The model's weights hold NaN or infinity: save a trained model.")
         return Program(self.steps, self.features, _prune(self._nodes, self.steps * self.features))
+
+    def _before_relu(self, signal: Signal) -> Signal | None:
+        """The operands, if each entry is a ReLU's output."""
+        terms = []
+        for term in signal.terms:
+            at = bisect_right(self._nodes, term.source, key=lambda node: node.start)
+            node = self._nodes[at - 1] if at else None
+            if not (isinstance(node, Unary) and node.activation == RELU):
+                return None
+            terms.append(replace(term, source=term.source - node.start + node.source))
+        whole = signal.is_selection and sum(len(term.weight) for term in terms) == signal.width
+        return Signal(signal.width, tuple(terms)) if whole else None
 
     def _blocks(self, count: int, length: int) -> Floats:
         """`[count, count · length]`, with a run of ones in each row."""

@@ -7,6 +7,7 @@ from torch import nn
 from torch.nn import functional
 
 from hybrid_verifier.errors import InputError
+from hybrid_verifier.network.activations import RELU
 from hybrid_verifier.network.builder import Builder
 from hybrid_verifier.network.layers import Repeat
 from hybrid_verifier.network.program import Affine
@@ -94,6 +95,16 @@ def test_adaptive_pooling(counts):
     windows = tuple(map(Adaptive, counts))
     assert_same(MaxPooling("pool", windows, 2), nn.AdaptiveMaxPool2d(counts), 2, 7, 6)
     assert_same(AveragePooling("pool", windows, 2), nn.AdaptiveAvgPool2d(counts), 2, 7, 6)
+
+
+def test_relus_move_behind_max_pooling():
+    def layer(build, frames):
+        pool = MaxPooling("pool", (Window(2, 2), Window(3, 2, padding=(1, 1))), 2)
+        return pool(build, [build.apply(RELU, frame) for frame in frames])
+
+    assert_same(layer, lambda x: functional.max_pool2d(x.relu(), (2, 3), 2, (0, 1)), 2, 4, 6)
+    nodes = unrolled(layer, 4, 12).nodes
+    assert {node.width for node in nodes if not isinstance(node, Affine)} == {6}
 
 
 def test_repeating_is_upsampling():
