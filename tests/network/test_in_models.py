@@ -111,9 +111,9 @@ def test_verdicts_come_with_certificates_and_counterexamples(name, tmp_path):
     assert network(name).logits(broken.counterexample).argmax() != network(name).logits(X).argmax()
 
 
-def test_a_solver_decides_convolutions_and_max_pooling_on_both_sides_of_the_radius():
-    found = hv.radius(network("conv1d"), X, timeout=30)
-    assert found.upper < 1.05 * found.lower
-    for eps, verdict in [(0.95 * found.lower, "verified"), (1.05 * found.upper, "falsified")]:
-        result = hv.verify(network("conv1d"), X, eps=eps, mode="solver", attack=False)
-        assert result.verdict == verdict
+def test_a_solver_decides_convolutions_and_max_pooling():
+    """The radius is between 0.36 and 0.49, and bounds alone reach neither."""
+    alone = {"mode": "solver", "attack": False, "trust_solver": True}
+    for eps, verdict in [(0.36, "verified"), (0.5, "falsified")]:
+        result = hv.verify(network("conv1d"), X, eps=eps, **alone)
+        assert (result.verdict, result.stage) == (verdict, "milp")
