@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybrid_verifier.arrays import Floats
 from hybrid_verifier.bounding.costs import forward_pays, has_gates, probe_seconds
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.deadline import Deadline, OutOfTimeError
@@ -144,7 +143,8 @@ class _Closing:
             self._take(shrink_to_fit(self.nearest, self.options, found.lower, found.upper, easy))
 
     def _take(self, growth: Growth) -> Reason | None:
-        self._admit(growth.path)
+        self.found.nearest = growth.nearest or self.found.nearest
+        self._check_order()
         if growth.answer:
             self._note(growth.radius, growth.answer)
         return growth.reason
@@ -159,13 +159,6 @@ class _Closing:
             words = min(found.lower + 1, found.upper - 1)
             reason = self._try(words, self.deadline.remaining).reason
         return reason or Reason.TIMEOUT
-
-    def _admit(self, path: list[Floats]) -> None:
-        deadline = Deadline.after(max(self.deadline.remaining, _GRACE_SECONDS))
-        with suppress(OutOfTimeError):
-            if (near := self.nearest.admitted(path, deadline)) and near.distance < self.found.upper:
-                self.found.nearest = near
-                self._check_order()
 
     @property
     def _probes(self) -> bool:
@@ -186,7 +179,10 @@ class _Closing:
                 quickest = replace(self.options, timeout=0.0)
                 self._note(eps, probe(grid.at(eps), quickest, self.deadline))
             self._bisect(bisection, share=math.inf)  # until any radius is proved
-        self._admit(path)
+        deadline = Deadline.after(max(self.deadline.remaining, _GRACE_SECONDS))
+        if (near := self.nearest.admitted(path, deadline)) and near.distance < found.upper:
+            found.nearest = near
+            self._check_order()
         bisection.failed = min(bisection.failed, found.upper)
         return bisection
 

@@ -2,17 +2,16 @@
 
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hybrid_verifier.arrays import Floats
 from hybrid_verifier.bounding.costs import probe_seconds
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.deadline import OutOfTimeError
 from hybrid_verifier.notation import shortened
 from hybrid_verifier.options import Options
-from hybrid_verifier.radii.nearest import Nearest
+from hybrid_verifier.radii.nearest import Nearest, NearWitness
 from hybrid_verifier.search.answer import Answer, Reason, Verdict
 from hybrid_verifier.search.cutting import BEYOND
 from hybrid_verifier.search.input_tree import InputTree
@@ -20,7 +19,7 @@ from hybrid_verifier.search.tally import Tally
 from hybrid_verifier.trusted.state import ProofState
 
 _SPARE = 1 / 8
-"""Of the tolerance. So much more is proved, since a witness moves as it is rounded."""
+"""Of the tolerance: how far short of a part that is too close to call the proof ends."""
 _DIGITS = 7
 _LONGEST_STRIDE, _SHORTEST_STRIDE = 8.0, 1.02
 _PLANNED_SHARE = 0.85
@@ -33,14 +32,11 @@ _PROBES = 3
 
 @dataclass
 class Growth:
-    """`answer` proves `radius`. `path` has ever nearer violations, which have not met the gate.
-
-    `reason` says why the tree stopped short of them.
-    """
+    """`answer` proves `radius`, and `reason` says why the tree stopped short of the upper end."""
 
     radius: float = 0.0
     answer: Answer | None = None
-    path: list[Floats] = field(default_factory=list)
+    nearest: NearWitness | None = None
     reason: Reason | None = None
 
 
@@ -101,20 +97,21 @@ def _affordable(tree: InputTree, least: float, passes: float) -> float:
 class _Growing:
     def __init__(self, nearest: Nearest, options: Options, radius: float, upper: float) -> None:
         self._started, self._nearest, self._options = time.perf_counter(), nearest, options
-        self._grid, self._upper, self._path = nearest.grid, upper, list[Floats]()
+        self._grid, self._upper = nearest.grid, upper
+        self._found: NearWitness | None = None
         self.tree = InputTree(self._grid.at(radius), options)
         self._aim()
 
     def advance(self) -> None:
         x = self.tree.advance(self._nearest.deadline)
         if x is not None and self._grid.reach(x) < self._upper:
-            self._path.append(x)
-            self._path.append(x := self._nearest.pulled(x))
-            self._upper = self._grid.reach(x)
+            near = self._nearest.admitted([x, self._nearest.pulled(x)], self._nearest.deadline)
+            if near and near.distance < self._upper:
+                self._found, self._upper = near, near.distance
         self._aim()
 
     def outcome(self, lower: float) -> Growth:
-        tree, growth = self.tree, Growth(path=self._path)
+        tree, growth = self.tree, Growth(nearest=self._found)
         radius = min(tree.radius, shortened(tree.nearest / BEYOND, _DIGITS))
         if radius < self._grid.enough(self._upper):
             growth.reason = tree.stuck[1] if tree.stuck and not tree.has_work else Reason.TIMEOUT
@@ -131,6 +128,6 @@ class _Growing:
     def _aim(self) -> None:
         """Just short of the nearest violation, and of any part that is too close to call."""
         tree, spare = self.tree, 1 + _SPARE * self._grid.tolerance
-        tree.radius = min(tree.radius, self._grid.enough(self._upper * spare))
+        tree.radius = min(tree.radius, self._grid.enough(self._upper))
         if tree.stuck:
             tree.radius = min(tree.radius, shortened(tree.stuck[0] / spare, _DIGITS))

@@ -23,6 +23,7 @@ _HOPELESS = 3.0
 
 def split_inputs(context: Context, deadline: Deadline) -> None:
     question, region = context.problem.question, context.problem.question.region
+    program = question.program
     few, finite = has_few_variables(question), np.isfinite(region.outer_box).all()
     if not (finite and (few or (moving_at_once(question) <= _MOST_INPUTS and not region.balls))):
         return
@@ -37,8 +38,8 @@ def split_inputs(context: Context, deadline: Deadline) -> None:
     if not tree.stuck:
         tree.count(context.tally)
         context.state.close_covered(tree.cover)
-    elif tree.stuck[1] == Reason.PRECISION and question.program.arithmetic.unit:
-        raise TooFine
+    elif tree.stuck[1] == Reason.PRECISION and program.arithmetic.unit and program.smooth_parts:
+        raise TooFine  # where the program is piecewise linear, exact leaves may yet decide
     else:
         context.tally.reasons.add(tree.stuck[1])
 

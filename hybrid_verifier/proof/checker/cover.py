@@ -109,9 +109,8 @@ def _is_outside(given: Certificate, part: _Part, budget: float) -> bool:
             abs(Fraction(x) - Fraction(c)) / Fraction(s) for x, c, s in zip(*entries, strict=True)
         ]
         power = 2 if given.norm == "2" else 1
-        if (max if given.norm == "inf" else sum)(move**power for move in moves) > Fraction(
-            given.eps
-        ) ** power:
+        most = Fraction(given.eps or 0) ** power
+        if (max if given.norm == "inf" else sum)(move**power for move in moves) > most:
             return True
     return False
 

@@ -58,7 +58,8 @@ class CellOnGrid:
 
     def sum(self, terms: Sequence[tuple[Floats, GridValue]]) -> GridValue:
         first, *rest = (weight * a.points for weight, a in terms)
-        rounding = (len(terms) + 2) * UNIT * sum(abs(weight) * a.size for weight, a in terms)
+        mass = sum((abs(weight) * a.size for weight, a in terms), np.zeros(1))
+        rounding = (len(terms) + 2) * UNIT * mass
         spread = sum((abs(weight) * a.spread for weight, a in terms), rounding)
         return self._made(sum(rest, first), spread, terms, rounding)
 
