@@ -43,7 +43,7 @@ _MOST_VALUES = 2**23
 _SCOUTS = 6
 """Only a batch of fewer takes parts of a later shell, which a violation may make needless."""
 _POOLED_BATCHES = 6
-"""So many are sorted together by the first row that moves: a batch shares the steps before."""
+"""So many are sorted together by the rows that move, since a batch shares the steps before."""
 
 
 class InputTree:
@@ -81,7 +81,7 @@ class InputTree:
         taken: list[Waiting] = []
         try:
             for axes, entries in self._ready(taken, deadline).items():
-                entries.sort(key=lambda entry: min(self.cover.open[entry.number].moved, default=0))
+                entries.sort(key=lambda entry: sorted(self.cover.open[entry.number].moved))
                 batches = -(-len(entries) // self._batch_size(axes))
                 for batch in np.array_split(np.array(entries), batches):
                     if found := self._bound(batch.tolist(), axes, deadline):

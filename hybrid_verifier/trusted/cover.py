@@ -184,7 +184,7 @@ class Cover:
         free = [row for row, some in enumerate(ones) if some and row not in part.moved]
         for more in range(int(min(len(free), self._budget - len(part.moved))) + 1):
             for rows in combinations(free, more):
-                yield from product(*(ones[row] for row in (*part.moved, *rows)))
+                yield from product(*(ones[row] for row in sorted((*part.moved, *rows))))
 
     def _in_preorder(self) -> Iterator[Cut | Choice | Grid | Floats | None]:
         waiting = [0]

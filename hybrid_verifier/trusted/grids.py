@@ -5,23 +5,21 @@ the mean over the corners of the input's cell that interpolates multilinearly. �
 and holds what interpolation and rounding lose. Where few inputs move, δ stays tiny.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import cache
+from typing import Any
 
 import numpy as np
 
-from hybrid_verifier.arrays import Array
-from hybrid_verifier.network.activations import Activation
+from hybrid_verifier.arrays import Array, Integers
 from hybrid_verifier.network.program import Affine, Node, Program, Term
-from hybrid_verifier.trusted.cells import Cell, Reader
-from hybrid_verifier.trusted.forward import ForwardPass, Frames
-from hybrid_verifier.trusted.rounding import UNIT
+from hybrid_verifier.trusted.cells import Cell
+from hybrid_verifier.trusted.forward import Action, ForwardPass, Frames
+from hybrid_verifier.trusted.grid_cells import GridCell
 from hybrid_verifier.trusted.zonotopes import (
     BALL,
     BOX,
-    FLOOR,
     RowsOf,
     Summand,
     Zonotope,
@@ -34,8 +32,8 @@ from hybrid_verifier.trusted.zonotopes import (
 class GridPass(ForwardPass):
     """`points` is `[*grid, batch, rows, width]`. Unless `between` is set, only they are inputs.
 
-    Centres have the grid's axes. The work is done once for the whole batch, and at one point,
-    until it meets a row in which they differ.
+    Centres have the grid's axes. Parts that agree in all the rows that have been read are one
+    *class*, and the work is done once for each: `_classes` has each part's, and `_firsts` a member.
     """
 
     def __init__(self, program: Program, points: Array, between: bool) -> None:
@@ -45,6 +43,38 @@ class GridPass(ForwardPass):
         curved = (node.start for node in program.nodes if not isinstance(node, Affine))
         self._first_curved = next(curved, program.size)
         self._boxed: dict[tuple[int, int], RowsOf] = {}
+        self._classes, self._firsts = np.zeros(points.shape[-3], int), np.zeros(1, int)
+
+    def _perform(
+        self, action: Action, starts: tuple[int, ...], parts: tuple[int, ...]
+    ) -> list[tuple[int, Array, Array]]:
+        for node in (self._nodes[k] for k in starts if action not in (Action.MERGE, Action.FORGET)):
+            for value in _reads(node, parts if action == Action.SUM else None):
+                if value < self._program.inputs:
+                    self._tell_apart(value // self._program.features)
+        return [
+            (start, _taken(center, -2, self._classes), _taken(radius, -2, self._classes))
+            for start, center, radius in super()._perform(action, starts, parts)
+        ]
+
+    def _tell_apart(self, row: int) -> None:
+        """Splits the classes by one more row. Each new one inherits what is known of the old."""
+        points = np.moveaxis(self._frames.center[..., row, :], -2, 0)
+        numbers: dict[tuple[int, bytes], int] = {}
+        keys = zip(self._classes.tolist(), (each.tobytes() for each in points), strict=True)
+        classes = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+        if len(numbers) > len(self._firsts):
+            self._firsts = np.unique(classes, return_index=True)[1]
+            old, self._classes = self._classes[self._firsts], classes
+
+            @cache
+            def copied(z: Zonotope) -> Zonotope:
+                center, slack = _taken(z.center, -2, old), _taken(z.slack, -2, old)
+                return Zonotope(center, _taken(z.generators, -3, old), z.blocks, slack)
+
+            self._known = {k: RowsOf(copied(z), rows) for k, (z, rows) in self._known.items()}
+            self._boxed = {k: RowsOf(copied(z), rows) for k, (z, rows) in self._boxed.items()}
+            self._masses = {k: _taken(mass, -2, old) for k, mass in self._masses.items()}
 
     def _cell(self, nodes: list[Node], lift: bool) -> Cell[Any]:
         return GridCell(nodes, self, self._between)
@@ -74,7 +104,7 @@ class GridPass(ForwardPass):
         return replace(ball, slack=whole.slack)
 
     def _frame(self, row: int) -> Zonotope:
-        points = self._frames.center[..., row, :]
+        points = self._frames.center[..., self._firsts, row, :]
         first, slack = points[(slice(1),) * (self._axes + 1)], self._zeros(points.shape[-1])[1]
         center = first if (points == first).all() else points
         return Zonotope(center, slack[..., None][..., :0], (), slack)
@@ -84,113 +114,12 @@ class GridPass(ForwardPass):
         return slack[(None,) * self._axes], slack
 
 
-class Sampled(NamedTuple):
-    """`center` is V, which lies from `low` to `high` and within `farthest` of 0. `spread` is at
-    least its standard deviation under any E. δ is `factors` times the cell's symbols."""
-
-    center: Array
-    low: Array
-    high: Array
-    farthest: Array
-    spread: Array
-    factors: Array
-    radius: Array
-
-    @property
-    def size(self) -> Array:
-        return self.farthest + self.radius
-
-    def widened(self, error: Array, own: Array) -> "Sampled":
-        return Sampled(*self[:5], self.factors + own * error, self.radius + error)
+def _reads(node: Node, terms: Sequence[int] | None) -> Sequence[int]:
+    """The first values of what a node reads, or of what some of its terms do."""
+    if not isinstance(node, Affine):
+        return node.operands
+    return [node.terms[k].source for k in (range(len(node.terms)) if terms is None else terms)]
 
 
-class GridCell(Cell[Sampled]):
-    """An operand's symbol stands for its whole δ, and a node's for its own error."""
-
-    def __init__(self, nodes: Sequence[Node], reader: Reader, between: bool) -> None:
-        super().__init__(nodes, reader)
-        points, slack = self._operands.center, self._operands.slack
-        self._grid = tuple(range(points.ndim - 2))
-        self._slacks = np.stack([self._of(k, slack) for k in range(self._count)])
-        self._reaches = np.stack([*map(np.add, self._radii, self._slacks)])
-        # The corners are drawn axis by axis, so the variances that the axes add bound the whole.
-        variance = 0 * slack
-        for axis in self._grid * between:
-            if points.shape[axis] > 1:
-                steps = abs(np.diff(points, axis=axis)).max(self._grid)
-                variance = variance + steps * steps / 4
-        self._of_operands = *self._ends(points), np.sqrt(variance)
-        self._bound()
-
-    def outputs(self, starts: Sequence[int], serial: int) -> list[RowsOf]:
-        found = []
-        for model in (self.models[start] for start in starts):
-            slopes = model.factors[: self._count] / self._reaches
-            slack = (abs(slopes) * self._slacks).sum(0) + abs(model.factors[self._count :]).sum(0)
-            slack = slack + self._precision * model.radius
-            generators, blocks = self._along(slopes), self._operands.blocks
-            found.append(RowsOf(Zonotope(model.center, generators, blocks, slack)))
-        return found
-
-    def _variable(self, k: int, own: Array) -> Sampled:
-        known = (self._of(k, each) for each in (self._operands.center, *self._of_operands))
-        return Sampled._make([*known, own * self._reaches[k], self._reaches[k]])
-
-    def _sum(self, terms: list[tuple[Array, Sampled]], biases: list[Array], own: Array) -> Sampled:
-        first, *rest = (factor * model.center for factor, model in terms)
-        mass = sum([*(abs(factor) * model.farthest for factor, model in terms), *map(abs, biases)])
-        spread = sum(abs(factor) * model.spread for factor, model in terms)
-        rounding = (len(terms) + len(biases) + 2) * UNIT * mass
-        return self._made(sum([*rest, *biases], first), spread + rounding, terms, rounding, own)
-
-    def _product(self, a: Sampled, b: Sampled, own: Array) -> Sampled:
-        """`E[A]·E[B]` misses `E[A·B]` by their covariance."""
-        terms = [((b.low + b.high) / 2, a), ((a.low + a.high) / 2, b)]
-        error = ((b.high - b.low) * a.radius + (a.high - a.low) * b.radius) / 2
-        rounding = UNIT * a.size * b.size
-        error = error + a.radius * b.radius + a.spread * b.spread + rounding
-        spread = a.farthest * b.spread + b.farthest * a.spread + rounding
-        return self._made(a.center * b.center, spread, terms, error, own)
-
-    def _activation(self, f: Activation, a: Sampled, own: Array) -> Sampled:
-        """δ meets one of the slopes. Jensen's gap is bounded by those, and by the curvature."""
-        reach = a.radius * (1 + self._precision) + UNIT * a.size
-        low, high = a.low - reach, a.high + reach
-        slopes = _slopes(f, low, high)
-        least, most = slopes.min(0), slopes.max(0)
-        curvature, rounding = f.on_interval((low + high) / 2, (high - low) / 2 + UNIT * a.size)
-        steepest = np.maximum(-least, most) + rounding
-        doubt = (most - least) / 2 + rounding + self._precision * steepest
-        smooth = curvature * a.spread / 2
-        for kink in f.kinks:
-            smooth = np.where((low <= kink) & (kink <= high), math.inf, smooth)
-        error = doubt * a.radius + np.minimum(doubt, smooth) * a.spread + rounding
-        spread = steepest * a.spread + rounding
-        return self._made(f(a.center), spread, [((least + most) / 2, a)], error, own)
-
-    def _made(
-        self,
-        points: Array,
-        spread: Array,
-        terms: list[tuple[Array, Sampled]],
-        error: Array,
-        own: Array,
-    ) -> Sampled:
-        """δ is the sum of each factor times its model's, give or take `error`."""
-        mass = sum((abs(factor) * model.radius for factor, model in terms), error)
-        error = error + self._precision * len(terms) * mass + FLOOR
-        factors = sum((factor * model.factors for factor, model in terms), own * error)
-        radius = abs(factors).sum(0) * (1 + len(factors) * UNIT)
-        return Sampled(points, *self._ends(points), spread, factors, radius)
-
-    def _ends(self, points: Array) -> tuple[Array, Array, Array]:
-        low, high = points.min(self._grid), points.max(self._grid)
-        return low, high, np.maximum(-low, high)
-
-
-def _slopes(f: Activation, low: Array, high: Array) -> Array:
-    """The derivative wherever it may be least or greatest: it is monotone between these points."""
-    turns = {y for y in (*f.kinks, *f.convex_part) if math.isfinite(y)}
-    beside = [math.nextafter(y, side) for y in f.kinks for side in (-math.inf, math.inf)]
-    inside = [np.minimum(np.maximum(low, y), high) for y in (*turns, *beside)]
-    return f.derivative(np.array([low, high, *inside]))
+def _taken(array: Array, axis: int, members: Integers) -> Array:
+    return array if array.shape[axis] == 1 else array.take(members, axis)
