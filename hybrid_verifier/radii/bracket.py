@@ -26,7 +26,7 @@ from hybrid_verifier.search.decide import Search, probe
 from hybrid_verifier.search.falsifier import Falsified, Falsifier
 from hybrid_verifier.search.lower_end import Bisection
 from hybrid_verifier.search.part_shapes import on_grids
-from hybrid_verifier.search.strategies import splits_first, strategy_for
+from hybrid_verifier.search.strategies import splits_alone, splits_first, strategy_for
 
 _DIRECT_SHARE, _FIRST_PATIENCE = 1 / 4, 1 / 32
 """Shares of the time: for closing the bracket at once, and for the first radius from below."""
@@ -129,7 +129,8 @@ class _Closing:
         if self.closed:
             return Reason.TIMEOUT
         bisection = self._find_both_ends()
-        if few and not on_grids(question):
+        boxes = few or (self.deadline.remaining and splits_alone(self.options, Problem(question)))
+        if boxes and not on_grids(question):
             self._bisect(bisection, _ROUGHLY)
             self._split_boxes(easy=bisection.proved)
         if self._probes and forward_pays(Problem(question)) and not self.closed:

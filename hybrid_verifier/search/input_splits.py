@@ -6,9 +6,11 @@ It pays where few inputs matter: halving the widest quarters its share of the cu
 import numpy as np
 
 from hybrid_verifier.deadline import Deadline, OutOfTimeError
+from hybrid_verifier.question.question import Question
 from hybrid_verifier.question.witness import admit
 from hybrid_verifier.search.context import Context
 from hybrid_verifier.search.falsifier import Falsified
+from hybrid_verifier.search.influence import Influence
 from hybrid_verifier.search.input_tree import InputTree
 from hybrid_verifier.search.part_shapes import has_few_variables, moving_at_once, on_grids
 from hybrid_verifier.search.precision import TooFine
@@ -21,15 +23,23 @@ _HOPELESS = 3.0
 """The tree is given up once it should take so many times the time that is left."""
 
 
+def is_worth_splitting(question: Question) -> bool:
+    """Whether few inputs move, or a few of them account for the widest pre-activations."""
+    region = question.region
+    if not np.isfinite(region.outer_box).all():
+        return False
+    if has_few_variables(question):
+        return True
+    if region.balls or moving_at_once(question) > _MOST_INPUTS:
+        return False
+    return region.discrete or Influence(question, measured=True).is_concentrated
+
+
 def split_inputs(context: Context, deadline: Deadline) -> None:
-    question, region = context.problem.question, context.problem.question.region
-    program = question.program
-    few, finite = has_few_variables(question), np.isfinite(region.outer_box).all()
-    if not (finite and (few or (moving_at_once(question) <= _MOST_INPUTS and not region.balls))):
+    question, program = context.problem.question, context.problem.question.program
+    if not is_worth_splitting(question):
         return
     tree = InputTree(question, context.options)
-    if not (few or region.discrete or tree.influence.is_concentrated):
-        return
     try:
         _search(tree, deadline)
     except OutOfTimeError:

@@ -18,7 +18,7 @@ from hybrid_verifier.limits import CROWN_VALUES
 from hybrid_verifier.options import Mode, Options, Preset
 from hybrid_verifier.search.context import Context
 from hybrid_verifier.search.horizons import enough, horizons
-from hybrid_verifier.search.input_splits import split_inputs
+from hybrid_verifier.search.input_splits import is_worth_splitting, split_inputs
 from hybrid_verifier.search.leaf_bounds import BetaCrown, LeafBounds, Repropagation
 from hybrid_verifier.search.part_shapes import has_few_variables, on_grids
 from hybrid_verifier.verdicts import Reason, Stage
@@ -211,6 +211,15 @@ def splits_first(options: Options, problem: Problem) -> bool:
     if on_grids(question) and (question.front or question.region.budget is not None):
         return True
     return forward_pays(problem)
+
+
+def splits_alone(options: Options, problem: Problem) -> bool:
+    """Whether nothing but splits of the input can prove much more than one forward pass."""
+    question = problem.question
+    slow = _CROWN_PASSES * crown_seconds(problem) > options.timeout / 2
+    if not (_may_split(options) and slow and has_gates(question.program) and forward_pays(problem)):
+        return False
+    return is_worth_splitting(question.at(question.region.size))
 
 
 def strategy_for(options: Options, problem: Problem) -> Strategy:

@@ -43,6 +43,7 @@ class GridPass(ForwardPass):
         curved = (node.start for node in program.nodes if not isinstance(node, Affine))
         self._first_curved = next(curved, program.size)
         self._boxed: dict[tuple[int, int], RowsOf] = {}
+        self._told: set[int] = set()
         self._classes, self._firsts = np.zeros(points.shape[-3], int), np.zeros(1, int)
 
     def _perform(
@@ -50,8 +51,9 @@ class GridPass(ForwardPass):
     ) -> list[tuple[int, Array, Array]]:
         for node in (self._nodes[k] for k in starts if action not in (Action.MERGE, Action.FORGET)):
             for value in _reads(node, parts if action == Action.SUM else None):
-                if value < self._program.inputs:
-                    self._tell_apart(value // self._program.features)
+                row = value // self._program.features
+                if value < self._program.inputs and row not in self._told:
+                    self._tell_apart(row)
         return [
             (start, _taken(center, -2, self._classes), _taken(radius, -2, self._classes))
             for start, center, radius in super()._perform(action, starts, parts)
@@ -61,6 +63,7 @@ class GridPass(ForwardPass):
         """Splits the classes by one more row. Each new one inherits what is known of the old."""
         points = np.moveaxis(self._frames.center[..., row, :], -2, 0)
         numbers: dict[tuple[int, bytes], int] = {}
+        self._told.add(row)
         keys = zip(self._classes.tolist(), (each.tobytes() for each in points), strict=True)
         classes = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
         if len(numbers) > len(self._firsts):
@@ -104,6 +107,7 @@ class GridPass(ForwardPass):
         return replace(ball, slack=whole.slack)
 
     def _frame(self, row: int) -> Zonotope:
+        assert row in self._told
         points = self._frames.center[..., self._firsts, row, :]
         first, slack = points[(slice(1),) * (self._axes + 1)], self._zeros(points.shape[-1])[1]
         center = first if (points == first).all() else points
