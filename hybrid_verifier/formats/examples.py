@@ -45,20 +45,23 @@ def example_of(given: Any) -> Example:
     return Example(_shape(given))
 
 
-def of_inputs(x: Any, window: int | None, has_static: bool) -> Example:
-    """From inputs to verify: a file, a table, or anything that `example_of` takes."""
+def of_inputs(x: Any, window: int | None, options: tuple[str, ...]) -> Example:
+    """From inputs to verify: a file, a table, or anything that `example_of` takes.
+
+    `options` names what is given apart from them: `static`, `lengths` or both.
+    """
     is_path = isinstance(x, str | os.PathLike)
     if window or (Path(x).suffix.lower() in TABLE_SUFFIXES if is_path else hasattr(x, "iloc")):
         found = Example(steps=window)
     else:
         found = _stored(Path(x)) if is_path else example_of(x)
-    return found._replace(beside=(*[("static", Shaped())] * has_static, *found.beside))
+    return found._replace(beside=(*((name, Shaped()) for name in options), *found.beside))
 
 
-def of_record(shape: tuple[int, ...], held: Held) -> Example:
+def of_record(shape: tuple[int, ...], held: Held, lengths: bool) -> Example:
     """From a certificate's `[steps, features]`, and what its input held."""
     beside = tuple((name, Shaped(values.shape)) for name, values in held.static.items())
-    return Example(shape, shape[0], beside)
+    return Example(shape, shape[0], (*beside, *[("lengths", Shaped())] * lengths))
 
 
 def _stored(path: Path) -> Example:

@@ -107,8 +107,9 @@ def _example(
     """What a module is traced with."""
     if isinstance(model, Network) or (is_path(model) and not models.is_traced(model, reading)):
         return None
-    has_static = data.static is not None or data.static_columns is not None
-    example: Example = once(of_inputs, x, data.window, has_static)
+    apart = {"static": (data.static, data.static_columns), "lengths": (data.lengths, data.group_by)}
+    options = tuple(name for name, said in apart.items() if any(v is not None for v in said))
+    example: Example = once(of_inputs, x, data.window, options)
     return example
 
 

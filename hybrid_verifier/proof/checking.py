@@ -8,7 +8,7 @@ from typing import Any, Literal
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import ChoiceError, InputError
 from hybrid_verifier.formats import expected, models
-from hybrid_verifier.formats.examples import Example, of_record
+from hybrid_verifier.formats.examples import of_record
 from hybrid_verifier.formats.files import existing_file
 from hybrid_verifier.formats.reading import Reading
 from hybrid_verifier.limits import CERTIFICATE_BYTES
@@ -82,9 +82,10 @@ def check(
     reading_file = expected.is_path(model)
     taken = _taken_from(given, said) if reading_file else {}
     try:
-        if "expect" in said or not reading_file:
-            example = None if isinstance(model, Network) or "expect" in said else _example(given)
-            network = expected.load(model, example, **taken | said)
+        if "expect" in said or isinstance(model, Network):
+            network = expected.load(model, **taken | said)
+        elif not reading_file:
+            network = _traced(model, Reading(**said), given)
         else:
             network, found = _matching(model, Reading(**taken | said), given)
             taken = {name: value for name, value in found.given().items() if name not in said}
@@ -98,7 +99,7 @@ def _matching(model: Any, reading: Reading, given: Certificate) -> tuple[Network
     """The model, with what nobody says of it chosen so that it is the certificate's."""
     steps, digest = len(given.center), given.network_sha256
     if models.is_traced(model, reading):
-        return models.load(model, example=_example(given), **reading.given()), reading
+        return _traced(model, reading, given), reading
     try:
         return models.matching(model, reading, steps, digest, given.reading.get(_HELD, "")), reading
     except ChoiceError as open_choice:
@@ -110,12 +111,18 @@ def _matching(model: Any, reading: Reading, given: Certificate) -> tuple[Network
         raise Rejected(ANOTHER_MODEL) from None
 
 
-def _example(given: Certificate) -> Example:
-    """What a module is traced with."""
+def _traced(model: Any, reading: Reading, given: Certificate) -> Network:
+    """A `forward` may take lengths or not, and an input without padding does not show which."""
     try:
-        return of_record(given.center.shape, Held.read(given.reading.get(_HELD, "")))
+        held = Held.read(given.reading.get(_HELD, ""))
     except InputError:
         raise Rejected(ANOTHER_MODEL) from None
+    for lengths in (held.length is not None, held.length is None):
+        example = of_record(given.center.shape, held, lengths)
+        network = models.load(model, example=example, **reading.given())
+        if _holding(network, given).unroll(len(given.center)).digest == given.network_sha256:
+            break
+    return network
 
 
 def _holding(network: Network, given: Certificate) -> Network:

@@ -52,7 +52,7 @@ def test_a_convolution_is_never_guessed(tmp_path):
         conv=conv,
         mix=nn.Conv1d(6, 4, 1),
     )
-    x, path = sequences(steps=STEPS), tmp_path / "model.pt"
+    path = tmp_path / "model.pt"
     torch.save(module.state_dict(), path)
     with pytest.raises(InputError, match="--module"):
         hv.load(path, readout="last")

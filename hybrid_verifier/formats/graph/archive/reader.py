@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import nn
 
 from hybrid_verifier import limits
@@ -58,7 +57,7 @@ class _Unpickled:
     def __init__(self, members: _Members, name: str, code: Code) -> None:
         content, _ = read_pickle(io.BytesIO(members[f"{name}.pkl"]))
         self._file = TorchFile(content, lambda key: members[f"{name}/{key}"], bytes)
-        self._code, self._weights = code, 0
+        self._code, self._weights, self._is_constant = code, 0, name == "constants"
         self._known: dict[int, Any] = {}
         self.whole = self._value(content)
 
@@ -77,7 +76,9 @@ class _Unpickled:
             case PickledCall() if is_tensor(value):
                 self._weights += (array := self._file.array(value)).size
                 limits.WEIGHTS.check(self._weights, "The model")
-                return _tensor(widened(array))
+                tensor = torch.from_numpy(np.array(widened(array), order="C"))
+                tensor = tensor if widened(array) is array else tensor.bfloat16()
+                return _widest(tensor) if self._is_constant else _parameter(tensor)
             case PickledCall(name="torch.device"):
                 return "cpu"
             case PickledCall() if _untagged(value) is not value:
@@ -126,13 +127,16 @@ def _stored(data: bytearray, meta: Mapping[str, Any]) -> torch.Tensor:
     flat = torch.frombuffer(data, dtype=dtype) if data else torch.zeros(0, dtype=dtype)
     limits.WEIGHTS.check(int(np.prod(sizes, dtype=object)), "The model")
     tensor = flat.as_strided(sizes, strides, meta["storage_offset"]["as_int"])
-    return _tensor((tensor.float() if dtype == torch.bfloat16 else tensor).numpy())
+    return _parameter(tensor.clone(memory_format=torch.contiguous_format))
 
 
-def _tensor(array: NDArray[Any]) -> torch.Tensor:
-    """Half precision becomes float32."""
-    tensor = torch.from_numpy(np.array(array, "f4" if array.dtype == "f2" else None, order="C"))
+def _parameter(tensor: torch.Tensor) -> torch.Tensor:
     return nn.Parameter(tensor, requires_grad=False) if tensor.is_floating_point() else tensor
+
+
+def _widest(tensor: torch.Tensor) -> torch.Tensor:
+    """Half precision is run in float32. For parameters, the tracer sees to that."""
+    return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
 
 
 def _example(shapes: list[tuple[int, ...]]) -> Example:

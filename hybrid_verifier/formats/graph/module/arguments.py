@@ -3,7 +3,7 @@
 import inspect
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -14,6 +14,7 @@ from torch import nn
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError, UnsupportedModelError
+from hybrid_verifier.formats.data.stored import LENGTHS
 from hybrid_verifier.formats.examples import Example, Shaped
 from hybrid_verifier.formats.files import listed
 from hybrid_verifier.formats.states import require_state
@@ -93,9 +94,13 @@ def choices_of(module: nn.Module, example: Example, initial_state: Any) -> list[
     shown = _shown(list(parameters), example)
     constants = {name: value for name, value in shown.items() if not isinstance(value, Shaped)}
     choices = [[Argument(name, Role.CONSTANT, constant=v)] for name, v in constants.items()]
+    has_lengths = any(re.fullmatch(LENGTHS, str(key).lower()) for key, _ in example.beside)
     free = [name for name in parameters if name not in constants]
     for name in [name for name in free if _LENGTHS.fullmatch(name) and not _HORIZON.search(name)]:
-        if parameters[name] in (None, inspect.Parameter.empty):
+        default = parameters[name]
+        if default is inspect.Parameter.empty or (
+            default is None and (has_lengths or name in shown)
+        ):
             choices.append([Argument(name, Role.LENGTHS, shape) for shape in ((), (1,))])
         free.remove(name)
     needed = [name for name in free if parameters[name] is inspect.Parameter.empty]
@@ -116,6 +121,13 @@ def choices_of(module: nn.Module, example: Example, initial_state: Any) -> list[
         if name not in states and (name in needed or name in shown):
             choices.append(_statics(module, name, shown.get(name, Shaped()).shape, example))
     return choices
+
+
+def left_out(module: nn.Module, passed: Iterable[Argument]) -> list[str]:
+    """The masks and lengths that `forward` could be given, and is not."""
+    names = {name for name, default in parameters_of(module)[1:] if default is None}
+    names -= {argument.name for argument in passed}
+    return sorted(name for name in names if "mask" in name or _LENGTHS.fullmatch(name))
 
 
 def parameters_of(module: nn.Module) -> list[tuple[str, Any]]:
@@ -172,7 +184,7 @@ def _states(module: nn.Module, names: list[str]) -> list[list[Argument]]:
                 if (own := tuple(spec for spec in group if str(spec.part) in letters))
             )
         )
-        for name, letters in zip(names or [None], parts, strict=False)
+        for name, letters in zip([*names, None], parts, strict=False)
     ]
 
 

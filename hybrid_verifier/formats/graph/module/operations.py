@@ -161,7 +161,7 @@ def _attention(tape: Tape, a: Arguments) -> Tensor:
         key, value = tape.move(shared, key), tape.move(shared, value)
     scores = products.matmul(tape, a.query, tape.move(lambda k: k.swapaxes(-1, -2), key))
     scores = _times(tape, scores, key.shape[-1] ** -0.5 if a.scale is None else a.scale)
-    mask = np.tri(*scores.shape[-2:], dtype=bool) if a.is_causal else a.attn_mask
+    mask = np.tril(np.ones(scores.shape[-2:], bool)) if a.is_causal else a.attn_mask
     if isinstance(mask, np.ndarray) and mask.dtype == bool:
         scores = _choose(tape, mask, scores, -np.inf)
     elif mask is not None:

@@ -40,7 +40,7 @@ class ModuleNetwork(GraphNetwork):
 def read_module(module: nn.Module, example: Example, output: Choice, initial_state: Any) -> Network:
     module = _unwrapped(module)
     _refuse_unreadable(module)
-    source = ModuleSource(module, output)
+    source = ModuleSource(module, output, initial_state)
     layouts = settle(source, example, choices_of(module, example, initial_state))
     trace = _as_flattened(source, example.shape or ()) or _fitted(source, layouts)
     network = starting(initial_state, ModuleNetwork.of(source, _of_any_length(source, trace)))

@@ -25,7 +25,7 @@ from hybrid_verifier.errors import InputError, UnsupportedModelError, VerifierEr
 from hybrid_verifier.formats.files import listed, shown
 from hybrid_verifier.formats.graph.layout import InputLayout
 from hybrid_verifier.formats.graph.limits import LimitError
-from hybrid_verifier.formats.graph.module.arguments import Argument, Role, parameters_of
+from hybrid_verifier.formats.graph.module.arguments import Argument, Role, left_out
 from hybrid_verifier.formats.graph.module.internals import eagerly, tensors_in, tree_map_only
 from hybrid_verifier.formats.graph.module.tracer import Tracer
 from hybrid_verifier.formats.graph.outputs import Choice
@@ -46,9 +46,10 @@ class ModuleSource:
 
     framework = "the module"
 
-    def __init__(self, module: nn.Module, output: Choice) -> None:
+    def __init__(self, module: nn.Module, output: Choice, initial_state: Any) -> None:
         self.original: nn.Module | None = module
         self.output, self.module = output, copied(module).eval()
+        self._has_state = initial_state is not None
         self.arguments: tuple[Argument, ...] = ()
         self.table: Floats | None = None
         self.loops_over_batch = False
@@ -79,8 +80,8 @@ class ModuleSource:
     def tried(self, layout: InputLayout, x: Floats) -> list[torch.Tensor] | None:
         """What `forward` returns for `[batch, steps, features]`, unless it fails."""
         given = layout.arrange(x)
-        given = self._sequence(given if self.table is None else given[..., 0])
-        return self.called(given, len(x), x.shape[1], nullcontext())
+        sequence = self._sequence(given if self.table is None else given[..., 0])
+        return self.called(sequence, len(x), x.shape[1], nullcontext())
 
     def called(
         self, x: torch.Tensor, batch: int, length: int, watch: AbstractContextManager[Any]
@@ -127,7 +128,7 @@ class ModuleSource:
             returned = (dict(_outputs(call()))[output] for call in calls)
             *results, again = (np.array(y.double().numpy(force=True)) for y in returned)
         if not np.array_equal(results[0], again, equal_nan=True):
-            require_state(self._of(Role.STATE) or None, "The module keeps its state between calls")
+            require_state(self._has_state or None, "The module keeps its state between calls")
             raise UnsupportedModelError(
                 "The module gives two outputs for one input: keep its state in one attribute, as "
                 "its layers take it, or make forward take it as an argument."
@@ -137,12 +138,13 @@ class ModuleSource:
     def notes(self, output: str) -> list[str]:
         unused = listed(self._unused)
         halves = listed(sorted(str(dtype).removeprefix("torch.") for dtype in self._halves))
-        passed = {argument.name for argument in self.arguments}
-        masks = listed(n for n, _ in parameters_of(self.module) if "mask" in n and n not in passed)
+        optional = listed(left_out(self.module, self.arguments))
+        lengths = listed(str(argument.name) for argument in self._of(Role.LENGTHS))
         notes = {
             f"The output does not use these weights: {unused}.": unused,
             f"The model computes in {halves}. Proofs cover its weights run in float32.": halves,
-            f"forward is not given {masks}, as the inputs hold no array of that name.": masks,
+            f"forward is not given {optional}, as the inputs hold no such array.": optional,
+            f"forward is given each input's number of steps as {lengths}.": lengths,
         }
         return [note for note, applies in notes.items() if applies]
 

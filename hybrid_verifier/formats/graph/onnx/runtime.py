@@ -43,9 +43,9 @@ class Runtime:
         for value in (*model.graph.input, *model.graph.output):
             value.type.tensor_type.ClearField("shape")  # so that a long model can be tried short
         for nested in reversed(list(graphs_in(model.graph))):
-            nodes = [part for node in nested.node for part in _time_major(node)]
+            turned = [part for node in nested.node for part in _time_major(node)]
             del nested.node[:]
-            nested.node.extend(nodes)
+            nested.node.extend(turned)
         types = {value.type.tensor_type.elem_type for value in graph.input}
         types |= {tensor.data_type for nested in graphs_in(graph) for tensor in tensors_in(nested)}
         nodes = (node for nested in graphs_in(graph) for node in nested.node)

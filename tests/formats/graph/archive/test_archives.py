@@ -83,7 +83,8 @@ def test_tokens_with_lengths(how, tmp_path):
 def test_half_precision_and_certificates(tmp_path):
     module, x = classifier("lstm").bfloat16(), sequences().numpy()
     path = save("trace", module, (sequences().bfloat16(),), tmp_path / "model.pt")
-    assert_same_logits(hv.load(path), module.float())
+    assert_same_logits(network := hv.load(path), module.float())
+    assert "computes in bfloat16" in network.notes[0]
     result = hv.verify(path, x[0], eps=1e-3, certify=True)
     assert result.verdict == hv.check(result.certificate, path).verdict == "verified"
 

@@ -173,3 +173,38 @@ def test_a_mask_that_a_small_change_can_flip_is_refused(kept):
     module = Model(lambda m, x: attended(m, m.rnn(x)[0], kept(x)), **parts())
     with pytest.raises(UnsupportedModelError, match="depends on the input's values"):
         hv.load(module, example=sequences())
+
+
+def test_optional_lengths_are_passed_only_if_the_inputs_have_them():
+    class Either(Model):
+        def forward(self, x, lengths=None):
+            return self.out(
+                self.rnn(x)[0][:, -1] if lengths is None else packed(self, x, lengths)[1]
+            )
+
+    module, x = Either(None, **parts()), sequences() * VALID[..., None]
+    assert_close(hv.load(module, example=x).logits(x), module(x))
+    assert_close(hv.load(module, example=(x, LENGTHS)).logits(x, LENGTHS), module(x, LENGTHS))
+    result = hv.verify(module, {"x": x[1:2], "lengths": LENGTHS[1:2]}, eps=1e-4, certify=True)
+    assert hv.check(result.certificate, module).verdict == "verified"
+
+
+def test_a_state_beside_lengths_can_move():
+    class Stateful(Model):
+        def forward(self, x, lengths, hidden):
+            return self.out(self.rnn(pack_padded_sequence(x, lengths, True), hidden)[1][0])
+
+    module, x = Stateful(None, rnn=nn.GRU(FEATURES, UNITS), out=head()), sequences()[:1]
+    network = hv.load(module, example=x, initial_state="zero").holding(length=2)
+    state = torch.rand(2 * FEATURES)
+    logits = network.unroll_open(STEPS).run(np.vstack([x[0], state.view(2, FEATURES)]))
+    assert_close(logits[None], module(x, [2], state[None, None, :UNITS]))
+
+
+def test_steps_and_batch_in_one_axis_and_a_loaders_pair():
+    def forward(m, pair):
+        return m.out(m.rnn(m.embed(pair[0]).transpose(0, 1))[0].flatten(0, 1))
+
+    module = Model(forward, embed=nn.Embedding(9, 2), rnn=nn.GRU(2, UNITS), out=head())
+    expected = module((TOKENS, None)).view(STEPS, 3, -1).transpose(0, 1).flatten(1)
+    assert_close(hv.load(module, example=TOKENS).logits(TOKENS), expected)

@@ -61,5 +61,5 @@ def test_verify_check_and_radius(name, tmp_path, monkeypatch):
     assert [result["verdict"] for result in ran.lines] == ["verified"] * 3, ran
     assert (ran := invoke("check", "proofs", "--module", f"net.py:{name}")).status == 0, ran
 
-    found = hv.radius(module, arrays, index=0, timeout=2)
+    found = hv.radius(module, arrays, index=0, timeout=1)
     assert found.lower > 0

@@ -88,6 +88,7 @@ POOLINGS = {
     "rms norm": lambda m, h: functional.rms_norm(h[:, -1], [UNITS]),
     "by hand": lambda m, h: by_hand(h[:, -1]),
     "std": lambda m, h: (h - h.mean(-1, True))[:, -1] / (h.std(-1, keepdim=True)[:, -1] + 1e-3),
+    "decay": lambda m, h: h[:, 0] * torch.exp(-torch.max(torch.zeros(UNITS), m.mix(h[:, 1]))),
     "unit": lambda m, h: functional.normalize(h[:, -1]),
     "max pool": lambda m, h: functional.max_pool1d(h.transpose(1, 2), h.size(1))[..., 0],
     "extremes": lambda m, h: torch.max(h.min(1).values, h.cumsum(1)[:, -2]) + h.var(1),
