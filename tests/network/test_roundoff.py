@@ -52,7 +52,9 @@ def on_onnxruntime(operator, attributes, y):
     return onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": y})[0]
 
 
-@pytest.mark.parametrize(("f", "in_torch", "operator", "attributes"), CASES, ids=str)
+@pytest.mark.parametrize(
+    ("f", "in_torch", "operator", "attributes"), CASES, ids=[str(case[0]) for case in CASES]
+)
 def test_frameworks_use_at_most_half_of_an_activations_allowance(f, in_torch, operator, attributes):
     rng = np.random.default_rng(0)
     y = np.concatenate([rng.uniform(-25, 25, 200_000), rng.normal(size=100_000)])
