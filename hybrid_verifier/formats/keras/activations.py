@@ -6,8 +6,11 @@ from hybrid_verifier.formats.files import shown
 from hybrid_verifier.formats.keras.saved import SavedLayer, kind_of
 from hybrid_verifier.network import activations
 from hybrid_verifier.network.activations import Activation, Elu, Ramp, Rectifier
+from hybrid_verifier.network.network import Squashing
 
 ACTIVATION_LAYERS = ("ReLU", "LeakyReLU", "ELU")
+
+SOFTMAXES: dict[str, Squashing] = {"softmax": "softmax", "log_softmax": "log_softmax"}
 
 _KERAS_2_HARD_SIGMOID = Ramp(-2.5, 2.5, 0, 1)
 _NAMED: dict[str | None, Activation | None] = {
@@ -35,11 +38,18 @@ _SINCE = {
 _FIX = "use Keras's own relu, leaky_relu, elu, gelu, silu, softplus, tanh, sigmoid or hard_sigmoid"
 
 
+def name_in(layer: SavedLayer) -> str:
+    """Of the layer's activation, or of the layer that is one."""
+    return str(layer.config.get("activation", layer.kind.lower())).removesuffix("_v2")
+
+
 def activation_in(layer: SavedLayer, key: str = "activation") -> Activation | None:
+    if layer.kind in ACTIVATION_LAYERS:
+        return _of_layer(layer)
     given: Any = layer.config[key]
     if isinstance(given, dict):
         if kind_of(given) in ACTIVATION_LAYERS:
-            return activation_of(layer.inner(key))
+            return _of_layer(layer.inner(key))
         # Keras saves its own functions as plain names.
         given = f"custom {kind_of(given).removeprefix('custom ')}"
     elif layer.version < _SINCE.get(given, ()):
@@ -53,7 +63,7 @@ def activation_in(layer: SavedLayer, key: str = "activation") -> Activation | No
     return _NAMED[given]
 
 
-def activation_of(layer: SavedLayer) -> Activation:
+def _of_layer(layer: SavedLayer) -> Activation:
     """What one of `ACTIVATION_LAYERS` computes."""
     config = layer.config
     leak = float(config["alpha"] if "alpha" in config else config.get("negative_slope", 0))

@@ -1,25 +1,23 @@
-"""Makes a network of a Keras model output that one chain of layers computes."""
+"""Makes a network of one output of a Keras model."""
 
-import math
 import re
 from pathlib import Path
 from typing import Any, Literal
 
-from hybrid_verifier import limits
 from hybrid_verifier.errors import UnsupportedModelError
 from hybrid_verifier.formats.files import listed, parsing, shown
-from hybrid_verifier.formats.graph.outputs import Choice
-from hybrid_verifier.formats.keras.chain import chain, chosen, outputs_of
-from hybrid_verifier.formats.keras.saved import SavedLayer, read_saved
-from hybrid_verifier.formats.keras.stack import (
-    Stack,
-    dtype_of,
-    is_inert,
-    refuse_unknown,
-    target_shape,
-)
+from hybrid_verifier.formats.graph.outputs import ALL, Choice, named, undecided
+from hybrid_verifier.formats.keras.basic import nothing
+from hybrid_verifier.formats.keras.cells import is_stateful, specs_of
+from hybrid_verifier.formats.keras.inputs import inputs_of, with_states
+from hybrid_verifier.formats.keras.kinds import HALVES, known
+from hybrid_verifier.formats.keras.network import Graph, KerasNetwork
+from hybrid_verifier.formats.keras.saved import read_saved
+from hybrid_verifier.formats.keras.stack import stacked
+from hybrid_verifier.formats.keras.weights import with_weights
+from hybrid_verifier.formats.keras.wiring import RECURRENT, Node, Ref, behind, wired
 from hybrid_verifier.formats.states import require_state, starting
-from hybrid_verifier.network.layers import LayeredNetwork
+from hybrid_verifier.network.held import StateSpec
 from hybrid_verifier.network.network import Network, precision_of
 
 _LOSSES: dict[Literal["classes", "labels", "values"], str] = {
@@ -33,50 +31,83 @@ _LOSSES: dict[Literal["classes", "labels", "values"], str] = {
 
 def read_keras(path: Path, output: Choice = None, initial_state: Any = None) -> Network:
     with parsing(path, "a Keras model"):
-        model = read_saved(path)
-        outputs = outputs_of(model)
-        name = chosen(outputs, output)
-        layers = chain(model, outputs[name])
-        for layer in layers:
-            refuse_unknown(layer)
-        if model.unused:
+        file = read_saved(path)
+        model, unused = with_weights(file)
+        every, outputs = wired(model)
+        name = _chosen(every, outputs, output)
+        nodes = behind(every, outputs[name])
+        for node in nodes.values():
+            known(node.layer)
+        if unused:
             raise UnsupportedModelError(
-                f"The weights {listed(model.unused)} belong to no layer: save the model again, as "
-                "a .keras file."
+                f"The weights {listed(unused)} belong to no layer: save the model again, as a "
+                ".keras file."
             )
-        steps, features = _input_shape(layers, model.config.get("build_input_shape"))
-        stack = Stack(steps, features)
-        for layer in layers:
-            stack.add(layer)
-        stack.drop_final_sigmoid()
-        if stack.specs:
-            takes = any(layer.state_inputs for layer in layers)
-            how = "takes its state as an input" if takes else "keeps its state between calls"
-            names = listed(spec.name for spec in stack.specs)
-            require_state(initial_state, f"The model {how} ({names})")
-        loss = _name_of_loss(model.loss, list(outputs), name)
+        nodes = with_states(nodes)
+        graph = Graph(nodes, inputs_of(nodes), name, outputs[name])
+        loss = _name_of_loss(file.loss, list(outputs), name)
         plain = re.sub("[^a-z]", "", (loss or "").lower())
-        network = LayeredNetwork(
-            features=features,
-            steps=steps,
-            squashing=stack.squashing,
-            per_step=(stack.steps != 1 or stack.flattened) and stack.squashing in (None, "sigmoid"),
-            outputs=((name, (stack.steps, stack.width)),)
-            if len(outputs) > 1 and stack.steps
-            else (),
-            loss=loss,
-            trained_for=next((t for t in _LOSSES if re.fullmatch(_LOSSES[t], plain)), None),
-            precision=precision_of(*(dtype_of(layer) for layer in layers if not is_inert(layer))),
-            states=tuple(stack.specs),
-            layers=tuple(stack.layers),
-        )
+        dtypes = _dtypes(nodes)
+        halves = listed(sorted(dtypes.intersection(HALVES)))
+        note = f"The model computes in {halves}. Proofs cover its weights run in float32."
+        fields: dict[str, Any] = {
+            "loss": loss,
+            "trained_for": next((t for t in _LOSSES if re.fullmatch(_LOSSES[t], plain)), None),
+            "precision": precision_of(*dtypes),
+            "states": _states(list(nodes.values()), initial_state),
+            "notes": (note,) if halves else (),
+        }
+        network = stacked(graph, len(outputs) > 1, **fields) or KerasNetwork.of(graph, **fields)
         return starting(initial_state, network)
+
+
+def _dtypes(nodes: dict[int, Node]) -> set[str]:
+    """Of the layers that compute. An operation, or a call that wiring added, records none."""
+    layers = (node.layer for node in nodes.values() if node.layer.config.get("dtype"))
+    return {layer.dtype for layer in layers if known(layer).read is not nothing}
+
+
+def _chosen(nodes: list[Node], outputs: dict[str, Ref], choice: Choice) -> str:
+    """Without a choice, the one output that is not a layer's final state or attention scores."""
+    names = named(list(outputs), choice)
+    if choice != ALL:
+        extra = {
+            name
+            for name, ref in outputs.items()
+            if ref.position
+            and (layer := nodes[ref.node].layer).config.get("merge_mode", True)
+            and not layer.kind.startswith(("ops.", "tf."))
+        }
+        names = [name for name in names if name not in extra] or names
+    if len(names) > 1:
+        raise undecided(outputs)
+    return names[0]
+
+
+def _states(nodes: list[Node], given: Any) -> tuple[StateSpec, ...]:
+    """Of the layers that take or keep a state."""
+    layers = [
+        node.layer
+        for node in nodes
+        if node.takes_state or (node.layer.kind in RECURRENT and is_stateful(node.layer))
+    ]
+    specs = tuple(spec for layer in layers for way in specs_of(layer) for spec in way)
+    if len(set(specs)) < len(specs):
+        raise UnsupportedModelError(
+            "A layer that takes or keeps a state is called more than once: give each call a "
+            "layer of its own."
+        )
+    if specs:
+        takes = any(node.takes_state for node in nodes)
+        how = "takes its state as an input" if takes else "keeps its state between calls"
+        require_state(given, f"The model {how} ({listed(spec.name for spec in specs)})")
+    return specs
 
 
 def _name_of_loss(loss: Any, outputs: list[str], output: str) -> str | None:
     """It is saved as a name, an object or a function, for all the outputs or for each."""
     match loss:
-        case {"class_name": "__tuple__", "items": each} | [*each] if len(each) == len(outputs):
+        case [*each] if len(each) == len(outputs):
             return _name_of_loss(each[outputs.index(output)], outputs, output)
         case (
             {"class_name": "function", "config": str(name)} | {"class_name": str(name)} | str(name)
@@ -86,23 +117,3 @@ def _name_of_loss(loss: Any, outputs: list[str], output: str) -> str | None:
             own = loss.get(output) if len(outputs) > 1 else [*loss.values()]
             return _name_of_loss(own, outputs, output)
     return None
-
-
-def _input_shape(layers: list[SavedLayer], built_for: Any) -> tuple[int | None, int]:
-    """The steps and the features. A flat or image input takes those of its first Reshape."""
-    first = layers[0].config
-    shape = list(first.get("batch_shape") or first.get("batch_input_shape") or built_for or [])[1:]
-    working = next(layer for layer in layers if not is_inert(layer))
-    if not shape:
-        shape = [None, len(next(layer for layer in layers if layer.weights).weights[0])]
-    if len(shape) != 2 and working.kind == "Reshape" and all(isinstance(n, int) for n in shape):
-        shape = target_shape(working, math.prod(shape[:4]))
-    match shape:
-        case [int() | None as steps, int(features)] if features > 0 and (
-            steps is None or steps > 0
-        ):
-            limits.STEPS.check(steps or 0, "The model")
-            limits.UNITS.check(features, "The model")
-            return steps, features
-    problem = f"takes inputs of shape {shown(str(shape))}"
-    raise working.refusal(problem, "give the model an Input of shape (steps, features)")

@@ -1,93 +1,65 @@
-"""Keras's recurrent layers."""
-
-from dataclasses import replace
+"""Keras's recurrent layers on the tape. A masked step is skipped, and keeps the state."""
 
 import numpy as np
 
-from hybrid_verifier.arrays import Floats
-from hybrid_verifier.formats.files import shown
-from hybrid_verifier.formats.keras.activations import activation_in
+from hybrid_verifier.arrays import Flags
+from hybrid_verifier.formats.graph.recurrence import recur
+from hybrid_verifier.formats.graph.tape import Tensor, picked
+from hybrid_verifier.formats.keras.call import Call, Value
+from hybrid_verifier.formats.keras.cells import (
+    cell_of,
+    directions,
+    is_reversed,
+    is_stateful,
+    specs_of,
+)
+from hybrid_verifier.formats.keras.merging import merged
 from hybrid_verifier.formats.keras.saved import SavedLayer
-from hybrid_verifier.network.cells import Cell, GruCell, LstmCell, SimpleCell, Weights
-from hybrid_verifier.network.held import StateSpec
-from hybrid_verifier.network.layers import Merge, Recurrent
-from hybrid_verifier.options import Readout
 
-_GATE_ORDER = {"SimpleRNN": [0], "LSTM": [0, 1, 2, 3], "GRU": [1, 0, 2]}
-"""Where each of torch's gates is among Keras's, which puts a GRU's update before its reset."""
+_MERGES = {"concat": "Concatenate", "sum": "Add", "ave": "Average", "mul": "Multiply"}
 
 
-def read_recurrent(layer: SavedLayer, width: int) -> tuple[Recurrent, SavedLayer]:
-    """The layer, for frames of `width` values, and the saved layer of its forward direction."""
-    if layer.kind != "Bidirectional":
-        return Recurrent(shown(layer.name), _cell(layer, width), readout=_readout(layer)), layer
-    forward = layer.inner("layer")
-    backward = replace(forward, config=forward.config | {"go_backwards": not _reversed(forward)})
-    if layer.config.get("backward_layer"):
-        backward = layer.inner("backward_layer")
-    merge = layer.config["merge_mode"]
-    if merge not in list(Merge):
-        raise layer.refusal("returns its directions apart", "give it a merge_mode")
-    if _readout(forward) != _readout(backward) or _reversed(forward) == _reversed(backward):
-        raise layer.refusal("has directions that do not match", "save the model again")
-    count = 3 if _cell_layer(forward).config["use_bias"] else 2
-    cells = (
-        _cell(replace(forward, weights=layer.weights[:count]), width),
-        _cell(replace(backward, weights=layer.weights[count:]), width),
-    )
-    if merge != Merge.JOIN and cells[0].state_widths[0] != cells[1].state_widths[0]:
-        raise layer.refusal("merges directions of different widths", "save the model again")
-    return Recurrent(shown(layer.name), *cells, _readout(forward), Merge(merge)), forward
+def recurrent(call: Call) -> list[Value]:
+    """The output, or each direction's if they are not merged, and then the final states."""
+    layer, ways, mask = call.layer, directions(call.layer), call.own_mask
+    given = call.argument(1, "initial_state")
+    # Keras 3 hands a layer no mask by itself once the call has a second tensor.
+    blind = layer.version[0] > 2 and (given is not None or call.node.takes_state)
+    live = None if blind and "mask" not in call.keywords else mask
+    if call.x.ndim != 3 or (live is not None and live.shape != call.x.shape[:2]):
+        raise ValueError("it is given no sequence of vectors, or a mask that does not fit one")
+    starts = _starts(call, given)
+    runs = [_run(call, way, start, live) for way, start in zip(ways, starts, strict=True)]
+    outputs, sequences = [run[0] for run in runs], ways[0].config["return_sequences"]
+    if len(runs) == 2:
+        outputs[1] = picked(outputs[1], 1, slice(None, None, -1)) if sequences else outputs[1]
+        if mode := layer.config["merge_mode"]:
+            outputs = [merged(call, _MERGES[mode], outputs)]
+    passed = call.passed_on(mask) if sequences else None
+    return [*(Value(y, passed) for y in outputs), *(Value(s) for run in runs for s in run[1:])]
 
 
-def specs_of(layer: Recurrent) -> list[list[StateSpec]]:
-    """Where each direction holds its state."""
-    cells = {layer.name: layer.forward, f"{layer.name}.backward": layer.backward}
-    parts = {name: zip("hc", c.state_widths, strict=False) for name, c in cells.items() if c}
-    return [[StateSpec(f"{name}.{part}", part, 1, n) for part, n in parts[name]] for name in parts]
+def _starts(call: Call, given: object) -> list[list[Tensor]]:
+    """Each direction's initial state."""
+    specs, batch = specs_of(call.layer), call.x.shape[0]
+    if given is not None:
+        parts = [call.tensor(part) for part in (given if isinstance(given, list) else [given])]
+        return [parts] if len(specs) == 1 else [parts[: len(parts) // 2], parts[len(parts) // 2 :]]
+    state = call.tape.state if call.node.takes_state or is_stateful(call.layer) else {}
+    return [[state.get(s.name, np.zeros((batch, s.units))) for s in way] for way in specs]
 
 
-def _reversed(layer: SavedLayer) -> bool:
-    return bool(layer.config.get("go_backwards"))
-
-
-def _readout(layer: SavedLayer) -> Readout | None:
-    return None if layer.config["return_sequences"] else Readout.FINAL
-
-
-def _cell_layer(layer: SavedLayer) -> SavedLayer:
-    """Whichever holds the cell's settings: the layer, or the cell in a general `RNN`."""
-    if layer.kind == "RNN":
-        cell = layer.inner("cell")
-        layer = replace(cell, kind=cell.kind.removesuffix("Cell"))
-    if layer.kind not in _GATE_ORDER:
-        raise layer.refusal("is not a cell that can be verified", "use SimpleRNN, LSTM or GRU")
-    return layer
-
-
-def _cell(layer: SavedLayer, width: int) -> Cell:
-    layer = _cell_layer(layer)
-    reset_after = layer.kind == "GRU" and bool(layer.config.get("reset_after"))
-    weights, activation = _weights(layer, width, reset_after), activation_in(layer)
-    if layer.kind == "SimpleRNN":
-        return SimpleCell(weights, activation)
-    gate = activation_in(layer, "recurrent_activation")
-    if layer.kind == "LSTM":
-        return LstmCell(weights, None, gate, activation, activation)
-    return GruCell(weights, reset_after, gate, activation)
-
-
-def _weights(layer: SavedLayer, width: int, two_biases: bool) -> Weights:
-    order, units = _GATE_ORDER[layer.kind], int(layer.config["units"])
-    rows = len(order) * units
-    bias_shapes = [(2, rows) if two_biases else (rows,)] if layer.config["use_bias"] else []
-    kernel, recurrent, *stored = layer.take((width, rows), (units, rows), *bias_shapes)
-    biases = np.zeros((2, rows))
-    for bias in stored:
-        biases[: 2 if two_biases else 1] = bias
-
-    def arranged(array: Floats) -> Floats:
-        gates = np.split(array.T, len(order))
-        return np.ascontiguousarray(np.concatenate([gates[k] for k in order]))
-
-    return Weights(*map(arranged, (kernel, recurrent, biases[0], biases[1])))
+def _run(call: Call, way: SavedLayer, start: list[Tensor], live: Flags | None) -> list[Tensor]:
+    """One direction's output, in the order in which it is made, and its final states."""
+    order = slice(None, None, -1 if is_reversed(way) else 1)
+    x = call.move(lambda y: y.swapaxes(0, 1)[order])
+    live = None if live is None else live.T[order]
+    states = recur(call.tape, cell_of(way, x.shape[-1]), x, start, live=live)
+    output: Tensor = states[0]
+    sequences, zeroed = way.config["return_sequences"], way.config.get("zero_output_for_mask")
+    # The separate Keras 2 had no such zeros, and repeated the initial state too.
+    if live is not None and (way.version >= (2, 4) or way.version[1:] in ((2, 1), (3, 1))):
+        zeroed = sequences if call.layer.kind == "Bidirectional" else zeroed
+        output = call.where((live if zeroed else live.cumsum(0) > 0)[..., None], output)
+    output = call.move(lambda y: y.swapaxes(0, 1) if sequences else y[-1], output)
+    return [output, *(picked(state, 0, -1) for state in states)]

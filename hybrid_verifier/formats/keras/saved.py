@@ -1,12 +1,14 @@
 """The layers of a `.h5` or `.keras` file, in order, each with its settings and its weights."""
 
 import json
-import posixpath
 import re
-from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from hybrid_verifier import limits
 from hybrid_verifier.arrays import Floats
@@ -21,18 +23,18 @@ from hybrid_verifier.formats.files import (
 )
 from hybrid_verifier.formats.keras.hdf5 import Contents, read_hdf5
 
+MODELS = ("Sequential", "Functional", "Model")
+EXPORT = "export the model to ONNX"
 _KERAS_MODULES = ("keras", "tf_keras", "tensorflow")
-_CONTAINERS = ("layers", "_layer_checkpoint_dependencies")
-_ROLES = ("kernel", "recurrent_kernel", "bias", "gamma", "beta", "moving_mean", "moving_variance")
-"""In the order in which a layer makes its weights."""
 
 
 @dataclass(frozen=True, eq=False)
 class SavedLayer:
-    """`weights` are in Keras's order. `version` is Keras's, as in (2, 15).
+    """A layer, a model with its `layers`, or an operation, whose kind is like `ops.Add`.
 
-    `calls` are its uses in a functional model, and `state_inputs` counts the model's inputs that
-    are its initial state.
+    `version` is Keras's, as in (2, 15). Where TensorFlow's Keras and the separate one had the same
+    numbers, TensorFlow's ends in a 1. `calls` are the layer's uses in a functional model.
+    `weights` are in Keras's order, each with its path in the file.
     """
 
     kind: str
@@ -40,38 +42,72 @@ class SavedLayer:
     config: dict[str, Any]
     version: tuple[int, ...]
     calls: Any = None
-    weights: tuple[Floats, ...] = ()
-    state_inputs: int = 0
+    layers: tuple["SavedLayer", ...] = ()
+    weights: tuple[tuple[str, NDArray[Any]], ...] = ()
 
     @classmethod
-    def of(cls, entry: dict[str, Any], version: tuple[int, ...]) -> "SavedLayer":
-        config, calls = entry["config"], entry.get("inbound_nodes")
-        return cls(kind_of(entry), config.get("name", ""), config, version, calls)
+    def of(cls, entry: dict[str, Any], version: tuple[int, ...], depth: int = 0) -> "SavedLayer":
+        limits.NESTING.check(depth, "The model")
+        kind, config = kind_of(entry), entry["config"]
+        # Before Keras 2.2.3, a Sequential's configuration was the list of its layers.
+        config = {"layers": config} if isinstance(config, list) else config
+        layers: tuple[SavedLayer, ...] = ()
+        if kind in MODELS:
+            limits.LAYERS.check(len(config["layers"]), "The model")
+            layers = tuple(cls.of(part, version, depth + 1) for part in config["layers"])
+        elif kind == "TimeDistributed":
+            layers = cls.of(config["layer"], version, depth + 1).layers
+        elif kind in ("TFOpLambda", "SlicingOpLambda"):
+            kind = f"tf.{config['function']}"
+        elif version[0] > 2 and "trainable" not in config and kind != "InputLayer":
+            kind = kind if kind.startswith("custom ") else f"ops.{kind}"
+        name = entry.get("name") or config.get("name", "")
+        return cls(kind, name, config, version, entry.get("inbound_nodes"), layers)
 
     def inner(self, key: str) -> "SavedLayer":
         """The layer that this one wraps, under this one's name and with its weights."""
         wrapped = SavedLayer.of(self.config[key], self.version)
-        return replace(wrapped, name=self.name, weights=self.weights)
+        return replace(wrapped, name=self.name, layers=self.layers, weights=self.weights)
 
-    def refusal(self, problem: str, fix: str = "verify a model without it") -> InputError:
+    def leaves(self) -> Iterator["SavedLayer"]:
+        """The layers within that hold no model, or else this one."""
+        for layer in self.layers:
+            yield from layer.leaves()
+        if not self.layers:
+            yield self
+
+    @property
+    def dtype(self) -> str:
+        """What the layer computes in."""
+        policy = self.config.get("dtype") or "float32"
+        name = policy["config"].get("name") if isinstance(policy, dict) else policy
+        return str(name).removeprefix("mixed_")
+
+    def refusal(self, problem: str, fix: str) -> InputError:
         layer = f"The layer {shown(self.name)} ({shown(self.kind)})"
         return UnsupportedModelError(f"{layer} {problem}: {fix}.")
 
-    def take(self, *shapes: tuple[int, ...]) -> tuple[Floats, ...]:
+    def take(self, *shapes: tuple[int, ...]) -> list[Floats]:
         """All the weights, which must have these shapes."""
-        if (found := tuple(weight.shape for weight in self.weights)) != shapes:
+        if (found := tuple(weight.shape for _, weight in self.weights)) != shapes:
             problem = f"stores weights of shapes {shown(str(found))}, not {shown(str(shapes))}"
             raise self.refusal(problem, "save the model again")
-        return self.weights
+        return [exact_weights(*weight) for weight in self.weights]
+
+    def with_bias(self, *shapes: tuple[int, ...], bias: tuple[int, ...]) -> list[Floats]:
+        """`take`, and then the bias, which is zero where the layer has none."""
+        if self.config["use_bias"]:
+            return self.take(*shapes, bias)
+        return [*self.take(*shapes), np.zeros(bias)]
 
 
 @dataclass(frozen=True, eq=False)
-class SavedModel:
-    """`config` is a Sequential's or a Functional model's. `unused` names weights of no layer."""
+class SavedFile:
+    """The `model`'s layers do not have their weights yet. Those are in `contents`."""
 
-    config: dict[str, Any]
-    layers: list[SavedLayer]
-    unused: list[str]
+    model: SavedLayer
+    contents: Contents
+    zipped: bool
     loss: Any
 
 
@@ -82,41 +118,34 @@ def kind_of(entry: dict[str, Any]) -> str:
     return str(name) if own else f"custom {name}"
 
 
-def read_saved(path: Path) -> SavedModel:
+def read_saved(path: Path) -> SavedFile:
     zipped = first_bytes(path, 2) == b"PK"
     description, release, contents = _unzip(path) if zipped else _unpack_legacy(path)
-    limits.DESCRIPTION_BYTES.check(len(description), "The model")
-    version = tuple(map(int, re.findall(r"\d+", release)[:2]))
-    model = json.loads(description)
+    version = (*map(int, re.findall(r"\d+", release)[:2]), *[1] * release.endswith("-tf"))
+    model = _parsed(description)
     if version[0] not in (2, 3):
         raise UnsupportedModelError(
             f"{path} is from Keras {version[0]}: save it with Keras 2 or 3."
         )
-    if kind_of(model) not in ("Sequential", "Functional", "Model"):
+    if kind_of(model) not in MODELS:
         raise UnsupportedModelError(
             f"{path} holds the subclassed model {shown(model['class_name'])}, whose call is not in "
             "the file: build it as a Sequential or Functional model, or export it to ONNX."
         )
-    # Before Keras 2.2.3, a Sequential's configuration was the list of its layers.
-    config = {"layers": model["config"]} if isinstance(model["config"], list) else model["config"]
-    limits.LAYERS.check(len(config["layers"]), "The model")
-    layers = [SavedLayer.of(entry, version) for entry in config["layers"]]
-    paths = (_zipped_paths if zipped else _legacy_paths)(layers, contents)
-    used = [name for names in paths for name in names]
-    if len(set(used)) < len(used):
-        raise ValueError("a weight is listed twice")
-    weights = {name: exact_weights(name, contents.arrays[name]) for name in used}
     (training,) = contents.texts.get("training_config", ["{}"])
-    limits.DESCRIPTION_BYTES.check(len(training), "The model")
-    return SavedModel(
-        config,
-        [
-            replace(layer, weights=tuple(weights[name] for name in names))
-            for layer, names in zip(layers, paths, strict=True)
-        ],
-        [name for name in contents.arrays if name not in weights and not _is_seed(name)],
-        (model.get("compile_config") or json.loads(training) or {}).get("loss"),
-    )
+    loss = (model.get("compile_config") or _parsed(training) or {}).get("loss")
+    return SavedFile(SavedLayer.of(model, version), contents, zipped, loss)
+
+
+def _parsed(text: str) -> Any:
+    """Tuples become lists."""
+
+    def plain(entry: dict[str, Any]) -> Any:
+        is_tuple = entry.get("class_name") == "__tuple__"
+        return entry.get("items", entry.get("config")) if is_tuple else entry
+
+    limits.DESCRIPTION_BYTES.check(len(text), "The model")
+    return json.loads(text, object_hook=plain)
 
 
 def _unzip(path: Path) -> tuple[str, str, Contents]:
@@ -143,44 +172,3 @@ def _unpack_legacy(path: Path) -> tuple[str, str, Contents]:
         contents.texts.get("keras_version") or contents.texts["model_weights/keras_version"]
     )
     return contents.texts["model_config"][0], release, contents
-
-
-def _legacy_paths(layers: list[SavedLayer], contents: Contents) -> list[list[str]]:
-    """By their names, as in `bi/forward_gru/kernel:0`: the file lists frozen weights last.
-
-    A weight whose name does not show its place is left over.
-    """
-    paths = []
-    for layer in layers:
-        group = f"model_weights/{layer.name}/"
-        roles = {
-            group + name: _ROLES.index(role)
-            for name in contents.texts.get(f"{group}weight_names", [])
-            if (role := re.sub(r".*/|(_\d+)?(:\d+)?$", "", name)) in _ROLES
-        }
-        names = sorted(roles, key=roles.__getitem__)
-        if layer.kind == "Bidirectional" and names:
-            start = f"{posixpath.commonpath(names)}/forward_"
-            forward = [name for name in names if name.startswith(start)]
-            names = forward and forward + [name for name in names if name not in forward]
-        paths.append(names)
-    return paths
-
-
-def _zipped_paths(layers: list[SavedLayer], contents: Contents) -> list[list[str]]:
-    """A layer's weights are filed under its class and a count, as in `layers/dense_1/vars/0`."""
-    seen: Counter[str] = Counter()
-    paths = []
-    for layer in layers:
-        stem = re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", layer.kind).lower()
-        folder = f"{stem}_{seen[stem]}" if seen[stem] else stem
-        seen[stem] += 1
-        starts = tuple(f"{container}/{folder}/" for container in _CONTAINERS)
-        names = [name for name in contents.arrays if name.startswith(starts) and not _is_seed(name)]
-        paths.append(sorted(names, key=lambda name: ("/backward_layer/" in name, name)))
-    return paths
-
-
-def _is_seed(name: str) -> bool:
-    """Dropout keeps its random state among its weights."""
-    return "seed_generator" in name

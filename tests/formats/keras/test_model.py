@@ -1,5 +1,3 @@
-import json
-import os
 import shutil
 
 import h5py
@@ -12,19 +10,9 @@ from hybrid_verifier.formats.keras import hdf5
 from hybrid_verifier.formats.keras.model import read_keras
 from hybrid_verifier.formats.models import load
 
-os.environ["KERAS_BACKEND"] = "torch"
-
-import keras
-from keras import layers
+from tests.keras_models import X, both, edited, keras, layers, outputs, randomised, saved, sequential
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:.*with a mask")
-
-X = np.random.default_rng(0).normal(size=(5, 4, 3)).astype(np.float32)
-
-
-def both(layer, **options):
-    return layers.Bidirectional(layer, **options)
-
 
 STACKS = {
     "simple": lambda: [
@@ -83,36 +71,6 @@ STACKS = {
         layers.Flatten(),
     ],
 }
-
-
-def randomised(model):
-    rng = np.random.default_rng(1)
-    for weight in model.weights:
-        low = 0.5 if "variance" in weight.name else -1
-        weight.assign(rng.uniform(low, 1, weight.shape))
-    return model
-
-
-def sequential(*stack, shape=(4, 3)):
-    return randomised(keras.Sequential([keras.Input(shape), *stack]))
-
-
-def saved(model, folder, suffix=".keras"):
-    model.save(folder / f"model{suffix}")
-    return folder / f"model{suffix}"
-
-
-def outputs(model, x=X):
-    return model(x).detach().numpy()
-
-
-def edited(path, edit, version=None):
-    with h5py.File(path, "r+") as file:
-        config = json.loads(file.attrs["model_config"])
-        edit(config)
-        file.attrs["model_config"] = json.dumps(config)
-        file.attrs["keras_version"] = version or file.attrs["keras_version"]
-    return path
 
 
 @pytest.mark.parametrize("name", STACKS)
@@ -209,16 +167,12 @@ def test_a_keras_2_functional_model_is_followed_through_its_nodes(tmp_path):
 @pytest.mark.parametrize(
     "stack",
     [
-        lambda: [layers.Masking(name="culprit"), layers.GRU(2)],
-        lambda: [layers.Conv1D(2, 2, name="culprit"), layers.GRU(2)],
-        lambda: [layers.GRU(2), layers.PReLU(name="culprit")],
         lambda: [layers.GRU(2), layers.Dense(2, activation="mish", name="culprit")],
-        lambda: [layers.GRU(2), layers.Softmax(), layers.Dense(2, name="culprit")],
         lambda: [layers.GRU(2), layers.ReLU(threshold=0.5, name="culprit")],
-        lambda: [layers.BatchNormalization(axis=1, name="culprit"), layers.GRU(2)],
-        lambda: [layers.GRU(2, return_sequences=True), layers.Softmax(name="culprit")],
-        lambda: [layers.GlobalAveragePooling1D("channels_first", name="culprit")],
-        lambda: [layers.TimeDistributed(layers.LayerNormalization(), name="culprit")],
+        lambda: [layers.Dense(2), layers.Masking(name="culprit"), layers.GRU(2)],
+        lambda: [layers.RNN([layers.GRUCell(2), layers.GRUCell(2)], name="culprit")],
+        lambda: [layers.TimeDistributed(layers.GroupNormalization(1), name="culprit")],
+        lambda: [layers.GRU(2), layers.Activation("exponential", name="culprit")],
     ],
 )
 def test_anything_else_is_refused_by_name(stack, tmp_path):
@@ -352,18 +306,17 @@ def test_a_stateful_model_starts_from_the_given_state(tmp_path):
     np.testing.assert_allclose(network.logits(X), outputs(model), atol=1e-5)
 
 
-def test_a_functional_model_that_is_no_chain_is_refused(tmp_path):
-    start, dense = keras.Input((4, 3)), layers.Dense(2, name="culprit")
+def test_a_call_that_cannot_be_read_is_refused_by_its_cause(tmp_path):
+    start = keras.Input((4, 3))
     state = layers.GRU(2)(start)
-    for end in (
-        dense(dense(state)),
-        layers.Dropout(0.5, name="culprit")(state, training=True),
-        layers.GRU(2, name="culprit")(start, initial_state=state),
-        layers.GRU(2, name="culprit")(start, initial_state=keras.ops.ones((1, 2))),
-        layers.LSTM(2, return_state=True, name="culprit")(start)[2],
-        layers.Add(name="culprit")([state, layers.Dense(2)(state)]),
-    ):
-        with pytest.raises(UnsupportedModelError, match="layer culprit"):
+    for cause, end in {
+        "called with training": layers.Dropout(0.5)(state, training=True),
+        "holds code, which is never run": layers.Lambda(relu, output_shape=(2,))(state),
+        "mixes the sequences": state - keras.ops.mean(state, axis=0),
+        "Cos. is not an operation": keras.ops.cos(state),
+        "divisor depends on the input": state / layers.Dense(2)(state),
+    }.items():
+        with pytest.raises(UnsupportedModelError, match=cause):
             load(saved(keras.Model(start, end), tmp_path))
 
 

@@ -1,0 +1,148 @@
+"""Keras's softmax and attention layers. A masked score gets no weight."""
+
+import math
+import re
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from hybrid_verifier.arrays import Flags, Floats
+from hybrid_verifier.formats.graph import attention, entrywise
+from hybrid_verifier.formats.graph.limits import check_shape
+from hybrid_verifier.formats.graph.products import matmul
+from hybrid_verifier.formats.graph.tape import Kind, Origin, Symbolic, Tensor
+from hybrid_verifier.formats.keras.call import Call, Value
+from hybrid_verifier.network.activations import TANH
+from hybrid_verifier.network.signal import Signal
+
+UNSETTLED = "unsettled"
+"""The gate of what stands for attention with every score masked, which no output may read.
+
+Keras's releases and backends give zeros, a mean, or the unmasked result there.
+"""
+
+_ABSENT = -1e30
+
+
+def softmax(call: Call) -> Tensor:
+    (axis,), mask = np.ravel(call.config["axis"]).tolist(), call.mask(call.argument(1))
+    mask = call.own_mask if mask is None else mask
+    if mask is None:
+        return attention.softmax(call.tape, call.x, axis, "softmax")
+    if mask.ndim != call.x.ndim:
+        fix = "use Activation('softmax'), or call it with a mask of its input's shape"
+        raise call.layer.refusal("is handed a mask that does not fit its input", fix)
+    return _settled(call, _weights(call, call.x, mask, axis), mask, axis)
+
+
+def single_head(call: Call) -> list[Value]:
+    """`Attention` and `AdditiveAttention`, of a query, a value and perhaps a key."""
+    tape, config, (query, value, *rest) = call.tape, call.config, call.values
+    q, k = query.tensor, (rest[0] if rest else value).tensor
+    given = call.argument(1, "mask") or [None, None]
+    of_query, of_value = call.mask(given[0], query), call.mask(given[1], value)
+    additive, joined = call.layer.kind == "AdditiveAttention", config.get("score_mode") == "concat"
+    scaled = [q.shape[-1:] if additive else ()] * bool(config["use_scale"])
+    weights = call.layer.take(*scaled, *[()] * (joined and not additive))
+    scale = weights[0] if scaled else np.ones(())
+    if additive or joined:
+        rows = call.move(lambda y: y[..., None, :], q)
+        sums = entrywise.add(tape, rows, call.move(lambda y: y[..., None, :, :], k))
+        sums = sums if additive else entrywise.multiply(tape, sums, scale)
+        sums = entrywise.activate(tape, TANH, sums)
+        factors = np.broadcast_to(scale if additive else weights[-1], q.shape[-1:])
+        scores = matmul(tape, sums, factors)
+    else:
+        scores = matmul(tape, q, call.move(lambda y: y.swapaxes(-1, -2), k))
+        scores = entrywise.multiply(tape, scores, scale)
+    causal = call.argument(None, "use_causal_mask") or config.get("causal")
+    mask = _joint(scores.shape, causal, None if of_value is None else of_value[..., None, :])
+    call.argument(None, "return_attention_scores")
+    result, shares = _attended(call, scores, value.tensor, mask)
+    result = result if of_query is None else call.where(of_query[..., None], result)
+    return [Value(result, of_query), Value(shares)]
+
+
+def multi_head(call: Call) -> list[Value]:
+    tape, config, version = call.tape, call.config, call.layer.version
+    query, value = call.args[0], call.argument(1, "value")
+    key = call.argument(2, "key", default=value)
+    if query.tensor.ndim != 3 or config.get("attention_axes") not in (None, [1], 1):
+        raise call.layer.refusal("attends along other axes than the steps", "reshape its inputs")
+    heads, size = int(config["num_heads"]), int(config["key_dim"])
+    sizes = {"query": size, "key": size, "value": int(config.get("value_dim") or size)}
+
+    def projected(role: str, x: Tensor) -> Tensor:
+        kernel, bias = _projection(call, role, x.shape[-1:], (heads, sizes[role]))
+        y = entrywise.add(tape, matmul(tape, x, kernel), bias)
+        return call.move(lambda y: y.reshape(*y.shape[:2], heads, -1).swapaxes(1, 2), y)
+
+    given = {"query": query, "key": key, "value": value}
+    q, k, v = (projected(role, x.tensor) for role, x in given.items())
+    q = entrywise.multiply(tape, q, call.tensor(1 / math.sqrt(size)))
+    scores = matmul(tape, q, call.move(lambda y: y.swapaxes(-1, -2), k))
+    masks = [
+        call.mask(call.argument(None, f"{role}_mask"), x if version >= (2, 10) else None)
+        for role, x in given.items()
+    ]
+    explicit = call.mask(call.argument(3, "attention_mask"))
+    mask = _joint(
+        scores.shape,
+        call.argument(None, "use_causal_mask"),
+        None if masks[0] is None else masks[0][:, None, :, None],
+        *(mask[:, None, None] for mask in masks[1:] if mask is not None),
+        explicit[:, None] if explicit is not None and explicit.ndim == 3 else explicit,
+    )
+    call.argument(None, "return_attention_scores")
+    result, shares = _attended(call, scores, v, mask)
+    result = call.move(lambda y: y.swapaxes(1, 2).reshape(len(y), y.shape[2], -1), result)
+    shape = tuple(np.ravel(config.get("output_shape") or query.tensor.shape[-1]).tolist())
+    kernel, bias = _projection(call, "output", (heads, sizes["value"]), shape)
+    result = entrywise.add(tape, matmul(tape, result, kernel), bias)
+    result = call.move(lambda y: y.reshape(*y.shape[:2], *shape), result)
+    passed = query.mask if version >= (2, 10) else None
+    if version >= (3, 8):  # which takes the masks off the tensors that it was given
+        query.mask = key.mask = value.mask = None
+    return [Value(result, passed), Value(shares)]
+
+
+def _projection(
+    call: Call, role: str, inputs: tuple[int, ...], outputs: tuple[int, ...]
+) -> tuple[Floats, Floats]:
+    """The kernel as a matrix, and the bias. Each projection has a folder in the file."""
+    folder = re.compile(rf"/(_|attention_)?{role}(_dense)?(_\d+)?/(vars/)?[^/]+$")
+    own = tuple(weight for weight in call.layer.weights if folder.search(weight[0]))
+    kernel, bias = replace(call.layer, weights=own).with_bias((*inputs, *outputs), bias=outputs)
+    return kernel.reshape(math.prod(inputs), -1), bias.ravel()
+
+
+def _joint(shape: tuple[int, ...], causal: object, *masks: Flags | None) -> Flags:
+    """Which scores count. Their last two axes are the queries and the keys."""
+    start = np.tri(*shape[-2:], dtype=bool) if causal else np.ones(shape[-2:], bool)
+    joint = reduce(np.logical_and, [mask for mask in masks if mask is not None], start)
+    return np.broadcast_to(joint, check_shape(shape))
+
+
+def _attended(call: Call, scores: Tensor, values: Tensor, mask: Flags) -> tuple[Tensor, Tensor]:
+    """The weighted sums, and the weights."""
+    weights = _weights(call, scores, mask, -1)
+    result = matmul(call.tape, weights, values)
+    return _settled(call, result, mask, -1), _settled(call, weights, mask, -1)
+
+
+def _weights(call: Call, scores: Tensor, mask: Flags, axis: int) -> Tensor:
+    """Where all are masked, the first gets all the weight, which costs least."""
+    mask = np.broadcast_to(mask, scores.shape)
+    lone = ~mask.any(axis, keepdims=True) & ((~mask).cumsum(axis) == 1)
+    scores = scores if mask.all() else call.where(mask | lone, scores, _ABSENT)
+    return attention.softmax(call.tape, scores, axis, "softmax")
+
+
+def _settled(call: Call, x: Tensor, mask: Flags, axis: int) -> Tensor:
+    if (counted := mask.any(axis, keepdims=True)).all():
+        return x
+    call.findings.unsettled = True
+    call.tape.enter(origin := Origin(Kind.HIDDEN))
+    stand_in = call.tape.build.store(Signal(x.shape[-1]), UNSETTLED)
+    return call.where(counted, x, Symbolic(call.tape.add(stand_in, origin)))
