@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 
 from hybrid_verifier.arrays import Flags, Floats
-from hybrid_verifier.formats.graph import attention, entrywise
+from hybrid_verifier.formats.graph import attention, entrywise, layers
 from hybrid_verifier.formats.graph.limits import check_shape
 from hybrid_verifier.formats.graph.products import matmul
 from hybrid_verifier.formats.graph.tape import Kind, Origin, Symbolic, Tensor
@@ -19,10 +19,11 @@ from hybrid_verifier.network.signal import Signal
 UNSETTLED = "unsettled"
 """The gate of what stands for attention with every score masked, which no output may read.
 
-Keras's releases and backends give zeros, a mean, or the unmasked result there.
+Older releases subtract 10⁹ from each score, so that rounding alone decides the weights there.
 """
 
 _ABSENT = -1e30
+_ZEROS = np.zeros(())
 
 
 def softmax(call: Call) -> Tensor:
@@ -33,7 +34,8 @@ def softmax(call: Call) -> Tensor:
     if mask.ndim != call.x.ndim:
         fix = "use Activation('softmax'), or call it with a mask of its input's shape"
         raise call.layer.refusal("is handed a mask that does not fit its input", fix)
-    return _settled(call, _weights(call, call.x, mask, axis), mask, axis)
+    empty = _ZEROS if call.layer.version >= (3, 10) else None
+    return _settled(call, _weights(call, call.x, mask, axis), mask.any(axis, keepdims=True), empty)
 
 
 def single_head(call: Call) -> list[Value]:
@@ -59,7 +61,8 @@ def single_head(call: Call) -> list[Value]:
     causal = call.argument(None, "use_causal_mask") or config.get("causal")
     mask = _joint(scores.shape, causal, None if of_value is None else of_value[..., None, :])
     call.argument(None, "return_attention_scores")
-    result, shares = _attended(call, scores, value.tensor, mask)
+    empty = _ZEROS if call.layer.version >= (3, 16) else None
+    result, shares = _attended(call, scores, value.tensor, mask, empty)
     result = result if of_query is None else call.where(of_query[..., None], result)
     return [Value(result, of_query), Value(shares)]
 
@@ -86,6 +89,7 @@ def multi_head(call: Call) -> list[Value]:
         call.mask(call.argument(None, f"{role}_mask"), x if version >= (2, 10) else None)
         for role, x in given.items()
     ]
+    masks[0] = query.mask if version >= (3, 8) else masks[0]
     explicit = call.mask(call.argument(3, "attention_mask"))
     mask = _joint(
         scores.shape,
@@ -94,8 +98,12 @@ def multi_head(call: Call) -> list[Value]:
         *(mask[:, None, None] for mask in masks[1:] if mask is not None),
         explicit[:, None] if explicit is not None and explicit.ndim == 3 else explicit,
     )
-    call.argument(None, "return_attention_scores")
-    result, shares = _attended(call, scores, v, mask)
+    # The backends' own attention weighs all the values alike where every score is masked.
+    own = call.argument(None, "return_attention_scores") or config.get("dropout")
+    empty: Tensor | None = _ZEROS if version >= (3, 10) else None
+    if empty is not None and not own and not mask.any(axis=-1).all():
+        empty = layers.total(tape, v, [-2], keep=True, mean=True)
+    result, shares = _attended(call, scores, v, mask, empty)
     result = call.move(lambda y: y.swapaxes(1, 2).reshape(len(y), y.shape[2], -1), result)
     shape = tuple(np.ravel(config.get("output_shape") or query.tensor.shape[-1]).tolist())
     kernel, bias = _projection(call, "output", (heads, sizes["value"]), shape)
@@ -103,7 +111,9 @@ def multi_head(call: Call) -> list[Value]:
     result = call.move(lambda y: y.reshape(*y.shape[:2], *shape), result)
     passed = query.mask if version >= (2, 10) else None
     if version >= (3, 8):  # which takes the masks off the tensors that it was given
-        query.mask = key.mask = value.mask = None
+        for x in given.values():
+            call.findings.stripped += [(call.node, x)] * (x.mask is not None)
+            x.mask = None
     return [Value(result, passed), Value(shares)]
 
 
@@ -124,11 +134,14 @@ def _joint(shape: tuple[int, ...], causal: object, *masks: Flags | None) -> Flag
     return np.broadcast_to(joint, check_shape(shape))
 
 
-def _attended(call: Call, scores: Tensor, values: Tensor, mask: Flags) -> tuple[Tensor, Tensor]:
-    """The weighted sums, and the weights."""
-    weights = _weights(call, scores, mask, -1)
+def _attended(
+    call: Call, scores: Tensor, values: Tensor, mask: Flags, empty: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """The weighted sums, and the weights. `empty` is the sum where every score is masked."""
+    weights, counted = _weights(call, scores, mask, -1), mask.any(axis=-1, keepdims=True)
     result = matmul(call.tape, weights, values)
-    return _settled(call, result, mask, -1), _settled(call, weights, mask, -1)
+    unweighted = None if empty is None else _ZEROS
+    return _settled(call, result, counted, empty), _settled(call, weights, counted, unweighted)
 
 
 def _weights(call: Call, scores: Tensor, mask: Flags, axis: int) -> Tensor:
@@ -139,10 +152,12 @@ def _weights(call: Call, scores: Tensor, mask: Flags, axis: int) -> Tensor:
     return attention.softmax(call.tape, scores, axis, "softmax")
 
 
-def _settled(call: Call, x: Tensor, mask: Flags, axis: int) -> Tensor:
-    if (counted := mask.any(axis, keepdims=True)).all():
+def _settled(call: Call, x: Tensor, counted: Flags, empty: Tensor | None) -> Tensor:
+    if counted.all():
         return x
-    call.findings.unsettled = True
-    call.tape.enter(origin := Origin(Kind.HIDDEN))
-    stand_in = call.tape.build.store(Signal(x.shape[-1]), UNSETTLED)
-    return call.where(counted, x, Symbolic(call.tape.add(stand_in, origin)))
+    if empty is None:
+        call.findings.unsettled = True
+        call.tape.enter(origin := Origin(Kind.HIDDEN))
+        stand_in = call.tape.build.store(Signal(x.shape[-1]), UNSETTLED)
+        empty = Symbolic(call.tape.add(stand_in, origin))
+    return call.where(counted, x, empty)

@@ -27,10 +27,11 @@ class Value:
 
 @dataclass
 class Findings:
-    """What one pass over the model found out."""
+    """What one pass over the model found out. `stripped` values lost their masks to a node."""
 
     mask_value: float | None = None
     unsettled: bool = False
+    stripped: list[tuple[Node, Value]] = field(default_factory=list)
     notes: dict[str, None] = field(default_factory=dict)
 
 

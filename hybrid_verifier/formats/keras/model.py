@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any, Literal
 
-from hybrid_verifier.errors import UnsupportedModelError
+from hybrid_verifier.errors import InputError, UnsupportedModelError
 from hybrid_verifier.formats.files import listed, parsing, shown
 from hybrid_verifier.formats.graph.outputs import ALL, Choice, named, undecided
 from hybrid_verifier.formats.keras.basic import nothing
@@ -35,9 +35,11 @@ def read_keras(path: Path, output: Choice = None, initial_state: Any = None) -> 
         model, unused = with_weights(file)
         every, outputs = wired(model)
         name = _chosen(every, outputs, output)
-        nodes = behind(every, outputs[name])
+        nodes = behind(dict(enumerate(every)), outputs[name].node)
         for node in nodes.values():
             known(node.layer)
+        if not file.contents.arrays and any("units" in n.layer.config for n in nodes.values()):
+            raise InputError(f"{path} holds no weights: build and train the model, then save it.")
         if unused:
             raise UnsupportedModelError(
                 f"The weights {listed(unused)} belong to no layer: save the model again, as a "

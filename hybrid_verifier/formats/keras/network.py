@@ -21,7 +21,7 @@ from hybrid_verifier.formats.keras.basic import table_of
 from hybrid_verifier.formats.keras.call import Call, Findings, Value
 from hybrid_verifier.formats.keras.inputs import Inputs
 from hybrid_verifier.formats.keras.kinds import known
-from hybrid_verifier.formats.keras.wiring import Node, Ref, mapped
+from hybrid_verifier.formats.keras.wiring import Node, Ref, behind, mapped
 from hybrid_verifier.network.builder import Builder
 from hybrid_verifier.network.held import Embedding, Held
 from hybrid_verifier.network.network import Network, State
@@ -54,6 +54,8 @@ class Graph:
             for number, node in self.nodes.items():
                 if number not in done:
                     done[number] = _returned(tape, findings, node, done)
+            for node, value in findings.stripped:
+                self._refuse_rivals(node, value, done)
             result = done[self.end.node][self.end.position].tensor
             result = picked(result, 0, 0) if result.ndim > 1 == result.shape[0] else result
             output = choose(tape, {self.name: result}, 1, None)
@@ -65,6 +67,18 @@ class Graph:
         if findings.unsettled:
             _refuse_unsettled(tape.build, logits)
         return logits, output, findings
+
+    def _refuse_rivals(self, taker: Node, value: Value, done: dict[int, list[Value]]) -> None:
+        """Whether a layer beside the `taker` sees the value's mask depends on which runs first."""
+        (own,) = (number for number, node in self.nodes.items() if node is taker)
+        for number, node in self.nodes.items():
+            reads = any(done[ref.node][ref.position] is value for ref in node.reads)
+            first, last = sorted((own, number))
+            if reads and "mask" not in node.keywords and first not in behind(self.nodes, last):
+                problem = f"takes the mask off a tensor that {shown(node.layer.name)} reads too"
+                raise taker.layer.refusal(
+                    problem, "give it a layer of its own before it, such as LayerNormalization"
+                )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -162,7 +176,7 @@ def _refuse_unsettled(build: Builder, logits: Signal) -> None:
     for node in build.finish(logits).nodes:
         if node.place.gate == UNSETTLED:
             raise UnsupportedModelError(
-                f"The output reads what {node.place.layer} gives at a masked step, where Keras's "
-                "releases and backends differ: follow it with a layer that skips masked steps, "
+                f"The output reads what {node.place.layer} gives at a masked step, which rounding "
+                "decides in that Keras: follow it with a layer that skips masked steps, "
                 "such as GlobalAveragePooling1D, or give inputs without padding."
             )

@@ -90,16 +90,17 @@ def _arranged(function: Callable[..., Any], *names: str) -> Reader:
     return read
 
 
-def _expanded(function: Callable[..., Any], *names: str) -> Reader:
-    """For a function that repeats entries, whose size is checked before it is made."""
+def _tile(call: Call) -> Tensor:
+    times = _whole(call, 1, "repeats", "multiples")
+    check_shape([*times, call.x.size])
+    return call.move(lambda y: np.tile(y, times))
 
-    def read(call: Call) -> Tensor:
-        how = np.ravel(_whole(call, 1, *names)).tolist()
-        how = [1 if size is None else size for size in how]
-        check_shape([*how, call.x.size if function is np.tile else 1])
-        return call.move(lambda y: function(y, how))
 
-    return read
+def _broadcast(call: Call) -> Tensor:
+    """An axis of any size is saved as None."""
+    shape = [size or 1 for size in _whole(call, 1, "shape")]
+    whole = check_shape(np.broadcast_shapes(call.x.shape, shape))
+    return call.move(lambda y: np.broadcast_to(y, whole))
 
 
 def _repeat(call: Call) -> Tensor:
@@ -202,8 +203,8 @@ _BY_NAMES: dict[str, Reader] = {
         lambda y, axis: y[0].squeeze()[None] if axis is None else y.squeeze(axis), "axis"
     ),
     "flip reverse": _arranged(np.flip, "axis"),
-    "tile": _expanded(np.tile, "repeats", "multiples"),
-    "broadcastto": _expanded(np.broadcast_to, "shape"),
+    "tile": _tile,
+    "broadcastto": _broadcast,
     "repeat": _repeat,
     "concatenate concat": _concatenate,
     "stack": _stack,

@@ -88,10 +88,10 @@ def wired(model: SavedLayer) -> tuple[list[Node], dict[str, Ref]]:
     return nodes, dict(zip(names, ends, strict=True))
 
 
-def behind(nodes: list[Node], end: Ref) -> dict[int, Node]:
-    """The nodes that `end` depends on, by their numbers and in order."""
-    needed = {end.node}
-    for number in range(end.node, -1, -1):
+def behind(nodes: dict[int, Node], end: int) -> dict[int, Node]:
+    """That node and those that it depends on, by their numbers and in order."""
+    needed = {end}
+    for number in reversed(nodes):
         if number in needed:
             needed.update(ref.node for ref in nodes[number].reads)
     return {number: nodes[number] for number in sorted(needed)}

@@ -6,7 +6,7 @@ import pytest
 from hybrid_verifier.errors import UnsupportedModelError
 from hybrid_verifier.formats.models import load
 from hybrid_verifier.network.network import squashed
-from tests.keras_models import both, edited, keras, layers, outputs, randomised, saved, sequential
+from keras_models import both, edited, keras, layers, outputs, randomised, saved, sequential
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:.*with a mask")
 
@@ -183,6 +183,7 @@ MASKED = {
     "residual": residual,
     "attention": lambda x: L.Attention()([L.Dense(4)(x), x], use_causal_mask=True),
     "heads": lambda x: L.GlobalAveragePooling1D()(L.Add()([x, L.MultiHeadAttention(2, 2)(x, x)])),
+    "heads that drop": lambda x: L.MultiHeadAttention(1, 2, dropout=0.1)(L.Dense(2)(x), x),
     "within": lambda x: keras.Sequential([keras.Input((6, 4)), L.Dense(2), L.GRU(2)])(x),
 }
 
@@ -216,21 +217,29 @@ def test_a_mask_passes_a_recurrent_layer_as_in_the_release_that_saved_it(tmp_pat
     model = sequential(L.Masking(-1.5), steps(L.GRU), L.LSTM(2), shape=(None, 4))
     path, x = saved(model, tmp_path, ".h5"), np.where(TOKENS[..., None], X, np.float32(-1.5))
     assert_alike(load(path), x, outputs(model, x))
-    unpadded = [
-        outputs(model, row[None, kept > 0]) for row, kept in zip(x, TOKENS, strict=True)
-    ]
+    unpadded = [outputs(model, row[None, kept > 0]) for row, kept in zip(x, TOKENS, strict=True)]
     assert_alike(load(edited(path, lambda config: None, "3.8.0")), x, np.array(unpadded))
 
 
-def test_what_attention_gives_for_a_masked_query_is_not_read(tmp_path):
+def test_what_an_older_attention_gives_for_a_masked_query_is_not_read(tmp_path):
     def graph(x):
         x = L.Masking()(x)
         return L.GlobalMaxPooling1D()(L.MultiHeadAttention(1, 2)(x, x))
 
-    network = load(saved(model := functional(graph), tmp_path))
+    path = saved(model := functional(graph), tmp_path, ".h5")
+    network = load(edited(path, lambda config: None, "3.5.0"))
     assert_alike(network, X, outputs(model, X))
     with pytest.raises(UnsupportedModelError, match="gives at a masked step"):
         network.logits(PADDED)
+
+
+def test_a_mask_that_depends_on_the_order_of_the_layers_is_refused(tmp_path):
+    def graph(x):
+        x = L.Masking()(x)
+        return L.Add()([L.MultiHeadAttention(1, 2)(x, x), steps(L.GRU, 4)(x)])
+
+    with pytest.raises(UnsupportedModelError, match="takes the mask off"):
+        load(saved(functional(graph), tmp_path))
 
 
 def test_further_inputs_are_held_still(tmp_path):

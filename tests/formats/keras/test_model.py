@@ -9,8 +9,7 @@ from hybrid_verifier.errors import ChoiceError, InputError, UnsupportedModelErro
 from hybrid_verifier.formats.keras import hdf5
 from hybrid_verifier.formats.keras.model import read_keras
 from hybrid_verifier.formats.models import load
-
-from tests.keras_models import X, both, edited, keras, layers, outputs, randomised, saved, sequential
+from keras_models import X, both, edited, keras, layers, outputs, randomised, saved, sequential
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:.*with a mask")
 
