@@ -256,6 +256,8 @@ class Network(ABC):
         for name, width in self.statics:
             with np.errstate(over="ignore"):
                 values = np.asarray(given.get(name, ()), self.precision).astype(np.float64)
+            if values.ndim > len(batch) + 1 and values.shape[: len(batch)] == batch:
+                values = values.reshape(*batch, -1)
             fits = values.shape in ((width,), (1, width), (*batch, width), batch * (width == 1))
             if not fits or values.size < width or not np.isfinite(values).all():
                 raise InputError(

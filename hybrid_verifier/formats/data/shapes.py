@@ -1,5 +1,6 @@
 """Reads an array's axes as samples, steps and features, and finds its padding."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,10 @@ def as_sequences(
     wanted = f"give [samples, {network.steps or 'steps'}, {features}]"
     found = f"The inputs have shape {list(array.shape)}"
     shape = array.shape
-    if len(shape) == 4 and 1 in (shape[1], shape[3]):
+    is_nested = len(shape) > 3 and network.steps in (None, shape[1])
+    if is_nested and math.prod(shape[2:]) == features:  # each frame an image, or a subsequence
+        shape = (*shape[:2], features)
+    elif len(shape) == 4 and 1 in (shape[1], shape[3]):
         shape = (shape[0], *(shape[2:] if shape[1] == 1 else shape[1:3]))
     if len(shape) == 3 and shape[2] != features and shape[1] == features > 1:
         raise InputError(f"{found}, with the features before the steps: {wanted}.")

@@ -12,7 +12,7 @@ from hybrid_verifier.formats.graph import attention, entrywise, layers
 from hybrid_verifier.formats.graph.limits import check_shape
 from hybrid_verifier.formats.graph.products import matmul
 from hybrid_verifier.formats.graph.tape import Kind, Origin, Symbolic, Tensor
-from hybrid_verifier.formats.keras.call import Call, Value
+from hybrid_verifier.formats.keras.call import LayerCall, Value
 from hybrid_verifier.network.activations import TANH
 from hybrid_verifier.network.signal import Signal
 
@@ -26,7 +26,7 @@ _ABSENT = -1e30
 _ZEROS = np.zeros(())
 
 
-def softmax(call: Call) -> Tensor:
+def softmax(call: LayerCall) -> Tensor:
     (axis,), mask = np.ravel(call.config["axis"]).tolist(), call.mask(call.argument(1))
     mask = call.own_mask if mask is None else mask
     if mask is None:
@@ -38,7 +38,7 @@ def softmax(call: Call) -> Tensor:
     return _settled(call, _weights(call, call.x, mask, axis), mask.any(axis, keepdims=True), empty)
 
 
-def single_head(call: Call) -> list[Value]:
+def single_head(call: LayerCall) -> list[Value]:
     """`Attention` and `AdditiveAttention`, of a query, a value and perhaps a key."""
     tape, config, (query, value, *rest) = call.tape, call.config, call.values
     q, k = query.tensor, (rest[0] if rest else value).tensor
@@ -67,7 +67,7 @@ def single_head(call: Call) -> list[Value]:
     return [Value(result, of_query), Value(shares)]
 
 
-def multi_head(call: Call) -> list[Value]:
+def multi_head(call: LayerCall) -> list[Value]:
     tape, config, version = call.tape, call.config, call.layer.version
     query, value = call.args[0], call.argument(1, "value")
     key = call.argument(2, "key", default=value)
@@ -118,7 +118,7 @@ def multi_head(call: Call) -> list[Value]:
 
 
 def _projection(
-    call: Call, role: str, inputs: tuple[int, ...], outputs: tuple[int, ...]
+    call: LayerCall, role: str, inputs: tuple[int, ...], outputs: tuple[int, ...]
 ) -> tuple[Floats, Floats]:
     """The kernel as a matrix, and the bias. Each projection has a folder in the file."""
     folder = re.compile(rf"/(_|attention_)?{role}(_dense)?(_\d+)?/(vars/)?[^/]+$")
@@ -129,13 +129,13 @@ def _projection(
 
 def _joint(shape: tuple[int, ...], causal: object, *masks: Flags | None) -> Flags:
     """Which scores count. Their last two axes are the queries and the keys."""
-    start = np.tri(*shape[-2:], dtype=bool) if causal else np.ones(shape[-2:], bool)
+    start = np.tri(shape[-2], shape[-1]) > 0 if causal else np.ones(shape[-2:], bool)
     joint = reduce(np.logical_and, [mask for mask in masks if mask is not None], start)
     return np.broadcast_to(joint, check_shape(shape))
 
 
 def _attended(
-    call: Call, scores: Tensor, values: Tensor, mask: Flags, empty: Tensor | None
+    call: LayerCall, scores: Tensor, values: Tensor, mask: Flags, empty: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """The weighted sums, and the weights. `empty` is the sum where every score is masked."""
     weights, counted = _weights(call, scores, mask, -1), mask.any(axis=-1, keepdims=True)
@@ -144,7 +144,7 @@ def _attended(
     return _settled(call, result, counted, empty), _settled(call, weights, counted, unweighted)
 
 
-def _weights(call: Call, scores: Tensor, mask: Flags, axis: int) -> Tensor:
+def _weights(call: LayerCall, scores: Tensor, mask: Flags, axis: int) -> Tensor:
     """Where all are masked, the first gets all the weight, which costs least."""
     mask = np.broadcast_to(mask, scores.shape)
     lone = ~mask.any(axis, keepdims=True) & ((~mask).cumsum(axis) == 1)
@@ -152,7 +152,7 @@ def _weights(call: Call, scores: Tensor, mask: Flags, axis: int) -> Tensor:
     return attention.softmax(call.tape, scores, axis, "softmax")
 
 
-def _settled(call: Call, x: Tensor, counted: Flags, empty: Tensor | None) -> Tensor:
+def _settled(call: LayerCall, x: Tensor, counted: Flags | np.bool, empty: Tensor | None) -> Tensor:
     if counted.all():
         return x
     if empty is None:
@@ -160,4 +160,4 @@ def _settled(call: Call, x: Tensor, counted: Flags, empty: Tensor | None) -> Ten
         call.tape.enter(origin := Origin(Kind.HIDDEN))
         stand_in = call.tape.build.store(Signal(x.shape[-1]), UNSETTLED)
         empty = Symbolic(call.tape.add(stand_in, origin))
-    return call.where(counted, x, empty)
+    return call.where(np.asarray(counted), x, empty)

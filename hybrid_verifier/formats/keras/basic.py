@@ -11,14 +11,14 @@ from hybrid_verifier.formats.graph import entrywise, layers, tokens
 from hybrid_verifier.formats.graph.limits import check_shape
 from hybrid_verifier.formats.graph.products import matmul
 from hybrid_verifier.formats.graph.tape import Symbolic, Tensor, owners
-from hybrid_verifier.formats.keras.call import Call, Value
+from hybrid_verifier.formats.keras.call import LayerCall, Value
 from hybrid_verifier.formats.keras.saved import SavedLayer
 from hybrid_verifier.network.layers import Normalise
 
 _KERAS_EPSILON = 1e-7
 
 
-def nothing(call: Call) -> Value:
+def nothing(call: LayerCall) -> Value:
     """For the layers that change nothing at inference."""
     value: Value = call.args[0]
     return Value(value.tensor, call.own_mask) if "mask" in call.keywords else value
@@ -29,16 +29,16 @@ def dense_weights(layer: SavedLayer, width: int) -> list[Floats]:
     return layer.with_bias((width, units), bias=(units,))
 
 
-def dense(call: Call) -> Tensor:
+def dense(call: LayerCall) -> Tensor:
     kernel, bias = dense_weights(call.layer, call.x.shape[-1])
     return call.activated(entrywise.add(call.tape, matmul(call.tape, call.x, kernel), bias))
 
 
-def activation(call: Call) -> Tensor:
+def activation(call: LayerCall) -> Tensor:
     return call.activated(call.x)
 
 
-def prelu(call: Call) -> Tensor:
+def prelu(call: LayerCall) -> Tensor:
     shared = np.ravel(call.config.get("shared_axes") or [])
     shape = tuple(1 if axis in shared else n for axis, n in enumerate(call.x.shape))
     return entrywise.prelu(call.tape, call.x, *call.layer.take(shape[1:]))
@@ -50,7 +50,7 @@ def batch_weights(layer: SavedLayer, width: int) -> Normalise:
     return Normalise.of_batch(shown(layer.name), mean, variance, eps, gain, shift)
 
 
-def batch_norm(call: Call) -> Tensor:
+def batch_norm(call: LayerCall) -> Tensor:
     (width,), shape = _along(call)
     norm = batch_weights(call.layer, width)
     call.tape.describe(str(norm))
@@ -58,7 +58,7 @@ def batch_norm(call: Call) -> Tensor:
     return entrywise.standardise(call.tape, call.x, *parts)
 
 
-def layer_norm(call: Call) -> Tensor:
+def layer_norm(call: LayerCall) -> Tensor:
     axes, sizes, centred = _axes(call), _along(call)[0], call.layer.kind != "RMSNormalization"
     gain, shift = _gain_and_shift(call.layer, sizes) if centred else (*call.layer.take(sizes), None)
     last, eps = range(-len(axes), 0), float(call.config["epsilon"])
@@ -67,24 +67,24 @@ def layer_norm(call: Call) -> Tensor:
     return call.move(lambda y: np.moveaxis(y, last, axes), x)
 
 
-def normalisation(call: Call) -> Tensor:
+def normalisation(call: LayerCall) -> Tensor:
     """The statistics are in the settings, or else were adapted and are weights, before a count."""
     sizes, shape = _along(call)
     given = [call.config.get(key) for key in ("mean", "variance")]
     if given[0] is None:
         given = [*replace(call.layer, weights=call.layer.weights[:2]).take(sizes, sizes)]
-    mean, variance = (np.asarray(call.tensor(part)) for part in given)
+    mean, variance = (call.number(part) for part in given)
     mean, variance = (a.reshape(shape if a.size > 1 else ()) for a in (mean, variance))
     if not (variance >= 0).all():
         raise ValueError("its variances are negative")
-    deviation, zero = np.maximum(np.sqrt(variance), call.tensor(_KERAS_EPSILON)), np.zeros(())
+    deviation, zero = np.maximum(np.sqrt(variance), call.number(_KERAS_EPSILON)), np.zeros(())
     call.tape.describe("normalisation")
     if call.config.get("invert"):
         return entrywise.standardise(call.tape, call.x, zero, deviation, mean)
     return entrywise.standardise(call.tape, call.x, mean, 1 / deviation, zero)
 
 
-def rescaling(call: Call) -> Tensor:
+def rescaling(call: LayerCall) -> Tensor:
     scale, offset = (call.tensor(_listed(call.config[key])) for key in ("scale", "offset"))
     call.tape.describe("rescaling")
     return entrywise.add(call.tape, entrywise.multiply(call.tape, call.x, scale), offset)
@@ -94,7 +94,7 @@ def table_of(layer: SavedLayer) -> Floats:
     return layer.take((int(layer.config["input_dim"]), int(layer.config["output_dim"])))[0]
 
 
-def embedding(call: Call) -> Value:
+def embedding(call: LayerCall) -> Value:
     """Of the input's tokens, or of a static input's."""
     x, table, mask = call.x, table_of(call.layer), None
     if call.config.get("mask_zero"):
@@ -107,7 +107,7 @@ def embedding(call: Call) -> Value:
     return Value(table[x.astype(np.int64)], mask)
 
 
-def masking(call: Call) -> Value:
+def masking(call: LayerCall) -> Value:
     value = call.config["mask_value"]
     if not value and tokens.steps_of(call.tape, call.x) is not None:
         return Value(call.x)  # It can only turn zeros into zeros, and the embedding drops its mask.
@@ -116,9 +116,9 @@ def masking(call: Call) -> Value:
     return Value(call.where(mask[..., None], call.x), mask)
 
 
-def unmasked(call: Call, given: float) -> Flags:
+def unmasked(call: LayerCall, given: float) -> Flags:
     """Whether each vector of the first argument differs anywhere from the mask value."""
-    tape, x, value = call.tape, call.x, float(np.asarray(call.tensor(given)))
+    tape, x, value = call.tape, call.x, float(call.number(given))
     if not isinstance(x, Symbolic):
         return np.asarray((x != value).any(axis=-1))
     steps = np.minimum(owners(x.ids[..., 0]), len(tape.frames) - 1)
@@ -139,33 +139,33 @@ def unmasked(call: Call, given: float) -> Flags:
     return ~np.isin(steps, tape.held.masked)
 
 
-def reshape(call: Call) -> Tensor:
+def reshape(call: LayerCall) -> Tensor:
     return call.move(lambda y: y.reshape(len(y), *call.config["target_shape"]))
 
 
-def flatten(call: Call) -> Tensor:
+def flatten(call: LayerCall) -> Tensor:
     channels = 1 if call.config.get("data_format") == "channels_first" else -1
     return call.move(lambda y: np.moveaxis(y, channels, -1).reshape(len(y), -1))
 
 
-def permute(call: Call) -> Tensor:
+def permute(call: LayerCall) -> Tensor:
     return call.move(lambda y: y.transpose(0, *call.config["dims"]))
 
 
-def repeat(call: Call) -> Tensor:
+def repeat(call: LayerCall) -> Tensor:
     batch, width = call.x.shape
     shape = check_shape((batch, call.config["n"], width))
     call.tape.describe(f"repeated {shape[1]} times")
     return call.move(lambda y: np.broadcast_to(y[:, None], shape))
 
 
-def fold(call: Call) -> Value:
+def fold(call: LayerCall) -> Value:
     mask = call.own_mask
     x = call.move(lambda y: y.reshape(-1, *y.shape[2:]))
     return Value(x, None if mask is None else mask.reshape(-1, *mask.shape[2:]))
 
 
-def unfold(call: Call) -> Value:
+def unfold(call: LayerCall) -> Value:
     """The second argument is what was folded."""
     inner, outer = call.args
     mask, leading = outer.mask, outer.tensor.shape[:2]
@@ -181,7 +181,7 @@ def _gain_and_shift(layer: SavedLayer, shape: tuple[int, ...], more: int = 0) ->
     return [gain, weights.pop(0) if centred else np.zeros(shape), *weights]
 
 
-def _axes(call: Call) -> list[int]:
+def _axes(call: LayerCall) -> list[int]:
     given = call.config["axis"]
     axes = sorted(normalize_axis_tuple([] if given is None else given, call.x.ndim))
     if 0 in axes:
@@ -189,7 +189,7 @@ def _axes(call: Call) -> list[int]:
     return axes
 
 
-def _along(call: Call) -> tuple[tuple[int, ...], list[int]]:
+def _along(call: LayerCall) -> tuple[tuple[int, ...], list[int]]:
     """The sizes of the layer's axes, and the shape in which they broadcast to its input."""
     axes = _axes(call)
     shape = [n if axis in axes else 1 for axis, n in enumerate(call.x.shape)]

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hybrid_verifier.arrays import Flags
 from hybrid_verifier.formats.graph import attention, entrywise
 from hybrid_verifier.formats.graph.tape import Tape, Tensor, constant
 from hybrid_verifier.formats.keras.activations import SOFTMAXES, activation_in, name_in
 from hybrid_verifier.formats.keras.saved import SavedLayer
-from hybrid_verifier.formats.keras.wiring import Node, found_in
+from hybrid_verifier.formats.keras.wiring import KerasNode, found_in
 from hybrid_verifier.network.activations import Elu
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
@@ -31,17 +32,17 @@ class Findings:
 
     mask_value: float | None = None
     unsettled: bool = False
-    stripped: list[tuple[Node, Value]] = field(default_factory=list)
+    stripped: list[tuple[KerasNode, Value]] = field(default_factory=list)
     notes: dict[str, None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
-class Call:
+class LayerCall:
     """`args` and `keywords` hold values. A reader takes the keywords that it knows out of them."""
 
     tape: Tape
     findings: Findings
-    node: Node
+    node: KerasNode
     args: list[Any]
     keywords: dict[str, Any]
 
@@ -68,9 +69,10 @@ class Call:
         return next((self.keywords.pop(n) for n in names if n in self.keywords), default)
 
     def tensor(self, given: Any) -> Tensor:
-        """A number in the model's description is rounded as the model rounds it."""
-        if isinstance(given, Value):
-            return given.tensor
+        return given.tensor if isinstance(given, Value) else self.number(given)
+
+    def number(self, given: Any) -> NDArray[Any]:
+        """Those in the model's description are rounded as the model rounds them."""
         array, wide = np.asarray(given), self.layer.dtype == "float64"
         if array.dtype.kind == "b":
             return array
@@ -117,5 +119,5 @@ class Call:
         return None
 
 
-Result = Tensor | Value | list[Value]
-Reader = Callable[[Call], Result]
+Returned = Tensor | Value | list[Value]
+LayerReader = Callable[[LayerCall], Returned]

@@ -7,16 +7,15 @@ from dataclasses import dataclass, replace
 
 from hybrid_verifier import limits
 from hybrid_verifier.formats.files import shown
+from hybrid_verifier.formats.graph.layout import Shape
 from hybrid_verifier.formats.keras.basic import nothing
 from hybrid_verifier.formats.keras.kinds import REALS, known
 from hybrid_verifier.formats.keras.saved import SavedLayer
-from hybrid_verifier.formats.keras.wiring import RECURRENT, Node, Ref, found_in
-
-Shape = tuple[int | None, ...]
+from hybrid_verifier.formats.keras.wiring import RECURRENT, KerasNode, Ref, found_in
 
 
 @dataclass(frozen=True, eq=False)
-class Inputs:
+class KerasInputs:
     """The `sequence` is a node, with the `shape` of one input. `statics` are by their nodes too."""
 
     sequence: int
@@ -27,7 +26,7 @@ class Inputs:
     statics: dict[int, tuple[str, tuple[int, ...]]]
 
 
-def with_states(nodes: dict[int, Node]) -> dict[int, Node]:
+def with_states(nodes: dict[int, KerasNode]) -> dict[int, KerasNode]:
     """Without the inputs that are a layer's whole initial state, and that nothing else reads."""
     uses = Counter(ref.node for node in nodes.values() for ref in node.reads)
     kept = dict(nodes)
@@ -45,7 +44,7 @@ def with_states(nodes: dict[int, Node]) -> dict[int, Node]:
     return kept
 
 
-def inputs_of(nodes: dict[int, Node]) -> Inputs:
+def inputs_of(nodes: dict[int, KerasNode]) -> KerasInputs:
     """The sequence is the first input with two axes or with tokens, or else the first of all."""
     layers = {k: node.layer for k, node in nodes.items() if node.layer.kind == "InputLayer"}
     readers = {k: list(_readers(nodes, k)) for k in layers}
@@ -68,10 +67,10 @@ def inputs_of(nodes: dict[int, Node]) -> Inputs:
             problem = f"takes inputs of shape {shown(str(list(shape)))}"
             raise layer.refusal(problem, "give the model an Input of shape (steps, features)")
     statics = {k: (layers[k].name, _fixed(layers[k], shapes[k])) for k in layers if k != first}
-    return Inputs(first, shape, steps, features, embedding, statics)
+    return KerasInputs(first, shape, steps, features, embedding, statics)
 
 
-def _readers(nodes: dict[int, Node], start: int) -> Iterator[SavedLayer]:
+def _readers(nodes: dict[int, KerasNode], start: int) -> Iterator[SavedLayer]:
     """The layers that read an input, or what only passes it on."""
     same = {start}
     for number, node in nodes.items():
@@ -83,12 +82,10 @@ def _readers(nodes: dict[int, Node], start: int) -> Iterator[SavedLayer]:
                 yield node.layer
 
 
-def _shape(layer: SavedLayer, nodes: dict[int, Node], tokens: bool) -> Shape:
+def _shape(layer: SavedLayer, nodes: dict[int, KerasNode], tokens: bool) -> Shape:
     """A Sequential may record none. Its first weights then show the features."""
-    if shape := (layer.config.get("batch_shape") or layer.config.get("batch_input_shape") or [])[
-        1:
-    ]:
-        return tuple(shape)
+    if shape := layer.config.get("batch_shape") or layer.config.get("batch_input_shape"):
+        return tuple(shape[1:]) or (1,)
     weights = next(node.layer.weights for node in nodes.values() if node.layer.weights)[0][1]
     return (None,) if tokens else (None, weights.shape[-2 if weights.ndim > 1 else 0])
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from hybrid_verifier.formats.files import listed, shown
 from hybrid_verifier.formats.keras import attention, basic, merging, operations, sliding
 from hybrid_verifier.formats.keras.activations import ACTIVATION_LAYERS
-from hybrid_verifier.formats.keras.call import Reader
+from hybrid_verifier.formats.keras.call import LayerReader
 from hybrid_verifier.formats.keras.recurrent import recurrent
 from hybrid_verifier.formats.keras.saved import EXPORT, SavedLayer, kind_of
 from hybrid_verifier.formats.keras.wiring import FOLD, UNFOLD
@@ -14,13 +14,13 @@ HALVES = ("float16", "bfloat16")
 REALS = (*HALVES, "float32", "float64")
 
 
-class Kind(NamedTuple):
+class LayerKind(NamedTuple):
     """A setting beyond `settings` may change the layer's result.
 
     A tensor that `read` returns keeps the input's mask in Keras releases from `masks_since` on.
     """
 
-    read: Reader
+    read: LayerReader
     settings: str = ""
     masks_since: int | None = None
 
@@ -40,51 +40,51 @@ _HEADS = "num_heads key_dim value_dim use_bias output_shape attention_axes"
 # A `.keras` file holds a kernel with its low-rank update merged in.
 _LORA = "lora_rank lora_alpha"
 _BY_NAMES = {
-    "InputLayer": Kind(basic.nothing, "sparse ragged optional"),
-    "Identity": Kind(lambda call: call.x, "", 3),
-    "ActivityRegularization": Kind(basic.nothing, "l1 l2"),
-    "GaussianNoise": Kind(basic.nothing, "stddev"),
-    "Dropout SpatialDropout#D GaussianDropout AlphaDropout": Kind(
+    "InputLayer": LayerKind(basic.nothing, "sparse ragged optional"),
+    "Identity": LayerKind(lambda call: call.x, "", 3),
+    "ActivityRegularization": LayerKind(basic.nothing, "l1 l2"),
+    "GaussianNoise": LayerKind(basic.nothing, "stddev"),
+    "Dropout SpatialDropout#D GaussianDropout AlphaDropout": LayerKind(
         basic.nothing, "rate noise_shape data_format"
     ),
-    "SimpleRNN LSTM GRU CuDNNLSTM CuDNNGRU": Kind(recurrent, f"{_CELL} {_RUN}"),
-    "SimpleRNNCell LSTMCell GRUCell": Kind(recurrent, _CELL),
-    "RNN": Kind(recurrent, f"cell {_RUN}"),
-    "Bidirectional": Kind(recurrent, "layer backward_layer merge_mode"),
-    "ConvLSTM#D": Kind(sliding.convolutional_lstm, f"{_CONV} {_CELL} {_RUN}"),
-    "Dense": Kind(basic.dense, f"units activation use_bias {_LORA}", 2),
-    "Activation": Kind(basic.activation, "activation", 2),
-    "ReLU": Kind(basic.activation, "max_value negative_slope threshold", 2),
-    "LeakyReLU ELU": Kind(basic.activation, "alpha negative_slope", 2),
-    "PReLU": Kind(basic.prelu, "shared_axes", 2),
-    "Softmax": Kind(attention.softmax, "axis robust_masking", 2),
-    "BatchNormalization BatchNormalizationV1": Kind(basic.batch_norm, _NORM, 2),
-    "LayerNormalization": Kind(basic.layer_norm, "axis epsilon center scale", 2),
-    "RMSNormalization": Kind(basic.layer_norm, "axis epsilon"),
-    "Normalization": Kind(basic.normalisation, "axis mean variance invert", 3),
-    "Rescaling": Kind(basic.rescaling, "scale offset", 3),
-    "Embedding": Kind(basic.embedding, f"output_dim mask_zero input_length {_LORA}"),
-    "Masking": Kind(basic.masking, "mask_value"),
-    "Reshape": Kind(basic.reshape, "target_shape"),
-    "Flatten": Kind(basic.flatten, "data_format"),
-    "Permute": Kind(basic.permute, "dims"),
-    "RepeatVector": Kind(basic.repeat, "n"),
-    "Conv#D": Kind(sliding.convolution, f"{_CONV} groups {_LORA}"),
-    "Conv#DTranspose": Kind(sliding.convolution, f"{_CONV} groups output_padding"),
-    "SeparableConv#D DepthwiseConv#D": Kind(
+    "SimpleRNN LSTM GRU CuDNNLSTM CuDNNGRU": LayerKind(recurrent, f"{_CELL} {_RUN}"),
+    "SimpleRNNCell LSTMCell GRUCell": LayerKind(recurrent, _CELL),
+    "RNN": LayerKind(recurrent, f"cell {_RUN}"),
+    "Bidirectional": LayerKind(recurrent, "layer backward_layer merge_mode"),
+    "ConvLSTM#D": LayerKind(sliding.convolutional_lstm, f"{_CONV} {_CELL} {_RUN}"),
+    "Dense": LayerKind(basic.dense, f"units activation use_bias {_LORA}", 2),
+    "Activation": LayerKind(basic.activation, "activation", 2),
+    "ReLU": LayerKind(basic.activation, "max_value negative_slope threshold", 2),
+    "LeakyReLU ELU": LayerKind(basic.activation, "alpha negative_slope", 2),
+    "PReLU": LayerKind(basic.prelu, "shared_axes", 2),
+    "Softmax": LayerKind(attention.softmax, "axis robust_masking", 2),
+    "BatchNormalization BatchNormalizationV1": LayerKind(basic.batch_norm, _NORM, 2),
+    "LayerNormalization": LayerKind(basic.layer_norm, "axis epsilon center scale", 2),
+    "RMSNormalization": LayerKind(basic.layer_norm, "axis epsilon"),
+    "Normalization": LayerKind(basic.normalisation, "axis mean variance invert", 3),
+    "Rescaling": LayerKind(basic.rescaling, "scale offset", 3),
+    "Embedding": LayerKind(basic.embedding, f"output_dim mask_zero input_length {_LORA}"),
+    "Masking": LayerKind(basic.masking, "mask_value"),
+    "Reshape": LayerKind(basic.reshape, "target_shape"),
+    "Flatten": LayerKind(basic.flatten, "data_format"),
+    "Permute": LayerKind(basic.permute, "dims"),
+    "RepeatVector": LayerKind(basic.repeat, "n"),
+    "Conv#D": LayerKind(sliding.convolution, f"{_CONV} groups {_LORA}"),
+    "Conv#DTranspose": LayerKind(sliding.convolution, f"{_CONV} groups output_padding"),
+    "SeparableConv#D DepthwiseConv#D": LayerKind(
         sliding.convolution, f"{_CONV} groups depth_multiplier"
     ),
-    "MaxPooling#D AveragePooling#D": Kind(sliding.pooling, f"pool_size {_WINDOW}"),
-    "GlobalAveragePooling#D GlobalMaxPooling#D": Kind(
+    "MaxPooling#D AveragePooling#D": LayerKind(sliding.pooling, f"pool_size {_WINDOW}"),
+    "GlobalAveragePooling#D GlobalMaxPooling#D": LayerKind(
         sliding.global_pooling, "data_format keepdims"
     ),
-    "ZeroPadding#D Cropping#D": Kind(sliding.padding, "padding cropping data_format"),
-    "UpSampling#D": Kind(sliding.upsampling, "size interpolation data_format"),
-    "Add Subtract Multiply Average Maximum Minimum": Kind(merging.merge),
-    "Concatenate": Kind(merging.concatenate, "axis"),
-    "Dot": Kind(merging.dot, "axes normalize"),
-    "Attention AdditiveAttention": Kind(attention.single_head, _ATTENTION),
-    "MultiHeadAttention": Kind(
+    "ZeroPadding#D Cropping#D": LayerKind(sliding.padding, "padding cropping data_format"),
+    "UpSampling#D": LayerKind(sliding.upsampling, "size interpolation data_format"),
+    "Add Subtract Multiply Average Maximum Minimum": LayerKind(merging.merge),
+    "Concatenate": LayerKind(merging.concatenate, "axis"),
+    "Dot": LayerKind(merging.dot, "axes normalize"),
+    "Attention AdditiveAttention": LayerKind(attention.single_head, _ATTENTION),
+    "MultiHeadAttention": LayerKind(
         attention.multi_head, f"{_HEADS} query_shape key_shape value_shape flash_attention"
     ),
 }
@@ -93,15 +93,15 @@ _KINDS = {
     for names, kind in _BY_NAMES.items()
     for name in names.split()
     for axes in "12"
-} | {FOLD: Kind(basic.fold, "layer"), UNFOLD: Kind(basic.unfold)}
+} | {FOLD: LayerKind(basic.fold, "layer"), UNFOLD: LayerKind(basic.unfold)}
 
 _LOOKUPS = ("TextVectorization", "StringLookup", "IntegerLookup", "Hashing", "Discretization")
 
 
-def known(layer: SavedLayer) -> Kind:
+def known(layer: SavedLayer) -> LayerKind:
     """Refuses any other, and any whose settings or inner layers are not known."""
     if read := operations.reader_of(layer.kind):
-        return Kind(read)
+        return LayerKind(read)
     if layer.kind not in _KINDS:
         raise layer.refusal(*_cause_and_fix(layer))
     kind = _KINDS[layer.kind]

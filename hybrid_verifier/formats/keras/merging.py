@@ -9,14 +9,14 @@ from hybrid_verifier.formats.graph.limits import check_shape
 from hybrid_verifier.formats.graph.products import matmul
 from hybrid_verifier.formats.graph.spelt import normalised
 from hybrid_verifier.formats.graph.tape import Symbolic, Tensor, by_row
-from hybrid_verifier.formats.keras.call import Call, Value
+from hybrid_verifier.formats.keras.call import LayerCall, Value
 from hybrid_verifier.network.norms import UnitNorm
 
 _UNITED = (3, 4)
 """From this release on, a step counts if it does in any input, and before it if in all."""
 
 
-def merge(call: Call) -> Value:
+def merge(call: LayerCall) -> Value:
     values, kind, united = call.values, call.layer.kind, call.layer.version >= _UNITED
     rank = max(value.tensor.ndim for value in values)
     parts = [
@@ -42,7 +42,7 @@ def merge(call: Call) -> Value:
     return Value(product if mask is None else call.where(mask[..., None], product), mask)
 
 
-def concatenate(call: Call) -> Value:
+def concatenate(call: LayerCall) -> Value:
     values, axis = call.values, call.config["axis"]
     joined = merged(call, "Concatenate", [value.tensor for value in values], axis)
     if all(value.mask is None for value in values) or (3,) < call.layer.version < _UNITED:
@@ -55,7 +55,7 @@ def concatenate(call: Call) -> Value:
     return Value(joined, counts(np.concatenate(masks, axis), axis=-1))
 
 
-def merged(call: Call, kind: str, parts: list[Tensor], axis: int = -1) -> Tensor:
+def merged(call: LayerCall, kind: str, parts: list[Tensor], axis: int = -1) -> Tensor:
     """As the layer of that kind does it, without masks."""
     tape = call.tape
     check_shape([sum(part.size for part in parts)])
@@ -76,7 +76,7 @@ def merged(call: Call, kind: str, parts: list[Tensor], axis: int = -1) -> Tensor
     return entrywise.divide(tape, total, np.array(float(len(parts) if kind == "Average" else 1)))
 
 
-def dot(call: Call) -> Tensor:
+def dot(call: LayerCall) -> Tensor:
     """Sums the products along one axis of each tensor. Their other axes follow one another."""
     pairs = zip(call.values, np.broadcast_to(call.config["axes"], 2).tolist(), strict=True)
     a, b = (_along(call, value.tensor, axis) for value, axis in pairs)
@@ -86,7 +86,7 @@ def dot(call: Call) -> Tensor:
     return call.move(lambda y: y.reshape(len(y), *shape), matmul(call.tape, rows, columns))
 
 
-def _along(call: Call, x: Tensor, axis: int) -> Tensor:
+def _along(call: LayerCall, x: Tensor, axis: int) -> Tensor:
     x = call.move(lambda y: np.moveaxis(y, axis, -1), x)
     if not call.config.get("normalize"):
         return x

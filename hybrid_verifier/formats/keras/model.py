@@ -11,11 +11,11 @@ from hybrid_verifier.formats.keras.basic import nothing
 from hybrid_verifier.formats.keras.cells import is_stateful, specs_of
 from hybrid_verifier.formats.keras.inputs import inputs_of, with_states
 from hybrid_verifier.formats.keras.kinds import HALVES, known
-from hybrid_verifier.formats.keras.network import Graph, KerasNetwork
+from hybrid_verifier.formats.keras.network import KerasGraph, KerasNetwork
 from hybrid_verifier.formats.keras.saved import read_saved
 from hybrid_verifier.formats.keras.stack import stacked
 from hybrid_verifier.formats.keras.weights import with_weights
-from hybrid_verifier.formats.keras.wiring import RECURRENT, Node, Ref, behind, wired
+from hybrid_verifier.formats.keras.wiring import RECURRENT, KerasNode, Ref, behind, wired
 from hybrid_verifier.formats.states import require_state, starting
 from hybrid_verifier.network.held import StateSpec
 from hybrid_verifier.network.network import Network, precision_of
@@ -46,7 +46,7 @@ def read_keras(path: Path, output: Choice = None, initial_state: Any = None) -> 
                 ".keras file."
             )
         nodes = with_states(nodes)
-        graph = Graph(nodes, inputs_of(nodes), name, outputs[name])
+        graph = KerasGraph(nodes, inputs_of(nodes), name, outputs[name])
         loss = _name_of_loss(file.loss, list(outputs), name)
         plain = re.sub("[^a-z]", "", (loss or "").lower())
         dtypes = _dtypes(nodes)
@@ -63,13 +63,13 @@ def read_keras(path: Path, output: Choice = None, initial_state: Any = None) -> 
         return starting(initial_state, network)
 
 
-def _dtypes(nodes: dict[int, Node]) -> set[str]:
+def _dtypes(nodes: dict[int, KerasNode]) -> set[str]:
     """Of the layers that compute. An operation, or a call that wiring added, records none."""
     layers = (node.layer for node in nodes.values() if node.layer.config.get("dtype"))
     return {layer.dtype for layer in layers if known(layer).read is not nothing}
 
 
-def _chosen(nodes: list[Node], outputs: dict[str, Ref], choice: Choice) -> str:
+def _chosen(nodes: list[KerasNode], outputs: dict[str, Ref], choice: Choice) -> str:
     """Without a choice, the one output that is not a layer's final state or attention scores."""
     names = named(list(outputs), choice)
     if choice != ALL:
@@ -86,7 +86,7 @@ def _chosen(nodes: list[Node], outputs: dict[str, Ref], choice: Choice) -> str:
     return names[0]
 
 
-def _states(nodes: list[Node], given: Any) -> tuple[StateSpec, ...]:
+def _states(nodes: list[KerasNode], given: Any) -> tuple[StateSpec, ...]:
     """Of the layers that take or keep a state."""
     layers = [
         node.layer

@@ -18,10 +18,10 @@ from hybrid_verifier.formats.graph.tape import Symbolic, Tape, picked
 from hybrid_verifier.formats.graph.tokens import tokens_of
 from hybrid_verifier.formats.keras.attention import UNSETTLED
 from hybrid_verifier.formats.keras.basic import table_of
-from hybrid_verifier.formats.keras.call import Call, Findings, Value
-from hybrid_verifier.formats.keras.inputs import Inputs
+from hybrid_verifier.formats.keras.call import Findings, LayerCall, Value
+from hybrid_verifier.formats.keras.inputs import KerasInputs
 from hybrid_verifier.formats.keras.kinds import known
-from hybrid_verifier.formats.keras.wiring import Node, Ref, behind, mapped
+from hybrid_verifier.formats.keras.wiring import KerasNode, Ref, behind, mapped
 from hybrid_verifier.network.builder import Builder
 from hybrid_verifier.network.held import Embedding, Held
 from hybrid_verifier.network.network import Network, State
@@ -33,11 +33,11 @@ _TRIALS = tuple(TRIAL_STEPS * 4**k for k in range(5))
 
 
 @dataclass(frozen=True, eq=False)
-class Graph:
+class KerasGraph:
     """The nodes behind the output `end`, which is called `name`."""
 
-    nodes: dict[int, Node]
-    inputs: Inputs
+    nodes: dict[int, KerasNode]
+    inputs: KerasInputs
     name: str
     end: Ref
 
@@ -68,7 +68,7 @@ class Graph:
             _refuse_unsettled(tape.build, logits)
         return logits, output, findings
 
-    def _refuse_rivals(self, taker: Node, value: Value, done: dict[int, list[Value]]) -> None:
+    def _refuse_rivals(self, taker: KerasNode, value: Value, done: dict[int, list[Value]]) -> None:
         """Whether a layer beside the `taker` sees the value's mask depends on which runs first."""
         (own,) = (number for number, node in self.nodes.items() if node is taker)
         for number, node in self.nodes.items():
@@ -83,11 +83,11 @@ class Graph:
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class KerasNetwork(Network):
-    graph: Graph
+    graph: KerasGraph
     lines: tuple[str, ...]
 
     @classmethod
-    def of(cls, graph: Graph, notes: tuple[str, ...], **fields: Any) -> "KerasNetwork":
+    def of(cls, graph: KerasGraph, notes: tuple[str, ...], **fields: Any) -> "KerasNetwork":
         """Traces the graph once, to find how it ends and what it masks."""
         inputs, statics = graph.inputs, dict(graph.inputs.statics.values())
         table = table_of(inputs.embedding) if inputs.embedding else None
@@ -143,13 +143,13 @@ class KerasNetwork(Network):
 
 
 def _returned(
-    tape: Tape, findings: Findings, node: Node, done: dict[int, list[Value]]
+    tape: Tape, findings: Findings, node: KerasNode, done: dict[int, list[Value]]
 ) -> list[Value]:
     layer, kind = node.layer, known(node.layer)
     args, keywords = mapped([node.args, node.keywords], Ref, lambda r: done[r.node][r.position])
     if layer.kind.startswith("ops."):  # whose settings are arguments
         keywords = {k: v for k, v in layer.config.items() if v is not None} | keywords
-    call, tape.layer = Call(tape, findings, node, args, keywords), shown(layer.name)
+    call, tape.layer = LayerCall(tape, findings, node, args, keywords), shown(layer.name)
     tape.budget.spend(operations=1)
     try:
         result = kind.read(call)

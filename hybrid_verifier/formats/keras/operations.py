@@ -11,7 +11,7 @@ from hybrid_verifier.formats.graph import attention, entrywise, layers, products
 from hybrid_verifier.formats.graph.limits import check_shape
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor, constant, picked, raw
 from hybrid_verifier.formats.keras.basic import unmasked
-from hybrid_verifier.formats.keras.call import Call, Reader, Value
+from hybrid_verifier.formats.keras.call import LayerCall, LayerReader, Value
 from hybrid_verifier.formats.keras.merging import merged
 from hybrid_verifier.formats.keras.wiring import mapped
 from hybrid_verifier.network import activations
@@ -19,49 +19,49 @@ from hybrid_verifier.network import activations
 _REALS = ("float32", "float64")
 
 
-def reader_of(kind: str) -> Reader | None:
+def reader_of(kind: str) -> LayerReader | None:
     """`ops.TrueDivide` and `tf.math.truediv` are the same."""
     if not kind.startswith(("ops.", "tf.")):
         return None
     return _READERS.get(re.sub("^reduce_|_", "", kind.rpartition(".")[2]).lower())
 
 
-def _second(call: Call) -> Tensor:
+def _second(call: LayerCall) -> Tensor:
     return call.tensor(call.argument(1, "x2", "y", "b"))
 
 
-def _whole(call: Call, position: int | None, *names: str, default: Any = None) -> Any:
+def _whole(call: LayerCall, position: int | None, *names: str, default: Any = None) -> Any:
     """An argument of whole numbers, which may have been worked out from shapes."""
     given = call.argument(position, *names, default=default)
     return mapped(given, Value, lambda v: constant(v.tensor, names[0]).astype(int).tolist())
 
 
-def _unary(operation: Callable[[Tape, Tensor], Tensor]) -> Reader:
+def _unary(operation: Callable[[Tape, Tensor], Tensor]) -> LayerReader:
     return lambda call: operation(call.tape, call.x)
 
 
-def _binary(operation: Callable[[Tape, Tensor, Tensor], Tensor]) -> Reader:
+def _binary(operation: Callable[[Tape, Tensor, Tensor], Tensor]) -> LayerReader:
     return lambda call: operation(call.tape, call.x, _second(call))
 
 
-def _activation(function: activations.Activation) -> Reader:
+def _activation(function: activations.Activation) -> LayerReader:
     return lambda call: entrywise.activate(call.tape, function, call.x)
 
 
-def _power(exponent: float) -> Reader:
+def _power(exponent: float) -> LayerReader:
     return lambda call: entrywise.power(call.tape, call.x, np.array(exponent))
 
 
-def _comparison(test: Callable[[Any, Any], Any]) -> Reader:
+def _comparison(test: Callable[[Any, Any], Any]) -> LayerReader:
     return lambda call: tokens.compare(call.tape, test, call.x, _second(call))
 
 
-def _logical(function: Callable[[Any, Any], Any]) -> Reader:
+def _logical(function: Callable[[Any, Any], Any]) -> LayerReader:
     return lambda call: entrywise.fold(function, call.x, _second(call))
 
 
-def _reduction(reduced: Callable[[Tape, Tensor, list[int], bool], Tensor]) -> Reader:
-    def read(call: Call) -> Tensor:
+def _reduction(reduced: Callable[[Tape, Tensor, list[int], bool], Tensor]) -> LayerReader:
+    def read(call: LayerCall) -> Tensor:
         axes = list(normalize_axis_tuple(_whole(call, 1, "axis", default=0), call.x.ndim))
         if 0 in axes or not axes:
             raise call.layer.refusal("mixes the sequences of a batch", "give it another axis")
@@ -70,11 +70,11 @@ def _reduction(reduced: Callable[[Tape, Tensor, list[int], bool], Tensor]) -> Re
     return read
 
 
-def _of_flags(function: Callable[..., Any]) -> Reader:
+def _of_flags(function: Callable[..., Any]) -> LayerReader:
     return _reduction(lambda _, x, axes, keep: function(constant(x, "mask"), (*axes,), None, keep))
 
 
-def _unmasked(call: Call) -> Tensor:
+def _unmasked(call: LayerCall) -> Tensor:
     """Only of whole vectors. The second argument is the mask value."""
     if call.argument(None, "axis") not in (-1, [-1], call.x.ndim - 1, [call.x.ndim - 1]):
         raise ValueError("what the model does then depends on the input's values")
@@ -82,50 +82,50 @@ def _unmasked(call: Call) -> Tensor:
     return mask[..., None] if call.argument(None, "keepdims") else mask
 
 
-def _arranged(function: Callable[..., Any], *names: str) -> Reader:
-    def read(call: Call) -> Tensor:
+def _arranged(function: Callable[..., Any], *names: str) -> LayerReader:
+    def read(call: LayerCall) -> Tensor:
         how = _whole(call, 1, *names)
         return call.move(lambda y: function(y, tuple(how) if isinstance(how, list) else how))
 
     return read
 
 
-def _tile(call: Call) -> Tensor:
+def _tile(call: LayerCall) -> Tensor:
     times = _whole(call, 1, "repeats", "multiples")
     check_shape([*times, call.x.size])
     return call.move(lambda y: np.tile(y, times))
 
 
-def _broadcast(call: Call) -> Tensor:
+def _broadcast(call: LayerCall) -> Tensor:
     """An axis of any size is saved as None."""
     shape = [size or 1 for size in _whole(call, 1, "shape")]
     whole = check_shape(np.broadcast_shapes(call.x.shape, shape))
     return call.move(lambda y: np.broadcast_to(y, whole))
 
 
-def _repeat(call: Call) -> Tensor:
+def _repeat(call: LayerCall) -> Tensor:
     times, axis = int(_whole(call, 1, "repeats")), int(_whole(call, 2, "axis"))
     check_shape((call.x.size, times))
     return picked(call.x, axis, np.arange(call.x.shape[axis]).repeat(times))
 
 
-def _item(call: Call) -> Tensor:
+def _item(call: LayerCall) -> Tensor:
     key = _whole(call, 1, "key", "slice_spec")
     return call.move(lambda y: y[tuple(key) if isinstance(key, list) else key])
 
 
-def _concatenate(call: Call) -> Tensor:
+def _concatenate(call: LayerCall) -> Tensor:
     parts = [value.tensor for value in call.values]
     return merged(call, "Concatenate", parts, _whole(call, 1, "axis", default=0))
 
 
-def _stack(call: Call) -> Tensor:
+def _stack(call: LayerCall) -> Tensor:
     axis = _whole(call, 1, "axis", default=0)
     parts = [call.move(lambda y: np.expand_dims(y, axis), value.tensor) for value in call.values]
     return merged(call, "Concatenate", parts, axis)
 
 
-def _split(call: Call) -> list[Value]:
+def _split(call: LayerCall) -> list[Value]:
     """Keras gives the places to cut at, and TensorFlow the sizes."""
     cuts = _whole(call, 1, "indices_or_sections", "num_or_size_splits")
     axis = _whole(call, 2, "axis", default=0)
@@ -135,7 +135,7 @@ def _split(call: Call) -> list[Value]:
     return [Value(picked(call.x, axis, k)) for k in np.split(np.arange(call.x.shape[axis]), cuts)]
 
 
-def _matmul(call: Call) -> Tensor:
+def _matmul(call: LayerCall) -> Tensor:
     a, b = (
         call.move(lambda y: y.swapaxes(-1, -2), x) if call.argument(None, f"transpose_{k}") else x
         for k, x in (("a", call.x), ("b", _second(call)))
@@ -143,7 +143,7 @@ def _matmul(call: Call) -> Tensor:
     return products.matmul(call.tape, a, b)
 
 
-def _cast(call: Call) -> Tensor:
+def _cast(call: LayerCall) -> Tensor:
     x, dtype = call.x, call.argument(1, "dtype", default="float32")
     if not isinstance(x, Symbolic):
         cast = x.astype(dtype)
@@ -153,21 +153,21 @@ def _cast(call: Call) -> Tensor:
     return x if dtype != "bool" else tokens.compare(call.tape, np.not_equal, x, np.zeros(()))
 
 
-def _filled(value: int) -> Reader:
-    def read(call: Call) -> Tensor:
+def _filled(value: int) -> LayerReader:
+    def read(call: LayerCall) -> Tensor:
         dtype = bool if call.argument(1, "dtype") == "bool" else np.float64
         return np.full(call.x.shape, value, dtype)
 
     return read
 
 
-def _clip(call: Call) -> Tensor:
+def _clip(call: LayerCall) -> Tensor:
     low = call.tensor(call.argument(1, "x_min", "clip_value_min"))
     high = call.tensor(call.argument(2, "x_max", "clip_value_max"))
     return entrywise.clamp(call.tape, call.x, low, high)
 
 
-_BY_NAMES: dict[str, Reader] = {
+_BY_NAMES: dict[str, LayerReader] = {
     "add addv2": _binary(entrywise.add),
     "subtract": _binary(entrywise.subtract),
     "multiply": _binary(entrywise.multiply),

@@ -5,7 +5,7 @@ import numpy as np
 from hybrid_verifier.arrays import Flags
 from hybrid_verifier.formats.graph.recurrence import recur
 from hybrid_verifier.formats.graph.tape import Tensor, picked
-from hybrid_verifier.formats.keras.call import Call, Value
+from hybrid_verifier.formats.keras.call import LayerCall, Value
 from hybrid_verifier.formats.keras.cells import (
     cell_of,
     directions,
@@ -19,7 +19,7 @@ from hybrid_verifier.formats.keras.saved import SavedLayer
 _MERGES = {"concat": "Concatenate", "sum": "Add", "ave": "Average", "mul": "Multiply"}
 
 
-def recurrent(call: Call) -> list[Value]:
+def recurrent(call: LayerCall) -> list[Value]:
     """The output, or each direction's if they are not merged, and then the final states."""
     layer, ways, mask = call.layer, directions(call.layer), call.own_mask
     given = call.argument(1, "initial_state")
@@ -39,7 +39,7 @@ def recurrent(call: Call) -> list[Value]:
     return [*(Value(y, passed) for y in outputs), *(Value(s) for run in runs for s in run[1:])]
 
 
-def _starts(call: Call, given: object) -> list[list[Tensor]]:
+def _starts(call: LayerCall, given: object) -> list[list[Tensor]]:
     """Each direction's initial state."""
     specs, batch = specs_of(call.layer), call.x.shape[0]
     if given is not None:
@@ -49,7 +49,7 @@ def _starts(call: Call, given: object) -> list[list[Tensor]]:
     return [[state.get(s.name, np.zeros((batch, s.units))) for s in way] for way in specs]
 
 
-def _run(call: Call, way: SavedLayer, start: list[Tensor], live: Flags | None) -> list[Tensor]:
+def _run(call: LayerCall, way: SavedLayer, start: list[Tensor], live: Flags | None) -> list[Tensor]:
     """One direction's output, in the order in which it is made, and its final states."""
     order = slice(None, None, -1 if is_reversed(way) else 1)
     x = call.move(lambda y: y.swapaxes(0, 1)[order])

@@ -10,19 +10,19 @@ from hybrid_verifier.formats.graph import entrywise, layers, sliding
 from hybrid_verifier.formats.graph.limits import check_shape
 from hybrid_verifier.formats.graph.tape import Tensor, picked
 from hybrid_verifier.formats.keras.activations import activation_in
-from hybrid_verifier.formats.keras.call import Call, Value
+from hybrid_verifier.formats.keras.call import LayerCall, Value
 from hybrid_verifier.network.windows import Sliding, Transposed, Window
 
 
-def convolution(call: Call) -> Tensor:
+def convolution(call: LayerCall) -> Tensor:
     """Plain, grouped, transposed, depthwise or separable."""
     layer, x, sizes = call.layer, _channels_first(call, call.x), tuple(call.config["kernel_size"])
-    inputs, filters = x.shape[1], call.config.get("filters")
+    inputs, filters = x.shape[1], int(call.config.get("filters") or 0)
     if "depth_multiplier" in call.config:
         times = int(call.config["depth_multiplier"])
         separable = layer.kind.startswith("Separable")
-        pointwise = [(*[1] * len(sizes), inputs * times, int(filters or 0))] * separable
-        outputs = int(filters or 0) if separable else inputs * times
+        pointwise = [(*[1] * len(sizes), inputs * times, filters)] * separable
+        outputs = filters if separable else inputs * times
         kernel, *mixing, bias = layer.with_bias(
             (*sizes, inputs, times), *pointwise, bias=(outputs,)
         )
@@ -42,7 +42,7 @@ def convolution(call: Call) -> Tensor:
     return call.activated(_as_given(call, x))
 
 
-def convolutional_lstm(call: Call) -> list[Value]:
+def convolutional_lstm(call: LayerCall) -> list[Value]:
     """Over `[batch, steps, *positions, channels]`, from a state of zero."""
     tape, config, sizes = call.tape, call.config, tuple(call.config["kernel_size"])
     if call.own_mask is not None or config.get("stateful"):
@@ -72,14 +72,14 @@ def convolutional_lstm(call: Call) -> list[Value]:
     return [Value(output), Value(hiddens[-1]), Value(memory)]
 
 
-def pooling(call: Call) -> Tensor:
+def pooling(call: LayerCall) -> Tensor:
     x, windows = _channels_first(call, call.x), _windows(call, call.config["pool_size"])
     if call.layer.kind.startswith("Max"):
         return _as_given(call, sliding.max_pool(call.tape, x, windows))
     return _as_given(call, sliding.average_pool(call.tape, x, windows, count_padding=False))
 
 
-def global_pooling(call: Call) -> Tensor:
+def global_pooling(call: LayerCall) -> Tensor:
     """Only an average over one axis leaves out the masked steps."""
     x, axes, keep = call.x, _positions(call), bool(call.config.get("keepdims"))
     if call.layer.kind.startswith("GlobalMax"):
@@ -91,16 +91,16 @@ def global_pooling(call: Call) -> Tensor:
     return layers.total(call.tape, x, axes, keep, mean=True)
 
 
-def padding(call: Call) -> Tensor:
+def padding(call: LayerCall) -> Tensor:
     """Zero padding, and cropping."""
     axes, crops = _positions(call), "cropping" in call.config
     amounts = np.array(call.config["cropping" if crops else "padding"])
     widths = np.zeros((call.x.ndim, 2), np.int64)
     widths[axes] = -amounts if crops else amounts
-    return sliding.pad(call.tape, call.x, widths.tolist(), "constant", None)
+    return sliding.pad(call.tape, call.x, [(a, b) for a, b in widths.tolist()], "constant", None)
 
 
-def upsampling(call: Call) -> Tensor:
+def upsampling(call: LayerCall) -> Tensor:
     if call.config.get("interpolation", "nearest") != "nearest":
         raise call.layer.refusal("interpolates", "use interpolation='nearest'")
     x = call.x
@@ -110,25 +110,25 @@ def upsampling(call: Call) -> Tensor:
     return x
 
 
-def _channel_axis(call: Call) -> int:
+def _channel_axis(call: LayerCall) -> int:
     return 1 if call.config.get("data_format") == "channels_first" else -1
 
 
-def _positions(call: Call) -> list[int]:
+def _positions(call: LayerCall) -> list[int]:
     return [axis + (_channel_axis(call) == 1) for axis in range(1, call.x.ndim - 1)]
 
 
-def _channels_first(call: Call, x: Tensor) -> Tensor:
+def _channels_first(call: LayerCall, x: Tensor) -> Tensor:
     if x.ndim != 2 + (2 if "2D" in call.layer.kind else 1):
         raise ValueError(f"it is given an input of shape {list(x.shape[1:])}")
     return call.move(lambda y: np.moveaxis(y, _channel_axis(call), 1), x)
 
 
-def _as_given(call: Call, x: Tensor) -> Tensor:
+def _as_given(call: LayerCall, x: Tensor) -> Tensor:
     return call.move(lambda y: np.moveaxis(y, 1, _channel_axis(call)), x)
 
 
-def _windows(call: Call, sizes: Any) -> list[Window]:
+def _windows(call: LayerCall, sizes: Any) -> list[Window]:
     config, mode = call.config, call.config["padding"]
     if mode not in ("valid", "same", "causal"):
         raise ValueError("its padding is not valid, same or causal")
@@ -150,7 +150,7 @@ def _transposed(window: Window, extra: int | None) -> Transposed:
 
 
 def _convolved(
-    call: Call,
+    call: LayerCall,
     x: Tensor,
     kernel: Floats,
     bias: Floats | None,

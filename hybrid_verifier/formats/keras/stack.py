@@ -16,9 +16,9 @@ from hybrid_verifier.formats.keras.cells import (
     specs_of,
 )
 from hybrid_verifier.formats.keras.kinds import known
-from hybrid_verifier.formats.keras.network import Graph
+from hybrid_verifier.formats.keras.network import KerasGraph
 from hybrid_verifier.formats.keras.saved import SavedLayer
-from hybrid_verifier.formats.keras.wiring import FOLD, RECURRENT, UNFOLD, Node
+from hybrid_verifier.formats.keras.wiring import FOLD, RECURRENT, UNFOLD, KerasNode
 from hybrid_verifier.network.activations import SIGMOID, Activation
 from hybrid_verifier.network.layers import (
     Activate,
@@ -45,7 +45,7 @@ def _require(holds: object) -> None:
         raise _NoStack
 
 
-def stacked(graph: Graph, several: bool, **fields: Any) -> LayeredNetwork | None:
+def stacked(graph: KerasGraph, several: bool, **fields: Any) -> LayeredNetwork | None:
     """`several` says that the model has other outputs too."""
     inputs, nodes = graph.inputs, list(graph.nodes.items())
     stack = _Stack(inputs.steps, inputs.features, framed=len(inputs.shape) == 2)
@@ -87,7 +87,7 @@ class _Stack:
     squashing: Squashing | None = None
     layers: list[Layer] = field(default_factory=list)
 
-    def add(self, node: Node, position: int) -> None:
+    def add(self, node: KerasNode, position: int) -> None:
         """`position` is that of the output which is read."""
         layer, name, read = node.layer, shown(node.layer.name), known(node.layer).read
         _require(position <= (layer.kind in RECURRENT[:-1]))
@@ -137,7 +137,7 @@ class _Stack:
         self.squashing = SOFTMAXES[name]
         return None
 
-    def _recurrent(self, node: Node, final: bool) -> None:
+    def _recurrent(self, node: KerasNode, final: bool) -> None:
         """The first of the `final` states is the last hidden one."""
         layer, ways = node.layer, directions(node.layer)
         merge = layer.config.get("merge_mode", Merge.JOIN)

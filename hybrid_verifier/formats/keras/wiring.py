@@ -39,7 +39,7 @@ class _Link:
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
+class KerasNode:
     """One call of a layer. `takes_state` says that the model's inputs are its initial state."""
 
     layer: SavedLayer
@@ -69,16 +69,16 @@ def mapped(nested: Any, kind: type[Any], function: Callable[[Any], Any]) -> Any:
     return function(nested) if isinstance(nested, kind) else nested
 
 
-def wired(model: SavedLayer) -> tuple[list[Node], dict[str, Ref]]:
+def wired(model: SavedLayer) -> tuple[list[KerasNode], dict[str, Ref]]:
     """The nodes, the inputs first, and the outputs: by their keys, or by their layers' names."""
     if _OUTPUTS not in model.config:
         first = model.layers[0]
         shape = first.config.get("batch_input_shape") or model.config.get("build_input_shape")
         start = SavedLayer("InputLayer", "input", {"batch_shape": shape}, model.version)
-        nodes = [Node(first if first.kind == "InputLayer" else start)]
+        nodes = [KerasNode(first if first.kind == "InputLayer" else start)]
         return nodes, {model.layers[-1].name: _model(nodes, model, Ref(0), "")[0]}
     layers = {layer.name: layer for layer in model.layers}
-    nodes = [Node(layers[link.layer]) for link in _links(model.config["input_layers"])]
+    nodes = [KerasNode(layers[link.layer]) for link in _links(model.config["input_layers"])]
     ends, saved = _model(nodes, model, [*map(Ref, range(len(nodes)))], ""), model.config
     names = [f"{k.layer}[{k.position}]" if k.position else k.layer for k in _links(saved[_OUTPUTS])]
     if isinstance(saved[_OUTPUTS], dict):
@@ -88,7 +88,7 @@ def wired(model: SavedLayer) -> tuple[list[Node], dict[str, Ref]]:
     return nodes, dict(zip(names, ends, strict=True))
 
 
-def behind(nodes: dict[int, Node], end: int) -> dict[int, Node]:
+def behind(nodes: dict[int, KerasNode], end: int) -> dict[int, KerasNode]:
     """That node and those that it depends on, by their numbers and in order."""
     needed = {end}
     for number in reversed(nodes):
@@ -97,7 +97,7 @@ def behind(nodes: dict[int, Node], end: int) -> dict[int, Node]:
     return {number: nodes[number] for number in sorted(needed)}
 
 
-def _model(nodes: list[Node], model: SavedLayer, given: Any, scope: str) -> list[Ref]:
+def _model(nodes: list[KerasNode], model: SavedLayer, given: Any, scope: str) -> list[Ref]:
     """Appends the model's nodes, and gives its outputs."""
     layers = {k.name: replace(k, name=scope + k.name) for k in model.layers}
     if _OUTPUTS not in model.config:
@@ -125,7 +125,7 @@ def _model(nodes: list[Node], model: SavedLayer, given: Any, scope: str) -> list
 
 
 def _call(
-    nodes: list[Node], layer: SavedLayer, args: list[Any], keywords: dict[str, Any]
+    nodes: list[KerasNode], layer: SavedLayer, args: list[Any], keywords: dict[str, Any]
 ) -> Callable[[int], Ref]:
     """Appends the nodes of one call, and gives what it returns at each position."""
     limits.ENTRIES.check(len(nodes), "The model")
@@ -141,11 +141,11 @@ def _call(
             raise layer.refusal(f"is called with {listed(keywords)}", "call it without that")
         given, masks = args[0], keywords.get("mask")
         if isinstance(given, Ref) and isinstance(masks, Ref):
-            nodes.append(Node(SavedLayer("Dropout", layer.name, {}, ()), args[:1], keywords))
+            nodes.append(KerasNode(SavedLayer("Dropout", layer.name, {}, ()), args[:1], keywords))
             given = Ref(len(nodes) - 1)
         return _model(nodes, layer, given, f"{layer.name}/").__getitem__
     if layer.kind == FOLD:
-        nodes.append(Node(replace(layer, weights=()), args, keywords))
+        nodes.append(KerasNode(replace(layer, weights=()), args, keywords))
         inner = _call(nodes, layer.inner("layer"), [Ref(len(nodes) - 1)], {})(0)
         layer, args = SavedLayer(UNFOLD, layer.name, {}, layer.version), [inner, args[0]]
         keywords = {}
@@ -153,7 +153,7 @@ def _call(
         args, keywords = args[0][:1], keywords | {"initial_state": args[0][1:]}
     elif layer.kind == "ops.Any" and (test := nodes[args[0].node]).layer.kind == "ops.NotEqual":
         layer, args = replace(layer, kind=UNMASKED), test.args
-    nodes.append(Node(layer, args, keywords))
+    nodes.append(KerasNode(layer, args, keywords))
     number = len(nodes) - 1
     return lambda position: Ref(number, position)
 

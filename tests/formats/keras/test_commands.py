@@ -2,8 +2,11 @@
 
 import numpy as np
 import pytest
+import torch
 
 from cli.commands import invoke
+from hybrid_verifier.hardening.trainee import Trainee
+from hybrid_verifier.runs.asking.subject import Subject
 from keras_models import X, keras, layers, outputs, randomised, saved, sequential
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:.*with a mask")
@@ -21,6 +24,12 @@ def attended():
     return randomised(keras.Model(start, layers.Dense(2)(h))), np.array([[3, 1, 4, 0]])
 
 
+def subsequences():
+    each = keras.Sequential([keras.Input((2, 3)), layers.Conv1D(2, 2), layers.Flatten()])
+    stack = layers.TimeDistributed(each), layers.GRU(2), layers.Dense(2)
+    return sequential(*stack, shape=(2, 2, 3)), X[:1].reshape(1, 2, 2, 3)
+
+
 def masked():
     both = layers.Bidirectional(layers.LSTM(2))
     return sequential(layers.Masking(), both, layers.Dense(2)), X[:1] * [[0], [1], [1], [0]]
@@ -35,7 +44,7 @@ def assert_certified(path, x, folder, *words):
     return inputs
 
 
-@pytest.mark.parametrize("make", [convolved, attended, masked])
+@pytest.mark.parametrize("make", [convolved, attended, subsequences, masked])
 def test_a_proof_is_checked(make, tmp_path):
     model, x = make()
     assert_certified(saved(model, tmp_path), x, tmp_path, "--eps", 1e-3)
@@ -60,4 +69,24 @@ def test_no_radius_is_proved_at_which_a_frame_can_vanish(tmp_path):
     (result,) = invoke("verify", *words, "--eps", 0.25).lines
     assert result["verdict"] != "verified"
     (found,) = invoke("radius", *words).lines
-    assert 0.1 < found["lower"] < 0.25, found
+    assert 0.1 < found["radius_lower"] < 0.25, found
+
+
+@pytest.mark.parametrize("suffix", [".keras", ".h5"])
+def test_hardening_moves_the_weights_of_a_graph_as_keras_reads_them(suffix, tmp_path):
+    start, norm = keras.Input((4, 3)), layers.Normalization()
+    norm.adapt(X)
+    h = layers.LayerNormalization()(layers.SeparableConv1D(3, 2)(norm(start)))
+    h = layers.MultiHeadAttention(2, 2)(h, layers.AdditiveAttention(use_scale=False)([h, h]))
+    model = randomised(keras.Model(start, layers.Dense(2)(layers.GRU(2)(h))))
+    np.savez(data := tmp_path / "data.npz", x=X, y=[0, 1, 0, 1, 1])
+    subject, out = Subject.of(saved(model, tmp_path, suffix), data), tmp_path / f"new{suffix}"
+    trainee = Trainee(subject, 0.1, out)
+    used = torch.tensor(trainee.batches.model.marks.used)
+    flat = trainee.start + 0.1 * used
+    out.write_bytes(trainee.dump(flat.numpy()))
+    (batch,) = trainee.batches.of([*range(len(X))], flat)
+    hardened = keras.saving.load_model(out)
+    np.testing.assert_allclose(batch.outputs(batch.changes.clean), outputs(hardened), atol=1e-4)
+    pairs = zip(model.trainable_weights, hardened.trainable_weights, strict=True)
+    assert [old.path for old, new in pairs if torch.equal(old.value, new.value)] == []

@@ -252,7 +252,7 @@ def test_further_inputs_are_held_still(tmp_path):
     expected = outputs(model, [static.get(name, X) for name in shapes])
     network = load(saved(model, tmp_path))
     assert network.statics == (("age", 2), ("shop", 1), ("plan", 6))
-    assert_alike(network, X, expected, static={k: a.reshape(3, -1) for k, a in static.items()})
+    assert_alike(network, X, expected, static=static)
 
 
 def test_an_adapted_normalisation_and_a_wide_window_take_any_length(tmp_path):
