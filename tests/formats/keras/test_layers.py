@@ -45,7 +45,7 @@ def transformer(x):
     h = L.LayerNormalization()(x + L.MultiHeadAttention(2, 3)(x, x, use_causal_mask=True))
     attend = L.MultiHeadAttention(2, 2, value_dim=3, use_bias=False, output_shape=2)
     h, scores = attend(query=h[:, -2:], value=h, key=x, return_attention_scores=True)
-    return L.Dense(2)(L.Concatenate()([L.Flatten()(h), scores[:, 0, 1]]))
+    return L.Dense(2)(L.Concatenate()([L.Flatten()(h), scores[:, 0, 1, :2]]))
 
 
 def branches(x):
