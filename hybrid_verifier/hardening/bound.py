@@ -39,7 +39,7 @@ def farthest_outputs(
     pairs = program.size * max(program.features, *(node.width for node in program.nodes))
     count = min(len(center), _BYTES // (_BYTES_A_PAIR * pairs))
     radii = (share * changes.hulls.eps * changes.hulls.scale * changes.factors.abs())[:count]
-    if not radii.any():
+    if not radii.any() or radii.is_mps:  # Apple's GPUs have no float64
         return None
     middle, numbers = changes.frames(center[:count]).double(), batch.numbers.double().clone()
     if numbers.requires_grad:  # an overflow in the pass is not to spoil the user's weights

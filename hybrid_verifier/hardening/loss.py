@@ -21,6 +21,7 @@ _SMALL_BOX = 0.3
 """The share of the radius that is bounded. The attack goes the rest of the way, as in SABR."""
 _HOPELESS = 0.5
 """Cross-entropy that a change adds beyond this counts ever less, so that the rest get proved."""
+_LEAST_HOPE = 0.02
 _TINY = 1e-20
 
 
@@ -43,7 +44,7 @@ class Objective:
         outputs, *operands = batch.live.run(batch.numbers, torch.cat(points), operands=True)
         clean, attacked, _ = each = outputs.chunk(len(points))
         still, *moved = (_entropy(batch, *pair, clean) for pair in zip(each, points, strict=True))
-        added = _tempered(torch.maximum(*moved) - still).mean()
+        added = _tempered((entropy := torch.maximum(*moved)) - still).mean()
         if self.bounded and changes.is_noise:
             center = changes.inputs((1 - _SMALL_BOX) * moves)[: self.bounded]
             direction = _ascent(batch, attacked, points[1], clean)[: self.bounded]
@@ -52,7 +53,10 @@ class Objective:
                 bounds = _entropy(batch, torch.cat([worst, clean[len(worst) :]]), points[1], clean)
                 added = (added + _tempered(bounds - still)[: len(worst)].mean()) / 2
         loss = batch.goal.upkeep(clean, kept) + self.attack * added
-        return loss + self.penalty * _movement(batch, operands, len(points)), clean.detach()
+        # An input that the attack breaks cannot be proved, and may need its curvature to be right.
+        hope = (-2 * entropy.detach()).exp().mean(1) + _LEAST_HOPE
+        movement = _movement(batch, operands, len(points)) @ hope / hope.sum()
+        return loss + self.penalty * movement, clean.detach()
 
 
 @torch.enable_grad()  # type: ignore[no-untyped-call]
@@ -93,15 +97,14 @@ def _tempered(added: Tensor) -> Tensor:
     return _HOPELESS * (added.relu() / _HOPELESS).log1p()
 
 
-def _movement(batch: Batch, operands: list[Tensor], copies: int) -> Tensor | float:
-    """How far operands lie from the first, clean copy's. Fourth powers stress the worst."""
-    total: Tensor | float = 0.0
+def _movement(batch: Batch, operands: list[Tensor], copies: int) -> Tensor:
+    """`[batch]`: how far operands lie from the first, clean copy's. Fourth powers stress the worst."""
+    total = batch.numbers.new_zeros(len(batch.indices))
     for (f, _), values in zip(batch.live.operands, operands, strict=True):
         clean, changed = values.unflatten(0, (copies, -1)).split([1, copies - 1])
         # Some functions have no scale of their own: shrinking the operand would change nothing.
         free = f.piecewise_linear or isinstance(f, Square | InverseRoot)
         size = clean.square().mean() + _TINY**0.5 if free else f.stretch**-2
-        squares = (changed - clean).square().flatten()
-        total = total + squares @ squares / size**2
-    count = sum(values.numel() for values in operands) * (1 - 1 / copies)
+        total = total + (changed - clean).square().square().sum(2).mean(0) / size**2
+    count = sum(values.shape[1] for values in operands)
     return (total / max(1, count) + _TINY) ** 0.25 - _TINY**0.25  # type: ignore[no-any-return]

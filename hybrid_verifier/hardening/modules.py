@@ -51,13 +51,16 @@ def robust_loss(
     given, targets = finite_numbers(x, "input"), finite_numbers(y, "label")
     given = given if torch.as_tensor(x).is_floating_point() else given.astype(np.int64)
     reading, known = among(Reading, question), _TRACED.setdefault(module, {})
-    key = given.shape, repr(reading)
-    if key not in known or known[key].is_stale(module):
+    # A state that is given is one of the program's constants.
+    has_state = str(reading.get("initial_state", "zero")) != "zero"
+    key = given.shape, has_state or repr(reading)
+    if has_state or key not in known or known[key].is_stale(module):
         known[key] = _Traced(module, given, **reading)
     model, sequences = known[key].model, known[key].sequences(given)
     asked: dict[str, Any] = {k: v for k, v in question.items() if k not in reading}
     if not any(asked.get(name) is not None for name in OF_VALUES):
-        sides = targets.ndim > 1 + model.network.per_step or asked.get("threshold") is not None
+        several = targets.ndim > 1 + model.network.per_step and targets.shape[-1] > 1
+        sides = several or asked.get("threshold") is not None
         asked = {"task": Task.LABELS if sides else Task.CLASSES, "labels": targets} | asked
     subject = Subject.of(model.network, sequences, **asked)
     batches = Batches(subject, subject.claim.checked_radius(eps), model)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from hybrid_verifier.hardening.batches import PROGRAMS_KEPT, Batch
 from hybrid_verifier.hardening.checks import Checks, Standing
-from hybrid_verifier.hardening.loss import PENALTY, Objective
+from hybrid_verifier.hardening.loss import Objective
 from hybrid_verifier.hardening.neighbours import with_neighbours
 from hybrid_verifier.hardening.trainee import Trainee
 
@@ -28,12 +28,14 @@ _CHECKING = 0.2
 """The most of a round's time that its check takes."""
 _TOLERATED, _PRICE = 0.04, 3
 """A loss of clean accuracy beyond the first counts so many times as much as accuracy proved."""
+_SLIPPING = 2 * _TOLERATED
+"""What the latest weights may lose on neighbours. Their average loses far less on real inputs."""
 _LEAST_PRESSURE, _EASING = 0.01, 0.015
 """The share of the robust loss at first, and the share by which it grows in an update at best."""
 _ENOUGH, _LEAST_GAIN = 0.95, 0.03
 """Training ends once this share of the right inputs is proved, or if a round gains less."""
-_PROVABLE, _MOST_PENALTY = 0.9, 4 * PENALTY
-"""While less of what survives an attack is provable, the penalty rises, up to the second."""
+_PROVABLE, _FIRST_PENALTY, _MOST_PENALTY = 0.9, 30.0, 100.0
+"""While less of what survives an attack is provable, the penalty rises."""
 _AVERAGED = 30
 """Checks judge the mean weights of about so many updates, which are steadier than the latest."""
 
@@ -49,7 +51,7 @@ class Training:
         indices = self._rng.permutation(trainee.subject.indices)[:_MOST_INPUTS].tolist()
         self._groups = trainee.batches.groups(indices)
         self._checks = Checks(trainee, self._groups[: PROGRAMS_KEPT - _GROUPS_AT_HAND])
-        self._penalty, self._pressure = PENALTY, _LEAST_PRESSURE
+        self._penalty, self._pressure = _FIRST_PENALTY, _LEAST_PRESSURE
         self._direction = torch.zeros_like(trainee.start)
         self._adam = torch.optim.Adam([self._direction], 1, (0.9, 0.99))
 
@@ -103,7 +105,7 @@ class Training:
             (loss * len(clean) / count).backward()
             lost += float(batch.goal.lost(clean, kept).sum()) / count
         # Pressure that comes all at once turns a model into a constant, and it seldom recovers.
-        self._pressure *= math.exp(_EASING * np.clip(np.nan_to_num(1 - lost / _TOLERATED), -8, 8))
+        self._pressure *= math.exp(_EASING * np.clip(np.nan_to_num(1 - lost / _SLIPPING), -8, 8))
         self._pressure = min(1, max(self._pressure, _LEAST_PRESSURE / 10))
         assert self.weights.grad is not None
         self._direction.grad = self.weights.grad * trainee.units / trainee.units.max()
