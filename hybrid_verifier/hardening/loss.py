@@ -98,7 +98,7 @@ def _tempered(added: Tensor) -> Tensor:
 
 
 def _movement(batch: Batch, operands: list[Tensor], copies: int) -> Tensor:
-    """`[batch]`: how far operands lie from the first, clean copy's. Fourth powers stress the worst."""
+    """`[batch]`: how far operands lie from the first, clean copy's, by fourth powers."""
     total = batch.numbers.new_zeros(len(batch.indices))
     for (f, _), values in zip(batch.live.operands, operands, strict=True):
         clean, changed = values.unflatten(0, (copies, -1)).split([1, copies - 1])

@@ -1,6 +1,6 @@
 """`robust_loss`: the loss of `harden`, on a live module."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Unpack
 from weakref import WeakKeyDictionary
@@ -55,7 +55,7 @@ def robust_loss(
     has_state = str(reading.get("initial_state", "zero")) != "zero"
     key = given.shape, has_state or repr(reading)
     if has_state or key not in known or known[key].is_stale(module):
-        known[key] = _Traced(module, given, **reading)
+        known[key] = _Traced(module, given, question.get("static"), **reading)
     model, sequences = known[key].model, known[key].sequences(given)
     asked: dict[str, Any] = {k: v for k, v in question.items() if k not in reading}
     if not any(asked.get(name) is not None for name in OF_VALUES):
@@ -90,7 +90,7 @@ def _targets(y: np.ndarray, count: int, outputs: int) -> np.ndarray:
 class _Traced:
     """A module, read for one shape of input."""
 
-    def __init__(self, module: nn.Module, x: np.ndarray, **reading: Any) -> None:
+    def __init__(self, module: nn.Module, x: np.ndarray, static: Any, **reading: Any) -> None:
         copy = copied(module).eval()
         copy = copy if any(t.dtype == torch.float64 for t in copy.parameters()) else copy.float()
         own = [*copy.parameters(), *(b for k, b in copy.named_buffers() if "running_mean" in k)]
@@ -98,7 +98,10 @@ class _Traced:
             raise InputError("The module has no parameters to train: give one with its layers.")
         for tensor, marks in zip(own, marked([_numbers(t) for t in own]), strict=True):
             tensor.data = tensor.new_tensor(marks)
-        network = load(copy, example=x, **reading)
+        beside = (
+            {} if static is None else static if isinstance(static, Mapping) else {"static": static}
+        )
+        network = load(copy, example={**beside, "x": x}, **reading)
         assert isinstance(network, GraphNetwork)
         layout, tokens = network.layout, bool(network.embedding)
         batch = 1 if layout.batch_axis is None else x.shape[min(layout.batch_axis, x.ndim - 1)]

@@ -22,7 +22,7 @@ from hybrid_verifier.formats.keras.hdf5 import read_hdf5
 from hybrid_verifier.formats.models import format_of
 from hybrid_verifier.formats.pytorch.checkpoint import safetensors_checkpoint, torch_checkpoint
 from hybrid_verifier.formats.pytorch.state_dict import StateDict
-from hybrid_verifier.formats.pytorch.tensors import read_safetensors, widened
+from hybrid_verifier.formats.pytorch.tensors import is_archive, read_safetensors, widened
 from hybrid_verifier.formats.reading import Reading
 
 Named = dict[str, NDArray[Any]]
@@ -49,6 +49,11 @@ class Rewritable(NamedTuple):
 def rewritable(path: Path, reading: Reading, out: Path) -> Rewritable:
     """The suffix of `out` chooses between torch's format and safetensors."""
     kind, packed = format_of(path), out.suffix.lower() == ".gz"
+    if kind == "torch" and is_archive(path):
+        raise InputError(
+            "A TorchScript or torch.export file cannot be written back: harden the model's "
+            "state_dict() with --module FILE.py:NAME, and export that again."
+        )
     suffix = suffix_of(out) if kind == "onnx" else out.suffix.lower()
     allowed = {suffix_of(path), *(_TORCH_SUFFIXES if kind in ("torch", "safetensors") else ())}
     if suffix not in allowed:

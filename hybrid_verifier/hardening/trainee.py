@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from hybrid_verifier.errors import InputError, UnsupportedModelError
+from hybrid_verifier.formats.examples import of_record
 from hybrid_verifier.formats.models import load
 from hybrid_verifier.formats.pytorch.beside import is_statistic
 from hybrid_verifier.hardening.batches import Batches, MarkedModel
@@ -64,8 +65,9 @@ class Trainee:
         """As the verifier reads that file."""
         self._scratch.write_bytes(self.dump(flat))
         reading = self._file.reading or self.subject.reading
-        x = self.subject.inputs[self.subject.indices[0]]
-        return load(self._scratch, example=x if reading.module else None, **reading.given())
+        subject, first = self.subject, self.subject.indices[0]
+        example = of_record(subject.inputs.received(first).shape, subject.network_of(first).held)
+        return load(self._scratch, example=example if reading.module else None, **reading.given())
 
     def _require_faithful(self) -> None:
         """A state dict or a safetensors file records less than a whole pickled module."""

@@ -177,6 +177,29 @@ def test_held_back_windows_share_no_row_with_the_others(module):
     assert np.bincount(subject.labels[held.indices]).tolist() == [5, 5]
 
 
+def test_a_text_model_is_hardened_against_synonyms(module):
+    text = CLASS.replace("self.rnn(x)", "self.rnn(self.words(x))")
+    Path("text.py").write_text(
+        text.replace("self.out =", "self.words = nn.Embedding(9, 3); self.out =")
+    )
+    torch.save(old := module.state_dict() | {"words.weight": torch.randn(9, 3)}, "text.pt")
+    np.savez("tokens.npz", x=np.random.default_rng(0).integers(8, size=(10, 4)), y=Y)
+    Path("synonyms.json").write_text('{"1": [2], "3": [4, 5]}')
+    asked = "harden", "text.pt", "tokens.npz", "--module", "text.py:Net", "--jobs", 1, "--out"
+    for out, *more in (("a.pt", "--synonyms", "synonyms.json"), ("b.pt", "--eps", 0.01)):
+        assert (ran := invoke(*asked, out, *more)).status == 0, ran.err
+    moved = [
+        (torch.load(f)["words.weight"] != old["words.weight"]).any(1) for f in ("a.pt", "b.pt")
+    ]
+    assert moved[0].tolist() == [True] * 8 + [False]
+    assert not moved[1].any()
+
+
+def test_torchscript_is_refused(module):
+    torch.jit.trace(module, torch.tensor(X)).save("traced.pt")
+    assert "cannot be written back" in harden("traced.pt", "new.pt").err
+
+
 def test_ctrl_c_leaves_trained_weights(module, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt

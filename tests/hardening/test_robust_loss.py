@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.nn.utils import rnn
 
 import hybrid_verifier as hv
 from hybrid_verifier.bounding.enclosure import bound_forward
@@ -57,6 +58,33 @@ def test_at_radius_zero_it_is_the_cross_entropy_of_the_live_weights(kind):
         torch.testing.assert_close(*gradients)
         for parameter in module.parameters():
             parameter.data += 0.1 * torch.randn_like(parameter)
+
+
+class Text(Net):
+    """An embedding, a convolution, packing, layer norm, attention and static features."""
+
+    def __init__(self):
+        super().__init__(head=nn.Linear(5 + 2, 3))
+        self.words, self.conv = nn.Embedding(9, 4, padding_idx=0), nn.Conv1d(4, 3, 3, padding=1)
+        self.norm, self.score = nn.LayerNorm(5), nn.Linear(5, 1, bias=False)
+
+    def forward(self, x, lengths, static):
+        frames = self.conv(self.words(x).transpose(1, 2)).relu().transpose(1, 2)
+        packed = rnn.pack_padded_sequence(frames, lengths, batch_first=True, enforce_sorted=False)
+        h = self.norm(rnn.pad_packed_sequence(self.rnn(packed)[0], True, total_length=4)[0])
+        return self.head(torch.cat([(self.score(h).softmax(1) * h).sum(1), static], 1))
+
+
+def test_every_weight_of_a_layered_model_gets_its_gradient():
+    module, lengths, static = Text().eval(), torch.tensor([4, 2, 4, 3, 2, 4]), X[:, 0, :2]
+    tokens = torch.randint(1, 9, (6, 4)) * (torch.arange(4) < lengths[:, None])
+    ours = hv.robust_loss(module, tokens, Y, 0, lengths=lengths, static=static)
+    theirs = functional.cross_entropy(module(tokens, lengths, static), Y)
+    torch.testing.assert_close(ours, theirs)
+    gradients = [torch.autograd.grad(one, [*module.parameters()]) for one in (ours, theirs)]
+    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4)
+    for asked in ({"eps": 0.01}, {"synonyms": {k: [k % 8 + 1] for k in range(1, 9)}}):
+        assert hv.robust_loss(module, tokens, Y, lengths=lengths, static=static, **asked) > ours
 
 
 def test_a_changed_buffer_is_read_again():
