@@ -53,9 +53,10 @@ def robust_loss(
     reading, known = among(Reading, question), _TRACED.setdefault(module, {})
     # A state that is given is one of the program's constants.
     has_state = str(reading.get("initial_state", "zero")) != "zero"
-    key = given.shape, has_state or repr(reading)
+    beside = _beside(question)
+    key = given.shape, has_state or repr(reading), *beside
     if has_state or key not in known or known[key].is_stale(module):
-        known[key] = _Traced(module, given, question.get("static"), **reading)
+        known[key] = _Traced(module, given, beside, **reading)
     model, sequences = known[key].model, known[key].sequences(given)
     asked: dict[str, Any] = {k: v for k, v in question.items() if k not in reading}
     if not any(asked.get(name) is not None for name in OF_VALUES):
@@ -78,6 +79,14 @@ def robust_loss(
     return total
 
 
+def _beside(question: Mapping[str, Any]) -> dict[str, Any]:
+    """What `forward` may take after the sequence."""
+    given = {name: question.get(name) for name in ("lengths", "static")}
+    if isinstance(given["static"], Mapping):
+        given |= given.pop("static")
+    return {name: values for name, values in given.items() if values is not None}
+
+
 def _targets(y: np.ndarray, count: int, outputs: int) -> np.ndarray:
     if y.shape[:1] != (count,) or y.size != count * outputs:
         raise InputError(
@@ -90,7 +99,7 @@ def _targets(y: np.ndarray, count: int, outputs: int) -> np.ndarray:
 class _Traced:
     """A module, read for one shape of input."""
 
-    def __init__(self, module: nn.Module, x: np.ndarray, static: Any, **reading: Any) -> None:
+    def __init__(self, module: nn.Module, x: np.ndarray, beside: Any, **reading: Any) -> None:
         copy = copied(module).eval()
         copy = copy if any(t.dtype == torch.float64 for t in copy.parameters()) else copy.float()
         own = [*copy.parameters(), *(b for k, b in copy.named_buffers() if "running_mean" in k)]
@@ -98,9 +107,6 @@ class _Traced:
             raise InputError("The module has no parameters to train: give one with its layers.")
         for tensor, marks in zip(own, marked([_numbers(t) for t in own]), strict=True):
             tensor.data = tensor.new_tensor(marks)
-        beside = (
-            {} if static is None else static if isinstance(static, Mapping) else {"static": static}
-        )
         network = load(copy, example={**beside, "x": x}, **reading)
         assert isinstance(network, GraphNetwork)
         layout, tokens = network.layout, bool(network.embedding)

@@ -65,8 +65,9 @@ class Trainee:
         """As the verifier reads that file."""
         self._scratch.write_bytes(self.dump(flat))
         reading = self._file.reading or self.subject.reading
-        subject, first = self.subject, self.subject.indices[0]
-        example = of_record(subject.inputs.received(first).shape, subject.network_of(first).held)
+        inputs, first = self.subject.inputs, self.subject.indices[0]
+        own = self.subject.network_of(first)
+        example = of_record(inputs.received(first).shape, own.held, own.takes_lengths)
         return load(self._scratch, example=example if reading.module else None, **reading.given())
 
     def _require_faithful(self) -> None:

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -200,14 +201,44 @@ def test_torchscript_is_refused(module):
     assert "cannot be written back" in harden("traced.pt", "new.pt").err
 
 
-def test_ctrl_c_leaves_trained_weights(module, monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
+@pytest.mark.parametrize("rounds", [0, 1])
+def test_ctrl_c_leaves_the_best_weights(module, monkeypatch, rounds):
+    judged = []
 
-    monkeypatch.setattr(checks.Checks, "standing", interrupt)
+    def standing(_, weights, __):
+        judged.append(weights.clone())
+        if len(judged) > rounds:
+            signal.raise_signal(signal.SIGINT)
+        return checks.Standing(1, 1, 0.5, 0)
+
+    monkeypatch.setattr(checks.Checks, "standing", standing)
     with pytest.raises(KeyboardInterrupt):
         harden("net.pt", "new.pt", "--module", "net.py:Net")
-    assert not torch.load("new.pt")["out.weight"].equal(module.out.weight)
+    bias = torch.load("new.pt")["out.bias"]
+    assert not bias.equal(module.out.bias)
+    assert [bool(torch.isin(bias, each).all()) for each in judged] == [True] + [False] * rounds
+
+
+def test_a_forward_gets_its_optional_lengths_and_static_features(module):
+    text = CLASS.replace("self, x)", "self, x, static, lengths=None)").replace(
+        "return self.out(self.norm(self.rnn(x)[0][:, -1]))",
+        "h = self.rnn(x)[0].sum(1)\n"
+        "        return self.out(h if lengths is None else h / lengths[:, None]) + static",
+    )
+    Path("more.py").write_text(text)
+    exec(text, names := {})
+    (module := names["Net"]().eval()).load_state_dict(torch.load("net.pt"))
+    lengths, static = torch.tensor([3, 4] * 5), torch.tensor(X[:, 0, :2])
+    x = torch.tensor(X) * (torch.arange(4) < lengths[:, None])[..., None]
+    torch.testing.assert_close(
+        hv.robust_loss(module, x, Y, 0, lengths=lengths, static=static),
+        nn.functional.cross_entropy(module(x, static, lengths), torch.tensor(Y)),
+    )
+    np.savez("more.npz", x=x, y=Y, lengths=lengths, static=static)
+    assert (
+        ran := harden("net.pt", "new.pt", "--module", "more.py:Net", data="more.npz")
+    ).status == 0, ran.err
+    assert not torch.load("new.pt")["out.bias"].equal(module.out.bias)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """`harden`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -38,12 +39,8 @@ def harden(
     if others or not moves or timeout == float("inf"):
         raise InputError("Give --eps one radius above 0, and --timeout a finite time.")
     module = str(question.get("module", "")).rpartition(":")[0]
-    read = (
-        Path(str(name)) for name in (model, inputs, validation, module, *question.values()) if name
-    )
-    if out.is_dir() or (
-        out.exists() and any(path.exists() and out.samefile(path) for path in read)
-    ):
+    read = filter(os.path.exists, map(str, (model, inputs, validation, module, *question.values())))
+    if out.is_dir() or (out.exists() and any(map(out.samefile, read))):
         raise InputError(f"{out} is a folder, or one of the files that are read: name a new file.")
     from hybrid_verifier.cli.display.hardening import run_hardening
 
