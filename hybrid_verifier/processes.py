@@ -16,9 +16,6 @@ from concurrent.futures import Future
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
-from loky.backend.process import LokyProcess
-from loky.backend.utils import kill_process_tree
-
 from hybrid_verifier.errors import VerifierError
 
 T = TypeVar("T")
@@ -53,6 +50,8 @@ class Worker:
     """
 
     def __init__(self, env: Mapping[str, str] | None = None) -> None:
+        from loky.backend.process import LokyProcess
+
         self._pipe, far_end = multiprocessing.Pipe()
         _PIPES.add(self._pipe)
         self._turn = threading.Lock()
@@ -92,6 +91,8 @@ class Worker:
 
     def kill(self) -> None:
         """Ends the process and its own workers now. Any thread may call this, at any time."""
+        from loky.backend.utils import kill_process_tree
+
         if self.is_alive:
             kill_process_tree(self.process)
         with self._turn:

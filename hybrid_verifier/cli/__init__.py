@@ -15,7 +15,8 @@ _RETRY_SECONDS = 0.01
 
 def main() -> None:
     sys.unraisablehook = _interrupt_again
-    os.environ.update(ONE_THREAD)
+    gc.callbacks.append(_KeepImports())
+    os.environ.update(ONE_THREAD, PYDANTIC_DISABLE_PLUGINS="1")  # typer checks values with it
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
@@ -28,6 +29,17 @@ def main() -> None:
         sys.exit(Status.INTERRUPTED)
     finally:
         gc.freeze()  # a last collection of numba's objects would take a fifth of a short command
+
+
+class _KeepImports:
+    """What an import makes lives on, and to scan it for garbage takes an eighth of the start-up."""
+
+    modules = 0
+
+    def __call__(self, phase: str, _: object) -> None:
+        if phase == "start" and len(sys.modules) > self.modules:
+            self.modules = len(sys.modules)
+            gc.freeze()
 
 
 def _interrupt_again(ignored: "sys.UnraisableHookArgs") -> None:

@@ -4,6 +4,7 @@ import errno
 import os
 import re
 import sys
+from collections.abc import Iterator, Mapping
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -39,7 +40,28 @@ class _Command(TyperCommand):
             raise
 
 
+class _ByName(Mapping[str, Any]):
+    """Builds a command when it is asked for. All of them would add a tenth to a short run."""
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in _NAMES.split():
+            raise KeyError(name)
+        function = getattr(import_module(f"hybrid_verifier.cli.commands.{name}"), name)
+        alone = typer.Typer(add_completion=False)
+        alone.command(cls=_Command)(with_groups(function))
+        return typer.main.get_command(alone)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_NAMES.split())
+
+    def __len__(self) -> int:
+        return len(_NAMES.split())
+
+
 class _Commands(TyperGroup):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings | {"commands": _ByName()})
+
     def get_params(self, ctx: Any) -> list[Any]:
         return _without_flag_types(super().get_params(ctx))
 
@@ -88,9 +110,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["--help", "-h"]},
 )
-for _name in _NAMES.split():
-    _command = getattr(import_module(f"hybrid_verifier.cli.commands.{_name}"), _name)
-    app.command(cls=_Command)(with_groups(_command))
 
 
 @app.callback(invoke_without_command=True)

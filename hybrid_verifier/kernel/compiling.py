@@ -2,10 +2,12 @@
 
 import hashlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -33,7 +35,15 @@ def entry(function: Function) -> Function:
     kernel = _jit(function, cache=True, nogil=True, **_SETTINGS)
     # Numba notices a change to the kernel's own file only. Stale helpers could be unsound ones.
     kernel._cache._cache_file._source_stamp = _STAMP
+    kernel._cache.load_overload = partial(_load, kernel._cache)
     return cast(Function, kernel)
+
+
+def _load(cache: Any, signature: Any, context: Any) -> Any:
+    """As numba does it, but for first importing all that it can compile, scipy included."""
+    rtsys.initialize(context)
+    with cache._guard_against_spurious_io_errors():
+        return cache._load_overload(signature, context)
 
 
 def routine(function: Function) -> Function:

@@ -14,11 +14,8 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import cache, partial
-from importlib import metadata
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock, Timeout
 
 from hybrid_verifier.errors import InputError, VerifierError
 from hybrid_verifier.processes import WorkerDied
@@ -124,6 +121,8 @@ def _connect(address: str) -> Any:
 
 @cache
 def _version() -> str:
+    from importlib import metadata
+
     return metadata.version("hybrid-verifier")
 
 
@@ -157,6 +156,8 @@ def _claim_gpu(scratch: Path) -> list[str]:
 
     A claim is a lock in the workers' common `scratch` folder, so it ends when its worker is lost.
     """
+    from filelock import FileLock, Timeout
+
     if len(seen := gpus()) < 2:
         return seen
     for turn in itertools.count():

@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from filelock import FileLock, Timeout
-
 from hybrid_verifier.errors import InputError
 
 _NAME_LENGTH = 80
@@ -51,6 +49,8 @@ def sole_use_of(folder: Path | None) -> Iterator[None]:
         return
     if folder.is_file():
         raise InputError(f"{folder} is a file: name a folder for the results.")
+    from filelock import FileLock, Timeout
+
     lock = FileLock(folder / ".lock")
     with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
