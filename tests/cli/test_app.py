@@ -17,15 +17,31 @@ from hybrid_verifier.notation import duration
 MODEL, INPUTS = DIGITS
 COMMANDS = typer.main.get_command(app).commands
 VERIFY = ("verify", *DIGITS, "--eps", "0.01")
+HEAVY = {"torch", "pandas", "pyarrow", "scipy.linalg", "scipy.optimize", "matplotlib", "onnx"}
+HEAVY |= {"h5py", "jinja2", "distributed", "loky", "pyscipopt", "z3", "shap", "numba.np.linalg"}
+
+
+def imported_by(*words):
+    code = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr))"
+    command = [sys.executable, "-c", f"{code}; import hybrid_verifier.cli as cli; cli.main()"]
+    ran = subprocess.run([*command, *words], capture_output=True, text=True, check=True)
+    return ran.stdout, set(ran.stderr.split())
 
 
 def test_help_loads_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "hybrid_verifier", "verify", "--help"]
-    ran = subprocess.run(command, capture_output=True, text=True, check=True)
-    loaded = set(re.findall(r"\| +(\w+)", ran.stderr))
-    assert "--eps" in ran.stdout
+    out, loaded = imported_by("verify", "--help")
+    assert "--eps" in out
     assert "typer" in loaded
-    assert not loaded & {"numpy", "numba", "torch", "scipy", "distributed", "matplotlib", "onnx"}
+    assert not loaded & {"numpy", "numba", *HEAVY}
+
+
+def test_an_easy_question_loads_nothing_heavy():
+    easy = ("verify", *DIGITS, "--eps", "0.001", "--index", "0")
+    assert invoke(*easy).status == 0  # so the kernels are cached
+    out, loaded = imported_by(*easy)
+    assert "1 verified" in out
+    assert "numba" in loaded
+    assert not loaded & HEAVY
 
 
 @pytest.mark.parametrize("name", COMMANDS)

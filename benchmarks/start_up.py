@@ -1,0 +1,76 @@
+"""What one easy `verify` costs from the shell, kernels cached, for each kind of model file.
+
+    python benchmarks/start_up.py --against CHECKOUT
+
+CHECKOUT is a folder with another version's sources, such as `git worktree add` makes. The two take
+turns. A figure is the median of a command's CPU seconds, which a busy machine changes least.
+"""
+
+import argparse
+import os
+import resource
+import subprocess
+import sys
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import torch
+from safetensors.torch import load_file
+
+import lists
+from hybrid_verifier import demo
+
+HERE = Path(__file__).parents[1]
+
+
+class Digits(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.rnn = torch.nn.RNN(28, 16, nonlinearity="relu", batch_first=True)
+        self.out = torch.nn.Linear(16, 10)
+        self.load_state_dict(load_file(demo.MODEL))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.out(self.rnn(x)[0][:, -1])
+
+
+def models(folder: Path) -> dict[str, list[object]]:
+    """The demo's model in each format, with the flags that it needs."""
+    module, weights, graph = Digits().eval(), folder / "rnn.pt", folder / "rnn.onnx"
+    torch.save(module.state_dict(), weights)
+    torch.onnx.export(module, (torch.zeros(1, 7, 28),), graph, dynamo=False)
+    return {
+        ".safetensors": [demo.MODEL],
+        ".pt": [weights, "--activation", "relu", "--readout", "last"],
+        ".onnx": [graph],
+    }
+
+
+def cpu_seconds(sources: Path, model: list[object]) -> float:
+    easy = [demo.DIGITS, "--index", 0, "--eps", 0.001]
+    command = map(str, [sys.executable, "-m", "hybrid_verifier", "verify", *model, *easy])
+    env = os.environ | {"PYTHONPATH": str(sources / "encodings"), "PYTHONDONTWRITEBYTECODE": ""}
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    subprocess.run([*command], cwd=sources, env=env, stdout=subprocess.DEVNULL, check=True)
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--against", type=Path, required=True, metavar="CHECKOUT")
+    parser.add_argument("--repeats", type=int, default=5)
+    given = parser.parse_args()
+    versions = HERE.resolve(), given.against.resolve()
+    for sources in versions:
+        cpu_seconds(sources, [demo.MODEL])  # compiles the kernels
+    lists.header("Model", "Seconds", "The other's", "Times sooner")
+    with TemporaryDirectory() as folder:
+        for kind, model in models(Path(folder)).items():
+            turns = [[cpu_seconds(v, model) for v in versions] for _ in range(given.repeats)]
+            ours, theirs = map(median, zip(*turns, strict=True))
+            lists.row(kind, f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.2f}")
+
+
+if __name__ == "__main__":
+    main()
