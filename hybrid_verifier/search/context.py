@@ -15,7 +15,7 @@ from hybrid_verifier.trusted.state import ProofState
 @dataclass(eq=False)
 class Context:
     """Only `state` knows what is proved. `horizon` is how many steps back CROWN needs to look,
-    `pass_seconds` is what α-CROWN took, and `levels` are those of the forward passes that have run."""
+    `pass_seconds` is what α-CROWN took, and `levels` are those of the forward passes so far."""
 
     problem: Problem
     options: Options

@@ -89,7 +89,7 @@ class Falsifier:
             self._rejected.add(key)
 
     def check_precision(self) -> None:
-        """Raises `TooFine` if the lowest point met, or else the clean input, is too near to call."""
+        """Raises `TooFine` if the lowest point met, or else the clean input, is a close call."""
         problem, points = self.problem, self._lowest[1]
         points = problem.fast.region.center[None] if points is None else points
         if problem.question.program.arithmetic.unit and rounding_could_undo(problem, points):

@@ -148,7 +148,7 @@ def _dealt(quota: Integers, count: int) -> Iterator[Integers]:
 
 
 class _Forest:
-    """One tree for each row. A leaf keeps its slot in the arrays, and its lower half inherits it."""
+    """One tree for each row. A leaf has a slot in the arrays, and its lower half inherits it."""
 
     def __init__(
         self, context: Context, layout: Layout, cuts: Cuts, rows: Rows, quota: Integers
