@@ -1,4 +1,4 @@
-"""The examples in the pages on commands and results run, and the pages leave nothing out."""
+"""The examples in the manual's pages on commands run, and the pages leave nothing out."""
 
 import json
 import re
@@ -24,6 +24,17 @@ def test_the_examples_run(tmp_path, monkeypatch, capsys):
     assert Path("demo/rnn.safetensors").read_bytes() == DIGITS[0].read_bytes()
     exec(*blocks("results.md", "python"))
     assert capsys.readouterr().out == "counterexample (7, 28)\n"
+
+
+def test_the_examples_of_radii_reports_and_certificates_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("demo").symlink_to(DIGITS[0].parent)
+    statuses = []
+    for page in ("radius.md", "report.md", "certificates.md"):
+        for line in "".join(blocks(page, "sh")).splitlines():
+            words = [next(Path().glob(w)) if "*" in w else w for w in shlex.split(line)[1:]]
+            statuses.append(invoke(*words).status)
+    assert statuses == [0, 3, 0, 3, 0, 0, 0]
 
 
 def test_every_field_of_a_line_is_described():
