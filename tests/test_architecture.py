@@ -21,7 +21,8 @@ UPWARDS = {
 }
 TRUSTED_ELSEWHERE = {
     *("arrays", "deadline", "errors", "options", "verdicts"),
-    *("network", "network.activations", "network.program", "question.question", "question.region"),
+    *("network", "network.activations", "network.program", "network.roundoff"),
+    *("question.question", "question.region"),
     *("kernel", "kernel.compiling", "kernel.lanes", "solving.leaf"),
 }
 """All that `trusted/` may import from outside itself. docs/trust.md accounts for these."""
