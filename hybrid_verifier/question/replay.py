@@ -32,9 +32,15 @@ def replay(program: Program, x: Floats, deadline: Deadline = NEVER) -> Iterator[
         yield _run(program, x, rational, deadline)
         return
     for bits in _BALL_BITS:
-        with ctx.workprec(bits):
-            values = _run(program, x, arb, deadline)
-        yield values
+        yield in_balls(program, x, deadline, bits)
+
+
+def in_balls(
+    program: Program, x: Floats, deadline: Deadline, bits: int = _BALL_BITS[0]
+) -> list[Number]:
+    """A ball around every value at `x`. Unlike rationals, they do not grow from step to step."""
+    with ctx.workprec(bits):
+        return _run(program, x, arb, deadline)
 
 
 def _squares(program: Program) -> bool:

@@ -25,4 +25,5 @@ class Context:
     tally: Tally
     horizon: int | None = None
     pass_seconds: float = math.inf
+    attacked_harder: bool = False
     levels: set[Level] = field(default_factory=set)

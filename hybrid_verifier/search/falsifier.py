@@ -8,7 +8,7 @@ from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.deadline import Deadline, OutOfTimeError
 from hybrid_verifier.kernel.lanes import LANES
-from hybrid_verifier.question.replay import replay, rounded_up
+from hybrid_verifier.question.replay import in_balls, rounded_up
 from hybrid_verifier.question.witness import Witness, admit
 from hybrid_verifier.search.attack import descend, steps_in_time
 from hybrid_verifier.search.precision import TooFine, rounding_could_undo
@@ -18,7 +18,7 @@ from hybrid_verifier.verdicts import Stage
 _WORTH_REPLAYING = 1e-5
 """Float32 margins up to this share of the logits' size may be violations. Errs towards replay."""
 
-_SHARP_ENOUGH = 1e-6
+_SHARP_ENOUGH = 1e-4
 _REPLAYS_A_ROUND = 2
 _STEPS = 20
 
@@ -110,7 +110,7 @@ class Falsifier:
         # Over many steps, intervals spread even from a single point.
         if not (margins - box.lower[program.outputs]).max() < _SHARP_ENOUGH * self.scale:
             try:
-                exact = next(replay(program, x, deadline))[program.outputs]
+                exact = in_balls(program, x, deadline)[program.outputs]
             except OutOfTimeError:
                 return None
             margins = np.array([rounded_up(margin) for margin in exact])

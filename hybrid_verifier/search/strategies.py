@@ -39,6 +39,9 @@ _USEFUL_PASSES = 2
 _ATTACK_FIRST = 20_000
 """From this many values on, one attack costs far less than the cheapest bounds."""
 
+_NEAR = 0.1
+"""A harder attack seldom takes this share of the clean margin off what the first one reached."""
+
 
 def try_clean_input(context: Context) -> None:
     context.falsifier.try_clean_input(Stage.ATTACK if context.options.attack else Stage.BOUNDS)
@@ -55,7 +58,17 @@ def attack_if_large(context: Context) -> None:
 
 
 def attack_harder(context: Context) -> None:
-    context.falsifier.from_random_points(context.state.open_rivals, rows=32, steps=40)
+    if not context.attacked_harder:
+        context.attacked_harder = True
+        context.falsifier.from_random_points(context.state.open_rivals, rows=32, steps=40)
+
+
+def attack_harder_if_near(context: Context) -> None:
+    """Otherwise it waits for a tree's first turn to fail, if there are turns."""
+    options, falsifier = context.options, context.falsifier
+    takes_turns = options.mode == Mode.COMPLETE and options.depth is None
+    if not (takes_turns and falsifier.lowest_margin > _NEAR * falsifier.clean.min()):
+        attack_harder(context)
 
 
 def forward(context: Context) -> None:
@@ -178,7 +191,7 @@ class Strategy:
 
 _CROWN_FIRST = Strategy(
     cheap=(try_clean_input, attack_if_large, crown_and_attack),
-    costly=(alpha_crown, attack_harder),
+    costly=(alpha_crown, attack_harder_if_near),
     leaves=BetaCrown,
     probe=crown,
     refines=True,

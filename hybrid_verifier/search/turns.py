@@ -12,6 +12,7 @@ import numpy as np
 from hybrid_verifier.deadline import NEVER, Deadline
 from hybrid_verifier.search.context import Context
 from hybrid_verifier.search.refinement import Refinement
+from hybrid_verifier.search.strategies import attack_harder
 
 _FIRST_SPLITS, _GROWTH, _LEAP, _LEAST_GROWTH = 2.0, 4.0, 6.0, 1.25
 _FIXED_COST, _FIXED_SPLITS = 2.0, 3.0
@@ -38,6 +39,7 @@ def turns(context: Context) -> Iterator[float]:
         hopeless = _is_hopeless(context)
         if not hopeless:
             yield max(_TREE_SHARE * seconds, _SHORTEST_TURN)
+        attack_harder(context)
         each, left = seconds / (splits + _FIXED_SPLITS), _LAST_PASS * deadline.remaining
         fitting, finish = left / each - _FIXED_SPLITS, NEVER
         wanted = max(_FIRST_SPLITS, splits * (_LEAP if hopeless else _GROWTH))
