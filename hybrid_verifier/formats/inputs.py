@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.array_files import Arrays
-from hybrid_verifier.formats.data.features import ranges_in, scale_in, standardisation_in
-from hybrid_verifier.formats.data.matching import labels_in, numbers_in, owns
+from hybrid_verifier.formats.data.features import Headings, ranges_in, scale_in, standardisation_in
+from hybrid_verifier.formats.data.matching import labels_in, numbers_in, owns, refuse_other_rows
 from hybrid_verifier.formats.data.names import DataOptions as DataOptions
 from hybrid_verifier.formats.data.names import chosen, find, is_none, items
 from hybrid_verifier.formats.data.opening import gathered, opened
@@ -49,6 +49,8 @@ def read_inputs(
     else:
         stored = _from_arrays(held, name, network, options, has_labels)
     if has_labels:
+        if stored.recordings and isinstance(held, Table) and isinstance(given, Table):
+            refuse_other_rows(given, held, chosen(options.group_by, held.names, name))
         matched = labels_in(given, origin, column, *_keys(stored, given, options))
         stored = replace(
             stored, y=matched, y_source=origin if origin != "The labels" else "the array given"
@@ -58,15 +60,16 @@ def read_inputs(
         stored = replace(stored, lengths=lengths)
     if options.static is not None:
         stored = replace(stored, static=_static(options.static, network, stored, options))
+    if options.standardise is None and stored.standardise is not None:
+        options = replace(options, standardise=stored.standardise)
 
     inputs = (_windows if options.window else _sequences)(stored, name, network, options)
     count, features = len(inputs), network.features
     headings = stored.names if len(stored.names) == features else ()
     names, units = with_units(headings, stored.units if len(stored.units) == len(headings) else ())
     if options.standardise is not None:
-        inputs = replace(
-            inputs, standardise=standardisation_in(options.standardise, names, features)
-        )
+        pair = standardisation_in(options.standardise, Headings(features, names, units))
+        inputs = replace(inputs, standardise=pair)
     static = {} if stored.static is None else stored.static
     y = stored.y
     if windows := inputs.windows:
@@ -93,12 +96,12 @@ def read_inputs(
 
 def scale_for(inputs: Inputs, source: Any) -> Floats:
     """`[features]` factors on the radius, matched by name where both sides have names."""
-    return scale_in(source, inputs.feature_names, _features(inputs))
+    return scale_in(source, _headings(inputs))
 
 
 def clip_for(inputs: Inputs, source: Any) -> tuple[Any, Any]:
     """The inputs' valid range. Each end is one number or `[features]`."""
-    return ranges_in(source, inputs.feature_names, _features(inputs))
+    return ranges_in(source, _headings(inputs))
 
 
 def outputs_for(inputs: Inputs, source: Any) -> NDArray[Any]:
@@ -108,8 +111,9 @@ def outputs_for(inputs: Inputs, source: Any) -> NDArray[Any]:
     return _outputs(numbers_in(held, "outputs", name, ids, len(inputs)), len(inputs), name)
 
 
-def _features(inputs: Inputs) -> int:
-    return int((inputs.embedding.table if inputs.embedding else inputs.values).shape[-1])
+def _headings(inputs: Inputs) -> Headings:
+    features = (inputs.embedding.table if inputs.embedding else inputs.values).shape[-1]
+    return Headings(int(features), inputs.feature_names, inputs.units)
 
 
 def _sequences(stored: Stored, source: str, network: Network, options: DataOptions) -> Inputs:
@@ -221,14 +225,21 @@ def _from_arrays(
         read = from_table(table, network, replace(options, columns=columns), labelled)
         values = read.x.astype(np.result_type(x, "f4"))
         beside = stored.static if read.static is None else read.static
-        return replace(read, x=values, ids=read.ids or stored.ids, static=beside)
+        ids = read.ids or stored.ids
+        return replace(read, x=values, ids=ids, static=beside, standardise=stored.standardise)
     if label is not None:
         raise InputError(f"{source} holds {listed(arrays)}: give one of them as --label-column.")
     if options.group_by is not None and not is_none(options.group_by):
         raise InputError(f"{source} is no table with a row for each step: leave out --group-by.")
     if columns is not None and x.ndim > 1:
         picked = chosen(columns, names or [""] * x.shape[-1], source)
-        return replace(stored, x=x[..., picked], names=tuple(names[k] for k in picked if names))
+        units = stored.units if len(stored.units) == x.shape[-1] else ()
+        return replace(
+            stored,
+            x=x[..., picked],
+            names=tuple(names[k] for k in picked if names),
+            units=tuple(units[k] for k in picked if units),
+        )
     is_flat = x.ndim == 2 and x.shape[1] != network.features and not x.shape[1] % network.features
     if is_flat and not network.embedding:
         has_labels = labelled or stored.y is not None or options.label_column is not None

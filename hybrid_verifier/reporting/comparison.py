@@ -23,6 +23,7 @@ _ASKED = (
     *("error_above", "at", "sometime"),
 )
 _WHERE_RECORDED = ("task", "threshold", "scale")
+_EVEN_AT_ZERO = ("target", "max_frames", "max_words")
 _NOISE = 0.02
 """A share by which the proved radius may differ between two searches on one model."""
 
@@ -155,10 +156,14 @@ def _differing(old: ReportRow, new: ReportRow) -> Iterator[str]:
     if sources >= {"given", "predicted"} or (sources == {"given"} and _label(old) != _label(new)):
         yield "label"
     for name in (*_ASKED, *(k for k in _WHERE_RECORDED if k in old.question and k in new.question)):
-        if strict_json(old.question.get(name) or None) != strict_json(
-            new.question.get(name) or None
-        ):
+        if _said(old, name) != _said(new, name):
             yield f"option {name}"
+
+
+def _said(row: ReportRow, name: str) -> str:
+    """An option as text. Most are off at 0, but class 0 is a target, and no frames are a limit."""
+    value = row.question.get(name)
+    return strict_json(value if value or name in _EVEN_AT_ZERO else None)
 
 
 def _label(row: ReportRow) -> Any:

@@ -65,7 +65,17 @@ def write_counterexamples(folder: Folder, out: Path) -> dict[Path, tuple[int, ..
 
 
 def _kind(folder: Folder, row: ReportRow) -> tuple[object, ...]:
-    return folder.pairs[row].changed.shape[1:], np.shape(_labels(row)), _question(row)
+    shapes = folder.pairs[row].changed.shape[1:], np.shape(_labels(row))
+    widths = ((name, len(values)) for name, values in row.static.items())
+    return *shapes, *widths, _question(row), *_of_features(row).items()
+
+
+def _of_features(row: ReportRow) -> dict[str, tuple[Any, ...]]:
+    """Without these, the model would be given raw units, or a scale the wrong features."""
+    known = row.features
+    standardise = (known.means, known.scales) if known.means else ()
+    arrays = {"feature_names": known.names, "units": known.units, "standardise": standardise}
+    return {name: values for name, values in arrays.items() if values}
 
 
 def _labels(row: ReportRow) -> Any:
@@ -90,13 +100,15 @@ def _question(row: ReportRow) -> str:
 
 def _arrays(folder: Folder, rows: list[ReportRow]) -> dict[str, Any]:
     sequences = [folder.pairs[row].changed for row in rows]
-    x, lengths = padded(sequences, 0, "The array of all counterexamples")
+    x, sizes = padded(sequences, 0, "The array of all counterexamples")
     arrays = {
+        **{name: np.array([row.static[name] for row in rows]) for name in rows[0].static},
         "x": x,
-        "lengths": lengths,
+        "lengths": np.array([row.length or size for row, size in zip(rows, sizes, strict=True)]),
         "ids": np.array([row.id for row in rows]),
         "models": np.array([row.model or "" for row in rows]),
         "question": np.array(_question(rows[0])),
+        **{name: np.array(values) for name, values in _of_features(rows[0]).items()},
     }
     if _labels(rows[0]) is not None:
         arrays["y"] = np.array([_labels(row) for row in rows], np.int64)

@@ -68,6 +68,8 @@ class ReportRow(Result):
 
     mode: str | None
     splits: int | None
+    length: int | None
+    static: dict[str, tuple[float, ...]]
     conditions: tuple[str, ...]
     sentence: str
     splits_at: Amounts
@@ -116,6 +118,8 @@ def row_of(result: Result, within: str) -> ReportRow:
         "label_source": wording.label_source(result),
         "mode": result.options.get("mode"),
         "splits": result.statistics.get("splits"),
+        "length": question.get("length"),
+        "static": {k: tuple(map(_finite, own)) for k, own in question.get("static", {}).items()},
         "conditions": tuple(wording.conditions(result.question)),
         "notes": tuple(map(str, result.notes)),
         "files": {kind: within + path for kind, path in result.files.items()},
@@ -124,7 +128,7 @@ def row_of(result: Result, within: str) -> ReportRow:
     for check, names in (
         (str, ("id", "model", "inputs", "norm", "mode", "reason", "claim", "label_source")),
         (str, ("name", "arithmetic", "network_sha256", "input_sha256")),
-        (_count, ("index", "label", "splits")),
+        (_count, ("index", "label", "splits", "length")),
         (_size, ("eps", "proved_eps", "radius_lower", "radius_upper", "seconds")),
         (_finite, ("margin_lower", "margin_upper")),
         (bool, ("float32_confirms",)),

@@ -61,6 +61,7 @@ def test_radii_move(compare, lower, upper, outcome):
         ([{"label": 9}], "label"),
         ([{"input_sha256": "0", "provenance": {}}], "input"),
         ([{"question": {"clip": [0, 2]}}], "clip"),
+        ([{"question": {"clip": [0, 1], "target": 0}}], "target"),
         ([{}], "does not answer 1 row"),
         ([{}, {"verdict": "error"}], "does not answer 1 row"),
     ],

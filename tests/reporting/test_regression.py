@@ -5,6 +5,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+import hybrid_verifier as hv
 from cli.commands import invoke
 
 
@@ -56,6 +57,31 @@ def test_counterexamples_carry_their_question(found, tmp_path, broken, mended, q
     )
     assert ask("run", tmp_path / "list.csv").status == 3
     assert ask("verify", save_model(model, mended), file, "--eps", 0).status == 0
+
+
+class Padded(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.rnn, self.out = torch.nn.GRU(2, 4, batch_first=True), torch.nn.Linear(5, 2)
+
+    def forward(self, x, lengths, age=None):
+        age = x.new_zeros(len(x), 1) if age is None else age
+        return self.out(torch.cat([self.rnn(x)[0][torch.arange(len(x)), lengths - 1], age], 1))
+
+
+def test_counterexamples_keep_their_scaler_names_lengths_and_static_features(tmp_path):
+    torch.manual_seed(0)
+    module, lengths, age = Padded().eval(), torch.tensor([2, 4]), torch.tensor([[0.5], [-0.5]])
+    x = (100 + torch.randn(2, 4, 2)) * (torch.arange(4) < lengths[:, None])[..., None]
+    given = {"x": x, "lengths": lengths, "age": age, "feature_names": ["flow", "heat"]}
+    scaler = {"heat": (101, 3), "flow": (99, 2)}
+    found = hv.verify(module, given, 0.5, standardise=scaler, min_margin=9, jobs=1)
+    hv.report(found, tmp_path)
+    raw = torch.tensor(np.array([result.counterexample for result in found])).float()
+    logits = module((raw - torch.tensor([99, 101])) / torch.tensor([2, 3]), lengths, age).detach()
+    for said in ({}, {"standardise": scaler}):
+        again = hv.verify(module, tmp_path / "counterexamples.npz", 0, jobs=1, **said)
+        assert np.allclose([result.change.logits for result in again], logits, atol=1e-5)
 
 
 def test_a_file_without_its_question_or_labels_is_refused(found):

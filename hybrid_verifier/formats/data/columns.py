@@ -78,11 +78,20 @@ class Columns:
                 ranked.append((repeats, self.is_row_number(k), role != Role.ID, name != "id", k))
         return min(ranked)[-1] if ranked else None
 
+    def is_index(self, column: int) -> bool:
+        """Whether a column is named as pandas names an index that has no name."""
+        return bool(re.fullmatch(r"|unnamed_\d+|index", plain(self.names[column])))
+
     def is_row_number(self, column: int) -> bool:
         """Whether this is the index 0, 1, 2 … that pandas adds."""
-        is_unnamed = re.fullmatch(r"|unnamed_\d+|index", plain(self.names[column]))
         cells = self.table.columns[column]
-        return bool(is_unnamed) and all(str(cell) == str(k) for k, cell in enumerate(cells))
+        return self.is_index(column) and all(str(cell) == str(k) for k, cell in enumerate(cells))
+
+    def agrees(self, k: int, other: "Columns", j: int) -> bool:
+        """Whether column k holds the words, numbers or times that column j of `other` does."""
+        return np.array_equal(self.table.text(k), other.table.text(j)) or any(
+            np.array_equal(*pair) for pair in product(self._time_keys(k), other._time_keys(j))
+        )
 
     def is_in_order(self, owners: Integers, times: list[int], ties: bool = False) -> bool:
         """Whether a time column, or a date with a time of day, rises among each owner's rows."""
@@ -134,12 +143,20 @@ class Columns:
         usual = np.median(rising) if rising.size else np.nan
         return bool(is_count or np.isclose(steps, usual, rtol=0.01).mean() > 0.6)
 
+    def _is_clock(self, k: int) -> bool:
+        """Whether a column holds whole dates or times of day, of which none repeats."""
+        cells = self.table.cells(k)
+        is_dated = re.match(r"\d{4}-\d\d-\d\d|\d+:\d\d:\d\d", cells[0])
+        return bool(is_dated) and len(set(cells)) == len(cells)
+
     def _role(self, k: int) -> Role:
         name, is_text = plain(self.names[k]), k in self.text
         role = role_of(self.names[k]) if self.table.header else Role.OTHER
         if name == "y":
             # Beside x or z it is a coordinate.
             return Role.OTHER if {"x", "z"} & {*map(plain, self.names)} else Role.LABEL
+        if role == Role.ID and is_text and self.is_index(k) and self._is_clock(k):
+            return Role.TIME
         if role == Role.MAYBE_ID or (role == Role.ID and not name and k > 0):
             return Role.ID if is_text or self.is_whole(k) else Role.OTHER
         if role == Role.MAYBE_CLASS:

@@ -2,8 +2,9 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from hybrid_verifier.formats.data.names import Role, find, is_remark, plain
 from hybrid_verifier.formats.data.numerals import parse_number
 from hybrid_verifier.formats.data.opening import as_array, opened
 from hybrid_verifier.formats.data.stored import names_in, numeric, only
-from hybrid_verifier.formats.data.table import Table
+from hybrid_verifier.formats.data.table import Table, with_units
 from hybrid_verifier.formats.files import listed
 
 Pair = tuple[Floats, Floats]
@@ -25,9 +26,17 @@ _STANDARD = {"mean": "means?|mu|cent(er|re)", "scale": "scales?|stds?|sd|st(d_?)
 _RANGE = {"low": "low(er)?|lo|min(imum)?", "high": "high|hi|upper|max(imum)?"}
 
 
-def scale_in(given: Any, names: Sequence[str], features: int) -> Floats:
+class Headings(NamedTuple):
+    """The inputs' features: how many, and their names and units or else none."""
+
+    features: int
+    names: Sequence[str]
+    units: Sequence[str]
+
+
+def scale_in(given: Any, headings: Headings) -> Floats:
     """Factors one a row, or one a column below the features' names, or as a mapping."""
-    held, source = opened(given, "The scale", names)
+    (held, source), features = opened(given, "The scale", headings.names), headings.features
     own: Sequence[str]
     if isinstance(given, Mapping):
         scale, own = as_array(list(given.values()), source), [*map(str, given)]
@@ -37,7 +46,7 @@ def scale_in(given: Any, names: Sequence[str], features: int) -> Floats:
         scale, own = _factors(Columns(held), features)
     scale = numeric(scale, source)
     if max(scale.shape, default=1) == scale.size == len(own):
-        scale = scale.ravel()[_by_name(own, names, source)]
+        scale = scale.ravel()[_by_name(own, held, headings, source)]
     if scale.size != features or max(scale.shape, default=1) != features:
         raise InputError(
             f"{source} has shape {list(scale.shape)}: give {features} factors, one for each "
@@ -48,38 +57,38 @@ def scale_in(given: Any, names: Sequence[str], features: int) -> Floats:
     return np.array(scale, np.float64).reshape(features)
 
 
-def standardisation_in(given: Any, names: Sequence[str], features: int) -> Pair:
+def standardisation_in(given: Any, headings: Headings) -> Pair:
     """The means and the scales. `given` may also be scikit-learn's `StandardScaler`."""
     if hasattr(given, "with_mean"):
         means, scales = given.mean_ if given.with_mean else 0, given.scale_ if given.with_std else 1
         given = {"mean": means, "scale": scales, "names": getattr(given, "feature_names_in_", [])}
-    mean, scale, source = _pair(given, "The standardisation", _STANDARD, names, features)
+    mean, scale, source = _pair(given, "The standardisation", _STANDARD, headings)
     for k in np.flatnonzero(~(np.isfinite(mean) & np.isfinite(scale) & (scale > 0)))[:1]:
         raise InputError(
-            f"{source} gives {_called(k, names)} the mean {mean[k]:g} and the scale {scale[k]:g}: "
-            "give finite numbers, and a scale above 0 (1 for a constant feature)."
+            f"{source} gives {_called(k, headings)} the mean {mean[k]:g} and the scale "
+            f"{scale[k]:g}: give finite numbers, and a scale above 0 (1 for a constant feature)."
         )
     return mean, scale
 
 
-def ranges_in(given: Any, names: Sequence[str], features: int) -> tuple[Any, Any]:
+def ranges_in(given: Any, headings: Headings) -> tuple[Any, Any]:
     """The low and the high end: each one number, or `[features]`. An empty cell is no limit."""
     if isinstance(given, tuple | list) and len(given) == 2:
         given = [_end(end) if isinstance(end, str) else end for end in given]
         if all(np.isscalar(end) or getattr(end, "shape", None) == () for end in given):
             return given[0], given[1]
-        if features == 2 and all(isinstance(end, tuple) for end in given):
+        if headings.features == 2 and all(isinstance(end, tuple) for end in given):
             raise InputError(
                 f"The clip {given} may be two ranges, or the low and the high ends: give "
                 "{'low': [...], 'high': [...]}."
             )
-    low, high, source = _pair(given, "The clip", _RANGE, names, features)
+    low, high, source = _pair(given, "The clip", _RANGE, headings)
     if isinstance(given, str | os.PathLike):
         low, high = np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
     for k in np.flatnonzero(~(low <= high))[:1]:
         raise InputError(
-            f"{source} gives {_called(k, names)} the range from {low[k]:g} to {high[k]:g}: give "
-            "its low end, then its high."
+            f"{source} gives {_called(k, headings)} the range from {low[k]:g} to {high[k]:g}: "
+            "give its low end, then its high."
         )
     return low, high
 
@@ -90,12 +99,14 @@ def _end(text: str) -> float | list[float]:
 
 
 def _pair(
-    given: Any, what: str, parts: Mapping[str, str], names: Sequence[str], features: int
+    given: Any, what: str, parts: Mapping[str, str], headings: Headings
 ) -> tuple[Floats, Floats, str]:
     """Two `[features]` vectors, whose names match the patterns of `parts`, and their source."""
     if isinstance(given, tuple | list | np.ndarray) and np.iterable(given) and len(given) == 2:
         given = dict(zip(parts, given, strict=True))
-    held, source = opened(given, what, [*names, "mean"])
+    if isinstance(given, Mapping) and any(hasattr(part, "iloc") for part in given.values()):
+        given = _side_by_side(given, what)
+    (held, source), features = opened(given, what, [*headings.names, "mean"]), headings.features
     own: Sequence[str] = ()
     if isinstance(held, Table):
         vectors, own = _two_of_table(Columns(held), parts)
@@ -110,14 +121,25 @@ def _pair(
     matched = []
     for part, vector in zip(parts, vectors, strict=True):
         values = numeric(vector, source).astype(np.float64).ravel()
-        values = values[_by_name(own, names, source)] if len(own) == len(values) else values
-        if len(values) not in ((features,) if own else (1, features)):
+        if is_named := len(own) == len(values):
+            values = values[_by_name(own, held, headings, source)]
+        if len(values) not in ((features,) if is_named else (1,) if own else (1, features)):
             raise InputError(
                 f"{source} has {len(values)} numbers for the {part}: give {features}, one for each "
                 "feature."
             )
         matched.append(np.resize(values, features))
     return matched[0], matched[1], source
+
+
+def _side_by_side(parts: Mapping[str, Any], what: str) -> Any:
+    """As a DataFrame, so that Series such as `frame.mean()` keep their features' names."""
+    import pandas as pd
+
+    try:
+        return pd.DataFrame(parts)
+    except ValueError:
+        raise InputError(f"{what} has parts that do not match: give each feature once.") from None
 
 
 def _places(words: Sequence[str], parts: Mapping[str, str]) -> list[int]:
@@ -165,18 +187,37 @@ def _factors(columns: Columns, features: int) -> tuple[Floats, list[str]]:
     return table.numbers(read), table.cells(keys[0]) if keys else []
 
 
-def _by_name(own: Sequence[str], names: Sequence[str], source: str) -> list[int]:
+def _by_name(own: Sequence[str], held: Any, headings: Headings, source: str) -> list[int]:
     """For each feature, its place among `own`, which may also be the features' positions."""
     if is_numbering(own):
         return sorted(range(len(own)), key=lambda k: int(own[k]))
+    names, (own, units) = headings.names, with_units(own, _units(held, len(own)))
     places = [find(name, own) for name in names]
     if unclear := [name for name, found in zip(names, places, strict=True) if len(found) != 1]:
         raise InputError(
             f"{source} names {listed(own)}: give one entry for each of the inputs' features, "
             f"{listed(unclear)} too."
         )
+    for name, unit, (k,) in zip(names, headings.units, places, strict=False) if units else ():
+        if unit and units[k] and _spelling(unit) != _spelling(units[k]):
+            raise InputError(
+                f"{source} has {name} in {units[k]}, and the inputs have it in {unit}: convert "
+                "its numbers if need be, and write the inputs' unit."
+            )
     return [found[0] for found in places] or list(range(len(own)))
 
 
-def _called(feature: int, names: Sequence[str]) -> str:
-    return names[feature] if names else f"feature {feature}"
+def _units(held: Any, rows: int) -> list[str]:
+    """Of a table with a row for each feature."""
+    header = held.header if isinstance(held, Table) and len(held) == rows else []
+    found = [held.cells(k) for k, name in enumerate(header) if plain(name) in ("unit", "units")]
+    return [cell.strip("()[]-") for cell in found[0]] if found else []
+
+
+def _spelling(unit: str) -> str:
+    """`m/s²` is `m/s^2`, and `°C` is `deg C`."""
+    return re.sub(r"[\s^*()\[\]°]|deg(rees?)?", "", unicodedata.normalize("NFKC", unit).casefold())
+
+
+def _called(feature: int, headings: Headings) -> str:
+    return headings.names[feature] if headings.names else f"feature {feature}"

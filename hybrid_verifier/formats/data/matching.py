@@ -58,6 +58,20 @@ def numbers_in(
     return _rows_by_id(held.numbers(read), columns, read, ids, count)
 
 
+def refuse_other_rows(labels: Table, inputs: Table, keys: list[int]) -> None:
+    """Labels for each row go by position, so the times and ids that both tables have must agree."""
+    if len(labels) != len(inputs):
+        return
+    ours, theirs = Columns(labels), Columns(inputs)
+    for k in keys + theirs.having(Role.TIME, Role.ID):
+        for j in find(theirs.names[k], ours.names):
+            if not (theirs.is_row_number(k) or ours.is_row_number(j) or theirs.agrees(k, ours, j)):
+                raise InputError(
+                    f"The column {ours.shown([j])} of {labels.path} differs from that of "
+                    f"{inputs.path}: put the labels' rows in the inputs' order."
+                )
+
+
 def _numbers(columns: Columns) -> list[int]:
     unusable = columns.text + columns.empty
     return [k for k in columns.having(Role.OTHER, Role.MAYBE_LABEL) if k not in unusable]

@@ -61,6 +61,8 @@ def gathered(x: Any) -> Any:
         batches = [_parts(item, False) for item in items]
     elif isinstance(x, Mapping) and _is_ragged(x.get("x")):
         return gathered(x["x"]) | {name: x[name] for name in x if name != "x"}
+    elif isinstance(x, list | tuple) and x and all(hasattr(part, "columns") for part in x):
+        return _of_frames(x)
     elif _is_ragged(x):
         batches = [{"x": as_array(sequence, "The input")[None]} for sequence in x]
     else:
@@ -70,6 +72,17 @@ def gathered(x: Any) -> Any:
     arrays = _told_apart({name: _joined([part[name] for part in batches]) for name in batches[0]})
     sizes = [part["x"].shape[1:2] for part in batches if "x" in part for _ in part["x"]]
     return {"lengths": np.ravel(sizes)} | arrays if len(set(sizes)) > 1 else arrays
+
+
+def _of_frames(frames: Sequence[Any]) -> Arrays:
+    """A DataFrame for each sequence: their columns of numbers, in the order of the first's."""
+    names = frames[0].select_dtypes(["number", "bool"], "timedelta").columns
+    if not all(frame.columns.is_unique and names.isin(frame.columns).all() for frame in frames):
+        raise InputError("The DataFrames differ in their columns: give each the same ones, once.")
+    parts = [as_array(frame[names].to_numpy(object).tolist(), "The input") for frame in frames]
+    arrays = gathered(parts) if _is_ragged(parts) else {"x": np.array(parts)}
+    are_names = all(isinstance(name, str) for name in names)
+    return arrays | ({"feature_names": np.array([*names])} if are_names else {})
 
 
 def _is_ragged(x: Any) -> bool:

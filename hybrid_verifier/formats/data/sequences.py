@@ -194,7 +194,7 @@ def _row_by_row(
     is_plausible = fits or order or not names[0] or steps >= _MANY
     is_sure = bool(keys) or steps == 1 or (is_chosen and is_plausible)
     # A time, a repeated id or a gap among the columns is the sign of a row for each step.
-    has_time = any(columns.roles[k] == Role.TIME for k in unread)
+    has_time = any(columns.roles[k] == Role.TIME and not columns.is_index(k) for k in unread)
     is_odd = has_time or len(set(ids)) < len(ids) or read[-1] - read[0] >= len(read)
     # Names such as jan, feb, … show no order, so the model's length must bear them out.
     is_named = table.header and not order

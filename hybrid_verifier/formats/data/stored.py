@@ -38,6 +38,7 @@ class Stored:
     units: tuple[str, ...] = ()
     ids: Sequence[str] = ()
     static: Any = None
+    standardise: Any = None
     recordings: Recordings | None = None
     notes: tuple[str, ...] = ()
 
@@ -58,7 +59,7 @@ def from_arrays(arrays: Arrays, source: str, options: DataOptions, labelled: boo
         lengths = [k for k in _named(rest, "(.*_)?masks?") if np.unique(rest[k]).size > 1]
         rest |= {k: _lengths_of(rest[k], arrays[x], source) for k in lengths}
     # A report's counterexamples come with their models and their question.
-    known = {x, *lengths[:1], *outputs[:1], *ids[:1], "models", "question"}
+    known = {x, *lengths[:1], *outputs[:1], *ids[:1], "models", "question", "standardise"}
     known |= {*_named(rest, f"{NAMES}|units")}
     if options.label_column is None and not labelled:
         y = _named(rest, LABELS) or _named(rest, "y_true")
@@ -81,6 +82,7 @@ def from_arrays(arrays: Arrays, source: str, options: DataOptions, labelled: boo
         names=names_in(rest),
         units=_words(rest, _named(rest, "units")),
         ids=ids_in(rest),
+        standardise=_standardisation(rest),
         notes=(f"The inputs are {x}. Arrays not read: {listed(unread)}.",) * bool(unread),
     )
 
@@ -115,6 +117,14 @@ def is_whole(array: NDArray[Any]) -> bool:
     with np.errstate(invalid="ignore"):
         values = array.astype(np.float64)
         return bool(((values == np.rint(values)) & (np.abs(values) < 2**31)).all())
+
+
+def _standardisation(arrays: Arrays) -> Arrays | None:
+    """From the array `standardise`, `[2, features]`, and under the features' names."""
+    if (pair := arrays.get("standardise")) is None:
+        return None
+    parts = dict(zip(("mean", "scale"), pair, strict=True)) if pair.shape[:1] == (2,) else {}
+    return parts | {"names": np.array(names_in(arrays))}
 
 
 def _lengths_of(mask: NDArray[Any], x: NDArray[Any], source: str) -> NDArray[Any]:

@@ -1,5 +1,6 @@
 """One input at one radius: the usual job."""
 
+import json
 import pickle
 from collections import defaultdict
 from collections.abc import Mapping
@@ -82,6 +83,7 @@ class Instance:
             question=question
             | {"task": claim.task, "threshold": claim.threshold and list(claim.threshold)}
             | {name: np.ravel(given).tolist() for name, given in known.items() if given is not None}
+            | json.loads(self.network.held.recorded() or "{}")
             | prop.facts(),
             options=options,
             provenance=dict(self.provenance),

@@ -9,6 +9,7 @@ from typing import Any
 from hybrid_verifier.formats.expected import is_path
 from hybrid_verifier.runs.asking.keywords import InputKeywords, ModelKeywords, flags_of
 
+_MOST_SPELT = 64
 _OF_THE_DATA = [
     name
     for name in flags_of(InputKeywords)
@@ -31,12 +32,14 @@ def provenance(
 
 
 def _as_text(options: Mapping[str, Any], names: Sequence[str]) -> dict[str, str]:
-    """An array or an object is not spelt out."""
-    return {
-        name: str(value) if is_path(value) or isinstance(value, int | float) else "(from Python)"
-        for name in names
-        if (value := options.get(name)) is not None
-    }
+    return {name: _spelt(value) for name in names if (value := options.get(name)) is not None}
+
+
+def _spelt(value: Any) -> str:
+    """An array, a long list or an object is not spelt out."""
+    few = value if isinstance(value, list | tuple) and len(value) <= _MOST_SPELT else [value]
+    is_plain = all(is_path(item) or isinstance(item, int | float) for item in few)
+    return ",".join(map(str, few)) if is_plain else "(from Python)"
 
 
 def _of_file(source: Any) -> str | None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.preprocessing import StandardScaler
 
 import hybrid_verifier as hv
 import tiny
@@ -115,6 +116,10 @@ MEAN, SCALE = np.array([10, -1.5]), np.array([4, 0.5])
         (MEAN, SCALE),
         {"mean": MEAN, "std": SCALE},
         {"angle": (-1.5, 0.5), "speed": (10, 4)},
+        (
+            pd.Series({"angle": -1.5, "speed (m/s)": 10}),
+            pd.Series({"speed (m/s)": 4, "angle": 0.5}),
+        ),
     ],
 )
 def test_means_and_scales_are_matched_by_name(given, tmp_path):
@@ -132,6 +137,8 @@ def test_means_and_scales_are_matched_by_name(given, tmp_path):
         ("feature,mean,scale\nspeed,1,0\nangle,0,1\n", "speed the mean 1 and the scale 0"),
         ("feature,mean,scale\nspeed,,1\nangle,0,1\n", "the mean nan"),
         ("feature,mean,scale\nspeed,1,1\n", "angle too"),
+        ("feature,mean,scale\nspeed (km/h),1,1\nangle,0,1\n", "speed in km/h, and the inputs"),
+        ("feature,unit,mean,scale\nspeed,km/h,1,1\nangle,,0,1\n", "speed in km/h"),
         ("feature,mean,var\nspeed,1,1\nangle,0,1\n", "no mean and scale"),
     ],
 )
@@ -139,6 +146,47 @@ def test_a_standardisation_that_does_not_fit_is_explained(text, message, tmp_pat
     (tmp_path / "s.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         read(FRAME, standardise=tmp_path / "s.csv")
+
+
+@pytest.mark.parametrize("unit", ["m/s2", "m/s^2", "m/s²"])
+def test_a_unit_may_hold_digits(unit):
+    frame = FRAME.rename(columns={"speed (m/s)": "speed (m/s2)"})
+    inputs = read(frame, standardise={"angle": (-1.5, 0.5), f"speed [{unit}]": (10, 4)})
+    assert np.array_equal(inputs.standardise, (MEAN, SCALE))
+
+
+def test_a_scaler_need_not_centre():
+    features = FRAME[["angle", "speed (m/s)"]]
+    inputs = read(FRAME, standardise=StandardScaler(with_mean=False).fit(features))
+    assert np.allclose(inputs.received(0), X[:4] / X.std(axis=0))
+
+
+def test_an_index_of_times_names_the_windows_and_must_rise(tmp_path):
+    frame = FRAME.drop(columns="time").set_index(TIMES)
+    frame.to_csv(tmp_path / "x.csv")
+    for source in (frame, tmp_path / "x.csv"):
+        assert read(source).ids[1] == "2024-01-31 23:59:53 to 2024-01-31 23:59:56"
+    with pytest.raises(InputError, match="goes back"):
+        read(frame[::-1])
+
+
+@pytest.mark.parametrize("shared", [["time"], ["pump"]])
+def test_labels_for_each_row_must_be_in_the_rows_order(shared):
+    frame = FRAME.assign(pump=["ab"[k % 2] for k in range(23)])
+    labels, frame = frame[[*shared, "label"]], frame.drop(columns="label")
+    inputs = read(frame, labels=labels, group_by="pump")
+    assert inputs.targets.tolist() == Y[[6, 12, 18, 7, 13, 19]].tolist()
+    others = labels.sort_values(shared, ascending=False).reset_index(drop=True)
+    with pytest.raises(InputError, match="in the inputs' order"):
+        read(frame, labels=others, group_by="pump")
+
+
+def test_a_list_of_dataframes_is_read_by_the_columns_names():
+    frame = FRAME.drop(columns="label")
+    inputs = read([frame[:9], frame[9:][frame.columns[::-1]]], labels=[2, 1], stride=5)
+    assert np.array_equal(list(inputs), [X[k : k + 4] for k in (0, 5, 9, 14, 19)])
+    assert inputs.targets.tolist() == [2, 2, 1, 1, 1]
+    assert inputs.feature_names == ("speed", "angle")
 
 
 def test_each_feature_may_have_its_own_range(tmp_path):
