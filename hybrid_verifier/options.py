@@ -59,8 +59,8 @@ class Arithmetic(StrEnum):
 
     @property
     def largest(self) -> float:
-        """No sum overflows whose terms' sizes add up to less."""
-        return {"real": math.inf, "float32": 2.0**126, "float64": 2.0**1022}[self]
+        """Nothing is known of a run past this size. No product of two smaller numbers overflows."""
+        return {"real": math.inf, "float32": 2.0**63, "float64": 2.0**500}[self]
 
 
 class Method(StrEnum):

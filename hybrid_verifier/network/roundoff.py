@@ -6,10 +6,11 @@ that value's *allowance*. A proof covers every such run by treating the misses a
 A sum of n terms takes n − 1 additions, in any order. Each errs by at most the unit roundoff times
 a partial sum, which is at most the larger of the terms' positive and negative totals, and that is
 `(mass + |result|) / 2`. Each term is also rounded a few times by itself, if only as a product.
+
+Batch normalisation may be folded into the sum before it, which then adds up its constants too, or
+into the sums after it. Each of those then rounds by itself the large parts that would cancel.
 """
 
-from bisect import bisect_right
-from collections import defaultdict
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -27,6 +28,7 @@ _OWN_ROUNDINGS = 6
 _FACTOR_ROUNDINGS = 8
 """Of batch normalisation's factor, and of its product with a weight."""
 _PRODUCT_ROUNDINGS = 4
+_NONE = np.zeros(1)
 _SPARE = 1 + 2.0**-20
 """Covers the float64 arithmetic that works out an allowance."""
 
@@ -82,17 +84,17 @@ def rates_of(program: Program) -> dict[int, Rates]:
     if (arithmetic := program.arithmetic) == Arithmetic.REAL:
         return {}
     *inner, margins = program.nodes
-    folded = _folded_roundings(program)
+    folding = _Folding(program) if any(getattr(n, "folds", False) for n in inner) else None
     known: dict[object, Rates] = {}
     rates = {}
     for node in inner:
-        more = folded.get(node.start, 0)
+        more, offsets = folding.at(node) if folding and isinstance(node, Affine) else (0, _NONE)
         # A ReLU is exact, but an input is cast before it is read.
         exact = (
             isinstance(node, Unary) and node.activation == RELU and node.source >= program.inputs
         )
-        if (key := (_likeness(node), node.width, more, exact)) not in known:
-            found = (0.0, 0.0, 0.0) if exact else _rates(node, arithmetic, more)
+        if (key := (_likeness(node), node.width, more, offsets.tobytes(), exact)) not in known:
+            found = (0.0, 0.0, 0.0) if exact else _rates(node, arithmetic, more, offsets)
             limit = node.activation.float_limit if isinstance(node, Unary) else np.inf
             known[key] = _of_width(node.width, found, min(limit, arithmetic.largest))
         rates[node.start] = known[key]
@@ -105,8 +107,10 @@ def _of_width(width: int, rates: tuple[Floats | float, ...], limit: float) -> Ra
     return Rates._make(np.full(width, each) for each in (*(_SPARE * r for r in rates), limit))
 
 
-def _rates(node: Node, arithmetic: Arithmetic, more: int) -> tuple[Floats | float, ...]:
-    unit, tiny = arithmetic.unit, arithmetic.tiny
+def _rates(
+    node: Node, arithmetic: Arithmetic, more: int, offsets: Floats
+) -> tuple[Floats | float, ...]:
+    unit, tiny, largest = arithmetic.unit, arithmetic.tiny, arithmetic.largest
     if isinstance(node, Product):
         return tiny, tiny, _PRODUCT_ROUNDINGS * unit
     if not isinstance(node, Affine):
@@ -117,11 +121,11 @@ def _rates(node: Node, arithmetic: Arithmetic, more: int) -> tuple[Floats | floa
         weights[term.rows] += np.abs(term.weight).reshape(len(term.weight), -1).sum(1)
     own, additions = _OWN_ROUNDINGS + node.roundings + more, np.maximum(count - 1, 0)
     room = 1 - (own + additions) * unit
-    each = np.where(
-        (room > 0.5) & (weights < arithmetic.largest), unit / np.maximum(room, 0.5), np.inf
-    )
-    # Underflow may flush any product, partial sum or source to zero.
-    return tiny * (2 * count + weights), (own + additions / 2) * each, additions / 2 * each
+    each = unit / np.maximum(room, 0.5)
+    # Underflow may flush any source, product or partial sum to zero, and any weight too.
+    fixed = tiny * (weights + 4 * largest * count) + (2 * own + 3 * count) * each * offsets
+    fits = (room > 0.5) & (weights + offsets < largest)
+    return np.where(fits, fixed, np.inf), (own + additions / 2) * each, additions / 2 * each
 
 
 def _summands(node: Affine) -> Floats:
@@ -139,24 +143,25 @@ def _likeness(node: Node) -> object:
     return terms, tuple(map(id, node.biases)), node.roundings
 
 
-def _folded_roundings(program: Program) -> dict[int, int]:
-    """Folded into a layer beside it, a node's terms go through two sums as long as that layer's.
+class _Folding:
+    """Is shown a program's sums in order, and keeps two numbers for each value.
 
-    Batch normalisation is two nodes, so the layer is at most two away.
+    `_terms` is how many terms the sum before it has. `_offsets` is, for a batch normalisation, the
+    total size of its constants: by that much its operand's share can exceed its own size.
     """
-    sums = {node.start: node for node in program.nodes if isinstance(node, Affine)}
-    if not any(node.folds for node in sums.values()):
-        return {}
-    starts, beside = [0, *(node.start for node in program.nodes)], defaultdict(set)
-    for start, node in sums.items():
+
+    def __init__(self, program: Program) -> None:
+        self._terms, self._offsets = np.zeros((2, program.size))
+
+    def at(self, node: Affine) -> tuple[int, Floats]:
+        """The more roundings of each term, and the `[width]` offsets that the node takes in."""
+        offsets, before = np.zeros(node.width), 0
         for term in node.terms:
-            if (source := starts[bisect_right(starts, term.source) - 1]) in sums:
-                beside[start].add(source)
-                beside[source].add(start)
-    longest = lru_cache(maxsize=None)(lambda start: int(_summands(sums[start]).max()))
-    return {
-        start: _FACTOR_ROUNDINGS
-        + 2 * max(map(longest, beside[start].union({start}, *(beside[k] for k in beside[start]))))
-        for start, node in sums.items()
-        if node.folds
-    }
+            before = max(before, int(self._terms[term.sources].max()))
+            if (read := self._offsets[term.sources]).any():
+                sizes = np.abs(term.weight)
+                offsets[term.rows] += sizes @ read if sizes.ndim == 2 else sizes * read
+        self._terms[node.values] = np.maximum(_summands(node), before * node.folds)
+        if node.folds:
+            self._offsets[node.values] = sum(map(np.abs, node.biases), offsets)
+        return (_FACTOR_ROUNDINGS + before) * node.folds, offsets

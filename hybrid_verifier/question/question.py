@@ -24,13 +24,15 @@ class Rival:
 
     `margins` count the program's outputs from 0; a rival class has just one. Those that are also
     in `strict` must be below zero. Proofs ignore `strict`, and so prove a little more. Where
-    a margin's constant is only enclosed, a witness's margins must be `slack` below zero.
+    a margin's constant is only enclosed, a witness's margins must be `slack` below zero. A `guard`
+    must be ruled out for a proof, and violates nothing: see `ties.py`.
     """
 
     name: str
     margins: tuple[int, ...]
     strict: tuple[int, ...] = ()
     slack: float = 0.0
+    guard: bool = False
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -105,6 +107,11 @@ class Question:
         if self.masks is None:
             return []
         return self.masks(*(self.front.frame_box(lower, upper) if self.front else (lower, upper)))
+
+    @property
+    def violations(self) -> tuple[Rival, ...]:
+        """The first rivals: all but the guards."""
+        return tuple(rival for rival in self.rivals if not rival.guard)
 
     def at(self, eps: float) -> "Question":
         """The same program, on the set of another radius."""

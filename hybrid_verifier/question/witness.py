@@ -68,7 +68,7 @@ def _violation(question: Question, x: Floats, deadline: Deadline) -> Witness | N
     for values in replay(question.program, x, deadline):
         margins = values[question.program.outputs]
         winners = [
-            rival for rival in question.rivals if _wins(rival, margins, -rational(rival.slack))
+            rival for rival in question.violations if _wins(rival, margins, -rational(rival.slack))
         ]
         if winners:
             rounded = np.array([rounded_up(margin) for margin in margins])
@@ -81,7 +81,7 @@ def _violation(question: Question, x: Floats, deadline: Deadline) -> Witness | N
                 logits=np.array([float(arb(logit)) for logit in values[question.logits]]),
                 float32_confirms=_wins(rival, list(question.program.run(x, np.float32)), 0),
             )
-        if all(any(margins[k] > 0 for k in rival.margins) for rival in question.rivals):
+        if all(any(margins[k] > 0 for k in rival.margins) for rival in question.violations):
             break
     return None
 

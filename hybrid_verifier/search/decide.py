@@ -171,7 +171,8 @@ class Search:
     def _in_real_arithmetic(self) -> Answer:
         """Spends the rest of the time on the real-valued model, which may yet be falsified."""
         context, question = self.context, self.context.problem.question
-        real = replace(question, program=in_arithmetic(question.program, Arithmetic.REAL))
+        program = in_arithmetic(question.program, Arithmetic.REAL)
+        real = replace(question, program=program, rivals=question.violations)
         found = Search(real, context.options, deadline=context.engine.deadline).answer(True)
         if found.verdict == Verdict.FALSIFIED:
             return replace(found, seconds=time.perf_counter() - self._started)

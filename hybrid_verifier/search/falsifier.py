@@ -114,4 +114,4 @@ class Falsifier:
             except OutOfTimeError:
                 return None
             margins = np.array([rounded_up(margin) for margin in exact])
-        return float(question.rival_margins(margins).min())
+        return float(question.rival_margins(margins)[: len(question.violations)].min())

@@ -27,7 +27,7 @@ def export(question: Question, lower: Floats, upper: Floats, path: str | Path) -
             f"The model uses {' and '.join(parts)}, which no linear encoding states exactly: "
             "export a piecewise-linear model, or use verify on this one."
         )
-    leaf = Leaf.of(question, question.rivals, lower, upper)
+    leaf = Leaf.of(question, question.violations, lower, upper)
     # SCIP picks the format by a lower-case suffix, and reports a bad path only on the terminal.
     with TemporaryDirectory() as folder:
         _write(leaf, draft := Path(folder, f"leaf{suffix}"))

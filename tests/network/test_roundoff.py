@@ -43,9 +43,13 @@ def rates_of_first_node(build, signal):
 
 
 def on_onnxruntime(operator, attributes, y):
-    ends = [onnx.helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, [None]) for n in "xy"]
-    node = onnx.helper.make_node(operator, ["x"], ["y"], **attributes)
-    graph = onnx.helper.make_graph([node], "one", ends[:1], ends[1:])
+    return run_alone(onnx.helper.make_node(operator, ["x"], ["y"], **attributes), y, {})
+
+
+def run_alone(node, y, arrays):
+    ends = [onnx.helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, None) for n in "xy"]
+    weights = [onnx.numpy_helper.from_array(np.float32(a), name) for name, a in arrays.items()]
+    graph = onnx.helper.make_graph([node], "one", ends[:1], ends[1:], weights)
     model = onnx.helper.make_model(
         graph, opset_imports=[onnx.helper.make_opsetid("", 20)], ir_version=9
     )
@@ -92,3 +96,23 @@ def test_nothing_is_known_of_a_sum_that_may_overflow():
     build = Builder(1, 2)
     rates = rates_of_first_node(build, build.dense(np.array([[1.0, -1.0]]), build.frames[0]))
     assert rates.allowance(np.array([6e38]), np.zeros(1), FLOAT32.largest) == np.inf
+
+
+@pytest.mark.parametrize(
+    ("cell", "weights", "biases", "f"),
+    [
+        ("GRU", [0, 0, 1], [-100, 0, 0], activations.TANH),
+        ("GRU", [-1, 0, 0], [0, 0, 100], activations.SIGMOID),
+        ("LSTM", [0, 0, 0, 1], [100, 100, 0, 0], activations.TANH),
+        ("LSTM", [1, 0, 0, 0], [0, 100, 0, 100], activations.SIGMOID),
+    ],
+)
+def test_onnxruntimes_cells_keep_their_own_curves_within_the_allowance(cell, weights, biases, f):
+    """The other gates are saturated, so the last state is the curve of the input."""
+    y, gates = np.random.default_rng(0).uniform(-25, 25, 100_000), len(weights)
+    arrays = {"W": np.reshape(weights, (1, gates, 1)), "R": np.zeros((1, gates, 1))}
+    arrays["B"] = [biases + [0] * gates]
+    outputs = ["", "y"] if cell == "GRU" else ["", "", "y"]
+    node = onnx.helper.make_node(cell, ["x", *arrays], outputs, hidden_size=1)
+    run = run_alone(node, y[None, :, None].astype(np.float32), arrays).ravel()
+    assert abs(run - f(y)).max() <= 0.75 * f.float_error[0] * FLOAT32.unit

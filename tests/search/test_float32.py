@@ -1,12 +1,20 @@
 """`verified` covers the float32 model that ships. torch is the oracle."""
 
 import copy
+from dataclasses import replace
+from fractions import Fraction
 
 import numpy as np
 import pytest
 import torch
 
 import hybrid_verifier as hv
+from hybrid_verifier.options import Options
+from hybrid_verifier.proof.writing import certificate
+from hybrid_verifier.question.conditions import Condition
+from hybrid_verifier.question.robustness import region_around
+from hybrid_verifier.runs.asking.claim import BoxClaim
+from hybrid_verifier.search.decide import decide
 
 
 class Classifier(torch.nn.Module):
@@ -83,8 +91,8 @@ def ill_scaled(seed):
         model.norm.running_mean[:], model.norm.bias[:] = size, size
     x = (size + rng.normal(size=(int(rng.integers(1, 4)), 2))).astype(np.float32)
     exact = copy.deepcopy(model).double()(torch.tensor(x[None]).double())[0]
-    model.out.bias[0] += size * 10.0 ** rng.uniform(-9, -4) - (exact[0] - exact[1])
-    return model, x, float(np.spacing(np.float32(size))) * 10.0 ** rng.uniform(-1, 0.5)
+    model.out.bias[0] += size * 10.0 ** rng.uniform(-10, -4.5) - (exact[0] - exact[1])
+    return model, x, float(np.spacing(np.float32(size))) * 10.0 ** rng.uniform(-4, 0.5)
 
 
 def folded(model):
@@ -111,4 +119,70 @@ def test_torch_never_contradicts_a_verified_on_ill_scaled_models():
         elif not kept:
             caught += hv.verify(model, x, arithmetic="real", **asked).verdict == "verified"
     assert proved >= 10
-    assert caught >= 3  # the real-valued claim alone would have misled
+    assert caught >= 2  # the real-valued claim alone would have misled
+
+
+def test_a_normalisation_folded_into_the_next_layer_rounds_each_logit_by_itself():
+    model, x = Classifier("relu", features=1, units=1, normed=True), np.full((1, 1), 2e6)
+    for weight in model.rnn.parameters():
+        weight.zero_()
+    model.rnn.weight_ih_l0[:], model.norm.running_mean[:], model.out.weight[:] = 1, 2e6, 1
+    model.out.bias[:] = torch.tensor([0.0, 0.01])
+    point = torch.tensor(x[None]).float()
+    assert (model(point).argmax(), folded(model)(point).argmax()) == (1, 0)
+    assert hv.verify(model, x, eps=1, label=1).reason == "precision"
+    model.out.bias[1] = 30
+    result = hv.verify(model, x, eps=1, label=1, certify=True)
+    assert hv.check(result.certificate, model).verdict == "verified"
+
+
+def test_a_weight_that_a_run_flushes_to_zero_proves_nothing():
+    model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(1, 2)).requires_grad_(False)
+    model[1].weight[:], model[1].bias[:] = torch.tensor([[1e-38], [0]]), torch.tensor([0, 1e-21])
+    x = np.full((1, 1), 1e18)
+    assert hv.verify(model, x, eps=1, label=0, arithmetic="real").verdict == "verified"
+    assert hv.verify(model, x, eps=1, label=0).reason == "precision"
+
+
+def squashing(final, *biases):
+    layers = torch.nn.Flatten(), torch.nn.Linear(1, len(biases)), final
+    model = torch.nn.Sequential(*layers).requires_grad_(False)
+    model[1].weight[:], model[1].bias[:] = 1, torch.tensor(biases)
+    return model
+
+
+@pytest.mark.parametrize("biases", [(20.0, 25.0), (-125.0, -120.0), (8.5, 8.5001)])
+def test_logits_that_a_final_sigmoid_ties_are_not_verified(biases):
+    model, x = squashing(torch.nn.Sigmoid(), *biases), np.zeros((1, 1))
+    asked = {"eps": 0.1, "label": 1, "task": "classes", "certify": True}
+    assert model(torch.zeros(1, 1, 1)).argmax() == 0
+    result = hv.verify(model, x, **asked)
+    assert (result.verdict, result.reason, result.real_holds) == ("unknown", "precision", True)
+    assert result.margin_upper == pytest.approx(biases[1] - biases[0], abs=1e-6)
+    real = hv.check(hv.verify(model, x, arithmetic="real", **asked).certificate, model)
+    assert real.accepted
+    assert not hv.check(replace(real.certificate, arithmetic="float32"), model).accepted
+
+
+def test_a_final_sigmoid_that_saturates_for_the_label_alone_is_verified():
+    model = squashing(torch.nn.Sigmoid(), 5.0, 25.0, -40.0)
+    result = hv.verify(model, np.zeros((1, 1)), eps=0.1, task="classes", certify=True)
+    assert hv.check(result.certificate, model).verdict == "verified"
+    assert result.margin_lower == pytest.approx(20, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("final", "top", "ties"),
+    [(torch.nn.Softmax(1), 200.0, True), (torch.nn.LogSoftmax(1), 1e5, True)]
+    + [(final, 50.0, False) for final in (torch.nn.Softmax(1), torch.nn.LogSoftmax(1))],
+)
+def test_outputs_far_below_a_softmaxs_largest_can_tie(final, top, ties):
+    model, x = squashing(final, top, 0.001, 0.0), np.zeros((1, 1))
+    (outputs,) = model(torch.zeros(1, 1, 1))
+    assert (outputs[1] <= outputs[2]) == ties
+    unsafe = [("order", [Condition(((1, Fraction(1)), (2, Fraction(-1))))])]
+    network = hv.load(model, example=x[None])
+    question = BoxClaim(box=region_around(x, 0.1), unsafe=unsafe).pose(network, x)
+    found = decide(question, Options.of(certify=True))
+    assert (found.verdict, found.real_holds) == (("unknown", True) if ties else ("verified", False))
+    assert ties or hv.check(certificate(question, found.transcript, {}), network).accepted

@@ -59,7 +59,7 @@ def margins_of(
     front = front or front_of(certificate, network)
     model, (frames, features) = front.model(), certificate.center.shape
     try:
-        ending = ended(certificate.claim, model, network, refuting=certificate.witness is not None)
+        ending = ended(certificate, model, network)
     except MisfitError as misfit:
         raise Rejected(str(misfit)) from None
     program = Program(frames, features, ending.nodes, ending=ending.roundoffs)

@@ -14,7 +14,7 @@ from hybrid_verifier.network.activations import Activation
 from hybrid_verifier.network.program import Affine, Node, Product, Program, Term, Unary
 from hybrid_verifier.proof.checker.curves import curve_of
 from hybrid_verifier.proof.checker.midrad import UNIT
-from hybrid_verifier.proof.checker.roundoff import Roundoff
+from hybrid_verifier.proof.checker.roundoff import Roundoff, times
 
 UNDERFLOW = 2.0**-900
 """More than underflow takes from any sum of products."""
@@ -117,7 +117,7 @@ class CheckedProgram:
             return sum((size[node.run_from(k)] for k in node.operands), np.zeros(node.width))
         mass = self.bias_mass[node.values].copy()
         for term in node.terms:
-            mass[term.rows] += _times(self.sizes_of(term), size[term.sources])
+            mass[term.rows] += times(self.sizes_of(term), size[term.sources])
         return mass
 
     def _sum(self, node: Affine, ends: Floats, mass: Floats) -> tuple[Floats, Floats]:
@@ -127,10 +127,6 @@ class CheckedProgram:
         center = self.bias[node.values].copy()
         for term in node.terms:
             low, high = ends[:, term.sources]
-            center[term.rows] += _times(term.weight, high + low) / 2
-            radius[term.rows] += _times(self.sizes_of(term), high - low) / 2
+            center[term.rows] += times(term.weight, high + low) / 2
+            radius[term.rows] += times(self.sizes_of(term), high - low) / 2
         return center - radius, center + radius
-
-
-def _times(weight: Floats, vector: Floats) -> Floats:
-    return weight @ vector if weight.ndim == 2 else weight * vector

@@ -8,8 +8,8 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.network.activations import RELU, SQUARE, Sigmoid
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.network.program import Affine, Node, Place, Program, Term, Unary
+from hybrid_verifier.proof.certificate import Certificate
 from hybrid_verifier.proof.checker.properties import (
-    CheckedClaim,
     Conditions,
     Label,
     LabelsOfSteps,
@@ -40,8 +40,9 @@ class _Nodes(list[Node]):
         return self[-1].start
 
 
-def ended(claim: CheckedClaim, model: Program, network: Network, refuting: bool) -> Ending:
-    """`model` is `network` unrolled. Margins for `refuting` err towards positive, others away."""
+def ended(given: Certificate, model: Program, network: Network) -> Ending:
+    """`model` is `network` unrolled. A refutation's margins err towards positive, others away."""
+    claim, refuting = given.claim, given.witness is not None
     outputs, nodes = model.nodes[-1].width, _Nodes(model.nodes)
     lowered = claim.conditions(outputs) if isinstance(claim, Label | Conditions) else claim
     if lowered is None:
@@ -65,7 +66,40 @@ def ended(claim: CheckedClaim, model: Program, network: Network, refuting: bool)
         strict = []
     # A sigmoid that is a node has its own allowance. One that is not is compared with a half.
     each = {None: 0, "sigmoid": 0 if lowered.squashing else 128}.get(network.squashing, 32)
+    rounded = each and given.arithmetic != "real" and not (refuting or lowered.squashing)
+    can_tie = rounded and (network.squashing == "sigmoid" or isinstance(claim, Conditions))
+    if can_tie and (guards := _guards(nodes, model.nodes[-1], network.squashing)):
+        rivals, each = rivals + guards, 2**17 if network.squashing == "sigmoid" else 128
     return Ending(tuple(nodes), rivals, frozenset(strict), each * float(mass))
+
+
+def _guards(nodes: _Nodes, logits: Node, squashing: str | None) -> list[list[int]]:
+    """Adds margins that keep compared logits from where their outputs could round to a tie.
+
+    Under a sigmoid, the larger stays above −9 and the smaller below 9. Under a softmax the larger,
+    and under its logarithm both, stay less than 64 below every logit.
+    """
+    (larger, smaller), unit = np.zeros((2, logits.values.stop), bool), np.ones(logits.width)
+    for term in (term for node in nodes if isinstance(node, Affine) for term in node.terms):
+        if logits.start <= term.source < logits.values.stop and term.weight.ndim == 2:
+            comparing = term.weight[(term.weight != 0).sum(1) > 1]
+            larger[term.sources] |= (comparing > 0).any(0)
+            smaller[term.sources] |= (comparing < 0).any(0)
+    if squashing == "sigmoid":
+        weights, reach = [unit * larger[logits.values], -unit * smaller[logits.values]], 9.0
+    else:
+        watched = (larger | smaller & (squashing == "log_softmax"))[logits.values]
+        weights, reach = [row - np.diag(unit) for row in np.diag(unit)[watched]], 64.0
+    if not len(used := np.flatnonzero([w.reshape(len(w), -1).any(1) for w in weights])):
+        return []
+    last = nodes.pop()
+    assert isinstance(last, Affine)
+    first, count = last.width, logits.width * len(weights)
+    terms = [Term(first + k * logits.width, logits.start, 64 * w) for k, w in enumerate(weights)]
+    biases = [np.pad(bias, (0, count)) for bias in last.biases]
+    biases.append(np.r_[np.zeros(first), np.full(count, 64 * reach)])
+    nodes.add(Affine, first + count, (*last.terms, *terms), tuple(biases))
+    return [[first + k] for k in used.tolist()]
 
 
 def _of_steps(

@@ -13,7 +13,6 @@ from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.synonyms import Synonyms, read_synonyms
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.network.program import Program
-from hybrid_verifier.network.roundoff import in_arithmetic
 from hybrid_verifier.options import Arithmetic, choose
 from hybrid_verifier.question.choices import FewFrames
 from hybrid_verifier.question.conditions import Avoidance, Unsafe, parse_range
@@ -29,6 +28,7 @@ from hybrid_verifier.question.robustness import (
     unroll_for,
 )
 from hybrid_verifier.question.sources import Fault, FrameSource, Noise, SensorFault, WordSwaps
+from hybrid_verifier.question.ties import covering
 from hybrid_verifier.question.with_state import WithState
 from hybrid_verifier.runs.asking.keywords import Task
 from hybrid_verifier.runs.asking.requirement import Requirement
@@ -160,10 +160,8 @@ class Claim(Requirement):
             state = network.initial_state.astype(np.float64).tobytes()
             program = with_state_node(network.unroll_open(len(x)), len(x), state)
         question = self.prop(network, program).on(region, front)
-        assert question.prop is not None
-        covering = in_arithmetic(question.program, self.covered(network), question.prop.ending)
         masks = None if network.mask_value is None else network.maskable
-        return replace(question, program=covering, masks=masks)
+        return covering(replace(question, masks=masks), self.covered(network), network.squashing)
 
     def _word_swaps(
         self, synonyms: Synonyms, network: Network, around: Region, x: Floats

@@ -1,0 +1,73 @@
+"""A question about every run in some arithmetic, whose final sigmoid or softmax can make ties.
+
+Far from zero, a sigmoid rounds different logits to one output. So does a softmax, far below the
+largest. Where a property compares logits in place of those outputs, *guards* keep them from there.
+"""
+
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from hybrid_verifier.network.network import Squashing
+from hybrid_verifier.network.program import Affine, Program, Term
+from hybrid_verifier.network.roundoff import in_arithmetic
+from hybrid_verifier.options import Arithmetic
+from hybrid_verifier.question.conditions import LinearProperty
+from hybrid_verifier.question.question import Question, Rival
+
+_SIGMOID_REACH, _SOFTMAX_REACH = 9.0, 64.0
+_SIGMOID_FLATNESS, _SOFTMAX_FLATNESS = 2**10, 4
+"""Within the reach, rounding takes so many times as much from a margin as `ending_of` says."""
+_STEEPNESS = 64.0
+"""Of a guard's margin, so that it is the least one only where it is about to fail."""
+
+
+def covering(question: Question, arithmetic: Arithmetic, final: Squashing | None) -> Question:
+    """`final` is the model's own last function."""
+    assert question.prop is not None
+    program, ending, logits = question.program, question.prop.ending, question.outputs
+    guards: tuple[Rival, ...] = ()
+    # A softmax keeps its largest output apart from the others, which is all that labels need.
+    if arithmetic.unit and (
+        final == "sigmoid" or (final and isinstance(question.prop, LinearProperty))
+    ):
+        program, guards = _guarded(program, logits.start, logits.stop, final)
+        if guards:
+            ending *= _SIGMOID_FLATNESS if final == "sigmoid" else _SOFTMAX_FLATNESS
+    program = in_arithmetic(program, arithmetic, ending)
+    return replace(question, program=program, rivals=question.rivals + guards)
+
+
+@lru_cache(maxsize=64)
+def _guarded(
+    program: Program, start: int, stop: int, final: Squashing
+) -> tuple[Program, tuple[Rival, ...]]:
+    """The logits are the values from `start` to `stop`. The guards' margins follow the others."""
+    *inner, margins = program.nodes
+    assert isinstance(margins, Affine)
+    larger, smaller = np.zeros((2, width := stop - start), bool)
+    for node in program.nodes if final == "sigmoid" else [margins]:
+        for term in node.terms if isinstance(node, Affine) else ():
+            if start <= term.source < stop and term.weight.ndim == 2:
+                rows = term.weight[np.count_nonzero(term.weight, axis=1) > 1]
+                read = slice(term.source - start, term.sources.stop - start)
+                larger[read] |= (rows > 0).any(0)
+                smaller[read] |= (rows < 0).any(0)
+    if final == "sigmoid":
+        weights, reach = [larger * 1.0, smaller * -1.0], _SIGMOID_REACH
+    else:
+        watched = np.flatnonzero(larger | smaller & (final == "log_softmax"))
+        weights, reach = [np.eye(width)[k] - np.eye(width) for k in watched], _SOFTMAX_REACH
+    used = np.flatnonzero([weight.reshape(width, -1).any(1) for weight in weights])
+    if not len(used):
+        return program, ()
+    first, count = margins.width, width * len(weights)
+    terms = (Term(first + k * width, start, _STEEPNESS * w) for k, w in enumerate(weights))
+    biases = [np.pad(bias, (0, count)) for bias in margins.biases]
+    biases.append(np.pad(np.full(count, _STEEPNESS * reach), (first, 0)))
+    margins = replace(
+        margins, width=first + count, terms=(*margins.terms, *terms), biases=tuple(biases)
+    )
+    guards = (Rival(f"a tie by rounding ({k})", (first + k,), guard=True) for k in used.tolist())
+    return replace(program, nodes=(*inner, margins)), tuple(guards)
