@@ -18,5 +18,39 @@ def namespace(array: Array) -> Any:
 
 
 def like(numbers: Floats, other: Array) -> Array:
-    """The numbers on the device of `other`."""
-    return numbers if namespace(other) is np else other.new_tensor(numbers)
+    """The numbers on the device of `other`, and for a tensor in its type."""
+    return numbers if namespace(other) is np else on_device(numbers, other.device, other.dtype)
+
+
+def on_device(array: Array, device: Any, dtype: Any = None) -> Array:
+    """A tensor on a torch device. The host does not wait for its copy of a NumPy array."""
+    if namespace(array) is not np:
+        return array.to(device, dtype)
+    torch = sys.modules["torch"]
+    dtype = dtype or getattr(torch, array.dtype.name)
+    staged = torch.empty(array.shape, dtype=dtype, device="cpu", pin_memory=device.type == "cuda")
+    with np.errstate(over="ignore"):
+        staged.numpy()[...] = array
+    return staged.to(device, non_blocking=True)
+
+
+def on_host(*arrays: Array) -> list[NDArray[Any]]:
+    """NumPy arrays. All the copies are queued first, so the host waits for a device once."""
+    copies = [a if namespace(a) is np else a.to("cpu", non_blocking=True) for a in arrays]
+    for device in {a.device for a in arrays if getattr(a, "is_cuda", False)}:
+        sys.modules["torch"].cuda.synchronize(device)
+    return [copy if namespace(copy) is np else copy.numpy() for copy in copies]
+
+
+def indices_for(indices: Integers, table: Array) -> Array:
+    """The indices on the device of `table`."""
+    return indices if namespace(table) is np else on_device(indices, table.device)
+
+
+def guarded(array: Array) -> Array:
+    """What the array cannot be changed through: a read-only view, or a copy of a tensor."""
+    if namespace(array) is not np:
+        return array.clone()
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -1,1 +1,1 @@
-"""The ascent in torch, for a GPU."""
+"""Bounds in torch, for a GPU."""

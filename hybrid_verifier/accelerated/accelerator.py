@@ -1,136 +1,121 @@
-"""Feeds jobs to a device in launches that fit its memory, and brings the proposals back."""
+"""Feeds a torch device work in launches that fit its memory, once it has agreed with the CPU."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+import logging
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from functools import cache
+from typing import TypeVar
 
 import numpy as np
 import torch
 
 from hybrid_verifier.accelerated.ascent import climb
-from hybrid_verifier.accelerated.launch import launch_key
-from hybrid_verifier.accelerated.rows import spread
-from hybrid_verifier.bounding.problem import BoundJob, Proposal
+from hybrid_verifier.accelerated.trials import try_ascent, try_forward
+from hybrid_verifier.arrays import on_host
+from hybrid_verifier.bounding.engine import Passes, RowBounds
+from hybrid_verifier.bounding.problem import BoundJob
 from hybrid_verifier.bounding.schedule import Effort
+from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.kernel.lanes import LANES
+from hybrid_verifier.question.question import Question
+from hybrid_verifier.trusted.forward import ForwardTask
 
-_HOST_BYTES, _MOST_BYTES = 1 << 28, 1 << 31
-_FREE_SHARE = 0.5
-"""A launch takes this share of the free memory at most, since other workers share the card."""
+T = TypeVar("T")
 
-_LAUNCH = 10_000_000_000
+_HOST_BYTES, _FREE_SHARE = 1 << 28, 0.25
+"""A launch takes this share of a card's free memory at most, since other workers share it."""
+
+_LAUNCH = 30_000_000_000
 """Multiplications by a tile in one launch, which nothing can interrupt."""
 
-_CHECKED = 10_000_000
-"""Multiplications by a tile in the check of a piece. Between pieces, the engine reads its clock."""
-
-_TILE_BYTES = 48 * 4 * LANES
-"""More than a tile ever holds at once, for each value of the program."""
-
-_Span = tuple[int, BoundJob]
-"""A job's number, and some whole tiles of it."""
+_BYTES_A_VALUE, _BYTES_A_PAIR = 160, 400
+"""About the most that a row takes for each value, and a pass for each pair in the widest node."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Accelerator:
-    """An `Ascent` on a torch device.
-
-    `budget` is the bytes that a launch may take. It shrinks whenever the device runs out.
-    """
+    """The engine's `Backend`. `budget` is a launch's bytes, and shrinks when memory runs out."""
 
     device: torch.device
     budget: int = 0
+    _retired: bool = False
+    _tried: set[int] = field(default_factory=set)
 
-    def __post_init__(self) -> None:
+    def __bool__(self) -> bool:
+        return not self._retired
+
+    def retire(self, error: Exception) -> None:
+        self._retired, cause = True, str(error).partition("\n")[0] or type(error).__name__
+        logging.getLogger(__name__).warning(f"The GPU failed ({cause}), so the CPU does its work.")
+
+    def bound(self, job: BoundJob, effort: Effort, deadline: Deadline) -> list[RowBounds]:
+        layout = job.layout
+        kind = layout.nodes.bit_length(), len(layout.operands.members) > 0
+        if len(layout.units.members) and self._is_new(job.problem.question, kind):
+            try_ascent(job.part(0, 1), self.device)
+
+        def launch(tiles: slice) -> RowBounds:
+            deadline.check()
+            return self._bounds(job.part(tiles.start, tiles.stop), effort)
+
+        size = int(job.problem.program.nodes["stop"][layout.nodes - 1])
+        in_time = _LAUNCH // ((2 * effort.steps + 2) * job.sweep_products)
+        return self._in_launches(job.rows.tiles, _BYTES_A_VALUE * LANES * size, in_time, launch)
+
+    def forward(
+        self, like: Question, plan: Sequence[ForwardTask], count: int, work: Passes, limit: Deadline
+    ) -> None:
+        if self._is_new(like, len(plan)):
+            try_forward(like, plan, self.device, limit)
+        each = _BYTES_A_PAIR * max(node.width for node in like.program.nodes) ** 2
+        self._in_launches(count, each, count, lambda sets: work(sets, self.device))
+
+    def _bounds(self, job: BoundJob, effort: Effort) -> RowBounds:
+        """The host waits once, for the check. The copies after it find their numbers ready."""
+        found, known = climb(job, effort, self.device), job.rows.known
+        proved = np.full(len(known), -np.inf)
+        if (wanted := known < np.inf).any():
+            proved = job.prove(found.lines, found.limits, wanted)
+        kept = isinstance(job.leaves.alpha, torch.Tensor)
+        by_row = [each.contiguous() for each in map(torch.as_tensor, found[3:])]
+        estimate, points, *fetched = on_host(found.estimate, by_row.pop(), *by_row * (not kept))
+        proved[~(proved > known)] = -np.inf
+        return RowBounds._make([proved, estimate, *(fetched or by_row), points])
+
+    def _is_new(self, question: Question, kind: Hashable) -> bool:
+        """Whether its network has yet to be tried on this kind of work."""
+        new = (key := hash((question.program.nodes[:-1], kind))) not in self._tried
+        self._tried.add(key)
+        return new
+
+    def _in_launches(self, count: int, each: int, most: int, work: Callable[[slice], T]) -> list[T]:
+        """Covers `count` items that take `each` bytes, and at `most` so many at a time."""
         self.budget = self.budget or _free_bytes(self.device)
-
-    def __call__(
-        self, jobs: Sequence[BoundJob], effort: Effort
-    ) -> Iterator[tuple[int, BoundJob, Proposal]]:
-        families: dict[Hashable, list[_Span]] = defaultdict(list)
-        for number, job in enumerate(jobs):
-            families[launch_key(job)].append((number, job))
-        for waiting in families.values():
-            tile_bytes = _TILE_BYTES * max(len(job.box.lower) for _, job in waiting)
-            in_time = _LAUNCH // ((2 * effort.steps + 1) * waiting[0][1].sweep_products)
-            while waiting:
-                spans, rest = _cut(waiting, max(1, min(self.budget // tile_bytes, in_time)))
-                if found := self._attempt([job for _, job in spans], effort, tile_bytes):
-                    yield from _pieces(spans, found)
-                    waiting = rest
-
-    def _attempt(
-        self, jobs: list[BoundJob], effort: Effort, tile_bytes: int
-    ) -> list[np.ndarray] | None:
-        """What the launch found, or None if it has to be tried again with fewer tiles."""
-        try:
-            return _download(jobs, climb(*spread(jobs, self.device), effort))
-        except torch.OutOfMemoryError as error:
-            tiles = sum(job.rows.tiles for job in jobs)
-            if tiles == 1:
-                raise MemoryError from error
-            self.budget = tiles // 2 * tile_bytes
-            return None
+        found, first = [], 0
+        while first < count:
+            size = max(1, min(self.budget // each, most, count - first))
+            try:
+                found.append(work(slice(first, first + size)))
+                first += size
+            except torch.OutOfMemoryError:
+                if size == 1:
+                    raise
+                self.budget = size // 2 * each
+        return found
 
 
 @cache
 def on_the_gpu() -> Accelerator:
-    return Accelerator(torch.device("cuda"))
+    """Starts it, so that no timeout counts that."""
+    accelerator = Accelerator(torch.device("cuda", 0))
+    try:
+        accelerator.budget = _free_bytes(accelerator.device)
+    except RuntimeError as error:
+        accelerator.retire(error)
+    return accelerator
 
 
 def _free_bytes(device: torch.device) -> int:
     if device.type != "cuda":
         return _HOST_BYTES
-    return min(_MOST_BYTES, int(_FREE_SHARE * torch.cuda.mem_get_info(device)[0]))
-
-
-def _cut(spans: list[_Span], tiles: int) -> tuple[list[_Span], list[_Span]]:
-    """The first `tiles` tiles, and the rest."""
-    for k, (number, job) in enumerate(spans):
-        if tiles == 0:
-            return spans[:k], spans[k:]
-        if tiles < job.rows.tiles:
-            head, tail = job.part(0, tiles), job.part(tiles, job.rows.tiles)
-            return [*spans[:k], (number, head)], [(number, tail), *spans[k + 1 :]]
-        tiles -= job.rows.tiles
-    return spans, []
-
-
-def _download(jobs: list[BoundJob], found: list[torch.Tensor]) -> list[np.ndarray]:
-    """What a climb found. Tiles with no row worth checking leave their multipliers behind."""
-    estimate, *by_row = _to_host([found[0], *found[3:]])
-    padding = [np.full(-len(job.rows.known) % LANES, np.inf) for job in jobs]
-    known = np.concatenate([np.append(j.rows.known, p) for j, p in zip(jobs, padding, strict=True)])
-    wanted = np.flatnonzero((estimate > known).reshape(-1, LANES).any(axis=1))
-    lines, limits = (np.zeros(tiled.shape, np.float32) for tiled in found[1:3])
-    if len(wanted):
-        tiles = torch.from_numpy(wanted).to(found[0].device, non_blocking=True)
-        lines[wanted], limits[wanted] = _to_host([tiled[tiles] for tiled in found[1:3]])
-    return [estimate, lines, limits, *by_row]
-
-
-def _to_host(tensors: list[torch.Tensor]) -> list[np.ndarray]:
-    """Queues every copy, and waits once."""
-    copies = [tensor.to("cpu", non_blocking=True) for tensor in tensors]
-    if tensors[0].is_cuda:
-        torch.cuda.current_stream(tensors[0].device).synchronize()
-    return [copy.numpy() for copy in copies]
-
-
-def _pieces(
-    spans: list[_Span], found: list[np.ndarray]
-) -> Iterator[tuple[int, BoundJob, Proposal]]:
-    estimate, lines, limits, alpha, beta, gain, points = found
-    done, own = 0, np.ascontiguousarray
-    for number, job in spans:
-        units, operands = len(job.layout.units.members), len(job.layout.operands.members)
-        stride = max(1, _CHECKED // job.sweep_products)
-        for first in range(0, job.rows.tiles, stride):
-            piece = job.part(first, first + stride)
-            tiles = slice(done, done + piece.rows.tiles)
-            rows = slice(done * LANES, done * LANES + len(piece.rows.leaf))
-            multipliers = lines[tiles, :units], limits[tiles, :operands]
-            by_row = alpha[rows, :units], beta[rows, :operands], gain[rows, :operands], points[rows]
-            yield number, piece, Proposal._make(map(own, (estimate[rows], *multipliers, *by_row)))
-            done = tiles.stop
+    return int(_FREE_SHARE * torch.cuda.mem_get_info(device)[0])

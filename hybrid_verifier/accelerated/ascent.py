@@ -1,134 +1,143 @@
-"""The ascent for all of a launch's rows at once, as `bounding/ascent.py` defines it."""
+"""The ascent of `bounding/ascent.py` for all of a job's rows at once, in `[values, rows]` tensors.
 
-from dataclasses import dataclass
+It reads nothing back, so the host never waits for it. For that, every row takes every step.
+"""
+
+from functools import lru_cache
 from math import inf, sqrt
 
+import numpy as np
 import torch
 from torch import Tensor, where
 
-from hybrid_verifier.accelerated.formulas import on_tensors
-from hybrid_verifier.accelerated.rows import Iterate, Spread
-from hybrid_verifier.accelerated.sweeps import LinearBound, alpha_gradient, backward, forward
-from hybrid_verifier.bounding.lines import line_gap
-from hybrid_verifier.bounding.schedule import (
-    CURVE_RATE,
-    MEAN_DECAY,
-    SQUARE_DECAY,
-    WEIGHT_STRIDE,
-    Effort,
-)
-from hybrid_verifier.bounding.steps import adam, beta_gradient, move_beta, weight_step
-from hybrid_verifier.kernel.lanes import LANES
-from hybrid_verifier.trusted.packing import AFFINE, PRODUCT, S_CURVE
+from hybrid_verifier.accelerated.minimiser import minimiser
+from hybrid_verifier.accelerated.multipliers import Alphas, Betas, Multipliers
+from hybrid_verifier.bounding.problem import BoundJob, Proposal
+from hybrid_verifier.bounding.reduction import FastProblem
+from hybrid_verifier.bounding.rows import UNCONSTRAINED
+from hybrid_verifier.bounding.schedule import MEAN_DECAY, SQUARE_DECAY, WEIGHT_STRIDE, Effort
+from hybrid_verifier.bounding.steps import weight_step
+from hybrid_verifier.trusted.backward import LeafIntervals
+from hybrid_verifier.trusted.device_formulas import on_tensors
+from hybrid_verifier.trusted.device_inputs import TensorRegion
+from hybrid_verifier.trusted.device_program import TensorNode, TensorProgram, add_product
+from hybrid_verifier.trusted.packing import PRODUCT
 
 
-def climb(rows: Spread, start: Iterate, effort: Effort) -> list[Tensor]:
-    """The fields of a `Proposal`, in order, for all the rows."""
-    best = _best_multipliers(rows, start, effort)
-    linear, units, operands = backward(rows, best), rows.units, rows.operands
-    lines = torch.stack([units.collect(linear.slope), units.collect(linear.second)], dim=2)
-    # Dividing by the weight makes the constraint one more limit on a plain bound of the target.
-    limits = operands.collect((best.beta - rows.constraint) / best.weight)
-    for_search = [lines[:0, :, 0], limits[:0], limits[:0]]
-    if effort.for_search:
-        gain = operands.collect(_gain(rows, linear))
-        for_search = [units.collect(best.alpha), operands.collect(best.beta), gain]
-    points = linear.x[: None if effort.with_points else 0, rows.inputs]
-    return [(linear.bound / best.weight)[:, 0], _tiled(lines), _tiled(limits), *for_search, points]
+@lru_cache(maxsize=16)
+def placed(
+    fast: FastProblem, device: torch.device, dtype: torch.dtype = torch.float32
+) -> tuple[TensorProgram, TensorRegion]:
+    program = TensorProgram(fast.program, device, dtype)
+    return program, TensorRegion(fast.region, program)
 
 
-def _best_multipliers(rows: Spread, now: Iterate, effort: Effort) -> Iterate:
-    """A tile stops once all its rows have passed their goals."""
-    goal = rows.goal
-    best, record = now, torch.full_like(goal, -inf)
-    going = torch.ones_like(goal, dtype=torch.bool)
-    mover = _Mover(rows, effort)
+def climb(job: BoundJob, effort: Effort, device: torch.device) -> Proposal:
+    """Tensors, with `lines` and `limits` as `trusted/device_backward.py` takes them."""
+    sweeps = Sweeps(job, *placed(job.problem.fast, device))
+    weight, every = sweeps.weight, [sweeps.weight, sweeps.beta, *sweeps.alphas]
+    best, stride = torch.full_like(weight.now, -inf), torch.full_like(weight.now, WEIGHT_STRIDE)
+    pushed, means, squares = torch.zeros_like(best), 0.0, 0.0
     for step in range(effort.steps + 1 if effort.steps else 0):
-        linear = backward(rows, now)
-        bound = linear.bound / now.weight
-        at_best = (bound >= record) & going
-        record = where(at_best, bound, record)
-        best = Iterate(*(where(at_best, *pair) for pair in zip(now, best, strict=True)))
-        going = (record <= goal).view(-1, LANES).any(1).repeat_interleave(LANES)[:, None]
-        if step == effort.steps or not going.any():
+        bound = sweeps.backward()
+        at_best = bound >= best
+        best = where(at_best, bound, best)
+        for each in every:
+            each.best = where(at_best, each.now, each.best)
+        if step == effort.steps:
             break
-        now = mover.step(now, linear)
-    return best
+        means, squares = means * MEAN_DECAY + 1, squares * SQUARE_DECAY + 1
+        y, size = sweeps.forward(), effort.decay**step * sqrt(squares) / means
+        for alpha in sweeps.alphas:
+            alpha.move(y, size * effort.alpha_rate, 0.5 if step else 1.0)
+        sweeps.beta.move(sweeps.c, y, size * effort.beta_rate)
+        if (job.rows.constraint != UNCONSTRAINED).any():
+            broken = y.gather(0, sweeps.constraint)[0] > 0
+            factor, stride, pushed = on_tensors(weight_step)(broken, stride, pushed)
+            weight.now = weight.now * where(sweeps.constrained[0] > 0, factor, 1)
+    for each in every:
+        each.now = each.best
+    return sweeps.proposal(effort)
 
 
-@dataclass
-class _Adam:
-    mean: Tensor | float = 0.0
-    square: Tensor | float = 0.0
-    means: float = 0.0
-    squares: float = 0.0
+class Sweeps:
+    """Each row bounds `constraint + weight · sign · target`."""
 
-    def direction(self, gradient: Tensor) -> Tensor:
-        self.mean, self.square, direction = on_tensors(adam)(self.mean, self.square, gradient)
-        self.means, self.squares = self.means * MEAN_DECAY + 1, self.squares * SQUARE_DECAY + 1
-        return direction * (sqrt(self.squares) / self.means)
+    def __init__(self, job: BoundJob, program: TensorProgram, region: TensorRegion) -> None:
+        layout, rows, self._program, self._region = job.layout, job.rows, program, region
+        self._nodes, self._units = layout.nodes, len(layout.units.members)
+        size = program.nodes[layout.nodes - 1].values.stop
+        leaves = LeafIntervals(layout.operands.members, job.leaves.lower, job.leaves.upper)
+        ends = program.intervals(job.box, size, leaves, rows.leaf, follow=True)
+        start = program.by_row(job.leaves.alpha, rows.leaf)
+        self.alphas = [Alphas(form, start, *ends) for form in program.forms(layout.units.members)]
+        self.beta, self.c = Betas(program, job, *ends), torch.empty_like(ends[0])
+        self._y = torch.zeros_like(self.c)
+        by_row = np.array([rows.sign, rows.weight, rows.constraint != UNCONSTRAINED])
+        self._sign, weight, self.constrained = program.numbers(by_row[:, None])
+        self.weight, by_row = Multipliers(weight[0]), np.array([rows.target, rows.constraint])
+        self._target, self.constraint = program.indices(by_row.clip(0)[:, None])
+        curved = program.curved[program.curved < size]
+        allowance = np.where(np.diff(layout.live.rank), layout.allowance, 0)
+        by_value = np.array([program.packed.bias + layout.offset, allowance, allowance])
+        by_value[2, curved] = 0
+        self._inner = slice(region.inputs, size)
+        self._constant, self._allowance, self._of_sums = program.numbers(by_value[:, self._inner])
+        # By operand, side, nonlinear value and row. A value that is no unit has one slope.
+        most = max(len(node.operands) for node in program.nodes) or 1
+        fixed = program.numbers(np.outer([1, 0][:most], layout.slope[curved]))
+        self._both = fixed[:, None, :, None].repeat(1, 2, 1, len(rows.leaf))
+        self._slopes = torch.empty_like(self._both[:, 0])
 
+    def backward(self) -> Tensor:
+        """The bounds. Leaves every coefficient in `c`."""
+        c, weight, region = self.c.zero_(), self.weight.now, self._region
+        c.scatter_(0, self._target, self._sign * weight)
+        c.scatter_add_(0, self.constraint, self.constrained)
+        c.index_add_(0, self.beta.values, self.beta.now, alpha=-1)
+        for alpha in self.alphas:
+            line = alpha.both_lines()
+            for k in range(1 + (alpha.form.kind == PRODUCT)):
+                self._both[k].index_copy_(1, alpha.form.place, line[2 * k])
+        self._program.pull_back(self._nodes, c, self._chosen)
+        x = region.frames(self._y).copy_(minimiser(region, region.frames(c)))
+        total = (region.frames(c) * x).sum((0, 1)) + self.beta.total()
+        total += self._constant @ c[self._inner] - self._allowance @ abs(c[self._inner])
+        for alpha in self.alphas:
+            alpha.choose(c)
+            total += (alpha.c * alpha.line[1]).sum(0)
+        return total / weight
 
-class _Mover:
-    """Moves the multipliers up their gradients, and remembers the earlier steps."""
+    def _chosen(self, node: TensorNode) -> Tensor:
+        count = len(node.operands)
+        below, above = self._both[:count, :, node.place].unbind(1)
+        return where(self.c[node.values] > 0, below, above, out=self._slopes[:count, node.place])
 
-    def __init__(self, rows: Spread, effort: Effort) -> None:
-        self.rows, self.effort, self.rate = rows, effort, 1.0
-        self.for_alpha, self.for_beta = _Adam(), _Adam()
-        self.alpha_rates = torch.full_like(rows.lower[0], effort.alpha_rate)
-        for node in rows.nodes:
-            if node.kind == S_CURVE:
-                self.alpha_rates[node.values] *= CURVE_RATE
-        self.stride = torch.full_like(rows.lower[:, :1], WEIGHT_STRIDE)
-        self.pushed = torch.zeros_like(self.stride)
+    def forward(self) -> Tensor:
+        """Every value, when the bound's minimiser runs through the lines."""
+        y, moves = self._y, (self.c[self._inner].sign(), self._of_sums[:, None])
+        torch.addcmul(self._constant[:, None], *moves, value=-1, out=y[self._inner])
+        for alpha in self.alphas:
+            y.index_copy_(0, alpha.form.v, alpha.line[1])
+        for values, terms, operands, place in self._program.nodes[: self._nodes]:
+            for rows, sources, weight in terms:
+                add_product(y[rows], weight, y[sources])
+            for k, operand in enumerate(operands):
+                y[values].addcmul_(self._slopes[k, place], y[operand])
+        return y
 
-    def step(self, now: Iterate, linear: LinearBound) -> Iterate:
-        y = forward(self.rows, linear)
-        moved = Iterate(
-            self._alpha(now.alpha, linear, y),
-            self._beta(now.beta, linear, y),
-            self._weight(now.weight, y),
-        )
-        self.rate *= self.effort.decay
-        return moved
-
-    def _alpha(self, alpha: Tensor, linear: LinearBound, y: Tensor) -> Tensor:
-        direction = self.for_alpha.direction(alpha_gradient(self.rows, alpha, linear, y))
-        return (alpha + self.rate * self.alpha_rates * direction).clamp(0, 1)
-
-    def _beta(self, beta: Tensor, linear: LinearBound, y: Tensor) -> Tensor:
-        rows, limits = self.rows, (self.rows.floor, self.rows.ceiling)
-        gradient = on_tensors(beta_gradient)(beta, y, rows.lower, rows.upper, *limits)
-        size = self.rate * self.effort.beta_rate * linear.typical
-        return on_tensors(move_beta)(beta, size * self.for_beta.direction(gradient), y, *limits)
-
-    def _weight(self, weight: Tensor, y: Tensor) -> Tensor:
-        constraint = self.rows.constraint > 0
-        broken = (constraint & (y > 0)).any(1, keepdim=True)
-        factor, self.stride, self.pushed = on_tensors(weight_step)(broken, self.stride, self.pushed)
-        return weight * where(constraint.any(1, keepdim=True), factor, 1)
-
-
-def _gain(rows: Spread, linear: LinearBound) -> Tensor:
-    """Each unit's coefficient times the gap to its line, handed down to the unit's operands."""
-    gain = torch.zeros_like(linear.c)
-    for kind, shape, v, a, b, _ in reversed(rows.nodes):
-        if kind == AFFINE:
-            continue
-        c, unit = linear.c[:, v], rows.units.holds[:, v]
-        low, high = rows.lower[:, a], rows.upper[:, a]
-        if kind == PRODUCT:
-            area = (high - low) * (rows.upper[:, b] - rows.lower[:, b])
-            half = where(unit, abs(c) * area * 0.125, 0)
-            gain[:, a] += half
-            gain[:, b] += half
-            continue
-        line = linear.slope[:, v], linear.offset[:, v]
-        gap = on_tensors(line_gap)(kind, shape, c, low, high, *line)
-        gain[:, a] += where(unit, abs(c) * gap + gain[:, v], 0)
-    return gain
-
-
-def _tiled(by_row: Tensor) -> Tensor:
-    """`[rows, ...]` to `[tiles, ..., LANES]`."""
-    return by_row.unflatten(0, (-1, LANES)).movedim(1, -1)
+    def proposal(self, effort: Effort) -> Proposal:
+        estimate, beta = self.backward(), self.beta
+        units, searched = self.c.new_empty(3, self._units, len(estimate)), effort.for_search
+        gain = torch.zeros_like(self.c[:, : None if searched else 0])
+        for alpha in reversed(self.alphas):
+            for table, part in zip(units, (*alpha.line[::2], alpha.now), strict=True):
+                table[alpha.form.column] = part
+            if searched:
+                alpha.add_gain(gain)
+        # Dividing by the weight makes the constraint one more limit on a plain bound of the target.
+        limits = where(beta.constraint, -1, beta.now) / self.weight.now
+        by_row = [part.T[: None if searched else 0] for part in (units[2], beta.now)]
+        points = self._y[: self._region.inputs].T[: None if effort.with_points else 0]
+        lines = units[:2].transpose(0, 1)
+        return Proposal._make([estimate, lines, limits, *by_row, gain[beta.values].T, points])

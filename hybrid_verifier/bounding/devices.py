@@ -1,11 +1,12 @@
-"""Chooses where the ascent runs. Torch takes seconds to import, so the CPU never waits for it."""
+"""Chooses where bounds run. Torch takes seconds to import, so the CPU never waits for it."""
 
 import ctypes
 import sys
 from collections.abc import Sequence
 from functools import cache
 
-from hybrid_verifier.bounding.engine import Ascent
+from hybrid_verifier.bounding.costs import forward_pays, probe_seconds
+from hybrid_verifier.bounding.engine import Backend
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.options import Device
@@ -15,10 +16,12 @@ _WORTH_A_GPU = 200_000_000
 takes some twenty such sweeps, which then keep a core busy for as long as CUDA takes to start."""
 _WORTH_A_LAUNCH = 2_000_000
 """Multiplications by a tile that take a core longer than torch needs to launch one node's work."""
+_MANY_PASSES, _LONG_PASSES = 64, 10.0
+"""A GPU takes a list of forward passes that is so long, and would take a core so many seconds."""
 
 
-def accelerator_for(device: Device, problems: Sequence[Problem]) -> Ascent | None:
-    """The GPU's ascent, or None for the CPU kernel. The GPU starts on the first call to need it."""
+def accelerator_for(device: Device, problems: Sequence[Problem]) -> Backend | None:
+    """The GPU, or None for the CPU. The GPU starts on the first call to need it."""
     if device == Device.CUDA:
         if missing := _what_is_missing():
             raise InputError(f"--device cuda cannot be used: {missing} or use --device cpu.")
@@ -26,16 +29,18 @@ def accelerator_for(device: Device, problems: Sequence[Problem]) -> Ascent | Non
         return None
     from hybrid_verifier.accelerated.accelerator import on_the_gpu
 
-    return on_the_gpu()
+    return on_the_gpu() or None
 
 
 def _worth_a_gpu(problems: Sequence[Problem]) -> bool:
     if not problems or not _has_driver():
         return False
-    # A batch shares its launches. On average a sweep covers half the nodes, and half start one.
-    launches = len(problems[0].program.nodes) ** 2 / 4
-    work = sum(problem.crown_products for problem in problems)
-    return work >= max(_WORTH_A_GPU, _WORTH_A_LAUNCH * launches)
+    first = problems[0]
+    if len(problems) >= _MANY_PASSES and forward_pays(first):
+        return len(problems) * probe_seconds(first) > _LONG_PASSES
+    # On average a sweep covers half the nodes, and half of the nodes start one.
+    launches = len(first.program.nodes) ** 2 / 4
+    return first.crown_products >= max(_WORTH_A_GPU, _WORTH_A_LAUNCH * launches)
 
 
 def _what_is_missing() -> str | None:

@@ -4,6 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +23,8 @@ from hybrid_verifier.limits import CROWN_VALUES
 from hybrid_verifier.network.program import Program, Unary
 from hybrid_verifier.options import Device, Method
 from hybrid_verifier.question.question import Question
-from hybrid_verifier.trusted.domain import Domain
+from hybrid_verifier.trusted.domain import Domain, forward_together
+from hybrid_verifier.trusted.forward_step import frames_of
 from hybrid_verifier.trusted.intervals import Box
 
 _PASSES = {
@@ -35,6 +38,8 @@ _PASSES = {
 }
 _QUICK_CROWN = 0.5
 """Seconds for one pass, of which α-CROWN takes some twenty."""
+_LIST_VALUES = 1 << 25
+"""In all the questions that are bounded together. The host keeps some 50 bytes for each."""
 
 
 def bound_forward(domain: Domain, level: Level, deadline: Deadline) -> None:
@@ -43,37 +48,69 @@ def bound_forward(domain: Domain, level: Level, deadline: Deadline) -> None:
     domain.forward(forward_plan(program, level), Heuristics(program), deadline)
 
 
+def bound_all_forward(domains: Sequence[Domain], level: Level, engine: Engine) -> None:
+    """The same for each. On a device, those of one program and one norm are a batch."""
+
+    def passes(batch: list[Domain], some: slice, device: Any) -> None:
+        program = batch[0].question.program
+        if device:
+            tasks, choices = forward_plan(program, level), Heuristics(program)
+            forward_together(batch[some], tasks, choices, engine.deadline, device)
+        for domain in () if device else batch[some]:
+            bound_forward(domain, level, engine.deadline)
+
+    batches = defaultdict(list)
+    for domain in domains:
+        batches[domain.question.program, frames_of(domain.question).dual].append(domain)
+    for (program, _), batch in batches.items():
+        plan = forward_plan(program, level)
+        engine.forward(batch[0].question, plan, len(batch), partial(passes, batch))
+
+
+def at_a_time(first: Question, count: int, method: Method, device: Device) -> int:
+    """How many of `count` questions like this one to `enclose` together: on the CPU, one."""
+    problem, count = Problem(first), min(count, max(1, _LIST_VALUES // first.program.size))
+    batched = _starts_forward(problem, method) and accelerator_for(device, [problem] * count)
+    return count if batched else 1
+
+
 def enclose(
     questions: Sequence[Question],
     method: Method,
     device: Device = Device.AUTO,
     deadline: Deadline = NEVER,
 ) -> list[Box]:
-    """A box for each question. Questions on one unrolled network are bounded as one batch."""
-    boxes, batches = [], defaultdict(list)
-    for question in questions:
-        domain, problem, program = Domain(question), Problem(question), question.program
-        forward = method == Method.FORWARD or (method == Method.OPTIMISED and forward_pays(problem))
-        if forward:
-            bound_forward(domain, level_for(program, deadline.remaining, 2), deadline)
+    """A box for each question. Each has an equal share of the time, and they share a device."""
+    pairs = [(Problem(question), Domain(question)) for question in questions]
+    engine = Engine(deadline, accelerator=accelerator_for(device, [pair[0] for pair in pairs]))
+    seconds, levels = deadline.remaining / max(1, len(pairs)), defaultdict(list)
+    for problem, domain in pairs:
+        if _starts_forward(problem, method):
+            levels[level_for(domain.question.program, seconds, 2)].append(domain)
+    for level, domains in levels.items():
+        bound_all_forward(domains, level, engine)
+    for _, domain in pairs:
         domain.propagate()
-        if _PASSES[method] and (not forward or _backward_adds(problem, deadline)):
-            CROWN_VALUES.check(program.size, f"Unrolled to {program.size:,} values, the model")
-            batches[program.nodes[-2], forward].append((problem, domain))
-        boxes.append(domain.box)
-    for (_, forward), batch in batches.items():
-        engine = Engine(deadline, accelerator=accelerator_for(device, [pair[0] for pair in batch]))
-        # What a forward pass has proved is an answer already.
-        with suppress(*[OutOfTimeError] * forward):
-            for how in _PASSES[method]:
-                tighten(batch, how, engine)
-    return boxes
+    for k, (problem, domain) in enumerate(pairs):
+        forward, size = _starts_forward(problem, method), domain.question.program.size
+        seconds = deadline.remaining / (len(pairs) - k)
+        if _PASSES[method] and (not forward or _backward_adds(problem, seconds)):
+            CROWN_VALUES.check(size, f"Unrolled to {size:,} values, the model")
+            # What a forward pass has proved is an answer already.
+            with suppress(*[OutOfTimeError] * forward):
+                for how in _PASSES[method]:
+                    tighten([(problem, domain)], how, engine)
+    return [domain.box for _, domain in pairs]
 
 
-def _backward_adds(problem: Problem, deadline: Deadline) -> bool:
+def _starts_forward(problem: Problem, method: Method) -> bool:
+    return method == Method.FORWARD or (method == Method.OPTIMISED and forward_pays(problem))
+
+
+def _backward_adds(problem: Problem, seconds: float) -> bool:
     """After a forward pass, α-CROWN gains little on gates, and is run there only if it is quick."""
     program = problem.question.program
-    worth = min(deadline.remaining, _QUICK_CROWN if has_gates(program) else math.inf)
+    worth = min(seconds, _QUICK_CROWN if has_gates(program) else math.inf)
     return program.size <= CROWN_VALUES.most and crown_seconds(problem) < worth
 
 

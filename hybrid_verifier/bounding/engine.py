@@ -1,23 +1,25 @@
 """Runs ascents on threads or a GPU, and hands what they propose to the trusted check."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from hybrid_verifier.arrays import Floats
+from hybrid_verifier.arrays import Array, Floats, namespace
 from hybrid_verifier.bounding.ascent import ascend
-from hybrid_verifier.bounding.problem import BoundJob, Proposal
+from hybrid_verifier.bounding.problem import BoundJob
 from hybrid_verifier.bounding.schedule import Effort
-from hybrid_verifier.deadline import NEVER, Deadline
+from hybrid_verifier.deadline import NEVER, Deadline, OutOfTimeError
+from hybrid_verifier.question.question import Question
+from hybrid_verifier.trusted.forward import ForwardTask
 
 T = TypeVar("T")
 
-Ascent = Callable[[Sequence[BoundJob], Effort], Iterator[tuple[int, BoundJob, Proposal]]]
-"""Yields, in order, pieces of the jobs: the job's index, the piece, and its proposal."""
+Passes = Callable[[slice, Any], object]
+"""Runs forward passes on some of a list of sets, on a torch device or, for None, on the CPU."""
 
 _PIECE = 40_000_000
 """Multiplications by a tile between two looks at the clock: a few hundredths of a second."""
@@ -28,49 +30,92 @@ _SMALLEST_PIECE = 300_000
 _LONGEST_ASCENT = 1_000_000_000
 """On a very large model, an ascent takes fewer steps rather than overrun its deadline."""
 
+_FEWEST_PASSES = 4
+"""A GPU launches a batch of forward passes in the time that a core takes for about so many."""
+
 
 class RowBounds(NamedTuple):
-    """By row: the proved bound where it beats the row's `known`, else −∞; then as in `Proposal`."""
+    """By row: the proved bound where it beats the row's `known`, else −∞; then as in `Proposal`.
+
+    Where a job's α is on a device, `alpha`, `beta` and `gain` stay there.
+    """
 
     proved: Floats
     estimate: Floats
-    alpha: Floats
-    beta: Floats
-    gain: Floats
+    alpha: Array
+    beta: Array
+    gain: Array
     points: Floats
 
 
-Done = tuple[int, RowBounds]
-"""A piece's outcome, after the index of its job."""
+class Backend(Protocol):
+    """A torch device at work. It is false once it has been retired."""
+
+    @property
+    def device(self) -> Any: ...
+
+    def bound(self, job: BoundJob, effort: Effort, deadline: Deadline) -> list[RowBounds]: ...
+
+    def forward(
+        self, like: Question, plan: Sequence[ForwardTask], count: int, work: Passes, limit: Deadline
+    ) -> None: ...
+
+    def retire(self, error: Exception) -> None: ...
 
 
 @dataclass(frozen=True)
 class Engine:
-    """Proposals come from `accelerator` if there is one, and else from the compiled CPU kernel."""
+    """The work goes to `accelerator` while there is one, and else to the compiled CPU kernels."""
 
     deadline: Deadline = NEVER
     threads: int = 1
-    accelerator: Ascent | None = None
+    accelerator: Backend | None = None
+    _in_attempt: bool = False
+
+    @property
+    def device(self) -> Any:
+        return self.accelerator.device if self.accelerator else None
+
+    def attempt(self, work: Callable[["Engine"], T]) -> T:
+        """If anything fails on a device, the CPU does this work again, and all later work."""
+        if self.accelerator and not self._in_attempt:
+            try:
+                return work(replace(self, _in_attempt=True))
+            except OutOfTimeError:
+                raise
+            except Exception as error:
+                self.accelerator.retire(error)
+        return work(self)
 
     def run(self, jobs: Sequence[BoundJob], effort: Effort) -> list[RowBounds]:
         """Each job's step is committed once all the pieces have been checked."""
-        if self.accelerator:
-            effort = min((_affordable(job, effort) for job in jobs), default=effort)
-            done = self._spread(self._checked, self.accelerator(jobs, effort))
-        else:
-            pieces = [
-                (k, *piece) for k, job in enumerate(jobs) for piece in self._pieces(job, effort)
-            ]
-            done = (self._spread if len(pieces) > 1 else map)(self._on_cpu, pieces)
-        parts: list[list[RowBounds]] = [[] for _ in jobs]
-        for index, outcome in done:
-            parts[index].append(outcome)
+        parts = self.attempt(lambda engine: engine._checked(jobs, effort))
         for job in jobs:
             job.step.commit()
         return [_joined(outcomes) for outcomes in parts]
 
-    def _spread(self, work: Callable[[T], Done], pieces: Iterable[T]) -> Iterator[Done]:
-        return (thread_pool(self.threads).map if self.threads > 1 else map)(work, pieces)
+    def forward(
+        self, like: Question, plan: Sequence[ForwardTask], count: int, work: Passes
+    ) -> None:
+        """Has `work` cover `count` sets, on the program of `like`. It may be given one twice."""
+
+        def run(engine: Engine) -> None:
+            if engine.accelerator and count >= _FEWEST_PASSES:
+                engine.accelerator.forward(like, plan, count, work, self.deadline)
+            else:
+                work(slice(None), None)
+
+        self.attempt(run)
+
+    def _checked(self, jobs: Sequence[BoundJob], effort: Effort) -> list[list[RowBounds]]:
+        if device := self.accelerator:
+            return [device.bound(job, _affordable(job, effort), self.deadline) for job in jobs]
+        pieces = [(k, *piece) for k, job in enumerate(jobs) for piece in self._pieces(job, effort)]
+        spread = thread_pool(self.threads).map if min(self.threads, len(pieces)) > 1 else map
+        parts: list[list[RowBounds]] = [[] for _ in jobs]
+        for index, outcome in spread(self._on_cpu, pieces):
+            parts[index].append(outcome)
+        return parts
 
     def _pieces(self, job: BoundJob, effort: Effort) -> Iterator[tuple[BoundJob, Effort]]:
         """Whole tiles, so that the result does not depend on the number of threads."""
@@ -84,13 +129,10 @@ class Engine:
             first, stop = tiles * k // count, tiles * (k + 1) // count
             yield job if count == 1 else job.part(first, stop), effort
 
-    def _on_cpu(self, piece: tuple[int, BoundJob, Effort]) -> Done:
+    def _on_cpu(self, piece: tuple[int, BoundJob, Effort]) -> tuple[int, RowBounds]:
         index, job, effort = piece
         self.deadline.check()
-        return self._checked((index, job, ascend(job, effort)))
-
-    def _checked(self, piece: tuple[int, BoundJob, Proposal]) -> Done:
-        index, job, proposal = piece
+        proposal = ascend(job, effort)
         self.deadline.check()
         proved = job.prove(proposal.lines, proposal.limits, proposal.estimate > job.rows.known)
         proved[~(proved > job.rows.known)] = -np.inf
@@ -105,7 +147,9 @@ def _affordable(job: BoundJob, effort: Effort) -> Effort:
 def _joined(outcomes: list[RowBounds]) -> RowBounds:
     if len(outcomes) == 1:
         return outcomes[0]
-    return RowBounds(*(np.concatenate(arrays) for arrays in zip(*outcomes, strict=True)))
+    return RowBounds(
+        *(namespace(each[0]).concatenate(each) for each in zip(*outcomes, strict=True))
+    )
 
 
 @cache

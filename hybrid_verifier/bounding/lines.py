@@ -2,7 +2,7 @@
 
 The line lies below the unit where its coefficient `c` is positive, and above it elsewhere. The
 lines that `alpha` ranges over are those of the unit's convex hull. The CPU kernel compiles these
-formulas for lanes, and `accelerated/formulas.py` runs them on tensors.
+formulas for lanes, and `trusted/device_formulas.py` runs them on tensors.
 """
 
 from math import sqrt
@@ -32,6 +32,7 @@ Ends = tuple[Lanes, Lanes, Lanes, Lanes]
 _NARROW = 0.01
 """Over less than this, float32 gives a derivative more exactly than a secant."""
 _BISECTIONS = 12
+_AT_THE_MINIMISER = 0.55
 
 
 @formula
@@ -155,13 +156,29 @@ def product_plane(
 
 
 @formula
-def line_gap(
-    kind: int, shape: Floats, c: Lanes, low: Lanes, high: Lanes, slope: Lanes, offset: Lanes
+def line_gain(
+    kind: int, shape: Floats, c: Lanes, low: Lanes, high: Lanes, line: Line, at: Lanes
 ) -> Lanes:
-    """How far a unit is from its line, at the kink or in the middle: what a split may gain."""
-    if kind == RECTIFIER:
-        return abs(offset)
-    y = (low + high) * 0.5
+    """What a split may gain: the coefficient times the gap between a unit and its line.
+
+    The gap is a mix of that at the kink or in the middle, and that `at` the bound's minimiser.
+    """
+    slope, offset, _ = line
+    y, at = (low + high) * 0.5, clamp(at, low, high)
     if kind == RAMP:
         y = clamp(where(c > 0, shape[1], shape[0]), low, high)
-    return abs(activate(kind, shape, y, FLOAT32_TERMS) - slope * y - offset)
+    if kind == RECTIFIER:
+        gap = abs(offset)
+    else:
+        gap = abs(activate(kind, shape, y, FLOAT32_TERMS) - slope * y - offset)
+    there = abs(activate(kind, shape, at, FLOAT32_TERMS) - slope * at - offset)
+    return abs(c) * (gap + _AT_THE_MINIMISER * (there - gap))
+
+
+@formula
+def plane_gain(c: Lanes, ends: Ends, plane: Line, x: Lanes, y: Lanes) -> Lanes:
+    """Each factor's half of the same for a product. `ends` are those of x and then of y."""
+    x, y = clamp(x, ends[0], ends[1]), clamp(y, ends[2], ends[3])
+    there = abs(x * y - plane[0] * x - plane[2] * y - plane[1])
+    middle = (ends[1] - ends[0]) * (ends[3] - ends[2]) * 0.25
+    return abs(c) * (middle + _AT_THE_MINIMISER * (there - middle)) * 0.5

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hybrid_verifier.arrays import Flags, Floats, Integers
 from hybrid_verifier.bounding.layout import Layout
-from hybrid_verifier.bounding.lines import line_ends, line_gap
+from hybrid_verifier.bounding.lines import line_ends, line_gain, plane_gain
 from hybrid_verifier.bounding.problem import Proposal
 from hybrid_verifier.bounding.rows import UNCONSTRAINED, Leaves, Rows
 from hybrid_verifier.bounding.sweeps import (
@@ -29,7 +29,7 @@ from hybrid_verifier.bounding.sweeps import (
 )
 from hybrid_verifier.kernel.compiling import formula
 from hybrid_verifier.kernel.lanes import LANES, any_lane, gather, scatter, skip, view, where
-from hybrid_verifier.trusted.curves import FLOAT32_TERMS, activate, clamp
+from hybrid_verifier.trusted.curves import FLOAT32_TERMS
 from hybrid_verifier.trusted.images import image
 from hybrid_verifier.trusted.intervals import Box
 from hybrid_verifier.trusted.matrices import holds, within
@@ -37,8 +37,6 @@ from hybrid_verifier.trusted.packing import CURVE, PRODUCT, S_CURVE, PackedProgr
 
 GOAL, WEIGHT, CONSTRAINED, CONSTRAINT_VALUE = range(4)
 ROW_FIELDS = 4
-
-_AT_THE_MINIMISER = 0.55
 
 
 class Scratch(NamedTuple):
@@ -135,37 +133,26 @@ def save_multipliers(
 def save_for_search(
     program: PackedProgram, layout: Layout, first: int, count: int, tile: Tile, proposal: Proposal
 ) -> None:
-    """A unit's gain is its coefficient times the gap to its line: a mix of that at the kink or in
-    the middle, and that where the bound is least.
-
-    It goes to the unit's operands, and on from an operand that is an activation to its source.
-    """
+    """A unit's gain goes to its operands, and on from an activation to its source."""
     gain = tile.y
     for v in layout.live.members:
         gain[v] = 0
     for n in range(layout.nodes - 1, -1, -1):
         node, shape = program.nodes[n], program.shapes[n]
         for v in within(layout.units, node.start, node.stop):
-            unit, size = unit_record(tile, layout, v), abs(tile.c[v])
+            unit = unit_record(tile, layout, v)
+            line = unit[SLOPE], unit[OFFSET], unit[SECOND]
             a, b = v - node.start + node.first, v - node.start + node.second
             low, high = tile.lower[a], tile.upper[a]
             scatter(proposal.alpha, first, count, layout.units.rank[v], unit[NOW])
             if node.kind == PRODUCT:
-                x, y = (
-                    clamp(unit[AT], low, high),
-                    clamp(unit[SECOND_AT], tile.lower[b], tile.upper[b]),
-                )
-                there = abs(x * y - unit[SLOPE] * x - unit[SECOND] * y - unit[OFFSET])
-                middle = (high - low) * (tile.upper[b] - tile.lower[b]) * 0.25
-                half = size * (middle + _AT_THE_MINIMISER * (there - middle)) * 0.5
+                ends = low, high, tile.lower[b], tile.upper[b]
+                half = plane_gain(tile.c[v], ends, line, unit[AT], unit[SECOND_AT])
                 gain[a] += half
                 gain[b] += half
-                continue
-            gap = line_gap(node.kind, shape, tile.c[v], low, high, unit[SLOPE], unit[OFFSET])
-            y = clamp(unit[AT], low, high)
-            there = activate(node.kind, shape, y, FLOAT32_TERMS) - unit[SLOPE] * y - unit[OFFSET]
-            gap += _AT_THE_MINIMISER * (abs(there) - gap)
-            gain[a] += size * gap + gain[v]
+            else:
+                own = line_gain(node.kind, shape, tile.c[v], low, high, line, unit[AT])
+                gain[a] += own + gain[v]
     for k, v in enumerate(layout.operands.members):
         scatter(proposal.gain, first, count, k, gain[v])
         scatter(proposal.beta, first, count, k, tile.operands[k * OPERAND_FIELDS + NOW])

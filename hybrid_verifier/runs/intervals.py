@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from hybrid_verifier.arrays import Flags, Floats
-from hybrid_verifier.bounding.enclosure import crossing, enclose
+from hybrid_verifier.bounding.enclosure import at_a_time, crossing, enclose
 from hybrid_verifier.deadline import Deadline, OutOfTimeError
 from hybrid_verifier.network.activations import InverseRoot
 from hybrid_verifier.network.program import Affine, Product, Program, Unary
@@ -21,6 +21,7 @@ from hybrid_verifier.runs import notebook
 from hybrid_verifier.runs.asking.instance import Instance
 from hybrid_verifier.runs.job import prepare
 from hybrid_verifier.runs.result import FORMAT, stamp, strict_json
+from hybrid_verifier.trusted.intervals import Box
 
 _KINDS = {Affine: "affine", Unary: "activation", Product: "product"}
 _MASKED = (
@@ -125,19 +126,34 @@ class Bounds:
         )
 
 
-def bound_each(instances: Sequence[Instance], method: Method) -> Iterator[Bounds]:
-    """One at a time, so that each has its own timeout and memory stays flat."""
-    for instance in instances:
-        prepare(instance.options)
-        started = time.monotonic()
-        question = instance.claim.pose(instance.network, instance.x)
-        blank, used, notes = instance.blank, method, instance.blank.notes
+def _enclosed(
+    instances: Sequence[Instance], method: Method
+) -> Iterator[tuple[Instance, Question, Box, Method, float]]:
+    """With the method that there was time for, and the seconds.
+
+    One at a time, so that memory stays flat. A GPU takes many, and pools their timeouts.
+    """
+    done = 0
+    while done < len(instances):
+        prepare(options := instances[done].options)
+        started, used, first = time.monotonic(), method, instances[done]
+        questions = [first.claim.pose(first.network, first.x)]
+        count = at_a_time(questions[0], len(instances) - done, method, options.device)
+        some, done = instances[done : done + count], done + count
+        questions += [each.claim.pose(each.network, each.x) for each in some[1:]]
         try:
-            deadline = Deadline.after(instance.options.timeout)
-            (box,) = enclose([question], method, instance.options.device, deadline)
+            deadline = Deadline.after(count * options.timeout)
+            boxes = enclose(questions, method, options.device, deadline)
         except OutOfTimeError:
-            used, notes = Method.INTERVAL, (*notes, _OUT_OF_TIME)
-            (box,) = enclose([question], used)
+            boxes = enclose(questions, used := Method.INTERVAL)
+        seconds = (time.monotonic() - started) / count
+        yield from ((*each, used, seconds) for each in zip(some, questions, boxes, strict=True))
+
+
+def bound_each(instances: Sequence[Instance], method: Method) -> Iterator[Bounds]:
+    for instance, question, box, used, seconds in _enclosed(instances, method):
+        blank = instance.blank
+        notes = blank.notes + (_OUT_OF_TIME,) * (used != method)
         notes += (_MASKED,) * bool(question.skipped(*question.region.outer_box))
         if question.program.arithmetic.unit and np.isinf(box.lower[question.outputs]).any():
             normalises = any(isinstance(f, InverseRoot) for f in question.program.activations)
@@ -168,7 +184,7 @@ def bound_each(instances: Sequence[Instance], method: Method) -> Iterator[Bounds
             rival_margins_lower=margins,
             unstable=[by_step[step] for step in range(question.steps)],
             unstable_elsewhere=by_step[None],
-            seconds=round(time.monotonic() - started, 6),
+            seconds=round(seconds, 6),
             notes=notes,
             input_sha256=blank.input_sha256,
             network_sha256=blank.network_sha256,

@@ -9,13 +9,17 @@ import time
 from collections import Counter, defaultdict
 from dataclasses import replace
 from heapq import heappop, heappush
+from typing import Any
 
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.bounding.costs import forward_seconds
+from hybrid_verifier.bounding.devices import accelerator_for
+from hybrid_verifier.bounding.engine import Engine
 from hybrid_verifier.bounding.forward_choices import Heuristics
 from hybrid_verifier.bounding.forward_plan import TIGHT, forward_plan
+from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.options import Options
 from hybrid_verifier.question.question import Question
@@ -39,7 +43,7 @@ _POINTS = TEXTS, 25, 11, 7
 """Along each axis of a grid, by the number of axes."""
 _GRID_ENTRIES, _TAYLOR_ENTRIES, _MOST_PARTS = 2**20, 2**17, 64
 """Of a batch's largest arrays."""
-_MOST_VALUES = 2**23
+_MOST_VALUES, _PARTS_ON_A_DEVICE = 2**23, 1024
 _SCOUTS = 6
 """Only a batch of fewer takes parts of a later shell, which a violation may make needless."""
 _POOLED_BATCHES = 6
@@ -61,6 +65,7 @@ class InputTree:
         self.taylor, self.seconds = Pace(window=1), forward_seconds(program, TIGHT)
         self.stuck: tuple[float, Reason] | None = None
         self._cutter = Cutter(question, self.cover, self.influence, options.depth)
+        self._accelerator = accelerator_for(options.device, [Problem(question)])
         self._waiting = [Waiting(0.0, 0, 0)]
         self._missed: dict[int, Waiting] = {}
         self._splits = self._deepest = 0
@@ -143,6 +148,11 @@ class InputTree:
         return ready
 
     def _batch_size(self, axes: int | None) -> int:
+        if axes is None and self._accelerator:
+            return _PARTS_ON_A_DEVICE
+        return self._size_on_a_core(axes)
+
+    def _size_on_a_core(self, axes: int | None) -> int:
         entries = _TAYLOR_ENTRIES if axes is None else _GRID_ENTRIES
         columns = max(self._width // 2, 0 if axes is None else _POINTS[axes] ** max(axes, 1))
         return max(1, min(_MOST_PARTS, entries // (self._width * max(columns, 1))))
@@ -188,7 +198,7 @@ class InputTree:
         numbers, started = [entry.number for entry in batch], time.monotonic()
         boxes = np.stack([self.cover.open[number].box for number in numbers])
         if axes is None:
-            self.cover.bound(numbers, Heuristics(self.question.program), deadline)
+            self._by_taylor(numbers, deadline)
             missed = np.array([number in self.cover.open for number in numbers])
             if not missed.all():  # a pass that blows up ends early
                 self.seconds = (time.monotonic() - started) / len(batch)
@@ -209,6 +219,17 @@ class InputTree:
         for pace, (closed, stayed) in loads.items():
             pace.note(closed, stayed, rule)
         return found
+
+    def _by_taylor(self, numbers: list[int], deadline: Deadline) -> None:
+        program, engine = self.question.program, Engine(deadline, accelerator=self._accelerator)
+
+        def bound(some: slice, device: Any) -> None:
+            left = [number for number in numbers[some] if number in self.cover.open]
+            size = len(numbers) if device else self._size_on_a_core(None)
+            for first in range(0, len(left), size):
+                self.cover.bound(left[first : first + size], Heuristics(program), deadline, device)
+
+        engine.forward(self.question, forward_plan(program, TIGHT), len(numbers), bound)
 
     def _tried_in(self, boxes: Floats) -> Floats:
         """The boxes' middles and farthest corners."""

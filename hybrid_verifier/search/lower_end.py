@@ -7,12 +7,14 @@ import numpy as np
 
 from hybrid_verifier.bounding.costs import forward_pays, level_for
 from hybrid_verifier.bounding.devices import accelerator_for
+from hybrid_verifier.bounding.enclosure import bound_all_forward
+from hybrid_verifier.bounding.engine import Engine
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.notation import shortened
 from hybrid_verifier.options import Options
 from hybrid_verifier.question.question import Question
-from hybrid_verifier.trusted.forward_step import frames_of
+from hybrid_verifier.trusted.domain import Domain
 
 _RISE, _FALL, _STEEPEST = 1.7, 2.5, 1e3
 _DIGITS = 3
@@ -54,12 +56,10 @@ class Bisection:
         if not (self.proved and self.failed < math.inf and forward_pays(problem)):
             return
         if accelerator := accelerator_for(options.device, [problem]):
-            from hybrid_verifier.accelerated.scout import scout
-
             radii = np.geomspace(self.proved, self.failed, _SCOUTED_RADII + 2)[1:-1].tolist()
-            sets = [frames_of(question.at(eps)) for eps in radii]
-            sets = [frames for frames in sets if frames.dual == sets[0].dual]
+            domains = [Domain(question.at(eps)) for eps in radii]
             level = level_for(question.program, options.timeout)
-            margins = scout(accelerator, question.program, level, sets, deadline)
+            bound_all_forward(domains, level, Engine(deadline, accelerator=accelerator))
+            margins = np.array([domain.box.lower[question.program.outputs] for domain in domains])
             held = np.append((question.rival_margins(margins) > 0).all(axis=1), False).argmin()
             self.guess, self.failed = [0.0, *radii][held], [*radii, self.failed][held]

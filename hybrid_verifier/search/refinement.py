@@ -9,11 +9,20 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import wait
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
-from hybrid_verifier.arrays import Floats, Integers
+from hybrid_verifier.arrays import (
+    Array,
+    Floats,
+    Integers,
+    indices_for,
+    namespace,
+    on_device,
+    on_host,
+)
 from hybrid_verifier.bounding.engine import Engine, RowBounds, thread_pool
 from hybrid_verifier.bounding.layout import Layout, plan
 from hybrid_verifier.bounding.problem import BoundJob
@@ -38,7 +47,7 @@ _EVENNESS = 0.7
 """Splits go by this power of an end's worth, since its estimate is rough."""
 _ROOT_COST, _SAMPLE = 1.0, 0.1
 """In splits, what a tree costs before its first. The pace counts after this share of a pass."""
-_GROUP_BYTES = 1 << 26
+_GROUP_BYTES, _DEVICE_GROUP_BYTES = 1 << 26, 1 << 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,20 +128,21 @@ class Refinement:
         leaf_bytes = 4 * (len(layout.units.members) + len(layout.operands.members))
         quota = quota.clip(max=_GROUP_BYTES // leaf_bytes)
         threads = 1 if engine.accelerator else engine.threads
-        count = -(-int(quota.sum() + 1) * leaf_bytes // (_GROUP_BYTES * threads)) * threads
-        groups = [
-            _Forest(context, layout, self._cuts, self._rows(ends[own]), quota[own])
-            for own in _dealt(quota, count)
-        ]
+        room = _DEVICE_GROUP_BYTES if engine.accelerator else _GROUP_BYTES * threads
+        dealt = _dealt(quota, -(-int(quota.sum() + 1) * leaf_bytes // room) * threads)
+
+        def grown(own: Integers, engine: Engine) -> _Forest:
+            group = _Forest(context, layout, self._cuts, self._rows(ends[own]), quota[own])
+            group.grow(engine)
+            return group
+
         if threads == 1:
-            for group in groups:
-                group.grow(engine)
+            groups = [engine.attempt(partial(grown, own)) for own in dealt]
         else:
             alone = replace(engine, threads=1)
-            futures = [thread_pool(threads).submit(group.grow, alone) for group in groups]
+            futures = [thread_pool(threads).submit(grown, own, alone) for own in dealt]
             wait(futures)
-            for future in futures:
-                future.result()
+            groups = [future.result() for future in futures]
         for group in groups:
             context.state.root.take_in(group.trees)
             context.tally.statistics.bound_splits += group.splits
@@ -147,8 +157,18 @@ def _dealt(quota: Integers, count: int) -> Iterator[Integers]:
     return (np.flatnonzero(group == k) for k in np.unique(group))
 
 
+def _table(start: Array, slots: int, used: int, device: Any) -> Array:
+    start = on_device(start, device) if device else start
+    table = namespace(start).empty((slots, start.shape[1]), dtype=start.dtype, device=start.device)
+    table[:used] = start
+    return table
+
+
 class _Forest:
-    """One tree for each row. A leaf has a slot in the arrays, and its lower half inherits it."""
+    """One tree for each row. A leaf has a slot in the arrays, and its lower half inherits it.
+
+    All that a leaf has for each unit or operand stays on the engine's device.
+    """
 
     def __init__(
         self, context: Context, layout: Layout, cuts: Cuts, rows: Rows, quota: Integers
@@ -164,18 +184,18 @@ class _Forest:
         problem, box, rows = self._context.problem, self._context.state.root.box, self._rows
         used, slots = len(rows.target), len(rows.target) + int(self._quota.sum())
         start, count = whole(problem, box, self._layout), np.ones(used, np.int64)
-        alpha, beta = (np.empty((slots, a.shape[1]), np.float32) for a in start[2:])
-        alpha[:used], beta[:used] = start[2:]
+        alpha, beta = (_table(first, slots, used, engine.device) for first in start[2:])
         node, tree, column = np.zeros((3, slots), np.int64)
         bound, point = np.full((2, slots), -np.inf)
         node[:used] = tree[:used] = fresh = parents = np.arange(used)
         effort = _AT_THE_ROOT
         while len(fresh):
-            before = alpha[parents], beta[parents], bound[parents]
+            old, new = (indices_for(each, alpha) for each in (parents, fresh))
+            before = alpha[old], beta[old], bound[parents]
             found, column[fresh], point[fresh] = self._bound(
                 engine, effort, node[fresh], tree[fresh], *before
             )
-            alpha[fresh], beta[fresh] = found.alpha, found.beta
+            alpha[new], beta[new] = found.alpha, found.beta
             bound[fresh], effort = np.maximum(before[2], found.proved), _AFTER_A_SPLIT
             worst = self._worst(tree[:used], bound[:used], point[:used], count)
             new, parents = used + np.arange(len(worst)), worst.repeat(2)
@@ -190,21 +210,21 @@ class _Forest:
         effort: Effort,
         nodes: Integers,
         trees: Integers,
-        alpha: Floats,
-        beta: Floats,
+        alpha: Array,
+        beta: Array,
         known: Floats,
     ) -> tuple[RowBounds, Integers, Floats]:
         """What is proved on these nodes, and the operand and the point of each one's next split."""
         root, each = self._context.state.root, np.arange(len(nodes))
-        step = root.bound_on(self.trees, nodes)
+        step = root.bound_on(self.trees, nodes, engine.device)
         operands, lower, upper = step.leaves
         rows = self._rows.take(trees)._replace(leaf=each, known=known)
         leaves = Leaves(lower, upper, alpha, beta)
         job = BoundJob(self._context.problem, root.box, self._layout, leaves, rows, step)
         (found,) = engine.run([job], effort)
-        column = found.gain.argmax(axis=1)
-        point = self._cuts.points(operands[column], lower[each, column], upper[each, column])
-        return found, column, np.where(found.gain[each, column] > 0, point, np.nan)
+        best = indices_for(each, lower), found.gain.argmax(1)
+        column, gain, *ends = on_host(best[1], found.gain[best], lower[best], upper[best])
+        return found, column, np.where(gain > 0, self._cuts.points(operands[column], *ends), np.nan)
 
     def _worst(self, tree: Integers, bound: Floats, point: Floats, count: Integers) -> Integers:
         """The slots to split. A tree ends where its worst leaf cannot be split."""

@@ -142,11 +142,13 @@ def _check(
         for step in range(region.steps):
             added, weight = least_on_frame(region, step * region.features, box, c)
             total, mass = total + added, mass + weight
-        # In this order, the product overflows well before any term of the sweep can.
-        error = (mass * (program.roundings + _LOCAL_ROUNDINGS)) * UNIT + UNDERFLOW * (
-            largest + mass
-        )
-        view(bounds)[tile] = total - error
+        view(bounds)[tile] = total - rounding_error(program, mass, largest)
+
+
+@formula
+def rounding_error(program: PackedProgram, mass: Lanes, largest: float) -> Lanes:
+    """In this order, the product overflows well before any term of the sweep can."""
+    return (mass * (program.roundings + _LOCAL_ROUNDINGS)) * UNIT + UNDERFLOW * (largest + mass)
 
 
 @routine

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import combinations, islice, product
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -81,11 +81,13 @@ class Cover:
         return self._split(number, Choice(row), (still, moved), (box.copy(), moved | {row}))
 
     @np.errstate(all="ignore")
-    def bound(self, numbers: Iterable[int], choices: Choices, deadline: Deadline) -> Floats:
+    def bound(
+        self, numbers: Iterable[int], choices: Choices, deadline: Deadline, device: Any = None
+    ) -> Floats:
         """Closes what Taylor models can. Returns lower ends of the margins, `[parts, outputs]`."""
         program, numbers = self._question.program, list(numbers)
         boxes = np.stack([self._open[number].box for number in numbers], axis=1)
-        run = TapedPass(program, frames_between(*boxes), choices)
+        run = TapedPass(program, frames_between(*boxes), choices, device)
         margins = np.full((len(numbers), program.nodes[-1].width), -np.inf)
         for values, lower, _ in run.intervals(self._plan, deadline):
             margins = lower if values == program.outputs else margins

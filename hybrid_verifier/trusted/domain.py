@@ -3,23 +3,18 @@
 from collections.abc import Callable, Sequence
 from copy import copy
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from hybrid_verifier.arrays import Floats, Integers
+from hybrid_verifier.arrays import Floats, Integers, guarded, namespace
 from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.trusted.backward import Duals, LeafIntervals, proved_bounds
-from hybrid_verifier.trusted.forward import ForwardTask
+from hybrid_verifier.trusted.forward import ForwardTask, Frames
 from hybrid_verifier.trusted.forward_step import TapedPass, frames_of
 from hybrid_verifier.trusted.intervals import Box, propagate
-from hybrid_verifier.trusted.packing import (
-    PackedProgram,
-    PackedRegion,
-    pack_program,
-    pack_region,
-    read_only,
-)
+from hybrid_verifier.trusted.packing import PackedProgram, PackedRegion, pack_program, pack_region
 from hybrid_verifier.trusted.target_trees import TargetTrees
 from hybrid_verifier.trusted.taylor_cells import Choices
 from hybrid_verifier.trusted.transcript import WHOLE_REGION, ForwardProof, ProvedBounds, Transcript
@@ -64,9 +59,12 @@ class Domain:
             raise ValueError("only the whole region's bounds have trees")
         return TargetTrees(self, self._box, operands, target, sign)
 
-    def bound_on(self, trees: TargetTrees, nodes: Integers) -> "BoundStep":
-        """Starts a step that raises these nodes' bounds, and changes nothing else."""
-        leaves = trees._of(self)._intervals(nodes := np.array(nodes))
+    def bound_on(self, trees: TargetTrees, nodes: Integers, device: Any = None) -> "BoundStep":
+        """Starts a step that raises these nodes' bounds, and changes nothing else.
+
+        With a torch `device`, their intervals are made there.
+        """
+        leaves = trees._of(self)._intervals(nodes := np.array(nodes), device)
         return BoundStep(self, nodes, leaves, trees._enter, logged=False)
 
     def take_in(self, trees: TargetTrees) -> None:
@@ -76,18 +74,10 @@ class Domain:
             self._log.bounded_by_trees(found)
         self._enter(ProvedBounds(found.target, *found[:3]))
 
-    @np.errstate(all="ignore")
     def forward(self, plan: Sequence[ForwardTask], choices: Choices, deadline: Deadline) -> None:
         """Narrows the intervals by a forward pass over the whole region, unless that overflows."""
-        program, plan = self._question.program, tuple(plan)
-        run = TapedPass(program, frames_of(self._question), choices)
-        lower, upper = np.full((2, program.size), [[-np.inf], [np.inf]])
-        for values, low, high in run.intervals(plan, deadline):
-            lower[values], upper[values] = low, high
-        if run.finite:
-            if self._log:
-                self._log.forward.append(ForwardProof(plan, run.tape, lower[program.outputs]))
-            self._intersect(slice(None), lower, upper)
+        run = TapedPass(self._question.program, frames_of(self._question), choices)
+        _narrow_by_pass([self], run, tuple(plan), deadline)
 
     def shrunk(self, eps: float) -> "Domain":
         """The whole region at a radius no larger, on which these intervals hold all the more."""
@@ -123,6 +113,37 @@ class Domain:
         return pack_region(self._question.region.hull, np.float64)
 
 
+def forward_together(
+    domains: Sequence[Domain],
+    plan: Sequence[ForwardTask],
+    choices: Choices,
+    deadline: Deadline,
+    device: Any,
+) -> None:
+    """`Domain.forward` in one batch on a torch device. They must share a program and a norm."""
+    domains = tuple(domains)
+    (program,) = {domain._question.program for domain in domains}
+    centers, radii, duals = zip(*(frames_of(domain._question) for domain in domains), strict=True)
+    (dual,) = set(duals)
+    run = TapedPass(program, Frames(np.array(centers), np.array(radii), dual), choices, device)
+    _narrow_by_pass(domains, run, tuple(plan), deadline)
+
+
+@np.errstate(all="ignore")
+def _narrow_by_pass(
+    domains: Sequence[Domain], run: TapedPass, plan: tuple[ForwardTask, ...], deadline: Deadline
+) -> None:
+    program = domains[0]._question.program
+    lower, upper = np.full((2, len(domains), program.size), [[[-np.inf]], [[np.inf]]])
+    for values, low, high in run.intervals(plan, deadline):
+        lower[:, values], upper[:, values] = low, high
+    tapes = np.atleast_2d(run.tape) if any(domain._log for domain in domains) else lower[:, :0]
+    for k in np.flatnonzero(run.finite).tolist():
+        if log := domains[k]._log:
+            log.forward.append(ForwardProof(plan, tapes[k], lower[k, program.outputs]))
+        domains[k]._intersect(slice(None), lower[k], upper[k])
+
+
 class BoundStep:
     """Checks proposals against the intervals as they were when the step began.
 
@@ -143,16 +164,25 @@ class BoundStep:
 
     @property
     def leaves(self) -> LeafIntervals:
-        """Views that cannot be written to."""
-        return LeafIntervals._make(read_only(array.view()) for array in self._leaves)
+        """Views that cannot be written to, or copies of tensors."""
+        return LeafIntervals._make(map(guarded, self._leaves))
 
     def check(self, duals: Duals) -> Floats:
         """Each row's proved bound, or minus infinity. Those above `duals.known` are kept."""
         # Copies, so that what is entered is what was proved, whatever another thread writes.
         leaf, target = np.array(duals.leaf, np.int64), np.array(duals.target, np.int64)
         duals = duals._replace(leaf=leaf, target=target, sign=np.where(duals.sign > 0, 1.0, -1.0))
-        domain, branch = self._domain, self._branches[leaf]
-        proved = proved_bounds(domain._program, domain._region, domain._box, self._leaves, duals)
+        domain, branch, leaves = self._domain, self._branches[leaf], self._leaves
+        if namespace(duals.lines) is not np:
+            from hybrid_verifier.trusted.device_backward import all_on_host, proved_on_device
+
+            if domain._log:  # a certificate needs the multipliers here in any case
+                leaves, duals = all_on_host(leaves, duals)
+        if namespace(duals.lines) is np:
+            proved = proved_bounds(domain._program, domain._region, domain._box, leaves, duals)
+        else:
+            program = domain._question.program
+            proved = proved_on_device(program, domain._region, domain._box, leaves, duals)
         if len(kept := (proved > duals.known).nonzero()[0]):
             bounds = ProvedBounds(branch[kept], target[kept], duals.sign[kept], proved[kept])
             if domain._log:

@@ -1,10 +1,11 @@
 """The forward pass as a step of a proof: in float64, with choices that a certificate can record."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from hybrid_verifier.arrays import Array, Floats
+from hybrid_verifier.arrays import Array, Floats, guarded, namespace, on_device, on_host
 from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.network.activations import Activation
 from hybrid_verifier.network.program import Program
@@ -16,6 +17,8 @@ from hybrid_verifier.trusted.zonotopes import BOX, Blocks
 
 _SPARE, _OF_CENTER = 2.0**-12, 2.0**-40
 """Intervals are entered this much wider, so that a checker that rounds otherwise stays inside."""
+
+_Run = tuple[slice, Array, Array]
 
 
 def frames_between(lower: Floats, upper: Floats) -> Frames:
@@ -34,27 +37,37 @@ def frames_of(question: Question) -> Frames:
 
 
 class TapedPass:
-    """A pass on one set of inputs, or on a batch. It shows `choices` only read-only views, and
-    keeps their answers as the float32 that are used."""
+    """A pass on one set of inputs, or on a batch, in NumPy or on a torch `device`.
 
-    def __init__(self, program: Program, frames: Frames, choices: Choices) -> None:
+    It shows `choices` nothing that they can change, and keeps their answers as the float32 that
+    are used.
+    """
+
+    def __init__(
+        self, program: Program, frames: Frames, choices: Choices, device: Any = None
+    ) -> None:
+        self._batch, self._device = frames.center.shape[:-2], device
+        if device:
+            center, radii = (on_device(np.asarray(part, float), device) for part in frames[:2])
+            frames = Frames(center, radii, frames.dual)
         self._pass, self._choices = ForwardPass(program, frames, self), choices
-        self._batch = frames.center.shape[:-2]
-        self._tape: list[Floats] = [np.zeros((*self._batch, 0), np.float32)]
+        self._xp = namespace(frames.center)
+        self._tape: list[Array] = []
+        self._kept(frames.center[..., 0, :0], 0)
         self.finite = np.ones(self._batch, bool)
 
     @property
     def tape(self) -> Floats:
         """`[..., choices]`."""
-        return np.concatenate(self._tape, axis=-1)
+        return on_host(self._xp.concatenate(self._tape, -1))[0]
 
     def intervals(
         self, plan: Sequence[ForwardTask], deadline: Deadline
     ) -> Iterator[tuple[slice, Floats, Floats]]:
         """Runs of values with their ends, which hold wherever `finite` is still set at the last."""
+        runs = self._runs(plan, deadline)
         try:
-            for values, center, radius in self._pass.run(plan):
-                deadline.check()
+            for values, center, radius in _fetched(runs) if self._device else runs:
                 radius = radius * (1 + _SPARE) + _OF_CENTER * abs(center)
                 self.finite &= np.isfinite(radius).all(axis=-1)
                 if not self.finite.any():
@@ -64,23 +77,32 @@ class TapedPass:
             self.finite[...] = False
 
     def weights(self, first: int, generators: Array, blocks: Blocks) -> Array:
-        chosen = self._choices.weights(first, _read_only(generators), blocks)
+        chosen = self._choices.weights(first, guarded(generators), blocks)
         return self._kept(chosen, generators.shape[-1])
 
     def fit(self, f: Activation, samples: Array, reach: Array) -> Array:
-        slope, bend = self._choices.fit(f, _read_only(samples), _read_only(reach))
+        slope, bend = self._choices.fit(f, guarded(samples), guarded(reach))
         return self._kept(slope, reach.shape[-1]), self._kept(bend, reach.shape[-1])
 
     def axis(self, quadratic: Array, inner: Array) -> Array:
-        chosen = self._choices.axis(_read_only(quadratic), _read_only(inner))
+        chosen = self._choices.axis(guarded(quadratic), guarded(inner))
         return self._kept(chosen, inner.shape[-1] + 1)
 
-    def _kept(self, chosen: Array, count: int) -> Floats:
-        self._tape.append(np.array(chosen, np.float32).reshape(*self._batch, count))
-        return self._tape[-1].astype(np.float64)
+    def _runs(self, plan: Sequence[ForwardTask], deadline: Deadline) -> Iterator[_Run]:
+        for run in self._pass.run(plan):
+            deadline.check()
+            yield run
+
+    def _kept(self, chosen: Array, count: int) -> Array:
+        xp = self._xp
+        single = xp.asarray(chosen, dtype=xp.float32, copy=True).reshape(*self._batch, count)
+        self._tape.append(single)
+        return xp.asarray(single, dtype=xp.float64)
 
 
-def _read_only(array: Floats) -> Floats:
-    view = array.view()
-    view.flags.writeable = False
-    return view
+def _fetched(runs: Iterator[_Run]) -> Iterator[_Run]:
+    """Finishes the pass on its device, and waits for it once."""
+    values, centers, radii = zip(*runs, strict=True)
+    xp, stops = namespace(centers[0]), np.cumsum([run.stop - run.start for run in values])
+    found = on_host(xp.concatenate(centers, -1), xp.concatenate(radii, -1))
+    return zip(values, *(np.split(both, stops[:-1], -1) for both in found), strict=True)

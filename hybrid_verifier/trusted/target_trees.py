@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hybrid_verifier.arrays import Floats, Integers
+from hybrid_verifier.arrays import Floats, Integers, on_device
 from hybrid_verifier.kernel.compiling import entry
 from hybrid_verifier.trusted.backward import LeafIntervals
 from hybrid_verifier.trusted.intervals import Box
@@ -45,11 +45,27 @@ class TargetTrees:
         self._nodes["is_leaf"][parents] = False
         return np.arange(first, stop)
 
-    def _intervals(self, nodes: Integers) -> LeafIntervals:
+    def _intervals(self, nodes: Integers, device: Any) -> LeafIntervals:
         """The box's intervals, cut by each split on the way to each node."""
+        if device:
+            return self._intervals_on(device, self._checked(nodes))
         lower, upper = self._ends[:, None].repeat(len(nodes), axis=1)
         _cut(self._nodes, self._checked(nodes), lower, upper)
         return LeafIntervals(self._operands, lower, upper)
+
+    def _intervals_on(self, device: Any, nodes: Integers) -> LeafIntervals:
+        """Only the splits cross to the device. Upper ends are negated until they are cut."""
+        count, rows, path = len(nodes), np.arange(len(nodes)), self._nodes[nodes]
+        cells, points = [rows[:0]], [np.zeros(0)]
+        while len(rows := rows[split := path["parent"] >= 0]):
+            path = path[split]
+            cells.append((~path["above"] * count + rows) * len(self._operands) + path["column"])
+            points.append(np.where(path["above"], path["point"], -path["point"]))
+            path = self._nodes[path["parent"]]
+        ends = on_device(self._ends[:, None] * [[[1]], [[-1]]], device).repeat(1, count, 1)
+        cuts = (on_device(np.concatenate(each), device) for each in (cells, points))
+        ends.view(-1).scatter_reduce_(0, *cuts, "amax")
+        return LeafIntervals(self._operands, ends[0], ends[1].neg_())
 
     def _checked(self, nodes: Integers) -> Integers:
         nodes = np.array(nodes, np.int64)

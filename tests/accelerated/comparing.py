@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from hybrid_verifier.bounding.engine import Ascent
+from hybrid_verifier.accelerated.ascent import climb
+from hybrid_verifier.arrays import on_host
 from hybrid_verifier.bounding.problem import BoundJob, Proposal
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.kernel.lanes import LANES
@@ -11,12 +12,12 @@ _NOISE = 1e-3
 """Float32's error after a few steps, relative to the largest number of its kind in the row."""
 
 
-def propose(ascent: Ascent, jobs: list[BoundJob], effort: Effort) -> list[Proposal]:
-    """Each job's proposal, with its pieces joined."""
-    pieces: list[list[Proposal]] = [[] for _ in jobs]
-    for number, _, proposal in ascent(jobs, effort):
-        pieces[number].append(proposal)
-    return [Proposal(*map(np.concatenate, zip(*parts, strict=True))) for parts in pieces]
+def propose(job: BoundJob, effort: Effort, device) -> Proposal:
+    """The device's proposal, tiled as the CPU's is."""
+    found = Proposal(*on_host(*climb(job, effort, device)))
+    tiles = np.arange(job.rows.tiles * LANES).reshape(-1, LANES) % len(found.estimate)
+    lines, limits = (np.moveaxis(each[..., tiles], -2, 0).copy() for each in found[1:3])
+    return found._replace(lines=lines, limits=limits)
 
 
 def agreement(one: Proposal, other: Proposal) -> float:

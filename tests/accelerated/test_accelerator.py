@@ -1,104 +1,96 @@
-"""Launches of any size, on a device that may run out of memory, and whole searches through them."""
+"""Launches on a device that may run out of memory or fail, and whole searches through them."""
 
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 
 import tiny
-from accelerated.comparing import agreement, propose
 from hybrid_verifier.accelerated import accelerator as accelerating
+from hybrid_verifier.accelerated import multipliers
 from hybrid_verifier.accelerated.accelerator import Accelerator
-from hybrid_verifier.bounding.ascent import ascend
 from hybrid_verifier.bounding.engine import Engine
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.options import Options
-from hybrid_verifier.question.robustness import region_around, robustness
-from hybrid_verifier.search import decide
-from hybrid_verifier.search.answer import Reason, Stage, Verdict
+from hybrid_verifier.proof.checking import check
+from hybrid_verifier.search import decide, refinement, strategies
+from hybrid_verifier.search.answer import Stage, Verdict
+from hybrid_verifier.trusted import device_backward
+from proof.proofs import at_the_edge
 from samples import leaf_job
+from traffic import Traffic
 
 EFFORT = Effort(steps=2, for_search=True, with_points=True)
 
 
 @pytest.fixture
 def card(monkeypatch):
-    """A device that holds only so many `tiles`, and keeps each launch that it was given."""
-    card, climb = SimpleNamespace(tiles=1000, launches=[], sizes=[]), accelerating.climb
+    """A device that holds only so many `tiles`, and keeps the size of each launch."""
+    card, climb = SimpleNamespace(tiles=1000, sizes=[]), accelerating.climb
 
-    def limited(rows, start, effort):
-        card.launches.append(rows)
-        card.sizes.append(len(rows.goal) // LANES)
-        if card.sizes[-1] > card.tiles:
+    def limited(job, *given):
+        card.sizes.append(job.rows.tiles)
+        if job.rows.tiles > card.tiles:
             raise torch.OutOfMemoryError
-        return climb(rows, start, effort)
+        return climb(job, *given)
 
     monkeypatch.setattr(accelerating, "climb", limited)
     return card
 
 
-def jobs_on_one_network(counts, norms):
-    model, rng = tiny.network(1), np.random.default_rng(0)
-    inputs = rng.uniform(-1, 1, (len(counts), 3, 2)).astype(np.float32)
-    regions = (region_around(x, rng.uniform(0.4, 1), n) for x, n in zip(inputs, norms, strict=True))
-    return [leaf_job(robustness(model, r), n) for r, n in zip(regions, counts, strict=True)]
-
-
-def assert_as_on_the_cpu(accelerator, jobs):
-    for job, found in zip(jobs, propose(accelerator, jobs, EFFORT), strict=True):
-        assert agreement(found, ascend(job, EFFORT)) > 0.9
-
-
-def test_jobs_on_one_network_share_a_launch_if_their_norm_is_the_same(device, card):
-    jobs = jobs_on_one_network([5, 20, 40, 16], ["inf", "2", "inf", "inf"])
-    assert len({len(job.layout.units.members) for job in jobs}) > 1
-    assert_as_on_the_cpu(Accelerator(device), jobs)
-    assert card.sizes == [5, 2]
+def assert_as_on_the_cpu(accelerator, rows):
+    job = leaf_job(tiny.question(1, eps=0.7), rows)
+    job.rows.known[LANES : 2 * LANES] = 1e6
+    (found,) = Engine(accelerator=accelerator).run([job], EFFORT)
+    assert accelerator
+    assert np.array_equal(np.isfinite(found.proved), job.rows.known < 0)
+    for ours, theirs in zip(found, Engine().run([job], EFFORT)[0], strict=True):
+        assert ours.shape == theirs.shape
+        assert np.isclose(ours, theirs, 1e-3, 1e-3).mean() > 0.9
 
 
 def test_launches_fit_the_budget(device, card):
-    jobs = jobs_on_one_network([20, 70], ["inf", "inf"])
-    budget = 3 * accelerating._TILE_BYTES * len(jobs[0].box.lower)
-    assert_as_on_the_cpu(Accelerator(device, budget=budget), jobs)
+    tile = accelerating._BYTES_A_VALUE * LANES * tiny.question(1).program.size
+    assert_as_on_the_cpu(Accelerator(device, budget=3 * tile), 6 * LANES + 1)
     assert card.sizes == [3, 3, 1]
 
 
 def test_launches_shrink_when_memory_runs_out_and_stay_small(device, card):
-    jobs, card.tiles = jobs_on_one_network([8 * LANES], ["inf"]), 3
-    accelerator = Accelerator(device)
-    assert_as_on_the_cpu(accelerator, jobs)
-    assert_as_on_the_cpu(accelerator, jobs)
+    accelerator, card.tiles = Accelerator(device), 3
+    for _ in range(2):
+        assert_as_on_the_cpu(accelerator, 8 * LANES)
     assert card.sizes == [8, 4] + [2] * 8
 
 
-def test_weights_stay_on_the_device(device, card):
-    jobs = jobs_on_one_network([5], ["inf"])
-    for _ in range(2):
-        propose(Accelerator(device), jobs, EFFORT)
-    first, second = card.launches
-    assert first.nodes[0].terms[0].weight is second.nodes[0].terms[0].weight
+@pytest.mark.parametrize(("kind", "norm"), [("relu", "inf"), ("tanh", "1"), ("lstm", "2")])
+def test_a_batch_is_climbed_and_checked_before_anything_is_read(kind, norm, monkeypatch):
+    """A `meta` tensor has no numbers, and does not mix with the host's."""
+    job = leaf_job(tiny.question(1, kind, 0.7, norm, clip=(-1, 1)), 100, constrained=True)
+    monkeypatch.setattr(device_backward, "on_host", fetch := Mock(side_effect=EOFError))
+    with Traffic() as traffic, pytest.raises(EOFError):
+        Accelerator(torch.device("meta"))._bounds(job, EFFORT._replace(steps=1))
+    *sample, bounds, _ = fetch.call_args.args
+    assert (traffic.reads, bounds.shape, bounds.dtype) == (0, (100,), torch.float64)
+    assert all(LANES in part.shape and 100 not in part.shape for part in sample)
 
 
-def test_small_pieces_prove_what_the_cpu_does_and_only_where_it_is_news(device, monkeypatch):
-    monkeypatch.setattr(accelerating, "_CHECKED", 1)
-    (job,) = jobs_on_one_network([3 * LANES + 1], ["inf"])
-    job.rows.known[LANES : 2 * LANES] = 1e6
-    (found,) = Engine(accelerator=Accelerator(device)).run([job], EFFORT)
-    assert np.array_equal(np.isfinite(found.proved), job.rows.known < 0)
-    assert found.proved == pytest.approx(Engine().run([job], EFFORT)[0].proved, abs=1e-3)
+def test_a_longer_program_costs_only_a_few_launches_for_each_node(device):
+    def launches(steps):
+        job = leaf_job(tiny.question(1, "lstm", 0.7, steps=steps), LANES)
+        with Traffic() as traffic:
+            accelerating.climb(job, Effort(0), device)
+        return np.array([traffic.launches, len(job.problem.program.nodes)])
+
+    more, nodes = launches(6) - launches(3)
+    assert more <= 4 * nodes
 
 
 def search(monkeypatch, accelerator, question, **options):
     monkeypatch.setattr(decide, "accelerator_for", lambda *_: accelerator)
     return decide.decide(question, Options.of(attack=False, solver="scip", **options))
-
-
-def test_a_device_too_small_for_one_tile_leaves_the_question_open(device, card, monkeypatch):
-    card.tiles = 0
-    answer = search(monkeypatch, Accelerator(device), tiny.question(1))
-    assert (answer.verdict, answer.reason) == (Verdict.UNKNOWN, Reason.MEMORY)
 
 
 SEARCHES = [
@@ -115,6 +107,59 @@ def test_a_whole_search_gives_the_right_verdicts(
 ):
     robust, broken = (tiny.question(seed, kind, eps, norm) for eps in (holds, breaks))
     answer = search(monkeypatch, Accelerator(device), robust)
-    assert (answer.verdict, answer.stage) == (Verdict.VERIFIED, Stage.REFINE)
-    assert search(monkeypatch, None, robust).verdict == Verdict.VERIFIED
+    assert (answer.verdict, answer.stage, answer.device) == (Verdict.VERIFIED, Stage.REFINE, "cuda")
     assert search(monkeypatch, Accelerator(device), broken).verdict == Verdict.FALSIFIED
+
+
+def test_a_certificate_of_its_proof_is_accepted(device, monkeypatch):
+    accelerator = Accelerator(device)
+    monkeypatch.setattr(decide, "accelerator_for", lambda *_: accelerator)
+    monkeypatch.setattr(accelerating, "climb", climb := Mock(wraps=accelerating.climb))
+    model, proof, _ = at_the_edge.__wrapped__("relu")
+    assert accelerator
+    assert climb.called
+    assert check(proof.to_bytes(), model).verdict == "verified"
+
+
+def refined(monkeypatch, accelerator):
+    """The margins' lower ends before and after trees for every end."""
+    monkeypatch.setattr(decide, "accelerator_for", lambda *_: accelerator)
+    context = decide.Search(tiny.question(1, eps=0.6, steps=4, units=6), Options.of()).context
+    strategies.alpha_crown(context)
+    before = context.state.rival_bounds
+    with np.errstate(all="ignore"):
+        refinement.Refinement(context).run(4)
+    return before, context.state.rival_bounds
+
+
+def test_trees_keep_their_leaves_on_the_device(device, monkeypatch):
+    monkeypatch.setattr(accelerating, "climb", climb := Mock(wraps=accelerating.climb))
+    before, found = refined(monkeypatch, accelerator := Accelerator(device))
+    assert accelerator
+    assert all(map(torch.is_tensor, climb.call_args.args[0].leaves))
+    assert found.min() > before.min() + 0.1
+    assert found.min() == pytest.approx(refined(monkeypatch, None)[1].min(), rel=0.05)
+
+
+def test_trees_that_lose_their_device_are_grown_again(device, monkeypatch):
+    expected = refined(monkeypatch, None)[1]
+    monkeypatch.setattr(torch.Tensor, "argmax", Mock(side_effect=RuntimeError("CUDA error")))
+    _, found = refined(monkeypatch, accelerator := Accelerator(device))
+    assert not accelerator
+    assert found.min() == pytest.approx(expected.min(), rel=0.05)
+
+
+FAULTS = {
+    "no memory": (accelerating, "climb", Mock(side_effect=torch.OutOfMemoryError)),
+    "a lost card": (accelerating, "on_host", Mock(side_effect=RuntimeError("CUDA error"))),
+    "a wrong sum": (torch.Tensor, "addmm_", lambda total, a, b: total.add_(1.001 * a @ b)),
+    "a weak ascent": (multipliers.Multipliers, "_direction", lambda _, slope: -slope.sign()),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_faulty_device_costs_no_verdict(device, monkeypatch, caplog, fault):
+    monkeypatch.setattr(*FAULTS[fault])
+    answer = search(monkeypatch, Accelerator(device), tiny.question(4, "relu", 0.78, "2"))
+    assert (answer.verdict, answer.device) == (Verdict.VERIFIED, "cpu")
+    assert caplog.text.count("The GPU failed") == 1

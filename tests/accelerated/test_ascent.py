@@ -1,24 +1,23 @@
-"""The CPU kernel against the torch reference, and the reference's gradient against autograd."""
+"""The torch ascent against the CPU kernel, and its gradient against differences."""
 
-import numpy as np
+from dataclasses import replace
+
 import pytest
 import torch
 
 import tiny
 from accelerated.comparing import agreement, propose
-from hybrid_verifier.accelerated import sweeps
-from hybrid_verifier.accelerated.accelerator import Accelerator
-from hybrid_verifier.accelerated.formulas import on_tensors
-from hybrid_verifier.accelerated.rows import Iterate, spread
+from hybrid_verifier.accelerated.ascent import Sweeps, placed
+from hybrid_verifier.accelerated.multipliers import Multipliers
 from hybrid_verifier.bounding.ascent import ascend
 from hybrid_verifier.bounding.root import root_job
 from hybrid_verifier.bounding.schedule import Effort
-from hybrid_verifier.bounding.steps import beta_gradient
+from hybrid_verifier.network.roundoff import in_arithmetic
+from hybrid_verifier.options import Arithmetic
 from hybrid_verifier.trusted.packing import PRODUCT
 from samples import leaf_job
 
 ROWS = 40
-CLOSE = {"rtol": 1e-3, "atol": 1e-4}
 EVERYTHING = Effort(steps=4, for_search=True, with_points=True)
 REGIONS = {
     "box": {"norm": "inf"},
@@ -37,10 +36,6 @@ def question_for(kind, region):
     return tiny.question(1, kind, **wide, **REGIONS[region])
 
 
-def on(device, job, effort):
-    return propose(Accelerator(device), [job], effort)[0]
-
-
 @pytest.mark.parametrize("region", REGIONS)
 @pytest.mark.parametrize("kind", tiny.KINDS)
 def test_the_cpu_kernel_climbs_as_the_reference_does(device, kind, region):
@@ -50,8 +45,8 @@ def test_the_cpu_kernel_climbs_as_the_reference_does(device, kind, region):
     # Behind a saturated unit a gradient is rounding noise, which the steps then follow.
     for steps, share in ((0, 1), (4, 0.9 if kind in tiny.PIECEWISE else 0.75)):
         effort = EVERYTHING._replace(steps=steps)
-        for job, expected in zip(jobs, propose(Accelerator(device), jobs, effort), strict=True):
-            assert agreement(ascend(job, effort), expected) >= share
+        for job in jobs:
+            assert agreement(ascend(job, effort), propose(job, effort, device)) >= share
 
 
 @pytest.mark.parametrize("kind", ["relu", "lstm"])
@@ -59,16 +54,17 @@ def test_they_agree_on_both_ends_of_an_inner_interval(device, kind):
     leaves = leaf_job(tiny.question(2, kind, 0.5, steps=4), 1)
     inner = leaves.layout.operands.members[-6:-3]
     job = root_job(leaves.problem, leaves.box, inner, sides=2, step=leaves.step)
-    assert agreement(ascend(job, Effort(3)), on(device, job, Effort(3))) == 1
+    assert agreement(ascend(job, Effort(3)), propose(job, Effort(3), device)) == 1
 
 
-def test_both_stop_a_tile_that_has_reached_its_goals(device):
-    job = leaf_job(tiny.question(1, "tanh", 0.5), 32)
-    job.rows.goal[:16] = -1e6
-    start, end = on(device, job, Effort(0)), on(device, job, EVERYTHING)
-    assert np.array_equal(end.estimate[:16], start.estimate[:16])
-    assert (end.estimate[16:] > start.estimate[16:]).all()
-    assert agreement(ascend(job, EVERYTHING), end) == 1
+@pytest.mark.parametrize("kind", ["relu", "gru"])
+def test_both_take_off_the_allowance_for_float32(device, kind):
+    real = tiny.question(1, kind, 0.5)
+    job = leaf_job(replace(real, program=in_arithmetic(real.program, Arithmetic.FLOAT32)), ROWS)
+    assert job.layout.allowance.any()
+    large = job._replace(layout=job.layout._replace(allowance=job.layout.allowance * 1e4))
+    assert agreement(ascend(large, EVERYTHING), propose(large, EVERYTHING, device)) >= 0.75
+    assert agreement(ascend(large, EVERYTHING), propose(job, EVERYTHING, device)) < 0.25
 
 
 def test_a_different_ascent_does_not_pass_for_the_same():
@@ -76,46 +72,40 @@ def test_a_different_ascent_does_not_pass_for_the_same():
     assert agreement(ascend(job, EVERYTHING), ascend(job, EVERYTHING._replace(decay=0.7))) < 0.1
 
 
-@pytest.mark.parametrize("constrained", [False, True])
-@pytest.mark.parametrize("kind", tiny.KINDS)
-def test_the_check_proves_what_the_reference_estimates(device, kind, constrained):
-    job = leaf_job(tiny.question(3, kind, 0.7), ROWS, constrained=constrained)
-    found = on(device, job, EVERYTHING)
-    proved = job.prove(found.lines, found.limits, np.ones(ROWS, bool))
-    assert proved == pytest.approx(found.estimate, rel=0.01, abs=0.01)
+def by_differences(sweeps, multipliers):
+    start, found = multipliers.now, []
+    for step in 1e-7 * torch.eye(len(start), dtype=start.dtype, device=start.device)[..., None]:
+        multipliers.now = start + step
+        above = sweeps.backward()
+        multipliers.now = start - step
+        found.append((above - sweeps.backward()) / 2e-7)
+    multipliers.now = start
+    return torch.stack(found)
 
 
-def both_gradients(device, kind, region):
-    """By autograd, and from the forward sweep, at multipliers that are away from any kink."""
-    job = leaf_job(question_for(kind, region), ROWS)
-    rows, start = spread([job], device)
-    at = Iterate(*(part.clone().requires_grad_() for part in start))
-    sweeps.backward(rows, at).bound.sum().backward()
-    linear = sweeps.backward(rows, start)
-    y = sweeps.forward(rows, linear)
-    by_hand = sweeps.alpha_gradient(rows, start.alpha, linear, y)
-    return (
-        rows,
-        at,
-        by_hand,
-        on_tensors(beta_gradient)(start.beta, y, rows.lower, rows.upper, rows.floor, rows.ceiling),
-    )
-
-
-@pytest.mark.parametrize("region", ["box", "clipped ball", "diamond"])
-@pytest.mark.parametrize("kind", tiny.KINDS)
-def test_the_forward_sweep_gives_the_gradient_that_autograd_does(device, kind, region):
-    rows, at, for_alpha, for_beta = both_gradients(device, kind, region)
-    active = at.beta != 0
+@pytest.mark.parametrize(
+    ("kind", "region"),
+    [("relu", "diamond"), ("hard_tanh", "box"), ("tanh", "clipped ball"), ("gru", "box")],
+)
+def test_the_forward_sweep_gives_the_gradient_that_differences_do(
+    device, kind, region, monkeypatch
+):
+    job, seen = leaf_job(question_for(kind, region), ROWS), {}
+    sweeps = Sweeps(job, *placed(job.problem.fast, device, torch.float64))
+    expected = {each: by_differences(sweeps, each) for each in (sweeps.beta, *sweeps.alphas)}
+    monkeypatch.setattr(Multipliers, "_direction", lambda own, slope: seen.setdefault(own, slope))
+    active = sweeps.beta.now != 0
+    sweeps.backward()
+    y, close = sweeps.forward(), {"rtol": 1e-3, "atol": 1e-4}
+    sweeps.beta.move(sweeps.c, y, 0)
     assert active.any()
-    torch.testing.assert_close(for_beta[active], at.beta.grad[active], **CLOSE)
-    # A line's gradient is given up to a positive factor, and also where the line cannot turn.
-    turning = at.alpha.grad.abs() > 1e-4
-    assert turning.any()
-    # A tangent right by the last valid one is shifted down, which its gradient ignores.
-    uphill = (for_alpha[turning] * at.alpha.grad[turning] > 0).float().mean()
-    assert uphill >= (1 if kind in tiny.PIECEWISE else 0.99)
-    for node in (node for node in rows.nodes if node.kind == PRODUCT or kind == "relu"):
-        v = node.values
-        expected = at.alpha.grad[:, v]
-        torch.testing.assert_close(for_alpha[:, v][turning[:, v]], expected[turning[:, v]], **CLOSE)
+    torch.testing.assert_close(seen[sweeps.beta][active], expected[sweeps.beta][active], **close)
+    for alpha in sweeps.alphas:
+        alpha.move(y, 0, 1)
+        # A line's gradient is given up to a positive factor, and also where the line cannot turn.
+        turning = expected[alpha].abs() > 1e-4
+        by_hand, true = seen[alpha][turning], expected[alpha][turning]
+        # A tangent right by the last valid one is shifted down, which its gradient ignores.
+        assert (by_hand * true > 0).float().mean() >= (1 if kind in tiny.PIECEWISE else 0.98)
+        if alpha.form.kind == PRODUCT or kind == "relu":
+            torch.testing.assert_close(by_hand, true, **close)

@@ -25,7 +25,8 @@ def machine(monkeypatch, driver=True, built=True, card=True):
 def problems():
     sizes = {"small": (3, 3), "long": (400, 32), "large": (8, 512)}
     found = {k: [Problem(tiny.question(0, steps=m, units=h))] for k, (m, h) in sizes.items()}
-    return {"none": [], **found}
+    gated = [Problem(tiny.question(0, "lstm", steps=60, units=48))]
+    return {"none": [], **found, "a pass": gated, "a test set": 500 * gated}
 
 
 @pytest.mark.parametrize(
@@ -37,6 +38,8 @@ def problems():
         (Device.AUTO, "none", None),
         (Device.AUTO, "small", None),
         (Device.AUTO, "long", None),
+        (Device.AUTO, "a pass", None),
+        (Device.AUTO, "a test set", "the GPU"),
         (Device.AUTO, "large", "the GPU"),
     ],
 )

@@ -12,22 +12,15 @@ from torch import nn
 
 import hybrid_verifier as hv
 import tiny
-from forward.programs import Net, network, question
-from hybrid_verifier.accelerated.accelerator import Accelerator
-from hybrid_verifier.accelerated.scout import scout
+from forward.programs import Net, network
 from hybrid_verifier.bounding import costs
-from hybrid_verifier.bounding.enclosure import bound_forward
-from hybrid_verifier.bounding.forward_plan import QUICK, TIGHT, forward_plan
+from hybrid_verifier.bounding.forward_plan import TIGHT, forward_plan
 from hybrid_verifier.deadline import NEVER, Deadline, OutOfTimeError
 from hybrid_verifier.options import Options
 from hybrid_verifier.radii import nearest
-from hybrid_verifier.search import attack, decide, falsifier, lower_end, strategies
+from hybrid_verifier.search import attack, decide, falsifier, strategies
 from hybrid_verifier.search.input_splits import split_inputs
-from hybrid_verifier.trusted.domain import Domain
 from hybrid_verifier.trusted.forward import Action
-from hybrid_verifier.trusted.forward_step import frames_of
-
-ON_THE_CPU = Accelerator(torch.device("cpu"))
 
 
 @cache
@@ -106,29 +99,6 @@ def test_the_default_search_splits_the_input_within_its_depth(monkeypatch):
     assert decide.decide(asked, Options.of()).statistics.splits == answer.statistics.splits
     shallow = Options.of(mode="refine", depth=answer.statistics.depth - 1)
     assert decide.decide(asked, shallow).verdict == "unknown"
-
-
-@pytest.mark.parametrize("level", [QUICK, TIGHT])
-@pytest.mark.parametrize(("name", "norm"), [("stacked", "inf"), ("mean", "2"), ("own_hard", "1")])
-def test_a_batch_in_torch_gives_each_set_its_own_bounds(name, norm, level):
-    asked = [question(name, eps, norm) for eps in (0.001, 0.01, 1e200)]
-    sets = [frames_of(each) for each in asked[:2]]
-    sets.append(sets[0]._replace(radii=sets[0].radii * 1e200))
-    found = scout(ON_THE_CPU, asked[0].program, level, sets, NEVER)
-    for each, lower in zip(asked[:2], found, strict=False):
-        bound_forward(domain := Domain(each), level, NEVER)
-        np.testing.assert_allclose(lower, domain.box.lower[each.program.outputs], atol=1e-4)
-    assert not (found[2] > 0).any()
-
-
-def test_a_scout_finds_the_radius_with_fewer_proofs(monkeypatch):
-    monkeypatch.setattr(costs, "_A_TILE_PRODUCT", 1.0)  # so that forward bounds come first
-    model, x = tiny.network(2, "lstm"), np.zeros((5, 2))
-    alone = hv.radius(model, x, mode="bounds")
-    monkeypatch.setattr(lower_end, "accelerator_for", lambda *_: ON_THE_CPU)
-    helped = hv.radius(model, x, mode="bounds")
-    assert helped.lower == pytest.approx(alone.lower, rel=0.03)
-    assert helped.statistics["searches"] < alone.statistics["searches"]
 
 
 @pytest.mark.parametrize(("name", "cells"), [("lstm", 1), ("stacked", 2), ("mean", 1)])

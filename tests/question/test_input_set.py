@@ -16,6 +16,7 @@ MAY_ASK = {
     "runs/asking/claim.py",  # which refuses a norm where there is no ball
     # Its kernels.
     "trusted/input_sets.py",
+    "trusted/device_inputs.py",
     "bounding/minimiser.py",
     "accelerated/minimiser.py",
     "hardening/regions.py",

@@ -6,7 +6,6 @@ import torch
 
 import tiny
 from accelerated.comparing import agreement, propose
-from hybrid_verifier.accelerated.accelerator import Accelerator
 from hybrid_verifier.bounding.ascent import ascend
 from hybrid_verifier.bounding.enclosure import enclose
 from hybrid_verifier.bounding.schedule import Effort
@@ -44,7 +43,7 @@ def test_a_proof_with_splits_and_a_counterexample_are_certified(kind):
 
 def test_the_cpu_and_torch_climb_alike(kind):
     job, effort = leaf_job(tiny.question(1, kind, 0.7), 40), Effort(2, for_search=True)
-    (found,) = propose(Accelerator(torch.device("cpu")), [job], effort)
+    found = propose(job, effort, torch.device("cpu"))
     assert agreement(ascend(job, effort), found) >= 0.75
 
 

@@ -1,6 +1,7 @@
-"""Runs the CPU kernel's elementwise formulas on tensors, so that each is written once.
+"""Runs the CPU kernels' elementwise formulas on tensors, so that each is written once.
 
 They use only arithmetic and the few primitives below, which torch supplies in place of the lanes'.
+Its float64 `exp` and `tanh` are good to two units in the last place, where the lanes' claim eight.
 """
 
 from collections.abc import Callable
@@ -24,7 +25,7 @@ _PRIMITIVES: dict[str, Callable[..., torch.Tensor]] = {
 
 @cache
 def on_tensors(formula: Callable[..., Any]) -> Callable[..., Any]:
-    """The formula, and those that it calls, for `[rows, width]` tensors and a list as `shape`."""
+    """The formula, and those that it calls, for tensors and a list as `shape`."""
     source = source_of(formula)
     assert source
     names = dict(source.__globals__)

@@ -1,0 +1,103 @@
+"""Batches of forward passes on a device, as proofs."""
+
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+import torch
+
+import hybrid_verifier as hv
+import tiny
+from forward.programs import question
+from hybrid_verifier.accelerated.accelerator import Accelerator
+from hybrid_verifier.bounding import costs, enclosure
+from hybrid_verifier.bounding.engine import Engine
+from hybrid_verifier.bounding.forward_choices import Heuristics
+from hybrid_verifier.bounding.forward_plan import QUICK, TIGHT, forward_plan
+from hybrid_verifier.deadline import NEVER
+from hybrid_verifier.proof.checking import check
+from hybrid_verifier.search import input_tree, lower_end
+from hybrid_verifier.trusted import cover, forward_step
+from hybrid_verifier.trusted.domain import Domain, forward_together
+from hybrid_verifier.trusted.forward_step import TapedPass, frames_between
+from traffic import Traffic
+
+
+@pytest.mark.parametrize("level", [QUICK, TIGHT])
+@pytest.mark.parametrize(("name", "norm"), [("stacked", "inf"), ("mean", "2"), ("own_hard", "1")])
+def test_each_set_gets_its_own_bounds_and_an_overflow_none(device, name, norm, level):
+    asked = [question(name, eps, norm) for eps in (0.001, 1e200, 0.01)]
+    domains, program = [*map(Domain, asked)], asked[0].program
+    forward_together(domains, forward_plan(program, level), Heuristics(program), NEVER, device)
+    for each, found in zip(asked[::2], domains[::2], strict=True):
+        enclosure.bound_forward(expected := Domain(each), level, NEVER)
+        np.testing.assert_allclose(found.box[:2], expected.box[:2], atol=1e-4)
+        values = program.evaluate(tiny.sample(each.region, 200))
+        assert ((found.box.lower <= values + 1e-12) & (values - 1e-12 <= found.box.upper)).all()
+    assert not (domains[1].box.lower[program.outputs] > -1e100).any()
+
+
+def test_sets_of_other_programs_or_norms_are_refused(device):
+    first = question("lstm", 0.01, "inf")
+    plan, choices = forward_plan(first.program, QUICK), Heuristics(first.program)
+    for other in (question("lstm", 0.01, "2"), question("mean", 0.01, "inf")):
+        with pytest.raises(ValueError, match="too many"):
+            forward_together([Domain(first), Domain(other)], plan, choices, NEVER, device)
+
+
+def test_no_tensor_of_a_pass_strays_from_its_device(monkeypatch):
+    asked = question("lstm", 0.01, "inf")
+    frames = frames_between(*np.array(asked.region.outer_box)[:, None])
+    run = TapedPass(asked.program, frames, Heuristics(asked.program), torch.device("meta"))
+    monkeypatch.setattr(forward_step, "on_host", fetch := Mock(side_effect=EOFError))
+    with Traffic(), pytest.raises(EOFError):
+        next(run.intervals(forward_plan(asked.program, TIGHT), NEVER))
+    assert all(tensor.is_meta for tensor in fetch.call_args.args)
+
+
+def test_bounds_of_a_test_set_are_one_batch(device, monkeypatch):
+    model, x = tiny.network(2, "lstm"), np.random.default_rng(0).normal(size=(12, 3, 2))
+    asked = {"eps": 0.05, "label": 1, "method": "forward"}
+    expected, accelerator = hv.bounds(model, x, **asked), Accelerator(device)
+    monkeypatch.setattr(enclosure, "accelerator_for", lambda *_: accelerator)
+    monkeypatch.setattr(enclosure, "forward_together", batches := Mock(wraps=forward_together))
+    found = hv.bounds(model, x, **asked)
+    assert accelerator
+    assert [len(call.args[0]) for call in batches.call_args_list] == [12]
+    assert found.margin_lower == pytest.approx(expected.margin_lower, abs=1e-5)
+
+
+def test_a_device_whose_passes_differ_leaves_them_to_the_cpu(device, monkeypatch):
+    asked, accelerator = [question("lstm", 0.01, "inf")] * 4, Accelerator(device)
+    enclosure.bound_forward(expected := Domain(asked[0]), QUICK, NEVER)
+    monkeypatch.setattr(torch, "tanh", lambda y: y.tanh() * 0.9)
+    domains = [*map(Domain, asked)]
+    enclosure.bound_all_forward(domains, QUICK, Engine(accelerator=accelerator))
+    assert not accelerator
+    for found in domains:
+        np.testing.assert_array_equal(found.box, expected.box)
+
+
+def test_a_split_input_is_proved_there_and_certified(device, monkeypatch, tmp_path):
+    monkeypatch.setattr(costs, "_A_TILE_PRODUCT", 1.0)  # so that forward bounds come first
+    accelerator = Accelerator(device)
+    monkeypatch.setattr(input_tree, "accelerator_for", lambda *_: accelerator)
+    monkeypatch.setattr(cover, "TapedPass", passes := Mock(wraps=TapedPass))
+    model = tiny.network(2, "lstm", features=1, units=6, classes=2)
+    x = np.random.default_rng([2, 1]).uniform(-1, 1, (4, 1))
+    result = hv.verify(model, x, eps=0.5, certify=True)
+    assert (result.verdict, result.stage) == ("verified", "refine")
+    assert accelerator
+    assert any(call.args[3] for call in passes.call_args_list)
+    assert check(result.certificate, model).verdict == "verified"
+
+
+def test_many_radii_at_once_find_the_radius_with_fewer_searches(device, monkeypatch):
+    monkeypatch.setattr(costs, "_A_TILE_PRODUCT", 1.0)
+    model, x, accelerator = tiny.network(2, "lstm"), np.zeros((5, 2)), Accelerator(device)
+    alone = hv.radius(model, x, mode="bounds")
+    monkeypatch.setattr(lower_end, "accelerator_for", lambda *_: accelerator)
+    helped = hv.radius(model, x, mode="bounds")
+    assert accelerator
+    assert helped.lower == pytest.approx(alone.lower, rel=0.03)
+    assert helped.statistics["searches"] < alone.statistics["searches"]
