@@ -18,19 +18,20 @@ from torch import Tensor, where
 
 import hybrid_verifier as hv
 import lists
-from hybrid_verifier.accelerated.formulas import on_tensors
+from hybrid_verifier.accelerated.ascent import placed
 from hybrid_verifier.accelerated.minimiser import minimiser
-from hybrid_verifier.accelerated.rows import Spread, spread
 from hybrid_verifier.bounding.ascent import ascend
 from hybrid_verifier.bounding.lines import line_ends, rectifier_line, unary_line
 from hybrid_verifier.bounding.problem import BoundJob
 from hybrid_verifier.bounding.schedule import MEAN_DECAY, SQUARE_DECAY, Effort
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.question.robustness import region_around, robustness
+from hybrid_verifier.trusted.backward import LeafIntervals
+from hybrid_verifier.trusted.device_formulas import on_tensors
 from hybrid_verifier.trusted.packing import AFFINE, RECTIFIER
 from samples import leaf_job
 
-EFFORT = Effort(steps=20, decay=0.88)
+EFFORT, CPU = Effort(steps=20, decay=0.88), torch.device("cpu")
 BESIDE_AUTOGRAD = (
     "mnist_relu_m7_h16",
     "mnist_relu_m28_h32",
@@ -58,43 +59,54 @@ def seconds(work: Callable[[], object], clock: Callable[[], float] = time.proces
     return min(times)
 
 
-def differentiable_bound(rows: Spread, multipliers: list[Tensor]) -> Tensor:
+def differentiable_bound(job: BoundJob, ends: Tensor, multipliers: list[Tensor]) -> Tensor:
     """A plain RNN's backward sweep, with `β` for each affine node and `α` for each other.
 
     The GPU path writes into one wide tensor, which would slow autograd down unfairly.
     """
+    program, region = placed(job.problem.fast, CPU)
+    packed, (lower, upper), last = program.packed, ends, program.nodes[-1].values
     c: dict[int, Tensor] = defaultdict(lambda: torch.zeros(()))
-    c[rows.nodes[-1].values.start] = rows.target[:, rows.nodes[-1].values]
-    total = torch.zeros(())
-    for (kind, shape, v, a, _, terms), own in zip(rows.nodes[::-1], multipliers[::-1], strict=True):
+    c[last.start] = program.numbers(np.arange(last.start, last.stop)[:, None] == job.rows.target)
+    total, bias = torch.zeros(()), program.numbers(packed.bias)
+    for n, own in reversed(list(enumerate(multipliers))):
+        (v, terms, operands, _), kind = program.nodes[n], int(packed.nodes["kind"][n])
         if kind == AFFINE:
-            mine, limit = c[v.start] - own, where(own > 0, rows.lower[:, v], rows.upper[:, v])
-            total = total + (mine * rows.bias[:, v] + own * limit).sum(1)
+            mine, limit = c[v.start] - own, where(own > 0, lower[v], upper[v])
+            total = total + bias[v] @ mine + (own * limit).sum(0)
             for _, sources, weight in terms:
-                c[sources.start] = c[sources.start] + mine @ weight
+                c[sources.start] = c[sources.start] + weight.T @ mine
         else:
-            mine, low, high = c[v.start], rows.lower[:, a], rows.upper[:, a]
+            (a,), shape = operands, packed.shapes[n].tolist()
+            mine, low, high = c[v.start], lower[a], upper[a]
             if kind == RECTIFIER:
                 slope, offset = on_tensors(rectifier_line)(shape, mine, low, high, own)
             else:
-                ends = on_tensors(line_ends)(kind, shape, low, high)
-                slope, offset, _ = on_tensors(unary_line)(kind, shape, mine, low, high, own, ends)
-            total, c[a.start] = total + (mine * offset).sum(1), mine * slope
-    frames = torch.stack([c[i] for i in range(0, rows.inputs.stop, rows.features)], dim=1)
-    return total + (frames * minimiser(rows.balls, frames.detach())).sum((1, 2))
+                hull = on_tensors(line_ends)(kind, shape, low, high)
+                slope, offset, _ = on_tensors(unary_line)(kind, shape, mine, low, high, own, hull)
+            total, c[a.start] = total + (mine * offset).sum(0), mine * slope
+    frames = torch.stack([c[i] for i in range(0, region.inputs, region.packed.features)])
+    return total + (frames * minimiser(region, frames.detach())).sum((0, 1))
 
 
 def by_autograd(job: BoundJob, effort: Effort) -> np.ndarray:
     """Each row's best bound under projected Adam."""
-    rows, start = spread([job], torch.device("cpu"))
-    multipliers, ranges = [], []
-    for kind, _, v, *_ in rows.nodes:
-        own = start.beta if kind == AFFINE else start.alpha
-        multipliers.append(own[:, v].clone().requires_grad_())
-        signs = where(rows.ceiling[:, v].isinf(), 0, -1e9), where(rows.floor[:, v].isinf(), 0, 1e9)
-        ranges.append(signs if kind == AFFINE else (0, 1))
+    (program, _), layout, leaf = placed(job.problem.fast, CPU), job.layout, job.rows.leaf
+    leaves = LeafIntervals(layout.operands.members, job.leaves.lower, job.leaves.upper)
+    ends = torch.stack(program.intervals(job.box, len(job.box.lower), leaves, leaf, leaf[:0]))
+    split = ends != program.numbers(np.array(job.box[:2])[..., None])
+    split[:, job.rows.target, np.arange(len(leaf))] = False
+    start = torch.zeros_like(ends[0])
+    start[layout.operands.members] = program.by_row(job.leaves.beta, leaf)
+    start *= split.any(0)
+    start[layout.units.members] = program.by_row(job.leaves.alpha, leaf)
+    multipliers = [start[node.values].clone().requires_grad_() for node in program.nodes]
+    ranges = [
+        (0, 1) if operands else (-1e9 * split[1, v], 1e9 * split[0, v])
+        for v, _, operands, _ in program.nodes
+    ]
     adam = torch.optim.Adam(multipliers, 0.1, (MEAN_DECAY, SQUARE_DECAY), maximize=True)
-    bound = differentiable_bound(rows, multipliers)
+    bound = differentiable_bound(job, ends, multipliers)
     best = bound.detach()
     for _ in range(effort.steps):
         adam.zero_grad()
@@ -102,9 +114,9 @@ def by_autograd(job: BoundJob, effort: Effort) -> np.ndarray:
         adam.step()
         for own, allowed in zip(multipliers, ranges, strict=True):
             own.data.clamp_(*allowed)
-        bound = differentiable_bound(rows, multipliers)
+        bound = differentiable_bound(job, ends, multipliers)
         best = best.maximum(bound.detach())
-    return best.numpy()[: len(job.rows.leaf)]
+    return best.numpy()
 
 
 def beside_autograd(suite: Path) -> None:

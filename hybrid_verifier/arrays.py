@@ -1,6 +1,7 @@
 """Names for the array types in signatures. Docstrings give the shapes."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -35,16 +36,28 @@ def on_device(array: Array, device: Any, dtype: Any = None) -> Array:
 
 
 def on_host(*arrays: Array) -> list[NDArray[Any]]:
-    """NumPy arrays. All the copies are queued first, so the host waits for a device once."""
+    """NumPy arrays, for which the host waits once."""
+    return sent_for(*arrays)()
+
+
+def sent_for(*arrays: Array) -> Callable[[], list[NDArray[Any]]]:
+    """Queues copies to the host. Calling the result waits for them, unless a later wait has."""
     copies = [a if namespace(a) is np else a.to("cpu", non_blocking=True) for a in arrays]
-    for device in {a.device for a in arrays if getattr(a, "is_cuda", False)}:
-        sys.modules["torch"].cuda.synchronize(device)
-    return [copy if namespace(copy) is np else copy.numpy() for copy in copies]
+    devices = {a.device for a in arrays if namespace(a) is not np and not a.is_cpu}
+
+    def arrived() -> list[NDArray[Any]]:
+        for device in devices:
+            sys.modules["torch"].cuda.synchronize(device)
+        return [copy if namespace(copy) is np else copy.numpy() for copy in copies]
+
+    return arrived
 
 
-def indices_for(indices: Integers, table: Array) -> Array:
-    """The indices on the device of `table`."""
-    return indices if namespace(table) is np else on_device(indices, table.device)
+def indices_for(indices: Integers | slice, table: Array) -> Array:
+    """The indices on the device of `table`. Torch's own copy of them would wait for it."""
+    if isinstance(indices, slice) or namespace(table) is np:
+        return indices
+    return on_device(indices, table.device)
 
 
 def guarded(array: Array) -> Array:

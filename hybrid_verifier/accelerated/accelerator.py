@@ -11,8 +11,8 @@ import torch
 
 from hybrid_verifier.accelerated.ascent import climb
 from hybrid_verifier.accelerated.trials import try_ascent, try_forward
-from hybrid_verifier.arrays import on_host
-from hybrid_verifier.bounding.engine import Passes, RowBounds
+from hybrid_verifier.arrays import sent_for
+from hybrid_verifier.bounding.engine import Passes, RowBounds, greatest_gains
 from hybrid_verifier.bounding.problem import BoundJob
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.deadline import Deadline
@@ -51,8 +51,8 @@ class Accelerator:
     def bound(self, job: BoundJob, effort: Effort, deadline: Deadline) -> list[RowBounds]:
         layout = job.layout
         kind = layout.nodes.bit_length(), len(layout.operands.members) > 0
-        if len(layout.units.members) and self._is_new(job.problem.question, kind):
-            try_ascent(job.part(0, 1), self.device)
+        if len(layout.units.members):
+            self._once(job.problem.question, kind, lambda: try_ascent(job.part(0, 1), self.device))
 
         def launch(tiles: slice) -> RowBounds:
             deadline.check()
@@ -65,28 +65,31 @@ class Accelerator:
     def forward(
         self, like: Question, plan: Sequence[ForwardTask], count: int, work: Passes, limit: Deadline
     ) -> None:
-        if self._is_new(like, len(plan)):
-            try_forward(like, plan, self.device, limit)
+        self._once(like, len(plan), lambda: try_forward(like, plan, self.device, limit))
         each = _BYTES_A_PAIR * max(node.width for node in like.program.nodes) ** 2
         self._in_launches(count, each, count, lambda sets: work(sets, self.device))
 
     def _bounds(self, job: BoundJob, effort: Effort) -> RowBounds:
-        """The host waits once, for the check. The copies after it find their numbers ready."""
+        """All that the host needs is sent for before the check, whose wait is the only one."""
         found, known = climb(job, effort, self.device), job.rows.known
-        proved = np.full(len(known), -np.inf)
-        if (wanted := known < np.inf).any():
-            proved = job.prove(found.lines, found.limits, wanted)
+        alpha, beta, gain, points = (each.contiguous() for each in map(torch.as_tensor, found[3:]))
         kept = isinstance(job.leaves.alpha, torch.Tensor)
-        by_row = [each.contiguous() for each in map(torch.as_tensor, found[3:])]
-        estimate, points, *fetched = on_host(found.estimate, by_row.pop(), *by_row * (not kept))
+        wanted = [greatest_gains(gain, job.leaves, job.rows.leaf)] if kept else [alpha, beta, gain]
+        arrived = sent_for(found.estimate, points, *wanted)
+        proved = np.full(len(known), -np.inf)
+        if (useful := known < np.inf).any():
+            proved = job.prove(found.lines, found.limits, useful)
         proved[~(proved > known)] = -np.inf
-        return RowBounds._make([proved, estimate, *(fetched or by_row), points])
+        estimate, minimisers, *rest = arrived()
+        if kept:
+            return RowBounds(proved, estimate, alpha, beta, gain, minimisers, *rest)
+        return RowBounds(proved, estimate, rest[0], rest[1], rest[2], minimisers)
 
-    def _is_new(self, question: Question, kind: Hashable) -> bool:
-        """Whether its network has yet to be tried on this kind of work."""
-        new = (key := hash((question.program.nodes[:-1], kind))) not in self._tried
-        self._tried.add(key)
-        return new
+    def _once(self, question: Question, kind: Hashable, trial: Callable[[], None]) -> None:
+        """Runs the trial unless its network has passed one for this kind of work."""
+        if (key := hash((question.program.nodes[:-1], kind))) not in self._tried:
+            trial()
+            self._tried.add(key)
 
     def _in_launches(self, count: int, each: int, most: int, work: Callable[[slice], T]) -> list[T]:
         """Covers `count` items that take `each` bytes, and at `most` so many at a time."""

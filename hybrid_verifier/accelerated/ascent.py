@@ -68,9 +68,13 @@ class Sweeps:
         self._nodes, self._units = layout.nodes, len(layout.units.members)
         size = program.nodes[layout.nodes - 1].values.stop
         leaves = LeafIntervals(layout.operands.members, job.leaves.lower, job.leaves.upper)
-        ends = program.intervals(job.box, size, leaves, rows.leaf, follow=True)
+        # As in the CPU's ascent, a relaxed activation's interval is not cut to the box.
+        box, units = job.box.copy(), layout.units.members
+        uncut = units[program.packed.nodes["kind"][program.node_of[units] - 1] != PRODUCT]
+        box.lower[uncut], box.upper[uncut] = -inf, inf
+        ends = program.intervals(box, size, leaves, rows.leaf, uncut)
         start = program.by_row(job.leaves.alpha, rows.leaf)
-        self.alphas = [Alphas(form, start, *ends) for form in program.forms(layout.units.members)]
+        self.alphas = [Alphas(form, start, *ends) for form in program.forms(units)]
         self.beta, self.c = Betas(program, job, *ends), torch.empty_like(ends[0])
         self._y = torch.zeros_like(self.c)
         by_row = np.array([rows.sign, rows.weight, rows.constraint != UNCONSTRAINED])
@@ -129,7 +133,7 @@ class Sweeps:
     def proposal(self, effort: Effort) -> Proposal:
         estimate, beta = self.backward(), self.beta
         units, searched = self.c.new_empty(3, self._units, len(estimate)), effort.for_search
-        gain = torch.zeros_like(self.c[:, : None if searched else 0])
+        gain = torch.zeros_like(self.c[:, : None if searched else 0], dtype=torch.float64)
         for alpha in reversed(self.alphas):
             for table, part in zip(units, (*alpha.line[::2], alpha.now), strict=True):
                 table[alpha.form.column] = part
@@ -140,4 +144,6 @@ class Sweeps:
         by_row = [part.T[: None if searched else 0] for part in (units[2], beta.now)]
         points = self._y[: self._region.inputs].T[: None if effort.with_points else 0]
         lines = units[:2].transpose(0, 1)
-        return Proposal._make([estimate, lines, limits, *by_row, gain[beta.values].T, points])
+        return Proposal._make(
+            [estimate, lines, limits, *by_row, gain[beta.values].T.float(), points]
+        )

@@ -10,7 +10,7 @@ from hybrid_verifier.bounding import lines, steps
 from hybrid_verifier.bounding.problem import BoundJob
 from hybrid_verifier.bounding.schedule import CURVE_RATE
 from hybrid_verifier.trusted.device_formulas import on_tensors
-from hybrid_verifier.trusted.device_program import Form, TensorProgram
+from hybrid_verifier.trusted.device_program import FormGroup, TensorProgram
 from hybrid_verifier.trusted.packing import PRODUCT, RAMP, RECTIFIER, S_CURVE
 
 
@@ -28,7 +28,7 @@ class Multipliers:
 
 
 class Alphas(Multipliers):
-    def __init__(self, form: Form, start: Tensor, lower: Tensor, upper: Tensor) -> None:
+    def __init__(self, form: FormGroup, start: Tensor, lower: Tensor, upper: Tensor) -> None:
         super().__init__(start[form.column])
         self.form, self._operands = form, (form.a, form.b)[: 1 + (form.kind == PRODUCT)]
         self._ends = [end[operand] for operand in self._operands for end in (lower, upper)]
@@ -69,7 +69,10 @@ class Alphas(Multipliers):
         self.now = self.now.add(self._direction(gradient), alpha=size).clamp_(0, 1)
 
     def add_gain(self, gain: Tensor) -> None:
-        """To the operands, as `tiles.save_for_search` does. A unit's readers come before it."""
+        """To the operands, as `tiles.save_for_search` does. A unit's readers come before it.
+
+        `gain` is float64, so that the order in which a GPU adds a few float32 is of no account.
+        """
         kind, shape, _, _, v, _, _ = self.form
         if kind == PRODUCT:
             own = on_tensors(lines.plane_gain)(self.c, self._ends, self.line, *self._at)
@@ -77,7 +80,7 @@ class Alphas(Multipliers):
             given = self.c, *self._ends, self.line, *self._at
             own = on_tensors(lines.line_gain)(kind, shape, *given) + gain[v]
         for operand in self._operands:
-            gain.index_add_(0, operand, own)
+            gain.index_add_(0, operand, own.double())
 
 
 class Betas(Multipliers):
@@ -95,10 +98,13 @@ class Betas(Multipliers):
         self._limits = where(raised, low, -inf), where(lowered, high, inf)
         super().__init__(where(raised | lowered, program.by_row(job.leaves.beta, rows.leaf), 0))
         near = live[np.isin(program.node_of[live], program.node_of[operands])]
-        _, node, counts = np.unique(program.node_of[near], return_inverse=True, return_counts=True)
-        self._near, self._node = program.indices(np.array([near, node]))
-        self._own = program.indices(near.searchsorted(operands))
-        self._shares = program.numbers(1 / counts[:, None])
+        _, first, node, counts = np.unique(program.node_of[near], True, True, True)
+        own = near.searchsorted(operands)
+        self._near, self._own, self._node = map(program.indices, (near, own, node[own]))
+        # A row for each node, padded: a GPU would add repeated indices up in no fixed order.
+        places = np.arange(counts.max(initial=0))
+        self._members = program.indices(first[:, None] + places % counts[:, None])
+        self._shares = program.numbers(((places < counts[:, None]) / counts[:, None])[..., None])
 
     def total(self) -> Tensor:
         return (self.now * where(self.now > 0, *self._ends)).sum(0)
@@ -106,8 +112,7 @@ class Betas(Multipliers):
     def move(self, c: Tensor, y: Tensor, size: float) -> None:
         """A step follows the mean size of the live coefficients in the operand's node."""
         before, y = c[self._near].index_add_(0, self._own, self.now).abs_(), y[self.values]
-        sums = c.new_zeros(len(self._shares), c.shape[1]).index_add_(0, self._node, before)
-        sizes = (sums * (self._shares * size))[self._node[self._own]]
+        sizes = ((before[self._members] * self._shares).sum(1) * size)[self._node]
         gradient = on_tensors(steps.beta_gradient)(self.now, y, *self._ends, *self._limits)
         change = sizes * self._direction(gradient)
         self.now = on_tensors(steps.move_beta)(self.now, change, y, *self._limits)

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -24,7 +25,7 @@ from hybrid_verifier.network.program import Program, Unary
 from hybrid_verifier.options import Device, Method
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.trusted.domain import Domain, forward_together
-from hybrid_verifier.trusted.forward_step import frames_of
+from hybrid_verifier.trusted.forward_step import body_of, frames_of
 from hybrid_verifier.trusted.intervals import Box
 
 _PASSES = {
@@ -38,7 +39,7 @@ _PASSES = {
 }
 _QUICK_CROWN = 0.5
 """Seconds for one pass, of which α-CROWN takes some twenty."""
-_LIST_VALUES = 1 << 25
+_LIST_VALUES = 1 << 24
 """In all the questions that are bounded together. The host keeps some 50 bytes for each."""
 
 
@@ -49,7 +50,7 @@ def bound_forward(domain: Domain, level: Level, deadline: Deadline) -> None:
 
 
 def bound_all_forward(domains: Sequence[Domain], level: Level, engine: Engine) -> None:
-    """The same for each. On a device, those of one program and one norm are a batch."""
+    """The same for each. On a device, those of one network and one norm are a batch."""
 
     def passes(batch: list[Domain], some: slice, device: Any) -> None:
         program = batch[0].question.program
@@ -60,11 +61,13 @@ def bound_all_forward(domains: Sequence[Domain], level: Level, engine: Engine) -
             bound_forward(domain, level, engine.deadline)
 
     batches = defaultdict(list)
-    for domain in domains:
-        batches[domain.question.program, frames_of(domain.question).dual].append(domain)
-    for (program, _), batch in batches.items():
-        plan = forward_plan(program, level)
-        engine.forward(batch[0].question, plan, len(batch), partial(passes, batch))
+    for program, own in _by_program(domains).items():
+        body = body_of(program)
+        for domain in own:
+            batches[body, frames_of(domain.question).dual].append(domain)
+    for batch in batches.values():
+        plan = forward_plan((like := batch[0].question).program, level)
+        engine.forward(like, plan, len(batch), partial(passes, batch))
 
 
 def at_a_time(first: Question, count: int, method: Method, device: Device) -> int:
@@ -81,36 +84,50 @@ def enclose(
     deadline: Deadline = NEVER,
 ) -> list[Box]:
     """A box for each question. Each has an equal share of the time, and they share a device."""
-    pairs = [(Problem(question), Domain(question)) for question in questions]
-    engine = Engine(deadline, accelerator=accelerator_for(device, [pair[0] for pair in pairs]))
-    seconds, levels = deadline.remaining / max(1, len(pairs)), defaultdict(list)
-    for problem, domain in pairs:
+    domains = [Domain(question) for question in questions]
+    groups = [(Problem(own[0].question), own) for own in _by_program(domains).values()]
+    alike = [problem for problem, own in groups for _ in own]
+    engine = Engine(deadline, accelerator=accelerator_for(device, alike))
+    left, levels = len(domains), defaultdict(list)
+    for problem, own in groups:
         if _starts_forward(problem, method):
-            levels[level_for(domain.question.program, seconds, 2)].append(domain)
-    for level, domains in levels.items():
-        bound_all_forward(domains, level, engine)
-    for _, domain in pairs:
-        domain.propagate()
-    for k, (problem, domain) in enumerate(pairs):
-        forward, size = _starts_forward(problem, method), domain.question.program.size
-        seconds = deadline.remaining / (len(pairs) - k)
-        if _PASSES[method] and (not forward or _backward_adds(problem, seconds)):
-            CROWN_VALUES.check(size, f"Unrolled to {size:,} values, the model")
-            # What a forward pass has proved is an answer already.
-            with suppress(*[OutOfTimeError] * forward):
-                for how in _PASSES[method]:
-                    tighten([(problem, domain)], how, engine)
-    return [domain.box for _, domain in pairs]
+            levels[level_for(problem.question.program, deadline.remaining / left, 2)] += own
+    for level, own in levels.items():
+        bound_all_forward(own, level, engine)
+    for problem, own in groups:
+        forward = _starts_forward(problem, method)
+        for domain in own:
+            domain.propagate()
+            share, left = Deadline.after(deadline.remaining / left), left - 1
+            if _PASSES[method] and (not forward or _backward_adds(problem, share)):
+                _bound_backward(domain, method, replace(engine, deadline=share), forward)
+    return [domain.box for domain in domains]
+
+
+def _by_program(domains: Sequence[Domain]) -> dict[Program, list[Domain]]:
+    groups = defaultdict(list)
+    for domain in domains:
+        groups[domain.question.program].append(domain)
+    return groups
+
+
+def _bound_backward(domain: Domain, method: Method, engine: Engine, after_forward: bool) -> None:
+    problem, size = Problem(domain.question), domain.question.program.size
+    CROWN_VALUES.check(size, f"Unrolled to {size:,} values, the model")
+    # What a forward pass has proved is an answer already.
+    with suppress(*[OutOfTimeError] * after_forward):
+        for how in _PASSES[method]:
+            tighten([(problem, domain)], how, engine)
 
 
 def _starts_forward(problem: Problem, method: Method) -> bool:
     return method == Method.FORWARD or (method == Method.OPTIMISED and forward_pays(problem))
 
 
-def _backward_adds(problem: Problem, seconds: float) -> bool:
+def _backward_adds(problem: Problem, deadline: Deadline) -> bool:
     """After a forward pass, α-CROWN gains little on gates, and is run there only if it is quick."""
     program = problem.question.program
-    worth = min(seconds, _QUICK_CROWN if has_gates(program) else math.inf)
+    worth = min(deadline.remaining, _QUICK_CROWN if has_gates(program) else math.inf)
     return program.size <= CROWN_VALUES.most and crown_seconds(problem) < worth
 
 

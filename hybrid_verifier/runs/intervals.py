@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
+from itertools import islice
 from typing import Any, NoReturn
 
 import numpy as np
@@ -133,18 +134,21 @@ def _enclosed(
 
     One at a time, so that memory stays flat. A GPU takes many, and pools their timeouts.
     """
-    done = 0
-    while done < len(instances):
-        prepare(options := instances[done].options)
-        started, used, first = time.monotonic(), method, instances[done]
+    waiting, left = iter(instances), len(instances)
+    for first in waiting:
+        prepare(options := first.options)
+        started, used = time.monotonic(), method
         questions = [first.claim.pose(first.network, first.x)]
-        count = at_a_time(questions[0], len(instances) - done, method, options.device)
-        some, done = instances[done : done + count], done + count
+        count = at_a_time(questions[0], left, method, options.device)
+        some, left = [first, *islice(waiting, count - 1)], left - count
         questions += [each.claim.pose(each.network, each.x) for each in some[1:]]
         try:
             deadline = Deadline.after(count * options.timeout)
             boxes = enclose(questions, method, options.device, deadline)
         except OutOfTimeError:
+            if count > 1:  # one that is slow must not cost the others their bounds
+                yield from (found for each in some for found in _enclosed([each], method))
+                continue
             boxes = enclose(questions, used := Method.INTERVAL)
         seconds = (time.monotonic() - started) / count
         yield from ((*each, used, seconds) for each in zip(some, questions, boxes, strict=True))

@@ -21,9 +21,8 @@ from hybrid_verifier.arrays import (
     indices_for,
     namespace,
     on_device,
-    on_host,
 )
-from hybrid_verifier.bounding.engine import Engine, RowBounds, thread_pool
+from hybrid_verifier.bounding.engine import Engine, RowBounds, greatest_gains, thread_pool
 from hybrid_verifier.bounding.layout import Layout, plan
 from hybrid_verifier.bounding.problem import BoundJob
 from hybrid_verifier.bounding.root import loose_values, tightened_nodes, whole
@@ -87,7 +86,9 @@ class Refinement:
         if n < len(problem.program.nodes) - 1:
             return (2 * loose_values(problem, state.root.box, n)[:, None] + [0, 1]).ravel()
         margins = (problem.question.margins_of([rival]) for rival in state.open_rivals)
-        return 2 * np.unique([own[state.root.box.lower[own].argmax()] for own in margins])
+        return 2 * np.unique([own[state.root.box.lower[own].argmax()] for own in margins]).astype(
+            int
+        )
 
     def _layout(self, n: int, ends: Integers) -> Layout:
         problem, horizon = self.context.problem, self.context.horizon
@@ -222,8 +223,10 @@ class _Forest:
         leaves = Leaves(lower, upper, alpha, beta)
         job = BoundJob(self._context.problem, root.box, self._layout, leaves, rows, step)
         (found,) = engine.run([job], effort)
-        best = indices_for(each, lower), found.gain.argmax(1)
-        column, gain, *ends = on_host(best[1], found.gain[best], lower[best], upper[best])
+        column, gain, *ends = (
+            found.split if engine.device else greatest_gains(found.gain, leaves, each)
+        ).T
+        column = column.astype(np.int64)
         return found, column, np.where(gain > 0, self._cuts.points(operands[column], *ends), np.nan)
 
     def _worst(self, tree: Integers, bound: Floats, point: Floats, count: Integers) -> Integers:

@@ -35,11 +35,15 @@ def proved_on_device(
     *some, bounds, error = on_host(*_taken(leaves, duals, rows), total - error, error)
     bounds = np.where(np.isfinite(bounds), bounds, -np.inf)
     again = proved_bounds(placed.packed, region, box, *_for_the_cpu(leaves, duals, rows, some))
-    with np.errstate(invalid="ignore"):
-        near = np.isfinite(apart := again - bounds[rows]) & (abs(apart) <= 4 * error[rows])
-    if not (near | (again == bounds[rows])).all():
-        raise ArithmeticError("its float64 bounds are not the CPU's")
+    _compare_with_the_cpu(bounds[rows], error[rows], again)
     return bounds
+
+
+@np.errstate(invalid="ignore")
+def _compare_with_the_cpu(bounds: Floats, error: Floats, again: Floats) -> None:
+    near = np.isfinite(apart := again - bounds) & (abs(apart) <= 4 * error)
+    if not (near | (again == bounds)).all():
+        raise ArithmeticError("its float64 bounds are not the CPU's")
 
 
 def all_on_host(leaves: LeafIntervals, duals: Duals) -> tuple[LeafIntervals, Duals]:
@@ -65,12 +69,14 @@ def _sweep(
         and _within(duals.target, size)
         and _within(duals.leaf, len(leaves.lower))
         and _within(leaves.operands, size)
+        and (np.diff(leaves.operands) > 0).all()
         and np.isin(units, curved).all()
         and duals.lines.shape == (len(units), 2, count)
         and duals.beta.shape == (len(leaves.operands), count)
     ):
         raise ValueError("the multipliers do not fit the program or the leaves")
-    lower, upper = program.intervals(box, size, leaves, duals.leaf, len(leaves.operands) > 0)
+    follow = curved if len(leaves.operands) else curved[:0]
+    lower, upper = program.intervals(box, size, leaves, duals.leaf, follow)
     by_value = np.array([program.packed.bias, box.mass, box.allowance])[:, :size]
     bias, masses, allowance = program.numbers(by_value)
     slopes = program.numbers(np.outer([1, 0], duals.slope[curved])[..., None]).repeat(1, 1, count)

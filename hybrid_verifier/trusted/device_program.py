@@ -34,7 +34,7 @@ class TensorNode(NamedTuple):
     place: slice
 
 
-class Form(NamedTuple):
+class FormGroup(NamedTuple):
     """Values `v` that are one function of `a` and `b`. `column` is where they stood in a list."""
 
     kind: int
@@ -84,24 +84,26 @@ class TensorProgram:
         part = self.numbers(table[(first := int(leaf.min())) : int(leaf.max()) + 1])
         return part.T.index_select(1, self.indices(leaf - first))
 
-    def forms(self, values: Integers) -> Iterator[Form]:
+    def forms(self, values: Integers) -> Iterator[FormGroup]:
         """An activation comes after any activation that it reads, and products come last."""
         for kind, shape, marks in self._forms:
             if len(column := np.flatnonzero(marks[values])):
                 table = self.indices(np.vstack([column, self._table[:, values[column]]]))
-                yield Form(kind, list(shape), *table)
+                yield FormGroup(kind, list(shape), *table)
 
     def intervals(
-        self, box: Box, size: int, leaves: LeafIntervals, leaf: Integers, follow: bool
+        self, box: Box, size: int, leaves: LeafIntervals, leaf: Integers, follow: Integers
     ) -> tuple[Tensor, Tensor]:
-        """Each row's leaf, cut to the box, as `backward._load_leaves` has it: `[size, rows]`."""
+        """Each row's leaf, cut to the box, as `backward._load_leaves` has it: `[size, rows]`.
+
+        Of the values to `follow`, activations that are operands get the image of their source.
+        """
         floor, ceiling, mass, allowance = self.numbers(np.array(box)[:, :size, None])
         lower, upper = floor.repeat(1, len(leaf)), ceiling.repeat(1, len(leaf))
         own = self.indices(leaves.operands)
         lower[own] = torch.fmax(self.by_row(leaves.lower, leaf), floor[own])
         upper[own] = torch.fmin(self.by_row(leaves.upper, leaf), ceiling[own])
-        read = np.flatnonzero(self.packed.is_operand[:size] & follow)
-        for kind, shape, _, _, v, a, _ in self.forms(read):
+        for kind, shape, _, _, v, a, _ in self.forms(follow[self.packed.is_operand[follow]]):
             if kind != PRODUCT:
                 error = RELATIVE_ERROR * mass[v] + UNDERFLOW + allowance[v]
                 low, high = on_tensors(image)(kind, shape, lower[a], upper[a], FLOAT64_TERMS)

@@ -9,10 +9,11 @@ import numpy as np
 
 from hybrid_verifier.arrays import Floats, Integers, guarded, namespace
 from hybrid_verifier.deadline import Deadline
+from hybrid_verifier.network.program import Program
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.trusted.backward import Duals, LeafIntervals, proved_bounds
 from hybrid_verifier.trusted.forward import ForwardTask, Frames
-from hybrid_verifier.trusted.forward_step import TapedPass, frames_of
+from hybrid_verifier.trusted.forward_step import TapedPass, frames_of, with_all_margins
 from hybrid_verifier.trusted.intervals import Box, propagate
 from hybrid_verifier.trusted.packing import PackedProgram, PackedRegion, pack_program, pack_region
 from hybrid_verifier.trusted.target_trees import TargetTrees
@@ -77,7 +78,7 @@ class Domain:
     def forward(self, plan: Sequence[ForwardTask], choices: Choices, deadline: Deadline) -> None:
         """Narrows the intervals by a forward pass over the whole region, unless that overflows."""
         run = TapedPass(self._question.program, frames_of(self._question), choices)
-        _narrow_by_pass([self], run, tuple(plan), deadline)
+        _narrow_by_pass([self], run, plan, deadline, self._question.program, [0])
 
     def shrunk(self, eps: float) -> "Domain":
         """The whole region at a radius no larger, on which these intervals hold all the more."""
@@ -120,28 +121,35 @@ def forward_together(
     deadline: Deadline,
     device: Any,
 ) -> None:
-    """`Domain.forward` in one batch on a torch device. They must share a program and a norm."""
+    """`Domain.forward` in one batch on a torch device. They must share a norm and a `body_of`."""
     domains = tuple(domains)
-    (program,) = {domain._question.program for domain in domains}
-    centers, radii, duals = zip(*(frames_of(domain._question) for domain in domains), strict=True)
+    questions = [domain._question for domain in domains]
+    centers, radii, duals = zip(*map(frames_of, questions), strict=True)
     (dual,) = set(duals)
+    program, shifts = with_all_margins([question.program for question in questions])
     run = TapedPass(program, Frames(np.array(centers), np.array(radii), dual), choices, device)
-    _narrow_by_pass(domains, run, tuple(plan), deadline)
+    _narrow_by_pass(domains, run, plan, deadline, program, shifts)
 
 
 @np.errstate(all="ignore")
 def _narrow_by_pass(
-    domains: Sequence[Domain], run: TapedPass, plan: tuple[ForwardTask, ...], deadline: Deadline
+    domains: Sequence[Domain],
+    run: TapedPass,
+    plan: Sequence[ForwardTask],
+    deadline: Deadline,
+    program: Program,
+    shifts: list[int],
 ) -> None:
-    program = domains[0]._question.program
-    lower, upper = np.full((2, len(domains), program.size), [[[-np.inf]], [[np.inf]]])
-    for values, low, high in run.intervals(plan, deadline):
+    lower, upper = ends = np.full((2, len(domains), program.size), [[[-np.inf]], [[np.inf]]])
+    for values, low, high in run.intervals(plan := tuple(plan), deadline):
         lower[:, values], upper[:, values] = low, high
     tapes = np.atleast_2d(run.tape) if any(domain._log for domain in domains) else lower[:, :0]
     for k in np.flatnonzero(run.finite).tolist():
+        own = domains[k]._question.program.outputs
+        ends[:, k, own] = ends[:, k, own.start + shifts[k] : own.stop + shifts[k]]
         if log := domains[k]._log:
-            log.forward.append(ForwardProof(plan, tapes[k], lower[k, program.outputs]))
-        domains[k]._intersect(slice(None), lower[k], upper[k])
+            log.forward.append(ForwardProof(plan, tapes[k], lower[k, own]))
+        domains[k]._intersect(slice(None), *ends[:, k, : own.stop])
 
 
 class BoundStep:
@@ -165,7 +173,7 @@ class BoundStep:
     @property
     def leaves(self) -> LeafIntervals:
         """Views that cannot be written to, or copies of tensors."""
-        return LeafIntervals._make(map(guarded, self._leaves))
+        return LeafIntervals(*map(guarded, self._leaves))
 
     def check(self, duals: Duals) -> Floats:
         """Each row's proved bound, or minus infinity. Those above `duals.known` are kept."""

@@ -23,7 +23,6 @@ from hybrid_verifier.trusted.zonotopes import (
     Summand,
     Zonotope,
     affine,
-    columns_of,
     merged,
     stacked,
 )
@@ -167,7 +166,9 @@ class ForwardPass:
     def _cast(self, frame: Zonotope) -> Zonotope:
         """An input may overflow as a floating-point run casts it."""
         fits = frame.size < self._program.arithmetic.largest
-        return frame if fits.all() else frame.widened(namespace(fits).where(fits, 0.0, np.inf))
+        if (xp := namespace(fits)) is np and fits.all():  # to ask a device is to wait for it
+            return frame
+        return frame.widened(xp.where(fits, 0.0, np.inf))
 
     # What a pass on a grid does otherwise.
 
@@ -179,8 +180,8 @@ class ForwardPass:
         old_errors = [block for block in newest if block not in of_frames][errors:]
         old_frames = [block for block in newest if block in of_frames][frames:]
         old = tuple(sorted(old_errors + old_frames))
-        generators = whole.generators[..., columns_of(old, whole.blocks)]
-        return merged(whole, old, self._choices.weights(-1, generators, old), next(self._serials))
+        weights = self._choices.weights(-1, whole.generators_of(old), old)
+        return merged(whole, old, weights, next(self._serials))
 
     def _frame(self, row: int) -> Zonotope:
         width, (center, radii, dual) = self._program.features, self._frames

@@ -1,14 +1,16 @@
 """The forward pass as a step of a proof: in float64, with choices that a certificate can record."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate
+from typing import Any, cast
 
 import numpy as np
 
 from hybrid_verifier.arrays import Array, Floats, guarded, namespace, on_device, on_host
 from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.network.activations import Activation
-from hybrid_verifier.network.program import Program
+from hybrid_verifier.network.program import Affine, Program
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.trusted.forward import ForwardPass, ForwardTask, Frames
 from hybrid_verifier.trusted.rounding import UNIT
@@ -18,7 +20,7 @@ from hybrid_verifier.trusted.zonotopes import BOX, Blocks
 _SPARE, _OF_CENTER = 2.0**-12, 2.0**-40
 """Intervals are entered this much wider, so that a checker that rounds otherwise stays inside."""
 
-_Run = tuple[slice, Array, Array]
+_Reach = tuple[slice, Array, Array]
 
 
 def frames_between(lower: Floats, upper: Floats) -> Frames:
@@ -34,6 +36,36 @@ def frames_of(question: Question) -> Frames:
         if (balls := region.balls)
         else frames_between(*region.outer_box)
     )
+
+
+def body_of(program: Program) -> Hashable:
+    """All but the numbers of its margins, which are what differs from one label to another."""
+    *inner, last = program.nodes
+    if not (isinstance(last, Affine) and len(last.terms) == len(last.biases) == 1):
+        return program
+    (term,), rest = last.terms, replace(program, nodes=())
+    whole = term.weight.ndim == 2 and len(term.weight) == last.width
+    return (*vars(rest).values(), *inner, term.source, term.sources.stop) if whole else program
+
+
+def with_all_margins(programs: list[Program]) -> tuple[Program, list[int]]:
+    """One whose last node has the rows of all of theirs, and the row at which each one's begin."""
+    distinct = list(dict.fromkeys(programs))
+    if len(set(map(body_of, distinct))) > 1:
+        raise ValueError("those programs differ in more than their margins")
+    if len(distinct) == 1:
+        return distinct[0], [0] * len(programs)
+    lasts = [cast(Affine, program.nodes[-1]) for program in distinct]
+    term = replace(lasts[0].terms[0], weight=np.vstack([last.terms[0].weight for last in lasts]))
+    bias = np.concatenate([last.biases[0] for last in lasts])
+    nodes = (
+        *distinct[0].nodes[:-1],
+        replace(lasts[0], width=len(bias), terms=(term,), biases=(bias,)),
+    )
+    shifts = dict(
+        zip(distinct, accumulate((last.width for last in lasts), initial=0), strict=False)
+    )
+    return replace(distinct[0], nodes=nodes), [shifts[program] for program in programs]
 
 
 class TapedPass:
@@ -88,7 +120,7 @@ class TapedPass:
         chosen = self._choices.axis(guarded(quadratic), guarded(inner))
         return self._kept(chosen, inner.shape[-1] + 1)
 
-    def _runs(self, plan: Sequence[ForwardTask], deadline: Deadline) -> Iterator[_Run]:
+    def _runs(self, plan: Sequence[ForwardTask], deadline: Deadline) -> Iterator[_Reach]:
         for run in self._pass.run(plan):
             deadline.check()
             yield run
@@ -100,7 +132,7 @@ class TapedPass:
         return xp.asarray(single, dtype=xp.float64)
 
 
-def _fetched(runs: Iterator[_Run]) -> Iterator[_Run]:
+def _fetched(runs: Iterator[_Reach]) -> Iterator[_Reach]:
     """Finishes the pass on its device, and waits for it once."""
     values, centers, radii = zip(*runs, strict=True)
     xp, stops = namespace(centers[0]), np.cumsum([run.stop - run.start for run in values])

@@ -132,7 +132,7 @@ class Arithmetic:
         fitted = (abs(slope) + abs(bend) * reach) * reach
         error = (high - low) / 2 + between + 4 * rounding + 16 * UNIT * fitted
         terms, constants = [(slope, a)], [(low + high) / 2, -slope * center]
-        if bend.any():
+        if xp is not np or bend.any():  # to ask a device is to wait for it
             squared, rest = self._of_deviations(a, a)
             terms, error = [*terms, (bend, squared)], error + abs(bend) * rest
         return self.combination(terms, constants, own, error)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybrid_verifier.arrays import Array, like, namespace
+from hybrid_verifier.arrays import Array, indices_for, like, namespace
 from hybrid_verifier.trusted.rounding import UNIT
 
 FLOOR = 2.0**-200
@@ -77,6 +77,9 @@ class Zonotope:
         if grid := tuple(range(farthest.ndim - self.slack.ndim)):
             farthest = namespace(farthest).amax(farthest, grid)
         return farthest + self.radius + self.slack
+
+    def generators_of(self, some: Blocks) -> Array:
+        return self.generators[..., indices_for(columns_of(some, self.blocks), self.generators)]
 
     def widened(self, slack: Array) -> "Zonotope":
         wider = Zonotope(self.center, self.generators, self.blocks, self.slack + slack)
@@ -193,7 +196,7 @@ def root(gram: Array, size: Array, error: float) -> Array:
     product. Only its lower triangle is read. What is added to the diagonal dominates those errors
     and the backward error of a Cholesky factorisation. If that breaks down, NumPy raises.
     """
-    xp, rows = namespace(gram), np.arange(gram.shape[-1])
+    xp, rows = namespace(gram), indices_for(np.arange(gram.shape[-1]), gram)
     added = len(rows) * (error + precision(len(rows))) * (size + FLOOR) ** 2
     gram[..., rows, rows] += added
     if xp is not np:
@@ -210,8 +213,8 @@ def merged(whole: Zonotope, old: Blocks, weights: Array, serial: int) -> Zonotop
     """With fewer generators: one new ball takes the place of the `old` blocks and the slack."""
     xp, count = namespace(weights), whole.center.shape[-1]
     kept = tuple(sorted({*whole.blocks} - {*old}))
-    outer = enclosing(whole.generators[..., columns_of(old, whole.blocks)], old, weights)
-    gram, rows = outer @ outer.mT, np.arange(count)
+    outer = enclosing(whole.generators_of(old), old, weights)
+    gram, rows = outer @ outer.mT, indices_for(np.arange(count), outer)
     # By Cauchy–Schwarz, this holds the sum of the ellipsoid and the slack's box, for any `share`.
     share = xp.sqrt(gram[..., rows, rows].sum(-1) + FLOOR**2)[..., None]
     total = share + whole.slack.sum(-1)[..., None]
@@ -219,7 +222,7 @@ def merged(whole: Zonotope, old: Blocks, weights: Array, serial: int) -> Zonotop
     gram[..., rows, rows] += total * whole.slack
     ball = root(gram, xp.sqrt(gram[..., rows, rows] + FLOOR**2), precision(outer.shape[-1] + count))
     if kept:
-        ball = xp.concatenate([whole.generators[..., columns_of(kept, whole.blocks)], ball], -1)
+        ball = xp.concatenate([whole.generators_of(kept), ball], -1)
     return Zonotope(whole.center, ball, (*kept, NoiseBlock(serial, count, BALL)), 0 * whole.slack)
 
 
@@ -240,6 +243,7 @@ def _placed(parts: Sequence[tuple[tuple[Any, ...], Array]], *shape: int, add: bo
         return sum(rest, first)
     batch = max(array.shape[: -len(shape)] for array in arrays)
     total = namespace(first).zeros((*batch, *shape), dtype=first.dtype, device=first.device)
-    for index, array in parts:
-        total[(..., *index)] = total[(..., *index)] + array if add else array
+    for (*rows, last), array in parts:
+        index = ..., *rows, indices_for(last, total)
+        total[index] = total[index] + array if add else array
     return total

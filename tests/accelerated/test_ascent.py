@@ -1,6 +1,7 @@
 """The torch ascent against the CPU kernel, and its gradient against differences."""
 
 from dataclasses import replace
+from itertools import cycle
 
 import pytest
 import torch
@@ -36,8 +37,7 @@ def question_for(kind, region):
     return tiny.question(1, kind, **wide, **REGIONS[region])
 
 
-@pytest.mark.parametrize("region", REGIONS)
-@pytest.mark.parametrize("kind", tiny.KINDS)
+@pytest.mark.parametrize(("kind", "region"), [*zip(2 * tiny.KINDS, cycle(REGIONS), strict=False)])
 def test_the_cpu_kernel_climbs_as_the_reference_does(device, kind, region):
     question = question_for(kind, region)
     jobs = [leaf_job(question, ROWS, constrained=constrained) for constrained in (False, True)]

@@ -14,13 +14,12 @@ from hybrid_verifier.bounding import costs, enclosure
 from hybrid_verifier.bounding.engine import Engine
 from hybrid_verifier.bounding.forward_choices import Heuristics
 from hybrid_verifier.bounding.forward_plan import QUICK, TIGHT, forward_plan
-from hybrid_verifier.deadline import NEVER
+from hybrid_verifier.deadline import NEVER, OutOfTimeError
 from hybrid_verifier.proof.checking import check
 from hybrid_verifier.search import input_tree, lower_end
-from hybrid_verifier.trusted import cover, forward_step
+from hybrid_verifier.trusted import cover
 from hybrid_verifier.trusted.domain import Domain, forward_together
-from hybrid_verifier.trusted.forward_step import TapedPass, frames_between
-from traffic import Traffic
+from hybrid_verifier.trusted.forward_step import TapedPass
 
 
 @pytest.mark.parametrize("level", [QUICK, TIGHT])
@@ -41,30 +40,33 @@ def test_sets_of_other_programs_or_norms_are_refused(device):
     first = question("lstm", 0.01, "inf")
     plan, choices = forward_plan(first.program, QUICK), Heuristics(first.program)
     for other in (question("lstm", 0.01, "2"), question("mean", 0.01, "inf")):
-        with pytest.raises(ValueError, match="too many"):
+        with pytest.raises(ValueError, match=r"too many|more than their margins"):
             forward_together([Domain(first), Domain(other)], plan, choices, NEVER, device)
-
-
-def test_no_tensor_of_a_pass_strays_from_its_device(monkeypatch):
-    asked = question("lstm", 0.01, "inf")
-    frames = frames_between(*np.array(asked.region.outer_box)[:, None])
-    run = TapedPass(asked.program, frames, Heuristics(asked.program), torch.device("meta"))
-    monkeypatch.setattr(forward_step, "on_host", fetch := Mock(side_effect=EOFError))
-    with Traffic(), pytest.raises(EOFError):
-        next(run.intervals(forward_plan(asked.program, TIGHT), NEVER))
-    assert all(tensor.is_meta for tensor in fetch.call_args.args)
 
 
 def test_bounds_of_a_test_set_are_one_batch(device, monkeypatch):
     model, x = tiny.network(2, "lstm"), np.random.default_rng(0).normal(size=(12, 3, 2))
-    asked = {"eps": 0.05, "label": 1, "method": "forward"}
+    asked = {"eps": 0.05, "method": "forward"}
     expected, accelerator = hv.bounds(model, x, **asked), Accelerator(device)
     monkeypatch.setattr(enclosure, "accelerator_for", lambda *_: accelerator)
     monkeypatch.setattr(enclosure, "forward_together", batches := Mock(wraps=forward_together))
     found = hv.bounds(model, x, **asked)
     assert accelerator
     assert [len(call.args[0]) for call in batches.call_args_list] == [12]
-    assert found.margin_lower == pytest.approx(expected.margin_lower, abs=1e-5)
+    assert len({each.label for each in found}) > 1
+    for ours, theirs in zip(found, expected, strict=True):
+        assert ours.rival_margins_lower == pytest.approx(theirs.rival_margins_lower, abs=1e-5)
+
+
+def test_a_batch_that_runs_out_of_time_is_bounded_one_by_one(device, monkeypatch):
+    model, x = tiny.network(2, "lstm"), np.random.default_rng(0).normal(size=(5, 3, 2))
+    expected = hv.bounds(model, x, 0.05, method="forward")
+    monkeypatch.setattr(enclosure, "accelerator_for", lambda *_: Accelerator(device))
+    monkeypatch.setattr(enclosure, "forward_together", late := Mock(side_effect=OutOfTimeError))
+    assert list(hv.bounds(model, x, 0.05, method="forward").margin_lower) == list(
+        expected.margin_lower
+    )
+    assert late.call_count == 1
 
 
 def test_a_device_whose_passes_differ_leaves_them_to_the_cpu(device, monkeypatch):

@@ -10,19 +10,21 @@ from functools import cache
 
 import numpy as np
 import pytest
+import torch
 
 import tiny
+from hybrid_verifier.accelerated import accelerator
 from hybrid_verifier.bounding import engine, root
 from hybrid_verifier.deadline import Deadline, OutOfTimeError
 from hybrid_verifier.options import Options
-from hybrid_verifier.search import leaf_bounds
+from hybrid_verifier.search import decide, leaf_bounds
 from hybrid_verifier.search.bounder import Bounder
 from hybrid_verifier.search.branch_and_bound import BranchAndBound
 from hybrid_verifier.search.decide import Search
 from hybrid_verifier.search.falsifier import Falsifier
 from hybrid_verifier.search.frontier import Frontier
 from hybrid_verifier.search.narrowing import Narrower
-from hybrid_verifier.trusted import domain
+from hybrid_verifier.trusted import device_backward, domain
 from hybrid_verifier.trusted.leaves import LeafTable
 from hybrid_verifier.trusted.state import ProofState
 from solving.oracles import shifted
@@ -63,6 +65,8 @@ def spoil(thing, rng):
     if isinstance(thing, tuple | list):
         for part in thing:
             spoil(part, rng)
+    elif torch.is_tensor(thing):
+        spoil(thing.numpy(), rng)
     elif isinstance(thing, np.ndarray) and thing.flags.writeable and rng.random() < 0.3:
         other = rng.permutation(thing.ravel()).reshape(thing.shape)
         if thing.dtype.kind == "f":
@@ -145,6 +149,36 @@ def test_a_small_fault_inside_it_would(monkeypatch):
     real = domain.proved_bounds
     generous = instead(domain, "proved_bounds", lambda *given: real(*given) + 0.05)
     assert verdicts(len(KINDS), generous, monkeypatch) == {"verified": len(KINDS)}
+
+
+ON_A_DEVICE = {
+    "the proposal": after(accelerator, "climb", lambda _, proposal: proposal),
+    "the job": after(accelerator, "climb", lambda given, _: given[0][3:5]),
+    "all that is checked": before(domain.BoundStep, "check", lambda given: given[1]),
+}
+
+
+@pytest.fixture
+def on_a_device(monkeypatch):
+    """With no CPU behind it, which would hide a false bound, or finish the search in its place."""
+    monkeypatch.setitem(globals(), "LOOKS", 40)
+    monkeypatch.setitem(globals(), "KINDS", KINDS[1:3])
+    monkeypatch.setattr(accelerator.Accelerator, "_once", lambda *_: None)
+    monkeypatch.setattr(engine.Engine, "attempt", lambda own, work: work(own))
+    monkeypatch.setattr(device_backward, "_compare_with_the_cpu", lambda *_: None)
+    device = accelerator.Accelerator(torch.device("cpu"))
+    monkeypatch.setattr(decide, "accelerator_for", lambda *_: device)
+
+
+@pytest.mark.parametrize("fault", ON_A_DEVICE)
+def test_nor_does_one_beside_a_device_s_check(fault, monkeypatch, on_a_device):
+    assert set(verdicts(2, ON_A_DEVICE[fault], monkeypatch)) == {"unknown"}
+
+
+def test_a_fault_inside_that_check_would(monkeypatch, on_a_device):
+    real = device_backward.proved_on_device
+    generous = instead(device_backward, "proved_on_device", lambda *given: real(*given) + 0.05)
+    assert verdicts(2, generous, monkeypatch) == {"verified": 2}
 
 
 @pytest.mark.parametrize("case", KINDS, ids=str)
