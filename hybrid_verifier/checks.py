@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hybrid_verifier.errors import InputError
+from hybrid_verifier.formats.files import existing_file
 from hybrid_verifier.proof import checking
 
 if TYPE_CHECKING:
@@ -29,5 +30,7 @@ def check(
 
         return check_folder(Path(certificate), model, reading, jobs)
     if model is None:
+        if not isinstance(certificate, bytes):
+            existing_file(Path(certificate))
         raise InputError("No model is given: name one after the certificate, or check its folder.")
     return checking.check(certificate, model, **reading)

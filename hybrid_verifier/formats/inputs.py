@@ -27,6 +27,7 @@ from hybrid_verifier.formats.data.table import Table, with_units
 from hybrid_verifier.formats.files import listed
 from hybrid_verifier.network.network import Network
 
+_STANDARDISED = "The inputs are standardised as their file says. --standardise takes precedence."
 _CUT = (
     "The model takes no lengths, so each input is cut to its own and run alone. If the model is "
     "run on the padding, leave out `lengths`."
@@ -62,6 +63,7 @@ def read_inputs(
         stored = replace(stored, static=_static(options.static, network, stored, options))
     if options.standardise is None and stored.standardise is not None:
         options = replace(options, standardise=stored.standardise)
+        stored = replace(stored, notes=(*stored.notes, _STANDARDISED))
 
     inputs = (_windows if options.window else _sequences)(stored, name, network, options)
     count, features = len(inputs), network.features

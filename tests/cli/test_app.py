@@ -58,6 +58,7 @@ def test_each_command_has_help_and_the_manual_names_its_options(name):
     ("words", "cause"),
     [
         (["prove"], "No such command"),
+        (["check", "no-such-folder"], "does not exist"),
         (["verfy"], "'verify'? See"),
         (["verify", *DIGITS], "--eps"),
         ([*VERIFY, "0.02"], "--eps 0.01,0.02"),

@@ -11,11 +11,7 @@ from numpy.typing import NDArray
 from hybrid_verifier.arrays import Integers
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.data.columns import Columns
-from hybrid_verifier.formats.data.names import (
-    Role,
-    is_remark,
-    plain,
-)
+from hybrid_verifier.formats.data.names import Role, is_remark, plain, spaced
 
 _MANY = 8
 """So many rows that follow a pattern are no accident."""
@@ -51,7 +47,8 @@ def grouped(columns: Columns, keys: list[int]) -> Groups:
             "fill it in."
         )
     owners, ids = pd.MultiIndex.from_arrays([column.astype(object) for column in cells]).factorize()
-    return Groups(owners, tuple(map(",".join, ids)))
+    same, names = pd.MultiIndex.from_tuples([tuple(map(spaced, own)) for own in ids]).factorize()
+    return Groups(same[owners], tuple(map(",".join, names)))
 
 
 def key_columns(columns: Columns, unread: list[int], first: list[int]) -> list[int]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.array_files import Arrays
 from hybrid_verifier.formats.data.columns import Columns
-from hybrid_verifier.formats.data.names import Picked, Role, chosen, find, is_none, items
+from hybrid_verifier.formats.data.names import Picked, Role, chosen, find, is_none, items, spaced
 from hybrid_verifier.formats.data.stored import LABELS, ids_in, only
 from hybrid_verifier.formats.data.table import Table
 from hybrid_verifier.formats.files import listed, shown
@@ -109,8 +109,7 @@ def _by_id(
                 "with: put the rows in the inputs' order, and leave out the ids."
             )
         return values
-    # Spreadsheets turn 007 into 7, and pandas 7 into 7.0.
-    key = str if set(ids) <= set(own) else lambda name: re.sub(r"^0+(?=\d)|\.0+$", "", name.lower())
+    key = str if set(ids) <= set(own) else _loosely
     rows: dict[str, int] = {}
     for row, name in enumerate(own):
         first = rows.setdefault(key(name), row)
@@ -119,6 +118,11 @@ def _by_id(
     if missing := [name for name in ids if key(name) not in rows]:
         raise InputError(f"{source} has no row for the ids {listed(missing)}: give one for each.")
     return values[[rows[key(name)] for name in ids]]
+
+
+def _loosely(name: str) -> str:
+    """Spreadsheets turn 007 into 7, and pandas 7 into 7.0."""
+    return re.sub(r"^0+(?=\d)|\.0+$", "", spaced(name).lower())
 
 
 def is_numbering(names: Sequence[str]) -> bool:

@@ -82,8 +82,13 @@ _NUMBERED_FEATURE = re.compile(r"(?i)(sensor|ch|channel|feat|feature|var|dim)[-_
 
 def plain(name: str) -> str:
     """A name as words in lower case, without a unit: `timeStamp (s)` is `time_stamp`."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=\w)\s*[(\[][^\d()\[\]]*[)\]]$", " ", name)
-    return "_".join(re.findall(r"[^\W_]+", spaced.lower()))
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=\w)\s*[(\[][^\d()\[\]]*[)\]]$", " ", name)
+    return "_".join(re.findall(r"[^\W_]+", words.lower()))
+
+
+def spaced(text: str) -> str:
+    """With plain, single spaces, as it looks in a spreadsheet."""
+    return " ".join(text.split())
 
 
 def role_of(name: str) -> Role:

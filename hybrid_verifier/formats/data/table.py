@@ -24,7 +24,7 @@ from hybrid_verifier.formats.files import parsing
 TEXT = np.dtypes.StringDType()
 
 _CELLS_SEEN = 100
-_UNIT = re.compile(r"(.*\w)\s*[(\[]([^\d()\[\]][^()\[\]]*|1/\w+)[)\]]")
+_UNIT = re.compile(r"(.*\S)\s*[(\[]([^\d()\[\]][^()\[\]]*|1/\w+)[)\]]")
 
 
 @dataclass(frozen=True, eq=False)

@@ -149,8 +149,8 @@ def test_a_standardisation_that_does_not_fit_is_explained(text, message, tmp_pat
 
 
 @pytest.mark.parametrize("unit", ["m/s2", "m/s^2", "m/s²"])
-def test_a_unit_may_hold_digits(unit):
-    frame = FRAME.rename(columns={"speed (m/s)": "speed (m/s2)"})
+def test_a_unit_may_hold_digits_and_follow_a_full_stop(unit):
+    frame = FRAME.rename(columns={"speed (m/s)": "speed (m/s2)", "angle": "Angle. (°)"})
     inputs = read(frame, standardise={"angle": (-1.5, 0.5), f"speed [{unit}]": (10, 4)})
     assert np.array_equal(inputs.standardise, (MEAN, SCALE))
 
@@ -179,6 +179,14 @@ def test_labels_for_each_row_must_be_in_the_rows_order(shared):
     others = labels.sort_values(shared, ascending=False).reset_index(drop=True)
     with pytest.raises(InputError, match="in the inputs' order"):
         read(frame, labels=others, group_by="pump")
+
+
+def test_the_kind_of_a_space_makes_no_other_recording():
+    frame = FRAME.drop(columns="label").assign(pump=["Gate\u00a02", "Gate  2"] + ["Gate 2"] * 21)
+    labels = pd.DataFrame({"pump": ["Gate 3", "Gate\u00a02"], "label": [0, 2]})
+    inputs = read(frame, labels=labels, group_by="pump")
+    assert np.array_equal(list(inputs), WINDOWS)
+    assert inputs.targets.tolist() == [2] * 7
 
 
 def test_a_list_of_dataframes_is_read_by_the_columns_names():
