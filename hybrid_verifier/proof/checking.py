@@ -17,8 +17,9 @@ from hybrid_verifier.network.network import Network
 from hybrid_verifier.proof.certificate import Certificate, read_certificate
 from hybrid_verifier.proof.checker import words
 from hybrid_verifier.proof.checker.cases import follow_cases
-from hybrid_verifier.proof.checker.claim import ANOTHER_MODEL, Rejected, front_of, margins_of
+from hybrid_verifier.proof.checker.claim import ANOTHER_MODEL, front_of, margins_of
 from hybrid_verifier.proof.checker.clean import check_clean_outputs
+from hybrid_verifier.proof.checker.properties import Rejected
 from hybrid_verifier.proof.checker.replay import replay
 
 _Established = Literal["verified", "falsified"]

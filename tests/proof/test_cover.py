@@ -15,10 +15,10 @@ from hybrid_verifier.deadline import NEVER
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.network.held import Embedding
 from hybrid_verifier.options import Options
-from hybrid_verifier.proof.checker.claim import Rejected
 from hybrid_verifier.proof.checker.grids import PassOnGrid
 from hybrid_verifier.proof.checker.model import CheckedProgram
 from hybrid_verifier.proof.checker.plans import TaskKind
+from hybrid_verifier.proof.checker.properties import Rejected
 from hybrid_verifier.proof.checker.roundoff import Roundoff
 from hybrid_verifier.proof.checking import check
 from hybrid_verifier.proof.writing import certificate

@@ -19,9 +19,9 @@ from hybrid_verifier.errors import InputError
 from hybrid_verifier.options import Options
 from hybrid_verifier.proof.certificate import StepKind
 from hybrid_verifier.proof.checker import forward, zonotopes
-from hybrid_verifier.proof.checker.claim import Rejected
 from hybrid_verifier.proof.checker.model import CheckedProgram
 from hybrid_verifier.proof.checker.plans import TaskKind
+from hybrid_verifier.proof.checker.properties import Rejected
 from hybrid_verifier.proof.checker.region import CheckedRegion
 from hybrid_verifier.proof.checker.roundoff import Roundoff
 from hybrid_verifier.proof.checking import check

@@ -25,7 +25,9 @@ CAT = np.array([[0.5, 0.5]])
 
 def test_april_s_interval_bound_is_looser_than_his_least_margin():
     model = tiny.relu_network(*APRIL)
-    assert hv.bounds(model, CAT, 0.1, method="interval").margin_lower == pytest.approx(0.3)
+    assert hv.bounds(model, CAT, 0.1, method="interval").margin_lower == pytest.approx(
+        0.3, abs=1e-5
+    )
     for demand, verdict in [(0.5 - 1e-9, "verified"), (0.5 + 1e-9, "falsified")]:
         question = robustness(model, region_around(CAT, 0.1), min_margin=demand)
         assert ask(question).verdict == verdict

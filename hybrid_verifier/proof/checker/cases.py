@@ -7,7 +7,8 @@ import numpy as np
 
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.proof.certificate import Certificate, read_certificate
-from hybrid_verifier.proof.checker.claim import Margins, Rejected
+from hybrid_verifier.proof.checker.properties import Rejected
+from hybrid_verifier.proof.checker.tails import Margins
 from hybrid_verifier.proof.checker.tree import follow
 
 _OF_THE_CLAIM = ("center", "scale", "floor", "ceiling", "norm", "eps", "arithmetic", "claim")

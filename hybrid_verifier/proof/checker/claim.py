@@ -1,32 +1,16 @@
 """What is claimed, as margins that follow the model's logits."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
 from hybrid_verifier.network.network import Network
-from hybrid_verifier.network.program import Program
 from hybrid_verifier.proof.certificate import Certificate
 from hybrid_verifier.proof.checker.front import CheckedFront
-from hybrid_verifier.proof.checker.tails import MisfitError, ended
+from hybrid_verifier.proof.checker.properties import Rejected
+from hybrid_verifier.proof.checker.tails import Margins, ended
 
 ANOTHER_MODEL = "it was written for another model, or for this one read with other flags"
-
-
-class Rejected(Exception):
-    """The certificate does not establish its claim. The message says why."""
-
-
-@dataclass(frozen=True, eq=False)
-class Margins:
-    """`program`'s outputs are the margins, and each rival lists some of them.
-
-    An input violates the claim if all of one rival's are at most 0, and the `strict` ones below.
-    """
-
-    program: Program
-    rivals: list[list[int]]
-    strict: frozenset[int]
 
 
 def front_of(certificate: Certificate, network: Network) -> CheckedFront:
@@ -57,11 +41,6 @@ def margins_of(
     certificate: Certificate, network: Network, front: CheckedFront | None = None
 ) -> Margins:
     front = front or front_of(certificate, network)
-    model, (frames, features) = front.model(), certificate.center.shape
-    try:
-        ending = ended(certificate, model, network)
-    except MisfitError as misfit:
-        raise Rejected(str(misfit)) from None
-    program = Program(frames, features, ending.nodes, ending=ending.roundoffs)
-    program = front.before(program) if certificate.change else program
-    return Margins(program, ending.rivals, ending.strict)
+    margins = ended(certificate, front.model(), network)
+    program = front.before(margins.program) if certificate.change else margins.program
+    return replace(margins, program=program)

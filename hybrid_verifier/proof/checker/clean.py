@@ -7,8 +7,8 @@ import numpy as np
 
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.proof.certificate import Certificate, read_certificate
-from hybrid_verifier.proof.checker.claim import Rejected, front_of, margins_of
-from hybrid_verifier.proof.checker.properties import ValueLimits
+from hybrid_verifier.proof.checker.claim import front_of, margins_of
+from hybrid_verifier.proof.checker.properties import Rejected, ValueLimits
 from hybrid_verifier.proof.checker.replay import violated
 from hybrid_verifier.proof.checker.tree import follow
 

@@ -15,12 +15,12 @@ import numpy as np
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.limits import OPEN_INTERVALS
 from hybrid_verifier.proof.certificate import Certificate
-from hybrid_verifier.proof.checker.claim import Rejected
 from hybrid_verifier.proof.checker.forward import Pass
 from hybrid_verifier.proof.checker.grids import PassOnGrid
 from hybrid_verifier.proof.checker.midrad import MidRad
 from hybrid_verifier.proof.checker.model import CheckedProgram
 from hybrid_verifier.proof.checker.plans import CoverRecord
+from hybrid_verifier.proof.checker.properties import Rejected
 from hybrid_verifier.proof.checker.region import CheckedRegion
 from hybrid_verifier.proof.checker.zonotopes import room_for
 

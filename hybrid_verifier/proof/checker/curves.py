@@ -14,7 +14,7 @@ from hybrid_verifier.network import activations
 _ROOT_2_BY_PI, _CUBIC = math.sqrt(2 / math.pi), 0.044715
 _TINY = 2.0**-900
 
-Function = Callable[[Floats], Any]
+OfValues = Callable[[Floats], Any]
 
 
 class Profile(NamedTuple):
@@ -30,12 +30,12 @@ class Profile(NamedTuple):
     `cutoff`, for `(a, b, c) = roundoffs`, as long as it stays below `limit`.
     """
 
-    value: Function
-    size: Function
+    value: OfValues
+    size: OfValues
     roundoffs: tuple[float, float, float]
     slope: Callable[[Floats, Floats], Floats] | None = None
-    steepness: Function = lambda _: 1.0
-    curvature: Function = lambda _: 0.0
+    steepness: OfValues = lambda _: 1.0
+    curvature: OfValues = lambda _: 0.0
     kinks: tuple[float, ...] = ()
     pieces: tuple[float, ...] = ()
     convex: tuple[float, float] = (-math.inf, math.inf)
@@ -109,7 +109,7 @@ def _ramp(left: float, right: float, low: float, high: float) -> Profile:
     )
 
 
-def _s_curve(value: Function, slope: Callable[[Floats, Floats], Floats], bend: float) -> Profile:
+def _s_curve(value: OfValues, slope: Callable[[Floats, Floats], Floats], bend: float) -> Profile:
     return Profile(
         value, lambda _: 1.0, (16, 0, 0), slope, curvature=lambda _: bend, convex=(-math.inf, 0.0)
     )
@@ -143,7 +143,7 @@ def _elu(alpha: float) -> Profile:
     )
 
 
-def _gated(gate: Function, bend: float, inflection: float, valley: float) -> Profile:
+def _gated(gate: OfValues, bend: float, inflection: float, valley: float) -> Profile:
     """`y · g(y)`. `gate` gives `g(y)` and `y · g'(y)`, which are constant far out."""
     return Profile(
         lambda y: y * gate(y)[0],

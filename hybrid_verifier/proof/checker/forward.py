@@ -12,12 +12,12 @@ from hybrid_verifier.limits import FORWARD_HELD
 from hybrid_verifier.network.program import Affine, Node, Product, Term
 from hybrid_verifier.proof.checker import zonotopes
 from hybrid_verifier.proof.checker.cells import ONE, Cubic, CubicCell
-from hybrid_verifier.proof.checker.claim import Rejected
 from hybrid_verifier.proof.checker.curves import curve_of
 from hybrid_verifier.proof.checker.lifting import lifted
 from hybrid_verifier.proof.checker.midrad import MidRad, at_least
 from hybrid_verifier.proof.checker.model import CheckedProgram
 from hybrid_verifier.proof.checker.plans import ForwardRecord, Plan, TaskKind
+from hybrid_verifier.proof.checker.properties import Rejected
 from hybrid_verifier.proof.checker.region import CheckedRegion
 from hybrid_verifier.proof.checker.zonotopes import AffineForms, Symbols, around_zero, room_for
 

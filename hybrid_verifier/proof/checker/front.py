@@ -11,6 +11,7 @@ from hybrid_verifier.network.network import Network
 from hybrid_verifier.network.program import Affine, Node, Place, Program, Term, Unary
 from hybrid_verifier.proof.certificate import Certificate
 from hybrid_verifier.proof.checker.change import CheckedChange
+from hybrid_verifier.proof.checker.region import CheckedRegion
 
 _exact: Callable[[Floats], Floats] = np.frompyfunc(Fraction, 1, 1)
 
@@ -54,7 +55,7 @@ class CheckedFront:
         if state is not None:
             if not moves.eps:
                 moves = replace(moves, scale=0 * moves.scale, norm="inf", eps=1.0)
-            lower, upper = box_of(state)
+            lower, upper = CheckedRegion(state).box
             # Balls so large that each holds a row of the state's box, to which they are then cut.
             corner = np.linalg.norm(state.scale, float(moves.norm), axis=1, keepdims=True)
             reach = np.maximum(upper - state.center, state.center - lower)
@@ -91,7 +92,7 @@ class CheckedFront:
         x, fault = self.given.center, self.change.fault and witness is None
         if self.change.tokens is not None:
             return x - np.inf, x + np.inf
-        ends = np.array(box_of(self.moves) if witness is None else (witness, witness))
+        ends = CheckedRegion(self.moves).box if witness is None else np.array([witness, witness])
         if not fault and self.change.standardise is None:
             return ends[0], ends[1]
         if fault:
@@ -174,18 +175,3 @@ class CheckedFront:
                 limit[k] = min(limit[k], most if room else 0.0)
         scale = (given.scale * (self.factors != 0)).max(axis=0, keepdims=True)
         return replace(given, center=0 * scale, scale=scale, floor=-limits[0], ceiling=limits[1])
-
-
-def box_of(region: Certificate) -> tuple[Floats, Floats]:
-    """A box that holds the region."""
-    eps, moves = np.inf if region.eps is None else region.eps, region.scale > 0
-    reach = np.nextafter(eps * np.where(moves, region.scale, 1), np.inf)
-    lower, upper = (
-        np.where(
-            moves & (eps > 0),
-            np.nextafter(region.center + way * reach, way * np.inf),
-            region.center,
-        )
-        for way in (-1, 1)
-    )
-    return np.maximum(lower, region.floor), np.minimum(upper, region.ceiling)

@@ -16,11 +16,11 @@ import numpy as np
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.limits import FORWARD_HELD
 from hybrid_verifier.network.program import Affine, Node, Term
-from hybrid_verifier.proof.checker.claim import Rejected
 from hybrid_verifier.proof.checker.grid_cells import FLOOR, CellOnGrid, GridValue, over_grid
 from hybrid_verifier.proof.checker.midrad import UNIT
 from hybrid_verifier.proof.checker.model import CheckedProgram
 from hybrid_verifier.proof.checker.plans import Plan, TaskKind
+from hybrid_verifier.proof.checker.properties import Rejected
 from hybrid_verifier.proof.checker.zonotopes import room_for
 
 

@@ -13,6 +13,10 @@ from hybrid_verifier.notation import spans
 _RIVALS_SHOWN = 20
 
 
+class Rejected(Exception):
+    """The certificate does not establish its claim. The message says why."""
+
+
 @dataclass(frozen=True)
 class Conditions:
     """No rival's margins are all at most zero, with those that are `strict` below it.

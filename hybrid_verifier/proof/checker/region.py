@@ -11,21 +11,22 @@ _ROUNDS = 6
 
 
 class CheckedRegion:
-    """Each frame's ball, cut to its limits. `ends`, `[2, inputs]`, enclose them.
+    """Each frame's ball, cut to its limits. `box` encloses them, and `ends` is it as `[2, inputs]`.
 
     Each input is within `reach` of `anchor`, up to rounding, but for what `spread` charges.
     """
 
+    @np.errstate(all="ignore")
     def __init__(self, given: Certificate) -> None:
         self.norm, self.eps = given.norm, math.inf if given.eps is None else given.eps
         self.center, self.scale = given.center, given.scale
         moves = (self.scale > 0) & (self.eps > 0)
         reach = np.where(self.scale == 1, self.eps, np.nextafter(self.eps * self.scale, np.inf))
         upper, below = (_sum_up(x, np.where(moves, reach, 0)) for x in (self.center, -self.center))
-        self._ends = np.stack([np.maximum(-below, given.floor), np.minimum(upper, given.ceiling)])
-        self._clipped = (self._ends != [-below, upper]).any()
+        self.box = np.stack([np.maximum(-below, given.floor), np.minimum(upper, given.ceiling)])
+        self._clipped = (self.box != [-below, upper]).any()
         self._is_box = self.norm == "inf" or not self.eps
-        low, high = self.ends = self._ends.reshape(2, -1)
+        low, high = self.ends = self.box.reshape(2, -1)
         self.anchor = low / 2 + high / 2 if self._is_box else self.center.ravel()
         self.reach = (high / 2 - low / 2) * self._is_box
 
@@ -39,7 +40,7 @@ class CheckedRegion:
         scale, total = self.scale[..., None], 0.0
         sizes = sizes.reshape(*self.scale.shape, -1)
         if self._clipped:
-            down, up = abs(self._ends - self.center)[..., None]
+            down, up = abs(self.box - self.center)[..., None]
             room = np.where(c.reshape(sizes.shape) > 0, down, up)
             part = np.fmin(sizes, abs(self._proposed_for_ball(sizes, room)))
             sizes, total = part, np.einsum("tir,tir->r", sizes - part, room)

@@ -10,8 +10,9 @@ from flint import arb, ctx, fmpq
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.network.program import Affine, Product, Program, Unary
 from hybrid_verifier.proof.certificate import Certificate
-from hybrid_verifier.proof.checker.claim import Margins, Rejected
 from hybrid_verifier.proof.checker.front import CheckedFront
+from hybrid_verifier.proof.checker.properties import Rejected
+from hybrid_verifier.proof.checker.tails import Margins
 from hybrid_verifier.proof.checker.units import activate, is_rational
 
 _BITS = (128, 512, 4096)

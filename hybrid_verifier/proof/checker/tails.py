@@ -1,6 +1,7 @@
 """The nodes that turn a model's logits into a claim's margins."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,24 +14,21 @@ from hybrid_verifier.proof.checker.properties import (
     Conditions,
     Label,
     LabelsOfSteps,
+    Rejected,
     ValueLimits,
 )
 
 
-class MisfitError(ValueError):
-    """The claim is none about this model. The message says why."""
+@dataclass(frozen=True, eq=False)
+class Margins:
+    """`program`'s outputs are the margins, and each rival lists some of them.
 
-
-class Ending(NamedTuple):
-    """The model's nodes and the claim's. A run's final squashing can move a margin by `roundoffs`.
-
-    The claim fails where all of one rival's margins are at most 0, and the `strict` ones below.
+    An input violates the claim if all of one rival's are at most 0, and the `strict` ones below.
     """
 
-    nodes: tuple[Node, ...]
+    program: Program
     rivals: list[list[int]]
     strict: frozenset[int]
-    roundoffs: float
 
 
 class _Nodes(list[Node]):
@@ -40,18 +38,18 @@ class _Nodes(list[Node]):
         return self[-1].start
 
 
-def ended(given: Certificate, model: Program, network: Network) -> Ending:
+def ended(given: Certificate, model: Program, network: Network) -> Margins:
     """`model` is `network` unrolled. A refutation's margins err towards positive, others away."""
     claim, refuting = given.claim, given.witness is not None
     outputs, nodes = model.nodes[-1].width, _Nodes(model.nodes)
     lowered = claim.conditions(outputs) if isinstance(claim, Label | Conditions) else claim
     if lowered is None:
-        raise MisfitError("the model has no such classes, or another number of outputs")
+        raise Rejected("the model has no such classes, or another number of outputs")
     if lowered.squashing not in (None, network.squashing):
-        raise MisfitError(f"the model does not end in a {lowered.squashing}")
+        raise Rejected(f"the model does not end in a {lowered.squashing}")
     if lowered.squashing == "softmax":
         if outputs != 2:
-            raise MisfitError("a condition on a softmax needs a model with two outputs")
+            raise Rejected("a condition on a softmax needs a model with two outputs")
         # The softmax of two logits is the sigmoid of their differences.
         nodes.add(Affine, 2, (Term(0, nodes[-1].start, np.array([[1.0, -1], [-1, 1]])),), ())
     if lowered.squashing:
@@ -70,7 +68,8 @@ def ended(given: Certificate, model: Program, network: Network) -> Ending:
     can_tie = rounded and (network.squashing == "sigmoid" or isinstance(claim, Conditions))
     if can_tie and (guards := _guards(nodes, model.nodes[-1], network.squashing)):
         rivals, each = rivals + guards, 2**17 if network.squashing == "sigmoid" else 128
-    return Ending(tuple(nodes), rivals, frozenset(strict), each * float(mass))
+    program = Program(model.steps, model.features, tuple(nodes), ending=each * float(mass))
+    return Margins(program, rivals, frozenset(strict))
 
 
 def _guards(nodes: _Nodes, logits: Node, squashing: str | None) -> list[list[int]]:
@@ -108,7 +107,7 @@ def _of_steps(
     """Adds the margins. Returns the rivals, and the largest total size of a row's weights."""
     first, outputs, steps = nodes[-1].start, nodes[-1].width, len(claim.at)
     if outputs % claim.steps:
-        raise MisfitError(f"the model's outputs are not those of {claim.steps} steps")
+        raise Rejected(f"the model's outputs are not those of {claim.steps} steps")
     width = outputs // claim.steps
 
     def reading(weights: Floats) -> list[Term]:
@@ -158,7 +157,7 @@ def _mean_error(claim: ValueLimits, nodes: _Nodes, model: Program, outputs: list
         frames = (Term(k * width, t * width, -np.ones(width)) for k, t in enumerate(claim.at))
         errors = nodes.add(Unary, size, nodes.add(Affine, size, (*outputs, *frames), ()), SQUARE)
     else:
-        raise MisfitError("the model's outputs have another shape than its inputs")
+        raise Rejected("the model's outputs have another shape than its inputs")
     total = nodes.add(Affine, 1, (Term(0, errors, np.ones((1, size))),), ())
     return nodes.add(Affine, 1, (Term(0, total, np.array([1 / size])),), (), np.array([size * 1.0]))
 
@@ -170,10 +169,10 @@ def _label_rows(claim: LabelsOfSteps, width: int) -> tuple[Floats, list[Floats]]
     if claim.thresholds is None:
         rivals = [[k for k in kept if k != label] for (label,) in claim.labels]
         if labels.max() >= width or not all(rivals):
-            raise MisfitError("the model has no such classes")
+            raise Rejected("the model has no such classes")
         return unit[labels] - unit[np.array(rivals)], []
     if len(claim.thresholds) != width or not kept:
-        raise MisfitError("the model has another number of outputs")
+        raise Rejected("the model has another number of outputs")
     signs = np.where(labels[:, kept], 1.0, -1.0)
     return signs[..., None] * unit[kept], [(-signs * np.array(claim.thresholds)[kept]).ravel()]
 
@@ -184,7 +183,7 @@ def _limit_rows(claim: ValueLimits, width: int, refuting: bool) -> tuple[Floats,
     kinds += [(s, y, 0, 0) for s, y in ((1.0, claim.low), (-1.0, claim.high)) if y is not None]
     if claim.change is not None:
         if len(claim.change["limit"]) != shape[0] * width:
-            raise MisfitError("the model has another number of outputs")
+            raise Rejected("the model has another number of outputs")
         change = {name: np.reshape(part, shape) for name, part in claim.change.items()}
         allowance = change["error"] if refuting else -change["spread"]
         kinds += [(sign, change["centre"], change["limit"], allowance) for sign in (1.0, -1.0)]

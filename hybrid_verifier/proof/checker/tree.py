@@ -13,12 +13,13 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.limits import OPEN_INTERVALS
 from hybrid_verifier.proof.certificate import Certificate, StepKind
 from hybrid_verifier.proof.checker import forward
-from hybrid_verifier.proof.checker.claim import Margins, Rejected
 from hybrid_verifier.proof.checker.cover import follow_cover
 from hybrid_verifier.proof.checker.model import CheckedProgram, ProvedBox
+from hybrid_verifier.proof.checker.properties import Rejected
 from hybrid_verifier.proof.checker.region import CheckedRegion
 from hybrid_verifier.proof.checker.roundoff import Roundoff, as_run
 from hybrid_verifier.proof.checker.sweep import BoundRows, Intervals, proved
+from hybrid_verifier.proof.checker.tails import Margins
 
 _Path = tuple[tuple[int, int, float], ...]
 """Each cut on the way to a bound: its side, its column and its point."""
