@@ -9,7 +9,8 @@ import torch
 from torch import nn
 
 from hybrid_verifier.formats.graph.archive import kernels
-from hybrid_verifier.formats.graph.archive.kernels import UnreadableError
+from hybrid_verifier.formats.graph.archive.guards import Guards
+from hybrid_verifier.formats.graph.archive.kernels import HALVES, UnreadableError
 
 DTYPES = {
     **dict(enumerate((torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64), 1)),
@@ -40,23 +41,23 @@ class _Layer(nn.Module):
 
 
 class ExportedModule(nn.Module):
-    """`sizes` has each input's, as they were in the export, with whether each is fixed."""
-
-    def __init__(self, program: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]) -> None:
+    def __init__(self, export: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]) -> None:
         super().__init__()
+        program = export["graph_module"]
+        self.halved = any(tensor.dtype in HALVES for tensor in tensors.values())
         self.graph, signature = _Graph(program["graph"]), program["signature"]
         self.stored: dict[str, torch.Tensor] = {}
-        self.sizes: dict[str, list[tuple[int, bool]]] = {}
+        sizes = {}
         for kind, spec in map(_only, signature["input_specs"]):
             if kind in _STORED:
                 tensor = self.stored[spec["arg"]["name"]] = tensors[name := spec[_STORED[kind]]]
                 if isinstance(tensor, nn.Parameter):
                     self._parameters[name] = tensor
             elif kind == "user_input" and (given := spec["arg"].get("as_tensor")):
-                sizes = self.graph["tensor_values"][given["name"]]["sizes"]
-                self.sizes[given["name"]] = [*map(_size, sizes)]
+                sizes[given["name"]] = self.graph["tensor_values"][given["name"]]["sizes"]
             elif kind != "constant_input":
                 raise UnreadableError(f"an input of the kind {kind}")
+        self.guards = Guards(export, sizes)
         if kinds := {_only(spec)[0] for spec in signature["output_specs"]} - {"user_output"}:
             raise UnreadableError(f"an output of the kind {kinds.pop()}")
         for name in filter(None, map(_layer, self.graph["nodes"])):
@@ -64,24 +65,21 @@ class ExportedModule(nn.Module):
 
     @property
     def forward_parameters(self) -> list[tuple[str, Any]]:
-        return [(name, inspect.Parameter.empty) for name in self.sizes]
+        return [(name, inspect.Parameter.empty) for name in self.guards.shapes]
 
     def forward(self, x: torch.Tensor, /, **others: torch.Tensor) -> Any:
-        given = {next(iter(self.sizes)): x} | others
-        for name, sizes in self.sizes.items():
-            # At other sizes the graph may run, and not be the model.
-            pairs = zip(sizes, given[name].shape, strict=True)
-            if any(is_fixed and size != actual for (size, is_fixed), actual in pairs):
-                raise RuntimeError(f"{name} was exported as {[size for size, _ in sizes]}")
+        given = {next(iter(self.guards.shapes)): x} | others
+        self.guards.require({name: [*tensor.shape] for name, tensor in given.items()})
         values = self.stored | given
         for node in self.graph["nodes"]:
-            operation, layer = partial(_apply, node, values), self._modules.get(_layer(node))
+            operation = partial(_apply, node, values, self.halved)
+            layer = self._modules.get(_layer(node))
             layer(operation) if layer else operation()
         outputs = [_argument(output, values) for output in self.graph["outputs"]]
         return outputs if len(outputs) > 1 else outputs[0]
 
 
-def _apply(node: Mapping[str, Any], values: dict[str, Any]) -> None:
+def _apply(node: Mapping[str, Any], values: dict[str, Any], halved: bool) -> None:
     match node["target"].split("."):
         case ["torch", "ops", "aten", name, overload]:
             pass
@@ -89,6 +87,8 @@ def _apply(node: Mapping[str, Any], values: dict[str, Any]) -> None:
             overload = None
         case _:
             raise UnreadableError(f"the operation {node['target']}")
+    if name == "_assert_scalar" and not _argument(node["inputs"][0]["arg"], values):
+        raise RuntimeError(_argument(node["inputs"][1]["arg"], values))
     if name.startswith(_CHECKS):
         return
     args, kwargs = [], {}
@@ -97,7 +97,7 @@ def _apply(node: Mapping[str, Any], values: dict[str, Any]) -> None:
             kwargs[given["name"]] = _argument(given["arg"], values)
         else:
             args.append(_argument(given["arg"], values))
-    result = kernels.call(name, args, kwargs, overload)
+    result = kernels.call(name, args, kwargs, halved, overload)
     results = result if len(node["outputs"]) > 1 else [result]
     for output, value in zip(node["outputs"], results, strict=False):
         match _only(output):
@@ -139,10 +139,6 @@ def _argument(argument: Mapping[str, Any], values: Mapping[str, Any]) -> Any:
 def _only(union: Mapping[str, Any]) -> tuple[str, Any]:
     (pair,) = union.items()
     return pair
-
-
-def _size(size: Mapping[str, Any]) -> tuple[int, bool]:
-    return int((size if "as_int" in size else size["as_expr"]["hint"])["as_int"]), "as_int" in size
 
 
 def _layer(node: Mapping[str, Any]) -> str:

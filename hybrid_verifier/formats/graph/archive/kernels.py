@@ -61,6 +61,20 @@ def _repeated(a: Any, b: Any) -> Any:
     return a * b
 
 
+def _formatted(text: str, *values: Any) -> str:
+    """It may be a key. Of anything but whole numbers and text, it can only be a message."""
+    for value in values:
+        text = _bounded(text.replace("{}", str(value) if type(value) in (int, str) else "\0", 1))
+    return text
+
+
+def key_of(key: Any) -> str:
+    """A dictionary's keys are text, as a pickle's are read."""
+    if type(key) not in (int, str) or "\0" in str(key):
+        raise UnreadableError("a key that is neither a whole number nor text")
+    return str(key)
+
+
 def _in_place(method: Callable[..., Any]) -> Callable[..., Any]:
     return lambda items, *more: method(items, *more) or items
 
@@ -84,6 +98,7 @@ _ON_PLAIN: dict[str, Callable[..., Any]] = {
     "any": any,
     "all": all,
     "list": list,
+    "sort": lambda items, reverse=False: items.sort(reverse=reverse),
     "__contains__": operator.contains,
     "__range_length": _length,
     "__derive_index": lambda index, start, step: start + _repeated(index, step),
@@ -96,40 +111,51 @@ _ON_ANY: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("cpu", "cuda", "data"), lambda x: x),
     **dict.fromkeys(("is_nested", "is_cuda", "requires_grad", "is_grad_enabled"), lambda *_: False),
     **{name: _in_place(getattr(list, name)) for name in ("append", "extend", "insert", "reverse")},
+    **dict.fromkeys(("is_autocast_enabled", "is_autocast_cpu_enabled"), lambda *_: False),
     **dict.fromkeys(("device", "type"), lambda *_: "cpu"),
     **dict.fromkeys(("warn", "layout"), lambda *_, **__: None),
-    # This turns attention layers from their fused kernels to the operations that define them.
-    "is_autocast_enabled": lambda: True,
     "_set_item": _in_place(operator.setitem),
     "__is__": operator.is_,
     "__isnot__": operator.is_not,
     "__not__": operator.not_,
     "dim": torch.Tensor.dim,
     "dtype": lambda x: torch.ops.prim.dtype(x),
-    "format": lambda text, *_: text,
+    "format": _formatted,
     "getitem": operator.getitem,
     "is_floating_point": torch.is_floating_point,
     "len": len,
     "pop": list.pop,
     "NumToTensor": lambda n: torch.tensor(n, dtype=torch.float64 if type(n) is float else None),
 }
-_HALVES = {5: 6, 15: 6, torch.float16: torch.float32, torch.bfloat16: torch.float32}
-"""By TorchScript's numbers too. Half precision is run in float32."""
+HALVES = {5: 6, 15: 6, torch.float16: torch.float32, torch.bfloat16: torch.float32}
+"""By TorchScript's numbers too."""
 
 
-def call(name: str, args: list[Any], kwargs: dict[str, Any], overload: str | None = None) -> Any:
-    """The operation of this name in `aten` or `prim`, if it is among those listed here."""
+def call(
+    name: str, args: list[Any], kwargs: dict[str, Any], halved: bool, overload: str | None = None
+) -> Any:
+    """The operation of this name in `aten` or `prim`, if it is among those listed here.
+
+    A model whose weights are `halved` in precision is run in float32.
+    """
     is_plain = not overload and not any(isinstance(value, torch.Tensor) for value in args)
+    if name in ("getitem", "_set_item", "__contains__") and isinstance(args[0], dict):
+        args = [args[0], key_of(args[1]), *args[2:]]
+    args = [*map(_bounded, args)]
     if function := _ON_ANY.get(name) or (is_plain and _ON_PLAIN.get(name)):
         return _bounded(function(*args, **kwargs))
-    if (stem := name if name.endswith("__") else name.removesuffix("_")) not in _KERNELS:
+    stem = name if name.endswith("__") else name.removesuffix("_")
+    # Torch would change a copy of a list.
+    if stem not in _KERNELS or (is_plain and stem != name):
         raise UnreadableError(f"the operation {name}")
-    if stem == "to":
-        args = [args[0], *(_HALVES.get(v, v) if type(v) is not bool else v for v in args[1:])]
-    if "dtype" in kwargs:
-        kwargs = kwargs | {"dtype": _HALVES.get(kwargs["dtype"], kwargs["dtype"])}
+    if halved and stem == "to":
+        args = [args[0], *(HALVES.get(v, v) if type(v) is not bool else v for v in args[1:])]
+    if halved and "dtype" in kwargs:
+        kwargs = kwargs | {"dtype": HALVES.get(kwargs["dtype"], kwargs["dtype"])}
     _refuse_growth(stem, args)
     kernel = getattr(torch.ops.aten, name)
+    if overload and overload not in kernel.overloads():
+        raise UnreadableError(f"the operation {name}.{overload}")
     result = (getattr(kernel, overload) if overload else kernel)(*args, **kwargs)
     for tensor in tensors_in(result):
         check_shape(tensor.shape)
@@ -137,7 +163,7 @@ def call(name: str, args: list[Any], kwargs: dict[str, Any], overload: str | Non
 
 
 def _bounded(result: Any) -> Any:
-    if isinstance(result, list | tuple | str):
+    if isinstance(result, list | tuple | str | range):
         _LIST_ENTRIES.check(len(result), "The model")
     if isinstance(result, int) and abs(result) > _LARGEST:
         raise OverflowError("an integer has more than 64 bits")

@@ -16,7 +16,7 @@ from hybrid_verifier.errors import UnsupportedModelError
 from hybrid_verifier.formats.examples import Example, Shaped
 from hybrid_verifier.formats.files import parsing
 from hybrid_verifier.formats.graph.archive.exported import DTYPES, ExportedModule
-from hybrid_verifier.formats.graph.archive.kernels import UnreadableError
+from hybrid_verifier.formats.graph.archive.kernels import HALVES, UnreadableError
 from hybrid_verifier.formats.graph.archive.script import Code, ScriptedModule
 from hybrid_verifier.formats.graph.limits import check_shape
 from hybrid_verifier.formats.pytorch.pickles import PickledCall, entries, read_pickle
@@ -78,7 +78,11 @@ class _Unpickled:
                 limits.WEIGHTS.check(self._weights, "The model")
                 tensor = torch.from_numpy(np.array(widened(array), order="C"))
                 tensor = tensor if widened(array) is array else tensor.bfloat16()
-                return _widest(tensor) if self._is_constant else _parameter(tensor)
+                self._code.halved |= (halved := tensor.dtype in HALVES)
+                # The tracer widens the parameters itself.
+                if self._is_constant:
+                    return tensor.float() if halved else tensor
+                return _parameter(tensor)
             case PickledCall(name="torch.device"):
                 return "cpu"
             case PickledCall() if _untagged(value) is not value:
@@ -115,8 +119,8 @@ def _exported(members: _Members) -> tuple[nn.Module, Example]:
             data = members[f"{config.rpartition('/')[0]}/{entry['path_name']}"]
             tensors[name] = _stored(data, entry["tensor_meta"])
             limits.WEIGHTS.check(weights := weights + tensors[name].numel(), "The model")
-    module = ExportedModule(json.loads(members["models/model.json"])["graph_module"], tensors)
-    return module, _example([tuple(n for n, _ in sizes) for sizes in module.sizes.values()])
+    module = ExportedModule(json.loads(members["models/model.json"]), tensors)
+    return module, _example([*map(tuple, module.guards.shapes.values())])
 
 
 def _stored(data: bytearray, meta: Mapping[str, Any]) -> torch.Tensor:
@@ -132,11 +136,6 @@ def _stored(data: bytearray, meta: Mapping[str, Any]) -> torch.Tensor:
 
 def _parameter(tensor: torch.Tensor) -> torch.Tensor:
     return nn.Parameter(tensor, requires_grad=False) if tensor.is_floating_point() else tensor
-
-
-def _widest(tensor: torch.Tensor) -> torch.Tensor:
-    """Half precision is run in float32. For parameters, the tracer sees to that."""
-    return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
 
 
 def _example(shapes: list[tuple[int, ...]]) -> Example:

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from hybrid_verifier.formats.graph.archive import kernels
-from hybrid_verifier.formats.graph.archive.kernels import UnreadableError
+from hybrid_verifier.formats.graph.archive.kernels import UnreadableError, key_of
 from hybrid_verifier.formats.graph.limits import LimitError
 from hybrid_verifier.limits import Limit
 
@@ -31,8 +31,13 @@ class Code:
 
     def __init__(self, sources: Mapping[str, bytes | bytearray], constants: list[Any]) -> None:
         self.constants = constants
+        self.halved = False
+        """Whether the file has weights of half precision."""
         self.definitions: dict[str, ast.ClassDef | ast.FunctionDef] = {}
         for module, text in sources.items():
+            if module.startswith("__torch__.torch.nn."):
+                # This turns attention from its fused kernels to the operations that define it.
+                text = text.replace(b"torch.is_autocast_enabled()", b"True")
             for node in ast.parse(bytes(text)).body:
                 if isinstance(node, ast.ClassDef | ast.FunctionDef):
                     self.definitions[f"{module}.{node.name}"] = node
@@ -74,12 +79,14 @@ class ScriptedModule(nn.Module):
         if not isinstance(method, ast.FunctionDef):
             raise UnreadableError("a module without a forward method")
         names, defaults = [a.arg for a in method.args.args[1:]], method.args.defaults
-        values = [_Run(self.code).value(default, {}) for default in defaults]
+        values = [_Evaluation(self.code).value(default, {}) for default in defaults]
         required = [inspect.Parameter.empty] * (len(names) - len(values))
         return list(zip(names, [*required, *values], strict=True))
 
-    def forward(self, *args: Any, _call: "tuple[_Run, str] | None" = None, **kwargs: Any) -> Any:
-        run, method = _call or (_Run(self.code), "forward")
+    def forward(
+        self, *args: Any, _call: "tuple[_Evaluation, str] | None" = None, **kwargs: Any
+    ) -> Any:
+        run, method = _call or (_Evaluation(self.code), "forward")
         return run.function(self.members[method], self, *args, **kwargs)
 
 
@@ -88,7 +95,7 @@ class _Shared(dict[str, ast.AST]):
         return self
 
 
-class _Run:
+class _Evaluation:
     """One call of a model. TorchScript writes `return` only last, and has no `break`."""
 
     def __init__(self, code: Code) -> None:
@@ -120,11 +127,12 @@ class _Run:
                 return values if isinstance(node, ast.List) else tuple(values)
             case ast.Dict(keys=keys, values=items):
                 pairs = zip(keys, items, strict=True)
-                return {str(self.value(k, scope)): self.value(v, scope) for k, v in pairs if k}
+                return {key_of(self.value(k, scope)): self.value(v, scope) for k, v in pairs if k}
             case ast.UnaryOp(op=ast.USub(), operand=operand):
                 return -self.value(operand, scope)
             case ast.Subscript(value=items, slice=index):
-                return self.value(items, scope)[self.value(index, scope)]
+                pair = [self.value(items, scope), self.value(index, scope)]
+                return kernels.call("getitem", pair, {}, False)
             case ast.Attribute(value=ast.Name(id="CONSTANTS"), attr=name):
                 return self._code.constants[int(name[1:])]
             case ast.Attribute() if (name := _dotted(node)) in self._code.definitions:
@@ -198,7 +206,7 @@ class _Run:
             case "ops.prim", _, "unchecked_unwrap_optional":
                 return args[0]
             case "torch" | "ops.aten" | "ops.prim", _, operation:
-                return kernels.call(operation, args, kwargs)
+                return kernels.call(operation, args, kwargs, self._code.halved)
             case "", _, "getattr":
                 return self._attribute(*args)
             case "", _, builtin if builtin in _BUILTINS and builtin not in scope:

@@ -89,6 +89,56 @@ def test_half_precision_and_certificates(tmp_path):
     assert result.verdict == hv.check(result.certificate, path).verdict == "verified"
 
 
+class Plain(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner = head(FEATURES)
+
+
+class Chooses(Plain):
+    """By the language's own values, which no comparison with the interpreter's run would test."""
+
+    def forward(self, x):
+        named, numbered, steps = {"none": x[:, 0]}, {1: x[:, 1]}, [x.dim() - 1, 0]
+        for k in range(x.size(1)):
+            named["step {}".format(k)] = x[:, k]  # noqa: UP032
+        steps.sort()
+        y = named["step {}".format(x.dim() - 2)] + 2 * x[:, steps[0]]  # noqa: UP032
+        y = y + numbered[x.dim() - 2] if x.dim() - 2 in numbered else y
+        return self.inner(-y if torch.is_autocast_enabled() else y)
+
+
+class Rounds(Plain):
+    def forward(self, x):
+        return self.inner(x[:, -1].to(torch.bfloat16).to(torch.float32))
+
+
+class ByLength(Plain):
+    def forward(self, x):
+        return self.inner(x[:, -1] if x.shape[1] > 5 and x.shape[1] != 8 else x[:, 0])
+
+
+def test_keys_lists_and_modes_of_a_script(tmp_path):
+    module = Chooses()
+    assert_same_logits(hv.load(save("script", module, (), tmp_path / "model.pt")), module)
+
+
+@pytest.mark.parametrize("how", ["script", "export"])
+def test_a_cast_is_not_left_out(how, tmp_path):
+    with pytest.raises(UnsupportedModelError, match=r"rounds a computed tensor to torch\.bfloat16"):
+        hv.load(save(how, Rounds(), (sequences(),), tmp_path / "model.pt2"))
+
+
+def test_an_export_takes_only_the_sizes_that_its_graph_is_right_for(tmp_path):
+    module, free = ByLength(), dict.fromkeys((0, 1), torch.export.Dim.AUTO)
+    export = torch.export.export(module, (sequences(steps=9),), dynamic_shapes=(free,))
+    torch.export.save(export, tmp_path / "model.pt2")
+    assert_same_logits(network := hv.load(tmp_path / "model.pt2"), module, steps=11)
+    for steps in (5, 8):
+        with pytest.raises(UnsupportedModelError, match="was exported"):
+            network.unroll(steps)
+
+
 def rewritten(path, change):
     with zipfile.ZipFile(path) as archive:
         members = {name: change(name, archive.read(name)) for name in archive.namelist()}
@@ -141,11 +191,20 @@ def test_an_exports_pickles_are_not_loaded(tmp_path):
     assert not (tmp_path / "marker").exists()
 
 
+def test_an_export_reaches_no_attribute_of_an_operation(tmp_path):
+    path = save("export", Rounds(), (sequences(),), tmp_path / "model.pt2")
+    rewritten(path, lambda _, data: data.replace(b"aten.select.int", b"aten.select.__repr__"))
+    with pytest.raises(UnsupportedModelError, match=r"the operation select\.__repr__"):
+        hv.load(path)
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
         ("_9 = torch.zeros([100000, 100000])", "entries in a computed tensor"),
         ("_9 = torch.mul([1], 10000000000)", "entries in a list"),
+        ("_9 = torch.max(range(10000000000))", "entries in a list"),
+        ("_9 = torch.mul_([1], 2)", "the operation mul_"),
         ("_9 = torch.zeros([1]).__class__", "an attribute of a Tensor"),
         ("import os", "import os"),
         ("_9 = (", "damaged"),
