@@ -2,7 +2,16 @@
 
 from functools import lru_cache
 
-from hybrid_verifier.bounding.forward_plan import QUICK, TIGHT, TIGHTEST, Level, Work, forward_work
+from hybrid_verifier.bounding.forward_plan import (
+    QUICK,
+    SHORT,
+    TIGHT,
+    TIGHTEST,
+    Level,
+    Work,
+    forward_work,
+    long_tail,
+)
 from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.limits import CROWN_VALUES
 from hybrid_verifier.network.program import Product, Program
@@ -15,6 +24,8 @@ _SLOW_WITH_GATES, _SLOW_WITHOUT = 0.02, 0.5
 """CROWN comes first below these. Where there are no gates, it is often the tighter of the two."""
 _SETTING_UP = 0.08
 _ROOM_FOR = 10
+_A_TAIL_NODE = 0.01
+"""For about three passes. Only to plan one would take too long."""
 
 
 def crown_seconds(problem: Problem) -> float:
@@ -52,18 +63,24 @@ def forward_pays(problem: Problem) -> bool:
         return True
     crown = crown_seconds(problem)
     slow = _SLOW_WITH_GATES if has_gates(program) else _SLOW_WITHOUT
-    return crown > slow and crown > 2 * forward_seconds(program, TIGHT)
+    return crown > slow and crown > 2 * _probe_seconds(program)
 
 
 def probe_seconds(problem: Problem) -> float:
     """For the quicker of the two."""
     if not forward_pays(problem):
         return crown_seconds(problem)
-    return _SETTING_UP + forward_seconds(problem.question.program, TIGHT)
+    return _SETTING_UP + _probe_seconds(problem.question.program)
+
+
+def _probe_seconds(program: Program) -> float:
+    return forward_seconds(program, SHORT if long_tail(program) else TIGHT)
 
 
 def level_for(program: Program, seconds: float, passes: int = _ROOM_FOR) -> Level:
     """The tightest level of which so many passes fit, or else the tightest of which one does."""
+    if (tail := long_tail(program)) and tail * _A_TAIL_NODE > seconds:
+        return SHORT
     if passes * forward_seconds(program, TIGHTEST) < seconds:
         return TIGHTEST
     return TIGHT if 1.5 * forward_seconds(program, TIGHT) < seconds else QUICK

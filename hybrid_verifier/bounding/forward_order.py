@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 from hybrid_verifier.network.program import Affine, Node, Program
@@ -65,6 +66,18 @@ class Graph:
             again |= mine & behind[start]
             behind[start] |= mine
         return {k: {m for m in own[k] if bits[m] & again} for k in own if behind[k] & again}
+
+    def before_tail(self) -> Program:
+        """The nodes up to the end of the recurrent layers, and the sums that are made of those."""
+        kept = {start for start, matrices in self.recurrent.items() if matrices}
+        steps = {(place.layer, place.step) for place in (self.nodes[k].place for k in kept)}
+        for start in reversed(self.nodes):
+            kept.update(self.reads[start] if start in kept else ())
+        for start, node in self.nodes.items():
+            follows = isinstance(node, Affine) or (node.place.layer, node.place.step) in steps
+            if follows and all(k in kept or k not in self.nodes for k in self.reads[start]):
+                kept.add(start)
+        return replace(self.program, nodes=tuple(n for k, n in self.nodes.items() if k in kept))
 
     @cached_property
     def frames_of_front(self) -> list[Node]:

@@ -10,7 +10,7 @@ from hybrid_verifier.bounding.forward_order import Graph, Group
 from hybrid_verifier.network.program import Affine, Product, Program, Unary
 from hybrid_verifier.trusted.forward import Action, ForwardTask
 
-_MOST_FRAMES = 32
+_MOST_FRAMES, _LONG_TAIL = 32, 1000
 _SPARE_BLOCKS, _SPARE_COLUMNS, _NEWEST_BLOCKS = 32, 2048, 4
 """Outside a recurrence, nodes that gather more than these are merged, but for their newest."""
 _BLOCKS = {Action.CELL: 1, Action.LIFTED_CELL: 2}
@@ -19,14 +19,16 @@ _BLOCKS = {Action.CELL: 1, Action.LIFTED_CELL: 2}
 
 class Level(NamedTuple):
     """Whether curvature is lifted, and how many steps' errors, and how many of the newest inputs,
-    keep generators of their own."""
+    keep generators of their own. A pass that is not `whole` stops before a long tail."""
 
     lift: bool
     memory: int
     inputs: int
+    whole: bool = True
 
 
 QUICK, TIGHT, TIGHTEST = Level(False, 1, 32), Level(True, 1, 160), Level(True, 3, 320)
+SHORT = TIGHT._replace(whole=False)
 
 
 class Work(NamedTuple):
@@ -46,9 +48,23 @@ def forward_work(program: Program, level: Level) -> tuple[Work, ...]:
     return _planned(program, level)[1]
 
 
+def long_tail(program: Program) -> int:
+    """The nodes behind the recurrent layers, if they are most by far, as self-attention's are."""
+    if len(program.nodes) < _LONG_TAIL:
+        return 0
+    before = len(_before_tail(program).nodes)
+    tail = len(program.nodes) - before
+    return tail if before and tail > max(_LONG_TAIL, 2 * before) else 0
+
+
+@lru_cache(maxsize=4)
+def _before_tail(program: Program) -> Program:
+    return Graph(program).before_tail()
+
+
 @lru_cache(maxsize=12)
 def _planned(program: Program, level: Level) -> tuple[tuple[ForwardTask, ...], tuple[Work, ...]]:
-    graph, tasks = _ordered(program)
+    graph, tasks = _ordered(program if level.whole else _before_tail(program))
     if level.lift:
         tasks = [_lifted(graph, task) for task in tasks]
     work = tuple(_Rehearsal(graph, tasks, level).run())

@@ -5,6 +5,7 @@ It pays where few inputs matter: halving the widest quarters its share of the cu
 
 import numpy as np
 
+from hybrid_verifier.bounding.forward_plan import long_tail
 from hybrid_verifier.deadline import Deadline, OutOfTimeError
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.question.witness import admit
@@ -30,7 +31,7 @@ def is_worth_splitting(question: Question) -> bool:
         return False
     if has_few_variables(question):
         return True
-    if region.balls or moving_at_once(question) > _MOST_INPUTS:
+    if region.balls or moving_at_once(question) > _MOST_INPUTS or long_tail(question.program):
         return False
     return region.discrete or Influence(question, measured=True).is_concentrated
 

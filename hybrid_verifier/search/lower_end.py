@@ -55,10 +55,10 @@ class Bisection:
         problem = Problem(question)
         if not (self.proved and self.failed < math.inf and forward_pays(problem)):
             return
-        if accelerator := accelerator_for(options.device, [problem]):
+        level = level_for(question.program, options.timeout)
+        if level.whole and (accelerator := accelerator_for(options.device, [problem])):
             radii = np.geomspace(self.proved, self.failed, _SCOUTED_RADII + 2)[1:-1].tolist()
             domains = [Domain(question.at(eps)) for eps in radii]
-            level = level_for(question.program, options.timeout)
             bound_all_forward(domains, level, Engine(deadline, accelerator=accelerator))
             margins = np.array([domain.box.lower[question.program.outputs] for domain in domains])
             held = np.append((question.rival_margins(margins) > 0).all(axis=1), False).argmin()

@@ -157,11 +157,18 @@ def _forward(context: Context, level: Level) -> None:
         context.levels.add(level)
         bound_forward(context.state.root, level, context.engine.deadline)
         context.state.close_rivals()
+        if not level.whole and len(context.state.open_rivals) and _backward_fits(context):
+            context.state.root.propagate()
+            _sweep_margins(context)
 
 
 def _bound_margins(context: Context, how: CrownPass) -> None:
-    problem, state = context.problem, context.state
     _tighten(context, how)
+    _sweep_margins(context)
+
+
+def _sweep_margins(context: Context) -> None:
+    problem, state = context.problem, context.state
     margins = problem.question.margins_of(state.open_rivals)
     job = root_job(problem, state.root.box, margins, sides=1, step=state.root.bound())
     context.engine.run([job], _MARGINS)

@@ -8,8 +8,10 @@ import pytest
 import hybrid_verifier as hv
 import tiny
 from forward.test_soundness import extremes, holds
+from hybrid_verifier.bounding import costs, forward_plan
 from hybrid_verifier.bounding.enclosure import enclose
 from hybrid_verifier.bounding.forward_plan import QUICK, TIGHT
+from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.network.activations import RELU, TANH
 from hybrid_verifier.network.attention import attend, dot, softmax
 from hybrid_verifier.network.layers import Activate, Dense, LayeredNetwork, Recurrent, Repeat
@@ -109,6 +111,26 @@ def test_verdicts_come_with_certificates_and_counterexamples(name, tmp_path):
     broken = hv.verify(network(name), X, eps=5, timeout=10)
     assert broken.verdict == "falsified"
     assert network(name).logits(broken.counterexample).argmax() != network(name).logits(X).argmax()
+
+
+def test_a_long_tail_is_bounded_by_intervals_and_a_sweep(monkeypatch):
+    def each_by_all(build, states):
+        return build.mean([by_last_state(build, states[k:] + states[:k]) for k in range(len(X))])
+
+    monkeypatch.setattr(forward_plan, "_LONG_TAIL", 100)
+    monkeypatch.setattr(costs, "_A_TAIL_NODE", 1.0)
+    monkeypatch.setattr(costs, "_A_TILE_PRODUCT", 1.0)  # and CROWN never fits
+    first, _, last = network("attention").layers
+    model = LayeredNetwork(features=2, layers=(first, Own(each_by_all), last))
+    asked = robustness(model, region_around(X, 0.02))
+    (box,) = enclose([asked], Method.FORWARD, deadline=Deadline.after(100))
+    assert holds(box, extremes(asked))
+    assert np.isfinite(box.lower).all()
+    held = hv.verify(model, X, eps=0.002, certify=True, timeout=100)
+    checked = hv.check(held.certificate, model)
+    assert checked.verdict == "verified"
+    (step,) = checked.certificate.forward
+    assert len({k for _, nodes, _ in step.plan for k in nodes}) < len(asked.program.nodes) / 3
 
 
 def test_a_solver_decides_convolutions_and_max_pooling():
