@@ -14,7 +14,7 @@ from hybrid_verifier.network.activations import SIGMOID, SOFTPLUS
 from hybrid_verifier.network.builder import Builder
 from hybrid_verifier.network.signal import Signal
 
-Mask = Sequence[bool] | None
+ScoreMask = Sequence[bool] | None
 """True where a score counts. The others have no weight."""
 
 
@@ -28,7 +28,7 @@ def _roundings(count: int) -> int:
     return 3 * count + 128
 
 
-def softmax(build: Builder, scores: Sequence[Signal], mask: Mask = None) -> list[Signal]:
+def softmax(build: Builder, scores: Sequence[Signal], mask: ScoreMask = None) -> list[Signal]:
     """Along the list. Each entry of the vectors has a softmax of its own."""
     width, kept = scores[0].width, _kept(len(scores), mask)
     level, shares = build.store(Signal.join([scores[k] for k in kept])), []
@@ -47,7 +47,7 @@ def softmax(build: Builder, scores: Sequence[Signal], mask: Mask = None) -> list
 
 
 def attend(
-    build: Builder, scores: Sequence[Signal], values: Sequence[Signal], mask: Mask = None
+    build: Builder, scores: Sequence[Signal], values: Sequence[Signal], mask: ScoreMask = None
 ) -> Signal:
     """`Σ softmax(scores)[t] · values[t]`. Scores have an entry for each head: a run of a value."""
     kept = _kept(len(scores), mask)
@@ -78,7 +78,7 @@ def _meet(build: Builder, a: Signal, b: Signal) -> tuple[Signal, Signal]:
     return share, a + build.apply(SOFTPLUS, lead, "log-sum-exp")
 
 
-def _kept(count: int, mask: Mask) -> list[int]:
+def _kept(count: int, mask: ScoreMask) -> list[int]:
     if not (kept := [k for k in range(count) if mask is None or mask[k]]):
         raise InputError("A softmax has all its scores masked, which gives NaN: leave one in.")
     return kept

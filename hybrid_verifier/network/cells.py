@@ -7,7 +7,7 @@ from hybrid_verifier.network.activations import SIGMOID, TANH, Activation
 from hybrid_verifier.network.builder import Builder
 from hybrid_verifier.network.signal import Signal
 
-State = tuple[Signal, ...]
+CellState = tuple[Signal, ...]
 """The hidden state first, then an LSTM's memory."""
 
 
@@ -38,7 +38,7 @@ class SimpleCell:
     def state_widths(self) -> tuple[int, ...]:
         return (len(self.weights.recurrent),)
 
-    def step(self, build: Builder, frame: Signal, state: State) -> State:
+    def step(self, build: Builder, frame: Signal, state: CellState) -> CellState:
         total = self.weights.of_frame(build, frame) + self.weights.of_hidden(build, state[0])
         return (build.store(build.apply(self.activation, total, "hidden")),)
 
@@ -60,7 +60,7 @@ class LstmCell:
     def state_widths(self) -> tuple[int, ...]:
         return self.weights.recurrent.shape[1], len(self.weights.recurrent) // 4
 
-    def step(self, build: Builder, frame: Signal, state: State) -> State:
+    def step(self, build: Builder, frame: Signal, state: CellState) -> CellState:
         hidden, memory = state
         total = self.weights.of_frame(build, frame) + self.weights.of_hidden(build, hidden)
         i, f, g, o = build.store(total).split(4)
@@ -95,7 +95,7 @@ class GruCell:
     def state_widths(self) -> tuple[int, ...]:
         return (self.weights.recurrent.shape[1],)
 
-    def step(self, build: Builder, frame: Signal, state: State) -> State:
+    def step(self, build: Builder, frame: Signal, state: CellState) -> CellState:
         (hidden,) = state
         gates, rest = slice(2 * hidden.width), slice(2 * hidden.width, None)
         driven = self.weights.of_frame(build, frame)
@@ -129,9 +129,9 @@ def unroll(
     build: Builder,
     cell: Cell,
     frames: list[Signal],
-    initial: State | None = None,
+    initial: CellState | None = None,
     backwards: bool = False,
-) -> list[State]:
+) -> list[CellState]:
     """The state after each frame, in the frames' order. The initial state defaults to zero."""
     state = initial or tuple(Signal(width) for width in cell.state_widths)
     outside, states = build.place, {}

@@ -67,9 +67,10 @@ class Affine(_Run):
     With `[width]` divisors, it is the sources of its one term divided by them. That term's weight
     is then their rounded reciprocals, for code that allows for rounding.
 
-    The last two fields are for `roundoff.py`. `roundings` more relative roundings of each term
+    The last three fields are for `roundoff.py`. `roundings` more relative roundings of each term
     cover a framework that uses another formula. `folds` marks batch normalisation, which a
-    framework may merge into the layer before or after it.
+    framework may merge into the layer before or after it. Its own biases may `drift` from
+    these by so many unit roundoffs in all: see `drifts.py`.
     """
 
     terms: tuple[Term, ...]
@@ -77,6 +78,7 @@ class Affine(_Run):
     divisors: Floats | None = None
     roundings: int = 0
     folds: bool = False
+    drift: float = 0.0
 
     @property
     def bias(self) -> Floats:

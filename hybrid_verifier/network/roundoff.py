@@ -125,6 +125,7 @@ def _rates(
     # Underflow may flush any source, product or partial sum to zero, and any weight too.
     fixed = tiny * (weights + 4 * largest * count) + (2 * own + 3 * count) * each * offsets
     fits = (room > 0.5) & (weights + offsets < largest)
+    fixed += node.drift * each
     return np.where(fits, fixed, np.inf), (own + additions / 2) * each, additions / 2 * each
 
 
@@ -140,7 +141,7 @@ def _likeness(node: Node) -> object:
     if not isinstance(node, Affine):
         return None if isinstance(node, Product) else node.activation
     terms = tuple((term.row, id(term.weight)) for term in node.terms)
-    return terms, tuple(map(id, node.biases)), node.roundings
+    return terms, tuple(map(id, node.biases)), node.roundings, node.drift
 
 
 class _Folding:

@@ -20,7 +20,7 @@ from hybrid_verifier.network.windows import Sliding, Taps
 _TILE = 64
 """Outputs that one matrix computes. Wider ones would be mostly zeros, and narrower ones slow."""
 
-Tile = tuple[int, int, Floats]
+_BandTile = tuple[int, int, Floats]
 """A matrix, after the first output that it adds to and the first entry that it reads."""
 
 
@@ -59,7 +59,7 @@ class Convolution:
         own = group[:, None] == np.arange(inputs * self.groups) // inputs
         return np.where(own, np.tile(weight, self.groups), 0.0)
 
-    def _tiles(self, kernel: Floats, columns: list[Taps]) -> Iterator[Tile]:
+    def _tiles(self, kernel: Floats, columns: list[Taps]) -> Iterator[_BandTile]:
         """The band matrix of one step's `[columns, outputs, inputs]` kernel, in dense pieces."""
         _, outputs, inputs = kernel.shape
         if columns == [[0]] and self.groups == inputs == outputs:
@@ -162,7 +162,7 @@ def _stored(build: Builder, sequence: list[Signal]) -> list[Signal]:
     return stored
 
 
-def _applied(build: Builder, tile: Tile, vector: Signal, width: int) -> Signal:
+def _applied(build: Builder, tile: _BandTile, vector: Signal, width: int) -> Signal:
     row, start, matrix = tile
     read = vector[start : start + matrix.shape[-1]]
     part = build.dense(matrix, read) if matrix.ndim == 2 else build.scale(matrix, read)

@@ -19,6 +19,8 @@ from hybrid_verifier.network import attention
 from hybrid_verifier.network.network import Squashing
 from hybrid_verifier.network.signal import Signal
 
+_FAINT, _ABSENT = -1e3, -1e17
+"""−∞ starts short of the size at which a float32 proof gives a value up."""
 _LOGARITHM = "it computes with a log-softmax, which can only be a model's last operation"
 
 
@@ -42,13 +44,30 @@ def softmax_of(tape: Tape, scores: Integers, name: Squashing = "softmax") -> Int
     return tape.defer(make if name == "softmax" else refusal(_LOGARITHM), origin, name, scores)
 
 
+def scores_of(tape: Tape, ids: Integers, name: Squashing) -> Integers | None:
+    """What a softmax was taken of, if `[entries]` ids are all of it, each entry once."""
+    vector, *others = tape.vectors(ids)
+    if others or not (found := tape.operands(ids, name)):
+        return None
+    return found[0] if len(ids) == len(set(ids.tolist())) == len(vector.operands[0]) else None
+
+
+def maskings(tape: Tape, rows: Integers) -> Integers:
+    """For each of `[rows, entries]`: 1 if a mask put it far below zero, 2 if at −∞, or else 0.
+
+    Such a row is exact like any other, but is best compared last.
+    """
+    tops = np.array([np.max(sum(tape.read(row).biases, np.zeros(1))) for row in rows])
+    return (tops <= _FAINT).astype(np.int64) + (tops <= _ABSENT)
+
+
 def logarithm(tape: Tape, a: Tensor) -> Tensor:
     """Of a constant, or of a softmax."""
     if not isinstance(a, Symbolic):
         return np.asarray(np.log(a))
 
     def of_row(row: Integers) -> Integers:
-        if (logits := tape.logits(row, "softmax")) is None:
+        if (logits := scores_of(tape, row, "softmax")) is None:
             raise ValueError(
                 "only the logarithm of a whole softmax can be verified; give the model its "
                 "features after any logarithm"
@@ -72,7 +91,7 @@ def attended(tape: Tape, weights: Integers, values: Integers) -> Integers | None
         return None
     # With a softmax for each feature, all make one vector. `pairs` are sorted by their weights.
     each_alone = 1 < len(parts) == pairs.shape[1]
-    if each_alone and len({tape.maskings(scores).tobytes() for scores, _ in parts}) == 1:
+    if each_alone and len({maskings(tape, scores).tobytes() for scores, _ in parts}) == 1:
         parts = [(np.hstack([s for s, _ in parts]), np.hstack([v for _, v in parts]))]
     return np.concatenate([_attend(tape, *part) for part in parts])[back.ravel()]
 
@@ -105,7 +124,7 @@ def _attend(tape: Tape, scores: Integers, values: Integers) -> Integers:
 
 
 def _unmasked_first(tape: Tape, scores: Integers) -> list[int]:
-    maskings = tape.maskings(scores)
-    if maskings.min() == 2:
+    levels = maskings(tape, scores)
+    if levels.min() == 2:
         raise ValueError("a softmax has all its scores masked, which gives NaN")
-    return [k for k in np.argsort(maskings, kind="stable").tolist() if maskings[k] < 2]
+    return [k for k in np.argsort(levels, kind="stable").tolist() if levels[k] < 2]

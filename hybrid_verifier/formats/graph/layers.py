@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from hybrid_verifier.arrays import Integers
 from hybrid_verifier.formats.graph import entrywise
-from hybrid_verifier.formats.graph.attention import attended
+from hybrid_verifier.formats.graph.attention import attended, maskings
 from hybrid_verifier.formats.graph.entrywise import add, by_vector, divide, multiply, subtract
 from hybrid_verifier.formats.graph.spelt import normalised
 from hybrid_verifier.formats.graph.tape import (
@@ -51,11 +51,11 @@ def maximum(tape: Tape, a: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
 
     def of_vectors(*rows: Integers) -> Integers:
         tape.budget.spend(operations=len(rows))
-        maskings = tape.maskings(ids := np.stack(rows))
-        if maskings.min() == 2:
+        levels = maskings(tape, ids := np.stack(rows))
+        if levels.min() == 2:
             raise ValueError("all that it compares is masked")
         # What a mask put far below zero would swamp the rounding of the rest, so it comes last.
-        groups = [[tape.stored(row) for row in ids[maskings == k]] for k in (0, 1)]
+        groups = [[tape.stored(row) for row in ids[levels == k]] for k in (0, 1)]
         tape.build.place = Place(tape.layer)
         largest = tape.build.maximum([tape.build.maximum(group) for group in groups if group])
         tape.describe("maximum")

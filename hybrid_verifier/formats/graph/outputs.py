@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from hybrid_verifier.arrays import Integers
 from hybrid_verifier.errors import ChoiceError, UnsupportedModelError
 from hybrid_verifier.formats.files import listed, shown
+from hybrid_verifier.formats.graph.attention import scores_of
 from hybrid_verifier.formats.graph.tape import (
     FINAL_STATE,
     Kind,
@@ -129,7 +130,7 @@ def _softmax_of_each_step(tape: Tape, flat: Integers) -> tuple[Integers, Squashi
     first = tape.vectors(flat[:1])[0]
     for squashing in _SOFTMAXES:
         if first.recipe == squashing and not len(flat) % (width := len(first.operands[0])):
-            rows = [tape.logits(row, squashing) for row in flat.reshape(-1, width)]
+            rows = [scores_of(tape, row, squashing) for row in flat.reshape(-1, width)]
             found = [row for row in rows if row is not None]
             return (np.stack(found), squashing) if len(found) == len(rows) else None
     return None
@@ -153,7 +154,7 @@ def _is_final_state(tape: Tape, ids: Integers) -> bool:
 
 def _unsquashed(tape: Tape, flat: Integers) -> tuple[Integers, Squashing | None]:
     for squashing in _SOFTMAXES:
-        if (logits := tape.logits(flat, squashing)) is not None:
+        if (logits := scores_of(tape, flat, squashing)) is not None:
             return logits, squashing
     if all(vector.recipe == "sigmoid" for vector in tape.vectors(flat)):
         parts = np.split(flat, np.flatnonzero(np.diff(owners(flat))) + 1)

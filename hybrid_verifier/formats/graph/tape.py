@@ -17,7 +17,6 @@ from hybrid_verifier.network.program import Place
 from hybrid_verifier.network.signal import Signal
 
 _OFFSET_BITS = 32
-_FAINT, _ABSENT = -1e3, -1e30
 FINAL_STATE = "final state"
 """The recipe of a recurrent layer's state after its last step."""
 
@@ -222,21 +221,6 @@ class Tape:
             return ()
         parts = zip(*([o[run] for o in vector.operands] for vector, run in found), strict=True)
         return tuple(np.concatenate(part).reshape(ids.shape) for part in parts)
-
-    def maskings(self, rows: Integers) -> Integers:
-        """For each of `[rows, entries]`: 1 if a mask put it far below zero, 2 if at −∞, or else 0.
-
-        Such a row is exact like any other, but is best compared last. −∞ starts at −10³⁰.
-        """
-        levels = np.array([np.max(sum(self.read(row).biases, np.zeros(1))) for row in rows])
-        return (levels <= _FAINT).astype(np.int64) + (levels <= _ABSENT)
-
-    def logits(self, ids: Integers, recipe: str) -> Integers | None:
-        """What a softmax was taken of, if `[entries]` ids are all of it, each entry once."""
-        vector, *others = self.vectors(ids)
-        if others or not (found := self.operands(ids, recipe)):
-            return None
-        return found[0] if len(ids) == len(set(ids.tolist())) == len(vector.operands[0]) else None
 
     def origin(self, parts: Iterable[Integers], kind: Kind | None = None) -> Origin:
         """The origin of a function of `parts`: of a sum, unless its `kind` is given."""

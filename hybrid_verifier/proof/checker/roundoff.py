@@ -70,7 +70,7 @@ class Roundoff:
                 additions = np.maximum(count - 1, 0)
                 each = unit / np.maximum(room := 1 - (own + additions) * unit, 0.5)
                 fixed[:] = tiny * (weights + 4 * self.largest * count)
-                fixed += (2 * own + 3 * count) * each * offsets
+                fixed += ((2 * own + 3 * count) * offsets + node.drift) * each
                 fixed[~((room > 0.5) & (weights + offsets < self.largest))] = np.inf
                 on_result[:], on_mass[:] = additions / 2 * each, (own + additions / 2) * each
         self._rates[0, program.outputs] = program.ending * unit

@@ -29,7 +29,7 @@ _STATIC = re.compile(r"static|meta|demo|aux|extra|tabular|covariate", re.IGNOREC
 _WIDEST_TRIED = 256
 
 
-class Role(Enum):
+class ArgumentRole(Enum):
     LENGTHS = auto()
     STATE = auto()
     STATIC = auto()
@@ -46,7 +46,7 @@ class Argument:
     """
 
     name: str | None
-    role: Role
+    role: ArgumentRole
     shape: tuple[int, ...] = ()
     dtype: torch.dtype | None = None
     specs: tuple[StateSpec, ...] = ()
@@ -56,11 +56,11 @@ class Argument:
     def value(self, held: Held, batch: int, like: torch.Tensor) -> Any:
         """The same for each sequence of a batch. `held.length` is set."""
         match self.role:
-            case Role.CONSTANT:
+            case ArgumentRole.CONSTANT:
                 return self.constant
-            case Role.STATE:
+            case ArgumentRole.STATE:
                 return self.state(held.state, batch, like)
-            case Role.LENGTHS:
+            case ArgumentRole.LENGTHS:
                 return torch.full((batch, *self.shape), held.length or 0)
         row = held.static.get(str(self.name), self._usual())
         tensor = like.new_tensor(row.reshape(1, *self.shape).repeat(batch, 0))
@@ -82,7 +82,9 @@ class Argument:
     def _usual(self) -> Floats:
         """For the first reading. Half a mask leaves some steps, whichever way it is meant."""
         size = math.prod(self.shape)
-        return (np.arange(size) < size / 2) * 1.0 if self.role == Role.MASK else np.ones(size)
+        return (
+            (np.arange(size) < size / 2) * 1.0 if self.role == ArgumentRole.MASK else np.ones(size)
+        )
 
 
 def choices_of(module: nn.Module, example: Example, initial_state: Any) -> list[list[Argument]]:
@@ -93,7 +95,7 @@ def choices_of(module: nn.Module, example: Example, initial_state: Any) -> list[
     parameters = dict(parameters_of(module)[1:])
     shown = _shown(list(parameters), example)
     constants = {name: value for name, value in shown.items() if not isinstance(value, Shaped)}
-    choices = [[Argument(name, Role.CONSTANT, constant=v)] for name, v in constants.items()]
+    choices = [[Argument(name, ArgumentRole.CONSTANT, constant=v)] for name, v in constants.items()]
     has_lengths = any(re.fullmatch(LENGTHS, str(key).lower()) for key, _ in example.beside)
     free = [name for name in parameters if name not in constants]
     for name in [name for name in free if _LENGTHS.fullmatch(name) and not _HORIZON.search(name)]:
@@ -101,7 +103,7 @@ def choices_of(module: nn.Module, example: Example, initial_state: Any) -> list[
         if default is inspect.Parameter.empty or (
             default is None and (has_lengths or name in shown)
         ):
-            choices.append([Argument(name, Role.LENGTHS, shape) for shape in ((), (1,))])
+            choices.append([Argument(name, ArgumentRole.LENGTHS, shape) for shape in ((), (1,))])
         free.remove(name)
     needed = [name for name in free if parameters[name] is inspect.Parameter.empty]
     states = [name for name in free if _STATE.fullmatch(name.lower())]
@@ -178,7 +180,7 @@ def _states(module: nn.Module, names: list[str]) -> list[list[Argument]]:
     return [
         list(
             dict.fromkeys(
-                Argument(name, Role.STATE, specs=own, stacked=how)
+                Argument(name, ArgumentRole.STATE, specs=own, stacked=how)
                 for group in groups
                 for how in stacked
                 if (own := tuple(spec for spec in group if str(spec.part) in letters))
@@ -207,11 +209,11 @@ def _statics(
         widths = (*lengths, *_widths(module), *range(2, _WIDEST_TRIED + 1))
         shapes = [*((width,) for width in widths if width > 1), (1,), ()]
     if "mask" in name.lower():
-        role, dtypes = Role.MASK, [None, torch.bool]
+        role, dtypes = ArgumentRole.MASK, [None, torch.bool]
     else:
-        role, dtypes = Role.STATIC, [None, torch.int64]
+        role, dtypes = ArgumentRole.STATIC, [None, torch.int64]
     forms = [(s, dtypes[0]) for s in shapes] + [(s, dtypes[1]) for s in shapes]
-    if role == Role.MASK:
+    if role == ArgumentRole.MASK:
         forms = [(s, dtype) for s in shapes for dtype in dtypes[::-1]]
     return [Argument(name, role, *form) for form in dict.fromkeys(forms)]
 

@@ -12,7 +12,7 @@ from torch import nn
 from hybrid_verifier.formats.examples import Example
 from hybrid_verifier.formats.graph.fitting import TRIAL_STEPS
 from hybrid_verifier.formats.graph.layout import FREE_BATCH, InputLayout, batched, layouts
-from hybrid_verifier.formats.graph.module.arguments import Argument, Role, parameters_of
+from hybrid_verifier.formats.graph.module.arguments import Argument, ArgumentRole, parameters_of
 from hybrid_verifier.formats.graph.module.internals import DispatchMode, tensors_in
 from hybrid_verifier.formats.graph.module.source import ModuleSource
 from hybrid_verifier.formats.graph.module.tokens import table_of
@@ -134,7 +134,7 @@ def _table(source: ModuleSource, example: Example, choices: list[list[Argument]]
         return None
     steps = example.steps or (example.shape or [TRIAL_STEPS])[-1]
     shape = example.shape if len(example.shape or ()) == 2 and not example.steps else None
-    has_statics = any(forms[0].role == Role.STATIC for forms in choices)
+    has_statics = any(forms[0].role == ArgumentRole.STATIC for forms in choices)
     tries = 2 * _LONGEST_TRIED * has_statics + 1
     for source.arguments in islice(product(*choices), tries):
         tokens = torch.ones(shape or (FREE_BATCH, steps), dtype=torch.int64, device=source.device)

@@ -18,7 +18,7 @@ from hybrid_verifier.formats.graph.module.internals import has_hooks
 from hybrid_verifier.formats.graph.module.probing import settle
 from hybrid_verifier.formats.graph.module.source import ModuleSource
 from hybrid_verifier.formats.graph.network import GraphNetwork, Trace, read_at
-from hybrid_verifier.formats.graph.outputs import Choice
+from hybrid_verifier.formats.graph.outputs import Choice, LayoutError
 from hybrid_verifier.formats.states import starting
 from hybrid_verifier.network.network import Network
 
@@ -55,7 +55,9 @@ def _fitted(source: ModuleSource, layouts: list[InputLayout]) -> Trace:
         return fit(source, layouts)
     except LimitError:
         raise
-    except UnsupportedModelError:
+    except UnsupportedModelError as error:
+        if isinstance(error, LayoutError):  # A state left over from training differs by row.
+            source.refuse_kept_state(layouts[0])
         source.loops_over_batch = True
         with suppress(InputError):
             return fit(source, layouts[:2])

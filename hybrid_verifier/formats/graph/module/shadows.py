@@ -4,6 +4,7 @@ Shadows are kept by storage and are read through a tensor's own strides. So view
 and a write to one view shows in the others just as it does in torch.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,8 @@ import torch
 from numpy.typing import NDArray
 
 from hybrid_verifier.arrays import Floats, Integers
-from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor
+from hybrid_verifier.formats.graph.module.internals import tree_leaves, tree_map_only
+from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor, raw
 
 _CONSTANT = -1
 
@@ -75,6 +77,39 @@ class Shadows:
         if shadow.ids is not None:
             _window(shadow.ids, tensor)[...] = _CONSTANT
 
+    def fold(self, func: Any, name: str, args: Any, kwargs: Any, only_fills: bool) -> Any:
+        """An operation on constants, repeated in float64 so that float32's rounding stays out."""
+
+        def on(*operands: Floats) -> Any:
+            rest = iter(operands)
+            return self.apply(func, args, kwargs, lambda _: next(rest))
+
+        def first(*operands: Floats) -> Floats:
+            return _numbers(tree_leaves(on(*operands))[0])
+
+        if only_fills or not any(map(_is_real, tree_leaves(args))):
+            precise = result = func(*args, **kwargs)
+        else:
+            reals = [raw(self.get(t)) for t in filter(_is_real, tree_leaves((args, kwargs)))]
+            precise, result = on(*reals), func(*args, **kwargs)
+            for output in filter(_is_real, tree_leaves(precise)[:1]):
+                self._tape.build.drifts.record(name, _numbers(output), first, reals)
+        for output, value in zip(tree_leaves(result), tree_leaves(precise), strict=True):
+            if _is_real(output) or (torch.is_tensor(output) and self.has(output)):
+                self.put(output, _numbers(value))
+        return result
+
+    def apply(self, func: Any, args: Any, kwargs: Any, convert: Callable[[Tensor], Any]) -> Any:
+        """Calls torch's operation on copies, with converted shadows for the real tensors."""
+
+        def stand_in(tensor: torch.Tensor) -> torch.Tensor:
+            if not (tensor.is_floating_point() or self.is_computed(tensor)):
+                return tensor.clone()
+            return torch.from_numpy(convert(self.get(tensor)).copy()).to(tensor.device)
+
+        args, kwargs = tree_map_only(torch.Tensor, stand_in, (args, kwargs))
+        return func(*args, **kwargs)
+
     def _shadow(self, tensor: torch.Tensor) -> _Shadow:
         storage = tensor.untyped_storage()
         if storage not in self._by_storage:
@@ -85,6 +120,14 @@ class Shadows:
         if self._by_storage[storage].dtype != tensor.dtype:
             raise ValueError("it reads a tensor's bytes as another type")
         return self._by_storage[storage]
+
+
+def _is_real(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.is_floating_point()
+
+
+def _numbers(tensor: torch.Tensor) -> Floats:
+    return tensor.double().numpy(force=True)
 
 
 def _window(flat: NDArray[Any], tensor: torch.Tensor) -> NDArray[Any]:

@@ -25,7 +25,7 @@ from hybrid_verifier.errors import InputError, UnsupportedModelError, VerifierEr
 from hybrid_verifier.formats.files import listed, shown
 from hybrid_verifier.formats.graph.layout import InputLayout
 from hybrid_verifier.formats.graph.limits import LimitError
-from hybrid_verifier.formats.graph.module.arguments import Argument, Role, left_out
+from hybrid_verifier.formats.graph.module.arguments import Argument, ArgumentRole, left_out
 from hybrid_verifier.formats.graph.module.internals import eagerly, tensors_in, tree_map_only
 from hybrid_verifier.formats.graph.module.tracer import Tracer
 from hybrid_verifier.formats.graph.outputs import Choice
@@ -65,11 +65,11 @@ class ModuleSource:
         self._unused: list[str] = []
 
     def extras(self, batch: int) -> Extras:
-        statics = self._of(Role.STATIC, Role.MASK)
+        statics = self._of(ArgumentRole.STATIC, ArgumentRole.MASK)
         return Extras(
             tuple(spec for argument in self.arguments for spec in argument.specs),
             tuple((str(argument.name), math.prod(argument.shape)) for argument in statics),
-            bool(self._of(Role.LENGTHS)),
+            bool(self._of(ArgumentRole.LENGTHS)),
             self.table,
         )
 
@@ -82,6 +82,11 @@ class ModuleSource:
         given = layout.arrange(x)
         sequence = self._sequence(given if self.table is None else given[..., 0])
         return self.called(sequence, len(x), x.shape[1], nullcontext())
+
+    def refuse_kept_state(self, layout: InputLayout) -> None:
+        steps = layout.steps or 1
+        x = layout.arrange(np.ones((layout.batch, steps, layout.features)))
+        self.run([x if self.table is None else x[..., 0]], layout.batch, "", Held(length=steps))
 
     def called(
         self, x: torch.Tensor, batch: int, length: int, watch: AbstractContextManager[Any]
@@ -112,7 +117,7 @@ class ModuleSource:
                 for name, tensor in _outputs(result)
                 if tensor.untyped_storage() not in tracer.shadows.unknown
             }
-        start = tensors_in([values[argument] for argument in self._of(Role.STATE)])
+        start = tensors_in([values[argument] for argument in self._of(ArgumentRole.STATE)])
         if tape.state and tracer.used.isdisjoint(tensor.untyped_storage() for tensor in start):
             raise InputError("The module's forward reads no state: leave out --initial-state.")
         if tape.padding is None:
@@ -125,7 +130,8 @@ class ModuleSource:
         with self._running(inputs[0].shape), torch.no_grad(), _borrowed(module):
             given = map(self._sequence, [*inputs, inputs[0]])
             calls = (self._prepared(module, x, self._values(held, batch)) for x in given)
-            returned = (dict(_outputs(call()))[output] for call in calls)
+            named = (dict(_outputs(call())) for call in calls)
+            returned = (each[output or next(iter(each))] for each in named)
             *results, again = (np.array(y.double().numpy(force=True)) for y in returned)
         if not np.array_equal(results[0], again, equal_nan=True):
             require_state(self._has_state or None, "The module keeps its state between calls")
@@ -139,7 +145,7 @@ class ModuleSource:
         unused = listed(self._unused)
         halves = listed(sorted(str(dtype).removeprefix("torch.") for dtype in self._halves))
         optional = listed(left_out(self.module, self.arguments))
-        lengths = listed(str(argument.name) for argument in self._of(Role.LENGTHS))
+        lengths = listed(str(argument.name) for argument in self._of(ArgumentRole.LENGTHS))
         notes = {
             f"The output does not use these weights: {unused}.": unused,
             f"The model computes in {halves}. Proofs cover its weights run in float32.": halves,
@@ -148,7 +154,7 @@ class ModuleSource:
         }
         return [note for note, applies in notes.items() if applies]
 
-    def _of(self, *roles: Role) -> list[Argument]:
+    def _of(self, *roles: ArgumentRole) -> list[Argument]:
         return [argument for argument in self.arguments if argument.role in roles]
 
     def _values(self, held: Held, batch: int) -> dict[Argument, Any]:
@@ -160,7 +166,7 @@ class ModuleSource:
         values = self._values(
             replace(tape.held, length=tape.held.length or len(tape.frames)), batch
         )
-        for argument in self._of(Role.STATIC):
+        for argument in self._of(ArgumentRole.STATIC):
             if (tensor := values[argument]).is_floating_point():
                 rows = tape.ids(tensor.double().numpy(force=True).reshape(batch, -1))
                 tracer.shadows.put(tensor, Symbolic(rows.reshape(tensor.shape)))
@@ -175,7 +181,10 @@ class ModuleSource:
         state = {name: tracer.tape.ids(part) for name, part in tracer.tape.state.items()}
         ids = np.concatenate([part.ravel() for part in state.values()])
         places = {name: np.searchsorted(ids, part) * 1.0 for name, part in state.items()}
-        start = {a: a.state(places, batch, self._tensor(np.zeros(0))) for a in self._of(Role.STATE)}
+        start = {
+            a: a.state(places, batch, self._tensor(np.zeros(0)))
+            for a in self._of(ArgumentRole.STATE)
+        }
         for tensor in tensors_in([*start.values()]):
             tracer.shadows.put(tensor, Symbolic(ids[tensor.long().numpy(force=True)]))
             tensor.fill_(np.nan)

@@ -4,7 +4,7 @@ Torch's own tensors only supply shapes and constants. Whatever depends on the in
 a value that slips past the tracer cannot pass for a constant.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -55,6 +55,8 @@ _EXPORTS = {"__array__", "__dlpack__", "numpy", "tolist"}
 
 _TESTS = {"_local_scalar_dense", "all", "any", "equal", "isinf", "isnan", "nonzero", *COMPARISONS}
 _SMALL = 4096
+_TRAINING = "it stays in training mode after eval()"
+_OWN_BATCH = "it uses the batch's own statistics, as in training mode; set track_running_stats"
 _POSITIONS = {"argmax", "argmin"}
 _POSITION = "it reads where a maximum lies, which depends on the input's values"
 _ROUNDS = (
@@ -129,7 +131,7 @@ class Tracer(DispatchMode):
         named = named_arguments(func, args, kwargs)
         dropped = named.get("p", named.get("dropout"))
         if (named.get("train") or named.get("training")) and dropped != 0:
-            raise ValueError("it stays in training mode after eval()")
+            raise ValueError(_OWN_BATCH if "running_mean" in named else _TRAINING)
         tensors = tensors_in((args[1:] if name in _FILLS else args, kwargs))
         if tensors and id(tensors[0]) in self._frame_tests:
             test = self._frame_tests[id(tensors[0])][1]
@@ -147,7 +149,7 @@ class Tracer(DispatchMode):
                 return func(*args, **kwargs)
         self.used.update(tensor.untyped_storage() for tensor in tensors)
         if not computed:
-            result = self._fold(func, name, args, kwargs)
+            result = self.shadows.fold(func, name, args, kwargs, name in _FILLS)
             if name == "embedding" and self.has_categories:
                 self.shadows.put(result, Symbolic(self.tape.ids(self.shadows.get(result))))
             return result
@@ -165,7 +167,19 @@ class Tracer(DispatchMode):
             raise ValueError(_ROUNDS if to_integers and named["dtype"] != torch.bool else DEPENDS)
         else:
             values = self._compute(func, name, named, args, kwargs)
+            return self._recorded(self._unrounded(func(*args, **kwargs), computed), values)
         return self._recorded(func(*args, **kwargs), values)
+
+    def _unrounded(self, result: Any, computed: list[torch.Tensor]) -> Any:
+        """The program follows no rounding that is coarser than the module's own."""
+        dtype = tree_leaves(result)[0].dtype
+        fits = dtype.is_floating_point and dtype.itemsize >= np.dtype(self.precision).itemsize
+        if not fits and any(tensor.is_floating_point() for tensor in computed):
+            raise ValueError(
+                f"it rounds a computed tensor to {dtype}; keep all of them in the weights' type, "
+                "without autocast"
+            )
+        return result
 
     def _tested(self, name: str, given: torch.Tensor, other: float, result: torch.Tensor) -> Any:
         """A comparison of reals, which must be a test for frames of padding."""
@@ -230,7 +244,9 @@ class Tracer(DispatchMode):
         if any(map(self.shadows.is_computed, indices)):
             raise ValueError("its indices depend on the input's values")
         # An id is below 2⁵³, and some of these operations take only reals.
-        moved = self._on_shadows(func, args, kwargs, lambda t: self.tape.ids(t).astype(np.float64))
+        moved = self.shadows.apply(
+            func, args, kwargs, lambda t: self.tape.ids(t).astype(np.float64)
+        )
         first, *sizes = (tensor.numpy(force=True) for tensor in tree_leaves(moved))
         return [Symbolic(first.astype(np.int64)), *sizes]
 
@@ -241,29 +257,6 @@ class Tracer(DispatchMode):
             # The arguments are kept, so that no other array takes their place in memory.
             self.shared[key] = tree_leaves(_OPERATIONS[name](self.tape, given)), given
         return self.shared[key][0]
-
-    def _fold(self, func: Any, name: str, args: Any, kwargs: Any) -> Any:
-        """An operation on constants, repeated in float64 so that float32's rounding stays out."""
-        if name in _FILLS or not any(map(_is_real, tree_leaves(args))):
-            precise = result = func(*args, **kwargs)
-        else:
-            precise = self._on_shadows(func, args, kwargs, raw)
-            result = func(*args, **kwargs)
-        for output, value in zip(tree_leaves(result), tree_leaves(precise), strict=True):
-            if _is_real(output) or (torch.is_tensor(output) and self.shadows.has(output)):
-                self.shadows.put(output, value.double().numpy(force=True))
-        return result
-
-    def _on_shadows(self, func: Any, args: Any, kwargs: Any, convert: Callable[..., Any]) -> Any:
-        """Calls torch's operation on copies, with converted shadows for the real tensors."""
-
-        def stand_in(tensor: torch.Tensor) -> torch.Tensor:
-            if not (tensor.is_floating_point() or self.shadows.is_computed(tensor)):
-                return tensor.clone()
-            return torch.from_numpy(convert(self.shadows.get(tensor)).copy()).to(tensor.device)
-
-        args, kwargs = tree_map_only(torch.Tensor, stand_in, (args, kwargs))
-        return func(*args, **kwargs)
 
     def _arguments(self, named: dict[str, Any]) -> Arguments:
         """Torch rounds a Python number to the type of the tensor that it meets."""
@@ -303,7 +296,3 @@ def _identity(value: Any) -> object:
     if isinstance(value, Symbolic) or array.size <= _SMALL:
         return type(value), array.shape, array.dtype, array.tobytes()
     return array.ctypes.data, array.shape, array.strides
-
-
-def _is_real(output: Any) -> bool:
-    return isinstance(output, torch.Tensor) and output.is_floating_point()

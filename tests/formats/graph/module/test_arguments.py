@@ -185,7 +185,7 @@ def test_optional_lengths_are_passed_only_if_the_inputs_have_them():
     module, x = Either(None, **parts()), sequences() * VALID[..., None]
     assert_close(hv.load(module, example=x).logits(x), module(x))
     assert_close(hv.load(module, example=(x, LENGTHS)).logits(x, LENGTHS), module(x, LENGTHS))
-    result = hv.verify(module, {"x": x[1:2], "lengths": LENGTHS[1:2]}, eps=1e-4, certify=True)
+    (result,) = hv.verify(module, {"x": x[1:2], "lengths": LENGTHS[1:2]}, eps=1e-4, certify=True)
     assert hv.check(result.certificate, module).verdict == "verified"
 
 

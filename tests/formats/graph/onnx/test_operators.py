@@ -251,7 +251,7 @@ def test_idle_weights_are_named(load):
         ([node("Softmax", "h", "y", axis=1)], "not one whole softmax"),
         ([node("Softmax", "h", "y", axis=0)], "softmax over a single number"),
         ([node("Relu", "h", "a"), node("Div", "h,a", "y")], "Div node 'y' .*divisor depends"),
-        ([node("Sqrt", "h", "a"), node("Div", "h,a", "y")], "Div node 'y' .*eps under the root"),
+        ([node("Sqrt", "h", "a"), node("Div", "h,a", "y")], "Div node 'y' .*positive eps under it"),
         ([node("DynamicQuantizeLinear", "h", "y,s,z")], "before it was quantised"),
         (
             [node("Exp", "h", "a"), node("ReduceSum", "a,one", "b"), node("Div", "a,b", "y")],
