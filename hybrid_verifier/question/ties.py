@@ -9,6 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from hybrid_verifier.arrays import Floats
 from hybrid_verifier.network.network import Squashing
 from hybrid_verifier.network.program import Affine, Program, Term
 from hybrid_verifier.network.roundoff import in_arithmetic
@@ -20,7 +21,7 @@ _SIGMOID_REACH, _SOFTMAX_REACH = 9.0, 64.0
 _SIGMOID_FLATNESS, _SOFTMAX_FLATNESS = 2**10, 4
 """Within the reach, rounding takes so many times as much from a margin as `ending_of` says."""
 _STEEPNESS = 64.0
-"""Of a guard's margin, so that it is the least one only where it is about to fail."""
+"""Of a guard's margin, so that the attack turns to it only where it is about to fail."""
 
 
 def covering(question: Question, arithmetic: Arithmetic, final: Squashing | None) -> Question:
@@ -37,6 +38,12 @@ def covering(question: Question, arithmetic: Arithmetic, final: Squashing | None
             ending *= _SIGMOID_FLATNESS if final == "sigmoid" else _SOFTMAX_FLATNESS
     program = in_arithmetic(program, arithmetic, ending)
     return replace(question, program=program, rivals=question.rivals + guards)
+
+
+def reported(question: Question, bounds: Floats) -> Floats:
+    """From each rival's lower bound, those of the violations: at most 0 while a guard's is."""
+    own, guards = np.split(bounds, [len(question.violations)])
+    return own if (guards > 0).all() else np.minimum(own, 0)
 
 
 @lru_cache(maxsize=64)

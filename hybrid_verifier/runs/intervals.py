@@ -18,6 +18,7 @@ from hybrid_verifier.notation import DIGITS, shortened
 from hybrid_verifier.options import Method
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.question.stepwise import OutputLayout, layout_of
+from hybrid_verifier.question.ties import reported
 from hybrid_verifier.runs import notebook
 from hybrid_verifier.runs.asking.instance import Instance
 from hybrid_verifier.runs.job import prepare
@@ -165,10 +166,10 @@ def bound_each(instances: Sequence[Instance], method: Method) -> Iterator[Bounds
         unstable = crossing(question.program, box)
         prop, claimed = question.prop, instance.claim.says_anything
         assert prop is not None
-        lower = question.rival_margins(box.lower[question.program.outputs])
+        lower = reported(question, question.rival_margins(box.lower[question.program.outputs]))
         # Rounded down, so that the margin with its minimum added back is still a lower bound.
         lower = np.nextafter(lower + prop.min_margin, -np.inf) if prop.min_margin else lower
-        names = [rival.name for rival in question.rivals]
+        names = [rival.name for rival in question.violations]
         margins = dict(zip(names, lower.tolist(), strict=True)) if claimed else {}
         by_step, layout = _by_step(question, unstable), layout_of(instance.network, prop.network)
         yield Bounds(

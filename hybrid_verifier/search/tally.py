@@ -7,6 +7,7 @@ import numpy as np
 
 from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.question.question import Question
+from hybrid_verifier.question.ties import reported
 from hybrid_verifier.search.answer import Answer, Statistics, Unit
 from hybrid_verifier.search.falsifier import Falsified
 from hybrid_verifier.trusted.state import ProofState
@@ -50,12 +51,13 @@ class Tally:
             stage, trust = max(self.stages, key=list(Stage).index), state.trust
         for value, count in sorted(self._splits.items()):
             self.statistics.splits_at[self._unit(value)] += count
+        least = reported(self.question, state.rival_bounds).min()
         return Answer(
             verdict,
             reason,
             stage,
             trust,
-            margin_lower=self._shifted(float(state.rival_bounds.min()), -np.inf),
+            margin_lower=self._shifted(float(least), -np.inf),
             margin_upper=self._shifted(reached, np.inf),
             witness=found.witness if found else None,
             statistics=self.statistics,

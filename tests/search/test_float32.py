@@ -159,6 +159,9 @@ def test_logits_that_a_final_sigmoid_ties_are_not_verified(biases):
     result = hv.verify(model, x, **asked)
     assert (result.verdict, result.reason, result.real_holds) == ("unknown", "precision", True)
     assert result.margin_upper == pytest.approx(biases[1] - biases[0], abs=1e-6)
+    bounds = hv.bounds(model, x, 0.1, label=1, task="classes")
+    assert list(bounds.rival_margins_lower) == ["0"]
+    assert -0.02 < bounds.margin_lower <= 0
     real = hv.check(hv.verify(model, x, arithmetic="real", **asked).certificate, model)
     assert real.accepted
     assert not hv.check(replace(real.certificate, arithmetic="float32"), model).accepted
