@@ -81,6 +81,9 @@ def _sweep(
     bias, masses, allowance = program.numbers(by_value)
     slopes = program.numbers(np.outer([1, 0], duals.slope[curved])[..., None]).repeat(1, 1, count)
     slopes[:, program.indices(curved.searchsorted(units))] = duals.lines.transpose(0, 1).double()
+    # A nonlinear value that is zero on the whole box passes nothing on, and then drops out.
+    dead = np.flatnonzero((box.lower[curved] == 0) & (box.upper[curved] == 0))
+    slopes.index_fill_(1, program.indices(dead), 0)
 
     c, own = torch.zeros_like(lower), program.indices(leaves.operands)
     c.scatter_(0, program.indices(duals.target[None]), program.numbers(duals.sign[None]))
@@ -89,6 +92,7 @@ def _sweep(
     mass = masses[own] @ (abs(beta) + abs(c[own]))
     c.index_add_(0, own, beta, alpha=-1)
     program.pull_back(duals.nodes, c, lambda node: slopes[:, node.place])
+    c.index_fill_(0, program.indices(curved[dead]), 0)
 
     for kind, shape, _, place, v, a, b in program.forms(curved):
         mine, (slope, second) = c[v], slopes[:, place]

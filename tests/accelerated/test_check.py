@@ -50,6 +50,16 @@ def test_every_region(device, region):
     assert_as_on_the_cpu(question_for("relu", region), device)
 
 
+def test_a_unit_that_is_zero_on_the_box_drops_out_whatever_its_line(device):
+    job = leaf_job(tiny.question(1, eps=0.2, units=8), ROWS)
+    lines, beta = climb(job, Effort(1), device)[1:3]
+    before, box = job.prove(lines, beta, EVERY_ROW), job.step._domain._box
+    box.lower[job.layout.units.members[-2:]] = box.upper[job.layout.units.members[-2:]] = 0
+    proved = job.prove(lines, beta, EVERY_ROW)
+    assert proved != pytest.approx(before, abs=1e-3)
+    assert proved == pytest.approx(job.prove(*propose(job, Effort(1), device)[1:3], EVERY_ROW))
+
+
 def chain(curve):
     build = Builder(1, 3)
     unit = build.apply(curve(2.0) if curve is InverseRoot else curve(), build.frames[0])
