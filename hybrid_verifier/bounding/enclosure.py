@@ -117,7 +117,7 @@ def _bound_backward(domain: Domain, method: Method, engine: Engine, after_forwar
     # What a forward pass has proved is an answer already.
     with suppress(*[OutOfTimeError] * after_forward):
         for how in _PASSES[method]:
-            tighten([(problem, domain)], how, engine)
+            tighten(problem, domain, how, engine)
 
 
 def _starts_forward(problem: Problem, method: Method) -> bool:

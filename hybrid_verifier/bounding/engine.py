@@ -98,12 +98,11 @@ class Engine:
                 self.accelerator.retire(error)
         return work(self)
 
-    def run(self, jobs: Sequence[BoundJob], effort: Effort) -> list[RowBounds]:
-        """Each job's step is committed once all the pieces have been checked."""
-        parts = self.attempt(lambda engine: engine._checked(jobs, effort))
-        for job in jobs:
-            job.step.commit()
-        return [_joined(outcomes) for outcomes in parts]
+    def run(self, job: BoundJob, effort: Effort) -> RowBounds:
+        """The job's step is committed once all its pieces have been checked."""
+        parts = self.attempt(lambda engine: engine._checked(job, _affordable(job, effort)))
+        job.step.commit()
+        return _joined(parts)
 
     def forward(
         self, like: Question, plan: Sequence[ForwardTask], count: int, work: Passes
@@ -111,26 +110,22 @@ class Engine:
         """Has `work` cover `count` sets, on the program of `like`. It may be given one twice."""
 
         def run(engine: Engine) -> None:
-            if engine.accelerator and count >= _FEWEST_PASSES:
+            if engine.accelerator and plan and count >= _FEWEST_PASSES:
                 engine.accelerator.forward(like, plan, count, work, self.deadline)
             else:
                 work(slice(None), None)
 
         self.attempt(run)
 
-    def _checked(self, jobs: Sequence[BoundJob], effort: Effort) -> list[list[RowBounds]]:
-        if device := self.accelerator:
-            return [device.bound(job, _affordable(job, effort), self.deadline) for job in jobs]
-        pieces = [(k, *piece) for k, job in enumerate(jobs) for piece in self._pieces(job, effort)]
+    def _checked(self, job: BoundJob, effort: Effort) -> list[RowBounds]:
+        if self.accelerator:
+            return self.accelerator.bound(job, effort, self.deadline)
+        pieces = list(self._pieces(job, effort))
         spread = thread_pool(self.threads).map if min(self.threads, len(pieces)) > 1 else map
-        parts: list[list[RowBounds]] = [[] for _ in jobs]
-        for index, outcome in spread(self._on_cpu, pieces):
-            parts[index].append(outcome)
-        return parts
+        return list(spread(lambda piece: self._on_cpu(piece, effort), pieces))
 
-    def _pieces(self, job: BoundJob, effort: Effort) -> Iterator[tuple[BoundJob, Effort]]:
+    def _pieces(self, job: BoundJob, effort: Effort) -> Iterator[BoundJob]:
         """Whole tiles, so that the result does not depend on the number of threads."""
-        effort = _affordable(job, effort)
         tile, tiles = (2 * effort.steps + 4) * job.sweep_products, job.rows.tiles
         count = -(-tiles * tile // _PIECE)
         if self.threads > 1:
@@ -138,16 +133,15 @@ class Engine:
         count = min(max(count, 1), tiles)
         for k in range(count):
             first, stop = tiles * k // count, tiles * (k + 1) // count
-            yield job if count == 1 else job.part(first, stop), effort
+            yield job if count == 1 else job.part(first, stop)
 
-    def _on_cpu(self, piece: tuple[int, BoundJob, Effort]) -> tuple[int, RowBounds]:
-        index, job, effort = piece
+    def _on_cpu(self, job: BoundJob, effort: Effort) -> RowBounds:
         self.deadline.check()
         proposal = ascend(job, effort)
         self.deadline.check()
         proved = job.prove(proposal.lines, proposal.limits, proposal.estimate > job.rows.known)
         proved[~(proved > job.rows.known)] = -np.inf
-        return index, RowBounds(proved, proposal.estimate, *proposal[3:])
+        return RowBounds(proved, proposal.estimate, *proposal[3:])
 
 
 def _affordable(job: BoundJob, effort: Effort) -> Effort:

@@ -1,6 +1,5 @@
 """CROWN and α-CROWN for the pre-activation bounds, node by node in the program's order."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,21 +40,19 @@ FAST_LIN = CrownPass(Effort(steps=0), everything=True, margins=False, parallel=T
 
 
 def tighten(
-    batch: Sequence[tuple[Problem, Domain]], how: CrownPass, engine: Engine, first: int = 0
+    problem: Problem, domain: Domain, how: CrownPass, engine: Engine, first: int = 0
 ) -> None:
-    """Narrows the domains' intervals from node `first` on. The problems share their network."""
-    program = batch[0][0].program
+    """Narrows the domain's intervals from node `first` on."""
+    program = problem.program
     kinds = program.nodes["kind"]
     for n in tightened_nodes(program, first):
         engine.deadline.check()
         every = how.everything and kinds[n] == AFFINE and (how.margins or n < len(kinds) - 1)
-        jobs = []
-        for problem, domain in batch:
-            domain.propagate(first, n + 1)
-            if len(values := loose_values(problem, box := domain.box, n, every)):
-                far = problem.far_from(n, how.horizon) if how.horizon else None
-                jobs.append(root_job(problem, box, values, 2, domain.bound(), how.parallel, far))
-        engine.run(jobs, how.effort)
+        domain.propagate(first, n + 1)
+        if len(values := loose_values(problem, box := domain.box, n, every)):
+            far = problem.far_from(n, how.horizon) if how.horizon else None
+            job = root_job(problem, box, values, 2, domain.bound(), how.parallel, far)
+            engine.run(job, how.effort)
         first = n + 1
 
 

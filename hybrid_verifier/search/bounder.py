@@ -87,4 +87,4 @@ class Bounder:
         problem, state = self.context.problem, self.context.state
         leaves = Leaves(*self.intervals(batch), batch.alpha, batch.beta)
         job = BoundJob(problem, state.root.box, self.layout, leaves, rows, state.bound(batch.leaf))
-        return self.engine.run([job], effort)[0]
+        return self.engine.run(job, effort)

@@ -77,7 +77,7 @@ class Repropagation(LeafBounds):
                 leaf.propagate()
                 if last != NO_SPLIT:
                     after = int(np.searchsorted(starts, operands[last], side="right"))
-                    tighten([(context.problem, leaf)], FAST_LIN, bounder.engine, after)
+                    tighten(context.problem, leaf, FAST_LIN, bounder.engine, after)
                 batch.estimate[k] = leaf.box.lower[batch.margin[k]]
         return self._close(batch, bounder.look(batch, Effort(0, for_search=True)).gain)
 

@@ -40,8 +40,8 @@ _LOOK = Effort(steps=3, for_search=True)
 _AT_THE_ROOT = Effort(steps=6, decay=0.73, for_search=True)
 _AFTER_A_SPLIT = Effort(steps=6, alpha_rate=0.15, decay=0.85, for_search=True)
 
-_WORST_SHARE = 0.15
-"""Of a tree's leaves, which are split in one round."""
+_WORST_SHARE, _DEVICE_SHARE = 0.15, 0.5
+"""Of a tree's leaves, which are split in one round. A GPU pays for rounds more than for leaves."""
 _EVENNESS = 0.7
 """Splits go by this power of an end's worth, since its estimate is rough."""
 _ROOT_COST, _SAMPLE = 1.0, 0.1
@@ -122,7 +122,7 @@ class Refinement:
         rows.known[:], rows.goal[:] = np.inf, np.inf
         leaves = whole(problem, root.box, layout)
         job = BoundJob(problem, root.box, layout, leaves, rows, root.bound())
-        return ends, layout.operands.members, context.engine.run([job], _LOOK)[0].gain
+        return ends, layout.operands.members, context.engine.run(job, _LOOK).gain
 
     def _grow_all(self, n: int, ends: Integers, quota: Integers) -> None:
         context, layout, engine = self.context, self._layout(n, ends), self.context.engine
@@ -222,7 +222,7 @@ class _Forest:
         rows = self._rows.take(trees)._replace(leaf=each, known=known)
         leaves = Leaves(lower, upper, alpha, beta)
         job = BoundJob(self._context.problem, root.box, self._layout, leaves, rows, step)
-        (found,) = engine.run([job], effort)
+        found = engine.run(job, effort)
         column, gain, *ends = (
             found.split if engine.device else greatest_gains(found.gain, leaves, each)
         ).T
@@ -231,8 +231,9 @@ class _Forest:
 
     def _worst(self, tree: Integers, bound: Floats, point: Floats, count: Integers) -> Integers:
         """The slots to split. A tree ends where its worst leaf cannot be split."""
+        share = _DEVICE_SHARE if self._context.engine.accelerator else _WORST_SHARE
         order, firsts = np.lexsort((bound, tree)), np.cumsum(count) - count
-        wanted = np.minimum(self._quota + 1 - count, np.maximum(1, (_WORST_SHARE * count) // 1))
+        wanted = np.minimum(self._quota + 1 - count, np.maximum(1, (share * count) // 1))
         wanted[~np.isfinite(point[order[firsts]] + bound[order[firsts]])] = 0
         tree = tree[order]
         chosen = np.arange(len(order)) - firsts[tree] < wanted[tree]

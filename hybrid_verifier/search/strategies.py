@@ -171,13 +171,13 @@ def _sweep_margins(context: Context) -> None:
     problem, state = context.problem, context.state
     margins = problem.question.margins_of(state.open_rivals)
     job = root_job(problem, state.root.box, margins, sides=1, step=state.root.bound())
-    context.engine.run([job], _MARGINS)
+    context.engine.run(job, _MARGINS)
     state.close_rivals()
 
 
 def _tighten(context: Context, how: CrownPass) -> None:
     problem, root = context.problem, context.state.root
-    tighten([(problem, root)], how, context.engine)
+    tighten(problem, root, how, context.engine)
     context.tally.statistics.unstable = int(crossing(problem.question.program, root.box).sum())
 
 

@@ -34,7 +34,7 @@ def warm_kernels() -> None:
     problem = Problem(question)
     root, first = Domain(question), np.zeros(1, np.int64)
     root.bound_on(root.trees(first, first, one[0]), first)
-    tighten([(problem, root)], CrownPass(Effort(steps=1)), Engine())
+    tighten(problem, root, CrownPass(Effort(steps=1)), Engine())
     gram(np.ones((1, 1, 1, 1)), one)
     points = problem.fast.scatter(LANES, np.random.default_rng(0))
     descend(problem, np.zeros(LANES, int), points, steps=1)

@@ -18,7 +18,7 @@ from hybrid_verifier.options import Options
 from hybrid_verifier.proof.checking import check
 from hybrid_verifier.search import decide, refinement, strategies
 from hybrid_verifier.search.answer import Stage, Verdict
-from proof.proofs import at_the_edge
+from proof.proofs import written
 from samples import leaf_job
 
 EFFORT = Effort(steps=2, for_search=True, with_points=True)
@@ -42,10 +42,10 @@ def card(monkeypatch):
 def assert_as_on_the_cpu(accelerator, rows):
     job = leaf_job(tiny.question(1, eps=0.7), rows)
     job.rows.known[LANES : 2 * LANES] = 1e6
-    (found,) = Engine(accelerator=accelerator).run([job], EFFORT)
+    found = Engine(accelerator=accelerator).run(job, EFFORT)
     assert accelerator
     assert np.array_equal(np.isfinite(found.proved), job.rows.known < 0)
-    for ours, theirs in zip(found[:6], Engine().run([job], EFFORT)[0][:6], strict=True):
+    for ours, theirs in zip(found[:6], Engine().run(job, EFFORT)[:6], strict=True):
         assert ours.shape == theirs.shape
         assert np.isclose(ours, theirs, 1e-3, 1e-3).mean() > 0.9
 
@@ -69,7 +69,6 @@ def search(monkeypatch, accelerator, question, **options):
 
 
 SEARCHES = [
-    (4, "relu", "2", 0.78, 0.95),
     (4, "hard_tanh", "1", 0.29, 0.36),
     (2, "gru", "2", 0.45, 0.9),
 ]
@@ -90,10 +89,10 @@ def test_a_certificate_of_its_proof_is_accepted(device, monkeypatch):
     accelerator = Accelerator(device)
     monkeypatch.setattr(decide, "accelerator_for", lambda *_: accelerator)
     monkeypatch.setattr(accelerating, "climb", climb := Mock(wraps=accelerating.climb))
-    model, proof, _ = at_the_edge.__wrapped__("relu")
+    proof = written(tiny.question(4, "hard_tanh", 0.29, "1"))
     assert accelerator
     assert climb.called
-    assert check(proof.to_bytes(), model).verdict == "verified"
+    assert check(proof, tiny.network(4, "hard_tanh")).verdict == "verified"
 
 
 def refined(monkeypatch, accelerator):

@@ -9,7 +9,6 @@ import torch
 import tiny
 from accelerated.simulated import META, Card
 from accelerated.test_check import chain, rounded
-from forward.programs import question
 from hybrid_verifier.accelerated import accelerator as accelerating
 from hybrid_verifier.accelerated.accelerator import Accelerator
 from hybrid_verifier.accelerated.ascent import climb
@@ -65,7 +64,7 @@ def test_a_batch_of_leaves_takes_one_wait_and_its_check_is_all_float64(card, kin
     asked = tiny.question(1, kind, 0.7, norm, clip=(-1, 1)) if kind else chain(Softplus)
     job = leaf_job(rounded(asked), 20, constrained=True)
     effort = Effort(1, for_search=True, with_points=True)
-    (found,), (expected,) = engine().run([job], effort), Engine().run([job], effort)
+    found, expected = engine().run(job, effort), Engine().run(job, effort)
     assert card.waits == 1
     for ours, theirs in zip(found[:6], expected[:6], strict=True):
         assert np.isclose(ours, theirs, 1e-3, 1e-3).mean() > 0.9
@@ -101,9 +100,9 @@ def test_a_longer_program_costs_only_a_few_launches_for_each_node(card):
     assert more <= 4 * nodes
 
 
-@pytest.mark.parametrize(("name", "norm"), [("lstm", "inf"), ("own_hard", "2")])
-def test_a_batch_of_forward_passes_takes_one_wait(card, name, norm):
-    asked = rounded(question(name, 0.01, norm))
+@pytest.mark.parametrize(("kind", "norm", "steps"), [("gru", "2", 1), ("relu", "inf", 12)])
+def test_a_batch_of_forward_passes_takes_one_wait(card, kind, norm, steps):
+    asked = rounded(tiny.question(1, kind, 0.01, norm, steps))
     (expected, *found), program = [Domain(asked) for _ in range(3)], asked.program
     forward_together(found, forward_plan(program, TIGHT), Heuristics(program), NEVER, META)
     assert card.waits == 1

@@ -59,7 +59,7 @@ def attacked(question, rounds=6):
 
 def as_in_the_paper(question):
     domain = Domain(question)
-    tighten([(Problem(question), domain)], FAST_LIN, Engine())
+    tighten(Problem(question), domain, FAST_LIN, Engine())
     return domain.box
 
 

@@ -48,7 +48,7 @@ def test_the_minimiser_and_the_proved_minimum_agree_with_a_solver(norm, clip, sc
     domain.propagate()
     job = root_job(problem, domain.box, np.arange(FEATURES, program.size), 1, domain.bound())
     job.rows.known[:] = -np.inf
-    (found,) = Engine().run([job], Effort(steps=0, with_points=True))
+    found = Engine().run(job, Effort(steps=0, with_points=True))
     points = problem.fast.lift(found.points)
     truth = np.array([least(c, region) for c in weight])
     assert (found.proved <= truth + 1e-7).all()

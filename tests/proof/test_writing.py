@@ -164,7 +164,7 @@ def test_sweeps_that_end_at_a_horizon_are_certified(kind):
     question = robustness(model, region_around(x, 1e-3))
     state, problem = ProofState(question, Options.of(certify=True)), Problem(question)
     how = CrownPass(Effort(steps=0), everything=True, horizon=2)
-    tighten([(problem, state.root)], how, Engine())
+    tighten(problem, state.root, how, Engine())
     state.close_rivals()
     assert check(certificate(question, state.transcript, {}), model).verdict == "verified"
 

@@ -14,7 +14,7 @@ from hybrid_verifier.trusted.domain import Domain
 
 def box_after(question, horizon):
     domain, how = Domain(question), CrownPass(Effort(3), everything=True, horizon=horizon)
-    tighten([(Problem(question), domain)], how, Engine())
+    tighten(Problem(question), domain, how, Engine())
     return domain.box
 
 
