@@ -1,44 +1,57 @@
-"""What each technique adds on the hard list: each row of the table has one more than the last."""
+"""What each technique adds on the hard list: each line of the table has one more than the last.
 
+An undecided row counts as the timeout.
+"""
+
+import math
 from contextlib import ExitStack
 from statistics import geometric_mean
 from unittest.mock import patch
 
 import lists
-from hybrid_verifier.search import leaf_bounds
+from hybrid_verifier.search import branching, decide, leaf_bounds, strategies
+from hybrid_verifier.search.context import Context
+
+
+def _one_turn(context: Context) -> list[float]:
+    strategies.attack_harder(context)
+    return [math.inf]
+
 
 _NO_NARROWING = leaf_bounds.BetaCrown, "narrowed", lambda self, before: before
-_NO_REPEATS = leaf_bounds, "worth_repeating", lambda before, after, gain: after < -float("inf")
+_NO_REPEATS = leaf_bounds, "worth_repeating", lambda before, after, gain: after < -math.inf
+_NO_REFINEMENT = decide, "turns", _one_turn
+_NO_WEIGHTS = decide, "make_rule", lambda bounder: branching.by_gain
+_GAIN = {"branching": "gain"}
 _STEPS = {
     "The paper's bounds": ({"mode": "bounds", "preset": "paper"}, []),
     "Optimised bounds on the margin": ({"mode": "bounds"}, [_NO_NARROWING]),
-    "Splits by gain": ({"branching": "gain"}, [_NO_NARROWING]),
-    "Narrowing, once a leaf": ({"branching": "gain"}, [_NO_REPEATS]),
-    "Narrowing again while it pays": ({"branching": "gain"}, []),
-    "SHAP weights (the default)": ({}, []),
+    "Splits by gain": (_GAIN, [_NO_REFINEMENT, _NO_NARROWING]),
+    "Narrowing, once a leaf": (_GAIN, [_NO_REFINEMENT, _NO_REPEATS]),
+    "Narrowing again while it pays": (_GAIN, [_NO_REFINEMENT]),
+    "Refinement, with splits shared evenly": (_GAIN, []),
+    "Shared by Shapley values of the slack": ({}, [_NO_WEIGHTS]),
+    "SHAP weights in the margins' trees (the default)": ({}, []),
 }
-_FIRST_WITH_SPLITS = 2
 
 
 def main() -> None:
-    given = lists.parser(__doc__, timeout=1).parse_args()
-    runs = {}
-    for name, (chosen, changes) in _STEPS.items():
+    parser = lists.parser(__doc__, timeout=1)
+    parser.add_argument("--lines", type=int, nargs="+", help="which to run, counted from 1")
+    given = parser.parse_args()
+    lists.header("Technique", "ReLU decided", "Smooth decided", "Seconds, geometric mean")
+    for line, (name, (chosen, changes)) in enumerate(_STEPS.items(), 1):
+        if given.lines and line not in given.lines:
+            continue
         options = lists.on_one_core(timeout=given.timeout, **chosen)
         with ExitStack() as stack:
             for change in changes:
                 stack.enter_context(patch.object(*change))
             results = lists.run(lists.instances(given.suite / "hard.csv", options, given.only))
-        runs[name] = {result.id: result for result in lists.decided(results)}
-    splitting = list(runs.values())[_FIRST_WITH_SPLITS:]
-    common = set.intersection(*map(set, splitting))
-    common = {key for key in common if splitting[0][key].statistics["splits"]}
-    lists.header("Technique", "ReLU decided", "Smooth decided", f"Leaves, on {len(common)} rows")
-    for name, run in runs.items():
-        relu = sum("relu" in key for key in run)
-        counts = (max(1, run[key].statistics["leaves"]) for key in common)
-        leaves = f"{geometric_mean(counts):.0f}" if common and run in splitting else ""
-        lists.row(name, relu, len(run) - relu, leaves)
+        decided = {result.id: result.seconds for result in lists.decided(results)}
+        relu = sum("relu" in key for key in decided)
+        seconds = geometric_mean(decided.get(result.id, given.timeout) for result in results)
+        lists.row(name, relu, len(decided) - relu, f"{seconds:.2f}")
 
 
 if __name__ == "__main__":
