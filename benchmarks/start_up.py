@@ -3,7 +3,7 @@
     python benchmarks/start_up.py --against CHECKOUT
 
 CHECKOUT is a folder with another version's sources, such as `git worktree add` makes. The two take
-turns. A figure is the median of a command's CPU seconds, which a busy machine changes least.
+turns. The figures are medians over the turns, of CPU seconds, which a busy machine changes least.
 """
 
 import argparse
@@ -69,7 +69,8 @@ def main() -> None:
         for kind, model in models(Path(folder)).items():
             turns = [[cpu_seconds(v, model) for v in versions] for _ in range(given.repeats)]
             ours, theirs = map(median, zip(*turns, strict=True))
-            lists.row(kind, f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.2f}")
+            sooner = median(other / own for own, other in turns)
+            lists.row(kind, f"{ours:.2f}", f"{theirs:.2f}", f"{sooner:.2f}")
 
 
 if __name__ == "__main__":

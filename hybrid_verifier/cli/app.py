@@ -60,7 +60,8 @@ class _ByName(Mapping[str, Any]):
 
 class _Commands(TyperGroup):
     def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings | {"commands": _ByName()})
+        settings["commands"] = _ByName()
+        super().__init__(**settings)
 
     def get_params(self, ctx: Any) -> list[Any]:
         return _without_flag_types(super().get_params(ctx))
