@@ -38,13 +38,13 @@ def farthest_outputs(
     program, changes = batch.live.program, batch.changes
     pairs = program.size * max(program.features, *(node.width for node in program.nodes))
     count = min(len(center), _BYTES // (_BYTES_A_PAIR * pairs))
-    radii = (share * changes.hulls.eps * changes.hulls.scale * changes.factors.abs())[:count]
+    radii = (share * changes.radii * changes.factors.abs())[:count]
     if not radii.any() or radii.is_mps:  # Apple's GPUs have no float64
         return None
     middle, numbers = changes.frames(center[:count]).double(), batch.numbers.double().clone()
     if numbers.requires_grad:  # an overflow in the pass is not to spoil the user's weights
         numbers.register_hook(lambda gradient: gradient.nan_to_num(0, 0, 0))  # type: ignore[no-untyped-call]
-    frames = Frames(middle, radii.double(), _DUALS[changes.hulls.norm])
+    frames = Frames(middle, radii.double(), _DUALS[changes.hulls.packed.norm])
     run = ForwardPass(program, frames, _FixedWeights(program), batch.live.arrays(numbers))
     if not all(
         torch.max(radius) < _RUNAWAY for *_, radius in run.run(forward_plan(program, QUICK))

@@ -1,16 +1,28 @@
 """A batch of input sets, of any kind, and how their points move a program's input."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from hybrid_verifier.accelerated.minimiser import Balls, minimiser
+from hybrid_verifier.accelerated.minimiser import minimiser
 from hybrid_verifier.question.input_set import InputSet
+from hybrid_verifier.trusted.device_inputs import TensorRegion
 from hybrid_verifier.trusted.packing import PackedRegion
+
+
+class Hulls(TensorRegion):
+    """A region for each input of a batch, which is the last axis, of `eps` too."""
+
+    def __init__(self, packed: Sequence[PackedRegion], shape: Sequence[int], like: Tensor) -> None:
+        eps: Any = like.new_tensor([p.eps for p in packed])
+        self.packed = packed[0]._replace(clipped=any(p.clipped for p in packed), eps=eps)
+        arrays = np.stack([(p.center, p.lower, p.upper, p.scale, p.unscale) for p in packed], -1)
+        each = like.new_tensor(arrays).unflatten(1, shape)  # type: ignore[no-untyped-call]
+        self.center, self.lower, self.upper, self.scale, self.unscale = each
 
 
 class Changes(NamedTuple):
@@ -23,7 +35,7 @@ class Changes(NamedTuple):
 
     clean: Tensor
     factors: Tensor
-    hulls: Balls
+    hulls: Hulls
     counted: int
     budgets: Tensor | None
 
@@ -37,20 +49,19 @@ class Changes(NamedTuple):
     ) -> "Changes":
         """The sets are of one kind and shape, and come with their `packed` hulls."""
         first = sets[0]
-        arrays = np.array([(p.center, p.lower, p.upper, p.scale, p.unscale) for p in packed])
-        hulls = Balls(
-            packed[0].norm,
-            any(p.clipped for p in packed),
-            clean.new_tensor([p.eps for p in packed])[:, None, None],
-            *clean.new_tensor(arrays).unflatten(2, first.center.shape).unbind(1),
-        )
+        hulls = Hulls(packed, first.center.shape, clean)
         budgets = None if first.budget is None else clean.new_tensor([s.budget for s in sets])
         return cls(clean, factors, hulls, first.counted, budgets)
 
     @property
+    def radii(self) -> Tensor:
+        """How far each variable may move, but for any clip."""
+        return (self.hulls.packed.eps * self.hulls.scale).movedim(-1, 0)
+
+    @property
     def is_noise(self) -> bool:
         """Whether every frame moves within a ball of its own, and nothing else moves."""
-        return self.budgets is None and self.hulls.center.shape == self.factors.shape
+        return self.budgets is None and self.radii.shape == self.factors.shape
 
     def frames(self, inputs: Tensor) -> Tensor:
         """The `[batch, steps, features]` at the start of a program's inputs."""
@@ -69,7 +80,8 @@ class Changes(NamedTuple):
     def farthest(self, direction: Tensor) -> Tensor:
         """The moves that go farthest along a `direction` of the variables."""
         direction = direction / direction.abs().amax((1, 2), keepdim=True).clamp(min=1e-30)
-        moves = minimiser(self.hulls, -direction) - self.hulls.center
+        moves = minimiser(self.hulls, -direction.movedim(0, -1)) - self.hulls.center
+        moves = moves.movedim(-1, 0)
         if self.budgets is not None:
             gains = (moves * direction).sum(2)[:, : self.counted]
             moves[:, : self.counted][(-gains).argsort().argsort() >= self.budgets[:, None]] = 0
@@ -77,7 +89,7 @@ class Changes(NamedTuple):
 
     def drifting(self) -> Tensor:
         """Random moves that turn often or hardly ever, to reach short and long memories."""
-        like = self.hulls.center
+        like = self.radii
         turns = torch.rand_like(like) < torch.rand_like(like[:, :1, :1]) ** 2 / 2
         signs = 1 - turns.cumsum(1) % 2 * 2
         return self.farthest(torch.randn_like(like[:, :1]) * signs * torch.rand_like(like[..., :1]))

@@ -63,7 +63,7 @@ class Objective:
 def attack(batch: Batch) -> Tensor:
     """The moves of one step along the gradient (FGSM). Where operands barely move, that is all."""
     batch = batch._replace(numbers=batch.numbers.detach())
-    moves = torch.zeros_like(batch.changes.hulls.center, requires_grad=True)
+    moves = torch.zeros_like(batch.changes.radii, requires_grad=True)
     inputs = batch.changes.inputs(moves)
     outputs = batch.outputs(inputs)
     (gradient,) = torch.autograd.grad(_danger(batch, outputs, inputs, outputs.detach()), moves)
