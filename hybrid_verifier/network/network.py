@@ -72,7 +72,7 @@ class Network(ABC):
     mask_value: float | None = None
     """The model skips a frame whose features all equal this."""
     statics: tuple[tuple[str, int], ...] = ()
-    """The name and the width of each input that has no steps."""
+    """The name and the width of each input that is held still. A width of 0 takes any."""
     states: tuple[StateSpec, ...] = ()
     """Where an initial state can be given."""
     starts: Mapping[str, Floats] = field(default_factory=dict)
@@ -258,10 +258,11 @@ class Network(ABC):
                 values = np.asarray(given.get(name, ()), self.precision).astype(np.float64)
             if values.ndim > len(batch) + 1 and values.shape[: len(batch)] == batch:
                 values = values.reshape(*batch, -1)
+            count, width = width or "its", width or max(np.atleast_1d(values).shape[-1], 1)
             fits = values.shape in ((width,), (1, width), (*batch, width), batch * (width == 1))
             if not fits or values.size < width or not np.isfinite(values).all():
                 raise InputError(
-                    f"The model also takes {name!r}, {width} finite numbers for each input: give "
+                    f"The model also takes {name!r}, {count} finite numbers for each input: give "
                     f"them as the array {name} of an .npz, or with --static."
                 )
             shape = (*batch, width)

@@ -11,16 +11,10 @@ from hybrid_verifier.arrays import Flags, Floats
 from hybrid_verifier.formats.graph import attention, entrywise, layers
 from hybrid_verifier.formats.graph.limits import check_shape
 from hybrid_verifier.formats.graph.products import matmul
-from hybrid_verifier.formats.graph.tape import Kind, Origin, Symbolic, Tensor
+from hybrid_verifier.formats.graph.tape import Tensor
 from hybrid_verifier.formats.keras.call import LayerCall, Value
+from hybrid_verifier.formats.keras.merging import UNITED
 from hybrid_verifier.network.activations import TANH
-from hybrid_verifier.network.signal import Signal
-
-UNSETTLED = "unsettled"
-"""The gate of what stands for attention with every score masked, which no output may read.
-
-Older releases subtract 10⁹ from each score, so that rounding alone decides the weights there.
-"""
 
 _ABSENT = -1e30
 _ZEROS = np.zeros(())
@@ -42,8 +36,8 @@ def single_head(call: LayerCall) -> list[Value]:
     """`Attention` and `AdditiveAttention`, of a query, a value and perhaps a key."""
     tape, config, (query, value, *rest) = call.tape, call.config, call.values
     q, k = query.tensor, (rest[0] if rest else value).tensor
-    given = call.argument(1, "mask") or [None, None]
-    of_query, of_value = call.mask(given[0], query), call.mask(given[1], value)
+    given = call.argument(1, "mask")
+    of_query, of_value = map(call.mask, given[:2]) if given else (query.mask, value.mask)
     additive, joined = call.layer.kind == "AdditiveAttention", config.get("score_mode") == "concat"
     scaled = [q.shape[-1:] if additive else ()] * bool(config["use_scale"])
     weights = call.layer.take(*scaled, *[()] * (joined and not additive))
@@ -64,13 +58,14 @@ def single_head(call: LayerCall) -> list[Value]:
     empty = _ZEROS if call.layer.version >= (3, 16) else None
     result, shares = _attended(call, scores, value.tensor, mask, empty)
     result = result if of_query is None else call.where(of_query[..., None], result)
-    return [Value(result, of_query), Value(shares)]
+    passed = None if (3,) < call.layer.version < UNITED else call.handed_on(of_query)
+    return [Value(result, passed), Value(shares)]
 
 
 def multi_head(call: LayerCall) -> list[Value]:
     tape, config, version = call.tape, call.config, call.layer.version
     query, value = call.args[0], call.argument(1, "value")
-    key = call.argument(2, "key", default=value)
+    key = call.argument(2, "key") or value
     if query.tensor.ndim != 3 or config.get("attention_axes") not in (None, [1], 1):
         raise call.layer.refusal("attends along other axes than the steps", "reshape its inputs")
     heads, size = int(config["num_heads"]), int(config["key_dim"])
@@ -90,7 +85,7 @@ def multi_head(call: LayerCall) -> list[Value]:
         for role, x in given.items()
     ]
     masks[0] = query.mask if version >= (3, 8) else masks[0]
-    explicit = call.mask(call.argument(3, "attention_mask"))
+    explicit = call.mask(call.argument(None, "attention_mask"))
     mask = _joint(
         scores.shape,
         call.argument(None, "use_causal_mask"),
@@ -112,7 +107,7 @@ def multi_head(call: LayerCall) -> list[Value]:
     passed = query.mask if version >= (2, 10) else None
     if version >= (3, 8):  # which takes the masks off the tensors that it was given
         for x in given.values():
-            call.findings.stripped += [(call.node, x)] * (x.mask is not None)
+            call.findings.remasked += [(call.node, x)] * (x.mask is not None)
             x.mask = None
     return [Value(result, passed), Value(shares)]
 
@@ -153,11 +148,12 @@ def _weights(call: LayerCall, scores: Tensor, mask: Flags, axis: int) -> Tensor:
 
 
 def _settled(call: LayerCall, x: Tensor, counted: Flags | np.bool, empty: Tensor | None) -> Tensor:
-    if counted.all():
-        return x
-    if empty is None:
-        call.findings.unsettled = True
-        call.tape.enter(origin := Origin(Kind.HIDDEN))
-        stand_in = call.tape.build.store(Signal(x.shape[-1]), UNSETTLED)
-        empty = Symbolic(call.tape.add(stand_in, origin))
-    return call.where(np.asarray(counted), x, empty)
+    """Older releases subtract 10⁹ from each score, and have no `empty` result."""
+    if empty is not None:
+        return x if counted.all() else call.where(np.asarray(counted), x, empty)
+    return call.settled(
+        np.asarray(counted),
+        x,
+        "gives at a masked step what rounding decides in that Keras, and the output reads it",
+        "pool with GlobalAveragePooling1D, or give inputs without padding",
+    )

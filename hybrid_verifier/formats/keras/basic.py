@@ -21,7 +21,16 @@ _KERAS_EPSILON = 1e-7
 def nothing(call: LayerCall) -> Value:
     """For the layers that change nothing at inference."""
     value: Value = call.args[0]
-    return Value(value.tensor, call.own_mask) if "mask" in call.keywords else value
+    return value
+
+
+def remask(call: LayerCall) -> Value:
+    """A model that is called with a mask puts it on the caller's own tensor."""
+    value, mask = nothing(call), call.own_mask
+    if mask is not None and (value.mask is None or not np.array_equal(mask, value.mask)):
+        call.findings.remasked.append((call.node, value))
+        value.mask = mask
+    return value
 
 
 def dense_weights(layer: SavedLayer, width: int) -> list[Floats]:
@@ -51,8 +60,10 @@ def batch_weights(layer: SavedLayer, width: int) -> Normalise:
 
 
 def batch_norm(call: LayerCall) -> Tensor:
-    (width,), shape = _along(call)
-    norm = batch_weights(call.layer, width)
+    sizes, shape = _along(call)
+    if len(sizes) != 1:
+        raise call.layer.refusal("works along several axes", "join them with Reshape")
+    norm = batch_weights(call.layer, sizes[0])
     call.tape.describe(str(norm))
     parts = (part.reshape(shape) for part in (norm.mean, norm.factor, norm.shift))
     return entrywise.standardise(call.tape, call.x, *parts)
@@ -167,7 +178,7 @@ def fold(call: LayerCall) -> Value:
 
 def unfold(call: LayerCall) -> Value:
     """The second argument is what was folded."""
-    inner, outer = call.args
+    inner, outer = call.args[0], call.argument(1)
     mask, leading = outer.mask, outer.tensor.shape[:2]
     if inner.mask is not None and call.layer.version[0] == 2:
         mask = inner.mask.reshape(*leading, *inner.mask.shape[1:])

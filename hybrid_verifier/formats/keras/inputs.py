@@ -11,12 +11,15 @@ from hybrid_verifier.formats.graph.layout import Shape
 from hybrid_verifier.formats.keras.basic import nothing
 from hybrid_verifier.formats.keras.kinds import REALS, known
 from hybrid_verifier.formats.keras.saved import SavedLayer
-from hybrid_verifier.formats.keras.wiring import RECURRENT, KerasNode, Ref, found_in
+from hybrid_verifier.formats.keras.wiring import RECURRENT, REMASK, KerasNode, Ref, found_in
 
 
 @dataclass(frozen=True, eq=False)
 class KerasInputs:
-    """The `sequence` is a node, with the `shape` of one input. `statics` are by their nodes too."""
+    """The `sequence` is a node, with the `shape` of one input. `statics` are by their nodes too.
+
+    A static input of any length has 0 for its first size.
+    """
 
     sequence: int
     shape: Shape
@@ -24,6 +27,15 @@ class KerasInputs:
     features: int
     embedding: SavedLayer | None
     statics: dict[int, tuple[str, tuple[int, ...]]]
+
+
+def from_tokens(node: KerasNode) -> KerasNode:
+    """Makes an input of the layer that turns a text into tokens, and leaves any other."""
+    config = node.layer.config
+    if node.layer.kind != "TextVectorization" or config["output_mode"] != "int" or config["ragged"]:
+        return node
+    settings = {"batch_shape": [None, config["output_sequence_length"]], "dtype": "int64"}
+    return KerasNode(replace(node.layer, kind="InputLayer", config=settings, weights=()))
 
 
 def with_states(nodes: dict[int, KerasNode]) -> dict[int, KerasNode]:
@@ -75,7 +87,7 @@ def _readers(nodes: dict[int, KerasNode], start: int) -> Iterator[SavedLayer]:
     same = {start}
     for number, node in nodes.items():
         if any(ref.node in same for ref in node.reads):
-            passes = node.layer.kind in ("Identity", "Masking", "ops.Cast", "tf.cast")
+            passes = node.layer.kind in ("Identity", "Masking", REMASK, "ops.Cast", "tf.cast")
             if passes or known(node.layer).read is nothing:
                 same.add(number)
             else:
@@ -104,9 +116,10 @@ def _frames(shape: Shape, readers: list[SavedLayer]) -> Shape:
 
 
 def _fixed(layer: SavedLayer, shape: Shape) -> tuple[int, ...]:
-    sizes = tuple(size for size in shape[:8] if isinstance(size, int) and size > 0)
-    if sizes != shape:
-        problem = "is a further input, which is held still, and has no fixed size"
-        raise layer.refusal(problem, "give that Input a length")
+    fixed = shape[1:] if shape[0] is None else shape
+    sizes = tuple(size for size in fixed[:8] if isinstance(size, int) and size > 0)
+    if sizes != fixed:
+        problem = "is a further input, which is held still, and has frames of no fixed size"
+        raise layer.refusal(problem, "give that Input a size on each axis after the first")
     limits.UNITS.check(math.prod(sizes), "The model")
-    return sizes
+    return (0, *sizes) if shape[0] is None else sizes

@@ -8,7 +8,7 @@ from hybrid_verifier.formats.keras.activations import ACTIVATION_LAYERS
 from hybrid_verifier.formats.keras.call import LayerReader
 from hybrid_verifier.formats.keras.recurrent import recurrent
 from hybrid_verifier.formats.keras.saved import EXPORT, SavedLayer, kind_of
-from hybrid_verifier.formats.keras.wiring import FOLD, UNFOLD
+from hybrid_verifier.formats.keras.wiring import FOLD, REMASK, UNFOLD
 
 HALVES = ("float16", "bfloat16")
 REALS = (*HALVES, "float32", "float64")
@@ -93,7 +93,11 @@ _KINDS = {
     for names, kind in _BY_NAMES.items()
     for name in names.split()
     for axes in "12"
-} | {FOLD: LayerKind(basic.fold, "layer"), UNFOLD: LayerKind(basic.unfold)}
+} | {
+    FOLD: LayerKind(basic.fold, "layer"),
+    UNFOLD: LayerKind(basic.unfold),
+    REMASK: LayerKind(basic.remask),
+}
 
 _LOOKUPS = ("TextVectorization", "StringLookup", "IntegerLookup", "Hashing", "Discretization")
 

@@ -12,19 +12,22 @@ from hybrid_verifier.formats.graph.tape import Symbolic, Tensor, by_row
 from hybrid_verifier.formats.keras.call import LayerCall, Value
 from hybrid_verifier.network.norms import UnitNorm
 
-_UNITED = (3, 4)
-"""From this release on, a step counts if it does in any input, and before it if in all."""
+UNITED = (3, 4)
+"""From this release on, a step counts if it does in any input, and in Keras 2 if in all.
+
+Between the two, a layer that is given a list of tensors drops their masks.
+"""
 
 
 def merge(call: LayerCall) -> Value:
-    values, kind, united = call.values, call.layer.kind, call.layer.version >= _UNITED
+    values, kind, united = call.values, call.layer.kind, call.layer.version >= UNITED
     rank = max(value.tensor.ndim for value in values)
     parts = [
         call.move(lambda y: np.expand_dims(y, tuple(range(1, 1 + rank - y.ndim))), value.tensor)
         for value in values
     ]
     masks = [value.mask for value in values if value.mask is not None]
-    if not masks or (3,) < call.layer.version < _UNITED:
+    if not masks or (3,) < call.layer.version < UNITED:
         return Value(merged(call, kind, parts))
     if not united:
         return Value(merged(call, kind, parts), reduce(np.logical_and, masks))
@@ -45,13 +48,13 @@ def merge(call: LayerCall) -> Value:
 def concatenate(call: LayerCall) -> Value:
     values, axis = call.values, call.config["axis"]
     joined = merged(call, "Concatenate", [value.tensor for value in values], axis)
-    if all(value.mask is None for value in values) or (3,) < call.layer.version < _UNITED:
+    if all(value.mask is None for value in values) or (3,) < call.layer.version < UNITED:
         return Value(joined)
     masks = [
         np.broadcast_to(True if value.mask is None else value.mask[..., None], value.tensor.shape)
         for value in values
     ]
-    counts = np.any if call.layer.version >= _UNITED else np.all
+    counts = np.any if call.layer.version >= UNITED else np.all
     return Value(joined, counts(np.concatenate(masks, axis), axis=-1))
 
 

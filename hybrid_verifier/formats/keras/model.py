@@ -9,7 +9,7 @@ from hybrid_verifier.formats.files import listed, parsing, shown
 from hybrid_verifier.formats.graph.outputs import ALL, Choice, named, undecided
 from hybrid_verifier.formats.keras.basic import nothing
 from hybrid_verifier.formats.keras.cells import is_stateful, specs_of
-from hybrid_verifier.formats.keras.inputs import inputs_of, with_states
+from hybrid_verifier.formats.keras.inputs import from_tokens, inputs_of, with_states
 from hybrid_verifier.formats.keras.kinds import HALVES, known
 from hybrid_verifier.formats.keras.network import KerasGraph, KerasNetwork
 from hybrid_verifier.formats.keras.saved import read_saved
@@ -35,7 +35,7 @@ def read_keras(path: Path, output: Choice = None, initial_state: Any = None) -> 
         model, unused = with_weights(file)
         every, outputs = wired(model)
         name = _chosen(every, outputs, output)
-        nodes = behind(dict(enumerate(every)), outputs[name].node)
+        nodes = behind(dict(enumerate(map(from_tokens, every))), outputs[name].node)
         for node in nodes.values():
             known(node.layer)
         if not file.contents.arrays and any("units" in n.layer.config for n in nodes.values()):
@@ -46,27 +46,31 @@ def read_keras(path: Path, output: Choice = None, initial_state: Any = None) -> 
                 ".keras file."
             )
         nodes = with_states(nodes)
-        graph = KerasGraph(nodes, inputs_of(nodes), name, outputs[name])
+        dtypes = _dtypes(nodes)
+        graph = KerasGraph(nodes, inputs_of(nodes), name, outputs[name], precision_of(*dtypes))
         loss = _name_of_loss(file.loss, list(outputs), name)
         plain = re.sub("[^a-z]", "", (loss or "").lower())
-        dtypes = _dtypes(nodes)
-        halves = listed(sorted(dtypes.intersection(HALVES)))
-        note = f"The model computes in {halves}. Proofs cover its weights run in float32."
+        notes = [
+            f"The inputs are the tokens that the layer {shown(node.layer.name)} makes of a text."
+            for number, node in nodes.items()
+            if node.layer is not every[number].layer
+        ]
+        if halves := listed(sorted(dtypes.intersection(HALVES))):
+            notes += [f"The model computes in {halves}. Proofs cover its weights run in float32."]
         fields: dict[str, Any] = {
             "loss": loss,
             "trained_for": next((t for t in _LOSSES if re.fullmatch(_LOSSES[t], plain)), None),
-            "precision": precision_of(*dtypes),
             "states": _states(list(nodes.values()), initial_state),
-            "notes": (note,) if halves else (),
+            "notes": tuple(notes),
         }
         network = stacked(graph, len(outputs) > 1, **fields) or KerasNetwork.of(graph, **fields)
         return starting(initial_state, network)
 
 
 def _dtypes(nodes: dict[int, KerasNode]) -> set[str]:
-    """Of the layers that compute. An operation, or a call that wiring added, records none."""
+    """Of the inputs, which are rounded to theirs, and of the layers that compute."""
     layers = (node.layer for node in nodes.values() if node.layer.config.get("dtype"))
-    return {layer.dtype for layer in layers if known(layer).read is not nothing}
+    return {k.dtype for k in layers if k.kind == "InputLayer" or known(k).read is not nothing}
 
 
 def _chosen(nodes: list[KerasNode], outputs: dict[str, Ref], choice: Choice) -> str:

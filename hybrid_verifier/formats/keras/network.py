@@ -9,22 +9,21 @@ from typing import Any
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.errors import UnsupportedModelError, VerifierError
+from hybrid_verifier.errors import InputError, UnsupportedModelError, VerifierError
 from hybrid_verifier.formats.files import listed, shown
 from hybrid_verifier.formats.graph.fitting import TRIAL_STEPS
 from hybrid_verifier.formats.graph.outputs import Output, choose
 from hybrid_verifier.formats.graph.sliding import ShortError
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, picked
 from hybrid_verifier.formats.graph.tokens import tokens_of
-from hybrid_verifier.formats.keras.attention import UNSETTLED
 from hybrid_verifier.formats.keras.basic import table_of
-from hybrid_verifier.formats.keras.call import Findings, LayerCall, Value
+from hybrid_verifier.formats.keras.call import UNSETTLED, Findings, LayerCall, Value
 from hybrid_verifier.formats.keras.inputs import KerasInputs
 from hybrid_verifier.formats.keras.kinds import known
 from hybrid_verifier.formats.keras.wiring import KerasNode, Ref, behind, mapped
 from hybrid_verifier.network.builder import Builder
 from hybrid_verifier.network.held import Embedding, Held
-from hybrid_verifier.network.network import Network, State
+from hybrid_verifier.network.network import Network, Precision, State
 from hybrid_verifier.network.program import Place
 from hybrid_verifier.network.signal import Signal
 
@@ -40,6 +39,7 @@ class KerasGraph:
     inputs: KerasInputs
     name: str
     end: Ref
+    precision: Precision
 
     def trace(self, tape: Tape, table: Floats | None) -> tuple[Signal, Output, Findings]:
         """With a batch of one. `table` is the embedding's."""
@@ -47,14 +47,13 @@ class KerasGraph:
         shape = [size or -1 for size in self.inputs.shape]
         done = {self.inputs.sequence: [Value(Symbolic(x.ids.reshape(1, *shape)))]}
         for number, (name, sizes) in self.inputs.statics.items():
-            static = tape.held.static.get(name, np.zeros(sizes))
-            done[number] = [Value(static.reshape(1, *sizes))]
+            done[number] = [Value(_static(tape.held, name, sizes))]
         findings = Findings()
         with np.errstate(all="ignore"):
             for number, node in self.nodes.items():
                 if number not in done:
-                    done[number] = _returned(tape, findings, node, done)
-            for node, value in findings.stripped:
+                    done[number] = _returned(tape, findings, node, done, self.precision)
+            for node, value in findings.remasked:
                 self._refuse_rivals(node, value, done)
             result = done[self.end.node][self.end.position].tensor
             result = picked(result, 0, 0) if result.ndim > 1 == result.shape[0] else result
@@ -64,8 +63,10 @@ class KerasGraph:
         except ValueError as error:
             raise self.nodes[self.end.node].layer.refusal(*_blamed(error)) from error
         tape.build.place = Place(tape.layer)
-        if findings.unsettled:
-            _refuse_unsettled(tape.build, logits)
+        # Finishing a program leaves out the nodes that its outputs do not depend on.
+        for made in tape.build.finish(logits).nodes if findings.unsettled else ():
+            if made.place.gate == UNSETTLED:
+                raise findings.unsettled[made.place.layer]
         return logits, output, findings
 
     def _refuse_rivals(self, taker: KerasNode, value: Value, done: dict[int, list[Value]]) -> None:
@@ -75,7 +76,7 @@ class KerasGraph:
             reads = any(done[ref.node][ref.position] is value for ref in node.reads)
             first, last = sorted((own, number))
             if reads and "mask" not in node.keywords and first not in behind(self.nodes, last):
-                problem = f"takes the mask off a tensor that {shown(node.layer.name)} reads too"
+                problem = f"changes the mask of a tensor that {shown(node.layer.name)} reads too"
                 raise taker.layer.refusal(
                     problem, "give it a layer of its own before it, such as LayerNormalization"
                 )
@@ -92,7 +93,7 @@ class KerasNetwork(Network):
         inputs, statics = graph.inputs, dict(graph.inputs.statics.values())
         table = table_of(inputs.embedding) if inputs.embedding else None
         # Zeros might be padding.
-        held = Held(static={name: np.ones(shape) for name, shape in statics.items()})
+        held = Held(static={name: np.ones(_tried(shape)) for name, shape in statics.items()})
 
         def traced(steps: int) -> tuple[Tape, Signal, Output, Findings]:
             tape = Tape(Builder(steps, inputs.features), held=held)
@@ -117,6 +118,7 @@ class KerasNetwork(Network):
             mask_value=findings.mask_value,
             statics=tuple((name, math.prod(shape)) for name, shape in statics.items()),
             notes=(*notes, *findings.notes),
+            precision=graph.precision,
             graph=graph,
             lines=tuple(tape.lines),
             **fields,
@@ -131,37 +133,52 @@ class KerasNetwork(Network):
     def apply(self, build: Builder, frames: Sequence[Signal], state: State | None) -> Signal:
         table = self.embedding.table if self.embedding else None
         logits, output, _ = self.graph.trace(Tape(build, frames, self.held, state), table)
-        width = self.softmax_width or len(output.logits)
-        if (output.squashing, output.softmax_width or len(output.logits)) != (
-            self.squashing,
-            width,
-        ):
+        widths = {ending.softmax_width or len(output.logits) for ending in (output, self)}
+        if output.squashing != self.squashing or len(widths) > 1:
             raise UnsupportedModelError(
                 "The model ends differently on this input: save it with a fixed length."
             )
         return logits
 
 
+def _tried(sizes: tuple[int, ...]) -> list[int]:
+    return [size or TRIAL_STEPS for size in sizes]
+
+
+def _static(held: Held, name: str, sizes: tuple[int, ...]) -> Floats:
+    """As a batch of one."""
+    values = held.static.get(name, np.zeros(_tried(sizes)))
+    if values.size % (width := math.prod(sizes[1:])):
+        raise InputError(f"The model takes {name!r} as steps of {width} numbers: give whole steps.")
+    return values.reshape(1, -1, *sizes[1:])
+
+
 def _returned(
-    tape: Tape, findings: Findings, node: KerasNode, done: dict[int, list[Value]]
+    tape: Tape,
+    findings: Findings,
+    node: KerasNode,
+    done: dict[int, list[Value]],
+    precision: Precision,
 ) -> list[Value]:
     layer, kind = node.layer, known(node.layer)
     args, keywords = mapped([node.args, node.keywords], Ref, lambda r: done[r.node][r.position])
     if layer.kind.startswith("ops."):  # whose settings are arguments
         keywords = {k: v for k, v in layer.config.items() if v is not None} | keywords
-    call, tape.layer = LayerCall(tape, findings, node, args, keywords), shown(layer.name)
+    call, tape.layer = LayerCall(tape, findings, node, args, keywords, precision), shown(layer.name)
     tape.budget.spend(operations=1)
     try:
         result = kind.read(call)
         if not isinstance(result, Value | list):
             masks = kind.masks_since and layer.version[0] >= kind.masks_since
-            result = Value(result, call.own_mask if masks else None)
+            result = Value(result, call.handed_on(call.own_mask) if masks else None)
     except VerifierError:
         raise
     except (ValueError, IndexError, TypeError, AttributeError) as error:
         raise layer.refusal(*_blamed(error)) from error
     if left := [k for k, v in keywords.items() if k not in ("mask", "name") and v is not False]:
         raise layer.refusal(f"is called with {listed(left)}", "call it without that")
+    if any(given is not None for given in args[1:]):
+        raise layer.refusal("is called with further arguments", "give them by their names")
     values = result if isinstance(result, list) else [result]
     tape.budget.spend(entries=sum(value.tensor.size for value in values))
     return values
@@ -169,14 +186,3 @@ def _returned(
 
 def _blamed(error: Exception) -> tuple[str, str]:
     return f"cannot be read ({shown(str(error), 200)})", "change the model there"
-
-
-def _refuse_unsettled(build: Builder, logits: Signal) -> None:
-    """Finishing a program leaves out the nodes that its outputs do not depend on."""
-    for node in build.finish(logits).nodes:
-        if node.place.gate == UNSETTLED:
-            raise UnsupportedModelError(
-                f"The output reads what {node.place.layer} gives at a masked step, which rounding "
-                "decides in that Keras: follow it with a layer that skips masked steps, "
-                "such as GlobalAveragePooling1D, or give inputs without padding."
-            )

@@ -78,7 +78,7 @@ def _unmasked(call: LayerCall) -> Tensor:
     """Only of whole vectors. The second argument is the mask value."""
     if call.argument(None, "axis") not in (-1, [-1], call.x.ndim - 1, [call.x.ndim - 1]):
         raise ValueError("what the model does then depends on the input's values")
-    mask = unmasked(call, call.args[1])
+    mask = unmasked(call, call.argument(1))
     return mask[..., None] if call.argument(None, "keepdims") else mask
 
 
@@ -145,6 +145,9 @@ def _matmul(call: LayerCall) -> Tensor:
 
 def _cast(call: LayerCall) -> Tensor:
     x, dtype = call.x, call.argument(1, "dtype", default="float32")
+    if call.own_mask is not None:
+        problem = "casts a masked tensor, whose mask passes only if its type stays"
+        raise call.layer.refusal(problem, "leave the cast out")
     if not isinstance(x, Symbolic):
         cast = x.astype(dtype)
         return cast.astype(np.float64) if dtype in _REALS else cast

@@ -4,7 +4,7 @@ import numpy as np
 
 from hybrid_verifier.arrays import Flags
 from hybrid_verifier.formats.graph.recurrence import recur
-from hybrid_verifier.formats.graph.tape import Tensor, picked
+from hybrid_verifier.formats.graph.tape import Symbolic, Tensor, picked
 from hybrid_verifier.formats.keras.call import LayerCall, Value
 from hybrid_verifier.formats.keras.cells import (
     cell_of,
@@ -35,7 +35,7 @@ def recurrent(call: LayerCall) -> list[Value]:
         outputs[1] = picked(outputs[1], 1, slice(None, None, -1)) if sequences else outputs[1]
         if mode := layer.config["merge_mode"]:
             outputs = [merged(call, _MERGES[mode], outputs)]
-    passed = call.passed_on(mask) if sequences else None
+    passed = call.passed_on(call.handed_on(mask)) if sequences else None
     return [*(Value(y, passed) for y in outputs), *(Value(s) for run in runs for s in run[1:])]
 
 
@@ -60,6 +60,23 @@ def _run(call: LayerCall, way: SavedLayer, start: list[Tensor], live: Flags | No
     # The separate Keras 2 had no such zeros, and repeated the initial state too.
     if live is not None and (way.version >= (2, 4) or way.version[1:] in ((2, 1), (3, 1))):
         zeroed = sequences if call.layer.kind == "Bidirectional" else zeroed
-        output = call.where((live if zeroed else live.cumsum(0) > 0)[..., None], output)
+        output = _masked(call, way, output, start[0], live[..., None], bool(zeroed))
     output = call.move(lambda y: y.swapaxes(0, 1) if sequences else y[-1], output)
     return [output, *(picked(state, 0, -1) for state in states)]
+
+
+def _masked(
+    call: LayerCall, way: SavedLayer, hiddens: Tensor, start: Tensor, live: Flags, zeroed: bool
+) -> Tensor:
+    """The outputs. The file does not say which backend runs it, and they differ in two cases."""
+    if not zeroed:
+        begun = live.cumsum(0) > 0
+        if way.version[0] == 2 or not (isinstance(start, Symbolic) or start.any()):
+            return call.where(begun, hiddens)
+        problem = "starts with a masked step, where JAX gives its state and other backends zero"
+        return call.settled(begun, hiddens, problem, "pad at the other end")
+    output = call.where(live, hiddens)
+    if way.config.get("unroll") and is_reversed(way) and way.config["return_sequences"]:
+        problem = "is unrolled backwards, where TensorFlow and torch zero the wrong steps' outputs"
+        return call.settled(live == live[::-1], output, problem, "build it with unroll=False")
+    return output

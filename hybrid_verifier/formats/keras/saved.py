@@ -26,6 +26,10 @@ from hybrid_verifier.formats.keras.hdf5 import Contents, read_hdf5
 MODELS = ("Sequential", "Functional", "Model")
 EXPORT = "export the model to ONNX"
 _KERAS_MODULES = ("keras", "tf_keras", "tensorflow")
+_MARKS = {"Attention": "use_scale", "MultiHeadAttention": "key_dim", "LayerNormalization": "axis"}
+"""Users give these names to their own classes too. Keras's always have this setting."""
+_NO_OPERATIONS = ("InputLayer", "SpatialDropout", "Discretization", "custom ")
+"""Any other layer of Keras 3 records whether it is trainable, and no operation does."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +63,10 @@ class SavedLayer:
             layers = cls.of(config["layer"], version, depth + 1).layers
         elif kind in ("TFOpLambda", "SlicingOpLambda"):
             kind = f"tf.{config['function']}"
-        elif version[0] > 2 and "trainable" not in config and kind != "InputLayer":
-            kind = kind if kind.startswith("custom ") else f"ops.{kind}"
+        elif kind in _MARKS and _MARKS[kind] not in config:
+            kind = f"custom {kind}"
+        elif version[0] > 2 and "trainable" not in config and not kind.startswith(_NO_OPERATIONS):
+            kind = f"ops.{kind}"
         name = entry.get("name") or config.get("name", "")
         return cls(kind, name, config, version, entry.get("inbound_nodes"), layers)
 

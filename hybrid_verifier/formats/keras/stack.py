@@ -65,6 +65,7 @@ def stacked(graph: KerasGraph, several: bool, **fields: Any) -> LayeredNetwork |
         squashing=stack.squashing,
         per_step=(stack.steps != 1 or stack.flattened) and stack.squashing in (None, "sigmoid"),
         outputs=((graph.name, (stack.steps, stack.width)),) if several and stack.steps else (),
+        precision=graph.precision,
         layers=tuple(stack.layers),
         **fields,
     )

@@ -14,6 +14,8 @@ from hybrid_verifier.formats.keras.saved import MODELS, SavedLayer
 RECURRENT = ("SimpleRNN", "LSTM", "GRU", "RNN", "CuDNNLSTM", "CuDNNGRU", "Bidirectional")
 FOLD, UNFOLD = "TimeDistributed", "end of TimeDistributed"
 """The kinds of the calls that merge the steps into the batch, and that part them again."""
+REMASK = "nested model"
+"""The kind of the call that hands a nested model's input its mask."""
 UNMASKED = "ops.Unmasked"
 """`any(x != value)`, as Keras 3 records the mask of a `Masking` layer."""
 
@@ -136,13 +138,11 @@ def _call(
     }
     args = args or [keywords.pop(next(key for key in _FIRST_ARGUMENTS if key in keywords))]
     if layer.kind in MODELS:
-        # Keras 3 records the masks that the inputs carry anyway.
         if keywords.keys() - {"mask"}:
             raise layer.refusal(f"is called with {listed(keywords)}", "call it without that")
-        given, masks = args[0], keywords.get("mask")
-        if isinstance(given, Ref) and isinstance(masks, Ref):
-            nodes.append(KerasNode(SavedLayer("Dropout", layer.name, {}, ()), args[:1], keywords))
-            given = Ref(len(nodes) - 1)
+        if len(args) > 1:
+            raise layer.refusal("is called with further arguments", "give them by their names")
+        given = _remasked(nodes, layer, args[0], keywords.get("mask"))
         return _model(nodes, layer, given, f"{layer.name}/").__getitem__
     if layer.kind == FOLD:
         nodes.append(KerasNode(replace(layer, weights=()), args, keywords))
@@ -156,6 +156,18 @@ def _call(
     nodes.append(KerasNode(layer, args, keywords))
     number = len(nodes) - 1
     return lambda position: Ref(number, position)
+
+
+def _remasked(nodes: list[KerasNode], model: SavedLayer, given: Any, masks: Any) -> Any:
+    """The model's inputs, each with the mask that stands in the same place."""
+    if masks is None:
+        return given
+    if isinstance(given, dict):
+        return {key: _remasked(nodes, model, given[key], masks[key]) for key in given}
+    if isinstance(given, list):
+        return [_remasked(nodes, model, *pair) for pair in zip(given, masks, strict=True)]
+    nodes.append(KerasNode(SavedLayer(REMASK, model.name, {}, ()), [given], {"mask": masks}))
+    return Ref(len(nodes) - 1)
 
 
 def _renumbered(model: SavedLayer) -> tuple[dict[tuple[str, int], list[Any]], list[_Link]]:

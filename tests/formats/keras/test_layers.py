@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from hybrid_verifier.errors import UnsupportedModelError
+from hybrid_verifier.errors import InputError, UnsupportedModelError
 from hybrid_verifier.formats.models import load
 from hybrid_verifier.network.network import squashed
 from keras_models import both, edited, keras, layers, outputs, randomised, saved, sequential
@@ -24,6 +24,10 @@ def chain(x, *stack):
 
 def steps(kind, units=3, **options):
     return kind(units, return_sequences=True, **options)
+
+
+def mask_of(x):
+    return ops.any(ops.not_equal(x, 0), axis=-1)
 
 
 def pooled_by_attention(x):
@@ -234,12 +238,91 @@ def test_what_an_older_attention_gives_for_a_masked_query_is_not_read(tmp_path):
 
 
 def test_a_mask_that_depends_on_the_order_of_the_layers_is_refused(tmp_path):
-    def graph(x):
+    def taken(x):
         x = L.Masking()(x)
         return L.Add()([L.MultiHeadAttention(1, 2)(x, x), steps(L.GRU, 4)(x)])
 
-    with pytest.raises(UnsupportedModelError, match="takes the mask off"):
-        load(saved(functional(graph), tmp_path))
+    def given(x):
+        inner = keras.Sequential([keras.Input((6, 4)), L.GRU(2)])
+        return L.Add()([inner(x, mask=mask_of(x)), L.GRU(2)(x)])
+
+    for graph in (taken, given):
+        with pytest.raises(UnsupportedModelError, match="changes the mask of"):
+            load(saved(functional(graph), tmp_path))
+
+
+def test_a_mask_that_is_an_argument_counts(tmp_path):
+    def graph(x):
+        starts, mask = [keras.Input((6, 4)) for _ in "ab"], mask_of(x)
+        inner = keras.Model(starts, L.Add()([L.GRU(4)(start) for start in starts]))
+        h = L.Dense(4)(L.Masking()(x))
+        attended = L.Attention()([h, h], mask=[None, mask])
+        return inner([attended, L.Dense(4)(x)], mask=[None, mask])
+
+    model = functional(graph)
+    assert_alike(load(saved(model, tmp_path)), PADDED, outputs(model, PADDED))
+
+
+def test_keras_3_10_hands_on_no_mask_that_was_an_argument(tmp_path):
+    model = functional(lambda x: L.GRU(2)(steps(L.GRU)(x, mask=mask_of(x))))
+    network = load(edited(saved(model, tmp_path, ".h5"), lambda config: None, "3.10.0"))
+    assert_alike(network, PADDED, outputs(model, PADDED))
+
+
+def test_an_argument_without_a_name_is_not_ignored(tmp_path):
+    def pooled(x):
+        return L.GlobalAveragePooling1D()(x, mask_of(x))
+
+    with pytest.raises(UnsupportedModelError, match="called with further arguments"):
+        load(saved(functional(pooled), tmp_path))
+
+
+def test_what_depends_on_the_backend_is_refused_where_the_output_reads_it(tmp_path):
+    model = sequential(L.Masking(), both(steps(L.SimpleRNN, unroll=True)), shape=(6, 4))
+    network, even = load(saved(model, tmp_path)), X * np.float32([[0], [1], [1], [1], [1], [0]])
+    assert_alike(network, even, outputs(model, even))
+    with pytest.raises(UnsupportedModelError, match="unroll=False"):
+        network.logits(PADDED)
+
+    start = keras.Input((6, 4), batch_size=1)
+    model = keras.Model(start, chain(start, L.Masking(), steps(L.GRU, stateful=True)))
+    path = saved(randomised(model), tmp_path)
+    assert_alike(load(path, initial_state="zero"), even[:1], outputs(model, even[:1]))
+    with pytest.raises(UnsupportedModelError, match="pad at the other end"):
+        load(path, initial_state={"h": np.ones((1, 3))}).logits(even[0])
+
+
+def test_a_cast_does_not_silently_drop_a_mask(tmp_path):
+    model = functional(lambda x: L.GRU(2)(ops.cast(L.Masking()(x), "float32")))
+    with pytest.raises(UnsupportedModelError, match="casts a masked tensor"):
+        load(saved(model, tmp_path))
+
+
+def test_a_text_model_is_read_from_its_tokens_on(tmp_path):
+    def with_text(config):
+        settings = {"output_mode": "int", "output_sequence_length": 6, "ragged": False}
+        layer = {"class_name": "TextVectorization", "config": settings | {"trainable": True}}
+        start = config["config"]["layers"][0]
+        start["config"].update(batch_shape=[None, 1], dtype="string")
+        config["config"]["layers"].insert(1, layer)
+
+    model = sequential(L.Embedding(7, 3), L.SpatialDropout1D(0.5), L.GRU(2), shape=(6,))
+    network = load(edited(saved(model, tmp_path, ".h5"), with_text))
+    assert_alike(network, TOKENS, outputs(model, TOKENS))
+    assert "inputs are the tokens" in network.notes[0]
+
+
+def test_a_decoders_input_has_any_length(tmp_path):
+    starts = keras.Input((None, 4)), keras.Input((None, 2), name="said")
+    decoded = steps(L.GRU)(starts[1], initial_state=L.GRU(3)(starts[0]))
+    model = randomised(keras.Model(starts, L.Dense(2, "softmax")(decoded)))
+    network = load(saved(model, tmp_path))
+    for said in (X[:, :1, :2], X[:, 1:, 2:]):
+        assert_alike(network, X, outputs(model, [X, said]), static={"said": said})
+    with pytest.raises(InputError, match="steps of 2 numbers"):
+        network.logits(X, static={"said": X[:, 0, :3]})
+    with pytest.raises(InputError, match="also takes 'said'"):
+        network.logits(X)
 
 
 def test_further_inputs_are_held_still(tmp_path):
@@ -272,8 +355,20 @@ def test_a_layer_that_nested_models_share_has_its_weights_in_both(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "precision", "notes"), [("float64", "float64", 0), ("mixed_bfloat16", "float32", 1)]
+    ("given", "dtype", "precision", "notes"),
+    [
+        ("float64", "float64", "float64", 0),
+        ("float32", "float64", "float32", 0),
+        ("float32", "mixed_bfloat16", "float32", 1),
+    ],
 )
-def test_the_layers_types_give_the_precision(dtype, precision, notes, tmp_path):
-    network = load(saved(sequential(L.Conv1D(2, 2, dtype=dtype), L.GRU(2, dtype=dtype)), tmp_path))
+def test_the_types_give_the_precision(given, dtype, precision, notes, tmp_path):
+    model = functional(L.Conv1D(2, 2, dtype=dtype), dtype=given)
+    network = load(saved(model, tmp_path))
     assert (network.precision, len(network.notes)) == (precision, notes)
+
+
+def test_an_operations_number_is_rounded_as_the_model_rounds_it(tmp_path):
+    for dtype in ("float32", "float64"):
+        network = load(saved(functional(lambda x: x * 0.1, (1, 1), dtype), tmp_path))
+        assert network.logits(np.ones((1, 1))).item() == np.array(0.1, dtype).item()

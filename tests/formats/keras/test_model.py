@@ -49,7 +49,7 @@ STACKS = {
         layers.TimeDistributed(layers.Dense(4, activation="leaky_relu")),
         layers.LSTM(4, return_sequences=True),
         layers.TimeDistributed(layers.BatchNormalization(center=False)),
-        layers.Dropout(0.5),
+        layers.SpatialDropout1D(0.5),
         layers.GlobalAveragePooling1D(),
         layers.Dense(5, use_bias=False),
         layers.BatchNormalization(scale=False, epsilon=0.1),
@@ -216,11 +216,20 @@ class Dense(layers.Dense):
         return super().get_config() | {"scale": 2.0}
 
 
+class Attention(layers.Layer):
+    def build(self, shape):
+        self.w = self.add_weight(shape[-1:], name="w")
+
+    def call(self, y):
+        return self.w * y
+
+
 @pytest.mark.parametrize(
     ("layer", "message"),
     [
         (lambda: layers.Dense(2, activation=relu), "activation custom relu"),
         (lambda: layers.Dense(2, activation=ReLU()), "activation custom ReLU"),
+        (Attention, "custom Attention.*code is not in the file"),
         (lambda: Dense(2), "custom Dense|has scale=2.0"),
         (lambda: layers.Activation("relu", dtype="int32"), "computes in int32"),
     ],
