@@ -77,6 +77,6 @@ def _masked(
         return call.settled(begun, hiddens, problem, "pad at the other end")
     output = call.where(live, hiddens)
     if way.config.get("unroll") and is_reversed(way) and way.config["return_sequences"]:
-        problem = "is unrolled backwards, where TensorFlow and torch zero the wrong steps' outputs"
+        problem = "is unrolled backwards, where TensorFlow zeroes the wrong steps' outputs"
         return call.settled(live == live[::-1], output, problem, "build it with unroll=False")
     return output

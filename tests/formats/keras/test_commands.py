@@ -58,6 +58,14 @@ def test_a_state_moves_in_a_graph(tmp_path):
     assert_certified(saved(model, tmp_path), X[:1], tmp_path, *words)
 
 
+def test_a_decoders_input_of_any_length_is_in_the_certificate(tmp_path):
+    starts = keras.Input((None, 3)), keras.Input((None, 3))
+    h = layers.GRU(2)(starts[1], initial_state=layers.GRU(2)(starts[0]))
+    model = randomised(keras.Model(starts, layers.Dense(2)(h)))
+    np.save(said := tmp_path / "said.npy", X[1:2, :2])
+    assert_certified(saved(model, tmp_path), X[:1], tmp_path, "--eps", 1e-3, "--static", said)
+
+
 def test_no_radius_is_proved_at_which_a_frame_can_vanish(tmp_path):
     """The label stays at every radius, unless the only frame is skipped."""
     model = sequential(layers.Masking(), layers.SimpleRNN(1), layers.Dense(2), shape=(2, 1))

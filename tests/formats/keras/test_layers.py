@@ -278,8 +278,11 @@ def test_an_argument_without_a_name_is_not_ignored(tmp_path):
 
 
 def test_what_depends_on_the_backend_is_refused_where_the_output_reads_it(tmp_path):
-    model = sequential(L.Masking(), both(steps(L.SimpleRNN, unroll=True)), shape=(6, 4))
-    network, even = load(saved(model, tmp_path)), X * np.float32([[0], [1], [1], [1], [1], [0]])
+    model, unrolled = (
+        sequential(L.Masking(), both(steps(L.SimpleRNN, unroll=unroll)), shape=(6, 4))
+        for unroll in (False, True)
+    )
+    network, even = load(saved(unrolled, tmp_path)), X * np.float32([[0], [1], [1], [1], [1], [0]])
     assert_alike(network, even, outputs(model, even))
     with pytest.raises(UnsupportedModelError, match="unroll=False"):
         network.logits(PADDED)
