@@ -63,9 +63,10 @@ def read_table(path: Path, keep: Container[str] = ()) -> Table:
     text = text.replace("\n# ", "\n#").removeprefix("# ")
     separator = _separator(text)
     rows = _rows(text, separator, path)
-    top = [row for row in islice(rows, _TOP_ROWS) if not is_comment(row[1])]
-    header, units, body = split_header(top, path)
-    rest = (row for row in rows if not is_comment(row[1]))
+    top = list(islice(rows, _TOP_ROWS))
+    named = not any(NUMBER.fullmatch(cells[0]) for _, cells in top)
+    header, units, body = split_header([r for r in top if not is_comment(r[1], named)], path)
+    rest = (row for row in rows if not is_comment(row[1], named))
     grid, lines, fields = _grid(chain(body, rest), len(body[0][1]), path)
     stop = len(grid)
     while stop > 1 and is_footer(grid[stop - 1].tolist(), body[0][1], keep):

@@ -91,6 +91,7 @@ def test_torch_files_hold_a_tensor_a_pair_a_dict_or_a_dataset(tmp_path):
         ((12,), (1, 3, 4), "one flattened sequence"),
         ((5, 8, 8), (5, 16, 4), "row by row"),
         ((5, 1, 8, 8), (5, 16, 4), "row by row"),
+        ((5, 3, 2, 2), (5, 3, 4), "one sequence a sample"),
     ],
 )
 def test_other_shapes_are_read_in_order_with_a_note(shape, read, note):
@@ -101,7 +102,7 @@ def test_other_shapes_are_read_in_order_with_a_note(shape, read, note):
 
 
 @pytest.mark.parametrize(
-    "shape", [(), (5, 7), (5, 4, 2), (5, 2, 6), (5, 3, 2), (5, 3, 2, 2), (2, 4)]
+    "shape", [(), (5, 7), (5, 4, 2), (5, 2, 6), (5, 3, 2), (5, 3, 2, 3), (2, 4)]
 )
 def test_a_shape_that_is_ambiguous_or_does_not_fit_is_refused(shape):
     with pytest.raises(InputError, match=r"give \[samples, 3, 4\]"):

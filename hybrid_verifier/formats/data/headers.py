@@ -12,6 +12,7 @@ TextRow = tuple[int, list[str]]
 """A line number and that line's cells."""
 
 TRUTHS = {"True": "1", "TRUE": "1", "true": "1", "False": "0", "FALSE": "0", "false": "0"}
+_MOMENT = re.compile(r"\d+[-/:]\d\d?[-/:]\d")
 _SUMMARY = re.compile(r"((grand_)?totals?|sum|mean|average):?")
 
 
@@ -43,8 +44,12 @@ def split_header(rows: list[TextRow], path: Path) -> tuple[list[str], list[str],
     above = max(reversed(wide), key=names)
     numeric = [k for k, cell in enumerate(body[0][1]) if NUMBER.fullmatch(cell)]
     between = rows[above + 1 : start]
-    # A row with nothing where the numbers belong is no row of units: its values are missing.
-    gaps = [row for row in between if not any(any(row[1][k : k + 1]) for k in numeric)]
+    # A row with a time, or with nothing where the numbers belong, is no row of units.
+    gaps = [
+        row
+        for row in between
+        if any(map(_MOMENT.match, row[1])) or not any(any(row[1][k : k + 1]) for k in numeric)
+    ]
     units = next((row[1] for row in between if row not in gaps), [])
     return rows[above][1], units, gaps + body
 
@@ -69,7 +74,10 @@ def filled_length(cells: list[str]) -> int:
     return next((len(cells) - k for k, cell in enumerate(reversed(cells)) if cell), 0)
 
 
-def is_comment(cells: list[str]) -> bool:
+def is_comment(cells: list[str], among_names: bool) -> bool:
+    """`among_names` says that no row starts with a number, so that `#1` is a name."""
+    if among_names and cells[1:] and re.fullmatch(r"#\d+[A-Za-z]?", cells[0]):
+        return False
     return cells[0].startswith(("#", "```")) and not MISSING.fullmatch(cells[0])
 
 

@@ -33,7 +33,14 @@ def opened(source: Any, name: str, keep: Sequence[str] = ()) -> tuple[Table | Ar
     if hasattr(source, "iloc") and len(source):
         return Table.of(source.to_frame() if source.ndim == 1 else source, name), name
     held = source if isinstance(source, Mapping) else {"x": source}
-    return {str(key): as_array(value, name) for key, value in held.items()}, name
+    return _names_of(held.get("x")) | {str(k): as_array(v, name) for k, v in held.items()}, name
+
+
+def _names_of(frame: Any) -> Arrays:
+    """The features' names, if this is a DataFrame that has them."""
+    names = [*getattr(frame, "columns", ())]
+    are_names = names and all(isinstance(name, str) for name in names)
+    return {"feature_names": np.array(names)} if are_names else {}
 
 
 def as_array(value: Any, name: str) -> NDArray[Any]:
@@ -81,8 +88,7 @@ def _of_frames(frames: Sequence[Any]) -> Arrays:
         raise InputError("The DataFrames differ in their columns: give each the same ones, once.")
     parts = [as_array(frame[names].to_numpy(object).tolist(), "The input") for frame in frames]
     arrays = gathered(parts) if _is_ragged(parts) else {"x": np.array(parts)}
-    are_names = all(isinstance(name, str) for name in names)
-    return arrays | ({"feature_names": np.array([*names])} if are_names else {})
+    return arrays | _names_of(frames[0][names])
 
 
 def _is_ragged(x: Any) -> bool:
@@ -94,12 +100,18 @@ def _is_ragged(x: Any) -> bool:
 
 
 def _unshuffled(loader: Any) -> Iterable[Any]:
-    """So that an input's index is its place in the data set, in every run."""
-    from torch.utils.data import DataLoader, RandomSampler
+    """So that every input comes once, and its index is its place in the data set, in every run."""
+    from torch.utils import data
 
-    if type(loader.sampler) is not RandomSampler:
+    order, drawn = loader.sampler, (data.RandomSampler, data.WeightedRandomSampler)
+    if type(order) is data.SubsetRandomSampler:
+        order = sorted(map(int, order.indices))
+    elif type(order) not in drawn and not loader.drop_last:
         return loader
-    return DataLoader(loader.dataset, loader.batch_size, collate_fn=loader.collate_fn)
+    elif type(order) in drawn or isinstance(loader.dataset, data.IterableDataset):
+        order = None
+    size, collate = loader.batch_size, loader.collate_fn
+    return data.DataLoader(loader.dataset, size, sampler=order, collate_fn=collate)
 
 
 def _parts(piece: Any, is_batch: bool) -> Arrays:

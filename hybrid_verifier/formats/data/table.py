@@ -1,7 +1,7 @@
 """A table, column by column, whether it came from text, from Parquet or from a DataFrame."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from hybrid_verifier import limits
 from hybrid_verifier.arrays import Floats, Integers
+from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.data.numerals import (
     MISSING,
     NUMBER,
@@ -109,9 +110,11 @@ class Table:
         numbers = np.empty((len(self), len(columns)))
         odd = [place for place, k in enumerate(columns) if not self._cast(k, numbers[:, place])]
         texts = [self.columns[k] for k in columns if odd and self.columns[k].dtype == TEXT]
-        decimal = decimal_mark(c for t in texts for c in t[:: len(t) // _CELLS_SEEN + 1].tolist())
+        decimal = decimal_mark(self._some_text(columns))
         if decimal is None:
             decimal = decimal_mark(cell for text in texts for cell in text.tolist())
+        if decimal is None:
+            self._refuse_points_beside_commas(columns)
         for place, k in enumerate(columns):
             # Beside decimal commas, 1.250 is no fraction.
             again = place in odd or (decimal == "," and self.columns[k].dtype == TEXT)
@@ -121,6 +124,21 @@ class Table:
                     for line, cell in zip(self.lines, self.cells(k), strict=True)
                 ]
         return numbers
+
+    def _some_text(self, columns: Iterable[int]) -> Iterator[str]:
+        for values in (self.columns[k] for k in columns):
+            if values.dtype == TEXT:
+                yield from values[:: len(values) // _CELLS_SEEN + 1].tolist()
+
+    def _refuse_points_beside_commas(self, columns: Sequence[int]) -> None:
+        """These columns show no decimal mark, so 1.250 may be a whole number."""
+        dotted = next((cell for cell in self._some_text(columns) if "." in cell), None)
+        others = self._some_text(range(self.width) if dotted else ())
+        if decimal_mark(cell for cell in others if "," in cell and NUMBER.fullmatch(cell)) == ",":
+            raise InputError(
+                f"{self.path} holds {dotted!r} beside decimal commas, so its point may mark "
+                "thousands: write the numbers in one way, without grouped digits."
+            )
 
     def _cast(self, column: int, out: Floats, mark: str = ".") -> bool:
         """Fills `out`, if the column holds only plain numbers with this decimal mark."""

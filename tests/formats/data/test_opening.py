@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import torch
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset, WeightedRandomSampler
 
 import tiny
 from hybrid_verifier.errors import InputError
@@ -32,7 +32,16 @@ def test_sequences_of_different_lengths_come_as_a_list_or_with_their_lengths():
 
 
 @pytest.mark.parametrize(
-    "how", [{}, {"batch_size": 2, "shuffle": True}, {"batch_size": None}, None]
+    "how",
+    [
+        {},
+        {"batch_size": 2, "shuffle": True},
+        {"batch_size": 2, "drop_last": True},
+        {"sampler": SubsetRandomSampler([4, 2, 0, 1, 3])},
+        {"sampler": WeightedRandomSampler([9, 1, 1, 1, 1], 4)},
+        {"batch_size": None},
+        None,
+    ],
 )
 def test_a_loader_gives_its_data_set_in_order(how):
     data = TensorDataset(torch.tensor(X), torch.tensor(Y))

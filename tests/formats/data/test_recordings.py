@@ -189,6 +189,30 @@ def test_the_kind_of_a_space_makes_no_other_recording():
     assert inputs.targets.tolist() == [2] * 7
 
 
+def test_a_name_may_start_as_a_comment_does(tmp_path):
+    FRAME.assign(time=["#1"] * 9 + ["B"] * 14).to_csv(tmp_path / "x.csv", index=False)
+    inputs = read(tmp_path / "x.csv", group_by="time")
+    assert (inputs.ids[0], len(inputs)) == ("#1, rows 0 to 3", 6)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("time;a;b\n0,1;1.250;2\n0,2;1.251;3\n", "'1.250' beside decimal commas"),
+        ("time,a,b\n10:00:00,ERR,ERR\n10:00:01,1,2\n10:00:02,3,5\n", "Line 2 .* 'ERR'"),
+    ],
+)
+def test_a_cell_in_doubt_is_not_passed_over(text, message, tmp_path):
+    (tmp_path / "x.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read(tmp_path / "x.csv", window=2)
+
+
+def test_a_dataframe_in_a_dict_keeps_its_names():
+    inputs = read({"x": FRAME.iloc[:, 1:3]}, standardise={"angle": (-1.5, 0.5), "speed": (10, 4)})
+    assert np.array_equal(inputs.standardise, (MEAN, SCALE))
+
+
 def test_a_list_of_dataframes_is_read_by_the_columns_names():
     frame = FRAME.drop(columns="label")
     inputs = read([frame[:9], frame[9:][frame.columns[::-1]]], labels=[2, 1], stride=5)
