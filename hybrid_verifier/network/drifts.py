@@ -36,14 +36,25 @@ class Drifts:
         return np.where(self._sizes[at] == np.abs(numbers), self._drifts[at], 0.0)
 
     def relative(self, numbers: Floats) -> int:
-        """As a number of roundings of each."""
-        drifts = self.of(numbers)
-        return ceil(np.max(drifts[drifts > 0] / np.abs(numbers[drifts > 0]), initial=0))
+        """As a number of roundings of each factor, or of each row of a matrix as a whole.
+
+        Entry by entry, the smallest of an orthogonal matrix would leave nothing to prove.
+        """
+        drifts, sizes = (a.reshape(len(a), -1).sum(1) for a in (self.of(numbers), np.abs(numbers)))
+        return ceil(np.max(drifts[drifts > 0] / sizes[drifts > 0], initial=0))
 
     def record(
-        self, name: str, result: Floats, compute: Callable[..., Any], operands: Sequence[Floats]
+        self,
+        name: str,
+        result: Floats,
+        compute: Callable[..., Any],
+        operands: Sequence[Floats],
+        run: Floats | None = None,
     ) -> None:
-        """`result` is `compute(*operands)`, for the operation of this name."""
+        """`result` is `compute(*operands)`, for the operation of this name.
+
+        The framework's own `run` shows what a long sum or an iteration loses within itself.
+        """
         # Round numbers, such as 0 and 1, are everywhere in a program.
         new = np.isfinite(result) & (result.astype(np.float16) != result) & (self.of(result) == 0)
         if not new.any():
@@ -55,6 +66,8 @@ class Drifts:
                 nudged = np.asarray(operand + _STEP * inherited)
                 moved = compute(*operands[:k], nudged, *operands[k + 1 :])
                 drifts += np.nan_to_num(np.abs(moved - result), posinf=0) / _STEP
+        if run is not None:
+            drifts = np.fmax(drifts, 2 * np.nan_to_num(np.abs(run - result), posinf=0) / _STEP)
         if (new := new & (drifts > 0)).any():
             sizes = np.concatenate([self._sizes, np.abs(result[new])])
             self._sizes, first = np.unique(sizes, return_index=True)

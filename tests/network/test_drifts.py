@@ -34,6 +34,24 @@ def test_the_frameworks_run_is_covered(name, exported, tmp_path):
     assert covered(network.unroll(x.shape[1]), x[0].numpy(), y) < 0.1 * np.abs(y).max()
 
 
+def test_a_sum_of_weights_that_cancels_is_covered():
+    def forward(m, x):
+        return x[:, -1] * (torch.cat([m.w, m.large, -m.large.flip(0)]).sum() + m.w[:3])
+
+    module, x = Model(forward, w=torch.zeros(50), large=torch.zeros(200)), sequences(1)
+    module.large.data *= 100
+    assert covered(hv.load(module, example=x).unroll(4), x[0].numpy(), module(x).detach()) < 1
+
+
+def test_the_small_entries_of_a_computed_matrix_leave_the_intervals_narrow():
+    def forward(m, x):
+        return m.wide(x[:, -1]).tanh() @ torch.matrix_exp((m.w - m.w.T) / 8)
+
+    module = Model(forward, wide=torch.nn.Linear(FEATURES, 48), w=torch.zeros(48, 48))
+    program, x = hv.load(module, example=sequences(1)).unroll(4), sequences(1)
+    assert covered(program, x[0].numpy(), module(x).detach()) < 1e-3
+
+
 def test_the_checker_allows_for_it_too():
     module, x = Model(FORWARDS["a position"], w=torch.zeros(FEATURES)), sequences(1)
     network = hv.load(module, example=x).unroll(x.shape[1])
