@@ -22,7 +22,7 @@ from hybrid_verifier.formats.graph.tape import (
 )
 from hybrid_verifier.network.network import Squashing
 
-Choice = str | int | None
+OutputChoice = str | int | None
 """An output's name or position, or `ALL`."""
 
 ALL = "*"
@@ -75,7 +75,7 @@ class Output:
         return self.parts[0].shape if len(self.parts) == 1 else self.logits.shape
 
 
-def named(names: list[str], choice: Choice) -> list[str]:
+def named(names: list[str], choice: OutputChoice) -> list[str]:
     """The outputs that `choice` names. None leaves them all."""
     if choice in (None, ALL):
         return names
@@ -91,7 +91,7 @@ def undecided(names: Iterable[str], cause: str = "The model has several outputs"
     return ChoiceError(f"{cause}: {fix}.", "output", names)
 
 
-def choose(tape: Tape, outputs: Mapping[str, Tensor], batch: int, choice: Choice) -> Output:
+def choose(tape: Tape, outputs: Mapping[str, Tensor], batch: int, choice: OutputChoice) -> Output:
     """Without a choice, the one output that is neither a constant nor a layer's final state."""
     names = named(list(outputs), choice)
     computed = [

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import UnsupportedModelError
 from hybrid_verifier.formats.graph.layout import InputLayout
-from hybrid_verifier.formats.graph.outputs import Choice, Output
+from hybrid_verifier.formats.graph.outputs import Output, OutputChoice
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor
 from hybrid_verifier.network.held import Held, StateSpec
 from hybrid_verifier.network.network import Precision, squashed
@@ -46,7 +46,7 @@ class Source(Protocol):
     def precision(self) -> type[np.floating]: ...
 
     @property
-    def output(self) -> Choice:
+    def output(self) -> OutputChoice:
         """Which of the outputs the user means."""
 
     def extras(self, batch: int) -> Extras: ...

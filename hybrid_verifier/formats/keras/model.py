@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from hybrid_verifier.errors import InputError, UnsupportedModelError
 from hybrid_verifier.formats.files import listed, parsing, shown
-from hybrid_verifier.formats.graph.outputs import ALL, Choice, named, undecided
+from hybrid_verifier.formats.graph.outputs import ALL, OutputChoice, named, undecided
 from hybrid_verifier.formats.keras.basic import nothing
 from hybrid_verifier.formats.keras.cells import is_stateful, specs_of
 from hybrid_verifier.formats.keras.inputs import from_tokens, inputs_of, with_states
@@ -29,7 +29,7 @@ _LOSSES: dict[Literal["classes", "labels", "values"], str] = {
 """Keras's names for its losses, and users' for theirs, in lower case and without underscores."""
 
 
-def read_keras(path: Path, output: Choice = None, initial_state: Any = None) -> Network:
+def read_keras(path: Path, output: OutputChoice = None, initial_state: Any = None) -> Network:
     with parsing(path, "a Keras model"):
         file = read_saved(path)
         model, unused = with_weights(file)
@@ -73,7 +73,7 @@ def _dtypes(nodes: dict[int, KerasNode]) -> set[str]:
     return {k.dtype for k in layers if k.kind == "InputLayer" or known(k).read is not nothing}
 
 
-def _chosen(nodes: list[KerasNode], outputs: dict[str, Ref], choice: Choice) -> str:
+def _chosen(nodes: list[KerasNode], outputs: dict[str, Ref], choice: OutputChoice) -> str:
     """Without a choice, the one output that is not a layer's final state or attention scores."""
     names = named(list(outputs), choice)
     if choice != ALL:

@@ -18,7 +18,7 @@ from hybrid_verifier.formats.graph.module.internals import has_hooks
 from hybrid_verifier.formats.graph.module.probing import settle
 from hybrid_verifier.formats.graph.module.source import ModuleSource
 from hybrid_verifier.formats.graph.network import GraphNetwork, Trace, read_at
-from hybrid_verifier.formats.graph.outputs import Choice, LayoutError
+from hybrid_verifier.formats.graph.outputs import LayoutError, OutputChoice
 from hybrid_verifier.formats.states import starting
 from hybrid_verifier.network.network import Network
 
@@ -37,7 +37,9 @@ class ModuleNetwork(GraphNetwork):
         return self._portable[steps]
 
 
-def read_module(module: nn.Module, example: Example, output: Choice, initial_state: Any) -> Network:
+def read_module(
+    module: nn.Module, example: Example, output: OutputChoice, initial_state: Any
+) -> Network:
     module = _unwrapped(module)
     _refuse_unreadable(module)
     source = ModuleSource(module, output, initial_state)

@@ -28,7 +28,7 @@ from hybrid_verifier.formats.graph.limits import LimitError
 from hybrid_verifier.formats.graph.module.arguments import Argument, ArgumentRole, left_out
 from hybrid_verifier.formats.graph.module.internals import eagerly, tensors_in, tree_map_only
 from hybrid_verifier.formats.graph.module.tracer import Tracer
-from hybrid_verifier.formats.graph.outputs import Choice
+from hybrid_verifier.formats.graph.outputs import OutputChoice
 from hybrid_verifier.formats.graph.source import Extras
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor
 from hybrid_verifier.formats.states import require_state
@@ -46,7 +46,7 @@ class ModuleSource:
 
     framework = "the module"
 
-    def __init__(self, module: nn.Module, output: Choice, initial_state: Any) -> None:
+    def __init__(self, module: nn.Module, output: OutputChoice, initial_state: Any) -> None:
         self.original: nn.Module | None = module
         self.output, self.module = output, copied(module).eval()
         self._has_state = initial_state is not None

@@ -21,13 +21,16 @@ from hybrid_verifier.formats.graph.onnx.runtime import Runtime
 from hybrid_verifier.formats.graph.onnx.shapes import REALS
 from hybrid_verifier.formats.graph.onnx.source import OnnxSource, Stream
 from hybrid_verifier.formats.graph.onnx.states import sources, successors
-from hybrid_verifier.formats.graph.outputs import ALL, Choice, named, undecided
+from hybrid_verifier.formats.graph.outputs import ALL, OutputChoice, named, undecided
 from hybrid_verifier.formats.states import require_state, starting
 from hybrid_verifier.network.network import Network
 
 
 def read_onnx(
-    path: Location, output: Choice = None, initial_state: Any = None, readout: str | None = None
+    path: Location,
+    output: OutputChoice = None,
+    initial_state: Any = None,
+    readout: str | None = None,
 ) -> Network:
     file = existing_file(path, limits.MODEL_BYTES)
     with parsing(file, "an ONNX model"):
@@ -85,7 +88,7 @@ def _streaming(
 
 
 def _source(
-    model: onnx.ModelProto, whole: Graph, meant: tuple[str, ...], choice: Choice
+    model: onnx.ModelProto, whole: Graph, meant: tuple[str, ...], choice: OutputChoice
 ) -> OnnxSource:
     proto, whole = model.graph, replace(whole, outputs=tuple(dict.fromkeys(meant)))
     nodes = [proto.node[k] for k in whole.behind(whole.outputs)]
@@ -105,7 +108,7 @@ def _source(
     return OnnxSource(graph, runtime, opset, inputs, choice, tuple(unused))
 
 
-def _outputs(proto: onnx.GraphProto, graph: Graph, choice: Choice) -> tuple[str, ...]:
+def _outputs(proto: onnx.GraphProto, graph: Graph, choice: OutputChoice) -> tuple[str, ...]:
     """Those that may be meant. The class that a model picks from another output is not one."""
     names = named(list(graph.outputs), choice)
     types = {value.name: value.type.tensor_type.elem_type for value in proto.output}

@@ -16,7 +16,7 @@ from hybrid_verifier.formats.graph.onnx.interpreter import interpret
 from hybrid_verifier.formats.graph.onnx.node import Graph
 from hybrid_verifier.formats.graph.onnx.runtime import Runtime
 from hybrid_verifier.formats.graph.onnx.shapes import join
-from hybrid_verifier.formats.graph.outputs import Choice
+from hybrid_verifier.formats.graph.outputs import OutputChoice
 from hybrid_verifier.formats.graph.source import Extras
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor
 from hybrid_verifier.network.held import Held
@@ -31,7 +31,7 @@ class OnnxSource:
     runtime: Runtime
     opset: int
     inputs: list[Input]
-    output: Choice
+    output: OutputChoice
     unused: tuple[str, ...]
     framework = "onnxruntime"
 
