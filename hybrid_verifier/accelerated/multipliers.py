@@ -55,7 +55,8 @@ class Alphas(Multipliers):
         """Keeps, from the coefficients of all the values, its own and the `line` that they pick."""
         self.c = c[self.form.v]
         below = self.c > 0
-        self.line = [*(where(below, *both) for both in self._both), self.c.new_zeros(())][:3]
+        chosen = [where(below, both[0], both[1]) for both in self._both]
+        self.line = [*chosen, self.c.new_zeros(())][:3]
 
     def move(self, y: Tensor, size: float, newest: float) -> None:
         kind, ends, at = self.form.kind, self._ends, [y[operand] for operand in self._operands]
@@ -103,7 +104,7 @@ class Betas(Multipliers):
         self._near, self._own, self._node = map(program.indices, (near, own, node[own]))
         # A row for each node, padded: a GPU would add repeated indices up in no fixed order.
         places = np.arange(counts.max(initial=0))
-        self._members = program.indices(first[:, None] + places % counts[:, None])
+        self._members = program.indices(np.add(first[:, None], places % counts[:, None]))
         self._shares = program.numbers(((places < counts[:, None]) / counts[:, None])[..., None])
 
     def total(self) -> Tensor:

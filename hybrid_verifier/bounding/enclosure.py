@@ -88,7 +88,7 @@ def enclose(
     groups = [(Problem(own[0].question), own) for own in _by_program(domains).values()]
     alike = [problem for problem, own in groups for _ in own]
     engine = Engine(deadline, accelerator=accelerator_for(device, alike))
-    left, levels = len(domains), defaultdict(list)
+    left, levels = len(domains), defaultdict[Level, list[Domain]](list)
     for problem, own in groups:
         if _starts_forward(problem, method):
             levels[level_for(problem.question.program, deadline.remaining / left, 2)] += own

@@ -84,11 +84,10 @@ class Refinement:
         """Of node `n`'s loose values, or of each open rival's most promising margin."""
         problem, state = self.context.problem, self.context.state
         if n < len(problem.program.nodes) - 1:
-            return (2 * loose_values(problem, state.root.box, n)[:, None] + [0, 1]).ravel()
+            return np.add.outer(2 * loose_values(problem, state.root.box, n), [0, 1]).ravel()
         margins = (problem.question.margins_of([rival]) for rival in state.open_rivals)
-        return 2 * np.unique([own[state.root.box.lower[own].argmax()] for own in margins]).astype(
-            int
-        )
+        best = [own[state.root.box.lower[own].argmax()] for own in margins]
+        return np.unique(2 * np.array(best, np.int64))
 
     def _layout(self, n: int, ends: Integers) -> Layout:
         problem, horizon = self.context.problem, self.context.horizon
@@ -109,7 +108,7 @@ class Refinement:
         nodes, cost = tightened_nodes(problem.program), np.zeros(2 * len(box.lower))
         for n in nodes:
             cost[self._ends(n)] = problem.products_until[n]
-        worth = cost
+        worth: Floats = cost
         if self.context.options.branching != Branching.GAIN:
             gains = (self._gains(n, ends) for n in nodes[::-1] if len(ends := self._ends(n)))
             worth = slack_shares(box, problem.question.program.outputs, self._cuts.rectified, gains)
@@ -188,6 +187,8 @@ class _Forest:
         alpha, beta = (_table(first, slots, used, engine.device) for first in start[2:])
         node, tree, column = np.zeros((3, slots), np.int64)
         bound, point = np.full((2, slots), -np.inf)
+        fresh: Integers
+        parents: Integers
         node[:used] = tree[:used] = fresh = parents = np.arange(used)
         effort = _AT_THE_ROOT
         while len(fresh):

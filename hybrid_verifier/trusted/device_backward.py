@@ -30,9 +30,9 @@ def proved_on_device(
     The CPU proves one tile of the rows again, and this raises unless the two agree.
     """
     placed = _placed(program, duals.lines.device)
-    total, error = _sweep(placed, region, box, leaves, duals)
+    total, most = _sweep(placed, region, box, leaves, duals)
     rows = np.linspace(0, len(duals.leaf) - 1, LANES).astype(np.int64)
-    *some, bounds, error = on_host(*_taken(leaves, duals, rows), total - error, error)
+    *some, bounds, error = on_host(*_taken(leaves, duals, rows), total - most, most)
     bounds = np.where(np.isfinite(bounds), bounds, -np.inf)
     again = proved_bounds(placed.packed, region, box, *_for_the_cpu(leaves, duals, rows, some))
     _compare_with_the_cpu(bounds[rows], error[rows], again)
@@ -79,15 +79,15 @@ def _sweep(
     lower, upper = program.intervals(box, size, leaves, duals.leaf, follow)
     by_value = np.array([program.packed.bias, box.mass, box.allowance])[:, :size]
     bias, masses, allowance = program.numbers(by_value)
+    lines, beta = program.numbers(duals.lines), program.numbers(duals.beta).clone()
     slopes = program.numbers(np.outer([1, 0], duals.slope[curved])[..., None]).repeat(1, 1, count)
-    slopes[:, program.indices(curved.searchsorted(units))] = duals.lines.transpose(0, 1).double()
+    slopes[:, program.indices(curved.searchsorted(units))] = lines.transpose(0, 1)
     # A nonlinear value that is zero on the whole box passes nothing on, and then drops out.
     dead = np.flatnonzero((box.lower[curved] == 0) & (box.upper[curved] == 0))
     slopes.index_fill_(1, program.indices(dead), 0)
 
     c, own = torch.zeros_like(lower), program.indices(leaves.operands)
     c.scatter_(0, program.indices(duals.target[None]), program.numbers(duals.sign[None]))
-    beta = duals.beta.to(torch.float64, copy=True)
     total = (beta * where(beta > 0, lower[own], upper[own])).sum(0)
     mass = masses[own] @ (abs(beta) + abs(c[own]))
     c.index_add_(0, own, beta, alpha=-1)
@@ -118,9 +118,10 @@ def _within(indices: Integers, stop: int) -> bool:
 
 def _taken(leaves: LeafIntervals, duals: Duals, rows: Integers) -> list[Tensor | Floats]:
     """The intervals of these rows' leaves, and their multipliers."""
-    leaf, chosen = duals.leaf[rows], on_device(rows, duals.lines.device)
+    leaf, device = duals.leaf[rows], duals.lines.device
     ends = [end[indices_for(leaf, end)] for end in (leaves.lower, leaves.upper)]
-    return [*ends, duals.lines[..., chosen].float(), duals.beta[..., chosen].float()]
+    multipliers = (each[..., indices_for(rows, each)] for each in (duals.lines, duals.beta))
+    return [*ends, *(on_device(each, device, torch.float32) for each in multipliers)]
 
 
 def _for_the_cpu(

@@ -50,6 +50,14 @@ def test_every_region(device, region):
     assert_as_on_the_cpu(question_for("relu", region), device)
 
 
+@pytest.mark.parametrize("clip", [None, (-1, 1)])
+@pytest.mark.parametrize("norm", ["inf", "2", "1"])
+def test_scaled_features_and_still_frames(device, norm, clip):
+    x, shape = np.linspace(-0.9, 0.9, 9).reshape(3, 3), {"scale": [2, 0, 0.5], "frames": [0, 2]}
+    region = region_around(x, 0.7, norm, clip=clip, **shape)
+    assert_as_on_the_cpu(rounded(robustness(tiny.network(1, features=3), region)), device)
+
+
 def test_a_unit_that_is_zero_on_the_box_drops_out_whatever_its_line(device):
     job = leaf_job(tiny.question(1, eps=0.2, units=8), ROWS)
     lines, beta = climb(job, Effort(1), device)[1:3]
