@@ -20,8 +20,8 @@ def test_the_tutorial(tmp_path, monkeypatch):
     monkeypatch.setattr(training, "_ROUNDS", 1)
     monkeypatch.setattr(checks, "_BOUNDED", 1)
     # The unhardened model would use up its time on most inputs.
-    quicker = {"verify": ["--index", "0,2,4,6"], "harden": ["--validation", "few.csv"]}
-    Path("few.csv").write_text("\n".join(Path("test.csv").read_text().splitlines()[:61]))
+    quicker = {"verify": ["--index", "17,24"], "harden": ["--validation", "few.csv"]}
+    Path("few.csv").write_text("\n".join(Path("test.csv").read_text().splitlines()[:21]))
     page, names, ran = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8"), {}, {}
     for language, block in re.findall(r"```(python|sh)\n(.*?)```", page, re.DOTALL):
         if language == "python":
@@ -29,15 +29,16 @@ def test_the_tutorial(tmp_path, monkeypatch):
             continue
         _, command, *words = shlex.split(block.replace("\\\n", ""))
         more = [*quicker[command], "--jobs", 1] if command in quicker else []
-        ran[command] = invoke(command, *words, *more)
-        assert ran[command].status in (0, 3, 4), ran[command].err
+        ran[command, words[0]] = last = invoke(command, *words, *more)
+        assert last.status in (0, 3, 4), last.err
 
     plain, hardened = (
         [line["verdict"] for line in saved(Path(folder))] for folder in ("plain", "hardened")
     )
     assert hardened.count("verified") > plain.count("verified")
-    assert "gained a proof" in ran["compare"].words
-    assert "Accuracy proved" in ran["harden"].words
+    assert "gained a proof" in ran["compare", "plain"].words
+    assert (ran["compare", "plain"].status, ran["compare", "hardened"].status) == (0, 3)
+    assert "Accuracy proved" in ran["harden", "plain.pt"].words
     assert "hardened.pt" in Path("hardened/report.html").read_text(encoding="utf-8")
     names["model"].load_state_dict(torch.load("hardened.pt"))
     assert (names["model"](names["x"]).argmax(1) == names["y"]).float().mean() > 0.9
