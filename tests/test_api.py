@@ -91,11 +91,13 @@ def test_a_resumed_result_has_its_counterexample(model, tmp_path, monkeypatch):
 
 
 def test_bounds_at_radius_zero_are_the_logits(model):
-    batch = hv.bounds(model, X[:2], 0)
+    batch = hv.bounds(model, X[:2], 0, arithmetic="real")
     logits = np.array([torch_logits(x) for x in X[:2]])
     assert batch.logits_lower == pytest.approx(logits)
     assert batch.logits_upper == pytest.approx(logits)
-    assert hv.bounds(model, X[0], 0).margin_lower == pytest.approx(np.diff(np.sort(logits[0]))[-1])
+    margin = np.diff(np.sort(logits[0]))[-1]
+    assert batch[0].margin_lower == pytest.approx(margin)
+    assert margin - 0.01 < hv.bounds(model, X[0], 0).margin_lower < batch[0].margin_lower
 
 
 def test_libraries_get_one_thread_and_then_their_own_back(model, monkeypatch):

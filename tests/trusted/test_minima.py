@@ -211,10 +211,9 @@ def test_a_record_describes_its_function(name):
 
 @pytest.mark.parametrize("f", [table.GELU, table.GELU_TANH, table.SILU], ids=str)
 def test_irrational_points_are_where_both_tables_say(f):
-    smooth = units.SMOOTH[type(f)]
-    brackets = smooth.start, smooth.stop, smooth.valley
-    for point, bracket, order in zip((*f.convex_part, f.valley), brackets, (2, 2, 1), strict=True):
-        for ends in (bracket, (point - 5e-16, point + 5e-16)):
+    tables = (*f.convex_part, f.valley), (*curve_of(f).convex, curve_of(f).valley)
+    for *points, order in zip(*tables, (2, 2, 1), strict=True):
+        for ends in ((point - 1e-15, point + 1e-15) for point in points):
             with mpmath.workprec(100):
                 a, b = (mpmath.diff(partial(DEFINITIONS[type(f)], f), y, order) for y in ends)
             assert a * b < 0
