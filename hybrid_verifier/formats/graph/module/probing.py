@@ -61,10 +61,13 @@ def _groups(source: ModuleSource, example: Example) -> Iterator[list[InputLayout
     shape, lengths = example.shape, [TRIAL_STEPS, *range(1, _LONGEST_TRIED + 1)]
     if source.table is not None:
         shown = [example.steps] if example.steps else [*(shape or ())[::-1]]
-        for sizes in [shown, *([] if shape else ([n] for n in lengths))]:
+        column = [shown[1:]] * (shown[:1] == [1])  # one text with the steps first
+        for sizes in [*column, shown, *([] if shape else ([n] for n in lengths))]:
             sequences = [(steps, source.table.shape[1]) for steps in sizes]
             if found := [_free(s, axis) for k, s in enumerate(sequences) for axis in (0, 1)[k:]]:
                 yield [*found, *_of_fixed_batch(shape or (), source.table.shape[1])]
+            if sizes is shown and sizes:  # for a `forward` that takes no batch at all
+                yield [InputLayout(sequences[0])]
     elif shape:
         yield [*_usual(shape), *(_rearranged(*shape[-2:]) if len(shape) in (2, 3) else ())]
     else:

@@ -106,6 +106,19 @@ def test_tokens_with_the_steps_first():
     assert_close(network.logits(TOKENS, LENGTHS), module(TOKENS.T, LENGTHS))
 
 
+@pytest.mark.parametrize("shape", [(-1,), (-1, 1)])
+def test_one_text_as_torchs_tutorials_give_it(shape):
+    def forward(m, text):
+        frames = m.embed(text).view(len(text), 1, -1) if len(shape) == 1 else m.embed(text)
+        return m.out(m.rnn(frames)[0]).view(-1, 6)
+
+    layers = {"embed": nn.Embedding(9, FEATURES), "rnn": nn.GRU(FEATURES, UNITS), "out": head()}
+    module = Model(forward, **layers)
+    network = hv.load(module, example=TOKENS[1].view(shape))
+    assert network.steps is None
+    assert_close(network.logits(TOKENS[1:2, :3]), module(TOKENS[1, :3].view(shape)).view(1, -1))
+
+
 def test_a_branch_on_the_tokens_is_refused():
     def forward(m, x):
         return m.out(m.rnn(m.embed(x) * (x > 4)[..., None])[0][:, -1])
