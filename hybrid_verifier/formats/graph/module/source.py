@@ -9,7 +9,6 @@ from contextlib import (
     contextmanager,
     nullcontext,
     redirect_stdout,
-    suppress,
 )
 from dataclasses import replace
 from functools import partial
@@ -26,15 +25,14 @@ from hybrid_verifier.formats.files import listed, shown
 from hybrid_verifier.formats.graph.layout import InputLayout
 from hybrid_verifier.formats.graph.limits import LimitError
 from hybrid_verifier.formats.graph.module.arguments import Argument, ArgumentRole, left_out
-from hybrid_verifier.formats.graph.module.internals import eagerly, tensors_in, tree_map_only
+from hybrid_verifier.formats.graph.module.borrowing import borrowed, keeper_of
+from hybrid_verifier.formats.graph.module.internals import eagerly, tensors_in
 from hybrid_verifier.formats.graph.module.tracer import Tracer
 from hybrid_verifier.formats.graph.outputs import OutputChoice
 from hybrid_verifier.formats.graph.source import Extras
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor
 from hybrid_verifier.formats.states import require_state
 from hybrid_verifier.network.held import Held
-
-_OF_TORCH = {*vars(nn.Module()), "_flat_weights"}
 
 
 class ModuleSource:
@@ -92,7 +90,7 @@ class ModuleSource:
         self, x: torch.Tensor, batch: int, length: int, watch: AbstractContextManager[Any]
     ) -> list[torch.Tensor] | None:
         try:
-            with self._running(x.shape), _borrowed(self.module):
+            with self._running(x.shape), borrowed(self.module):
                 call = self._prepared(self.module, x, self._values(Held(length=length), batch))
                 with torch.inference_mode(), warnings.catch_warnings(action="ignore"), watch:
                     return [tensor for _, tensor in _outputs(call())]
@@ -127,7 +125,7 @@ class ModuleSource:
 
     def run(self, inputs: list[Floats], batch: int, output: str, held: Held) -> list[Floats]:
         module = self.module if self.original is None else self.original
-        with self._running(inputs[0].shape), torch.no_grad(), _borrowed(module):
+        with self._running(inputs[0].shape), torch.no_grad(), borrowed(module):
             given = map(self._sequence, [*inputs, inputs[0]])
             calls = (self._prepared(module, x, self._values(held, batch)) for x in given)
             named = (dict(_outputs(call())) for call in calls)
@@ -196,7 +194,7 @@ class ModuleSource:
         """The call of `forward`. A state that is no argument is set as an attribute."""
         call = partial(module, **{a.name: value for a, value in values.items() if a.name})
         for start in (value for argument, value in values.items() if not argument.name):
-            if keeper := _keeper(module, partial(call, torch.ones_like(x)), start):
+            if keeper := keeper_of(module, partial(call, torch.ones_like(x)), start):
                 setattr(*keeper, start)
         return partial(call, (x, _Unread()) if self.paired else x)
 
@@ -229,50 +227,6 @@ class ModuleSource:
 
 class _Unread:
     """Any use of it fails."""
-
-
-def _keeper(module: nn.Module, call: Callable[[], Any], start: Any) -> tuple[nn.Module, str] | None:
-    """The attribute that `forward` accepts a state in, and leaves the next one in."""
-    before = tensors_in(start)
-    for part in module.modules():
-        for key, value in [*vars(part).items(), *part.named_buffers(recurse=False)]:
-            if key in _OF_TORCH or not (value is None or tensors_in(value)):
-                continue
-            with suppress(Exception), torch.no_grad(), _borrowed(module):
-                setattr(part, key, tree_map_only(torch.Tensor, torch.clone, start))
-                call()
-                pairs = zip(before, tensors_in(getattr(part, key)), strict=True)
-                if all(old.shape == new.shape and not old.equal(new) for old, new in pairs):
-                    return part, key
-    return None
-
-
-@contextmanager
-def _borrowed(module: nn.Module) -> Iterator[None]:
-    """In eval mode and at least float32. Whatever `forward` does to it is undone afterwards."""
-    attributes = [(part, dict(vars(part)), part.training) for part in module.modules()]
-    numbers = [(tensor, tensor.data) for tensor in (*module.parameters(), *module.buffers())]
-    try:
-        for part, own, _ in attributes:
-            vars(part).update({key: _own_copy(value) for key, value in own.items()})
-        for tensor, data in numbers:
-            half = data.dtype in (torch.float16, torch.bfloat16)
-            tensor.data = data.float() if half else data.clone()
-        module.eval()
-        yield
-    finally:
-        for tensor, data in numbers:
-            tensor.data = data
-        for part, own, training in attributes:
-            vars(part).clear()
-            vars(part).update(own)
-            part.training = training
-
-
-def _own_copy(value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
-        return value.detach().clone()
-    return copy.copy(value) if isinstance(value, dict | list | set) else value
 
 
 def copied(module: nn.Module) -> nn.Module:
