@@ -25,7 +25,7 @@ from hybrid_verifier.formats.files import listed, shown
 from hybrid_verifier.formats.graph.layout import InputLayout
 from hybrid_verifier.formats.graph.limits import LimitError
 from hybrid_verifier.formats.graph.module.arguments import Argument, ArgumentRole, left_out
-from hybrid_verifier.formats.graph.module.borrowing import borrowed, keeper_of
+from hybrid_verifier.formats.graph.module.borrowing import borrowed, keeper
 from hybrid_verifier.formats.graph.module.internals import eagerly, tensors_in
 from hybrid_verifier.formats.graph.module.tracer import Tracer
 from hybrid_verifier.formats.graph.outputs import OutputChoice
@@ -194,8 +194,8 @@ class ModuleSource:
         """The call of `forward`. A state that is no argument is set as an attribute."""
         call = partial(module, **{a.name: value for a, value in values.items() if a.name})
         for start in (value for argument, value in values.items() if not argument.name):
-            if keeper := keeper_of(module, partial(call, torch.ones_like(x)), start):
-                setattr(*keeper, start)
+            if place := keeper(module, partial(call, torch.ones_like(x)), start):
+                setattr(*place, start)
         return partial(call, (x, _Unread()) if self.paired else x)
 
     def _sequence(self, x: Floats) -> torch.Tensor:
