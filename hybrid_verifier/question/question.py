@@ -158,9 +158,13 @@ class Question:
         """Each rival's largest margin: `[..., outputs]` to `[..., rivals]`."""
         return np.stack([margins[..., list(r.margins)].max(-1) for r in self.rivals], axis=-1)
 
+    def least_margin(self, margins: Floats) -> Floats:
+        """`[..., outputs]` to `[...]`: at most 0 just where a witness could have these margins."""
+        return (self.rival_margins(margins) + [rival.slack for rival in self.rivals]).min(-1)
+
     def margin_at(self, x: Floats, dtype: type[np.floating] = np.float64) -> Floats:
-        """The smallest rival's margin at inputs `[..., steps, features]`, in floating point."""
-        return self.rival_margins(self.program.run(x, dtype)).min(-1)
+        """The least margin at inputs `[..., steps, features]`, in floating point."""
+        return self.least_margin(self.program.run(x, dtype))
 
 
 def with_margins(network: Program, weight: Floats, bias: Floats) -> Program:

@@ -73,13 +73,14 @@ def _violation(question: Question, x: Floats, deadline: Deadline) -> Witness | N
         if winners:
             rounded = np.array([rounded_up(margin) for margin in margins])
             rival = min(winners, key=lambda rival: rounded[list(rival.margins)].max())
+            in_float32 = question.program.run(x, np.float32).tolist()
             return Witness(
                 x=x,
                 sequence=x,
                 rival=rival,
                 margin=min(0.0, float(rounded[list(rival.margins)].max())),
                 logits=np.array([float(arb(logit)) for logit in values[question.logits]]),
-                float32_confirms=_wins(rival, list(question.program.run(x, np.float32)), 0),
+                float32_confirms=_wins(rival, in_float32, -rival.slack),
             )
         if all(any(margins[k] > 0 for k in rival.margins) for rival in question.violations):
             break

@@ -25,7 +25,7 @@ from hybrid_verifier.search.answer import Answer, Reason, Stage, Verdict
 from hybrid_verifier.search.decide import Search, probe
 from hybrid_verifier.search.falsifier import Falsified, Falsifier
 from hybrid_verifier.search.lower_end import Bisection
-from hybrid_verifier.search.part_shapes import on_grids
+from hybrid_verifier.search.part_shapes import moving_at_once, on_grids
 from hybrid_verifier.search.strategies import splits_alone, splits_first, strategy_for
 
 _DIRECT_SHARE, _FIRST_PATIENCE = 1 / 4, 1 / 32
@@ -121,21 +121,28 @@ class _Closing:
         question = self.grid.question
         if self.grid.is_whole:
             return self._count_words()
-        few, found = splits_first(self.options, Problem(question)), self.found
-        if few and on_grids(question):
-            reason = self._take(grow_outwards(self.nearest, self.options, found.lower, found.upper))
-            if reason and (question.program.smooth_parts or reason != Reason.PRECISION):
-                return reason
+        few = splits_first(self.options, Problem(question))
+        if few and moving_at_once(question) <= 1 and (reason := self._grow()):
+            return reason
         if self.closed:
             return Reason.TIMEOUT
         bisection = self._find_both_ends()
-        boxes = few or (self.deadline.remaining and splits_alone(self.options, Problem(question)))
-        if boxes and not on_grids(question):
-            self._bisect(bisection, _ROUGHLY)
-            self._split_boxes(easy=bisection.proved)
+        if few or (self.deadline.remaining and splits_alone(self.options, Problem(question))):
+            # One pass covers every choice of frames, and a tree may not find the time for each.
+            self._bisect(bisection, _ROUGHLY if question.region.budget is None else _CLOSE_ENOUGH)
+            if not on_grids(question):
+                self._split_boxes(easy=bisection.proved)
+            elif few and moving_at_once(question) > 1 and (reason := self._grow()):
+                return reason
         if self._probes and forward_pays(Problem(question)) and not self.closed:
             self._refine(bisection)
         return self._close_in()
+
+    def _grow(self) -> Reason | None:
+        """On grids. Returns why it stopped short, if nothing else can go further."""
+        found, program = self.found, self.grid.question.program
+        reason = self._take(grow_outwards(self.nearest, self.options, found.lower, found.upper))
+        return reason if program.smooth_parts or reason != Reason.PRECISION else None
 
     def _split_boxes(self, easy: float) -> None:
         """One tree after another, for as long as they raise the lower end."""

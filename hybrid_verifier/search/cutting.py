@@ -1,15 +1,15 @@
 """Where an open part of the inputs is split before it is bounded, if anywhere."""
 
 import math
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
 from hybrid_verifier.question.input_set import InputSet
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.search.influence import Influence
-from hybrid_verifier.search.part_shapes import TEXTS, axes_of, free_rows, grid_axes, texts_in
+from hybrid_verifier.search.part_shapes import TEXTS, free_rows, grid_axes, texts_in
+from hybrid_verifier.search.survey import INTERVALS, Line
 from hybrid_verifier.trusted.cover import Cover
 from hybrid_verifier.verdicts import Reason
 
@@ -19,8 +19,10 @@ _WORTH_LISTING = 2000
 """About as many texts as take the time of a few passes of Taylor models."""
 _SHELL = 4.0
 """A grid reaches at most so many times as far as it starts, or as far as the input is large."""
-_STRETCH = 1.15
-"""A line is cut into equal pieces, which may be this much heavier than its limit."""
+_HOPE, _DOUBT, _BLIND_DOUBT = 1.02, 0.95, 0.85
+"""Factors on a load that give the next limit: after a success, a miss, and a miss with no success."""
+_BEARABLE = 1 / 8
+"""The share of grids that miss at the best limit."""
 _FINEST = 2.0**-44
 """Unless rounding is coarser, the least width that is split, as a share of the input's value."""
 
@@ -29,48 +31,45 @@ def shell_around(region: InputSet, distance: float) -> float:
     return max(_SHELL * distance, region.size)
 
 
-class Learning(NamedTuple):
-    """Factors on a part's load that give the next limit: after a success, after a miss, after a
-    miss with no success before it, and for the part that missed."""
-
-    hope: float
-    doubt: float
-    blind: float
-    own: float
-
-
-ON_GRIDS, BY_TAYLOR = Learning(1.12, 0.7, 0.3, 0.55), Learning(1.02, 0.95, 0.85, 0.88)
-
-
-@dataclass(eq=False)
+@dataclass
 class Pace:
-    """What like parts have shown: the load that tends to succeed, and how many to try at once."""
+    """What Taylor models have shown: the load that tends to succeed, and how many to try at once."""
 
     limit: float = math.inf
-    window: int = 2
+    window: int = 1
     has_succeeded: bool = False
 
-    def note(self, closed: list[float], missed: list[float], rule: Learning) -> None:
+    def note(self, closed: list[float], missed: list[float]) -> None:
         """Takes in the loads of one batch."""
         self.has_succeeded |= bool(closed)
         if missed:
-            doubt = rule.doubt if self.has_succeeded else rule.blind
+            doubt = _DOUBT if self.has_succeeded else _BLIND_DOUBT
             self.limit = min(self.limit, doubt * min(missed))
             self.window = max(2, self.window // 2)
         else:
-            self.limit = max(self.limit, max(closed) * min(2, rule.hope ** len(closed)))
+            self.limit = max(self.limit, max(closed) * min(2, _HOPE ** len(closed)))
             self.window = max(self.window, 2 * len(closed))
+
+
+def next_limit(limit: float, closed: list[float], missed: list[float]) -> float:
+    """For grids, from the loads of one batch. Parts that are far lighter show nothing of it."""
+    hits, misses = (sum(load > limit / 2 for load in loads) for loads in (closed, missed))
+    return float(limit * 2 ** ((_BEARABLE * (hits + misses) - misses) / (hits + misses + 2) * 1.5))
 
 
 @dataclass(frozen=True, order=True)
 class Waiting:
-    """An open part. `height` is minus its number of halvings. Its load is to be at most `limit`."""
+    """An open part. `height` is minus the number of times that it was lightened.
+
+    `limit`, on its load by `Influence`, is finite after a miss. A grid's own `load` is infinite
+    until a survey has shown it.
+    """
 
     distance: float
     height: int
     number: int
     limit: float = math.inf
-    pace: Pace = field(default_factory=Pace, compare=False)
+    load: float = math.inf
 
 
 class Stuck(Exception):
@@ -115,25 +114,39 @@ class Cutter:
         return ()
 
     def lighten(self, entry: Waiting, limit: float) -> tuple[int, ...]:
-        """Halves the weightiest input. Of a line, it cuts off a piece that is near the centre."""
-        part, region = self.cover.open[entry.number], self.question.region
-        widths = np.ptp(part.box, axis=0).ravel()
-        load, is_line = self.influence.load(widths), axes_of(part) == 1 and not region.discrete
-        if load <= limit * (_STRETCH if is_line else 1):
+        """Halves the weightiest input."""
+        box = self.cover.open[entry.number].box.reshape(2, -1)
+        if self.influence.load(widths := box[1] - box[0]) <= limit:
             return ()
+        value = int(self.influence.widest(widths))
+        return self._cut(entry, value, [(box[:, value] / 2).sum()])
+
+    def divide(self, entry: Waiting, lines: list[Line], limit: float) -> tuple[list[int], float]:
+        """Cuts the longest line into pieces of about that limit. Returns them, and their load."""
+        line = max(lines, key=lambda line: line.load)
+        if entry.limit < math.inf:  # a miss may have a cause that no survey measures
+            widest = self.influence.widest(np.ptp(self.cover.open[entry.number].box, 0).ravel())
+            line = next(line for line in lines if line.value == widest)
+        elif line.load <= limit:
+            return [entry.number], line.load
+        length = float(line.lengths.sum())
+        pieces = max(2, math.ceil(length / limit))
+        if self.most_cuts is not None:
+            pieces = 2
+        elif pieces > INTERVALS:  # finer than the survey, so each piece gets its own
+            pieces = min(pieces // INTERVALS + 1, INTERVALS)
+        load = max([length / pieces, *(other.load for other in lines if other is not line)])
+        return [*self._cut(entry, line.value, line.cuts(pieces))], load
+
+    def _cut(self, entry: Waiting, value: int, points: list[float]) -> tuple[int, ...]:
         if -entry.height == self.most_cuts:
             raise Stuck(Reason.DEPTH)
-        value = int(self.influence.widest(widths))
-        low, high = part.box.reshape(2, -1)[:, value]
-        point, center = low / 2 + high / 2, region.center.flat[value]
-        if is_line and limit > 0 and self.most_cuts is None:
-            piece = (high - low) / np.ceil(load / limit / _STRETCH)
-            if high <= center:
-                point = high - piece
-            else:
-                point = center - piece / 2 if low < center - piece else low + piece
+        low, high = self.cover.open[entry.number].box.reshape(2, -1)[:, value]
         finest = max(_FINEST, self.question.program.arithmetic.unit)
         span = max(-low, high, finest * self.influence.widths[value])
-        if not (low < point < high and high - low > finest * span):
+        if not ((np.diff([low, *points, high]) > 0).all() and high - low > finest * span):
             raise Stuck(Reason.PRECISION)
-        return self.cover.cut(entry.number, value, point)
+        pieces = [entry.number]
+        for point in points:
+            pieces += self.cover.cut(pieces.pop(), value, point)
+        return tuple(pieces)

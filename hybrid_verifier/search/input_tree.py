@@ -1,12 +1,13 @@
 """Steers a `Cover`: which of its parts are bounded next, nearest to the centre first.
 
 Where one to three inputs move, or a part is a short list of texts, it is bounded on a grid, whose
-points also find the counterexamples. Any other part gets Taylor models.
+points also find the counterexamples. A survey sizes the first kind. Any other part gets Taylor models.
 """
 
 import math
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from heapq import heappop, heappush
 from typing import Any
@@ -25,26 +26,33 @@ from hybrid_verifier.options import Options
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.search.cutting import (
     BEYOND,
-    BY_TAYLOR,
-    ON_GRIDS,
     Cutter,
     Pace,
     Stuck,
     Waiting,
+    next_limit,
     shell_around,
 )
 from hybrid_verifier.search.influence import Influence
 from hybrid_verifier.search.part_shapes import TEXTS, grid_axes, on_grids
+from hybrid_verifier.search.survey import INTERVALS, Line, survey
 from hybrid_verifier.search.tally import Tally
 from hybrid_verifier.trusted.cover import Cover
 from hybrid_verifier.verdicts import Reason, Stage
 
 _POINTS = TEXTS, 25, 11, 7
 """Along each axis of a grid, by the number of axes."""
-_GRID_ENTRIES, _TAYLOR_ENTRIES, _MOST_PARTS = 2**20, 2**17, 64
+_FIRST_LIMIT = 1.2
+"""Of a grid's load."""
+_STRETCH = 1.2
+"""A part that was sized for an earlier limit may be this much heavier than the present one."""
+_AFTER_A_MISS = 0.88
+"""Of a part's load: the limit for its own pieces."""
+_MOST_SURVEYED = 256
+_GRID_ENTRIES, _TAYLOR_ENTRIES, _MOST_PARTS = 2**19, 2**17, 64
 """Of a batch's largest arrays."""
 _MOST_VALUES, _PARTS_ON_A_DEVICE = 2**23, 1024
-_SCOUTS = 6
+_SCOUTS = 12
 """Only a batch of fewer takes parts of a later shell, which a violation may make needless."""
 _POOLED_BATCHES = 6
 """So many are sorted together by the rows that move, since a batch shares the steps before."""
@@ -62,12 +70,12 @@ class InputTree:
         self.question, self.radius = question, self._region.eps
         self.cover = Cover(question, forward_plan(program, TIGHT), options.certify)
         self.influence = Influence(question, self._region.discrete or not on_grids(question))
-        self.taylor, self.seconds = Pace(window=1), forward_seconds(program, TIGHT)
+        self.taylor, self.seconds = Pace(), forward_seconds(program, TIGHT)
         self.stuck: tuple[float, Reason] | None = None
         self._cutter = Cutter(question, self.cover, self.influence, options.depth)
         self._accelerator = accelerator_for(options.device, [Problem(question)])
         self._waiting = [Waiting(0.0, 0, 0)]
-        self._missed: dict[int, Waiting] = {}
+        self._limits = [_FIRST_LIMIT] * len(_POINTS)
         self._splits = self._deepest = 0
         self._width = max(node.width for node in program.nodes)
 
@@ -82,19 +90,22 @@ class InputTree:
         return bool(self._waiting) and self._waiting[0].distance <= self.radius * math.sqrt(BEYOND)
 
     def advance(self, deadline: Deadline) -> Floats | None:
-        """Bounds the next parts. Stops at a violation, in floating point, and returns it."""
-        taken: list[Waiting] = []
+        """Surveys or bounds the next parts. Stops at a violation, in floating point, with it."""
+        taken: dict[int, Waiting] = {}
         try:
-            for axes, entries in self._ready(taken, deadline).items():
+            ready, unsized = self._ready(taken, deadline)
+            if unsized:
+                return min(self._size(unsized, taken, deadline), key=self._distance, default=None)
+            for axes, entries in ready.items():
                 entries.sort(key=lambda entry: sorted(self.cover.open[entry.number].moved))
                 batches = -(-len(entries) // self._batch_size(axes))
                 for batch in np.array_split(np.array(entries), batches):
-                    if found := self._bound(batch.tolist(), axes, deadline):
+                    if found := self._bound(batch.tolist(), axes, taken, deadline):
                         return min(found, key=self._distance)
         finally:
-            for entry in taken:
-                if entry.number in self.cover.open:
-                    heappush(self._waiting, self._missed.pop(entry.number, entry))
+            for number, entry in taken.items():
+                if number in self.cover.open:
+                    heappush(self._waiting, entry)
         return None
 
     def passes_to(self, radius: float) -> float:
@@ -125,27 +136,35 @@ class InputTree:
         tally.statistics.depth = max(tally.statistics.depth, self._deepest)
         tally.stages.add(Stage.REFINE if self._splits else Stage.BOUNDS)
 
-    def _ready(self, taken: list[Waiting], deadline: Deadline) -> dict[int | None, list[Waiting]]:
-        """Parts that need no split, by their grids' axes. All that stop waiting join `taken`."""
-        ready, tried, room = defaultdict(list), Counter[Pace](), 1.0
+    def _ready(
+        self, taken: dict[int, Waiting], deadline: Deadline
+    ) -> tuple[dict[int | None, list[Waiting]], list[Waiting]]:
+        """Parts that need no split, by their grids' axes, and those that need a survey.
+
+        All that stop waiting join `taken`, by their numbers.
+        """
+        ready: dict[int | None, list[Waiting]] = defaultdict(list)
+        unsized, room = list[Waiting](), 1.0
         horizon = shell_around(self._region, self._waiting[0].distance if self._waiting else 0.0)
-        while self.has_work and room > 1e-9:
+        while self.has_work and room > 1e-9 and len(unsized) < _MOST_SURVEYED:
             deadline.check()
-            if self._waiting[0].distance >= horizon and tried.total() >= _SCOUTS:
+            if self._waiting[0].distance >= horizon and len(taken) >= _SCOUTS:
                 break
             entry = heappop(self._waiting)
             axes = grid_axes(self._region, self.cover.open[entry.number])
-            pace = self.taylor if axes is None else entry.pace
-            if tried[pace] >= pace.window:
-                taken.append(entry)
-                room *= pace is not self.taylor
-            elif not self._split(entry, pace):
-                taken.append(entry)
+            if axes is None and len(ready.get(None, ())) >= self.taylor.window:
+                heappush(self._waiting, entry)
+                break
+            if self._split(entry, axes):
+                continue
+            taken[entry.number] = entry
+            if axes and entry.load > _STRETCH * self._limits[axes]:
+                unsized.append(entry)
+            else:
                 ready[axes].append(entry)
-                tried[pace] += 1
                 pooled = _POOLED_BATCHES if axes is not None and self._region.budget else 1
                 room -= 1 / self._batch_size(axes) / pooled
-        return ready
+        return ready, unsized
 
     def _batch_size(self, axes: int | None) -> int:
         if axes is None and self._accelerator:
@@ -157,33 +176,65 @@ class InputTree:
         columns = max(self._width // 2, 0 if axes is None else _POINTS[axes] ** max(axes, 1))
         return max(1, min(_MOST_PARTS, entries // (self._width * max(columns, 1))))
 
-    def _split(self, entry: Waiting, pace: Pace) -> bool:
-        """Splits a part or sets it aside, unless it is ready. Each case and shell has a pace."""
+    def _split(self, entry: Waiting, axes: int | None) -> bool:
+        """Splits a part or sets it aside, unless it is ready or is a survey's to split."""
+        limit = min(entry.limit, self.taylor.limit if axes is None else math.inf)
         try:
-            if halves := self._cutter.choose(entry):
-                entries = [replace(half, pace=Pace()) for half in self._entries(halves, entry)]
-            elif halves := self._cutter.clip(entry, self.radius):
-                near, far = sorted(self._entries(halves, entry))
-                entries = [near, replace(far, pace=Pace())]
-            elif halves := self._cutter.lighten(entry, min(entry.limit, pace.limit)):
+            if halves := self._cutter.choose(entry) or self._cutter.clip(entry, self.radius):
+                entries = self._entries(halves, entry)
+            elif not axes and (halves := self._cutter.lighten(entry, limit)):
                 entries = self._entries(halves, replace(entry, height=entry.height - 1))
             else:
                 return False
         except Stuck as stuck:
             if self._load(self.cover.open[entry.number].box) <= entry.limit:  # it has not missed
                 return False
-            reached = entry.distance, stuck.reason
-            self.stuck, entries = min(self.stuck or reached, reached), []
+            self._set_aside(entry, stuck)
+            return True
         for half in entries:
             heappush(self._waiting, half)
         return True
 
-    def _entries(self, halves: tuple[int, ...], parent: Waiting) -> list[Waiting]:
-        self._splits, self._deepest = self._splits + 1, max(self._deepest, -parent.height)
-        nearest = (self._region.center.clip(*self.cover.open[half].box) for half in halves)
+    def _size(
+        self, entries: list[Waiting], taken: dict[int, Waiting], deadline: Deadline
+    ) -> list[Floats]:
+        """Puts pieces that should close in the place of these parts, and returns violations."""
+        program, suspects = self.question.program, []
+        boxes = np.stack([self.cover.open[entry.number].box for entry in entries])
+        lines = np.less(*boxes.swapaxes(0, 1)).sum()
+        runs = min(len(boxes), lines * (INTERVALS + 1) * program.size // _MOST_VALUES + 1)
+        for some in np.array_split(np.arange(len(boxes)), runs):
+            deadline.check()
+            surveyed, points = survey(self.question, boxes[some])
+            suspects += list(points)
+            for entry, own in zip((entries[k] for k in some), surveyed, strict=True):
+                del taken[entry.number]
+                taken |= {piece.number: piece for piece in self._pieces(entry, own)}
+        return self._violations(np.array(sorted(suspects, key=self._distance)[:_SCOUTS]), deadline)
+
+    def _pieces(self, entry: Waiting, lines: list[Line]) -> list[Waiting]:
+        try:
+            numbers, load = self._cutter.divide(entry, lines, self._limits[len(lines)])
+        except Stuck as stuck:
+            if entry.limit == math.inf:  # it has not missed
+                return [replace(entry, load=0.0)]
+            self._set_aside(entry, stuck)
+            return []
+        if len(numbers) == 1:
+            return [replace(entry, load=load)]
+        return self._entries(numbers, Waiting(0.0, entry.height - 1, 0, load=load))
+
+    def _set_aside(self, entry: Waiting, stuck: Stuck) -> None:
+        reached = entry.distance, stuck.reason
+        self.stuck = min(self.stuck or reached, reached)
+
+    def _entries(self, pieces: Sequence[int], parent: Waiting) -> list[Waiting]:
+        self._splits += len(pieces) - 1
+        self._deepest = max(self._deepest, -parent.height)
+        nearest = (self._region.center.clip(*self.cover.open[piece].box) for piece in pieces)
         return [
-            replace(parent, distance=self._distance(x), number=half)
-            for half, x in zip(halves, nearest, strict=True)
+            replace(parent, distance=self._distance(x), number=piece)
+            for piece, x in zip(pieces, nearest, strict=True)
         ]
 
     def _distance(self, x: Floats) -> float:
@@ -193,7 +244,9 @@ class InputTree:
     def _load(self, box: Floats) -> float:
         return float(self.influence.load(np.ptp(box, axis=0).ravel()))
 
-    def _bound(self, batch: list[Waiting], axes: int | None, deadline: Deadline) -> list[Floats]:
+    def _bound(
+        self, batch: list[Waiting], axes: int | None, taken: dict[int, Waiting], deadline: Deadline
+    ) -> list[Floats]:
         """Learns from what closes and what does not, and returns the violations."""
         numbers, started = [entry.number for entry in batch], time.monotonic()
         boxes = np.stack([self.cover.open[number].box for number in numbers])
@@ -205,19 +258,20 @@ class InputTree:
             found = self._violations(self._tried_in(boxes[missed]), deadline)
         else:
             points, margins, _ = self.cover.bound_on_grids(numbers, _POINTS[axes], deadline)
-            found = list(points[self.question.rival_margins(margins).min(axis=-1) <= 0])
-            if np.isnan(margins).all():
-                unseen = [not entry.pace.has_succeeded and entry.limit == np.inf for entry in batch]
-                found = self._violations(points[..., unseen, :, :], deadline)
-        rule = BY_TAYLOR if axes is None else ON_GRIDS
-        loads: dict[Pace, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
+            found = list(points[self.question.least_margin(margins) <= 0])
+            if not axes and np.isnan(margins).all():
+                found = self._violations(points, deadline)
+        loads: tuple[list[float], list[float]] = [], []
         for entry, box in zip(batch, boxes, strict=True):
             load, is_open = self._load(box), entry.number in self.cover.open
-            loads[self.taylor if axes is None else entry.pace][is_open].append(load)
+            loads[is_open].append(entry.load if axes else load)
             if is_open:
-                self._missed[entry.number] = replace(entry, limit=rule.own * load if load else -1.0)
-        for pace, (closed, stayed) in loads.items():
-            pace.note(closed, stayed, rule)
+                limit = _AFTER_A_MISS * load if load else -1.0
+                taken[entry.number] = replace(entry, limit=limit, load=math.inf)
+        if axes is None:
+            self.taylor.note(*loads)
+        elif axes:
+            self._limits[axes] = next_limit(self._limits[axes], *loads)
         return found
 
     def _by_taylor(self, numbers: list[int], deadline: Deadline) -> None:
