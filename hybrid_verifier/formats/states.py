@@ -17,6 +17,8 @@ from hybrid_verifier.network.network import Network
 
 InitialState = dict[str, Floats]
 """`[layers, units]` for each spec, by its name. An empty state is zero."""
+BESIDE_INPUTS = "state."
+"""Starts the names of a state's arrays in a file that holds inputs too."""
 
 
 def require_state(given: Any, cause: str) -> None:
@@ -64,6 +66,8 @@ def _arrays(given: Any) -> dict[str, Floats]:
             given = json.loads(given)
         elif isinstance(given, str | os.PathLike):
             given = read_arrays(existing_file(given))
+            own = [name for name in given if name.startswith(BESIDE_INPUTS)]
+            given = {name.removeprefix(BESIDE_INPUTS): given[name] for name in own} or given
         arrays = {name: np.array(np.asarray(a), np.float64, ndmin=3) for name, a in given.items()}
         if all(a.ndim == 3 and a.size and np.isfinite(a).all() for a in arrays.values()):
             return {str(name): array for name, array in arrays.items()}

@@ -6,11 +6,12 @@ from functools import cached_property
 
 from hybrid_verifier.deadline import NEVER, Deadline, OutOfTimeError
 from hybrid_verifier.options import Options
+from hybrid_verifier.question.question import Question
 from hybrid_verifier.question.witness import admit
 from hybrid_verifier.radii.bracket import Bracket, Proof, bracket, clean_violation
 from hybrid_verifier.radii.grid import RadiusGrid, checked_tolerance
 from hybrid_verifier.radii.nearest import NearWitness
-from hybrid_verifier.runs.asking.instance import Instance
+from hybrid_verifier.runs.asking.instance import TRIAGE_SECONDS, Instance
 from hybrid_verifier.runs.asking.subject import Subject
 from hybrid_verifier.runs.asking.telling import variables_of
 from hybrid_verifier.runs.job import OnDemand
@@ -18,7 +19,6 @@ from hybrid_verifier.runs.result import Result, fingerprint
 from hybrid_verifier.search.answer import Answer
 from hybrid_verifier.verdicts import Stage, Verdict
 
-_TRIAGE_SECONDS = 0.25
 _OF_THE_WITNESS = ("counterexample", "clean", "state", "float32_confirms", "change")
 _OF_THE_PROOF = ("stage", "trust", "certificate", "device")
 _SUMMED = ("leaves", "splits", "solver_leaves")
@@ -43,15 +43,23 @@ class RadiusJob(Instance):
 
     def triage(self) -> Result | None:
         """Only a misclassified input takes no search."""
-        grid = self._grid()
         try:
-            clean = clean_violation(grid, Deadline.after(_TRIAGE_SECONDS))
+            question = self.claim.pose(self.network, self.x, Deadline.after(TRIAGE_SECONDS))
+            grid = RadiusGrid(question, self.tolerance)
+            clean = clean_violation(grid, Deadline.after(TRIAGE_SECONDS))
         except OutOfTimeError:
             return None
         return self._bracketed(grid, Bracket(nearest=NearWitness(clean, 0.0))) if clean else None
 
-    def decide(self, options: Options) -> Result:
-        grid, known, earlier = self._grid(), Bracket(), self.earlier
+    def _out_of_time(self) -> Result:
+        return (
+            replace(super()._out_of_time(), radius_lower=0.0)
+            if self.earlier is None
+            else self.earlier
+        )
+
+    def _decided(self, question: Question, options: Options) -> Result:
+        grid, known, earlier = RadiusGrid(question, self.tolerance), Bracket(), self.earlier
         if earlier is not None and earlier.radius_lower:
             known.proof = Proof(earlier.radius_lower, None)
         if earlier is not None and earlier.radius_upper and earlier.counterexample is not None:
@@ -59,9 +67,6 @@ class RadiusJob(Instance):
             witness = admit(grid.at(earlier.radius_upper), candidate, NEVER)
             known.nearest = NearWitness(witness, earlier.radius_upper) if witness else None
         return self._bracketed(grid, bracket(grid, options, known))
-
-    def _grid(self) -> RadiusGrid:
-        return RadiusGrid(self.claim.pose(self.network, self.x), self.tolerance)
 
     def _bracketed(self, grid: RadiusGrid, found: Bracket) -> Result:
         """The proof's own result with the witness added: `verified` if the bracket closed."""
@@ -98,6 +103,7 @@ class RadiusJob(Instance):
 
 def radius_jobs(subject: Subject, tolerance: float, options: Options) -> Sequence[RadiusJob]:
     tolerance = checked_tolerance(tolerance)
+    subject = replace(subject, claim=replace(subject.claim, max_words=None))  # it is the radius
 
     def make(position: int) -> RadiusJob:
         index = subject.indices[position]

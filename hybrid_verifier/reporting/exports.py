@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from hybrid_verifier.formats.data.padding import padded
+from hybrid_verifier.formats.states import BESIDE_INPUTS
 from hybrid_verifier.reporting.folder import Folder
 from hybrid_verifier.reporting.overview import grouped
 from hybrid_verifier.reporting.rows import ReportRow
@@ -48,9 +49,9 @@ def _cell(value: object) -> object:
 def write_counterexamples(folder: Folder, out: Path) -> dict[Path, tuple[int, ...]]:
     """The files, and the shape of `x` in each. What cannot share an array gets another file.
 
-    One that needs an initial state of its own is no counterexample without it, and is left out.
+    One whose initial state is lost is no counterexample without it, and is left out.
     """
-    whole = (row for row in folder.pairs if not row.question.get("state_eps"))
+    whole = (k for k, pair in folder.pairs.items() if pair.state or not k.question.get("state_eps"))
     kinds = grouped(whole, lambda row: _kind(folder, row))
     written = {}
     for number, rows in enumerate(sorted(kinds.values(), key=len, reverse=True), start=1):
@@ -67,7 +68,8 @@ def write_counterexamples(folder: Folder, out: Path) -> dict[Path, tuple[int, ..
 def _kind(folder: Folder, row: ReportRow) -> tuple[object, ...]:
     shapes = folder.pairs[row].changed.shape[1:], np.shape(_labels(row))
     widths = ((name, len(values)) for name, values in row.static.items())
-    return *shapes, *widths, _question(row), *_of_features(row).items()
+    state = sorted((name, a.shape) for name, a in (folder.pairs[row].state or {}).items())
+    return *shapes, *widths, *state, _question(row), *_of_features(row).items()
 
 
 def _of_features(row: ReportRow) -> dict[str, tuple[Any, ...]]:
@@ -100,9 +102,11 @@ def _question(row: ReportRow) -> str:
 
 def _arrays(folder: Folder, rows: list[ReportRow]) -> dict[str, Any]:
     sequences = [folder.pairs[row].changed for row in rows]
+    states = [folder.pairs[row].state or {} for row in rows]
     x, sizes = padded(sequences, 0, "The array of all counterexamples")
     arrays = {
         **{name: np.array([row.static[name] for row in rows]) for name in rows[0].static},
+        **{BESIDE_INPUTS + k: np.stack([state[k] for state in states]) for k in states[0]},
         "x": x,
         "lengths": np.array([row.length or size for row, size in zip(rows, sizes, strict=True)]),
         "ids": np.array([row.id for row in rows]),

@@ -26,10 +26,14 @@ _FIRST_RUN = "`verify`, `run`, `radius` or `sweep` with --out"
 
 @dataclass(frozen=True, eq=False)
 class SequencePair:
-    """A row's counterexample and, if it can be read, its clean input: frames, or tokens."""
+    """A row's counterexample and, if it can be read, its clean input: frames, or tokens.
+
+    `state` is the initial state that the counterexample needs, if that moved too.
+    """
 
     changed: Floats
     clean: Floats | None
+    state: dict[str, Floats] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +65,9 @@ def folder_of(results: Any, *, arrays: bool = True) -> Folder:
         raise InputError("These are no results: give what verify or radius returned, or a folder.")
     rows = sorted((row_of(one, "") for one in held), key=_place)
     pairs = {
-        r: SequencePair(r.counterexample, r.clean) for r in rows if r.counterexample is not None
+        row: SequencePair(row.counterexample, row.clean, row.state)
+        for row in rows
+        if row.counterexample is not None
     }
     return Folder(None, rows, [], pairs, True, [])
 
@@ -161,11 +167,13 @@ def _read_pairs(
         if "counterexample" not in row.files:
             continue
         changed, clean = read(row.files["counterexample"]), read(row.files.get("clean"))
+        state = _arrays(path.resolve(), row.files.get("state"), ".npz")
         if changed is None or clean is None or clean.shape != changed.shape:
-            unread.append(row.id)
             clean = None
+        if clean is None or ("state" in row.files and not state):
+            unread.append(row.id)
         if changed is not None:
-            pairs[row] = SequencePair(changed, clean)
+            pairs[row] = SequencePair(changed, clean, state)
     warning = (
         f"The arrays of {listed(unread)} are missing, damaged or outside the folder: run the "
         "verification again to restore them."
@@ -179,14 +187,20 @@ def inside(root: Path, name: str) -> Path | None:
     return path if not Path(name).anchor and path.is_relative_to(root) and path.is_file() else None
 
 
+def _arrays(root: Path, name: str | None, suffix: str) -> dict[str, Floats] | None:
+    """Those of the file of that name, if they are all finite numbers."""
+    try:
+        if name is None or (path := inside(root, name)) is None or path.suffix != suffix:
+            return None
+        stored = {key: np.array(array) for key, array in read_arrays(path).items()}
+        return stored if all(a.size and np.isfinite(a).all() for a in stored.values()) else None
+    except (OSError, ValueError, RuntimeError, TypeError):
+        return None
+
+
 def _sequence(root: Path, name: str | None) -> Floats | None:
     """The `[steps, features]` frames or `[steps]` tokens of that name, if they are usable."""
-    try:
-        if name is None or (path := inside(root, name)) is None or path.suffix != ".npy":
-            return None
-        stored = read_arrays(path)["x"]
-    except (OSError, ValueError, RuntimeError):
+    if not (stored := _arrays(root, name, ".npy")):
         return None
-    if stored.dtype not in {2: (np.float32, np.float64), 1: (np.int64,)}.get(stored.ndim, ()):
-        return None
-    return np.array(stored) if stored.size and np.isfinite(stored).all() else None
+    x = stored["x"]
+    return x if x.dtype in {2: (np.float32, np.float64), 1: (np.int64,)}.get(x.ndim, ()) else None

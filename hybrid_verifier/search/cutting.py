@@ -20,7 +20,7 @@ _WORTH_LISTING = 2000
 _SHELL = 4.0
 """A grid reaches at most so many times as far as it starts, or as far as the input is large."""
 _HOPE, _DOUBT, _BLIND_DOUBT = 1.02, 0.95, 0.85
-"""Factors on a load that give the next limit: after a success, a miss, and a miss with no success."""
+"""From a load to the next limit: after a success, a miss, and a miss with no success before it."""
 _BEARABLE = 1 / 8
 """The share of grids that miss at the best limit."""
 _FINEST = 2.0**-44
@@ -33,7 +33,7 @@ def shell_around(region: InputSet, distance: float) -> float:
 
 @dataclass
 class Pace:
-    """What Taylor models have shown: the load that tends to succeed, and how many to try at once."""
+    """The load at which Taylor models tend to succeed, and how many to try at once."""
 
     limit: float = math.inf
     window: int = 1

@@ -1,7 +1,7 @@
 """Steers a `Cover`: which of its parts are bounded next, nearest to the centre first.
 
 Where one to three inputs move, or a part is a short list of texts, it is bounded on a grid, whose
-points also find the counterexamples. A survey sizes the first kind. Any other part gets Taylor models.
+points also find the counterexamples. Any other part gets Taylor models.
 """
 
 import math

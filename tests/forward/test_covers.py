@@ -134,6 +134,7 @@ def test_the_nearest_open_part_bounds_the_radius_when_the_time_ends(monkeypatch)
 
     whole = hv.radius(model("lstm"), X, fault="gain")
     monkeypatch.setattr(InputTree, "advance", briefly)
+    monkeypatch.setattr("hybrid_verifier.search.input_tree._MOST_PARTS", 1)
     found = hv.radius(model("lstm"), X, fault="gain", certify=True)
     assert (found.verdict, found.reason) == ("unknown", "timeout")
     assert 0 < found.lower < whole.lower

@@ -11,6 +11,8 @@ from hybrid_verifier import check
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.network.held import Embedding
 from hybrid_verifier.question.witness import admit
+from hybrid_verifier.radii.bracket import bracket
+from hybrid_verifier.radii.grid import RadiusGrid
 from hybrid_verifier.radii.job import RadiusJob
 from hybrid_verifier.runs.asking.claim import Claim
 from hybrid_verifier.runs.storing.store import open_store
@@ -122,6 +124,8 @@ def test_where_nothing_can_move_the_prediction_is_verified(claim):
     toy = Toy(1, "tanh", text="synonyms" in claim)
     instance = toy.instance({"certify": True}, **claim)
     assert check(instance.decide(instance.options).certificate, toy.network).verdict == "verified"
+    found = bracket(RadiusGrid(instance.claim.pose(toy.network, toy.x), 0.01), instance.options)
+    assert (found.reason, found.upper) == (None, 1 if "max_words" in claim else np.inf)
 
 
 def test_points_of_the_hull_alone_are_no_witnesses():
@@ -153,6 +157,15 @@ def test_padding_stays_still_and_a_drift_spans_the_rest():
     toy = Toy(0)
     source = Claim(eps=1, fault="drift").source(toy.network.holding(length=3), toy.x)
     assert np.allclose(source.frames(np.ones((1, 2))) - toy.x, [[0], [0.5], [1], [0]])
+
+
+@pytest.mark.parametrize("fault", ["noise", "offset"])
+def test_padding_may_lie_outside_the_clip_range(fault):
+    toy, x = Toy(0), np.array([[0.5, 0.5], [0.25, 0.75], [0.5, 0.5], [-9, -9]])
+    source = Claim(eps=1, clip=(0, 1), fault=fault).source(toy.network.holding(length=3), x)
+    lower, upper = source.frames(np.array(source.variables.outer_box))
+    assert np.allclose([lower[:3].min(0), upper[:3].max(0)], [[0], [1]])
+    assert np.array_equal([lower[3], upper[3]], x[[3, 3]])
 
 
 def test_counterexamples_are_told_in_the_users_terms():

@@ -87,6 +87,13 @@ def test_a_change_covers_the_rounding_of_the_clean_run_too():
     decided(module, "verified", eps=0.3, max_change=64, arithmetic="float32")
 
 
+def test_a_radius_ends_at_the_limit_however_wide_the_clean_runs_spread():
+    """Rounding takes some hundredths from what can be proved, and nothing from a witness."""
+    found = hv.radius(scaling(1.0, 2.0**14), X, max_change=1, tolerance=0.2)
+    assert found.verdict == "verified"
+    assert 1 <= found.upper < 1.03
+
+
 @pytest.mark.parametrize(("kind", "at"), [("relu", None), ("gru", [1, 2])])
 def test_the_error_is_from_the_changed_input(kind, at):
     module, steps = model(1, kind), at or slice(None)

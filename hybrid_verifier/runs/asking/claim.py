@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hybrid_verifier.arrays import Floats
+from hybrid_verifier.deadline import NEVER, Deadline
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.synonyms import Synonyms, read_synonyms
 from hybrid_verifier.network.network import Network
@@ -22,6 +23,7 @@ from hybrid_verifier.question.question import Property, Question
 from hybrid_verifier.question.region import Norm, Region
 from hybrid_verifier.question.robustness import (
     clip_ends,
+    finite_numbers,
     not_negative,
     parse_norm,
     region_around,
@@ -30,6 +32,7 @@ from hybrid_verifier.question.robustness import (
 from hybrid_verifier.question.sources import Fault, FrameSource, Noise, SensorFault, WordSwaps
 from hybrid_verifier.question.ties import covering
 from hybrid_verifier.question.with_state import WithState
+from hybrid_verifier.runs.asking.clean import AroundClean
 from hybrid_verifier.runs.asking.keywords import Task
 from hybrid_verifier.runs.asking.requirement import Requirement
 
@@ -99,22 +102,28 @@ class Claim(Requirement):
         return Arithmetic(self.arithmetic or network.precision)
 
     def region(self, x: Floats) -> Region:
-        """The ball around each of the frames `x`."""
+        """The ball around each of the frames `x`. `frames` may name those of a longer input."""
+        frames = self.frames and [frame for frame in self.frames if frame < len(x)]
         return region_around(
-            x, self.eps, self.norm, clip=self.clip, frames=self.frames, scale=self.scale
+            x, self.eps, self.norm, clip=self.clip, frames=frames, scale=self.scale
         )
 
     def around(self, network: Network, x: Floats) -> Region:
-        """The ball around each of the input's frames. Padding stays still."""
+        """The ball around each of the input's frames. Padding stays still, even out of range."""
         if network.embedding and (self.fault != Fault.NOISE or self.standardise):
             raise InputError(
                 "The model reads tokens, which no sensor measures: leave out "
                 f"{'--standardise' if self.standardise else '--fault'}."
             )
         tokens = np.ndim(x) == 1 and network.embedding
-        region = self.region(tokens(x) if tokens else x)
-        moving = np.isin(np.arange(len(x)), network.held.moving(len(x)))
-        return region if moving.all() else replace(region, scale=region.scale * moving[:, None])
+        frames, moving = tokens(x) if tokens else x, network.held.moving(len(x))
+        if len(moving) == len(x):
+            return self.region(frames)
+        real = np.isin(np.arange(len(x)), moving)[:, None]
+        region = self.region(np.where(real, frames, frames[moving[0] if moving else 0]))
+        center = finite_numbers(frames, "input")
+        floor, ceiling = np.minimum(region.floor, center), np.maximum(region.ceiling, center)
+        return Region(center, region.norm, region.eps, region.scale * real, floor, ceiling)
 
     def received(self, network: Network, x: Floats) -> Floats:
         """The clean frames as the model receives them."""
@@ -153,13 +162,16 @@ class Claim(Requirement):
             return WithState.around(region, state, self.state_eps), front
         return region, None if isinstance(source, Noise) and not self.standardise else front
 
-    def pose(self, network: Network, x: Floats) -> Question:
+    def pose(self, network: Network, x: Floats, deadline: Deadline = NEVER) -> Question:
+        """Only the clean outputs that a change is measured from can take until the deadline."""
         region, front = self.changes(network, x)
         program = unroll_for(network, front.source.around if front else region.hull)
         if self.state_eps:
             state = network.initial_state.astype(np.float64).tobytes()
             program = with_state_node(network.unroll_open(len(x)), len(x), state)
-        question = self.prop(network, program).on(region, front)
+        if isinstance(prop := self.prop(network, program), AroundClean):
+            prop = replace(prop, deadline=deadline)
+        question = prop.on(region, front)
         masks = None if network.mask_value is None else network.maskable
         return covering(replace(question, masks=masks), self.covered(network), network.squashing)
 

@@ -13,7 +13,7 @@ from flint import arb
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.bounding.enclosure import bound_forward
 from hybrid_verifier.bounding.forward_plan import QUICK, TIGHTEST
-from hybrid_verifier.deadline import NEVER
+from hybrid_verifier.deadline import NEVER, Deadline
 from hybrid_verifier.errors import InputError, VerifierError
 from hybrid_verifier.network.program import Program
 from hybrid_verifier.network.roundoff import in_arithmetic
@@ -36,7 +36,7 @@ _LEAST_SPREAD = 2.0**-500
 
 @dataclass(frozen=True, kw_only=True)
 class AroundClean(Values):
-    """Finds its `clean` outputs when it is posed.
+    """Finds its `clean` outputs when it is posed, or raises `OutOfTimeError` at the `deadline`.
 
     The user's own clean run is rounded too. `runs` is the question that bounds how far: it has the
     clean input alone, and claims that each output is within its spread of the centre.
@@ -45,6 +45,7 @@ class AroundClean(Values):
     arithmetic: Arithmetic
     plain: Program
     """The network from its own initial state, even where that moves in `network`."""
+    deadline: Deadline = field(default=NEVER, compare=False)
     runs: "_Posed | None" = field(default=None, compare=False)
 
     def on(self, region: InputSet, front: Front | None = None) -> Question:
@@ -53,12 +54,13 @@ class AroundClean(Values):
         point = (front.source.around if front else region.hull).at(0)
         standard = Front(Noise(point), front.standard) if front and front.standard else None
         none, x = (0.0,) * len(self.max_change), point.center.astype(float).tobytes()
-        outputs = self._within(none, none, point, standard).program
-        centre, error = _exactly(outputs, x, len(self.steps))
+        steps = len(self.steps)
+        outputs = self._within(none, none, point, standard)
+        centre, error = _exactly(_Posed(outputs.program, x, outputs, self.deadline), steps)
         if self.arithmetic == Arithmetic.REAL:
             return replace(self, clean=CleanOutputs(centre, error, error)).on(region, front)
         deviations = self._within(centre, none, point, standard)
-        found = _spread(_Posed(deviations.program, x, deviations), len(self.steps))
+        found = _spread(_Posed(deviations.program, x, deviations, self.deadline), steps)
         spread = tuple(np.maximum(found, error).tolist())
         band = self._within(centre, spread, point, standard)
         runs = _Posed(band.program, x, band)
@@ -90,11 +92,22 @@ class AroundClean(Values):
         return entry
 
 
+@dataclass(frozen=True)
+class _Posed:
+    """A question on one input, as a cache's key."""
+
+    program: Program
+    centre: bytes
+    question: Question = field(compare=False)
+    deadline: Deadline = field(default=NEVER, compare=False)
+
+
 @lru_cache(maxsize=16)
-def _exactly(program: Program, x: bytes, steps: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
+def _exactly(posed: _Posed, steps: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """The float64 nearest to each output, and twice a bound on its error, for a checker to meet."""
+    program = posed.program
     own = np.arange(program.nodes[-1].width).reshape(steps, 2, -1)[:, 0].ravel()
-    for values in replay(program, np.frombuffer(x)):
+    for values in replay(program, np.frombuffer(posed.centre), posed.deadline):
         outputs = [values[program.outputs.start + k] for k in own]
         centre = np.array([float(arb(y)) for y in outputs])
         if not np.isfinite(centre).all():
@@ -109,18 +122,9 @@ def _exactly(program: Program, x: bytes, steps: int) -> tuple[tuple[float, ...],
     raise InputError("The model's output on the clean input overflows: rescale the input.")
 
 
-@dataclass(frozen=True)
-class _Posed:
-    """A question on one input, as a cache's key."""
-
-    program: Program
-    centre: bytes
-    question: Question = field(compare=False)
-
-
 @lru_cache(maxsize=16)
 def _spread(posed: _Posed, steps: int) -> Floats:
-    for state in _bounded(posed.question, certify=False):
+    for state in _bounded(posed, certify=False):
         lower = state.root.box.lower[posed.program.outputs].reshape(steps, 2, -1).min(1).ravel()
         if np.isfinite(lower).all():
             return _ROOM * np.maximum(-lower, _LEAST_SPREAD)
@@ -133,18 +137,18 @@ def _spread(posed: _Posed, steps: int) -> Floats:
 @lru_cache(maxsize=16)
 def _proof(posed: _Posed) -> str:
     """The certificate of a question that `_spread` has shown to hold, in base 64."""
-    for state in _bounded(posed.question, certify=True):
+    for state in _bounded(posed, certify=True):
         state.close_rivals()
         if state.verdict == Verdict.VERIFIED and state.transcript is not None:
             return base64.b64encode(certificate(posed.question, state.transcript, {})).decode()
     raise VerifierError("The clean run's rounding was bounded once, and then not again.")
 
 
-def _bounded(question: Question, *, certify: bool) -> Iterator[ProofState]:
+def _bounded(posed: _Posed, *, certify: bool) -> Iterator[ProofState]:
     """By ever tighter forward passes. Intervals alone would spread, even from a single point."""
     for level in (QUICK, TIGHTEST):
-        state = ProofState(question, Options.of(certify=certify))
+        state = ProofState(posed.question, Options.of(certify=certify))
         with np.errstate(all="ignore"):
-            bound_forward(state.root, level, NEVER)
+            bound_forward(state.root, level, posed.deadline)
             state.root.propagate()
         yield state

@@ -11,7 +11,7 @@ from typing import Any, cast
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
-from hybrid_verifier.deadline import Deadline
+from hybrid_verifier.deadline import Deadline, OutOfTimeError
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.options import Arithmetic, Options
 from hybrid_verifier.proof.checker.words import sha256
@@ -23,11 +23,12 @@ from hybrid_verifier.runs.asking.claim import Claim
 from hybrid_verifier.runs.asking.telling import told
 from hybrid_verifier.runs.result import Result, fingerprint
 from hybrid_verifier.search import decide
-from hybrid_verifier.search.answer import Answer, Unit, Verdict
+from hybrid_verifier.search.answer import Answer, Reason, Unit, Verdict
 
 _NO_PART_OF_THE_QUESTION = ("timeout", "device", "threads")
 """A result stands when only these options change. The store has its own rule for the timeout."""
 _NETWORKS_KEPT = 64
+TRIAGE_SECONDS = 0.25
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -93,15 +94,26 @@ class Instance:
         )
 
     def triage(self) -> Result | None:
-        question = self.claim.pose(self.network, self.x)
+        try:
+            question = self.claim.pose(self.network, self.x, Deadline.after(TRIAGE_SECONDS))
+        except OutOfTimeError:
+            return None
         answer = decide.triage(question, self.options)
         return None if answer is None else self._result(question, answer)
 
     def decide(self, options: Options) -> Result:
         deadline = Deadline.after(options.timeout)
-        question = self.claim.pose(self.network, self.x)
-        left = replace(options, timeout=deadline.remaining)
-        return self._result(question, decide.decide(question, left))
+        try:
+            question = self.claim.pose(self.network, self.x, deadline)
+        except OutOfTimeError:
+            return self._out_of_time()
+        return self._decided(question, replace(options, timeout=deadline.remaining))
+
+    def _out_of_time(self) -> Result:
+        return replace(self.blank, verdict=Verdict.UNKNOWN, reason=Reason.TIMEOUT)
+
+    def _decided(self, question: Question, options: Options) -> Result:
+        return self._result(question, decide.decide(question, options))
 
     def _result(self, question: Question, answer: Answer) -> Result:
         assert question.prop is not None

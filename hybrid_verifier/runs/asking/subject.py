@@ -18,7 +18,7 @@ from hybrid_verifier.formats.synonyms import read_synonyms
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.network.program import Program
 from hybrid_verifier.options import Options
-from hybrid_verifier.runs.asking.carried import carried_claim
+from hybrid_verifier.runs.asking.carried import carried_claim, carries_states
 from hybrid_verifier.runs.asking.claim import Claim
 from hybrid_verifier.runs.asking.instance import Instance
 from hybrid_verifier.runs.asking.keywords import among
@@ -59,6 +59,8 @@ class Subject:
         if given.get("label") is not None and given.get("labels") is not None:
             raise InputError("Both label and labels are given: give one of them.")
         refuse_classes_of_values(given)
+        if is_path(x) and once(carries_states, Path(x)):
+            given["initial_state"] = x
         said, data = Reading(**among(Reading, given)), DataOptions(**among(DataOptions, given))
         reading, network, inputs = load_with_inputs(
             model, x, said, data, given.get("labels"), given.get("expect"), once
