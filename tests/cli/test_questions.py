@@ -17,7 +17,7 @@ QUIET = ("--jobs", 1, "--device", "cpu")
 ROWS = {
     "offset": ({"fault": "offset", "eps": 9}, "an offset of"),
     "gain": ({"fault": "gain", "eps": 0.01, "norm": 2}, None),
-    "frame": ({"max_frames": 1, "eps": 9, "frames": "0,2"}, "step 2"),
+    "frame": ({"max_frames": 1, "eps": 9, "frames": "0,2"}, "step 0"),
     "state": ({"state_eps": 9, "initial_state": "zero"}, "an initial state that is off"),
     "other state": ({"state_eps": 5, "index": 1, "eps": 0.1}, "an initial state that is off"),
     "calm": ({"max_change": 0.5, "fault": "drift", "eps": 0.01}, None),
