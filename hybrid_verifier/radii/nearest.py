@@ -114,7 +114,7 @@ class Nearest:
         shares = self.rng.uniform(*_NEARER, count) / region.distances(region.center + moves).max(-1)
         points = region.center + eps * shares[:, None, None] * moves
         points = points.clip(*region.at(eps).outer_box)
-        hits = points[self._violates(points, np.float32)]
+        hits = points[question.margin_at(points, np.float32) <= 0]
         return min(hits, key=self.grid.reach, default=None)
 
     def _undone(self, x: Floats, budget: Deadline) -> Iterator[Floats]:
@@ -166,14 +166,12 @@ class Nearest:
                 return nearer
         return x
 
-    def _margins(self, x: Floats, dtype: type[np.floating] = np.float64) -> Floats:
+    def _margins(self, x: Floats) -> Floats:
         question = self.grid.question
-        return question.rival_margins(question.program.run(x, dtype))
+        return question.rival_margins(question.program.run(x))
 
-    def _violates(self, x: Floats, dtype: type[np.floating] = np.float64) -> Flags:
-        """By as much as the gate asks for."""
-        slack = [rival.slack for rival in self.grid.question.rivals]
-        return (self._margins(x, dtype) + slack).min(-1) <= 0
+    def _violates(self, x: Floats) -> Flags:
+        return self.grid.question.margin_at(x) <= 0
 
     @cached_property
     def _clean(self) -> Floats:

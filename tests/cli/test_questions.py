@@ -62,8 +62,9 @@ def test_each_row_is_decided_told_checked_and_reported(folder):
     for name, (_, told) in ROWS.items():
         assert lines[name]["verdict"] == ("falsified" if told else "verified"), name
         assert not told or (told in json.dumps(lines[name]["change"]) and told in page), name
-    checked = invoke("check", folder / "out", "--json")
-    assert (checked.status, len(checked.lines)) == (0, len(ROWS))
+    checked = invoke("check", folder / "out", "--jobs", 1)
+    assert checked.status == 0, checked
+    assert f"{len(ROWS)} " in checked.words
 
 
 def test_exported_counterexamples_carry_their_states(folder, module):

@@ -113,7 +113,7 @@ def test_the_bracket_holds_the_exact_radius(norm, name):
         {"attack": False},
         {"mode": "solver"},
         {"trust_solver": True},
-        {"tolerance": 1e-5},
+        {"tolerance": 1e-5, "arithmetic": "real"},
         {"depth": 0},
     ],
     ids=str,

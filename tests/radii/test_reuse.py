@@ -40,6 +40,7 @@ def cut_short(question, looks, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(Deadline, "check", check)
+        patch.setattr("hybrid_verifier.search.decide.turns", lambda _: [np.inf])  # they are timed
         patch.setattr(Falsifier, "from_points", lambda *_, **__: None)
         patch.setattr(ExactLeaves, "finish", lambda *_: check(None, now=True))
         search = Search(question, OPTIONS)
