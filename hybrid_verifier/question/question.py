@@ -160,7 +160,8 @@ class Question:
 
     def least_margin(self, margins: Floats) -> Floats:
         """`[..., outputs]` to `[...]`: at most 0 just where a witness could have these margins."""
-        return (self.rival_margins(margins) + [rival.slack for rival in self.rivals]).min(-1)
+        slack = [rival.slack for rival in self.violations]
+        return (self.rival_margins(margins)[..., : len(slack)] + slack).min(-1)
 
     def margin_at(self, x: Floats, dtype: type[np.floating] = np.float64) -> Floats:
         """The least margin at inputs `[..., steps, features]`, in floating point."""

@@ -9,7 +9,7 @@ from hybrid_verifier.question.input_set import InputSet
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.search.influence import Influence
 from hybrid_verifier.search.part_shapes import TEXTS, free_rows, grid_axes, texts_in
-from hybrid_verifier.search.survey import INTERVALS, Line
+from hybrid_verifier.search.survey import INTERVALS, SurveyLine
 from hybrid_verifier.trusted.cover import Cover
 from hybrid_verifier.verdicts import Reason
 
@@ -121,7 +121,9 @@ class Cutter:
         value = int(self.influence.widest(widths))
         return self._cut(entry, value, [(box[:, value] / 2).sum()])
 
-    def divide(self, entry: Waiting, lines: list[Line], limit: float) -> tuple[list[int], float]:
+    def divide(
+        self, entry: Waiting, lines: list[SurveyLine], limit: float
+    ) -> tuple[list[int], float]:
         """Cuts the longest line into pieces of about that limit. Returns them, and their load."""
         line = max(lines, key=lambda line: line.load)
         if entry.limit < math.inf:  # a miss may have a cause that no survey measures

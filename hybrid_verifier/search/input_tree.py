@@ -35,7 +35,7 @@ from hybrid_verifier.search.cutting import (
 )
 from hybrid_verifier.search.influence import Influence
 from hybrid_verifier.search.part_shapes import TEXTS, grid_axes, on_grids
-from hybrid_verifier.search.survey import INTERVALS, Line, survey
+from hybrid_verifier.search.survey import INTERVALS, SurveyLine, survey
 from hybrid_verifier.search.tally import Tally
 from hybrid_verifier.trusted.cover import Cover
 from hybrid_verifier.verdicts import Reason, Stage
@@ -212,7 +212,7 @@ class InputTree:
                 taken |= {piece.number: piece for piece in self._pieces(entry, own)}
         return self._violations(np.array(sorted(suspects, key=self._distance)[:_SCOUTS]), deadline)
 
-    def _pieces(self, entry: Waiting, lines: list[Line]) -> list[Waiting]:
+    def _pieces(self, entry: Waiting, lines: list[SurveyLine]) -> list[Waiting]:
         try:
             numbers, load = self._cutter.divide(entry, lines, self._limits[len(lines)])
         except Stuck as stuck:

@@ -6,7 +6,7 @@ import numpy as np
 
 from hybrid_verifier.question.input_set import InputSet
 from hybrid_verifier.question.question import Question
-from hybrid_verifier.trusted.cover import MOST_AXES, Part
+from hybrid_verifier.trusted.cover import MOST_AXES, InputPart
 
 TEXTS = 32
 """The most on one grid."""
@@ -15,17 +15,17 @@ _MOST_CASES = 2**22
 """Of the choices of frames, times the inputs: each has a box in memory."""
 
 
-def axes_of(part: Part) -> int:
+def axes_of(part: InputPart) -> int:
     return int((part.box[0] < part.box[1]).sum())
 
 
-def free_rows(region: InputSet, part: Part) -> list[int]:
+def free_rows(region: InputSet, part: InputPart) -> list[int]:
     """The counted rows that may move, and may stay."""
     moving = (part.box[0] < part.box[1])[: region.counted].any(axis=1)
     return [row for row in np.flatnonzero(moving).tolist() if row not in part.moved]
 
 
-def texts_in(region: InputSet, part: Part) -> float:
+def texts_in(region: InputSet, part: InputPart) -> float:
     """For word swaps. Infinite where the initial state moves too."""
     if np.ptp(part.box[:, region.counted :], axis=0).any():
         return math.inf
@@ -36,7 +36,7 @@ def texts_in(region: InputSet, part: Part) -> float:
     return float(by_swaps.sum() * synonyms[list(part.moved)].prod())
 
 
-def grid_axes(region: InputSet, part: Part) -> int | None:
+def grid_axes(region: InputSet, part: InputPart) -> int | None:
     """Those of the grid that suits a part: none for texts. None where no grid does."""
     if region.discrete:
         return 0 if texts_in(region, part) <= TEXTS else None

@@ -17,7 +17,7 @@ INTERVALS = 8
 _LEAST_LENGTH = 1e-6
 
 
-class Line(NamedTuple):
+class SurveyLine(NamedTuple):
     """Through a part's middle, along the input `value`, with `[INTERVALS + 1]` `places` of that.
 
     `load` is the length of the whole line, and `lengths` are those of its intervals.
@@ -35,7 +35,7 @@ class Line(NamedTuple):
         return list(np.interp(wanted, travelled, self.places))
 
 
-def survey(question: Question, boxes: Floats) -> tuple[list[list[Line]], Floats]:
+def survey(question: Question, boxes: Floats) -> tuple[list[list[SurveyLine]], Floats]:
     """The lines of each of `[parts, 2, rows, width]`, and the points that seem to violate."""
     program, ends = question.program, boxes.reshape(len(boxes), 2, -1)
     owners, moving = np.nonzero(ends[:, 0] < ends[:, 1])
@@ -47,10 +47,10 @@ def survey(question: Question, boxes: Floats) -> tuple[list[list[Line]], Floats]
     units = [values[..., node.values] for node in program.nodes if isinstance(node, Unary)]
     # An activation that has no bound is about straight where it is large.
     moves = abs(np.diff(np.concatenate([values[..., :0], *units], -1).clip(-1, 1), axis=1))
-    found: list[list[Line]] = [[] for _ in boxes]
+    found: list[list[SurveyLine]] = [[] for _ in boxes]
     each = zip(moving.tolist(), places, _length(moves.sum(axis=1)), _length(moves), strict=True)
     for owner, line in zip(owners, each, strict=True):
-        found[owner].append(Line(*line))
+        found[owner].append(SurveyLine(*line))
     return found, points[question.least_margin(values[..., program.outputs]) <= 0]
 
 

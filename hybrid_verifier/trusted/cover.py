@@ -27,7 +27,7 @@ _SPARE = 1 + 1 / 16
 """On a grid's radius, so that a checker that rounds otherwise closes the same parts."""
 
 
-class Part(NamedTuple):
+class InputPart(NamedTuple):
     """The region's inputs in a `[2, rows, width]` box whose `moved` rows are not at the centre."""
 
     box: Floats
@@ -55,7 +55,7 @@ class Cover:
         self._least = np.full(len(question.rivals), np.inf)
 
     @property
-    def open(self) -> Mapping[int, Part]:
+    def open(self) -> Mapping[int, InputPart]:
         return MappingProxyType(self._open)
 
     def cut(self, number: int, value: int, point: float) -> tuple[int, int]:
@@ -143,12 +143,12 @@ class Cover:
     def _budget(self) -> float:
         return math.inf if (budget := self._question.region.budget) is None else budget
 
-    def _part(self, box: Floats, moved: frozenset[int]) -> Part:
+    def _part(self, box: Floats, moved: frozenset[int]) -> InputPart:
         if len(moved) >= self._budget:
             region = self._question.region
             still = [row for row in range(region.counted) if row not in moved]
             box[:, still] = region.center[still]
-        return Part(read_only(box), moved)
+        return InputPart(read_only(box), moved)
 
     def _split(
         self, number: int, split: Cut | Choice, *halves: tuple[Floats, frozenset[int]]
@@ -166,7 +166,7 @@ class Cover:
                 del self._open[number]
                 self._leaves[number], self._least = leaf, np.minimum(self._least, least)
 
-    def _texts(self, parts: list[Part]) -> Floats:
+    def _texts(self, parts: list[InputPart]) -> Floats:
         """`[texts, parts, rows, width]`. A part with fewer than the most repeats its own."""
         each = [list(islice(self._swaps(part), MOST_POINTS + 1)) or [()] for part in parts]
         counted, most = self._question.region.counted, max(map(len, each))
@@ -179,7 +179,7 @@ class Cover:
                 grid[text, k].flat[list(texts[text % len(texts)])] = 1
         return grid
 
-    def _swaps(self, part: Part) -> Iterator[tuple[int, ...]]:
+    def _swaps(self, part: InputPart) -> Iterator[tuple[int, ...]]:
         """Each text of the part, as the inputs that are 1."""
         upper = part.box[1, : self._question.region.counted]
         ones = [(np.flatnonzero(row) + k * len(row)).tolist() for k, row in enumerate(upper)]
@@ -199,7 +199,7 @@ class Cover:
                 yield self._leaves.get(number)
 
 
-def _grids(parts: list[Part], points: int) -> Floats:
+def _grids(parts: list[InputPart], points: int) -> Floats:
     """`[*grid, parts, rows, width]`."""
     moving = [np.flatnonzero(part.box[0] < part.box[1]) for part in parts]
     (axes,) = {len(values) for values in moving}
@@ -209,6 +209,7 @@ def _grids(parts: list[Part], points: int) -> Floats:
     grid = np.tile(corners.reshape(len(parts), -1), (*([points] * axes or [1]), 1, 1))
     for k, (part, values) in enumerate(zip(parts, moving, strict=True)):
         for axis, value in enumerate(values):
-            line = np.linspace(*part.box.reshape(2, -1)[:, value], points)
+            low, high = part.box.reshape(2, -1)[:, value]
+            line = np.linspace(low, high, points)
             grid[..., k, value] = line.reshape(-1, *[1] * (axes - axis - 1))
     return grid.reshape(*grid.shape[:-1], *corners.shape[1:])

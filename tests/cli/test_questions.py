@@ -63,8 +63,7 @@ def test_each_row_is_decided_told_checked_and_reported(folder):
         assert lines[name]["verdict"] == ("falsified" if told else "verified"), name
         assert not told or (told in json.dumps(lines[name]["change"]) and told in page), name
     checked = invoke("check", folder / "out", "--jobs", 1)
-    assert checked.status == 0, checked
-    assert f"{len(ROWS)} " in checked.words
+    assert (checked.status, f"{len(ROWS)} accepted" in checked.words) == (0, True)
 
 
 def test_exported_counterexamples_carry_their_states(folder, module):
