@@ -120,7 +120,7 @@ def test_libraries_get_one_thread_and_then_their_own_back(model, monkeypatch):
         ({"eps": []}, "No radius"),
         ({"eps": None}, "radius"),
         ({"x": X[0, :, :5]}, "28"),
-        ({"x": [[1, 2], [3]]}, "one length"),
+        ({"x": [[[1, 2], [3]]]}, "one length"),
         ({"label": 10}, "no label 10"),
         ({"label": 1, "labels": [1]}, "one of them"),
         ({"labels": [1, 2]}, "labels|array"),

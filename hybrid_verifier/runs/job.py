@@ -69,7 +69,7 @@ class Attempt:
     options: Options | None = None
 
 
-Outcome = tuple[Result | None, float]
+Attempted = tuple[Result | None, float]
 """An attempt's result, if it reached one, and the seconds that it took."""
 
 
@@ -79,7 +79,7 @@ def prepare(options: Options) -> None:
     decide.prepare(options)
 
 
-def perform(attempt: Attempt) -> Outcome:
+def perform(attempt: Attempt) -> Attempted:
     job = attempt.job
     prepare(job.options)
     started = time.monotonic()
@@ -90,5 +90,5 @@ def perform(attempt: Attempt) -> Outcome:
     return result, time.monotonic() - started
 
 
-def perform_all(attempts: list[Attempt]) -> list[Outcome]:
+def perform_all(attempts: list[Attempt]) -> list[Attempted]:
     return [perform(attempt) for attempt in attempts]

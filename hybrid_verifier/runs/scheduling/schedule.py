@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from hybrid_verifier.runs.job import Attempt, Job, Outcome, perform, prepare
+from hybrid_verifier.runs.job import Attempt, Attempted, Job, perform, prepare
 from hybrid_verifier.runs.scheduling.cluster import Cluster
 from hybrid_verifier.runs.scheduling.cores import gpus, one_thread
 from hybrid_verifier.runs.scheduling.sharing import Pool, Sharing
@@ -136,7 +136,7 @@ class _Schedule:
         timeout = max(_LEAST_TIMEOUT, job.options.timeout - self.spent[position])
         return Attempt(job, replace(job.options, timeout=timeout, threads=threads))
 
-    def _settle(self, position: int, outcome: Outcome) -> None:
+    def _settle(self, position: int, outcome: Attempted) -> None:
         result, seconds = outcome
         self.spent[position] += seconds
         if result is None:

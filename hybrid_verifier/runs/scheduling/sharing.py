@@ -6,7 +6,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
 
 from hybrid_verifier.processes import WorkerDied
-from hybrid_verifier.runs.job import Attempt, Outcome, perform_all
+from hybrid_verifier.runs.job import Attempt, Attempted, perform_all
 from hybrid_verifier.runs.scheduling.cluster import Cluster
 from hybrid_verifier.runs.scheduling.workers import Workers
 from hybrid_verifier.search.answer import Verdict
@@ -35,9 +35,9 @@ class Sharing:
         self._sent, self._size = 0, 1
         self._again: deque[int] = deque()
         self._deaths: Counter[int] = Counter()
-        self._running: dict[Future[list[Outcome]], tuple[Sequence[int], int]] = {}
+        self._running: dict[Future[list[Attempted]], tuple[Sequence[int], int]] = {}
 
-    def outcomes(self) -> Iterator[tuple[int, Outcome]]:
+    def outcomes(self) -> Iterator[tuple[int, Attempted]]:
         """One for each position, as they end."""
         while self._left or self._running:
             self._fill()
@@ -68,7 +68,7 @@ class Sharing:
         self._sent += size
         return self._positions[self._sent - size : self._sent]
 
-    def _collect(self, future: Future[list[Outcome]]) -> Iterator[tuple[int, Outcome]]:
+    def _collect(self, future: Future[list[Attempted]]) -> Iterator[tuple[int, Attempted]]:
         batch, _ = self._running.pop(future)
         try:
             outcomes = future.result()
@@ -81,7 +81,7 @@ class Sharing:
             self._size = min(int(fitting), 4 * len(batch))
         yield from zip(batch, outcomes, strict=True)
 
-    def _recover(self, batch: Sequence[int], death: WorkerDied) -> Iterator[tuple[int, Outcome]]:
+    def _recover(self, batch: Sequence[int], death: WorkerDied) -> Iterator[tuple[int, Attempted]]:
         """Only a job that ran alone is blamed for a death."""
         if len(batch) == 1:
             self._deaths[batch[0]] += death.times
