@@ -1,7 +1,7 @@
 """How weights stand on some of the training inputs. That steers training, and picks the best."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -19,8 +19,6 @@ from hybrid_verifier.verdicts import Verdict
 
 _ATTACKED, _AT_ONCE, _BOUNDED, _LEAST_BOUNDED = 256, 32, 24, 3
 """The most inputs to attack, in all and at once, and the most and the least to bound."""
-_SPLITTING = 0.25
-"""The share of a proof's time that a check gives to a question which one pass would not decide."""
 
 
 @dataclass(frozen=True)
@@ -84,5 +82,5 @@ class Checks:
         if question.region.budget is None and isinstance(question.source, Noise):
             answer = probe(question, options, Deadline.after(PROOF_SECONDS))
         else:
-            answer = decide(question, replace(options, timeout=_SPLITTING * PROOF_SECONDS))
+            answer = decide(question, options)
         return answer.verdict == Verdict.VERIFIED
