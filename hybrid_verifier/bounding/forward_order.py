@@ -16,7 +16,7 @@ _MOST_OPERANDS, _MOST_NODES = 7, 24
 _MANY_SOURCES = 4
 
 
-class Graph:
+class NodeGraph:
     """`reads[node]` has the node behind each of its terms or operands. Frames are nodes too."""
 
     def __init__(self, program: Program) -> None:

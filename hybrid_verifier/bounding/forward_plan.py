@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import count
 from typing import NamedTuple
 
-from hybrid_verifier.bounding.forward_order import Graph, Group
+from hybrid_verifier.bounding.forward_order import Group, NodeGraph
 from hybrid_verifier.network.program import Affine, Product, Program, Unary
 from hybrid_verifier.trusted.forward import Action, ForwardTask
 
@@ -59,7 +59,7 @@ def long_tail(program: Program) -> int:
 
 @lru_cache(maxsize=4)
 def _before_tail(program: Program) -> Program:
-    return Graph(program).before_tail()
+    return NodeGraph(program).before_tail()
 
 
 @lru_cache(maxsize=12)
@@ -72,9 +72,9 @@ def _planned(program: Program, level: Level) -> tuple[tuple[ForwardTask, ...], t
 
 
 @lru_cache(maxsize=4)
-def _ordered(program: Program) -> tuple[Graph, list[ForwardTask]]:
+def _ordered(program: Program) -> tuple[NodeGraph, list[ForwardTask]]:
     """An empty merge marks each new step, which is where a recurrent matrix is used again."""
-    graph, tasks = Graph(program), list[ForwardTask]()
+    graph, tasks = NodeGraph(program), list[ForwardTask]()
     lacking = {start: dict(enumerate(reads)) for start, reads in graph.reads.items()}
     awaited: dict[int, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
     for start in sorted(graph.running_sums):
@@ -107,12 +107,12 @@ def _ordered(program: Program) -> tuple[Graph, list[ForwardTask]]:
     return graph, tasks
 
 
-def _kept(graph: Graph, group: Group) -> Group:
+def _kept(graph: NodeGraph, group: Group) -> Group:
     """The last node of a cell is kept even if nothing reads it, since a cell needs an output."""
     return tuple(k for k in group if k == group[-1] or graph.readers[k].difference(group))
 
 
-def _lifted(graph: Graph, task: ForwardTask) -> ForwardTask:
+def _lifted(graph: NodeGraph, task: ForwardTask) -> ForwardTask:
     curved = any(
         isinstance(node, Product)
         or (isinstance(node, Unary) and not node.activation.piecewise_linear)
@@ -130,7 +130,7 @@ class _Block(NamedTuple):
 class _Rehearsal:
     """Follows each node's blocks of generators through the tasks, to merge and to forget nodes."""
 
-    def __init__(self, graph: Graph, tasks: list[ForwardTask], level: Level) -> None:
+    def __init__(self, graph: NodeGraph, tasks: list[ForwardTask], level: Level) -> None:
         self._graph, self._tasks, self._memory = graph, tasks, level.memory
         self._frames = _frames_kept(graph, level)
         self._uses = defaultdict(list)
@@ -218,7 +218,7 @@ class _Rehearsal:
         return {source for start in task.nodes for source in reads[start]} - {*task.nodes}
 
 
-def _frames_kept(graph: Graph, level: Level) -> int:
+def _frames_kept(graph: NodeGraph, level: Level) -> int:
     """Variables that move all the frames, as a sensor's fault does, are never merged."""
     program, front = graph.program, graph.frames_of_front
     readers = Counter(source for node in front for source in {*graph.reads[node.start]})

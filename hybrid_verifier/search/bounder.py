@@ -13,7 +13,7 @@ from hybrid_verifier.bounding.root import whole
 from hybrid_verifier.bounding.rows import Leaves, Rows
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.search.context import Context
-from hybrid_verifier.search.frontier import NO_SPLIT, Batch
+from hybrid_verifier.search.frontier import NO_SPLIT, LeafBatch
 from hybrid_verifier.search.splits import Cuts
 from hybrid_verifier.verdicts import Stage
 
@@ -28,7 +28,7 @@ class Bounder:
     def cuts(self) -> Cuts:
         return Cuts.of(self.context.problem.question.program, self.layout.operands.members)
 
-    def open_leaves(self) -> Batch:
+    def open_leaves(self) -> LeafBatch:
         """Every open leaf, with its rival's most promising margin to bound."""
         problem, state = self.context.problem, self.context.state
         leaves, box = state.open_leaves(self.layout.operands.members), state.root.box
@@ -38,7 +38,7 @@ class Bounder:
         if any(len(values) > 1 for values in margins):
             state.assume(leaves)
         start, count = whole(problem, box, self.layout), len(leaves)
-        return Batch(
+        return LeafBatch(
             leaf=leaves,
             alpha=start.alpha.repeat(count, axis=0),
             beta=start.beta.repeat(count, axis=0),
@@ -51,39 +51,39 @@ class Bounder:
             last=np.full(count, NO_SPLIT),
         )
 
-    def intervals(self, batch: Batch) -> tuple[Floats, Floats]:
+    def intervals(self, batch: LeafBatch) -> tuple[Floats, Floats]:
         return self.context.state.intervals(batch.leaf)
 
-    def split(self, parents: Batch) -> Batch:
+    def split(self, parents: LeafBatch) -> LeafBatch:
         halves = self.context.state.split(parents.leaf, parents.operand, parents.point)
         self.context.tally.split(self.cuts.output[parents.operand], parents.depth)
         both = parents.take(np.arange(parents.size).repeat(2))
         return both._replace(leaf=halves, depth=both.depth + 1, last=both.operand.copy())
 
-    def close(self, batch: Batch) -> Flags:
+    def close(self, batch: LeafBatch) -> Flags:
         """Marks the leaves that their intervals close."""
         closed = self.context.state.close(batch.leaf)
         if batch.depth[closed].any():
             self.context.tally.stages.add(Stage.REFINE)
         return closed
 
-    def margins(self, batch: Batch, effort: Effort) -> tuple[Batch, Floats]:
+    def margins(self, batch: LeafBatch, effort: Effort) -> tuple[LeafBatch, Floats]:
         """Bounds the margins by β-CROWN. Returns the leaves' new α and β, and the gains."""
         rows = Rows.of(batch.margin, leaf=np.arange(batch.size), known=0.0, goal=0.0)
         found = self.run(batch, rows, effort._replace(for_search=True))
         moved = batch._replace(alpha=found.alpha, beta=found.beta, estimate=found.estimate)
         return moved, found.gain
 
-    def look(self, batch: Batch, effort: Effort) -> RowBounds:
+    def look(self, batch: LeafBatch, effort: Effort) -> RowBounds:
         """Sweeps for the margins, and proves nothing."""
         rows = Rows.of(batch.margin, leaf=np.arange(batch.size), known=np.inf)
         return self.run(batch, rows, effort)
 
-    def minimisers(self, batch: Batch) -> Floats:
+    def minimisers(self, batch: LeafBatch) -> Floats:
         """Where each leaf's linear bound is least, in the fast problem's terms."""
         return self.look(batch, Effort(0, with_points=True)).points
 
-    def run(self, batch: Batch, rows: Rows, effort: Effort) -> RowBounds:
+    def run(self, batch: LeafBatch, rows: Rows, effort: Effort) -> RowBounds:
         problem, state = self.context.problem, self.context.state
         leaves = Leaves(*self.intervals(batch), batch.alpha, batch.beta)
         job = BoundJob(problem, state.root.box, self.layout, leaves, rows, state.bound(batch.leaf))

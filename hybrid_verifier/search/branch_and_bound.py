@@ -10,7 +10,7 @@ from hybrid_verifier.arrays import Flags, Floats
 from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.search.branching import Rule
-from hybrid_verifier.search.frontier import NO_SPLIT, Batch, Frontier
+from hybrid_verifier.search.frontier import NO_SPLIT, Frontier, LeafBatch
 from hybrid_verifier.search.leaf_bounds import LeafBounds
 from hybrid_verifier.verdicts import Stage
 
@@ -37,10 +37,10 @@ class BranchAndBound:
     bounds: LeafBounds
     rule: Rule
     depth: int | None
-    finish: Callable[[Batch], Batch | None]
+    finish: Callable[[LeafBatch], LeafBatch | None]
     _frontier: Frontier = field(default_factory=Frontier)
 
-    def search(self, roots: Batch, turn: float = math.inf) -> bool:
+    def search(self, roots: LeafBatch, turn: float = math.inf) -> bool:
         """Whether it ran out of leaves to work on. The proof state says if all were closed.
 
         It gives up after any `turn` of so many seconds in which the total deficit did not fall.
@@ -67,15 +67,15 @@ class BranchAndBound:
             self._advance(self._successors(parents), first=False)
         return True
 
-    def _successors(self, leaves: Batch) -> Batch:
+    def _successors(self, leaves: LeafBatch) -> LeafBatch:
         whole = leaves.operand == NO_SPLIT
         if whole.all():
             return leaves
         if not whole.any():
             return self.bounds.bounder.split(leaves)
-        return Batch.join([leaves.take(whole), self.bounds.bounder.split(leaves.take(~whole))])
+        return LeafBatch.join([leaves.take(whole), self.bounds.bounder.split(leaves.take(~whole))])
 
-    def _advance(self, batch: Batch, first: bool) -> None:
+    def _advance(self, batch: LeafBatch, first: bool) -> None:
         """Bounds leaves, and queues or finishes those that stay open."""
         stuck = self._queue(*self.bounds.bound(batch, first))
         if stuck.size and (left := self.bounds.try_harder(stuck)):
@@ -85,7 +85,7 @@ class BranchAndBound:
             if (returned := self.finish(stuck)) is not None:
                 self._frontier.push(returned)
 
-    def _queue(self, batch: Batch, gain: Floats, again: Flags) -> Batch:
+    def _queue(self, batch: LeafBatch, gain: Floats, again: Flags) -> LeafBatch:
         """Queues leaves to be split, or narrowed `again`, the hardest on top. Returns the rest."""
         if not batch.size:
             return batch
@@ -95,7 +95,7 @@ class BranchAndBound:
         self._frontier.push(batch.take(going[np.argsort(-batch.estimate[going])]))
         return batch.take(stuck)
 
-    def _choose_splits(self, batch: Batch, gain: Floats) -> Flags:
+    def _choose_splits(self, batch: LeafBatch, gain: Floats) -> Flags:
         """Writes each leaf's next split into the batch, and marks those that should not take it."""
         if self.depth == 0:
             return np.ones(batch.size, bool)
@@ -108,7 +108,7 @@ class BranchAndBound:
             return stuck | (batch.depth >= self.depth)
         return stuck | ~(gain.sum(axis=1) > _STALLED * np.abs(batch.estimate))
 
-    def _try_minimisers(self, batch: Batch) -> None:
+    def _try_minimisers(self, batch: LeafBatch) -> None:
         bounder, worst = self.bounds.bounder, batch.take(np.argsort(batch.estimate)[:LANES])
         stage = Stage.REFINE if worst.depth.any() else Stage.BOUNDS
         bounder.context.falsifier.from_points(worst.rival, bounder.minimisers(worst), stage)

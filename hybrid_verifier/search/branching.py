@@ -10,16 +10,16 @@ from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.options import Branching
 from hybrid_verifier.search.attributions import shap_terms
 from hybrid_verifier.search.bounder import Bounder
-from hybrid_verifier.search.frontier import NO_SPLIT, Batch
+from hybrid_verifier.search.frontier import NO_SPLIT, LeafBatch
 
-Rule = Callable[[Batch, Floats], Floats]
+Rule = Callable[[LeafBatch, Floats], Floats]
 """From leaves and their operands' gains to scores, both `[leaves, operands]`."""
 
 _PAPER_CANDIDATES = 5
 _PAPER_BACKGROUNDS = 50
 
 
-def by_gain(_: Batch, gain: Floats) -> Floats:
+def by_gain(_: LeafBatch, gain: Floats) -> Floats:
     return gain
 
 
@@ -65,7 +65,7 @@ def _in_time_order(bounder: Bounder, importance: Floats) -> Rule:
     priority = np.zeros(len(importance), np.float32)
     priority[selected[order]] = np.arange(len(selected), 0, -1)
 
-    def rule(batch: Batch, _: Floats) -> Floats:
+    def rule(batch: LeafBatch, _: Floats) -> Floats:
         later = priority < np.where(batch.last != NO_SPLIT, priority[batch.last], np.inf)[:, None]
         return priority * (later & cuts.crossing(*bounder.intervals(batch)))
 

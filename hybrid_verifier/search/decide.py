@@ -24,7 +24,7 @@ from hybrid_verifier.search.cases import has_cases, search_cases
 from hybrid_verifier.search.context import Context
 from hybrid_verifier.search.exact import ExactLeaves
 from hybrid_verifier.search.falsifier import Falsified, Falsifier
-from hybrid_verifier.search.frontier import Batch
+from hybrid_verifier.search.frontier import LeafBatch
 from hybrid_verifier.search.lower_end import Bisection
 from hybrid_verifier.search.precision import TooFine
 from hybrid_verifier.search.strategies import strategy_for
@@ -228,5 +228,5 @@ def _check_precision(context: Context) -> None:
     context.falsifier.check_precision()
 
 
-def _give_up(_: Batch) -> None:
+def _give_up(_: LeafBatch) -> None:
     raise _OverBudget

@@ -11,7 +11,7 @@ from hybrid_verifier.arrays import Floats
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.network.program import Program, Unary, evaluate_node
 from hybrid_verifier.search.bounder import Bounder
-from hybrid_verifier.search.frontier import Batch
+from hybrid_verifier.search.frontier import LeafBatch
 from hybrid_verifier.trusted.intervals import Box
 
 _ROUNDS = 400
@@ -19,7 +19,7 @@ _LEAST_MARGIN_SHARE = 1e-6
 """The margin keeps a share of the objective even where the limits alone leave no point."""
 
 
-def close_by_duals(bounder: Bounder, leaf: Batch) -> bool:
+def close_by_duals(bounder: Bounder, leaf: LeafBatch) -> bool:
     """Whether a single leaf was closed."""
     from scipy.optimize import linprog
 

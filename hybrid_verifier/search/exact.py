@@ -9,7 +9,7 @@ from hybrid_verifier.search.branch_and_bound import BranchAndBound
 from hybrid_verifier.search.branching import by_gain
 from hybrid_verifier.search.duals import close_by_duals
 from hybrid_verifier.search.falsifier import Falsified
-from hybrid_verifier.search.frontier import Batch
+from hybrid_verifier.search.frontier import LeafBatch
 from hybrid_verifier.search.leaf_bounds import BetaCrown
 from hybrid_verifier.search.precision import TooFine
 from hybrid_verifier.verdicts import Reason
@@ -22,14 +22,14 @@ _NARROWEST_SHARE = 2.0**-12
 class ExactLeaves:
     bounder: Bounder
 
-    def finish(self, batch: Batch) -> None:
+    def finish(self, batch: LeafBatch) -> None:
         """The solver sees every leaf first, since one counterexample saves all the proving."""
         order = np.argsort(batch.estimate).tolist()
         if claimed := [k for k in order if self._only_claimed(batch, k, exactly=False)]:
             tree = BranchAndBound(BetaCrown(self.bounder), by_gain, None, self._prove_claims)
             tree.search(batch.take(np.array(claimed)))
 
-    def _prove_claims(self, batch: Batch) -> Batch:
+    def _prove_claims(self, batch: LeafBatch) -> LeafBatch:
         """Returns the leaves to split on: those with a kink, and smooth ones that duals miss."""
         cuts, going = self.bounder.cuts, np.ones(batch.size, bool)
         root, operands = self.bounder.context.state.root.box, self.bounder.layout.operands.members
@@ -46,7 +46,7 @@ class ExactLeaves:
             batch.operand[k], batch.point[k] = operand, points[operand]
         return batch.take(going)
 
-    def _stays_open(self, batch: Batch, k: int, can_split: bool) -> bool:
+    def _stays_open(self, batch: LeafBatch, k: int, can_split: bool) -> bool:
         """Tries duals on a leaf without kinks. Z3 comes last, and gives no certificate."""
         context = self.bounder.context
         if close_by_duals(self.bounder, batch.take(np.array([k]))):
@@ -55,7 +55,7 @@ class ExactLeaves:
             self._leave_open(Reason.PRECISION)
         return can_split
 
-    def _only_claimed(self, batch: Batch, k: int, exactly: bool) -> bool:
+    def _only_claimed(self, batch: LeafBatch, k: int, exactly: bool) -> bool:
         """Asks a solver. True if it finds leaf `k` safe, and its word is not enough to close it."""
         context = self.bounder.context
         tally, deadline = context.tally, context.engine.deadline

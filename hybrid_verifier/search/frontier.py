@@ -11,7 +11,7 @@ NO_SPLIT = -1
 """In place of an operand. As a leaf's next split, it is to be narrowed again, whole."""
 
 
-class Batch(NamedTuple):
+class LeafBatch(NamedTuple):
     """The search's notes on some open leaves. `leaf` is each one's number in the proof state.
 
     `alpha` and `beta` start its next ascent. `margin` is the value that is bounded, and `estimate`
@@ -38,19 +38,19 @@ class Batch(NamedTuple):
         """What a leaf takes here, and for its two float64 ends of each interval."""
         return sum(array[:1].nbytes for array in self) + 16 * self.beta.shape[1]
 
-    def take(self, chosen: Integers | Flags | slice) -> "Batch":
-        return Batch._make([array[chosen] for array in self])
+    def take(self, chosen: Integers | Flags | slice) -> "LeafBatch":
+        return LeafBatch._make([array[chosen] for array in self])
 
     @staticmethod
-    def join(batches: Sequence["Batch"]) -> "Batch":
+    def join(batches: Sequence["LeafBatch"]) -> "LeafBatch":
         if len(batches) == 1:
             return batches[0]
-        return Batch(*(np.concatenate(arrays) for arrays in zip(*batches, strict=True)))
+        return LeafBatch(*(np.concatenate(arrays) for arrays in zip(*batches, strict=True)))
 
 
 class Frontier:
     def __init__(self) -> None:
-        self._stack: list[Batch] = []
+        self._stack: list[LeafBatch] = []
         self.size = 0
 
     @property
@@ -58,16 +58,16 @@ class Frontier:
         """Of all the leaves together."""
         return -sum(float(batch.estimate.sum()) for batch in self._stack)
 
-    def push(self, batch: Batch) -> None:
+    def push(self, batch: LeafBatch) -> None:
         if batch.size:
             self._stack.append(batch)
             self.size += batch.size
 
     def hardest_on_top(self) -> None:
-        leaves = Batch.join(self._stack)
+        leaves = LeafBatch.join(self._stack)
         self._stack = [leaves.take(np.argsort(-leaves.estimate, kind="stable"))]
 
-    def pop(self, count: int) -> Batch:
+    def pop(self, count: int) -> LeafBatch:
         """Up to `count` of the leaves pushed last."""
         parts = []
         while self._stack and count > 0:
@@ -77,4 +77,4 @@ class Frontier:
                 self.push(top.take(slice(None, -count)))
             parts.append(top.take(slice(-count, None)) if top.size > count else top)
             count -= top.size
-        return Batch.join(parts)
+        return LeafBatch.join(parts)

@@ -12,7 +12,7 @@ from hybrid_verifier.bounding.engine import thread_pool
 from hybrid_verifier.bounding.root import FAST_LIN, tighten
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.search.bounder import Bounder
-from hybrid_verifier.search.frontier import NO_SPLIT, Batch
+from hybrid_verifier.search.frontier import NO_SPLIT, LeafBatch
 from hybrid_verifier.search.least_area import least_area_points
 from hybrid_verifier.search.narrowing import Narrower, worth_repeating
 
@@ -32,7 +32,7 @@ With fewer leaves, or a larger model, they share each ascent's rows, which Ctrl-
 class StillOpen(NamedTuple):
     """Leaves that stay open, their operands' gains, and which to narrow again before any split."""
 
-    batch: Batch
+    batch: LeafBatch
     gain: Floats
     again: Flags
 
@@ -44,10 +44,10 @@ class LeafBounds(ABC):
         self.bounder = bounder
 
     @abstractmethod
-    def bound(self, batch: Batch, first: bool) -> StillOpen:
+    def bound(self, batch: LeafBatch, first: bool) -> StillOpen:
         """`first` says that the leaves' α and β have not been optimised yet."""
 
-    def try_harder(self, batch: Batch) -> StillOpen | None:
+    def try_harder(self, batch: LeafBatch) -> StillOpen | None:
         """A last attempt on leaves that are not to be split, if there is one to make."""
         return None
 
@@ -58,7 +58,7 @@ class LeafBounds(ABC):
         """Where to split these operands' intervals, or NaN."""
         return self.bounder.cuts.points(operand, lower, upper)
 
-    def _close(self, batch: Batch, gain: Floats, again: Flags | None = None) -> StillOpen:
+    def _close(self, batch: LeafBatch, gain: Floats, again: Flags | None = None) -> StillOpen:
         kept = ~self.bounder.close(batch)
         again = np.zeros(batch.size, bool) if again is None else again
         if kept.all():
@@ -69,7 +69,7 @@ class LeafBounds(ABC):
 class Repropagation(LeafBounds):
     """ZeroSplitVerifier's way: after a split, all later intervals again, with fixed lines."""
 
-    def bound(self, batch: Batch, first: bool) -> StillOpen:
+    def bound(self, batch: LeafBatch, first: bool) -> StillOpen:
         bounder, context = self.bounder, self.bounder.context
         starts, operands = context.problem.program.nodes["start"], bounder.layout.operands.members
         for k, last in enumerate(batch.last.tolist()):
@@ -98,7 +98,7 @@ class BetaCrown(LeafBounds):
             self._workers = [BetaCrown(alone) for _ in range(engine.threads)]
 
     @np.errstate(all="ignore")  # each thread has its own setting
-    def bound(self, batch: Batch, first: bool) -> StillOpen:
+    def bound(self, batch: LeafBatch, first: bool) -> StillOpen:
         if self._workers and batch.size >= _LEAVES_A_THREAD * len(self._workers):
             return self._in_parts(batch, first)
         before = self._close(*self.bounder.margins(batch, _FIRST if first else _AFTER_A_CHANGE))
@@ -110,7 +110,7 @@ class BetaCrown(LeafBounds):
         again = worth_repeating(before.batch.estimate, batch.estimate, gain)
         return self._close(batch, gain, again)
 
-    def try_harder(self, batch: Batch) -> StillOpen:
+    def try_harder(self, batch: LeafBatch) -> StillOpen:
         return self._close(*self.bounder.margins(batch, _PATIENT))
 
     def batch_size(self, leaf_bytes: int) -> int:
@@ -119,7 +119,7 @@ class BetaCrown(LeafBounds):
             return max(1, min(_GPU_BATCH, 4 * _BATCH_BYTES // leaf_bytes))
         return max(1, min(_CPU_BATCH * engine.threads, _BATCH_BYTES // leaf_bytes))
 
-    def _in_parts(self, batch: Batch, first: bool) -> StillOpen:
+    def _in_parts(self, batch: LeafBatch, first: bool) -> StillOpen:
         """Deals the leaves out in turn, so that each thread gets its share of the hard ones."""
         count = len(self._workers)
         parts = (batch.take(np.arange(k, batch.size, count)) for k in range(count))
@@ -130,4 +130,4 @@ class BetaCrown(LeafBounds):
         # If one fails, the others still must not close leaves while the verdict is read.
         wait(futures)
         batches, gains, agains = zip(*(future.result() for future in futures), strict=True)
-        return StillOpen(Batch.join(batches), np.concatenate(gains), np.concatenate(agains))
+        return StillOpen(LeafBatch.join(batches), np.concatenate(gains), np.concatenate(agains))

@@ -10,7 +10,7 @@ from hybrid_verifier.arrays import Flags, Floats, Integers
 from hybrid_verifier.bounding.rows import Rows
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.search.bounder import Bounder
-from hybrid_verifier.search.frontier import Batch
+from hybrid_verifier.search.frontier import LeafBatch
 
 _FEWEST_STEPS, _MOST_STEPS = 5.0, 40.0
 _UNSETTLED, _SHORT, _MORE, _FEWER = 0.25, 0.003, 1.5, 0.85
@@ -39,7 +39,7 @@ class Narrower:
         self._loss = np.full((len(bounder.cuts.output), 2), _USUAL_LOSS, np.float32)
         self._steps = _FEWEST_STEPS
 
-    def narrow(self, batch: Batch, gain: Floats) -> None:
+    def narrow(self, batch: LeafBatch, gain: Floats) -> None:
         """From then on a leaf's intervals hold only where its own rival wins."""
         self._bounder.context.state.assume(batch.leaf)
         lower, upper = self._bounder.intervals(batch)

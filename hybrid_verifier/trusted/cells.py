@@ -51,7 +51,7 @@ class Model(Protocol):
 M = TypeVar("M", bound=Model)
 
 
-class Cell(ABC, Generic[M]):
+class CellBounds(ABC, Generic[M]):
     """`models` has each node's model, by its first value.
 
     The *operands* are what the nodes read from outside. Each operand and each node has a symbol.

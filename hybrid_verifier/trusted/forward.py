@@ -14,7 +14,7 @@ import numpy as np
 from hybrid_verifier.arrays import Array, Floats, like, namespace
 from hybrid_verifier.network.program import Affine, Node, Program, Term
 from hybrid_verifier.network.roundoff import rates_of
-from hybrid_verifier.trusted.cells import Cell
+from hybrid_verifier.trusted.cells import CellBounds
 from hybrid_verifier.trusted.rounding import UNIT
 from hybrid_verifier.trusted.taylor_cells import Choices, TaylorCell
 from hybrid_verifier.trusted.zonotopes import (
@@ -172,7 +172,7 @@ class ForwardPass:
 
     # What a pass on a grid does otherwise.
 
-    def _cell(self, nodes: list[Node], lift: bool) -> Cell[Any]:
+    def _cell(self, nodes: list[Node], lift: bool) -> CellBounds[Any]:
         return TaylorCell(nodes, self, self._choices, lift)
 
     def _merged(self, whole: Zonotope, errors: int, frames: int) -> Zonotope:

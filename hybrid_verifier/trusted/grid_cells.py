@@ -9,7 +9,7 @@ import numpy as np
 from hybrid_verifier.arrays import Array
 from hybrid_verifier.network.activations import Activation
 from hybrid_verifier.network.program import Node
-from hybrid_verifier.trusted.cells import Cell, Reader
+from hybrid_verifier.trusted.cells import CellBounds, Reader
 from hybrid_verifier.trusted.rounding import UNIT
 from hybrid_verifier.trusted.zonotopes import (
     FLOOR,
@@ -38,7 +38,7 @@ class Sampled(NamedTuple):
         return Sampled(*self[:5], self.factors + own * error, self.radius + error)
 
 
-class GridCell(Cell[Sampled]):
+class GridCell(CellBounds[Sampled]):
     """An operand's symbol stands for its whole δ, and a node's for its own error."""
 
     def __init__(self, nodes: Sequence[Node], reader: Reader, between: bool) -> None:

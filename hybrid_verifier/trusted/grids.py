@@ -14,7 +14,7 @@ import numpy as np
 
 from hybrid_verifier.arrays import Array, Integers
 from hybrid_verifier.network.program import Affine, Node, Program, Term
-from hybrid_verifier.trusted.cells import Cell
+from hybrid_verifier.trusted.cells import CellBounds
 from hybrid_verifier.trusted.forward import Action, ForwardPass, Frames
 from hybrid_verifier.trusted.grid_cells import GridCell
 from hybrid_verifier.trusted.zonotopes import (
@@ -79,7 +79,7 @@ class GridPass(ForwardPass):
             self._boxed = {k: RowsOf(copied(z), rows) for k, (z, rows) in self._boxed.items()}
             self._masses = {k: _taken(mass, -2, old) for k, mass in self._masses.items()}
 
-    def _cell(self, nodes: list[Node], lift: bool) -> Cell[Any]:
+    def _cell(self, nodes: list[Node], lift: bool) -> CellBounds[Any]:
         return GridCell(nodes, self, self._between)
 
     def _summand(self, term: Term) -> Summand:

@@ -37,7 +37,7 @@ class Polynomial(NamedTuple):
     errors: Array = 0
 
 
-class Limits(NamedTuple):
+class PartSizes(NamedTuple):
     """At least the size of a polynomial's first three parts. `mass` is at least the sum of these
     and of the sizes of all its coefficients, so rounding errors are a small multiple of it."""
 
@@ -53,7 +53,7 @@ class Taylor:
 
     center: Array
     parts: Polynomial
-    limits: Limits
+    limits: PartSizes
 
     @cached_property
     def error(self) -> Array:
@@ -78,7 +78,7 @@ class Taylor:
 
 
 @dataclass(frozen=True, eq=False)
-class Arithmetic:
+class TaylorAlgebra:
     """Operations on the Taylor models of one cell. `own` is the unit vector of an operation's e.
 
     `gram`, `[variables, variables, ..., units]`, is that of an ellipsoid that holds each unit's
@@ -99,7 +99,7 @@ class Arithmetic:
         """The sum of the constants and of each factor times its model, give or take `error`."""
         addends = [*constants, *(factor * model.center for factor, model in terms)]
         parts: list[Array] = [0] * len(Polynomial._fields)
-        limits: list[Array] = [0] * len(Limits._fields)
+        limits: list[Array] = [0] * len(PartSizes._fields)
         for factor, model in terms:
             parts = [_add(a, factor, b) for a, b in zip(parts, model.parts, strict=True)]
             size = abs(factor)
@@ -108,7 +108,7 @@ class Arithmetic:
         rounding = self.precision * len(terms) * mass + FLOOR
         rounding = rounding + (len(addends) + 2) * UNIT * sum(map(abs, addends))
         parts[-1] = parts[-1] + own * (error + rounding)
-        widened = Limits._make([*(limit + rounding for limit in limits), mass + 4 * rounding])
+        widened = PartSizes._make([*(limit + rounding for limit in limits), mass + 4 * rounding])
         return Taylor(sum(addends), Polynomial(*parts), widened)
 
     def product(self, a: Taylor, b: Taylor, own: Array) -> Taylor:
@@ -151,7 +151,7 @@ class Arithmetic:
             if not isinstance(other.parts.quadratic, int):
                 cubic = cubic + one.parts.linear[:, None, None] * other.parts.quadratic
                 tilt = tilt + one.parts.linear * other.parts.offset
-        limits = Limits(0, (high - low) / 2, third, 4 * a.limits.mass * b.limits.mass)
+        limits = PartSizes(0, (high - low) / 2, third, 4 * a.limits.mass * b.limits.mass)
         if self.gram is None:
             return Taylor(center, Polynomial(), limits), rest
         quadratic = a.parts.linear[:, None] * b.parts.linear

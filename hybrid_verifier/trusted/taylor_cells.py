@@ -9,10 +9,10 @@ import numpy as np
 from hybrid_verifier.arrays import Array, like, namespace
 from hybrid_verifier.network.activations import Activation
 from hybrid_verifier.network.program import Node
-from hybrid_verifier.trusted.cells import Cell, Reader
+from hybrid_verifier.trusted.cells import CellBounds, Reader
 from hybrid_verifier.trusted.lifting import lifted
 from hybrid_verifier.trusted.rounding import UNIT
-from hybrid_verifier.trusted.taylor import Arithmetic, Limits, Polynomial, Taylor
+from hybrid_verifier.trusted.taylor import PartSizes, Polynomial, Taylor, TaylorAlgebra
 from hybrid_verifier.trusted.zonotopes import (
     BALL,
     BOX,
@@ -41,20 +41,20 @@ class Choices(Protocol):
         """`[..., variables · units + 1]`: e as a sum of the variables, and the pinch: `lifted`."""
 
 
-class TaylorCell(Cell[Taylor]):
+class TaylorCell(CellBounds[Taylor]):
     """With `lift`, all the units' curvature is bounded together, and else each unit's alone."""
 
     def __init__(self, nodes: Sequence[Node], reader: Reader, choices: Choices, lift: bool) -> None:
         super().__init__(nodes, reader)
         self._choices, stack = choices, namespace(self._operands.center).stack
         self._scale, gram = self._enclose(nodes[0].start) if lift else (stack(self._radii), None)
-        self._arithmetic = Arithmetic(gram, self._precision * self._count)
+        self._algebra = TaylorAlgebra(gram, self._precision * self._count)
         self._bound()
 
     def outputs(self, starts: Sequence[int], serial: int) -> list[RowsOf]:
         """The nodes' values, with a new ball for their curvature and a new box for their errors."""
         xp, models = namespace(self._scale), [self.models[start] for start in starts]
-        lift, size = self._arithmetic.gram is not None, self._width * len(models)
+        lift, size = self._algebra.gram is not None, self._width * len(models)
         shape = (*self._scale.shape[1:-1], size)
         center = xp.stack([m.center + m.parts.offset for m in models], -1).reshape(shape)
         errors = [
@@ -101,10 +101,10 @@ class TaylorCell(Cell[Taylor]):
         )
         scale, radius = self._scale[k], self._radii[k]
         parts = Polynomial(linear=own[: self._count] * scale, errors=own * slack)
-        return Taylor(center, parts, Limits(radius, 0, 0, scale + radius + slack))
+        return Taylor(center, parts, PartSizes(radius, 0, 0, scale + radius + slack))
 
     def _sum(self, terms: list[tuple[Array, Taylor]], biases: list[Array], own: Array) -> Taylor:
-        model = self._arithmetic.combination(terms, biases, own)
+        model = self._algebra.combination(terms, biases, own)
         if len(terms) == 1:
             return model
         # The linear parts of a sum may cancel.
@@ -114,10 +114,10 @@ class TaylorCell(Cell[Taylor]):
         return replace(model, limits=model.limits._replace(linear=linear))
 
     def _product(self, a: Taylor, b: Taylor, own: Array) -> Taylor:
-        return self._arithmetic.product(a, b, own)
+        return self._algebra.product(a, b, own)
 
     def _activation(self, f: Activation, a: Taylor, own: Array) -> Taylor:
-        return self._arithmetic.activation(f, a, self._choices.fit, own)
+        return self._algebra.activation(f, a, self._choices.fit, own)
 
     def _tensor(self, parts: Sequence[Array], order: int) -> Array:
         """One part of several models, as `[..., units, outputs, *variables]`."""

@@ -7,7 +7,7 @@ import torch
 from hybrid_verifier.bounding.forward_choices import Heuristics
 from hybrid_verifier.network import activations
 from hybrid_verifier.trusted.lifting import gram, lifted
-from hybrid_verifier.trusted.taylor import Arithmetic, Limits, Polynomial, Taylor
+from hybrid_verifier.trusted.taylor import PartSizes, Polynomial, Taylor, TaylorAlgebra
 from hybrid_verifier.trusted.zonotopes import BALL, BOX, NoiseBlock, enclosing, support
 
 BLOCKS = (
@@ -76,10 +76,10 @@ def test_the_ball_holds_all_the_curvature_and_touches_it(pinch, cubic_size):
 def test_a_taylor_model_is_true_part_by_part(f, reach):
     """Of `f(a·f(b) + b)·a`, on the unit disc."""
     rng, owns = np.random.default_rng(2), np.eye(7)[..., None]
-    arithmetic, fit = Arithmetic(np.eye(2)[..., None], 1e-12), Heuristics(None).fit
+    arithmetic, fit = TaylorAlgebra(np.eye(2)[..., None], 1e-12), Heuristics(None).fit
     centers, slopes = rng.normal(size=(2, 40)) * 2, rng.normal(size=(2, 2, 40)) * reach
     a, b = (
-        Taylor(center, Polynomial(linear, errors=0 * owns[0]), Limits(size, 0, 0, 3 * size))
+        Taylor(center, Polynomial(linear, errors=0 * owns[0]), PartSizes(size, 0, 0, 3 * size))
         for center, linear, size in zip(
             centers, slopes, np.hypot(*slopes.swapaxes(0, 1)), strict=True
         )

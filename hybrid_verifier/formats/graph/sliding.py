@@ -12,7 +12,7 @@ from hybrid_verifier.formats.graph.tape import Kind, Symbolic, Tape, Tensor, by_
 from hybrid_verifier.network.sliding import AveragePooling, Convolution, MaxPooling
 from hybrid_verifier.network.windows import Sliding, Transposed
 
-_Layer = Convolution | MaxPooling | AveragePooling
+_Sliding = Convolution | MaxPooling | AveragePooling
 
 
 class ShortError(InputError):
@@ -37,7 +37,7 @@ def convolve(
     check_shape((len(kernel), x.shape[1], *kernel.shape[2:]))
     biases = np.zeros(len(kernel)) if bias is None else constant(bias, "biases")
 
-    def layer(order: list[int]) -> _Layer:
+    def layer(order: list[int]) -> _Sliding:
         turned = kernel.transpose(0, 1, *(2 + axis for axis in order))
         return Convolution(tape.layer, turned, biases, tuple(windows[k] for k in order), groups)
 
@@ -45,14 +45,14 @@ def convolve(
 
 
 def max_pool(tape: Tape, x: Tensor, windows: Sequence[Sliding]) -> Tensor:
-    def layer(order: list[int]) -> _Layer:
+    def layer(order: list[int]) -> _Sliding:
         return MaxPooling(tape.layer, tuple(windows[k] for k in order), x.shape[1])
 
     return _slide(tape, x, layer, x.shape[1], Kind.HIDDEN)
 
 
 def average_pool(tape: Tape, x: Tensor, windows: Sequence[Sliding], count_padding: bool) -> Tensor:
-    def layer(order: list[int]) -> _Layer:
+    def layer(order: list[int]) -> _Sliding:
         ordered = tuple(windows[k] for k in order)
         return AveragePooling(tape.layer, ordered, x.shape[1], count_padding)
 
@@ -79,7 +79,7 @@ def pad(
 
 
 def _slide(
-    tape: Tape, x: Tensor, make: Callable[[list[int]], _Layer], channels: int, kind: Kind | None
+    tape: Tape, x: Tensor, make: Callable[[list[int]], _Sliding], channels: int, kind: Kind | None
 ) -> Symbolic:
     """`make` is told which axis has the steps, by its place first among the axes."""
     if x.ndim not in (3, 4):
