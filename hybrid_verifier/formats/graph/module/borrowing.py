@@ -13,9 +13,7 @@ from hybrid_verifier.formats.graph.module.internals import tensors_in, tree_map_
 _OF_TORCH = {*vars(nn.Module()), "_flat_weights"}
 
 
-def keeper(
-    module: nn.Module, call: Callable[[], Any], start: Any
-) -> tuple[nn.Module, str] | None:
+def keeper(module: nn.Module, call: Callable[[], Any], start: Any) -> tuple[nn.Module, str] | None:
     """The attribute that `forward` accepts a state in, and leaves the next one in."""
     before = tensors_in(start)
     for part in module.modules():
