@@ -62,7 +62,7 @@ class Waiting:
     """An open part. `height` is minus the number of times that it was lightened.
 
     `limit`, on its load by `Influence`, is finite after a miss. A grid's own `load` is infinite
-    until a survey has shown it.
+    until a survey has shown it, or for texts until they are to be bounded alone.
     """
 
     distance: float

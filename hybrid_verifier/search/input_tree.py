@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from heapq import heappop, heappush
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ from hybrid_verifier.search.influence import Influence
 from hybrid_verifier.search.part_shapes import TEXTS, grid_axes, on_grids
 from hybrid_verifier.search.survey import INTERVALS, SurveyLine, survey
 from hybrid_verifier.search.tally import Tally
-from hybrid_verifier.trusted.cover import Cover
+from hybrid_verifier.trusted.cover import Cover, OnGrids
 from hybrid_verifier.verdicts import Reason, Stage
 
 _POINTS = TEXTS, 25, 11, 7
@@ -49,6 +50,8 @@ _STRETCH = 1.2
 _AFTER_A_MISS = 0.88
 """Of a part's load: the limit for its own pieces."""
 _MOST_SURVEYED = 256
+_TOGETHER = 4
+"""At first, so many parts that differ only in their last swap share one grid of texts."""
 _GRID_ENTRIES, _TAYLOR_ENTRIES, _MOST_PARTS = 2**19, 2**17, 64
 """Of a batch's largest arrays."""
 _MOST_VALUES, _PARTS_ON_A_DEVICE = 2**23, 1024
@@ -76,6 +79,7 @@ class InputTree:
         self._accelerator = accelerator_for(options.device, [Problem(question)])
         self._waiting = [Waiting(0.0, 0, 0)]
         self._limits = [_FIRST_LIMIT] * len(_POINTS)
+        self._together = _TOGETHER if self._region.discrete else 1
         self._splits = self._deepest = 0
         self._width = max(node.width for node in program.nodes)
 
@@ -169,7 +173,7 @@ class InputTree:
     def _batch_size(self, axes: int | None) -> int:
         if axes is None and self._accelerator:
             return _PARTS_ON_A_DEVICE
-        return self._size_on_a_core(axes)
+        return self._size_on_a_core(axes) * (self._together if axes == 0 else 1)
 
     def _size_on_a_core(self, axes: int | None) -> int:
         entries = _TAYLOR_ENTRIES if axes is None else _GRID_ENTRIES
@@ -257,7 +261,10 @@ class InputTree:
                 self.seconds = (time.monotonic() - started) / len(batch)
             found = self._violations(self._tried_in(boxes[missed]), deadline)
         else:
-            points, margins, _ = self.cover.bound_on_grids(numbers, _POINTS[axes], deadline)
+            if self._region.discrete:
+                points, margins, _ = self._on_texts(batch, taken, deadline)
+            else:
+                points, margins, _ = self.cover.bound_on_grids(numbers, _POINTS[axes], deadline)
             found = list(points[self.question.least_margin(margins) <= 0])
             if not axes and np.isnan(margins).all():
                 found = self._violations(points, deadline)
@@ -265,13 +272,31 @@ class InputTree:
         for entry, box in zip(batch, boxes, strict=True):
             load, is_open = self._load(box), entry.number in self.cover.open
             loads[is_open].append(entry.load if axes else load)
-            if is_open:
+            if is_open and taken[entry.number] is entry:
                 limit = _AFTER_A_MISS * load if load else -1.0
                 taken[entry.number] = replace(entry, limit=limit, load=math.inf)
         if axes is None:
             self.taylor.note(*loads)
         elif axes:
             self._limits[axes] = next_limit(self._limits[axes], *loads)
+        return found
+
+    def _on_texts(
+        self, batch: list[Waiting], taken: dict[int, Waiting], deadline: Deadline
+    ) -> OnGrids:
+        """A part that misses in a group has not missed yet: it waits to be tried alone."""
+
+        def kind(entry: Waiting) -> object:
+            return sorted(self.cover.open[entry.number].moved)[:-1] if entry.load else entry.number
+
+        size = self._together
+        runs = ([entry.number for entry in run] for _, run in groupby(batch, kind))
+        groups = [run[k : k + size] for run in runs for k in range(0, len(run), size)]
+        found = self.cover.bound_texts(groups, deadline)
+        missed = [k for group in groups if group[1:] for k in group if k in self.cover.open]
+        taken |= {number: replace(taken[number], load=0.0) for number in missed}
+        if len(missed) > len(batch) / 2:
+            self._together //= 2
         return found
 
     def _by_taylor(self, numbers: list[int], deadline: Deadline) -> None:

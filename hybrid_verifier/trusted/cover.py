@@ -6,7 +6,7 @@ method keeps this, whatever its arguments are.
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import combinations, islice, product
+from itertools import chain, combinations, islice, product
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -95,14 +95,27 @@ class Cover:
         self._close(numbers, margins, run.tape if self._keep else np.zeros((len(numbers), 0)))
         return margins
 
-    @np.errstate(all="ignore")
     def bound_on_grids(self, numbers: Iterable[int], points: int, deadline: Deadline) -> OnGrids:
-        """Closes what it can of parts in which equally many inputs move, with `points` along each.
-        For word swaps, the grid is a part's texts."""
+        """Closes what it can of parts in which equally many inputs move, with `points` on each."""
+        if self._question.region.discrete:
+            return self.bound_texts([[number] for number in numbers], deadline)
+        groups, points = [[number] for number in numbers], int(points)
+        grid = _grids([self._open[number] for (number,) in groups], points)
+        return self._bound_grid(groups, grid, Grid(points), deadline)
+
+    def bound_texts(self, groups: Iterable[Iterable[int]], deadline: Deadline) -> OnGrids:
+        """Closes what it can of parts of word swaps. The texts of each group are one grid."""
+        numbers = [list(group) for group in groups]
+        if not (self._question.region.discrete and all(numbers)):
+            raise ValueError("those are no texts")
+        grid = self._texts([[self._open[number] for number in group] for group in numbers])
+        return self._bound_grid(numbers, grid, Grid(2), deadline)
+
+    @np.errstate(all="ignore")
+    def _bound_grid(
+        self, groups: list[list[int]], grid: Floats, leaf: Grid, deadline: Deadline
+    ) -> OnGrids:
         program, discrete = self._question.program, self._question.region.discrete
-        numbers, points = list(numbers), int(points)
-        parts = [self._open[number] for number in numbers]
-        grid = self._texts(parts) if discrete else _grids(parts, points)
         shape = *grid.shape[:-2], program.nodes[-1].width
         margins, radius, lost = np.full(shape, np.nan), np.full(shape[-2:], np.inf), np.zeros(1)
         try:
@@ -117,7 +130,8 @@ class Cover:
             lost = lost + np.nan
         radius = np.where(lost[:, None] == 0, radius, np.inf)
         least = margins.reshape(-1, *shape[-2:]).min(axis=0) - radius
-        self._close(numbers, np.nextafter(least, -np.inf), [Grid(points)] * len(parts))
+        least = np.nextafter(least, -np.inf).repeat([len(group) for group in groups], axis=0)
+        self._close([*chain(*groups)], least, [leaf] * len(least))
         return OnGrids(grid, margins, radius)
 
     def proof_of(self, question: Question) -> CoverProof:
@@ -166,15 +180,16 @@ class Cover:
                 del self._open[number]
                 self._leaves[number], self._least = leaf, np.minimum(self._least, least)
 
-    def _texts(self, parts: list[InputPart]) -> Floats:
-        """`[texts, parts, rows, width]`. A part with fewer than the most repeats its own."""
-        each = [list(islice(self._swaps(part), MOST_POINTS + 1)) or [()] for part in parts]
+    def _texts(self, groups: list[list[InputPart]]) -> Floats:
+        """`[texts, groups, rows, width]`. A group with fewer than the most repeats its own."""
+        swaps = (chain(*map(self._swaps, parts)) for parts in groups)
+        each = [list(islice(texts, MOST_POINTS + 1)) or [()] for texts in swaps]
         counted, most = self._question.region.counted, max(map(len, each))
-        if most > MOST_POINTS or any(np.ptp(part.box[:, counted:], axis=0).any() for part in parts):
+        if most > MOST_POINTS or np.ptp(self._root[:, counted:], axis=0).any():
             raise ValueError("that part is no short list of texts")
-        grid = np.zeros((most, len(parts), *self._root.shape[1:]))
-        for k, (part, texts) in enumerate(zip(parts, each, strict=True)):
-            grid[:, k, counted:] = part.box[0, counted:]
+        grid = np.zeros((most, len(groups), *self._root.shape[1:]))
+        grid[:, :, counted:] = self._root[0, counted:]
+        for k, texts in enumerate(each):
             for text in range(most):
                 grid[text, k].flat[list(texts[text % len(texts)])] = 1
         return grid

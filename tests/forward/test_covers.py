@@ -201,6 +201,22 @@ def test_any_steps_keep_a_counterexample_in_an_open_part(kind):
     assert closed
 
 
+def test_parts_that_share_a_grid_of_texts_close_only_together():
+    toy = Toy(1, "tanh", text=True)
+    asked = toy.instance(synonyms=SYNONYMS, max_words=1).claim.pose(toy.network, toy.x)
+    rows, least = np.flatnonzero(asked.region.allowed.any(axis=1))[:2], []
+    for row in rows:
+        least.append(toy.margins(toy.sequences({"synonyms": 0, "frames": [row]})[1:]).min())
+    asked = shifted(asked, np.mean(least))
+    cover = Cover(asked, forward_plan(asked.program, TIGHT), keep=False)
+    rest, first = cover.choose(0, rows[0])
+    _, second = cover.choose(rest, rows[1])
+    cover.bound_texts([[first, second]], NEVER)
+    assert cover.open.keys() >= {first, second}
+    cover.bound_texts([[first], [second]], NEVER)
+    assert [first in cover.open, second in cover.open] == list(least < np.mean(least))
+
+
 def test_a_cover_proves_no_other_question():
     asked = Claim(eps=0.01, max_frames=1).pose(model("gru"), X)
     tree = InputTree(asked, BLIND)
