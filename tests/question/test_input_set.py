@@ -19,7 +19,6 @@ MAY_ASK = {
     "trusted/device_inputs.py",
     "bounding/minimiser.py",
     "accelerated/minimiser.py",
-    "hardening/regions.py",
     # The checker, and its reader of certificates.
     "proof/certificate.py",
     "proof/checker/region.py",
