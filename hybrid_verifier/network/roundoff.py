@@ -28,6 +28,8 @@ _OWN_ROUNDINGS = 6
 _FACTOR_ROUNDINGS = 8
 """Of batch normalisation's factor, and of its product with a weight."""
 _PRODUCT_ROUNDINGS = 4
+_LEAST_OFFSET = 2.0**-200
+"""Marks the readers of a batch normalisation that has no constants."""
 _NONE = np.zeros(1)
 _SPARE = 1 + 2.0**-20
 """Covers the float64 arithmetic that works out an allowance."""
@@ -116,16 +118,19 @@ def _rates(
     if not isinstance(node, Affine):
         fixed, on_operand, on_result = node.activation.float_error
         return fixed * unit + node.activation.cutoff_error, on_operand * unit, on_result * unit
-    count, weights = _summands(node), np.zeros(node.width)
+    count, (weights, flushed) = _summands(node), np.zeros((2, node.width))
     for term in node.terms:
-        weights[term.rows] += np.abs(term.weight).reshape(len(term.weight), -1).sum(1)
+        sizes = np.abs(term.weight).reshape(len(term.weight), -1)
+        weights[term.rows] += sizes.sum(1)
+        flushed[term.rows] += ((sizes > 0) & (sizes < tiny)).sum(1)
     own, additions = _OWN_ROUNDINGS + node.roundings + more, np.maximum(count - 1, 0)
     room = 1 - (own + additions) * unit
     each = unit / np.maximum(room, 0.5)
-    # Underflow may flush any source, product or partial sum to zero, and any weight too.
-    fixed = tiny * (weights + 4 * largest * count) + (2 * own + 3 * count) * each * offsets
+    # Underflow may flush any source, product or partial sum to zero, and a tiny or folded weight.
+    flushed += (count + more) * (offsets + more > 0)
+    fixed = tiny * (2 * count + weights + 2 * largest * flushed)
+    fixed += ((2 * own + 3 * count) * offsets + node.drift) * each
     fits = (room > 0.5) & (weights + offsets < largest)
-    fixed += node.drift * each
     return np.where(fits, fixed, np.inf), (own + additions / 2) * each, additions / 2 * each
 
 
@@ -164,5 +169,5 @@ class _Folding:
                 offsets[term.rows] += sizes @ read if sizes.ndim == 2 else sizes * read
         self._terms[node.values] = np.maximum(_summands(node), before * node.folds)
         if node.folds:
-            self._offsets[node.values] = sum(map(np.abs, node.biases), offsets)
+            self._offsets[node.values] = sum(map(np.abs, node.biases), offsets + _LEAST_OFFSET)
         return (_FACTOR_ROUNDINGS + before) * node.folds, offsets

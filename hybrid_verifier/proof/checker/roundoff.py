@@ -51,25 +51,27 @@ class Roundoff:
                 fixed += f.cutoff
                 self._limits[node.values] = f.limit
             else:
-                count, weights, offsets = sums = np.zeros((3, node.width))
+                count, weights, flushed, offsets = sums = np.zeros((4, node.width))
                 count += sum(bias != 0 for bias in node.biases)
                 for term in node.terms:
                     if (key := id(term.weight)) not in of_weights:
                         sizes = abs(term.weight).reshape(len(term.weight), -1)
-                        of_weights[key] = np.array([(sizes > 0).sum(1), sizes.sum(1)])
-                    sums[:2, term.rows] += of_weights[key]
+                        counted = sizes > 0, sizes, (sizes > 0) & (sizes < tiny)
+                        of_weights[key] = np.sum(counted, axis=2)
+                    sums[:3, term.rows] += of_weights[key]
                     if constants[term.sources].any():  # it may be folded into this sum
                         offsets[term.rows] += times(abs(term.weight), constants[term.sources])
-                own, terms[node.values] = _OF_A_TERM + node.roundings, count
+                more, terms[node.values] = 0, count
                 if node.folds:  # or into the sum before it
                     before = max((terms[term.sources].max() for term in node.terms), default=0)
-                    own += _OF_A_FOLDED_FACTOR + before
+                    more = _OF_A_FOLDED_FACTOR + before
                     terms[node.values] = np.maximum(count, before)
-                    constants[node.values] = sum(map(abs, node.biases), offsets)
+                    constants[node.values] = sum(map(abs, node.biases), offsets + 2.0**-200)
                 # Each addition errs by a partial sum's roundoff, of at most (mass + result) / 2.
-                additions = np.maximum(count - 1, 0)
+                own, additions = _OF_A_TERM + node.roundings + more, np.maximum(count - 1, 0)
                 each = unit / np.maximum(room := 1 - (own + additions) * unit, 0.5)
-                fixed[:] = tiny * (weights + 4 * self.largest * count)
+                flushed += (count + more) * (offsets + more > 0)  # a folded weight may underflow
+                fixed[:] = tiny * (2 * count + weights + 2 * self.largest * flushed)
                 fixed += ((2 * own + 3 * count) * offsets + node.drift) * each
                 fixed[~((room > 0.5) & (weights + offsets < self.largest))] = np.inf
                 on_result[:], on_mass[:] = additions / 2 * each, (own + additions / 2) * each
