@@ -57,7 +57,8 @@ def at_the_edge(kind="relu", norm="inf"):
     for seed in range(20):
         model = network(kind, seed)
         safe, broken = edge(lambda eps, model=model: robustness(model, region_around(X, eps, norm)))
-        if broken and len(where(proof := opened(written(safe, timeout=10)), StepKind.SPLIT)):
+        proof = opened(written(safe, mode="refine", depth=4))
+        if broken and len(where(proof, StepKind.SPLIT)):
             return model, proof, opened(written(broken))
     raise AssertionError("no proof needed a split")
 
