@@ -41,6 +41,28 @@ def test_gated_cells_keep_the_numbering_of_format_1(cell):
     assert check(SAMPLES / cell / "label.hvc", SAMPLES / cell / "model.safetensors")
 
 
+@pytest.mark.parametrize(
+    ("name", "cell", "words"),
+    [
+        ("splits", "", "splits 2,"),
+        ("cuts", "", "splits 9,"),
+        ("cases", "", "cases 3"),
+        ("counterexample", "", "FAILS"),
+        ("offset", "gru", "parts of the inputs 30"),
+        ("frames", "gru", "at most 1 of the frames"),
+        ("change", "gru", "within 1.0 of its clean value"),
+        ("forward", "lstm", "forward passes 1"),
+    ],
+)
+def test_format_2_is_accepted(name, cell, words):
+    """These too are never written again."""
+    file = SAMPLES.with_name("format_2") / f"{name}.hvc"
+    checked = check(file, SAMPLES / cell / "model.safetensors")
+    assert checked.arithmetic == ("real" if name == "counterexample" else "float32")
+    assert checked.accepted
+    assert words in str(checked)
+
+
 def test_reading_and_writing_change_nothing():
     for content in (PROOF, RANGE):
         again = opened(content).to_bytes()
