@@ -158,10 +158,14 @@ class Question:
         """Each rival's largest margin: `[..., outputs]` to `[..., rivals]`."""
         return np.stack([margins[..., list(r.margins)].max(-1) for r in self.rivals], axis=-1)
 
+    def violation_margins(self, margins: Floats) -> Floats:
+        """The same without the guards, which no attack aims at and no result shows."""
+        return self.rival_margins(margins)[..., : len(self.violations)]
+
     def least_margin(self, margins: Floats) -> Floats:
         """`[..., outputs]` to `[...]`: at most 0 just where a witness could have these margins."""
         slack = [rival.slack for rival in self.violations]
-        return (self.rival_margins(margins)[..., : len(slack)] + slack).min(-1)
+        return (self.violation_margins(margins) + slack).min(-1)
 
     def margin_at(self, x: Floats, dtype: type[np.floating] = np.float64) -> Floats:
         """The least margin at inputs `[..., steps, features]`, in floating point."""

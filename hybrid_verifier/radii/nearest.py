@@ -168,7 +168,7 @@ class Nearest:
 
     def _margins(self, x: Floats) -> Floats:
         question = self.grid.question
-        return question.rival_margins(question.program.run(x))
+        return question.violation_margins(question.program.run(x))
 
     def _violates(self, x: Floats) -> Flags:
         return self.grid.question.margin_at(x) <= 0

@@ -71,9 +71,11 @@ class Falsifier:
         self.deadline.check()
         steps = steps_in_time(self.problem, len(rivals), steps, self.deadline) if self.attack else 0
         margins, reached = descend(self.problem, rivals, points, steps)
-        for row in np.argsort(margins)[:_REPLAYS_A_ROUND]:
-            if margins[row] < self._lowest[0]:
-                self._lowest = margins[row], reached[row : row + 1]
+        order = np.argsort(margins)
+        if margins[row := order[0]] < self._lowest[0]:
+            self._lowest = margins[row], reached[row : row + 1]
+        # A guard's margin may be the lowest, and yet its point violates nothing.
+        for row in order[rivals[order] < len(self.problem.question.violations)][:_REPLAYS_A_ROUND]:
             if not margins[row] > _WORTH_REPLAYING * self.scale:
                 moved = not np.array_equal(reached[row], points[row])
                 x = self.problem.fast.lift(reached[row : row + 1])[0]
@@ -114,4 +116,4 @@ class Falsifier:
             except OutOfTimeError:
                 return None
             margins = np.array([rounded_up(margin) for margin in exact])
-        return float(question.rival_margins(margins)[: len(question.violations)].min())
+        return float(question.violation_margins(margins).min())

@@ -13,8 +13,8 @@ from hybrid_verifier.options import Options
 from hybrid_verifier.proof.writing import certificate
 from hybrid_verifier.question.conditions import Condition
 from hybrid_verifier.question.robustness import region_around
-from hybrid_verifier.runs.asking.claim import BoxClaim
-from hybrid_verifier.search.decide import decide
+from hybrid_verifier.runs.asking.claim import BoxClaim, Claim
+from hybrid_verifier.search.decide import decide, triage
 
 
 class Classifier(torch.nn.Module):
@@ -189,3 +189,34 @@ def test_outputs_far_below_a_softmaxs_largest_can_tie(final, top, ties):
     found = decide(question, Options.of(certify=True))
     assert (found.verdict, found.real_holds) == (("unknown", True) if ties else ("verified", False))
     assert ties or hv.check(certificate(question, found.transcript, {}), network).accepted
+
+
+@pytest.mark.parametrize("steps", [1, 3])
+@pytest.mark.parametrize(("top", "ties"), [(200.0, True), (50.0, False)])
+def test_a_label_far_below_a_third_class_can_tie_with_its_target(steps, top, ties, monkeypatch):
+    model, x = squashing(torch.nn.Softmax(-1), top, 0.5, 0.0), np.zeros((steps, 1))
+    model, x[0] = model[steps > 1 :], 100  # each step has a softmax of its own
+    outputs = model(torch.tensor(x[None]).float())
+    assert (outputs[..., 1] <= outputs[..., 2]).any() == ties
+    assert hv.verify(model, x, eps=0.1, label=0).verdict == "verified"
+    asked = {"eps": 0.1, "label": 1, "target": 2, "certify": True}
+    result = hv.verify(model, x, **asked)
+    assert (result.verdict, result.real_holds) == ("unknown" if ties else "verified", ties)
+    assert ties or hv.check(result.certificate, model).accepted
+    monkeypatch.setattr("hybrid_verifier.question.ties._guarded", lambda own, *_: (own, ()))
+    unguarded = hv.verify(model, x, **asked)
+    assert unguarded.verdict == "verified"
+    assert not hv.check(unguarded.certificate, model).accepted
+
+
+def test_a_guard_that_fails_hides_neither_the_clean_margin_nor_the_nearest_counterexample():
+    """Class 0 overtakes class 1 at 0.5, where both sigmoids have long been 1."""
+    model, x = squashing(torch.nn.Sigmoid(), 20.0, 21.0), np.zeros((1, 1))
+    model[1].weight[1] = -1
+    asked = {"label": 1, "task": "classes"}
+    change = hv.verify(model, x, eps=0.6, **asked).change
+    assert (change.rival, change.clean_margin) == ("0", 1)
+    model[1].weight[:] = torch.tensor([[-1], [-3]])  # now the guard is worst the other way
+    question = Claim(eps=0.6, **asked).pose(hv.load(model, example=x[None]), x)
+    assert triage(question, Options.of()).verdict == "falsified"
+    assert hv.radius(model, x, mode="bounds", **asked).upper == pytest.approx(0.5, rel=0.01)

@@ -65,36 +65,41 @@ def ended(given: Certificate, model: Program, network: Network) -> Margins:
     # A sigmoid that is a node has its own allowance. One that is not is compared with a half.
     each = {None: 0, "sigmoid": 0 if lowered.squashing else 128}.get(network.squashing, 32)
     rounded = each and given.arithmetic != "real" and not (refuting or lowered.squashing)
-    can_tie = rounded and (network.squashing == "sigmoid" or isinstance(claim, Conditions))
-    if can_tie and (guards := _guards(nodes, model.nodes[-1], network.squashing)):
+    of_labels = not isinstance(claim, Conditions)
+    if rounded and (guards := _guards(nodes, model.nodes[-1], network, of_labels)):
         rivals, each = rivals + guards, 2**17 if network.squashing == "sigmoid" else 128
     program = Program(model.steps, model.features, tuple(nodes), ending=each * float(mass))
     return Margins(program, rivals, frozenset(strict))
 
 
-def _guards(nodes: _Nodes, logits: Node, squashing: str | None) -> list[list[int]]:
+def _guards(nodes: _Nodes, logits: Node, network: Network, of_labels: bool) -> list[list[int]]:
     """Adds margins that keep compared logits from where their outputs could round to a tie.
 
     Under a sigmoid, the larger stays above −9 and the smaller below 9. Under a softmax the larger,
-    and under its logarithm both, stay less than 64 below every logit.
+    and under its logarithm both, stay less than 64 below every logit of that softmax, unless the
+    larger is a label that must beat them all.
     """
-    (larger, smaller), unit = np.zeros((2, logits.values.stop), bool), np.ones(logits.width)
+    larger, smaller = np.zeros((2, logits.values.stop), bool)
     for term in (term for node in nodes if isinstance(node, Affine) for term in node.terms):
         if logits.start <= term.source < logits.values.stop and term.weight.ndim == 2:
             comparing = term.weight[(term.weight != 0).sum(1) > 1]
             larger[term.sources] |= (comparing > 0).any(0)
             smaller[term.sources] |= (comparing < 0).any(0)
-    if squashing == "sigmoid":
-        weights, reach = [unit * larger[logits.values], -unit * smaller[logits.values]], 9.0
-    else:
-        watched = (larger | smaller & (squashing == "log_softmax"))[logits.values]
-        weights, reach = [row - np.diag(unit) for row in np.diag(unit)[watched]], 64.0
-    if not len(used := np.flatnonzero([w.reshape(len(w), -1).any(1) for w in weights])):
+    width, blocks = network.softmax_width or logits.width, []
+    for start in range(logits.start, logits.values.stop, width):
+        above, below = larger[start : start + width], smaller[start : start + width]
+        if network.squashing == "sigmoid":
+            blocks += [(start, 1.0 * above), (start, -1.0 * below)]
+        elif not (of_labels and above.sum() == 1 and (above | below).all()):
+            watched = above | below & (network.squashing == "log_softmax")
+            blocks += [(start, row - np.eye(width)) for row in np.eye(width)[watched]]
+    if not len(used := np.flatnonzero([w.reshape(width, -1).any(1) for _, w in blocks])):
         return []
     last = nodes.pop()
     assert isinstance(last, Affine)
-    first, count = last.width, logits.width * len(weights)
-    terms = [Term(first + k * logits.width, logits.start, 64 * w) for k, w in enumerate(weights)]
+    first, count = last.width, width * len(blocks)
+    reach = 9.0 if network.squashing == "sigmoid" else 64.0
+    terms = [Term(first + k * width, start, 64 * w) for k, (start, w) in enumerate(blocks)]
     biases = [np.pad(bias, (0, count)) for bias in last.biases]
     biases.append(np.r_[np.zeros(first), np.full(count, 64 * reach)])
     nodes.add(Affine, first + count, (*last.terms, *terms), tuple(biases))

@@ -173,7 +173,7 @@ class Claim(Requirement):
             prop = replace(prop, deadline=deadline)
         question = prop.on(region, front)
         masks = None if network.mask_value is None else network.maskable
-        return covering(replace(question, masks=masks), self.covered(network), network.squashing)
+        return covering(replace(question, masks=masks), self.covered(network), network)
 
     def _word_swaps(
         self, synonyms: Synonyms, network: Network, around: Region, x: Floats

@@ -44,7 +44,7 @@ def told(claim: Claim, network: Network, question: Question, witness: Witness) -
             moved = f"an initial state that is off by up to {most:.3g}"
             parts["what"] = f"{first}, with {moved}" if first else moved
     values = question.program.evaluate(question.region.center)
-    clean_margin = question.rival_margins(values[question.program.outputs]).min()
+    clean_margin = question.violation_margins(values[question.program.outputs]).min()
     change = Change(
         rival=witness.rival.name,
         clean_margin=float(clean_margin) + question.min_margin,
