@@ -26,8 +26,8 @@ class Case:
 
 PROOF = Case("proof", 0.02)
 COUNTEREXAMPLE = Case("counterexample", 0.08)
-# The margin falls from 4.8 to 0.002 here, and to 0 before 0.0508. With some thirty unstable units
+# The margin falls from 4.8 to 0.02 here, and to 0 before 0.0508. With some thirty unstable units
 # and two splits, only a relaxation that is all but exact could prove it.
-TOO_HARD = Case("hard-refine", 0.0507, Mode.REFINE, depth=2)
-SETTLED = Case("hard-complete", 0.0507, Mode.COMPLETE, depth=2)
+TOO_HARD = Case("hard-refine", 0.0505, Mode.REFINE, depth=2)
+SETTLED = Case("hard-complete", 0.0505, Mode.COMPLETE, depth=2)
 CASES = (PROOF, COUNTEREXAMPLE, TOO_HARD, SETTLED)

@@ -24,8 +24,8 @@ def _stored(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def run(command, folder, *more):
-    return invoke(*command.split(), "--out", folder, "--jobs", 1, *more)
+def run(command, folder, *more, arithmetic="real"):
+    return invoke(*command.split(), "--out", folder, "--jobs", 1, "--arithmetic", arithmetic, *more)
 
 
 def lines(folder):
@@ -39,6 +39,14 @@ def test_a_folder_opens_and_resumes_once_the_readout_is_said(folder):
     assert run(COMMANDS[folder], folder).status == 2
     assert run(COMMANDS[folder], folder, "--readout", "last").status in (0, 3)
     assert lines(folder) == before
+
+
+def test_a_proof_for_the_reals_is_set_aside_and_not_taken_for_one_in_float32():
+    before = lines("strict")
+    run(COMMANDS["strict"], "strict", "--readout", "last", arithmetic="float32")
+    assert [line["arithmetic"] for line in saved(Path("strict"))] == ["float32"]
+    run(COMMANDS["strict"], "strict", "--readout", "last")
+    assert lines("strict") == before
 
 
 def test_a_solvers_word_is_not_taken_for_a_proof():
