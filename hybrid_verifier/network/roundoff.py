@@ -116,8 +116,8 @@ def _rates(
     if isinstance(node, Product):
         return tiny, tiny, _PRODUCT_ROUNDINGS * unit
     if not isinstance(node, Affine):
-        fixed, on_operand, on_result = node.activation.float_error
-        return fixed * unit + node.activation.cutoff_error, on_operand * unit, on_result * unit
+        plain, on_operand, on_result = node.activation.float_error
+        return plain * unit + node.activation.cutoff_error, on_operand * unit, on_result * unit
     count, (weights, flushed) = _summands(node), np.zeros((2, node.width))
     for term in node.terms:
         sizes = np.abs(term.weight).reshape(len(term.weight), -1)
