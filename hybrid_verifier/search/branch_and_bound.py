@@ -111,4 +111,9 @@ class BranchAndBound:
     def _try_minimisers(self, batch: LeafBatch) -> None:
         bounder, worst = self.bounds.bounder, batch.take(np.argsort(batch.estimate)[:LANES])
         stage = Stage.REFINE if worst.depth.any() else Stage.BOUNDS
-        bounder.context.falsifier.from_points(worst.rival, bounder.minimisers(worst), stage)
+        falsifier, points = bounder.context.falsifier, bounder.minimisers(worst)
+        falsifier.from_points(worst.rival, points, stage)
+        if not falsifier.attack and worst.size > 1:
+            # Minimisers are corners, and a violation may lie only between them.
+            counts = np.arange(1, worst.size + 1, dtype=points.dtype)[:, None]
+            falsifier.from_points(worst.rival, points.cumsum(axis=0) / counts, stage)

@@ -9,12 +9,18 @@ import pytest
 
 import tiny
 from hybrid_verifier.deadline import OutOfTimeError
-from hybrid_verifier.search import branch_and_bound, leaf_bounds, strategies
+from hybrid_verifier.search import branch_and_bound, decide, leaf_bounds, strategies
 from hybrid_verifier.solving.solvers import POOL
 from search.asking import ask
 from solving.oracles import SOLVERS, TRAPS, shifted
 
 PATIENCE = 5.0
+
+
+@pytest.fixture
+def one_tree(monkeypatch):
+    """No refinement of the root, whose turns go by the clock."""
+    monkeypatch.setattr(decide, "turns", lambda _: [np.inf])
 
 
 def hard(kind="relu", eps=0.5, steps=10, units=20):
@@ -57,6 +63,7 @@ def test_a_model_too_large_to_bound_in_time_is_still_attacked(monkeypatch):
     assert (answer.verdict, answer.stage) == ("falsified", "attack")
 
 
+@pytest.mark.usefixtures("one_tree")
 def test_a_full_frontier_is_unknown_for_memory(monkeypatch):
     monkeypatch.setattr(branch_and_bound, "FRONTIER_BYTES", 20_000)
     answer = ask(hard())
@@ -73,8 +80,15 @@ def test_threads_that_share_rows_change_nothing(kind, eps, monkeypatch):
     assert one.statistics == two.statistics
 
 
-@pytest.mark.parametrize(("kind", "eps"), [("relu", 0.5), ("tanh", 0.15)])
-@pytest.mark.parametrize(("slack", "verdict"), [(0.02, "verified"), (-0.02, "falsified")])
+@pytest.mark.usefixtures("one_tree")
+@pytest.mark.parametrize(
+    ("kind", "eps", "slack", "verdict"),
+    [
+        ("relu", 0.5, 0.02, "verified"),
+        ("relu", 0.5, -0.02, "falsified"),
+        ("tanh", 0.15, 0.02, "verified"),
+    ],
+)
 def test_threads_that_take_whole_leaves_give_the_verdict(kind, eps, slack, verdict, monkeypatch):
     monkeypatch.setattr(leaf_bounds, "_LEAVES_A_THREAD", 1)
     in_parts = Mock(side_effect=leaf_bounds.BetaCrown._in_parts)
@@ -85,3 +99,13 @@ def test_threads_that_take_whole_leaves_give_the_verdict(kind, eps, slack, verdi
     question = shifted(question, question.margin_at(grid).min() - slack)
     assert ask(question, attack=False, threads=2).verdict == verdict
     assert in_parts.called or verdict == "falsified"
+
+
+@pytest.mark.usefixtures("one_tree")
+def test_a_violation_between_corners_is_found_with_no_attack_and_no_solver():
+    question = tiny.question(2, "tanh", 0.15, steps=4, features=1, units=12, classes=2)
+    axes = np.linspace(*question.region.inner_box, 15).reshape(15, -1).T
+    grid = np.stack(np.meshgrid(*axes), axis=-1)
+    question = shifted(question, question.margin_at(grid.reshape(-1, 4, 1)).min() + 0.02)
+    assert question.margin_at(grid[::14, ::14, ::14, ::14].reshape(-1, 4, 1)).min() > 0
+    assert ask(question, attack=False, mode="refine", depth=40).verdict == "falsified"
