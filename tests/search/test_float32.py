@@ -9,10 +9,13 @@ import pytest
 import torch
 
 import hybrid_verifier as hv
+from hybrid_verifier.deadline import NEVER
 from hybrid_verifier.options import Options
 from hybrid_verifier.proof.writing import certificate
 from hybrid_verifier.question.conditions import Condition
 from hybrid_verifier.question.robustness import region_around
+from hybrid_verifier.radii.grid import RadiusGrid
+from hybrid_verifier.radii.nearest import Nearest
 from hybrid_verifier.runs.asking.claim import BoxClaim, Claim
 from hybrid_verifier.search.decide import decide, triage
 
@@ -219,4 +222,5 @@ def test_a_guard_that_fails_hides_neither_the_clean_margin_nor_the_nearest_count
     model[1].weight[:] = torch.tensor([[-1], [-3]])  # now the guard is worst the other way
     question = Claim(eps=0.6, **asked).pose(hv.load(model, example=x[None]), x)
     assert triage(question, Options.of()).verdict == "falsified"
-    assert hv.radius(model, x, mode="bounds", **asked).upper == pytest.approx(0.5, rel=0.01)
+    nearest = Nearest(RadiusGrid(question, 0.01), True, np.random.default_rng(0), NEVER)
+    assert nearest.violations()[-1].item() == pytest.approx(0.5, rel=0.01)
