@@ -103,6 +103,21 @@ def test_a_preset_is_read_only_where_it_picks_options_and_strategies():
     assert readers == {"options.py", "search/strategies.py"}
 
 
+def test_only_the_input_sets_and_their_kernels_ask_which_norm_it_is():
+    askers = {
+        name
+        for name, path in FILES.items()
+        for node in nodes(path)
+        if (isinstance(node, ast.Attribute) and ast.unparse(node.value) == "Norm")
+        or (isinstance(node, ast.Name) and node.id in ("LINF", "L2", "L1"))
+    }
+    assert {name for name in askers if not name.startswith(("question/", "proof/checker/"))} == {
+        *("trusted/packing.py", "trusted/input_sets.py", "trusted/device_inputs.py"),
+        *("bounding/minimiser.py", "accelerated/minimiser.py"),
+        "runs/asking/claim.py",  # the flag's default
+    }
+
+
 def type_names(path):
     """Its classes, and its aliases, which are the globals that are named like classes."""
     for node in nodes(path):

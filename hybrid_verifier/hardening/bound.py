@@ -1,7 +1,5 @@
 """The verifier's own forward pass, on live weights, so that it can be trained against."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -10,10 +8,8 @@ from hybrid_verifier.bounding.forward_choices import Heuristics
 from hybrid_verifier.bounding.forward_plan import QUICK, forward_plan
 from hybrid_verifier.hardening.batches import Batch
 from hybrid_verifier.trusted.forward import ForwardPass, Frames
-from hybrid_verifier.trusted.packing import L1, L2, LINF
-from hybrid_verifier.trusted.zonotopes import BALL, BOX, Blocks, stacked, support
+from hybrid_verifier.trusted.zonotopes import Blocks, stacked, support
 
-_DUALS = {LINF: BOX, L2: BALL, L1: math.inf}
 _BYTES, _BYTES_A_PAIR = 2**30, 24
 """What autograd may hold, and about what it does for each value and unit of the widest node."""
 _RUNAWAY = 1e3
@@ -44,7 +40,7 @@ def farthest_outputs(
     middle, numbers = changes.frames(center[:count]).double(), batch.numbers.double().clone()
     if numbers.requires_grad:  # an overflow in the pass is not to spoil the user's weights
         numbers.register_hook(lambda gradient: gradient.nan_to_num(0, 0, 0))  # type: ignore[no-untyped-call]
-    frames = Frames(middle, radii.double(), _DUALS[changes.hulls.packed.norm])
+    frames = Frames(middle, radii.double(), changes.dual)
     run = ForwardPass(program, frames, _FixedWeights(program), batch.live.arrays(numbers))
     if not all(
         torch.max(radius) < _RUNAWAY for *_, radius in run.run(forward_plan(program, QUICK))

@@ -38,6 +38,7 @@ class Changes(NamedTuple):
     hulls: Hulls
     counted: int
     budgets: Tensor | None
+    dual: float
 
     @classmethod
     def of(
@@ -51,7 +52,7 @@ class Changes(NamedTuple):
         first = sets[0]
         hulls = Hulls(packed, first.center.shape, clean)
         budgets = None if first.budget is None else clean.new_tensor([s.budget for s in sets])
-        return cls(clean, factors, hulls, first.counted, budgets)
+        return cls(clean, factors, hulls, first.counted, budgets, float(first.hull.norm.dual))
 
     @property
     def radii(self) -> Tensor:
