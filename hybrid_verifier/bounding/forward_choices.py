@@ -29,7 +29,6 @@ class Heuristics:
         self._program = program
         self._importance: dict[object, Array] = {}
         self._kind: object = None
-        self._norms: Array = None
 
     def weights(self, first: int, generators: Array, blocks: Blocks) -> Array:
         """Each symbol, or ball of them, by the length of its generators: the least trace."""

@@ -135,22 +135,6 @@ class Reverse:
 
 
 @dataclass(frozen=True, eq=False)
-class Repeat:
-    """Each vector so many times: Keras's `RepeatVector`, and upsampling to the nearest step."""
-
-    name: str
-    times: int
-
-    def __call__(self, build: Builder, sequence: list[Signal]) -> list[Signal]:
-        limits.STEPS.check(len(sequence) * self.times, f"The output of {self.name}")
-        stored = each(build, self.name, sequence, build.selection)
-        return [vector for vector in stored for _ in range(self.times)]
-
-    def __str__(self) -> str:
-        return f"repeated {self.times} times"
-
-
-@dataclass(frozen=True, eq=False)
 class Average:
     name: str
 

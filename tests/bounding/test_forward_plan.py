@@ -10,7 +10,7 @@ from hybrid_verifier.bounding.forward_plan import TIGHT, forward_plan, forward_w
 from hybrid_verifier.network.activations import TANH
 from hybrid_verifier.network.attention import attend
 from hybrid_verifier.network.builder import Builder
-from hybrid_verifier.network.layers import Activate, Dense, Maximum, Recurrent, Repeat
+from hybrid_verifier.network.layers import Activate, Dense, Maximum, Recurrent
 from hybrid_verifier.network.norms import LayerNorm
 from hybrid_verifier.network.program import Place
 from hybrid_verifier.network.signal import Signal
@@ -29,7 +29,7 @@ def residual(build, sequence):
 
 
 def decoder(build, sequence):
-    repeated = Repeat("again", len(sequence))(build, sequence[-1:])
+    repeated = [build.selection(sequence[-1])] * len(sequence)
     return replace(FIRST, name="top")(build, SECOND(build, repeated))
 
 

@@ -14,7 +14,7 @@ from hybrid_verifier.bounding.forward_plan import QUICK, TIGHT
 from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.network.activations import RELU, TANH
 from hybrid_verifier.network.attention import attend, dot, softmax
-from hybrid_verifier.network.layers import Activate, Dense, LayeredNetwork, Recurrent, Repeat
+from hybrid_verifier.network.layers import Activate, Dense, LayeredNetwork, Recurrent
 from hybrid_verifier.network.norms import LayerNorm, UnitNorm
 from hybrid_verifier.network.signal import Signal
 from hybrid_verifier.network.sliding import AveragePooling, Convolution, MaxPooling
@@ -34,6 +34,13 @@ class Own:
 
     def __call__(self, build, sequence):
         return [self.function(build, sequence)]
+
+
+class Thrice:
+    name = "again"
+
+    def __call__(self, build, sequence):
+        return [build.selection(sequence[0])] * 3
 
 
 def by_last_state(build, states):
@@ -78,7 +85,7 @@ def network(name):
         "softmax": [rnn("tanh"), Own(by_weights)],
         "norms": [rnn("tanh"), norm, rnn("tanh", 4, Readout.MEAN), UnitNorm("unit", 1e-24)],
         "norm in a cell": [Own(in_a_cell)],
-        "decoder": [rnn("gru", readout=Readout.LAST), Repeat("again", 3), rnn("gru", 4, "mean")],
+        "decoder": [rnn("gru", readout=Readout.LAST), Thrice(), rnn("gru", 4, "mean")],
     }[name]
     return LayeredNetwork(features=2, layers=(*layers, Dense("out", drawn(3, 4), drawn(3))))
 

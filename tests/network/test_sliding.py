@@ -9,7 +9,6 @@ from torch.nn import functional
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.network.activations import RELU
 from hybrid_verifier.network.builder import Builder
-from hybrid_verifier.network.layers import Repeat
 from hybrid_verifier.network.program import Affine
 from hybrid_verifier.network.signal import Signal
 from hybrid_verifier.network.sliding import AveragePooling, Convolution, MaxPooling
@@ -105,10 +104,6 @@ def test_relus_move_behind_max_pooling():
     assert_same(layer, lambda x: functional.max_pool2d(x.relu(), (2, 3), 2, (0, 1)), 2, 4, 6)
     nodes = unrolled(layer, 4, 12).nodes
     assert {node.width for node in nodes if not isinstance(node, Affine)} == {6}
-
-
-def test_repeating_is_upsampling():
-    assert_same(Repeat("up", 3), nn.Upsample(scale_factor=3), 2, 4)
 
 
 def test_a_convolution_is_sparse_and_its_steps_share_their_weights():
