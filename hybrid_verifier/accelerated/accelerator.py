@@ -92,7 +92,8 @@ class Accelerator:
             self._tried.add(key)
 
     def _in_launches(self, count: int, each: int, most: int, work: Callable[[slice], T]) -> list[T]:
-        """Covers `count` items that take `each` bytes, and at `most` so many at a time."""
+        """Runs `work` on slices of `count` items of `each` bytes, and halves a slice that does not
+        fit in memory. No slice is longer than `most`."""
         self.budget = self.budget or _free_bytes(self.device)
         found, first = [], 0
         while first < count:

@@ -1,4 +1,4 @@
-"""The ascent of `bounding/ascent.py` for all of a job's rows at once, in `[values, rows]` tensors.
+"""α,β-CROWN's gradient ascent, as in `bounding/ascent.py`, in `[values, rows]` tensors.
 
 It reads nothing back, so the host never waits for it. For that, every row takes every step.
 """

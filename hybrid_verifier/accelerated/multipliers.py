@@ -39,8 +39,10 @@ class Alphas(Multipliers):
             self._hull = on_tensors(lines.line_ends)(form.kind, form.shape, *self._ends)
 
     def both_lines(self) -> tuple[Tensor, ...]:
-        """A line depends on its coefficient only by its sign. These are `[2, count, rows]`, for
-        below and above: the slope, the offset and, but for a rectifier, the third of a `Line`."""
+        """Each unit's lower and upper relaxation, of which its coefficient's sign will pick one.
+
+        They are the entries of a `lines.Line`, each `[2, count, rows]`. A rectifier has only two.
+        """
         (kind, shape, *_), given = self.form, (self._sides, *self._ends, self.now)
         if kind == PRODUCT:
             plane = on_tensors(lines.product_plane)(*given)
@@ -70,9 +72,10 @@ class Alphas(Multipliers):
         self.now = self.now.add(self._direction(gradient), alpha=size).clamp_(0, 1)
 
     def add_gain(self, gain: Tensor) -> None:
-        """To the operands, as `tiles.save_for_search` does. A unit's readers come before it.
+        """Adds the units' branching scores to their operands', as `tiles.save_for_search` does.
 
-        `gain` is float64, so that the order in which a GPU adds a few float32 is of no account.
+        The units that read these must have added theirs. `gain` is float64, so that the order in
+        which a GPU adds a few float32 is of no account.
         """
         kind, shape, _, _, v, _, _ = self.form
         if kind == PRODUCT:

@@ -32,9 +32,9 @@ def proved_on_device(
     placed = _placed(program, duals.lines.device)
     total, most = _sweep(placed, region, box, leaves, duals)
     rows = np.linspace(0, len(duals.leaf) - 1, LANES).astype(np.int64)
-    *some, bounds, error = on_host(*_taken(leaves, duals, rows), total - most, most)
+    *sample, bounds, error = on_host(*_taken(leaves, duals, rows), total - most, most)
     bounds = np.where(np.isfinite(bounds), bounds, -np.inf)
-    again = proved_bounds(placed.packed, region, box, *_for_the_cpu(leaves, duals, rows, some))
+    again = proved_bounds(placed.packed, region, box, *_for_the_cpu(leaves, duals, rows, sample))
     _compare_with_the_cpu(bounds[rows], error[rows], again)
     return bounds
 
@@ -47,7 +47,7 @@ def _compare_with_the_cpu(bounds: Floats, error: Floats, again: Floats) -> None:
 
 
 def all_on_host(leaves: LeafIntervals, duals: Duals) -> tuple[LeafIntervals, Duals]:
-    """The same rows as the CPU takes them, each with a leaf of its own."""
+    """The whole proposal in the form that `proved_bounds` takes."""
     rows = np.arange(len(duals.leaf))
     return _for_the_cpu(leaves, duals, rows, on_host(*_taken(leaves, duals, rows)))
 
@@ -127,6 +127,7 @@ def _taken(leaves: LeafIntervals, duals: Duals, rows: Integers) -> list[Tensor |
 def _for_the_cpu(
     leaves: LeafIntervals, duals: Duals, rows: Integers, taken: list[Floats]
 ) -> tuple[LeafIntervals, Duals]:
+    """From what `_taken` gives for these rows: a leaf for each, and multipliers in tiles."""
     lower, upper, *multipliers = map(np.ascontiguousarray, taken)
     tiles = np.minimum(np.arange(-(-len(rows) // LANES) * LANES), len(rows) - 1).reshape(-1, LANES)
     lines, beta = (np.moveaxis(each[..., tiles], -2, 0).copy() for each in multipliers)

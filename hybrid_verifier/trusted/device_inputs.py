@@ -26,7 +26,11 @@ class TensorRegion:
         return where(c > 0, self.center - self.lower, self.upper - self.center)
 
     def ball_multiplier(self, g: Tensor, reach: Tensor) -> tuple[Tensor, Tensor]:
-        """From what a move earns and how far it can go, in the unit of `eps`. Any is sound."""
+        """A bracket of the Lagrange multiplier of each frame's norm constraint. Any is sound.
+
+        `g` is each entry's |coefficient| and `reach` its distance to the box, both as if every
+        feature's scale were 1.
+        """
         eps, clipped = self.packed.eps, self.packed.clipped
         if self.packed.norm == L2:
             high = by_frame(g * g).sqrt() / (eps + TINY)

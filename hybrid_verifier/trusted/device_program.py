@@ -1,7 +1,8 @@
 """A program as tensors, for sweeps over `[values, rows]`.
 
 A GPU is bound by its launches. So the walk over the nodes only passes coefficients on, in one
-operation for each term or operand, and all else is done at once for every value of one form.
+operation for each term or operand. All else is done at once for all the values of one *form*: the
+products, or the uses of one activation.
 """
 
 from collections.abc import Callable, Iterator
@@ -35,7 +36,10 @@ class TensorNode(NamedTuple):
 
 
 class FormGroup(NamedTuple):
-    """Values `v` that are one function of `a` and `b`. `column` is where they stood in a list."""
+    """The values `v` of one form, with their operands `a` and `b`.
+
+    `column` indexes them in the list that `forms` was given, and `place` in all nonlinear values.
+    """
 
     kind: int
     shape: list[float]
@@ -85,7 +89,7 @@ class TensorProgram:
         return part.T.index_select(1, self.indices(leaf - first))
 
     def forms(self, values: Integers) -> Iterator[FormGroup]:
-        """An activation comes after any activation that it reads, and products come last."""
+        """Groups nonlinear values. An activation follows any that it reads, and products end."""
         for kind, shape, marks in self._forms:
             if len(column := np.flatnonzero(marks[values])):
                 table = self.indices(np.vstack([column, self._table[:, values[column]]]))
@@ -94,9 +98,9 @@ class TensorProgram:
     def intervals(
         self, box: Box, size: int, leaves: LeafIntervals, leaf: Integers, follow: Integers
     ) -> tuple[Tensor, Tensor]:
-        """Each row's leaf, cut to the box, as `backward._load_leaves` has it: `[size, rows]`.
+        """`[size, rows]` lower and upper ends on each row's leaf, as in `backward._load_leaves`.
 
-        Of the values to `follow`, activations that are operands get the image of their source.
+        An activation in `follow` that another unit reads is narrowed by IBP from its own operand.
         """
         floor, ceiling, mass, allowance = self.numbers(np.array(box)[:, :size, None])
         lower, upper = floor.repeat(1, len(leaf)), ceiling.repeat(1, len(leaf))

@@ -140,6 +140,7 @@ def _narrow_by_pass(
     program: Program,
     shifts: list[int],
 ) -> None:
+    """`run` is a pass over `program`, among whose margins domain k's start at `shifts[k]`."""
     lower, upper = ends = np.full((2, len(domains), program.size), [[[-np.inf]], [[np.inf]]])
     for values, low, high in run.intervals(plan := tuple(plan), deadline):
         lower[:, values], upper[:, values] = low, high

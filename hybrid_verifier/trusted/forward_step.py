@@ -39,7 +39,7 @@ def frames_of(question: Question) -> Frames:
 
 
 def body_of(program: Program) -> Hashable:
-    """All but the numbers of its margins, which are what differs from one label to another."""
+    """A key that is equal for programs that differ only in their margins, as two labels' do."""
     *inner, last = program.nodes
     if not (isinstance(last, Affine) and len(last.terms) == len(last.biases) == 1):
         return program
@@ -49,7 +49,7 @@ def body_of(program: Program) -> Hashable:
 
 
 def with_all_margins(programs: list[Program]) -> tuple[Program, list[int]]:
-    """One whose last node has the rows of all of theirs, and the row at which each one's begin."""
+    """One program with the margins of all of these, and the index of each one's first margin."""
     distinct = list(dict.fromkeys(programs))
     if len(set(map(body_of, distinct))) > 1:
         raise ValueError("those programs differ in more than their margins")
@@ -96,7 +96,8 @@ class TapedPass:
     def intervals(
         self, plan: Sequence[ForwardTask], deadline: Deadline
     ) -> Iterator[tuple[slice, Floats, Floats]]:
-        """Runs of values with their ends, which hold wherever `finite` is still set at the last."""
+        """Slices of values with their intervals. These hold for the sets of inputs for which
+        `finite` is still true once the last has been yielded."""
         runs = self._runs(plan, deadline)
         try:
             for values, center, radius in _fetched(runs) if self._device else runs:
