@@ -14,6 +14,14 @@ ON_Z3 = ("--mode", "solver", "--solver", "z3", "--timeout", 900)
 ENDLESS = ("verify", *DIGITS, "--norm", 2, "--target", 3, *ON_Z3)
 
 
+@pytest.fixture(autouse=True)
+def _heeding_ctrl_c():
+    """A shell's background job ignores it, and so would the processes that it starts."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def busy_solvers(process):
     """The solver processes below `process` that have done more than start."""
     below = process.children(recursive=True)
