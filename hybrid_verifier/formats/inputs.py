@@ -70,8 +70,9 @@ def read_inputs(
     headings = stored.names if len(stored.names) == features else ()
     names, units = with_units(headings, stored.units if len(stored.units) == len(headings) else ())
     if options.standardise is not None:
-        pair = standardisation_in(options.standardise, Headings(features, names, units))
-        inputs = replace(inputs, standardise=pair)
+        # A scaler comes from training, so its order may well be the model's.
+        theirs = Headings(features, names, units, in_doubt=options.columns is None)
+        inputs = replace(inputs, standardise=standardisation_in(options.standardise, theirs))
     static = {} if stored.static is None else stored.static
     y = stored.y
     if windows := inputs.windows:

@@ -74,7 +74,7 @@ def test_counterexamples_keep_their_scaler_names_lengths_and_static_features(tmp
     module, lengths, age = Padded().eval(), torch.tensor([2, 4]), torch.tensor([[0.5], [-0.5]])
     x = (100 + torch.randn(2, 4, 2)) * (torch.arange(4) < lengths[:, None])[..., None]
     given = {"x": x, "lengths": lengths, "age": age, "feature_names": ["flow", "heat"]}
-    scaler = {"heat": (101, 3), "flow": (99, 2)}
+    scaler = {"flow": (99, 2), "heat": (101, 3)}
     found = hv.verify(module, given, 0.5, standardise=scaler, min_margin=9, jobs=1)
     hv.report(found, tmp_path)
     raw = torch.tensor(np.array([result.counterexample for result in found])).float()

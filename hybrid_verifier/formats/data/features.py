@@ -27,11 +27,15 @@ _RANGE = {"low": "low(er)?|lo|min(imum)?", "high": "high|hi|upper|max(imum)?"}
 
 
 class Headings(NamedTuple):
-    """The inputs' features: how many, and their names and units or else none."""
+    """The inputs' features: how many, and their names and units or else none.
+
+    With `in_doubt`, nobody has said that the model takes them in this order.
+    """
 
     features: int
     names: Sequence[str]
     units: Sequence[str]
+    in_doubt: bool = False
 
 
 def scale_in(given: Any, headings: Headings) -> Floats:
@@ -204,7 +208,13 @@ def _by_name(own: Sequence[str], held: Any, headings: Headings, source: str) -> 
                 f"{source} has {name} in {units[k]}, and the inputs have it in {unit}: convert "
                 "its numbers if need be, and write the inputs' unit."
             )
-    return [found[0] for found in places] or list(range(len(own)))
+    order = [found[0] for found in places]
+    if headings.in_doubt and order != sorted(order):
+        raise InputError(
+            f"{source} lists {listed([own[k] for k in sorted(order)])}, and the inputs have "
+            f"{listed(names)}: give the model's order with --columns, or put both in that order."
+        )
+    return order or list(range(len(own)))
 
 
 def _units(held: Any, rows: int) -> list[str]:

@@ -126,7 +126,7 @@ def test_means_and_scales_are_matched_by_name(given, tmp_path):
     if isinstance(given, str):
         (tmp_path / "s.csv").write_text(given)
         given = tmp_path / "s.csv"
-    inputs = read(FRAME, standardise=given)
+    inputs = read(FRAME, standardise=given, columns="speed,angle")
     assert np.array_equal(inputs[0], X[:4])
     assert np.array_equal(inputs.received(0), (X[:4] - MEAN) / SCALE)
 
@@ -137,6 +137,7 @@ def test_means_and_scales_are_matched_by_name(given, tmp_path):
         ("feature,mean,scale\nspeed,1,0\nangle,0,1\n", "speed the mean 1 and the scale 0"),
         ("feature,mean,scale\nspeed,,1\nangle,0,1\n", "the mean nan"),
         ("feature,mean,scale\nspeed,1,1\n", "angle too"),
+        ("feature,mean,scale\nangle,0,1\nspeed,1,1\n", "the model's order with --columns"),
         ("feature,mean,scale\nspeed (km/h),1,1\nangle,0,1\n", "speed in km/h, and the inputs"),
         ("feature,unit,mean,scale\nspeed,km/h,1,1\nangle,,0,1\n", "speed in km/h"),
         ("feature,mean,var\nspeed,1,1\nangle,0,1\n", "no mean and scale"),
@@ -151,12 +152,12 @@ def test_a_standardisation_that_does_not_fit_is_explained(text, message, tmp_pat
 @pytest.mark.parametrize("unit", ["m/s2", "m/s^2", "m/s²"])
 def test_a_unit_may_hold_digits_and_follow_a_full_stop(unit):
     frame = FRAME.rename(columns={"speed (m/s)": "speed (m/s2)", "angle": "Angle. (°)"})
-    inputs = read(frame, standardise={"angle": (-1.5, 0.5), f"speed [{unit}]": (10, 4)})
+    inputs = read(frame, standardise={f"speed [{unit}]": (10, 4), "angle": (-1.5, 0.5)})
     assert np.array_equal(inputs.standardise, (MEAN, SCALE))
 
 
 def test_a_scaler_need_not_centre():
-    features = FRAME[["angle", "speed (m/s)"]]
+    features = FRAME[["speed (m/s)", "angle"]]
     inputs = read(FRAME, standardise=StandardScaler(with_mean=False).fit(features))
     assert np.allclose(inputs.received(0), X[:4] / X.std(axis=0))
 
@@ -209,7 +210,8 @@ def test_a_cell_in_doubt_is_not_passed_over(text, message, tmp_path):
 
 
 def test_a_dataframe_in_a_dict_keeps_its_names():
-    inputs = read({"x": FRAME.iloc[:, 1:3]}, standardise={"angle": (-1.5, 0.5), "speed": (10, 4)})
+    inputs = read({"x": FRAME.iloc[:, 1:3]}, standardise={"speed": (10, 4), "angle": (-1.5, 0.5)})
+    assert inputs.feature_names == ("speed", "angle")
     assert np.array_equal(inputs.standardise, (MEAN, SCALE))
 
 
