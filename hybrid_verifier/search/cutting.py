@@ -18,49 +18,20 @@ BEYOND = 1 + 2.0**-20
 _WORTH_LISTING = 2000
 """About as many texts as take the time of a few passes of Taylor models."""
 _SHELL = 4.0
-"""A grid reaches at most so many times as far as it starts, or as far as the input is large."""
-_HOPE, _DOUBT, _BLIND_DOUBT = 1.02, 0.95, 0.85
-"""From a load to the next limit: after a success, a miss, and a miss with no success before it."""
-_BEARABLE = 1 / 8
-"""The share of grids that miss at the best limit."""
 _FINEST = 2.0**-44
 """Unless rounding is coarser, the least width that is split, as a share of the input's value."""
 
 
 def shell_around(region: InputSet, distance: float) -> float:
+    """How far from the centre a grid may reach, if it starts at this distance."""
     return max(_SHELL * distance, region.size)
-
-
-@dataclass
-class Pace:
-    """The load at which Taylor models tend to succeed, and how many to try at once."""
-
-    limit: float = math.inf
-    window: int = 1
-    has_succeeded: bool = False
-
-    def note(self, closed: list[float], missed: list[float]) -> None:
-        """Takes in the loads of one batch."""
-        self.has_succeeded |= bool(closed)
-        if missed:
-            doubt = _DOUBT if self.has_succeeded else _BLIND_DOUBT
-            self.limit = min(self.limit, doubt * min(missed))
-            self.window = max(2, self.window // 2)
-        else:
-            self.limit = max(self.limit, max(closed) * min(2, _HOPE ** len(closed)))
-            self.window = max(self.window, 2 * len(closed))
-
-
-def next_limit(limit: float, closed: list[float], missed: list[float]) -> float:
-    """For grids, from the loads of one batch. Parts that are far lighter show nothing of it."""
-    hits, misses = (sum(load > limit / 2 for load in loads) for loads in (closed, missed))
-    return float(limit * 2 ** ((_BEARABLE * (hits + misses) - misses) / (hits + misses + 2) * 1.5))
 
 
 @dataclass(frozen=True, order=True)
 class Waiting:
-    """An open part. `height` is minus the number of times that it was lightened.
+    """An open part, in a queue that takes the nearest to the centre first, and then the deepest.
 
+    `height` is minus the number of cuts that were made to lower its load, as `pacing.py` has it.
     `limit`, on its load by `Influence`, is finite after a miss. A grid's own `load` is infinite
     until a survey has shown it, or for texts until they are to be bounded alone.
     """

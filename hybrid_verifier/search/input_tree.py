@@ -1,7 +1,8 @@
 """Steers a `Cover`: which of its parts are bounded next, nearest to the centre first.
 
 Where one to three inputs move, or a part is a short list of texts, it is bounded on a grid, whose
-points also find the counterexamples. Any other part gets Taylor models.
+points also find the counterexamples. Any other part gets Taylor models. A part is first split until
+its load, which `pacing.py` defines, is low enough: by `survey.py` for a grid, else `influence.py`.
 """
 
 import math
@@ -28,13 +29,12 @@ from hybrid_verifier.question.question import Question
 from hybrid_verifier.search.cutting import (
     BEYOND,
     Cutter,
-    Pace,
     Stuck,
     Waiting,
-    next_limit,
     shell_around,
 )
 from hybrid_verifier.search.influence import Influence
+from hybrid_verifier.search.pacing import Pace, next_limit
 from hybrid_verifier.search.part_shapes import TEXTS, grid_axes, on_grids
 from hybrid_verifier.search.survey import INTERVALS, SurveyLine, survey
 from hybrid_verifier.search.tally import Tally
