@@ -10,7 +10,7 @@ from hybrid_verifier import limits
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import InputError, UnsupportedModelError
 from hybrid_verifier.network.activations import RELU, Activation
-from hybrid_verifier.network.drifts import Drifts
+from hybrid_verifier.network.constant_errors import ConstantErrors
 from hybrid_verifier.network.program import Affine, Node, Place, Product, Program, Term, Unary
 from hybrid_verifier.network.signal import Signal
 
@@ -24,13 +24,13 @@ class Builder:
         limits.check_unrolled(steps * features, 0)
         self.steps, self.features = steps, features
         self.frames = [Signal.of_values(step * features, features) for step in range(steps)]
-        self.place, self.drifts = Place(), Drifts()
+        self.place, self.constant_errors = Place(), ConstantErrors()
         self._nodes: list[Node] = []
         self._size = steps * features
         self._stored: dict[Signal, Signal] = {}
         self._by_address: dict[object, tuple[Floats, Floats]] = {}
         self._by_content: dict[object, Floats] = {}
-        self._relative_drifts: dict[int, int] = {}
+        self._relative_errors: dict[int, int] = {}
         self._ones: dict[tuple[int, int], Floats] = {}
 
     @property
@@ -58,7 +58,7 @@ class Builder:
         vector = np.broadcast_to(np.asarray(divisors, np.float64), signal.width)
         terms = (Term(0, self._start_of(signal), self._shared(1 / vector)),)
         node = Affine(self._size, signal.width, self.place, terms, (), self._shared(vector))
-        return self._append(self._drifting(node))
+        return self._append(self._with_constant_errors(node))
 
     def mean(self, vectors: Sequence[Signal]) -> Signal:
         return self.divide(Signal.total(vectors), len(vectors))
@@ -157,19 +157,19 @@ class Builder:
         place = replace(self.place, gate=gate)
         rounding = signal.roundings, signal.folds
         node = Affine(self._size, signal.width, place, terms, biases, None, *rounding)
-        return self._append(self._drifting(node))
+        return self._append(self._with_constant_errors(node))
 
-    def _drifting(self, node: Affine) -> Affine:
+    def _with_constant_errors(self, node: Affine) -> Affine:
         """With room for what a framework makes of those of its numbers that were computed."""
-        if not self.drifts:
+        if not self.constant_errors:
             return node
         weights = [term.weight for term in node.terms] if node.divisors is None else [node.divisors]
         for weight in weights:
-            if id(weight) not in self._relative_drifts:
-                self._relative_drifts[id(weight)] = self.drifts.relative(weight)
-        more = max((self._relative_drifts[id(weight)] for weight in weights), default=0)
-        drift = float(np.max(sum(map(self.drifts.of, node.biases))))
-        return replace(node, roundings=node.roundings + more, drift=drift)
+            if id(weight) not in self._relative_errors:
+                self._relative_errors[id(weight)] = self.constant_errors.relative(weight)
+        more = max((self._relative_errors[id(weight)] for weight in weights), default=0)
+        bias_error = float(np.max(sum(map(self.constant_errors.of, node.biases))))
+        return replace(node, roundings=node.roundings + more, bias_error=bias_error)
 
     def _append(self, node: Node) -> Signal:
         if not node.width:

@@ -69,8 +69,8 @@ class Affine(_Run):
 
     The last three fields are for `roundoff.py`. `roundings` more relative roundings of each term
     cover a framework that uses another formula. `folds` marks batch normalisation, which a
-    framework may merge into the layer before or after it. Its own biases may `drift` from
-    these by so many unit roundoffs in all: see `drifts.py`.
+    framework may merge into the layer before or after it. Its own biases may differ from
+    these by `bias_error` unit roundoffs in all: see `constant_errors.py`.
     """
 
     terms: tuple[Term, ...]
@@ -78,7 +78,7 @@ class Affine(_Run):
     divisors: Floats | None = None
     roundings: int = 0
     folds: bool = False
-    drift: float = 0.0
+    bias_error: float = 0.0
 
     @property
     def bias(self) -> Floats:

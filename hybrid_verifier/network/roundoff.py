@@ -129,7 +129,7 @@ def _rates(
     # Underflow may flush any source, product or partial sum to zero, and a tiny or folded weight.
     flushed += (count + more) * (offsets + more > 0)
     fixed = tiny * (2 * count + weights + 2 * largest * flushed)
-    fixed += ((2 * own + 3 * count) * offsets + node.drift) * each
+    fixed += ((2 * own + 3 * count) * offsets + node.bias_error) * each
     fits = (room > 0.5) & (weights + offsets < largest)
     return np.where(fits, fixed, np.inf), (own + additions / 2) * each, additions / 2 * each
 
@@ -146,7 +146,7 @@ def _likeness(node: Node) -> object:
     if not isinstance(node, Affine):
         return None if isinstance(node, Product) else node.activation
     terms = tuple((term.row, id(term.weight)) for term in node.terms)
-    return terms, tuple(map(id, node.biases)), node.roundings, node.drift
+    return terms, tuple(map(id, node.biases)), node.roundings, node.bias_error
 
 
 class _Folding:

@@ -72,7 +72,7 @@ class Roundoff:
                 each = unit / np.maximum(room := 1 - (own + additions) * unit, 0.5)
                 flushed += (count + more) * (offsets + more > 0)  # a folded weight may underflow
                 fixed[:] = tiny * (2 * count + weights + 2 * self.largest * flushed)
-                fixed += ((2 * own + 3 * count) * offsets + node.drift) * each
+                fixed += ((2 * own + 3 * count) * offsets + node.bias_error) * each
                 fixed[~((room > 0.5) & (weights + offsets < self.largest))] = np.inf
                 on_result[:], on_mass[:] = additions / 2 * each, (own + additions / 2) * each
         self._rates[0, program.outputs] = program.ending * unit

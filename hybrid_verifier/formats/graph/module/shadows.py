@@ -94,8 +94,8 @@ class Shadows:
             precise, result = on(*reals), func(*args, **kwargs)
             for ours, run in zip(tree_leaves(precise)[:1], tree_leaves(result), strict=False):
                 if _is_real(ours):
-                    drifts = self._tape.build.drifts
-                    drifts.record(name, _numbers(ours), first, reals, _numbers(run))
+                    errors = self._tape.build.constant_errors
+                    errors.record(name, _numbers(ours), first, reals, _numbers(run))
         for output, value in zip(tree_leaves(result), tree_leaves(precise), strict=True):
             if _is_real(output) or (torch.is_tensor(output) and self.has(output)):
                 self.put(output, _numbers(value))

@@ -19,29 +19,29 @@ _CURVES = ("cos", "elu", "erf", "gelu", "sigmoid", "silu", "sin", "softplus", "s
 _STEP = 2.0**-24
 
 
-class Drifts:
+class ConstantErrors:
     """In unit roundoffs, and to first order.
 
     A constant is known by its size, wherever it is moved to.
     """
 
     def __init__(self) -> None:
-        self._sizes, self._drifts = np.array([np.inf]), np.zeros(1)
+        self._sizes, self._errors = np.array([np.inf]), np.zeros(1)
 
     def __bool__(self) -> bool:
         return len(self._sizes) > 1
 
     def of(self, numbers: NDArray[Any]) -> Floats:
         at = np.searchsorted(self._sizes, np.abs(numbers)).clip(max=len(self._sizes) - 1)
-        return np.where(self._sizes[at] == np.abs(numbers), self._drifts[at], 0.0)
+        return np.where(self._sizes[at] == np.abs(numbers), self._errors[at], 0.0)
 
     def relative(self, numbers: Floats) -> int:
         """As a number of roundings of each factor, or of each row of a matrix as a whole.
 
         Entry by entry, the smallest of an orthogonal matrix would leave nothing to prove.
         """
-        drifts, sizes = (a.reshape(len(a), -1).sum(1) for a in (self.of(numbers), np.abs(numbers)))
-        return ceil(np.max(drifts[drifts > 0] / sizes[drifts > 0], initial=0))
+        errors, sizes = (a.reshape(len(a), -1).sum(1) for a in (self.of(numbers), np.abs(numbers)))
+        return ceil(np.max(errors[errors > 0] / sizes[errors > 0], initial=0))
 
     def record(
         self,
@@ -60,15 +60,15 @@ class Drifts:
         if not new.any():
             return
         own = _OF_A_RESULT * np.abs(result) + _OF_A_CURVE * name.lower().endswith(_CURVES)
-        drifts = np.where(result.astype(np.float32) == result, 0.0, own)
+        errors = np.where(result.astype(np.float32) == result, 0.0, own)
         for k, operand in enumerate(operands):
             if (inherited := self.of(operand)).any():
                 nudged = np.asarray(operand + _STEP * inherited)
                 moved = compute(*operands[:k], nudged, *operands[k + 1 :])
-                drifts += np.nan_to_num(np.abs(moved - result), posinf=0) / _STEP
+                errors += np.nan_to_num(np.abs(moved - result), posinf=0) / _STEP
         if run is not None:
-            drifts = np.fmax(drifts, 2 * np.nan_to_num(np.abs(run - result), posinf=0) / _STEP)
-        if (new := new & (drifts > 0)).any():
+            errors = np.fmax(errors, 2 * np.nan_to_num(np.abs(run - result), posinf=0) / _STEP)
+        if (new := new & (errors > 0)).any():
             sizes = np.concatenate([self._sizes, np.abs(result[new])])
             self._sizes, first = np.unique(sizes, return_index=True)
-            self._drifts = np.concatenate([self._drifts, drifts[new]])[first]
+            self._errors = np.concatenate([self._errors, errors[new]])[first]
