@@ -79,12 +79,13 @@ def test_exported_counterexamples_carry_their_states(folder, module):
     assert [line["verdict"] for line in again.lines] == ["falsified"] * 2
 
 
-def test_a_change_that_may_be_a_probabilitys_needs_the_final_activation(module, tmp_path):
+def test_a_forecast_that_may_end_in_a_sigmoid_needs_the_final_activation(module, tmp_path):
     torch.save(module.state_dict(), path := tmp_path / "bare.pt")
     asked = {"readout": "last", "max_change": 0.5, "jobs": 1}
     with pytest.raises(hv.InputError, match="--final-activation"):
-        hv.verify(path, X[0], 0.01, **asked)
-    assert hv.verify(path, X[0], 0.01, final_activation="none", **asked).verdict == "verified"
+        hv.verify(path, X[0].clip(0, 1), 0.01, **asked)
+    for x, said in ((X[0].clip(0, 1), {"final_activation": "none"}), (X[0], {})):
+        assert hv.verify(path, x, 0.01, **asked, **said).verdict == "verified"
 
 
 @pytest.mark.parametrize("ask", [hv.radius, lambda *given, **more: hv.verify(*given, 1, **more)])

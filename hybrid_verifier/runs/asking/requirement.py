@@ -166,8 +166,6 @@ class Requirement(ABC):
         shared = self._stepwise(network, program, layout)
         limits = None
         if self.max_change is not None:
-            if min(self.max_change) < 1 and not network.ending_known:  # a probability may be meant
-                raise ending_unknown()
             each = _for_each_output(self.max_change, layout)
             limits = tuple(each[list(shared["counted"] or range(layout.steps))].ravel().tolist())
         return AroundClean(

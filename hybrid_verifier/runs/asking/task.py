@@ -84,7 +84,7 @@ def settled(
     if isinstance(prop := claim.prop(network, program), LinearProperty):
         prop.check()
     elif (
-        claim.limits_the_error
+        (claim.limits_the_error or min(claim.max_change or [1]) < 1)
         and not network.ending_known
         and _within_0_and_1(claim, network, inputs)
     ):
@@ -110,7 +110,7 @@ def refuse_classes_of_values(given: Mapping[str, Any]) -> None:
 
 
 def _within_0_and_1(claim: Claim, network: Network, inputs: Inputs) -> bool:
-    """Whether a decoder that ends in a sigmoid could reproduce the first input."""
+    """Whether a model that ends in a sigmoid could reproduce or forecast the first input."""
     x = claim.received(network, inputs[0])
     return bool(((x >= 0) & (x <= 1)).all())
 
