@@ -158,6 +158,8 @@ def _differing(old: ReportRow, new: ReportRow) -> Iterator[str]:
     for name in (*_ASKED, *(k for k in _WHERE_RECORDED if k in old.question and k in new.question)):
         if _said(old, name) != _said(new, name):
             yield f"option {name}"
+    if len({row.layout.steps if row.layout else 1 for row in (old, new)}) > 1:
+        yield "steps at which there are outputs"
 
 
 def _said(row: ReportRow, name: str) -> str:
@@ -186,7 +188,8 @@ def _outcome(old: ReportRow | None, new: ReportRow | None) -> Shift | None:
     relabelled = None not in (_label(old), _label(new)) and _label(old) != _label(new)
     if old.is_radius:
         before, after = proved_to(old), proved_to(new)
-        if before and (relabelled or broken_at(new) <= before):
+        refuted = broken_at(new) <= before and math.isfinite(broken_at(new))
+        if before and (relabelled or refuted):
             return Shift.BROKEN
         if not math.isclose(before, after, rel_tol=_NOISE):
             return Shift.GREW if after > before else Shift.SHRANK

@@ -1,5 +1,6 @@
 """What release 310416c stored, with the readout assumed, still opens, resumes and checks."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -57,7 +58,16 @@ def test_a_solvers_word_is_not_taken_for_a_proof():
     assert old["trust"] == "solver-tolerance" != new["trust"]
 
 
-@pytest.mark.parametrize("folder", ["certified", "listed"])
+def test_a_proof_about_flattened_outputs_is_not_taken_for_one_about_each_step():
+    (old,) = saved(shutil.copytree(Path("flat"), Path("before")))
+    run("verify tagger.onnx x.npy --eps 0.001 --certify --task classes", "flat")
+    (new,) = saved(Path("flat"))
+    assert (new["network_sha256"], new["label"]) == (old["network_sha256"], None)
+    assert json.loads(Path("flat/earlier.jsonl").read_text()) == old
+    assert "another question" in invoke("compare", "before", "flat").err
+
+
+@pytest.mark.parametrize("folder", ["certified", "listed", "fraction"])
 def test_certificates_check_with_no_flag(folder):
     for line in saved(Path(folder)):
         certificate = Path(folder, line["certificate"])

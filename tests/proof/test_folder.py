@@ -129,6 +129,15 @@ def test_other_questions_match_their_rows(tmp_path, asked):
     assert checked, checked.lines
 
 
+def test_a_flag_that_only_the_row_needs_is_asked_for(tmp_path):
+    said = {"activation": "tanh", "readout": "last"}
+    network = hv.load(MODEL, **said, final_activation="none")
+    hv.verify(network, X, 0.001, output_range=(0.1, 0.9), certify=True, out=tmp_path)
+    ran = invoke("check", tmp_path, MODEL, "--activation", "tanh", *READOUT)
+    assert (ran.status, "--final-activation" in ran.out) == (2, True)
+    assert hv.check(tmp_path, MODEL, **said, final_activation="none")
+
+
 def test_a_list_leads_to_its_models(tmp_path):
     (files := tmp_path / "lists").mkdir()
     shutil.copytree(STORED, files, dirs_exist_ok=True)
@@ -161,7 +170,7 @@ def test_a_vnnlib_row_is_held_to_its_file(tmp_path):
     assert "in its property" in str(hv.check(tmp_path / "2000"))
 
 
-@pytest.mark.parametrize("name", ["certified", "listed"])
+@pytest.mark.parametrize("name", ["certified", "listed", "flat", "fraction"])
 def test_folders_of_the_first_release_are_checked(tmp_path, name):
     shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
     checked = hv.check(tmp_path / name, jobs=1)

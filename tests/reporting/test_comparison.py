@@ -53,6 +53,15 @@ def test_radii_move(compare, lower, upper, outcome):
     assert f"from 0.2 to {lower}" in ran.err
 
 
+@pytest.mark.parametrize(("upper", "status"), [(None, 0), (0.9, 3)])
+def test_a_proof_of_the_whole_range_is_broken_only_by_a_counterexample(compare, upper, status):
+    def row(upper):
+        ends = {"eps": None, "radius_lower": 0.895, "radius_upper": upper}
+        return [ends | {"verdict": "verified", "statistics": {"whole_range": upper is None}}]
+
+    assert compare(row(None), row(upper)).status == status
+
+
 @pytest.mark.parametrize(
     ("new", "cause"),
     [

@@ -63,6 +63,8 @@ class Instance:
         # Stored results are found by this list, so a new option joins it only where it is used.
         if claim.threshold is not None:
             asked.append(claim.threshold)
+        if "layout" in prop.facts():  # one program's outputs may be cut into steps in several ways
+            asked.append(prop.facts()["layout"])
         if isinstance(source, WordSwaps):
             asked += [sha256(source.tokens), sha256(source.synonyms)]
         if arithmetic != Arithmetic.REAL:

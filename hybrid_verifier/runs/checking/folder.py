@@ -11,14 +11,19 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from hybrid_verifier.errors import InputError
+from hybrid_verifier.errors import ChoiceError, InputError
 from hybrid_verifier.formats.expected import is_path
 from hybrid_verifier.formats.files import existing_file, parsing
 from hybrid_verifier.limits import CERTIFICATE_BYTES
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.proof import checking
 from hybrid_verifier.proof.certificate import Certificate, read_certificate
-from hybrid_verifier.runs.checking.matching import differences, differences_from_file, stated
+from hybrid_verifier.runs.checking.matching import (
+    as_asked,
+    differences,
+    differences_from_file,
+    stated,
+)
 from hybrid_verifier.runs.checking.outcomes import RECORD, CheckedFolder, CheckedRow, Outcome
 from hybrid_verifier.runs.result import FORMAT, Result, from_line
 from hybrid_verifier.runs.scheduling.cores import cores_for, one_thread
@@ -100,21 +105,22 @@ class _Checker:
         model = self.model
         if model is None or (is_path(model) and Path(model).is_dir()):
             model = self._located(row.model, row.provenance.get("list"))
-        key = row.model, given.network_sha256, json.dumps(given.reading)
+        key = row.model, given.network_sha256, json.dumps(given.reading), row.claim is None
         if key in self.networks:
             checked = checking.check(given, self.networks[key])
         else:
             checked = checking.check(given, model, **self.reading)
         if (network := checked.network) is None or not checked.accepted:
             return checked.reason
-        self.networks[key] = network
+        if key not in self.networks:
+            self.networks[key] = network = as_asked(row, network)
         try:
             if "vnnlib" in row.question:
                 parts = differences_from_file(row, given, network, model, self._located(row.inputs))
             else:
                 parts = differences(row, given, network)
         except (IndexError, KeyError, TypeError, ValueError) as error:
-            if isinstance(error, InputError) and "vnnlib" in row.question:
+            if isinstance(error, InputError if "vnnlib" in row.question else ChoiceError):
                 raise
             parts = ["question"]
         return f"the certificate differs from its row in its {', '.join(parts)}" if parts else None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,11 @@ def stated(row: Result) -> Verdict | None:
     if row.verdict == Verdict.FALSIFIED or (row.verdict == Verdict.VERIFIED and not _sought(row)):
         return row.verdict
     return None
+
+
+def as_asked(row: Result, network: Network) -> Network:
+    """A row of 0.1.0 has no `claim`. It is about the outputs as they are read, in one vector."""
+    return network if row.claim else replace(network, per_step=False, ending_known=True)
 
 
 def differences(row: Result, given: Certificate, network: Network) -> list[str]:
