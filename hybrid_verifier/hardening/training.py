@@ -26,10 +26,10 @@ _WARM_UP, _RAMP, _COOLING = 0.05, 0.4, 0.4
 """The shares of a round in which the rate rises, the radius first rises, and the rate falls."""
 _CHECKING = 0.2
 """The most of a round's time that its check takes."""
-_TOLERATED, _PRICE = 0.04, 3
+_TOLERATED, _PRICE = 0.04, 5
 """A loss of clean accuracy beyond the first counts so many times as much as accuracy proved."""
 _SLIPPING = 2 * _TOLERATED
-"""What the latest weights may lose on neighbours. Their average loses far less on real inputs."""
+"""What the latest weights may lose on neighbours, until a check finds too much lost on inputs."""
 _LEAST_PRESSURE, _EASING = 0.01, 0.015
 """The share of the robust loss at first, and the share by which it grows in an update at best."""
 _ENOUGH, _LEAST_GAIN = 0.95, 0.03
@@ -51,7 +51,7 @@ class Training:
         indices = self._rng.permutation(trainee.subject.indices)[:_MOST_INPUTS].tolist()
         self._groups = trainee.batches.groups(indices)
         self._checks = Checks(trainee, self._groups[: PROGRAMS_KEPT - _GROUPS_AT_HAND])
-        self._penalty, self._pressure = _FIRST_PENALTY, _LEAST_PRESSURE
+        self._penalty, self._pressure, self._slipping = _FIRST_PENALTY, _LEAST_PRESSURE, _SLIPPING
         self._direction = torch.zeros_like(trainee.start)
         self._adam = torch.optim.Adam([self._direction], 1, (0.9, 0.99))
 
@@ -75,6 +75,7 @@ class Training:
                 return
             self._penalty *= 2 - now.provable if now.provable < _PROVABLE else 0.75
             self._penalty = min(self._penalty, _MOST_PENALTY)
+            self._slipping /= max(1, now.lost / _TOLERATED)
 
     def _round(
         self, updates: int, seconds: float, first: bool, tell: Callable[[float], None]
@@ -105,7 +106,8 @@ class Training:
             (loss * len(clean) / count).backward()
             lost += float(batch.goal.lost(clean, kept).sum()) / count
         # Pressure that comes all at once turns a model into a constant, and it seldom recovers.
-        self._pressure *= math.exp(_EASING * np.clip(np.nan_to_num(1 - lost / _SLIPPING), -8, 8))
+        room = np.clip(np.nan_to_num(1 - lost / self._slipping), -8, 8)
+        self._pressure *= math.exp(_EASING * room)
         self._pressure = min(1, max(self._pressure, _LEAST_PRESSURE / 10))
         assert self.weights.grad is not None
         self._direction.grad = self.weights.grad * trainee.units / trainee.units.max()
