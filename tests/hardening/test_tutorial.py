@@ -19,8 +19,11 @@ def test_the_tutorial(tmp_path, monkeypatch):
     monkeypatch.setattr(training, "_EASING", 0.05)
     monkeypatch.setattr(training, "_ROUNDS", 1)
     monkeypatch.setattr(checks, "_BOUNDED", 1)
-    # The unhardened model would use up its time on most inputs.
-    quicker = {"verify": ["--index", "17,24"], "harden": ["--validation", "few.csv"]}
+    # Both models decide these windows, so no verdict depends on the machine's speed.
+    quicker = {
+        "verify": ["--index", "17,24", "--timeout", 120],
+        "harden": ["--validation", "few.csv"],
+    }
     Path("few.csv").write_text("\n".join(Path("test.csv").read_text().splitlines()[:21]))
     page, names, ran = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8"), {}, {}
     for language, block in re.findall(r"```(python|sh)\n(.*?)```", page, re.DOTALL):
