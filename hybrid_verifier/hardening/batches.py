@@ -14,7 +14,7 @@ from hybrid_verifier.errors import InputError
 from hybrid_verifier.hardening.changes import Changes
 from hybrid_verifier.hardening.goals import Goal, goal_of
 from hybrid_verifier.hardening.live import LiveProgram
-from hybrid_verifier.hardening.marks import Marks
+from hybrid_verifier.hardening.marks import Link, Marks
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.question.input_set import InputSet
 from hybrid_verifier.question.question import Property
@@ -62,7 +62,7 @@ class MarkedModel:
         """The padding token gets no gradient."""
         assert self.table
         assert self.network.embedding
-        rows = self.table._make(part[tokens] for part in self.table)(weights)
+        rows = Link(*(part[tokens] for part in self.table))(weights)
         words = torch.tensor(tokens != self.network.embedding.padding, device=weights.device)
         return rows.where(words[..., None], rows.detach())
 

@@ -39,7 +39,7 @@ def farthest_outputs(
         return None
     middle, numbers = changes.frames(center[:count]).double(), batch.numbers.double().clone()
     if numbers.requires_grad:  # an overflow in the pass is not to spoil the user's weights
-        numbers.register_hook(lambda gradient: gradient.nan_to_num(0, 0, 0))  # type: ignore[no-untyped-call]
+        numbers.register_hook(lambda gradient: gradient.nan_to_num(0, 0, 0))
     frames = Frames(middle, radii.double(), changes.dual)
     run = ForwardPass(program, frames, _FixedWeights(program), batch.live.arrays(numbers))
     if not all(
@@ -47,7 +47,7 @@ def farthest_outputs(
     ):
         return None
     outputs = stacked([run.read(program.outputs)])
-    with torch.enable_grad():  # type: ignore[no-untyped-call]
+    with torch.enable_grad():
         along = (direction[:count, None].double() @ outputs.generators).detach().requires_grad_()
         (symbols,) = torch.autograd.grad(support(along, outputs.blocks).sum(), along)
     worst: Tensor = outputs.center + (outputs.generators * symbols.nan_to_num()).sum(2)

@@ -21,7 +21,7 @@ class Hulls(TensorRegion):
         eps: Any = like.new_tensor([p.eps for p in packed])
         self.packed = packed[0]._replace(clipped=any(p.clipped for p in packed), eps=eps)
         arrays = np.stack([(p.center, p.lower, p.upper, p.scale, p.unscale) for p in packed], -1)
-        each = like.new_tensor(arrays).unflatten(1, shape)  # type: ignore[no-untyped-call]
+        each = like.new_tensor(arrays).unflatten(1, shape)
         self.center, self.lower, self.upper, self.scale, self.unscale = each
 
 

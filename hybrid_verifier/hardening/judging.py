@@ -58,8 +58,9 @@ def held_back(subject: Subject, most: int, seed: int) -> tuple[Subject, Subject]
         pool = np.concatenate([run[len(run) - round(len(run) / _HELD_BACK) :] for run in runs])
     held = _spaced(pool, 1 if overlap else _HELD_BACK, most)
     apart = ~np.isin(indices, held)
-    for k in held if windows else ():
-        apart &= abs(windows.starts[indices] - windows.starts[k]) >= windows.steps
+    if windows:
+        for k in held:
+            apart &= abs(windows.starts[indices] - windows.starts[k]) >= windows.steps
     if len(indices) < _HELD_BACK or not held or not apart.any():
         raise InputError(
             f"There are too few inputs to hold some back: give {_HELD_BACK} or more that share no "

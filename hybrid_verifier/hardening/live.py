@@ -60,7 +60,7 @@ class LiveProgram:
             values, places = self._biases
             bias = x.new_zeros(program.size).index_add(0, values, numbers.index_select(0, places))
             weights = numbers[: len(self._packed.weights)]
-            found = CompiledRun.apply(x, weights, bias, self._packed, self._trained, wanted)  # type: ignore[no-untyped-call]
+            found = CompiledRun.apply(x, weights, bias, self._packed, self._trained, wanted)
         else:
             found = self._in_torch(self.arrays(numbers), x)[:, wanted]
         return list(found.split([len(values) for values in runs], 1))

@@ -59,7 +59,7 @@ class Objective:
         return loss + self.penalty * movement, clean.detach()
 
 
-@torch.enable_grad()  # type: ignore[no-untyped-call]
+@torch.enable_grad()
 def attack(batch: Batch) -> Tensor:
     """The moves of one step along the gradient (FGSM). Where operands barely move, that is all."""
     batch = batch._replace(numbers=batch.numbers.detach())
@@ -70,7 +70,7 @@ def attack(batch: Batch) -> Tensor:
     return batch.changes.farthest(gradient)
 
 
-@torch.enable_grad()  # type: ignore[no-untyped-call]
+@torch.enable_grad()
 def _ascent(batch: Batch, outputs: Tensor, inputs: Tensor, clean: Tensor) -> Tensor:
     """The direction of the outputs in which the margins fall."""
     outputs = outputs.detach().requires_grad_()
@@ -107,4 +107,4 @@ def _movement(batch: Batch, operands: list[Tensor], copies: int) -> Tensor:
         size = clean.square().mean() + _TINY**0.5 if free else f.stretch**-2
         total = total + (changed - clean).square().square().sum(2).mean(0) / size**2
     count = sum(values.shape[1] for values in operands)
-    return (total / max(1, count) + _TINY) ** 0.25 - _TINY**0.25  # type: ignore[no-any-return]
+    return (total / max(1, count) + _TINY) ** 0.25 - _TINY**0.25

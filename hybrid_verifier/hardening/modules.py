@@ -26,7 +26,7 @@ _TRACED: WeakKeyDictionary[nn.Module, dict[object, "_Traced"]] = WeakKeyDictiona
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 
 
-def robust_loss(
+def robust_loss(  # type: ignore[misc]  # `module` is also a keyword for files
     module: nn.Module,
     x: Tensor,
     y: Tensor,
@@ -72,8 +72,8 @@ def robust_loss(
         for batch in batches.of(group, weights):
             kept = None
             if subject.claim.limits_values:
-                kept = _targets(targets, len(sequences), batch.live.program.nodes[-1].width)
-                kept = weights.new_tensor(kept[batch.indices])
+                wanted = _targets(targets, len(sequences), batch.live.program.nodes[-1].width)
+                kept = weights.new_tensor(wanted[batch.indices])
             total = total + objective(batch, kept)[0] * len(batch.indices) / len(subject.indices)
             objective = replace(objective, bounded=0)
     return total
@@ -81,7 +81,7 @@ def robust_loss(
 
 def _beside(question: Mapping[str, Any]) -> dict[str, Any]:
     """What `forward` may take after the sequence."""
-    given = {name: question.get(name) for name in ("lengths", "static")}
+    given: dict[str, Any] = {name: question.get(name) for name in ("lengths", "static")}
     if isinstance(given["static"], Mapping):
         given |= given.pop("static")
     return {name: values for name, values in given.items() if values is not None}
