@@ -1,6 +1,6 @@
 """What each technique adds on the hard list: each line of the table has one more than the last.
 
-An undecided row counts as the timeout.
+The deficit is how far the margin's bound is below 0: a geometric mean over the rows that stay open.
 """
 
 import math
@@ -36,22 +36,26 @@ _STEPS = {
 
 
 def main() -> None:
-    parser = lists.parser(__doc__, timeout=1)
-    parser.add_argument("--lines", type=int, nargs="+", help="which to run, counted from 1")
-    given = parser.parse_args()
-    lists.header("Technique", "ReLU decided", "Smooth decided", "Seconds, geometric mean")
-    for line, (name, (chosen, changes)) in enumerate(_STEPS.items(), 1):
-        if given.lines and line not in given.lines:
-            continue
+    given = lists.parser(__doc__, timeout=3).parse_args()
+    runs = {}
+    for name, (chosen, changes) in _STEPS.items():
         options = lists.on_one_core(timeout=given.timeout, **chosen)
         with ExitStack() as stack:
             for change in changes:
                 stack.enter_context(patch.object(*change))
-            results = lists.run(lists.instances(given.suite / "hard.csv", options, given.only))
-        decided = {result.id: result.seconds for result in lists.decided(results)}
-        relu = sum("relu" in key for key in decided)
-        seconds = geometric_mean(decided.get(result.id, given.timeout) for result in results)
-        lists.row(name, relu, len(decided) - relu, f"{seconds:.2f}")
+            runs[name] = lists.run(lists.instances(given.suite / "hard.csv", options, given.only))
+    deficits = {
+        name: {r.id: -r.margin_lower for r in results if -math.inf < (r.margin_lower or 0) < 0}
+        for name, results in runs.items()
+    }
+    unknown = ({r.id for r in results if r.verdict == "unknown"} for results in runs.values())
+    common = set.intersection(*unknown, *map(set, deficits.values()))
+    lists.header("Technique", "ReLU decided", "Smooth decided", f"Deficit, on {len(common)} rows")
+    for name, results in runs.items():
+        decided = lists.decided(results)
+        relu = sum("relu" in result.id for result in decided)
+        deficit = geometric_mean(deficits[name][key] for key in common) if common else math.nan
+        lists.row(name, relu, len(decided) - relu, f"{deficit:.1f}")
 
 
 if __name__ == "__main__":

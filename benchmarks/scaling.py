@@ -16,10 +16,10 @@ from hybrid_verifier.question.robustness import region_around, robustness
 from hybrid_verifier.search.decide import decide, prepare
 
 UNITS, FEATURES, CLASSES = 32, 8, 10
-NEVER_DECIDED = "mnist_relu_m14_h32-2-linf"
-SLOWEST_DECIDED = (
-    "cifar_relu_m8_h64-7-linf|cifar_tanh_m8_h16-2-l2|mnist_gru_m4_h16-6-linf"
-    "|mnist_lstm_m4_h16-3|mnist_relu_m7_h32-7-linf"
+NEVER_DECIDED = "mnist_relu_m14_h32-6-linf"
+SLOWLY_DECIDED = (
+    "cifar_relu_m32_h128-3-l2|cifar_relu_m8_h64-7-l2|cifar_tanh_m8_h16-2-linf"
+    "|mnist_gru_m4_h16-6-linf|mnist_relu_m14_h32-4-linf|strokes_relu_m35_h32-6-linf"
 )
 REPEATS = 3
 
@@ -73,7 +73,7 @@ def main() -> None:
         show(name, question, replace(options, timeout=timeout))
     print()
     lists.header("Instance", "Seconds on one core", "On two", "Ratio")
-    for name, question in listed(given.suite, given.only or SLOWEST_DECIDED).items():
+    for name, question in listed(given.suite, given.only or SLOWLY_DECIDED).items():
         pair = [replace(options, threads=count) for count in (1, 2)]
         runs = [[measure(question, each) for each in pair] for _ in range(REPEATS)]
         one, two = (min(run.seconds for run in column) for column in zip(*runs, strict=True))

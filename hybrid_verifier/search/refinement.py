@@ -102,6 +102,7 @@ class Refinement:
         known = np.where(top, -box.upper[values], box.lower[values])
         return Rows.of(values, np.where(top, -1, 1), 0, known, np.where(enough, 0, np.inf))
 
+    @np.errstate(all="ignore")  # an end that is not refined has no cost
     def _shares(self) -> tuple[Floats, Floats]:
         """Each end's share of the splits, by its worth for its cost, and the cost of a split."""
         problem, box = self.context.problem, self.context.state.root.box

@@ -18,6 +18,14 @@ OPTIONS = Options.of(solver="scip", device="cpu", attack=False, timeout=10)
 NEED_TREES = [(5, "relu", "inf", 6, 12), (5, "relu", "2", 6, 12), (7, "tanh", "inf", 5, 8)]
 
 
+@pytest.fixture(scope="module", autouse=True)
+def one_tree():
+    """No refinement of the root, whose turns go by the clock."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("hybrid_verifier.search.decide.turns", lambda _: [np.inf])
+        yield
+
+
 @pytest.fixture(scope="module", params=NEED_TREES, ids=str)
 def known(request):
     """A question that needs a tree, and its bracket."""
@@ -40,7 +48,6 @@ def cut_short(question, looks, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(Deadline, "check", check)
-        patch.setattr("hybrid_verifier.search.decide.turns", lambda _: [np.inf])  # they are timed
         patch.setattr(Falsifier, "from_points", lambda *_, **__: None)
         patch.setattr(ExactLeaves, "finish", lambda *_: check(None, now=True))
         search = Search(question, OPTIONS)
