@@ -284,7 +284,7 @@ class InputTree:
     def _on_texts(
         self, batch: list[Waiting], taken: dict[int, Waiting], deadline: Deadline
     ) -> OnGrids:
-        """A part that misses in a group has not missed yet: it waits to be tried alone."""
+        """A part that misses in a group waits to be tried alone or, if most do, in a smaller one."""
 
         def kind(entry: Waiting) -> object:
             return sorted(self.cover.open[entry.number].moved)[:-1] if entry.load else entry.number
@@ -294,9 +294,9 @@ class InputTree:
         groups = [run[k : k + size] for run in runs for k in range(0, len(run), size)]
         found = self.cover.bound_texts(groups, deadline)
         missed = [k for group in groups if group[1:] for k in group if k in self.cover.open]
-        taken |= {number: replace(taken[number], load=0.0) for number in missed}
-        if len(missed) > len(batch) / 2:
+        if too_large := len(missed) > len(batch) / 2:
             self._together //= 2
+        taken |= {k: replace(taken[k], load=taken[k].load if too_large else 0.0) for k in missed}
         return found
 
     def _by_taylor(self, numbers: list[int], deadline: Deadline) -> None:
