@@ -23,6 +23,8 @@ _LAST_PASS = 0.8
 _TREE_SHARE, _SHORTEST_TURN = 0.35, 0.05
 """A tree's turn is this share of the time of the pass before, and at least so many seconds."""
 _HOPELESS = 3.0
+_FEW_STEPS = 3
+"""Over so few, slack hardly compounds, and the time is better spent on narrowing the leaves."""
 
 _LESS_WIDTH, _LESS_DEFICIT = 0.98, 0.85
 """Refinement goes on while it leaves less than these shares of either."""
@@ -40,6 +42,8 @@ def turns(context: Context) -> Iterator[float]:
         if not hopeless:
             yield max(_TREE_SHARE * seconds, _SHORTEST_TURN)
         attack_harder(context)
+        if context.problem.question.steps <= _FEW_STEPS:
+            break
         each, left = seconds / (splits + _FIXED_SPLITS), _LAST_PASS * deadline.remaining
         fitting, finish = left / each - _FIXED_SPLITS, NEVER
         wanted = max(_FIRST_SPLITS, splits * (_LEAP if hopeless else _GROWTH))
