@@ -72,9 +72,7 @@ def ascend(job: BoundJob, effort: Effort) -> Proposal:
     )
     lower_ends, upper_ends = (read_only(ends.view()) for ends in job.leaves[:2])
     leaves = Leaves(lower_ends, upper_ends, *job.leaves[2:])  # one type, so one compiled kernel
-    _ascend(
-        fast.program, fast.region, job.box, layout, leaves, job.rows, effort, scratch, proposal
-    )
+    _ascend(fast.program, fast.region, job.box, layout, leaves, job.rows, effort, scratch, proposal)
     return proposal._replace(estimate=proposal.estimate[:count])
 
 
