@@ -284,7 +284,7 @@ class InputTree:
     def _on_texts(
         self, batch: list[Waiting], taken: dict[int, Waiting], deadline: Deadline
     ) -> OnGrids:
-        """A part that misses in a group waits to be tried alone or, if most do, in a smaller one."""
+        """A part that misses in a group is tried again alone or, if most do, in a smaller one."""
 
         def kind(entry: Waiting) -> object:
             return sorted(self.cover.open[entry.number].moved)[:-1] if entry.load else entry.number
