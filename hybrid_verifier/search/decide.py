@@ -27,7 +27,7 @@ from hybrid_verifier.search.falsifier import Falsified, Falsifier
 from hybrid_verifier.search.frontier import LeafBatch
 from hybrid_verifier.search.lower_end import Bisection
 from hybrid_verifier.search.precision import TooFine
-from hybrid_verifier.search.strategies import strategy_for
+from hybrid_verifier.search.strategies import may_take_turns, strategy_for
 from hybrid_verifier.search.tally import Tally
 from hybrid_verifier.search.turns import turns
 from hybrid_verifier.search.warming import warm_kernels
@@ -198,8 +198,7 @@ class Search:
             raise TooFine
 
     def _search_leaves(self) -> None:
-        options = self.context.options
-        refines = self._strategy.refines and options.mode == Mode.COMPLETE and options.depth is None
+        refines = self._strategy.refines and may_take_turns(self.context.options)
         for seconds in turns(self.context) if refines else [math.inf]:
             if self._search_tree(seconds):
                 return

@@ -65,9 +65,9 @@ def attack_harder(context: Context) -> None:
 
 def attack_harder_if_near(context: Context) -> None:
     """Otherwise it waits for a tree's first turn to fail, if there are turns."""
-    options, falsifier = context.options, context.falsifier
-    takes_turns = options.mode == Mode.COMPLETE and options.depth is None
-    if not (takes_turns and falsifier.lowest_margin > _NEAR * falsifier.clean.min()):
+    falsifier = context.falsifier
+    is_far = falsifier.lowest_margin > _NEAR * falsifier.clean.min()
+    if not (may_take_turns(context.options) and is_far):
         attack_harder(context)
 
 
@@ -216,6 +216,11 @@ _PAPER = Strategy(
     leaves=Repropagation,
 )
 _SOLVER = Strategy(cheap=(), costly=(intervals_for_a_solver,), leaves=None)
+
+
+def may_take_turns(options: Options) -> bool:
+    """Whether the options leave the search free to refine the root between its trees."""
+    return options.mode == Mode.COMPLETE and options.depth is None
 
 
 def _may_split(options: Options) -> bool:
