@@ -46,7 +46,10 @@ class Accelerator:
 
     def retire(self, error: Exception) -> None:
         self._retired, cause = True, str(error).partition("\n")[0] or type(error).__name__
-        logging.getLogger(__name__).warning(f"The GPU failed ({cause}), so the CPU does its work.")
+        logging.getLogger(__name__).warning(
+            f"The GPU failed ({cause}), so the CPU starts its present work again and does the "
+            "rest. To repeat its earlier work too, run afresh with --device cpu."
+        )
 
     def bound(self, job: BoundJob, effort: Effort, deadline: Deadline) -> list[RowBounds]:
         layout = job.layout

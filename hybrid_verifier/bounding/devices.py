@@ -2,14 +2,20 @@
 
 import ctypes
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from functools import cache
+from typing import TypeVar
 
 from hybrid_verifier.bounding.costs import forward_pays, probe_seconds
 from hybrid_verifier.bounding.engine import Backend
 from hybrid_verifier.bounding.problem import Problem
-from hybrid_verifier.errors import InputError
+from hybrid_verifier.deadline import OutOfTimeError
+from hybrid_verifier.errors import InputError, VerifierError
 from hybrid_verifier.options import Device
+
+T = TypeVar("T")
 
 _WORTH_A_GPU = 200_000_000
 """Multiplications by a tile in one sweep for each end of every interval. Optimising the intervals
@@ -18,6 +24,9 @@ _WORTH_A_LAUNCH = 2_000_000
 """Multiplications by a tile that take a core longer than torch needs to launch one node's work."""
 _MANY_PASSES, _LONG_PASSES = 64, 10.0
 """A GPU takes a list of forward passes that is so long, and would take a core so many seconds."""
+
+_taken: ContextVar[Backend | None] = ContextVar("taken", default=None)
+"""The GPU, once this thread's present piece of work has been given it."""
 
 
 def accelerator_for(device: Device, problems: Sequence[Problem]) -> Backend | None:
@@ -29,7 +38,30 @@ def accelerator_for(device: Device, problems: Sequence[Problem]) -> Backend | No
         return None
     from hybrid_verifier.accelerated.accelerator import on_the_gpu
 
-    return on_the_gpu() or None
+    if not (accelerator := on_the_gpu()):
+        return None
+    _taken.set(accelerator)
+    return accelerator
+
+
+def with_fallback(work: Callable[[float], T]) -> T:
+    """If the GPU fails during `work`, it is retired, and `work` starts again on the CPU.
+
+    Nothing that the GPU has proved may outlast a call of `work`, which is told the seconds lost.
+    """
+    _taken.set(None)
+    started = time.monotonic()
+    try:
+        found = work(0.0)
+        if (accelerator := _taken.get()) is None or accelerator:  # another thread may retire it
+            return found
+    except (VerifierError, OutOfTimeError, MemoryError):
+        raise
+    except Exception as error:
+        if (accelerator := _taken.get()) is None:
+            raise
+        accelerator.retire(error)
+    return work(time.monotonic() - started)
 
 
 def _worth_a_gpu(problems: Sequence[Problem]) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 
 from hybrid_verifier.arrays import Flags
 from hybrid_verifier.bounding.costs import crown_seconds, forward_pays, has_gates, level_for
-from hybrid_verifier.bounding.devices import accelerator_for
+from hybrid_verifier.bounding.devices import accelerator_for, with_fallback
 from hybrid_verifier.bounding.engine import Engine
 from hybrid_verifier.bounding.forward_choices import Heuristics
 from hybrid_verifier.bounding.forward_plan import Level, forward_plan
@@ -84,6 +84,12 @@ def enclose(
     deadline: Deadline = NEVER,
 ) -> list[Box]:
     """A box for each question. Each has an equal share of the time, and they share a device."""
+    return with_fallback(lambda _: _boxes(questions, method, device, deadline))
+
+
+def _boxes(
+    questions: Sequence[Question], method: Method, device: Device, deadline: Deadline
+) -> list[Box]:
     domains = [Domain(question) for question in questions]
     groups = [(Problem(own[0].question), own) for own in _by_program(domains).values()]
     alike = [problem for problem, own in groups for _ in own]

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,11 +13,9 @@ from hybrid_verifier.bounding.ascent import ascend
 from hybrid_verifier.bounding.problem import BoundJob
 from hybrid_verifier.bounding.rows import Leaves
 from hybrid_verifier.bounding.schedule import Effort
-from hybrid_verifier.deadline import NEVER, Deadline, OutOfTimeError
+from hybrid_verifier.deadline import NEVER, Deadline
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.trusted.forward import ForwardTask
-
-T = TypeVar("T")
 
 Passes = Callable[[slice, Any], object]
 """Runs forward passes on some of a list of sets, on a torch device or, for None, on the CPU."""
@@ -81,26 +79,14 @@ class Engine:
     deadline: Deadline = NEVER
     threads: int = 1
     accelerator: Backend | None = None
-    _in_attempt: bool = False
 
     @property
     def device(self) -> Any:
         return self.accelerator.device if self.accelerator else None
 
-    def attempt(self, work: Callable[["Engine"], T]) -> T:
-        """If anything fails on a device, the CPU does this work again, and all later work."""
-        if self.accelerator and not self._in_attempt:
-            try:
-                return work(replace(self, _in_attempt=True))
-            except OutOfTimeError:
-                raise
-            except Exception as error:
-                self.accelerator.retire(error)
-        return work(self)
-
     def run(self, job: BoundJob, effort: Effort) -> RowBounds:
         """The job's step is committed once all its pieces have been checked."""
-        parts = self.attempt(lambda engine: engine._checked(job, _affordable(job, effort)))
+        parts = self._checked(job, _affordable(job, effort))
         job.step.commit()
         return _joined(parts)
 
@@ -108,14 +94,10 @@ class Engine:
         self, like: Question, plan: Sequence[ForwardTask], count: int, work: Passes
     ) -> None:
         """Has `work` cover `count` sets, on the program of `like`. It may be given one twice."""
-
-        def run(engine: Engine) -> None:
-            if engine.accelerator and plan and count >= _FEWEST_PASSES:
-                engine.accelerator.forward(like, plan, count, work, self.deadline)
-            else:
-                work(slice(None), None)
-
-        self.attempt(run)
+        if self.accelerator and plan and count >= _FEWEST_PASSES:
+            self.accelerator.forward(like, plan, count, work, self.deadline)
+        else:
+            work(slice(None), None)
 
     def _checked(self, job: BoundJob, effort: Effort) -> list[RowBounds]:
         if self.accelerator:

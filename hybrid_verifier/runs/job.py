@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any, Protocol, TypeVar
 
+from hybrid_verifier.bounding.devices import with_fallback
 from hybrid_verifier.options import Options
 from hybrid_verifier.runs.result import Result, failed
 from hybrid_verifier.search import decide
@@ -84,10 +85,16 @@ def perform(attempt: Attempt) -> Attempted:
     prepare(job.options)
     started = time.monotonic()
     try:
-        result = job.triage() if attempt.options is None else job.decide(attempt.options)
+        result = with_fallback(partial(_tried, attempt))
     except Exception as error:
         result = failed(job.blank, error)
     return result, time.monotonic() - started
+
+
+def _tried(attempt: Attempt, lost: float) -> Result | None:
+    if (options := attempt.options) is None:
+        return attempt.job.triage()
+    return attempt.job.decide(replace(options, timeout=max(0.0, options.timeout - lost)))
 
 
 def perform_all(attempts: list[Attempt]) -> list[Attempted]:

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import wait
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -138,7 +138,7 @@ class Refinement:
             return group
 
         if threads == 1:
-            groups = [engine.attempt(partial(grown, own)) for own in dealt]
+            groups = [grown(own, engine) for own in dealt]
         else:
             alone = replace(engine, threads=1)
             futures = [thread_pool(threads).submit(grown, own, alone) for own in dealt]

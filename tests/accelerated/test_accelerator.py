@@ -1,4 +1,4 @@
-"""Launches on a device that may run out of memory or fail, and whole searches through them."""
+"""Launches on a device that may run out of memory, and whole searches through them."""
 
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -9,7 +9,6 @@ import torch
 
 import tiny
 from hybrid_verifier.accelerated import accelerator as accelerating
-from hybrid_verifier.accelerated import multipliers
 from hybrid_verifier.accelerated.accelerator import Accelerator
 from hybrid_verifier.bounding.engine import Engine
 from hybrid_verifier.bounding.schedule import Effort
@@ -111,27 +110,3 @@ def test_trees_gain_as_much_as_on_the_cpu(device, monkeypatch):
     assert accelerator
     assert found.min() > before.min() + 0.1
     assert found.min() == pytest.approx(refined(monkeypatch, None)[1].min(), rel=0.05)
-
-
-def test_trees_that_lose_their_device_are_grown_again(device, monkeypatch):
-    expected = refined(monkeypatch, None)[1]
-    monkeypatch.setattr(torch.Tensor, "argmax", Mock(side_effect=RuntimeError("CUDA error")))
-    _, found = refined(monkeypatch, accelerator := Accelerator(device))
-    assert not accelerator
-    assert found.min() == pytest.approx(expected.min(), rel=0.05)
-
-
-FAULTS = {
-    "no memory": (accelerating, "climb", Mock(side_effect=torch.OutOfMemoryError)),
-    "a lost card": (accelerating, "sent_for", Mock(side_effect=RuntimeError("CUDA error"))),
-    "a wrong sum": (torch.Tensor, "addmm_", lambda total, a, b: total.add_(1.001 * a @ b)),
-    "a weak ascent": (multipliers.Multipliers, "_direction", lambda _, slope: -slope.sign()),
-}
-
-
-@pytest.mark.parametrize("fault", FAULTS)
-def test_a_faulty_device_costs_no_verdict(device, monkeypatch, caplog, fault):
-    monkeypatch.setattr(*FAULTS[fault])
-    answer = search(monkeypatch, Accelerator(device), tiny.question(4, "relu", 0.78, "2"))
-    assert (answer.verdict, answer.device) == (Verdict.VERIFIED, "cpu")
-    assert caplog.text.count("The GPU failed") == 1

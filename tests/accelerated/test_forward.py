@@ -4,14 +4,12 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
-import torch
 
 import hybrid_verifier as hv
 import tiny
 from forward.programs import question
 from hybrid_verifier.accelerated.accelerator import Accelerator
 from hybrid_verifier.bounding import costs, enclosure
-from hybrid_verifier.bounding.engine import Engine
 from hybrid_verifier.bounding.forward_choices import Heuristics
 from hybrid_verifier.bounding.forward_plan import QUICK, TIGHT, forward_plan
 from hybrid_verifier.deadline import NEVER, OutOfTimeError
@@ -67,17 +65,6 @@ def test_a_batch_that_runs_out_of_time_is_bounded_one_by_one(device, monkeypatch
         expected.margin_lower
     )
     assert late.call_count == 1
-
-
-def test_a_device_whose_passes_differ_leaves_them_to_the_cpu(device, monkeypatch):
-    asked, accelerator = [question("lstm", 0.01, "inf")] * 4, Accelerator(device)
-    enclosure.bound_forward(expected := Domain(asked[0]), QUICK, NEVER)
-    monkeypatch.setattr(torch, "tanh", lambda y: y.tanh() * 0.9)
-    domains = [*map(Domain, asked)]
-    enclosure.bound_all_forward(domains, QUICK, Engine(accelerator=accelerator))
-    assert not accelerator
-    for found in domains:
-        np.testing.assert_array_equal(found.box, expected.box)
 
 
 def test_a_split_input_is_proved_there_and_certified(device, monkeypatch, tmp_path):

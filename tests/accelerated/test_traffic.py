@@ -34,9 +34,9 @@ def card(monkeypatch):
 
 
 def engine():
-    """With no trials, and no CPU to fall back on."""
+    """With no trials."""
     accelerator = Accelerator(META)
-    accelerator._once, accelerator.retire = Mock(), Mock(side_effect=AssertionError)
+    accelerator._once = Mock()
     return Engine(accelerator=accelerator)
 
 

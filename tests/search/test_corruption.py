@@ -160,11 +160,10 @@ ON_A_DEVICE = {
 
 @pytest.fixture
 def on_a_device(monkeypatch):
-    """With no CPU behind it, which would hide a false bound, or finish the search in its place."""
+    """With no CPU beside it, which would notice a false bound."""
     monkeypatch.setitem(globals(), "LOOKS", 40)
     monkeypatch.setitem(globals(), "KINDS", KINDS[1:3])
     monkeypatch.setattr(accelerator.Accelerator, "_once", lambda *_: None)
-    monkeypatch.setattr(engine.Engine, "attempt", lambda own, work: work(own))
     monkeypatch.setattr(device_backward, "_compare_with_the_cpu", lambda *_: None)
     device = accelerator.Accelerator(torch.device("cpu"))
     monkeypatch.setattr(decide, "accelerator_for", lambda *_: device)
