@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
-import onnx
 import safetensors.numpy
 import torch
 from numpy.typing import NDArray
@@ -18,6 +17,7 @@ from numpy.typing import NDArray
 from hybrid_verifier.errors import InputError
 from hybrid_verifier.formats.files import first_bytes, open_archive, suffix_of, unpack, zipped
 from hybrid_verifier.formats.graph.onnx.file import graphs_in, load_model, tensors_in
+from hybrid_verifier.formats.graph.onnx.messages import TensorProto, array_in, overwrite
 from hybrid_verifier.formats.keras.hdf5 import read_hdf5
 from hybrid_verifier.formats.models import format_of
 from hybrid_verifier.formats.pytorch.checkpoint import safetensors_checkpoint, torch_checkpoint
@@ -125,7 +125,7 @@ def _keras(path: Path) -> Rewritable:
 
 def _onnx(path: Path, packed: bool) -> Rewritable:
     """A tensor that repeats one number is no weight, but a zero state or part of a formula."""
-    model, reals = load_model(path), (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
+    model, reals = load_model(path), (TensorProto.FLOAT, TensorProto.DOUBLE)
     graphs = list(graphs_in(model.graph))
     nodes = [node for graph in graphs for node in graph.node]
     names = {name for node in nodes if node.op_type in _SETTINGS for name in node.input[1:]}
@@ -133,11 +133,11 @@ def _onnx(path: Path, packed: bool) -> Rewritable:
     settings += [t for graph in graphs for t in graph.initializer if t.name in names]
     found = (t for g in graphs for t in tensors_in(g) if t.data_type in reals and t not in settings)
     tensors = {f"{number}.{tensor.name}": tensor for number, tensor in enumerate(found)}
-    arrays = _reals({name: onnx.numpy_helper.to_array(t) for name, t in tensors.items()})
+    arrays = _reals({name: array_in(t) for name, t in tensors.items()})
 
     def dump(new: Named) -> bytes:
         for name, array in new.items():
-            tensors[name].CopyFrom(onnx.numpy_helper.from_array(array, tensors[name].name))
+            overwrite(tensors[name], array)
         content: bytes = model.SerializeToString()
         return gzip.compress(content) if packed else content
 

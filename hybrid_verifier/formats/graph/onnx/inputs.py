@@ -7,7 +7,6 @@ from enum import Enum, auto
 from typing import Any
 
 import numpy as np
-import onnx
 from numpy.typing import NDArray
 
 from hybrid_verifier.arrays import Floats
@@ -16,6 +15,12 @@ from hybrid_verifier.formats.files import listed, shown
 from hybrid_verifier.formats.graph.layout import Shape
 from hybrid_verifier.formats.graph.limits import check_shape
 from hybrid_verifier.formats.graph.onnx.cells import CELL_OPERATORS
+from hybrid_verifier.formats.graph.onnx.messages import (
+    GraphProto,
+    TensorProto,
+    ValueInfoProto,
+    dtype_of,
+)
 from hybrid_verifier.formats.graph.onnx.node import Graph, OnnxNode
 from hybrid_verifier.formats.graph.onnx.shapes import MOVES, REALS
 from hybrid_verifier.formats.graph.onnx.states import returned_inputs, states_of
@@ -98,7 +103,7 @@ class Input:
         return [1 if axis in fixed else size or 1 for axis, size in enumerate(self.shape)]
 
 
-def inputs_of(proto: onnx.GraphProto, graph: Graph) -> list[Input]:
+def inputs_of(proto: GraphProto, graph: Graph) -> list[Input]:
     """The sequence, then the states in the order of the layers that they start, then the rest."""
     needed = set(graph.inputs) & graph.reads
     declared = {value.name: value for value in proto.input if value.name in needed}
@@ -129,7 +134,7 @@ def inputs_of(proto: onnx.GraphProto, graph: Graph) -> list[Input]:
         )
 
     def described(name: str) -> Input:
-        shape, dtype = shapes[name], onnx.helper.tensor_dtype_to_np_dtype(types[name])
+        shape, dtype = shapes[name], dtype_of(types[name])
         if name == sequence:
             return Input(name, InputRole.SEQUENCE, shape, dtype, table=tables[name])
         if name in parts:
@@ -215,9 +220,9 @@ def _is_arithmetic(node: OnnxNode, position: int) -> bool:
     return node.operator in (*_LAYERS, "Shape")
 
 
-def _shape(value: onnx.ValueInfoProto) -> Shape:
+def _shape(value: ValueInfoProto) -> Shape:
     tensor, name = value.type.tensor_type, shown(value.name)
-    if tensor.elem_type in (onnx.TensorProto.STRING, onnx.TensorProto.UNDEFINED):
+    if tensor.elem_type in (TensorProto.STRING, TensorProto.UNDEFINED):
         raise UnsupportedModelError(
             f"The input {name!r} does not hold numbers: export the model from after its tokeniser."
         )

@@ -4,8 +4,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import onnx
-
 from hybrid_verifier import limits
 from hybrid_verifier.errors import InputError, UnsupportedModelError
 from hybrid_verifier.formats.files import Location, existing_file, listed, parsing
@@ -16,6 +14,7 @@ from hybrid_verifier.formats.graph.onnx.file import STANDARD_DOMAINS, graph_of, 
 from hybrid_verifier.formats.graph.onnx.fusion import fused
 from hybrid_verifier.formats.graph.onnx.inputs import InputRole, inputs_of
 from hybrid_verifier.formats.graph.onnx.interpreter import refuse_unknown
+from hybrid_verifier.formats.graph.onnx.messages import GraphProto, ModelProto, TensorProto
 from hybrid_verifier.formats.graph.onnx.node import Graph
 from hybrid_verifier.formats.graph.onnx.runtime import Runtime
 from hybrid_verifier.formats.graph.onnx.shapes import REALS
@@ -55,7 +54,7 @@ def read_onnx(
         return starting(initial_state, GraphNetwork.of(source, trace))
 
 
-def _fed_back(proto: onnx.GraphProto, whole: Graph) -> dict[str, str]:
+def _fed_back(proto: GraphProto, whole: Graph) -> dict[str, str]:
     with suppress(UnsupportedModelError):  # Other outputs need not be readable.
         inputs = inputs_of(proto, whole) if whole.inputs[1:] else []
         return successors(
@@ -88,7 +87,7 @@ def _streaming(
 
 
 def _source(
-    model: onnx.ModelProto, whole: Graph, meant: tuple[str, ...], choice: OutputChoice
+    model: ModelProto, whole: Graph, meant: tuple[str, ...], choice: OutputChoice
 ) -> OnnxSource:
     proto, whole = model.graph, replace(whole, outputs=tuple(dict.fromkeys(meant)))
     nodes = [proto.node[k] for k in whole.behind(whole.outputs)]
@@ -100,19 +99,19 @@ def _source(
     given = [value for value in proto.input if value.name in graph.inputs]
     outputs = [value for value in proto.output if value.name in graph.outputs]
     (opset,) = {entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS}
-    runtime = Runtime(
-        onnx.helper.make_graph(nodes, "model", given, outputs, proto.initializer), opset
-    )
+    part = GraphProto(name="model", node=nodes, input=given, output=outputs)
+    part.initializer.extend(proto.initializer)
+    runtime = Runtime(part, opset)
     used = whole.reads
     unused = [name for name, a in whole.weights.items() if name not in used and a.dtype.kind == "f"]
     return OnnxSource(graph, runtime, opset, inputs, choice, tuple(unused))
 
 
-def _outputs(proto: onnx.GraphProto, graph: Graph, choice: OutputChoice) -> tuple[str, ...]:
+def _outputs(proto: GraphProto, graph: Graph, choice: OutputChoice) -> tuple[str, ...]:
     """Those that may be meant. The class that a model picks from another output is not one."""
     names = named(list(graph.outputs), choice)
     types = {value.name: value.type.tensor_type.elem_type for value in proto.output}
-    reals = [name for name in names if types[name] in (*REALS, onnx.TensorProto.UNDEFINED)]
+    reals = [name for name in names if types[name] in (*REALS, TensorProto.UNDEFINED)]
     if 0 < len(reals) < len(names):
         scores = sources(graph, ("ArgMax", "Softmax", "LogSoftmax"))
         if choice == ALL or {scores[n] for n in names} != {scores[n] for n in reals}:

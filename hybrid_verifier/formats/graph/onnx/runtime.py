@@ -5,16 +5,24 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import onnx
 import onnxruntime
 from numpy.typing import NDArray
-from onnx import TensorProto, helper, numpy_helper
 
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.errors import UnsupportedModelError
 from hybrid_verifier.formats.files import shown
 from hybrid_verifier.formats.graph.onnx.cells import CELL_OPERATORS, INITIAL_STATES
 from hybrid_verifier.formats.graph.onnx.file import graphs_in, tensors_in
+from hybrid_verifier.formats.graph.onnx.messages import (
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    array_in,
+    dtype_of,
+    overwrite,
+)
 from hybrid_verifier.formats.graph.onnx.shapes import REALS
 
 _NEWEST_FORMAT = 10
@@ -37,9 +45,9 @@ class Runtime:
     bfloat16. It then runs the same graph with transpositions around those nodes, in float32.
     """
 
-    def __init__(self, graph: onnx.GraphProto, opset: int) -> None:
-        opsets = [helper.make_opsetid("", opset)]
-        model = helper.make_model(graph, opset_imports=opsets, ir_version=_NEWEST_FORMAT)
+    def __init__(self, graph: GraphProto, opset: int) -> None:
+        model = ModelProto(graph=graph, ir_version=_NEWEST_FORMAT)
+        model.opset_import.add(domain="", version=opset)
         for value in (*model.graph.input, *model.graph.output):
             value.type.tensor_type.ClearField("shape")  # so that a long model can be tried short
         for nested in reversed(list(graphs_in(model.graph))):
@@ -50,7 +58,7 @@ class Runtime:
         types |= {tensor.data_type for nested in graphs_in(graph) for tensor in tensors_in(nested)}
         nodes = (node for nested in graphs_in(graph) for node in nested.node)
         types |= {a.i for node in nodes for a in node.attribute if a.name == "to"}
-        self.reals = [helper.tensor_dtype_to_np_dtype(code) for code in REALS if code in types]
+        self.reals = [dtype_of(code) for code in REALS if code in types]
         """The types that the model itself computes in."""
         self.precision = next((t for code, t in _PRECISIONS.items() if code in types), np.float64)
         self._model = model.SerializeToString()
@@ -58,7 +66,7 @@ class Runtime:
     def run(self, use: Callable[[Session], list[Floats]]) -> list[Floats]:
         with suppress(UnsupportedModelError):
             return _run(self._model, use)
-        model = _in_float32(onnx.load_model_from_string(self._model)).SerializeToString()
+        model = _in_float32(ModelProto.FromString(self._model)).SerializeToString()
         results = _run(model, use)
         self._model = model
         self.precision = np.float32 if self.precision is np.float64 else self.precision
@@ -90,7 +98,7 @@ def _run(model: bytes, use: Callable[[Session], list[Floats]]) -> list[Floats]:
         ) from error
 
 
-def _time_major(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+def _time_major(node: NodeProto) -> Iterator[NodeProto]:
     """The node, and the transpositions that stand for its `layout=1`."""
     layout = next((a for a in node.attribute if a.name == "layout" and a.i), None)
     if layout is None or node.op_type not in CELL_OPERATORS:
@@ -100,21 +108,25 @@ def _time_major(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
     for k in [0, *range(len(node.input))[INITIAL_STATES]]:
         if name := node.input[k]:
             node.input[k] = f"{name} {k}{suffix}"
-            yield helper.make_node("Transpose", [name], [node.input[k]], perm=[1, 0, 2])
+            yield _transpose(name, node.input[k], [1, 0, 2])
     for k, name in enumerate(list(node.output)):
         if name:
             node.output[k], order = name + suffix, [1, 0, 2] if k else [2, 0, 1, 3]
-            after.append(helper.make_node("Transpose", [node.output[k]], [name], perm=order))
+            after.append(_transpose(node.output[k], name, order))
     yield from (node, *after)
 
 
-def _in_float32(model: onnx.ModelProto) -> onnx.ModelProto:
+def _transpose(given: str, made: str, order: list[int]) -> NodeProto:
+    perm = AttributeProto(name="perm", type=AttributeProto.INTS, ints=order)
+    return NodeProto(op_type="Transpose", input=[given], output=[made], attribute=[perm])
+
+
+def _in_float32(model: ModelProto) -> ModelProto:
     for graph in graphs_in(model.graph):
         del graph.value_info[:]
         for tensor in tensors_in(graph):
             if tensor.data_type in REALS:
-                array = numpy_helper.to_array(tensor).astype(np.float32)
-                tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+                overwrite(tensor, array_in(tensor).astype(np.float32))
         for value in (*graph.input, *graph.output):
             if value.type.tensor_type.elem_type in REALS:
                 value.type.tensor_type.elem_type = TensorProto.FLOAT

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import TensorProto
-from onnx.helper import tensor_dtype_to_np_dtype
 
 from hybrid_verifier.formats.graph.limits import TRIPS, check_shape
 from hybrid_verifier.formats.graph.onnx.file import widened
+from hybrid_verifier.formats.graph.onnx.messages import TensorProto, dtype_of
 from hybrid_verifier.formats.graph.onnx.node import Call, Operator
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor, constant, picked, raw
 from hybrid_verifier.formats.graph.tokens import compare, embed, steps_of
@@ -34,7 +33,7 @@ def _constant(call: Call) -> Tensor:
 
 def _cast(call: Call) -> Tensor:
     if not isinstance(call[0], Symbolic):
-        return widened(call[0].astype(tensor_dtype_to_np_dtype(call.get("to"))))
+        return widened(call[0].astype(dtype_of(call.get("to"))))
     if call.get("to") == TensorProto.BOOL:
         return compare(call.tape, np.not_equal, call[0], np.zeros(()))
     if call.get("to") not in REALS and steps_of(call.tape, call[0]) is None:

@@ -6,14 +6,13 @@ Both follow from what reads and makes them. Names play no part.
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
-import onnx
-
 from hybrid_verifier.formats.graph.onnx.cells import CELL_OPERATORS, INITIAL_STATES
+from hybrid_verifier.formats.graph.onnx.messages import GraphProto
 from hybrid_verifier.formats.graph.onnx.node import Graph, OnnxNode
 from hybrid_verifier.formats.graph.onnx.shapes import MOVES
 
 
-def states_of(proto: onnx.GraphProto, graph: Graph, inputs: set[str]) -> dict[str, str | None]:
+def states_of(proto: GraphProto, graph: Graph, inputs: set[str]) -> dict[str, str | None]:
     """Each one's part, as a `StateSpec` has it, in the order of the layers that they start."""
     uses: dict[str, set[str | None]] = defaultdict(set)
     for names, use in _uses(graph, returned_inputs(proto) & inputs) if len(inputs) > 1 else ():
@@ -24,7 +23,7 @@ def states_of(proto: onnx.GraphProto, graph: Graph, inputs: set[str]) -> dict[st
     return {name: part or "h" for name, part in parts.items()} if len(parts) == 1 else parts
 
 
-def returned_inputs(proto: onnx.GraphProto) -> set[str]:
+def returned_inputs(proto: GraphProto) -> set[str]:
     """Those that have the shape of one of several outputs, exactly or else but for free axes."""
     shapes = _shapes(proto)
     pairs = [(a.name, b.name) for a in proto.input for b in proto.output if proto.output[1:]]
@@ -32,9 +31,7 @@ def returned_inputs(proto: onnx.GraphProto) -> set[str]:
     return same or {a for a, b in pairs if _fit(shapes[a], shapes[b])}
 
 
-def successors(
-    proto: onnx.GraphProto, graph: Graph, states: Mapping[str, str | None]
-) -> dict[str, str]:
+def successors(proto: GraphProto, graph: Graph, states: Mapping[str, str | None]) -> dict[str, str]:
     """The output that is each state's next value, for those where the graph leaves no doubt.
 
     It is what the recurrent node or the loop that the state starts ends with. Of an unrolled cell,
@@ -56,7 +53,7 @@ def successors(
     return found
 
 
-def _shapes(proto: onnx.GraphProto) -> dict[str, list[int]]:
+def _shapes(proto: GraphProto) -> dict[str, list[int]]:
     """As declared, with 0 for a free axis."""
     values = (*proto.input, *proto.output)
     return {v.name: [axis.dim_value for axis in v.type.tensor_type.shape.dim] for v in values}
