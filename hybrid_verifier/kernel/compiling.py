@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite.binding import parse_assembly, parse_bitcode
 from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -40,10 +41,24 @@ def entry(function: Function) -> Function:
 
 
 def _load(cache: Any, signature: Any, context: Any) -> Any:
-    """As numba does it, but for first importing all that it can compile, scipy included."""
-    rtsys.initialize(context)
+    """Only the machine code, or None if there is none yet.
+
+    Numba would also import all that it can compile, scipy included, compile its allocator, and
+    parse the kernel's bitcode, which serves only to compile another kernel that calls this one.
+    """
+    codegen, saved = context.codegen(), None
     with cache._guard_against_spurious_io_errors():
-        return cache._load_overload(signature, context)
+        saved = cache._cache_file.load(cache._index_key(signature, codegen))
+    if saved is None:
+        return None
+    (name, kind, (code, bitcode)), descriptor, *rest = saved
+    if b"NRT_" in code:
+        rtsys.initialize(context)
+    codegen._engine._defined_symbols.add(descriptor.llvm_cpython_wrapper_name)
+    library = name, kind, (code, parse_assembly("").as_bitcode())
+    loaded = cache._impl.rebuild(context, (library, descriptor, *rest))
+    loaded.library._get_module_for_linking = partial(parse_bitcode, bitcode)
+    return loaded
 
 
 def routine(function: Function) -> Function:
