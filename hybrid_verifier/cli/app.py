@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from importlib import import_module
-from typing import Annotated, Any
+from typing import Annotated, Any, get_type_hints
 
 import typer
 from typer.core import TyperCommand, TyperGroup
@@ -14,6 +14,7 @@ from typer.core import TyperCommand, TyperGroup
 from hybrid_verifier.cli.display.terminal import complain
 from hybrid_verifier.cli.groups import with_groups
 from hybrid_verifier.cli.status import Status
+from hybrid_verifier.cli.unconverted import spare_converters
 from hybrid_verifier.errors import InputError
 
 _NAMES = "demo verify run radius harden report compare check inspect bounds sweep export"
@@ -25,7 +26,7 @@ _EXTRA_NUMBER = re.compile(r"extra argument\S* \([\d., e-]+\)")
 
 class _Command(TyperCommand):
     def get_params(self, ctx: Any) -> list[Any]:
-        return _without_flag_types(super().get_params(ctx))
+        return _with_plain_flags(super().get_params(ctx))
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         # An option takes a fixed number of values, and a file stands for both ends.
@@ -48,8 +49,9 @@ class _ByName(Mapping[str, Any]):
             raise KeyError(name)
         function = getattr(import_module(f"hybrid_verifier.cli.commands.{name}"), name)
         alone = typer.Typer(add_completion=False)
-        alone.command(cls=_Command)(with_groups(function))
-        return typer.main.get_command(alone)
+        alone.command(cls=_Command)(spread := with_groups(function))
+        spare_converters(command := typer.main.get_command(alone), get_type_hints(spread))
+        return command
 
     def __iter__(self) -> Iterator[str]:
         return iter(_NAMES.split())
@@ -64,7 +66,7 @@ class _Commands(TyperGroup):
         super().__init__(**settings)
 
     def get_params(self, ctx: Any) -> list[Any]:
-        return _without_flag_types(super().get_params(ctx))
+        return _with_plain_flags(super().get_params(ctx))
 
     def main(self, *args: Any, **named: Any) -> Any:
         named["standalone_mode"] = False
@@ -97,11 +99,12 @@ def _usage_message(error: Any) -> str:
     return f"{message}{' See' if message.endswith('?') else ': see'} `{command} --help`."
 
 
-def _without_flag_types(parameters: list[Any]) -> list[Any]:
-    """The help would show `<bool>` after a flag, as if it took a value."""
+def _with_plain_flags(parameters: list[Any]) -> list[Any]:
     for parameter in parameters:
         if getattr(parameter, "is_flag", False):
-            parameter.metavar = ""
+            parameter.metavar = ""  # the help would show `<bool>`, as if the flag took a value
+        if parameter.name == "help":
+            parameter.default = False  # for None, typer would load its converters
     return parameters
 
 

@@ -13,12 +13,14 @@ from cli.commands import DIGITS, PATIENCE, invoke, started
 from hybrid_verifier.cli.app import app
 from hybrid_verifier.cli.display.terminal import lower_figure, plain, upper_figure
 from hybrid_verifier.notation import duration
+from onnx_graphs import FEATURES, as_matlab_writes, saved
 
 MODEL, INPUTS = DIGITS
 COMMANDS = typer.main.get_command(app).commands
 VERIFY = ("verify", *DIGITS, "--eps", "0.01")
 HEAVY = {"torch", "pandas", "pyarrow", "scipy.linalg", "scipy.optimize", "matplotlib", "onnx"}
 HEAVY |= {"h5py", "jinja2", "distributed", "loky", "pyscipopt", "z3", "shap", "numba.np.linalg"}
+HEAVY |= {"ml_dtypes", "pydantic"}
 
 
 def imported_by(*words):
@@ -35,12 +37,18 @@ def test_help_loads_nothing_heavy():
     assert not loaded & {"numpy", "numba", *HEAVY}
 
 
-def test_an_easy_question_loads_nothing_heavy():
-    easy = ("verify", *DIGITS, "--eps", "0.001", "--index", "0")
+@pytest.mark.parametrize("suffix", [".safetensors", ".onnx"])
+def test_an_easy_question_loads_nothing_heavy(suffix, tmp_path):
+    files = DIGITS
+    if suffix == ".onnx":
+        files = saved(as_matlab_writes(), tmp_path), tmp_path / "x.npy"
+        np.save(files[1], np.ones((1, 2, FEATURES)))
+    easy = ("verify", *files, "--eps", "0.0001", "--index", "0")
     assert invoke(*easy).status == 0  # so the kernels are cached
     out, loaded = imported_by(*easy)
     assert "1 verified" in out
     assert "numba" in loaded
+    assert ("onnxruntime" in loaded) == (suffix == ".onnx")
     assert not loaded & HEAVY
 
 

@@ -48,7 +48,7 @@ class Progress(Watcher):
         self.counts: Counter[Verdict] = Counter()
         self.reused = 0
         self._screen = console(stderr=True)
-        self._spinner = Spinner("dots", style="cyan")
+        self._spinner = Spinner("dots", Text(), style="cyan")
         self._over = threading.Event()
         self.begin(Phase.PREPARE, 0)
         self._live = Live(
