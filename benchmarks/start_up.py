@@ -3,7 +3,8 @@
     python benchmarks/start_up.py --against CHECKOUT
 
 CHECKOUT is a folder with another version's sources, such as `git worktree add` makes. The two take
-turns. The figures are medians over the turns, of CPU seconds, which a busy machine changes least.
+turns. The figures are medians over the turns. The ratio is of CPU seconds, which a busy machine
+changes least.
 """
 
 import argparse
@@ -11,10 +12,11 @@ import os
 import resource
 import subprocess
 import sys
+import time
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import torch
 from safetensors.torch import load_file
 
@@ -47,13 +49,14 @@ def models(folder: Path) -> dict[str, list[object]]:
     }
 
 
-def cpu_seconds(sources: Path, model: list[object]) -> float:
+def seconds(sources: Path, model: list[object]) -> tuple[float, float]:
+    """On the wall clock, and of CPU time."""
     easy = [demo.DIGITS, "--index", 0, "--eps", 0.001]
     command = map(str, [sys.executable, "-m", "hybrid_verifier", "verify", *model, *easy])
     env = os.environ | {"PYTHONPATH": str(sources / "encodings"), "PYTHONDONTWRITEBYTECODE": ""}
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    began, used = time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     subprocess.run([*command], cwd=sources, env=env, stdout=subprocess.DEVNULL, check=True)
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+    return time.perf_counter() - began, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used
 
 
 def main() -> None:
@@ -63,14 +66,13 @@ def main() -> None:
     given = parser.parse_args()
     versions = HERE.resolve(), given.against.resolve()
     for sources in versions:
-        cpu_seconds(sources, [demo.MODEL])  # compiles the kernels
-    lists.header("Model", "Seconds", "The other's", "Times sooner")
+        seconds(sources, [demo.MODEL])  # compiles the kernels
+    lists.header("Model", "Wall s", "CPU s", "The other's wall s", "Its CPU s", "Times sooner")
     with TemporaryDirectory() as folder:
         for kind, model in models(Path(folder)).items():
-            turns = [[cpu_seconds(v, model) for v in versions] for _ in range(given.repeats)]
-            ours, theirs = map(median, zip(*turns, strict=True))
-            sooner = median(other / own for own, other in turns)
-            lists.row(kind, f"{ours:.2f}", f"{theirs:.2f}", f"{sooner:.2f}")
+            turns = [[seconds(v, model) for v in versions] for _ in range(given.repeats)]
+            sooner = np.median([other / own for (_, own), (_, other) in turns])
+            lists.row(kind, *(f"{x:.2f}" for x in (*np.median(turns, axis=0).ravel(), sooner)))
 
 
 if __name__ == "__main__":
