@@ -12,10 +12,11 @@ Integers = NDArray[np.integer[Any]]
 Flags = NDArray[np.bool_]
 Array = Any
 """A NumPy array or a torch tensor, for formulas that run on both."""
+_ON_THE_HOST = np.ndarray, np.generic
 
 
 def namespace(array: Array) -> Any:
-    return np if isinstance(array, np.ndarray | np.generic) else sys.modules["torch"]
+    return np if isinstance(array, _ON_THE_HOST) else sys.modules["torch"]
 
 
 def like(numbers: Floats, other: Array) -> Array:
@@ -24,7 +25,9 @@ def like(numbers: Floats, other: Array) -> Array:
 
 
 def on_device(array: Array, device: Any, dtype: Any = None) -> Array:
-    """A tensor on a torch device. The host does not wait for its copy of a NumPy array."""
+    """A tensor on a torch device, if there is one. The host does not wait for the copy."""
+    if device is None:
+        return array
     if namespace(array) is not np:
         return array.to(device, dtype)
     torch = sys.modules["torch"]
@@ -32,7 +35,7 @@ def on_device(array: Array, device: Any, dtype: Any = None) -> Array:
     staged = torch.empty(array.shape, dtype=dtype, device="cpu", pin_memory=device.type == "cuda")
     with np.errstate(over="ignore"):
         staged.numpy()[...] = array
-    return staged.to(device, non_blocking=True)
+    return staged.to(device=device, non_blocking=True)
 
 
 def on_host(*arrays: Array) -> list[NDArray[Any]]:
@@ -42,6 +45,8 @@ def on_host(*arrays: Array) -> list[NDArray[Any]]:
 
 def sent_for(*arrays: Array) -> Callable[[], list[NDArray[Any]]]:
     """Queues copies to the host. Calling the result waits for them, unless a later wait has."""
+    if set(map(type, arrays)) == {np.ndarray}:
+        return list(arrays).copy
     copies = [a if namespace(a) is np else a.to("cpu", non_blocking=True) for a in arrays]
     devices = {a.device for a in arrays if namespace(a) is not np and not a.is_cpu}
 

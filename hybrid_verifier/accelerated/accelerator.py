@@ -77,7 +77,8 @@ class Accelerator:
         found, known = climb(job, effort, self.device), job.rows.known
         alpha, beta, gain, points = (each.contiguous() for each in map(torch.as_tensor, found[3:]))
         kept = isinstance(job.leaves.alpha, torch.Tensor)
-        wanted = [greatest_gains(gain, job.leaves, job.rows.leaf)] if kept else [alpha, beta, gain]
+        leaf = job.rows.leaf[: len(gain)]
+        wanted = [greatest_gains(gain, job.leaves, leaf)] if kept else [alpha, beta, gain]
         arrived = sent_for(found.estimate, points, *wanted)
         proved = np.full(len(known), -np.inf)
         if (useful := known < np.inf).any():

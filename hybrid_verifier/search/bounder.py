@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hybrid_verifier.arrays import Flags, Floats
+from hybrid_verifier.arrays import Array, Flags, Floats, on_device
 from hybrid_verifier.bounding.engine import Engine, RowBounds
 from hybrid_verifier.bounding.layout import Layout
 from hybrid_verifier.bounding.problem import BoundJob
@@ -31,7 +31,8 @@ class Bounder:
     def open_leaves(self) -> LeafBatch:
         """Every open leaf, with its rival's most promising margin to bound."""
         problem, state = self.context.problem, self.context.state
-        leaves, box = state.open_leaves(self.layout.operands.members), state.root.box
+        box, device = state.root.box, self.engine.device
+        leaves = state.open_leaves(self.layout.operands.members, device)
         rivals, depths = state.rivals_and_depths(leaves)
         distinct, which = np.unique(rivals, return_inverse=True)
         margins = [problem.question.margins_of([rival]) for rival in distinct]
@@ -40,8 +41,8 @@ class Bounder:
         start, count = whole(problem, box, self.layout), len(leaves)
         return LeafBatch(
             leaf=leaves,
-            alpha=start.alpha.repeat(count, axis=0),
-            beta=start.beta.repeat(count, axis=0),
+            alpha=on_device(start.alpha.repeat(count, axis=0), device),
+            beta=on_device(start.beta.repeat(count, axis=0), device),
             rival=rivals,
             margin=np.array([values[box.lower[values].argmax()] for values in margins])[which],
             estimate=np.zeros(count, np.float32),
@@ -51,7 +52,7 @@ class Bounder:
             last=np.full(count, NO_SPLIT),
         )
 
-    def intervals(self, batch: LeafBatch) -> tuple[Floats, Floats]:
+    def intervals(self, batch: LeafBatch) -> tuple[Array, Array]:
         return self.context.state.intervals(batch.leaf)
 
     def split(self, parents: LeafBatch) -> LeafBatch:
@@ -67,12 +68,10 @@ class Bounder:
             self.context.tally.stages.add(Stage.REFINE)
         return closed
 
-    def margins(self, batch: LeafBatch, effort: Effort) -> tuple[LeafBatch, Floats]:
-        """Bounds the margins by β-CROWN. Returns the leaves' new α and β, and the gains."""
+    def margins(self, batch: LeafBatch, effort: Effort) -> RowBounds:
+        """Bounds the margins by β-CROWN."""
         rows = Rows.of(batch.margin, leaf=np.arange(batch.size), known=0.0, goal=0.0)
-        found = self.run(batch, rows, effort._replace(for_search=True))
-        moved = batch._replace(alpha=found.alpha, beta=found.beta, estimate=found.estimate)
-        return moved, found.gain
+        return self.run(batch, rows, effort)
 
     def look(self, batch: LeafBatch, effort: Effort) -> RowBounds:
         """Sweeps for the margins, and proves nothing."""
@@ -85,6 +84,7 @@ class Bounder:
 
     def run(self, batch: LeafBatch, rows: Rows, effort: Effort) -> RowBounds:
         problem, state = self.context.problem, self.context.state
-        leaves = Leaves(*self.intervals(batch), batch.alpha, batch.beta)
-        job = BoundJob(problem, state.root.box, self.layout, leaves, rows, state.bound(batch.leaf))
+        step = state.bound(batch.leaf)
+        leaves = Leaves(*step.leaves[1:], batch.alpha, batch.beta)
+        job = BoundJob(problem, state.root.box, self.layout, leaves, rows, step)
         return self.engine.run(job, effort)

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hybrid_verifier.arrays import Flags, Floats
+from hybrid_verifier.arrays import Array, Flags, Floats, indices_for, namespace, sent_for
 from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.search.branching import Rule
 from hybrid_verifier.search.frontier import NO_SPLIT, Frontier, LeafBatch
 from hybrid_verifier.search.leaf_bounds import LeafBounds
+from hybrid_verifier.search.narrowing import worth_repeating
 from hybrid_verifier.verdicts import Stage
 
 FRONTIER_BYTES = 1 << 30
@@ -73,40 +74,45 @@ class BranchAndBound:
             return leaves
         if not whole.any():
             return self.bounds.bounder.split(leaves)
-        return LeafBatch.join([leaves.take(whole), self.bounds.bounder.split(leaves.take(~whole))])
+        halves = self.bounds.bounder.split(leaves.take(np.flatnonzero(~whole)))
+        return LeafBatch.join([leaves.take(np.flatnonzero(whole)), halves])
 
     def _advance(self, batch: LeafBatch, first: bool) -> None:
         """Bounds leaves, and queues or finishes those that stay open."""
         stuck = self._queue(*self.bounds.bound(batch, first))
-        if stuck.size and (left := self.bounds.try_harder(stuck)):
+        if stuck and (left := self.bounds.try_harder(stuck)):
             stuck = self._queue(*left)
-        if stuck.size:
+        if stuck:
             self._try_minimisers(stuck)
             if (returned := self.finish(stuck)) is not None:
                 self._frontier.push(returned)
 
-    def _queue(self, batch: LeafBatch, gain: Floats, again: Flags) -> LeafBatch:
-        """Queues leaves to be split, or narrowed `again`, the hardest on top. Returns the rest."""
-        if not batch.size:
-            return batch
-        stuck = self._choose_splits(batch, gain) & ~again
+    def _queue(self, batch: LeafBatch, gain: Array, before: Floats) -> LeafBatch | None:
+        """Closes leaves, or queues them to be split or narrowed again, the hardest on top. Returns
+        any others."""
+        bounder, scores = self.bounds.bounder, self.rule(batch, gain)
+        cells = indices_for(np.arange(batch.size), gain), scores.argmax(1)
+        best = cells[1], *[each[cells] for each in (scores, *bounder.intervals(batch))]
+        # On a device, closing is the one wait for these too.
+        arrived = sent_for(*best, gain.sum(1), namespace(gain).amax(gain, 1))
+        if (closed := bounder.close(batch)).all():
+            return None
+        *split, greatest = arrived()
+        again = worth_repeating(before, batch.estimate, greatest)
+        stuck = closed if again.all() else closed | self._choose_splits(batch, *split) & ~again
         batch.operand[again] = NO_SPLIT
-        going = np.flatnonzero(~stuck)
-        self._frontier.push(batch.take(going[np.argsort(-batch.estimate[going])]))
-        return batch.take(stuck)
+        (going,), (left,) = (~stuck).nonzero(), (stuck & ~closed).nonzero()
+        self._frontier.push(batch.take(going[(-batch.estimate[going]).argsort()]))
+        return batch.take(left) if len(left) else None
 
-    def _choose_splits(self, batch: LeafBatch, gain: Floats) -> Flags:
+    def _choose_splits(self, batch: LeafBatch, *split: Array) -> Flags:
         """Writes each leaf's next split into the batch, and marks those that should not take it."""
-        if self.depth == 0:
-            return np.ones(batch.size, bool)
-        scores, leaf = self.rule(batch, gain), np.arange(batch.size)
-        batch.operand[:] = operand = scores.argmax(axis=1)
-        lower, upper = self.bounds.bounder.intervals(batch)
-        batch.point[:] = self.bounds.points(operand, lower[leaf, operand], upper[leaf, operand])
-        stuck = ~(scores[leaf, operand] > 0) | np.isnan(batch.point)
+        batch.operand[:], score, lower, upper, total_gain = split
+        batch.point[:] = self.bounds.points(batch.operand, lower, upper)
+        stuck = ~(score > 0) | np.isnan(batch.point)
         if self.depth is not None:
             return stuck | (batch.depth >= self.depth)
-        return stuck | ~(gain.sum(axis=1) > _STALLED * np.abs(batch.estimate))
+        return stuck | ~(total_gain > _STALLED * np.abs(batch.estimate))
 
     def _try_minimisers(self, batch: LeafBatch) -> None:
         bounder, worst = self.bounds.bounder, batch.take(np.argsort(batch.estimate)[:LANES])

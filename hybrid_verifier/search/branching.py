@@ -5,21 +5,21 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hybrid_verifier.arrays import Floats
+from hybrid_verifier.arrays import Array, Floats, like, on_host
 from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.options import Branching
 from hybrid_verifier.search.attributions import shap_terms
 from hybrid_verifier.search.bounder import Bounder
 from hybrid_verifier.search.frontier import NO_SPLIT, LeafBatch
 
-Rule = Callable[[LeafBatch, Floats], Floats]
+Rule = Callable[[LeafBatch, Array], Array]
 """From leaves and their operands' gains to scores, both `[leaves, operands]`."""
 
 _PAPER_CANDIDATES = 5
 _PAPER_BACKGROUNDS = 50
 
 
-def by_gain(_: LeafBatch, gain: Floats) -> Floats:
+def by_gain(_: LeafBatch, gain: Array) -> Array:
     return gain
 
 
@@ -35,7 +35,7 @@ def make_rule(bounder: Bounder) -> Rule:
         size = np.nan_to_num(np.abs(terms[cuts.output]).mean(axis=1), posinf=0)
         context.tally.attribute(cuts.output, size)
         weights = 1 + size / max(size.max(), np.finfo(np.float32).tiny)
-        return lambda _, gain: gain * weights
+        return lambda _, gain: gain * like(weights, gain)
     if options.branching == Branching.SHAP:
         from hybrid_verifier.search.explainer import shap_values
 
@@ -65,8 +65,8 @@ def _in_time_order(bounder: Bounder, importance: Floats) -> Rule:
     priority = np.zeros(len(importance), np.float32)
     priority[selected[order]] = np.arange(len(selected), 0, -1)
 
-    def rule(batch: LeafBatch, _: Floats) -> Floats:
+    def rule(batch: LeafBatch, gain: Array) -> Array:
         later = priority < np.where(batch.last != NO_SPLIT, priority[batch.last], np.inf)[:, None]
-        return priority * (later & cuts.crossing(*bounder.intervals(batch)))
+        return like(priority * (later & cuts.crossing(*on_host(*bounder.intervals(batch)))), gain)
 
     return rule

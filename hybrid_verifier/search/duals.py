@@ -7,7 +7,7 @@ leaf, chords stand in for the curves. The LP only proposes: its multipliers are 
 
 import numpy as np
 
-from hybrid_verifier.arrays import Floats
+from hybrid_verifier.arrays import Floats, like, on_host
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.network.program import Program, Unary, evaluate_node
 from hybrid_verifier.search.bounder import Bounder
@@ -29,7 +29,7 @@ def close_by_duals(bounder: Bounder, leaf: LeafBatch) -> bool:
         state.box_of(leaf.leaf[0]),
         bounder.layout.operands.members,
     )
-    (lower,), (upper,) = bounder.intervals(leaf)
+    (lower,), (upper,) = on_host(*bounder.intervals(leaf))
     others = operands != leaf.margin[0]
     raised = np.flatnonzero(others & (lower > root.lower[operands]))
     lowered = np.flatnonzero(others & (upper < root.upper[operands]))
@@ -62,7 +62,8 @@ def close_by_duals(bounder: Bounder, leaf: LeafBatch) -> bool:
         )
         if not (best.success and best.x[0] > 0):
             break
-        leaf.beta[:] = np.bincount(limited, unit * weight * best.x[2:] / best.x[1], len(operands))
+        beta = np.bincount(limited, unit * weight * best.x[2:] / best.x[1], len(operands))
+        leaf.beta[:] = like(beta.astype(np.float32), leaf.beta)
     return False
 
 

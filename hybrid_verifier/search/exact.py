@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hybrid_verifier.arrays import on_host
 from hybrid_verifier.search.bounder import Bounder
 from hybrid_verifier.search.branch_and_bound import BranchAndBound
 from hybrid_verifier.search.branching import by_gain
@@ -33,7 +34,8 @@ class ExactLeaves:
         """Returns the leaves to split on: those with a kink, and smooth ones that duals miss."""
         cuts, going = self.bounder.cuts, np.ones(batch.size, bool)
         root, operands = self.bounder.context.state.root.box, self.bounder.layout.operands.members
-        for k, (lower, upper) in enumerate(zip(*self.bounder.intervals(batch), strict=True)):
+        ends = on_host(*self.bounder.intervals(batch))
+        for k, (lower, upper) in enumerate(zip(*ends, strict=True)):
             points = cuts.points(np.arange(len(operands)), lower, upper)
             if (kinked := cuts.kinked(lower, upper)).any():
                 operand = kinked.argmax()
@@ -44,7 +46,7 @@ class ExactLeaves:
                 operand = shares.argmax()
                 going[k] = self._stays_open(batch, k, shares[operand] > _NARROWEST_SHARE)
             batch.operand[k], batch.point[k] = operand, points[operand]
-        return batch.take(going)
+        return batch.take(np.flatnonzero(going))
 
     def _stays_open(self, batch: LeafBatch, k: int, can_split: bool) -> bool:
         """Tries duals on a leaf without kinks. Z3 comes last, and gives no certificate."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybrid_verifier.arrays import Flags, Floats, Integers
+from hybrid_verifier.arrays import Array, Floats, Integers, indices_for, namespace
 
 NO_SPLIT = -1
 """In place of an operand. As a leaf's next split, it is to be narrowed again, whole."""
@@ -14,13 +14,14 @@ NO_SPLIT = -1
 class LeafBatch(NamedTuple):
     """The search's notes on some open leaves. `leaf` is each one's number in the proof state.
 
-    `alpha` and `beta` start its next ascent. `margin` is the value that is bounded, and `estimate`
-    its last float32 bound. `operand` and `point` are the next split, and `last` the operand before.
+    `alpha` and `beta` start its next ascent, and stay on the engine's device. `margin` is the value
+    that is bounded, and `estimate` its last float32 bound. `operand` and `point` are the next
+    split, and `last` the operand before.
     """
 
     leaf: Integers
-    alpha: Floats
-    beta: Floats
+    alpha: Array
+    beta: Array
     rival: Integers
     margin: Integers
     estimate: Floats
@@ -38,14 +39,16 @@ class LeafBatch(NamedTuple):
         """What a leaf takes here, and for its two float64 ends of each interval."""
         return sum(array[:1].nbytes for array in self) + 16 * self.beta.shape[1]
 
-    def take(self, chosen: Integers | Flags | slice) -> "LeafBatch":
-        return LeafBatch._make([array[chosen] for array in self])
+    def take(self, chosen: Integers | slice) -> "LeafBatch":
+        (leaf, alpha, beta, *rest), own = self, indices_for(chosen, self.alpha)
+        return self._make([leaf[chosen], alpha[own], beta[own], *[each[chosen] for each in rest]])
 
     @staticmethod
     def join(batches: Sequence["LeafBatch"]) -> "LeafBatch":
         if len(batches) == 1:
             return batches[0]
-        return LeafBatch(*(np.concatenate(arrays) for arrays in zip(*batches, strict=True)))
+        fields = zip(*batches, strict=True)
+        return LeafBatch(*(namespace(arrays[0]).concatenate(arrays) for arrays in fields))
 
 
 class Frontier:

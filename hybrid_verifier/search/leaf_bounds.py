@@ -7,18 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hybrid_verifier.arrays import Flags, Floats, Integers
-from hybrid_verifier.bounding.engine import thread_pool
+from hybrid_verifier.arrays import Array, Floats, Integers, indices_for
+from hybrid_verifier.bounding.engine import RowBounds, thread_pool
 from hybrid_verifier.bounding.root import FAST_LIN, tighten
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.search.bounder import Bounder
 from hybrid_verifier.search.frontier import NO_SPLIT, LeafBatch
 from hybrid_verifier.search.least_area import least_area_points
-from hybrid_verifier.search.narrowing import Narrower, worth_repeating
+from hybrid_verifier.search.narrowing import Narrower
 
-_FIRST = Effort(steps=20, alpha_rate=0.4, decay=0.88)
-_AFTER_A_CHANGE = Effort(steps=5, alpha_rate=0.25, decay=0.85)
-_PATIENT = Effort(steps=200, alpha_rate=0.2, decay=0.97)
+_FIRST = Effort(steps=20, alpha_rate=0.4, decay=0.88, for_search=True)
+_AFTER_A_CHANGE = Effort(steps=5, alpha_rate=0.25, decay=0.85, for_search=True)
+_PATIENT = Effort(steps=200, alpha_rate=0.2, decay=0.97, for_search=True)
 
 _CPU_BATCH, _GPU_BATCH, _BATCH_BYTES = 64, 4096, 1 << 22
 
@@ -29,25 +29,28 @@ With fewer leaves, or a larger model, they share each ascent's rows, which Ctrl-
 """
 
 
-class StillOpen(NamedTuple):
-    """Leaves that stay open, their operands' gains, and which to narrow again before any split."""
+class Bounded(NamedTuple):
+    """Leaves, their operands' gains, and their estimates `before` they were narrowed."""
 
     batch: LeafBatch
-    gain: Floats
-    again: Flags
+    gain: Array
+    before: Floats
+
+    @classmethod
+    def by(cls, found: RowBounds, batch: LeafBatch) -> "Bounded":
+        moved = batch._replace(alpha=found.alpha, beta=found.beta, estimate=found.estimate)
+        return cls(moved, found.gain, found.estimate)
 
 
 class LeafBounds(ABC):
-    """Bounds leaves, and closes those that it can."""
-
     def __init__(self, bounder: Bounder) -> None:
         self.bounder = bounder
 
     @abstractmethod
-    def bound(self, batch: LeafBatch, first: bool) -> StillOpen:
+    def bound(self, batch: LeafBatch, first: bool) -> Bounded:
         """`first` says that the leaves' α and β have not been optimised yet."""
 
-    def try_harder(self, batch: LeafBatch) -> StillOpen | None:
+    def try_harder(self, batch: LeafBatch) -> Bounded | None:
         """A last attempt on leaves that are not to be split, if there is one to make."""
         return None
 
@@ -58,18 +61,11 @@ class LeafBounds(ABC):
         """Where to split these operands' intervals, or NaN."""
         return self.bounder.cuts.points(operand, lower, upper)
 
-    def _close(self, batch: LeafBatch, gain: Floats, again: Flags | None = None) -> StillOpen:
-        kept = ~self.bounder.close(batch)
-        again = np.zeros(batch.size, bool) if again is None else again
-        if kept.all():
-            return StillOpen(batch, gain, again)
-        return StillOpen(batch.take(kept), gain[kept], again[kept])
-
 
 class Repropagation(LeafBounds):
     """ZeroSplitVerifier's way: after a split, all later intervals again, with fixed lines."""
 
-    def bound(self, batch: LeafBatch, first: bool) -> StillOpen:
+    def bound(self, batch: LeafBatch, first: bool) -> Bounded:
         bounder, context = self.bounder, self.bounder.context
         starts, operands = context.problem.program.nodes["start"], bounder.layout.operands.members
         for k, last in enumerate(batch.last.tolist()):
@@ -79,7 +75,7 @@ class Repropagation(LeafBounds):
                     after = int(np.searchsorted(starts, operands[last], side="right"))
                     tighten(context.problem, leaf, FAST_LIN, bounder.engine, after)
                 batch.estimate[k] = leaf.box.lower[batch.margin[k]]
-        return self._close(batch, bounder.look(batch, Effort(0, for_search=True)).gain)
+        return Bounded(batch, bounder.look(batch, Effort(0, for_search=True)).gain, batch.estimate)
 
     def points(self, operand: Integers, lower: Floats, upper: Floats) -> Floats:
         return least_area_points(self.bounder.cuts, operand, lower, upper)
@@ -98,20 +94,25 @@ class BetaCrown(LeafBounds):
             self._workers = [BetaCrown(alone) for _ in range(engine.threads)]
 
     @np.errstate(all="ignore")  # each thread has its own setting
-    def bound(self, batch: LeafBatch, first: bool) -> StillOpen:
+    def bound(self, batch: LeafBatch, first: bool) -> Bounded:
         if self._workers and batch.size >= _LEAVES_A_THREAD * len(self._workers):
             return self._in_parts(batch, first)
-        before = self._close(*self.bounder.margins(batch, _FIRST if first else _AFTER_A_CHANGE))
-        return self.narrowed(before) if before.batch.size else before
+        found = self.bounder.margins(batch, _FIRST if first else _AFTER_A_CHANGE)
+        bounded, (unproved,) = Bounded.by(found, batch), (found.proved <= 0).nonzero()
+        return self.narrowed(bounded, unproved) if len(unproved) else bounded
 
-    def narrowed(self, before: StillOpen) -> StillOpen:
-        self._narrower.narrow(before.batch, before.gain)
-        batch, gain = self.bounder.margins(before.batch, _AFTER_A_CHANGE)
-        again = worth_repeating(before.batch.estimate, batch.estimate, gain)
-        return self._close(batch, gain, again)
+    def narrowed(self, before: Bounded, chosen: Integers) -> Bounded:
+        """Narrows some of the leaves, and bounds them again."""
+        (batch, gain, estimate), own = before, indices_for(chosen, before.gain)
+        some = batch if len(chosen) == batch.size else batch.take(chosen)
+        self._narrower.narrow(some, gain[own])
+        found, estimate = self.bounder.margins(some, _AFTER_A_CHANGE), estimate.copy()
+        batch.alpha[own], batch.beta[own], gain[own] = found.alpha, found.beta, found.gain
+        batch.estimate[chosen] = found.estimate
+        return Bounded(batch, gain, estimate)
 
-    def try_harder(self, batch: LeafBatch) -> StillOpen:
-        return self._close(*self.bounder.margins(batch, _PATIENT))
+    def try_harder(self, batch: LeafBatch) -> Bounded:
+        return Bounded.by(self.bounder.margins(batch, _PATIENT), batch)
 
     def batch_size(self, leaf_bytes: int) -> int:
         engine = self.bounder.engine
@@ -119,7 +120,7 @@ class BetaCrown(LeafBounds):
             return max(1, min(_GPU_BATCH, 4 * _BATCH_BYTES // leaf_bytes))
         return max(1, min(_CPU_BATCH * engine.threads, _BATCH_BYTES // leaf_bytes))
 
-    def _in_parts(self, batch: LeafBatch, first: bool) -> StillOpen:
+    def _in_parts(self, batch: LeafBatch, first: bool) -> Bounded:
         """Deals the leaves out in turn, so that each thread gets its share of the hard ones."""
         count = len(self._workers)
         parts = (batch.take(np.arange(k, batch.size, count)) for k in range(count))
@@ -127,7 +128,7 @@ class BetaCrown(LeafBounds):
             thread_pool(count).submit(worker.bound, part, first)
             for worker, part in zip(self._workers, parts, strict=True)
         ]
-        # If one fails, the others still must not close leaves while the verdict is read.
+        # If one fails, the others still must not narrow leaves while the verdict is read.
         wait(futures)
-        batches, gains, agains = zip(*(future.result() for future in futures), strict=True)
-        return StillOpen(LeafBatch.join(batches), np.concatenate(gains), np.concatenate(agains))
+        batches, gains, befores = zip(*(future.result() for future in futures), strict=True)
+        return Bounded(LeafBatch.join(batches), np.concatenate(gains), np.concatenate(befores))

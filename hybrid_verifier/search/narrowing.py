@@ -6,7 +6,16 @@ intervals shrink, the relaxations on them tighten, and so the assumption bites h
 
 import numpy as np
 
-from hybrid_verifier.arrays import Flags, Floats, Integers
+from hybrid_verifier.arrays import (
+    Array,
+    Flags,
+    Floats,
+    Integers,
+    indices_for,
+    like,
+    namespace,
+    on_host,
+)
 from hybrid_verifier.bounding.rows import Rows
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.search.bounder import Bounder
@@ -35,19 +44,21 @@ class Narrower:
     """Learns what share of its interval each end tends to lose, and how long ascents must be."""
 
     def __init__(self, bounder: Bounder) -> None:
-        self._bounder, self._rectified = bounder, bounder.cuts.rectified
+        self._bounder, self._rectified = bounder, bounder.cuts.rectified[:, None]
         self._loss = np.full((len(bounder.cuts.output), 2), _USUAL_LOSS, np.float32)
         self._steps = _FEWEST_STEPS
 
-    def narrow(self, batch: LeafBatch, gain: Floats) -> None:
+    def narrow(self, batch: LeafBatch, gain: Array) -> None:
         """From then on a leaf's intervals hold only where its own rival wins."""
         self._bounder.context.state.assume(batch.leaf)
         lower, upper = self._bounder.intervals(batch)
-        leaf, end = _most_promising(self._promise(lower, upper, gain), np.abs(batch.estimate))
-        if not len(leaf):
+        deficit = np.abs(batch.estimate)
+        cells = _most_promising(self._promise(lower, upper, gain), like(deficit, gain))
+        cells, lower, upper = on_host(cells, lower.take(pairs := cells // 2), upper.take(pairs))
+        if not (count := np.count_nonzero(cells >= 0)):
             return
-        operand, top = end // 2, end % 2 == 1
-        lower, upper = lower[leaf, operand], upper[leaf, operand]
+        leaf, end = np.divmod(cells[:count], self._loss.size)
+        operand, top, lower, upper = end // 2, end % 2 == 1, lower[:count], upper[:count]
         known, width = np.where(top, -upper, lower), upper - lower
         rows = Rows.of(
             target=self._bounder.layout.operands.members[operand],
@@ -55,12 +66,13 @@ class Narrower:
             leaf=leaf,
             known=known + _WORTH_KEEPING * width,
             constraint=batch.margin[leaf],
-            weight=_FIRST_WEIGHT * np.abs(batch.estimate[leaf]) / width,
+            weight=_FIRST_WEIGHT * deficit[leaf] / width,
         )
         found = self._bounder.run(batch, rows, self._effort())
         proved = np.maximum(known, found.proved)
         self._learn(end, np.fmin((proved - known) / width, _LARGEST_LOSS))
-        change = _MORE if np.mean(found.estimate < known - _SHORT * width) > _UNSETTLED else _FEWER
+        short = np.count_nonzero(found.estimate < known - _SHORT * width)
+        change = _MORE if short > _UNSETTLED * count else _FEWER
         self._steps = min(max(self._steps * change, _FEWEST_STEPS), _MOST_STEPS)
 
     def _effort(self) -> Effort:
@@ -69,18 +81,20 @@ class Narrower:
         return Effort(steps, alpha_rate=0.3, beta_rate=0.45, decay=(1.6 / steps) ** (1 / steps))
 
     @np.errstate(all="ignore")  # a stable unit has no gain, whatever this makes of its gap
-    def _promise(self, lower: Floats, upper: Floats, gain: Floats) -> Floats:
+    def _promise(self, lower: Array, upper: Array, gain: Array) -> Array:
         """`[leaves, 2 · operands]`: the gain that each end should remove, at its expected loss.
 
         A ReLU's gap is `a·b / (a + b)` on `[−a, b]`, so its shorter side matters far more.
         """
-        a, b = (np.asarray(end, np.float32) for end in (-lower, upper))
-        promise = np.empty((*gain.shape, 2), np.float32)
-        for end, side in enumerate((a, b)):
-            loss = self._loss[:, end]
-            of_gap = np.fmin(1, loss * ((a + b) / side - 1) / (1 - loss))
-            promise[..., end] = gain * np.where(self._rectified, of_gap, loss)
-        return np.fmax(promise, 0).reshape(len(gain), -1)
+        xp, loss, rectified = namespace(gain), self._loss, self._rectified
+        # Any other unit loses the same share as its interval: `fmin` passes over the NaN.
+        most = like(np.where(rectified, 1, loss), gain)
+        odds = like(np.where(rectified, loss / (1 - loss), np.nan), gain)
+        ratio = xp.asarray(-upper / lower, dtype=xp.float32)
+        promise = xp.empty((*gain.shape, 2), dtype=xp.float32, device=gain.device)
+        promise[..., 0] = gain * xp.fmin(most[:, 0], odds[:, 0] * ratio)
+        promise[..., 1] = gain * xp.fmin(most[:, 1], odds[:, 1] / ratio)
+        return xp.fmax(promise, like(np.zeros(1, np.float32), gain)).reshape(len(gain), -1)
 
     def _learn(self, ends: Integers, losses: Floats) -> None:
         loss = self._loss.ravel()
@@ -89,17 +103,22 @@ class Narrower:
         loss += (_USUAL_LOSS - loss) * _FORGETTING
 
 
-def worth_repeating(before: Floats, after: Floats, gain: Floats) -> Flags:
+def worth_repeating(before: Floats, after: Floats, greatest_gain: Floats) -> Flags:
     """Where narrowing raised the estimate by about what a split could, and doubled no work."""
-    enough = np.maximum(_AGAINST_A_SPLIT * gain.max(axis=1), _LEAST_PROGRESS * np.abs(before))
+    enough = np.maximum(_AGAINST_A_SPLIT * greatest_gain, _LEAST_PROGRESS * np.abs(before))
     return (after < 0) & (after - before > enough)
 
 
-def _most_promising(promise: Floats, deficit: Floats) -> tuple[Integers, Integers]:
-    """The leaves and ends to narrow."""
-    top = np.sort(promise, axis=1)[:, : -_MOST_ENDS - 1 : -1]
-    wanted = np.minimum(_SHARE * promise.sum(axis=1), deficit)
-    short = (np.cumsum(top, axis=1) < wanted[:, None]).sum(axis=1)
-    least = top[np.arange(len(top)), np.minimum(short, top.shape[1] - 1)]
-    leaf, end = np.nonzero((promise >= least[:, None]) & (promise > 0))
-    return leaf, end
+def _most_promising(promise: Array, deficit: Array) -> Array:
+    """The ends to narrow, as flat indices. To count them on a device would take a wait, so there
+    they are padded with −1."""
+    xp, most = namespace(promise), min(_MOST_ENDS, promise.shape[1])
+    top = np.sort(promise)[:, : -most - 1 : -1] if xp is np else promise.topk(most).values
+    wanted = xp.minimum(_SHARE * promise.sum(1), deficit)
+    short = (top[:, :-1].cumsum(1) < wanted[:, None]).sum(1)
+    least = top[indices_for(np.arange(len(top)), top), short]
+    chosen = ((promise >= least[:, None]) & (promise > 0)).ravel()
+    if xp is np:
+        return chosen.nonzero()[0]
+    cells = xp.searchsorted(chosen.cumsum(0), xp.arange(len(top) * most, device=top.device) + 1)
+    return xp.where(cells < len(chosen), cells, -1)

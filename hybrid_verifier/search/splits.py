@@ -51,15 +51,18 @@ class Cuts:
 
     def points(self, operand: Integers, lower: Floats, upper: Floats) -> Floats:
         """A kink inside each interval, else about the middle of a smooth operand's, else NaN."""
-        with np.errstate(invalid="ignore", over="ignore"):
-            wide = upper - lower > _NARROWEST * np.maximum(np.abs(lower), np.abs(upper))
-            point, k = lower / 2 + upper / 2, _SQUEEZE * self.stretch[operand]
-            # Where a curve flattens out, its far parts count for less.
-            squeezed = np.sinh(np.arcsinh(k * lower) / 2 + np.arcsinh(k * upper) / 2) / k
-            point = np.where(self.smooth[operand] & wide, np.where(k, squeezed, point), np.nan)
-            for kink in self.kinks[operand].T:
-                point = np.where((lower < kink) & (kink < upper), kink, point)
-            return np.where((lower < point) & (point < upper), point, np.nan)
+        point = np.full(np.shape(lower), np.nan)
+        if (smooth := self.smooth[operand]).any():
+            with np.errstate(invalid="ignore", over="ignore"):
+                wide = upper - lower > _NARROWEST * np.maximum(np.abs(lower), np.abs(upper))
+                middle, k = lower / 2 + upper / 2, _SQUEEZE * self.stretch[operand]
+                # Where a curve flattens out, its far parts count for less.
+                squeezed = np.sinh(np.arcsinh(k * lower) / 2 + np.arcsinh(k * upper) / 2) / k
+            middle = np.where(k, squeezed, middle)
+            point = np.where(smooth & wide & (lower < middle) & (middle < upper), middle, point)
+        for kink in self.kinks[operand].T:
+            point = np.where((lower < kink) & (kink < upper), kink, point)
+        return point
 
     @property
     def rectified(self) -> Flags:

@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from hybrid_verifier.arrays import Flags, Floats, Integers
+from hybrid_verifier.arrays import Array, Flags, Floats, Integers, indices_for, on_host
 from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.options import Options
 from hybrid_verifier.question.question import Question
@@ -36,6 +36,8 @@ from hybrid_verifier.trusted.transcript import (
 from hybrid_verifier.verdicts import Trust, Verdict
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
+_SIGNS = np.array([-1.0, 1.0])
+"""Of the limits that a split puts on its first half and its second."""
 
 
 def _atomic(method: _Method) -> _Method:
@@ -104,8 +106,8 @@ class ProofState:
         return np.where(self._is_open(), at_root, np.fmax(at_root, self._least_closed))
 
     @_atomic
-    def intervals(self, leaves: Integers) -> tuple[Floats, Floats]:
-        """Copies of the leaves' pre-activation bounds, `[leaves, operands]` each."""
+    def intervals(self, leaves: Integers) -> tuple[Array, Array]:
+        """Copies of the leaves' pre-activation bounds, `[leaves, operands]`, on their device."""
         return self._leaves.ends(self._leaves.rows(leaves))
 
     @_atomic
@@ -148,16 +150,17 @@ class ProofState:
         self._whole[:] = False
 
     @_atomic
-    def open_leaves(self, operands: Integers) -> Integers:
+    def open_leaves(self, operands: Integers, device: Any = None) -> Integers:
         """All the open leaves, once each rival that has none has been given the whole region.
 
-        A new tree's leaves keep an interval for each of `operands` and of the rivals' margins.
+        A new tree's leaves keep an interval for each of `operands` and of the rivals' margins, on
+        the torch `device` if there is one.
         """
         question, box, rivals = self._root.question, self._root.box, np.flatnonzero(self._whole)
         if len(rivals) and not len(self._leaves.open):
             kept = np.zeros(question.program.size, bool)
             kept[operands] = kept[question.margins_of(rivals)] = True
-            self._leaves = LeafTable(np.flatnonzero(kept), self._leaves.next_number)
+            self._leaves = LeafTable(np.flatnonzero(kept), self._leaves.next_number, device)
             most = max(len(rival.margins) for rival in question.rivals)
             margins = np.array([np.resize(rival.margins, most) for rival in question.rivals])
             self._margin_columns = self._columns(question.program.outputs.start + margins)
@@ -165,8 +168,7 @@ class ProofState:
         table.intersect(table.open, box)
         if self.transcript:
             self.transcript.branches += map(Assumption, rivals.tolist())
-        facts = [(rival, 0, False) for rival in rivals.tolist()]
-        table.add(box.lower[table.operands], box.upper[table.operands], facts)
+        table.add(box, [(rival, 0, False) for rival in rivals.tolist()])
         self._whole[:] = False
         return table.open
 
@@ -181,8 +183,8 @@ class ProofState:
         """Keeps, of each leaf, only the inputs at which its rival's margins are all at most 0."""
         table, rows = self._leaves, self._leaves.rows(leaves)
         table.facts["assumed"][rows] = True
-        cells = rows[:, None], self._margin_columns[table.facts["rival"][rows]]
-        table.upper[cells] = np.minimum(table.upper[cells], 0)
+        columns = self._margin_columns[table.facts["rival"][rows]]
+        table.narrow(rows[:, None], False, columns, np.zeros(columns.shape))
 
     @_atomic
     def bound(self, leaves: Integers) -> BoundStep:
@@ -200,19 +202,19 @@ class ProofState:
     @_atomic
     def split(self, leaves: Integers, columns: Integers, points: Floats) -> Integers:
         """Replaces each leaf by two: where operand `column` is at most `point`, then at least."""
+        table, points = self._leaves, np.array(points, np.float64)
         if not (np.isfinite(points).all() and leaves.shape == columns.shape == points.shape):
             raise ValueError("each leaf needs one operand and one finite point to be split at")
-        table, rows = self._leaves, self._leaves.rows(leaves).repeat(2)
-        (lower, upper), facts = table.ends(rows), table.facts.take(rows)
-        below = np.arange(0, len(rows), 2)
-        upper[below, columns] = np.minimum(upper[below, columns], points)
-        lower[below + 1, columns] = np.maximum(lower[below + 1, columns], points)
+        rows, columns = table.rows(leaves).repeat(2), np.arange(len(table.operands))[columns]
+        facts = table.facts.take(rows)
         facts["depth"] += 1
         if self.transcript:
             values = table.operands[columns]
             cuts = zip(leaves.tolist(), values.tolist(), points.tolist(), strict=True)
             self.transcript.branches += [Half(*cut, up) for cut in cuts for up in (False, True)]
-        halves = table.add(lower, upper, facts)
+        halves = table.add(rows, facts)
+        pairs = table.rows(halves).reshape(-1, 2)
+        table.narrow(pairs, _SIGNS > 0, columns[:, None], points[:, None] * _SIGNS)
         table.remove(leaves)
         return halves
 
@@ -220,9 +222,11 @@ class ProofState:
     def close(self, leaves: Integers) -> Flags:
         """Closes the leaves that have a positive margin or an empty interval, and marks them."""
         table, rows = self._leaves, self._leaves.rows(leaves)
-        facts, empty = table.facts.take(rows), np.greater(*table.ends(rows)).any(axis=1)
-        margins = table.lower[rows[:, None], self._margin_columns[facts["rival"]]].max(axis=1)
-        if not (closed := _positive(margins) | empty).any():
+        facts, (lower, upper) = table.facts.take(rows), table.ends(rows)
+        firsts = np.arange(len(rows))[:, None] * len(table.operands)
+        cells = indices_for(firsts + self._margin_columns[facts["rival"]], lower)
+        margins, empty = on_host(lower.take(cells), (lower > upper).any(1))
+        if not (closed := _positive(margins := margins.max(axis=1)) | empty).any():
             return closed
         # A leaf that assumed its margin to be at most 0 has shown no more than that it is not.
         margins = np.where(facts["assumed"] | empty, 0.0, margins)
@@ -280,7 +284,7 @@ class ProofState:
 
     @_atomic
     def _domain_of(self, leaf: int) -> Domain:
-        (lower,), (upper,) = self.intervals(np.array([leaf]))
+        (lower,), (upper,) = on_host(*self.intervals(np.array([leaf])))
         return self._root._part(leaf, self._leaves.operands, lower, upper)
 
     @_atomic
@@ -288,8 +292,7 @@ class ProofState:
         table, columns = self._leaves, self._columns(bounds.target)
         if (table.operands[columns] != bounds.target).any():
             raise ValueError("a leaf keeps no interval for that value")
-        cells = table.rows(bounds.branch) * len(table.operands) + columns
-        bounds.narrow(table.lower.reshape(-1), table.upper.reshape(-1), cells)
+        table.narrow(table.rows(bounds.branch), bounds.sign > 0, columns, bounds.bound)
 
     @_atomic
     def _covered(self, bounds: Floats, trusts: set[Trust], tree: list[Any]) -> None:

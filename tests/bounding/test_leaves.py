@@ -10,6 +10,7 @@ from hybrid_verifier.options import Options
 from hybrid_verifier.question.robustness import region_around, robustness
 from hybrid_verifier.search.bounder import Bounder
 from hybrid_verifier.search.decide import Search
+from hybrid_verifier.search.leaf_bounds import Bounded
 from hybrid_verifier.search.narrowing import Narrower
 from hybrid_verifier.search.strategies import crown_and_attack
 
@@ -42,8 +43,8 @@ def test_each_violation_stays_inside_all_the_intervals_of_an_open_leaf(kind, nor
     bounder = Bounder(context, layout, context.engine)
     batch, narrowed = bounder.open_leaves(), 0
     for _ in range(4):
-        batch, gain = bounder.margins(batch, Effort(steps=10))
-        kept = ~bounder.close(batch)
+        batch, gain, _ = Bounded.by(bounder.margins(batch, Effort(10, for_search=True)), batch)
+        kept = np.flatnonzero(~bounder.close(batch))
         batch, gain = batch.take(kept), gain[kept]
         before, _ = bounder.intervals(batch)
         Narrower(bounder).narrow(batch, gain)

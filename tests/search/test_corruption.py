@@ -155,6 +155,8 @@ ON_A_DEVICE = {
     "the proposal": after(accelerator, "climb", lambda _, proposal: proposal),
     "the job": after(accelerator, "climb", lambda given, _: given[0][3:5]),
     "all that is checked": before(domain.BoundStep, "check", lambda given: given[1]),
+    "the intervals": FAULTS["the intervals"],
+    "the split": FAULTS["the split"],
 }
 
 
@@ -198,20 +200,24 @@ def test_no_ladder_of_radii_verifies_one_that_holds_a_counterexample(case):
         Search(question, OPTIONS, searches[0].context.state.shrunk(eps / 10, False))
 
 
+@pytest.mark.parametrize("device", [None, torch.device("cpu")], ids=str)
 @pytest.mark.parametrize("case", KINDS, ids=str)
-def test_any_steps_keep_a_counterexample_in_an_open_leaf(case):
+def test_any_steps_keep_a_counterexample_in_an_open_leaf(case, device):
     (question, x), rng = broken(*case), np.random.default_rng(1)
     search, values = Search(question, OPTIONS), question.program.evaluate(x)
     search.answer(thorough=True)
     state, operands = search.context.state, search._layout.operands.members
+    if device:
+        state.reopen()
     for _ in range(60):
-        leaves = state.open_leaves(operands)
-        lower, upper = state.intervals(leaves)
+        leaves = state.open_leaves(operands, device)
+        spoil(state.intervals(leaves), rng)
+        lower, upper = map(np.asarray, state.intervals(leaves))
         inside = (lower <= values[operands] + 1e-9) & (values[operands] - 1e-9 <= upper)
         assert inside.all(axis=1).any()
         # Some of these are closed, some do not exist yet, and some come twice.
         some = rng.choice([*leaves[inside.all(axis=1)], *leaves[-2:], rng.integers(-5, 999)], 2)
-        columns = rng.integers(-1, len(operands) + 1, 2)
+        columns = rng.integers(-len(operands) - 1, len(operands) + 1, 2)
         with suppress(*REFUSALS):
             state.assume(some)
             state.close(state.split(some, columns, rng.choice([0, 0.1, -0.3, np.nan], 2)))
