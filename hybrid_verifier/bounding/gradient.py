@@ -50,11 +50,11 @@ def differentiate(program: PackedProgram, values: Subset, first: int, y: View, c
                 c[a] += c[v] * y[b]
                 c[b] += c[v] * y[a]
             else:
-                c[a] += c[v] * _derivative(node.kind, shape, y[a], y[v])
+                c[a] += c[v] * derivative(node.kind, shape, y[a], y[v])
 
 
 @formula
-def _derivative(kind: int, shape: Floats, source: Lanes, value: Lanes) -> Lanes:
+def derivative(kind: int, shape: Floats, source: Lanes, value: Lanes) -> Lanes:
     if kind == RECTIFIER:
         return where(source > 0, 1, shape[0])
     if kind == RAMP:

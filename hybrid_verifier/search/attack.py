@@ -4,8 +4,9 @@ Each step moves part of the way to the point of the region that the averaged gra
 (Frank–Wolfe). That needs no projection, so one loop serves every norm, with or without clipping.
 """
 
+from functools import partial
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,8 @@ from hybrid_verifier.trusted.packing import PackedProgram, PackedRegion
 _MOMENTUM = 0.5
 _FIRST_STRIDE, _LAST_STRIDE = 0.6, 0.03
 _SECONDS_A_PRODUCT, _TIME_SHARE = 2e-9, 0.5
+_WORTH_A_LAUNCH = 50_000
+"""Multiplications by a tile that take a core longer than torch needs to launch one node's work."""
 
 
 class Descent(NamedTuple):
@@ -39,22 +42,36 @@ def steps_in_time(problem: Problem, rows: int, wanted: int, deadline: Deadline) 
     return int(min(wanted, max(0, (_TIME_SHARE * deadline.remaining / sweep - 1) / 2)))
 
 
-def descend(problem: Problem, rivals: Integers, starts: Floats, steps: int) -> Descent:
-    """Attacks rival `rivals[r]` from `starts[r]`. With no steps, only evaluates the starts."""
+def descend(
+    problem: Problem, rivals: Integers, starts: Floats, steps: int, device: Any = None
+) -> Descent:
+    """Attacks rival `rivals[r]` from `starts[r]`. With no steps, only evaluates the starts.
+
+    A torch `device` takes the steps if the model is wide enough. The margins are always the CPU's.
+    """
     if steps and problem.question.region.budget is not None:
-        return Descent(*within_budget(_on_hull, problem, rivals, starts, steps))
-    return _on_hull(problem, rivals, starts, steps)
+        on_hull = partial(_on_hull, device=device)
+        return Descent(*within_budget(on_hull, problem, rivals, starts, steps))
+    return _on_hull(problem, rivals, starts, steps, device)
 
 
-def _on_hull(problem: Problem, rivals: Integers, starts: Floats, steps: int) -> Descent:
+def _on_hull(
+    problem: Problem, rivals: Integers, starts: Floats, steps: int, device: Any
+) -> Descent:
     program = problem.question.program
     counted = np.zeros((len(problem.question.rivals), program.nodes[-1].width), np.float32)
     for k, rival in enumerate(problem.question.rivals):
         counted[k, list(rival.margins)] = 1
     padded = np.minimum(np.arange(-(-len(rivals) // LANES) * LANES), len(rivals) - 1)
-    result = Descent(np.empty(len(padded), np.float32), np.array(starts, np.float32, order="C"))
     fast, scratch = problem.fast, lanes.empty(5, program.size)
     strides = np.geomspace(_FIRST_STRIDE, _LAST_STRIDE, steps) if steps else np.zeros(0)
+    products = len(padded) // LANES * problem.products_until[-1]
+    if device and steps and products > _WORTH_A_LAUNCH * len(program.nodes):
+        from hybrid_verifier.accelerated.attack import lowest_points
+
+        starts = lowest_points(fast, counted[rivals], starts, strides, _MOMENTUM, device)
+        strides = strides[:0]
+    result = Descent(np.empty(len(padded), np.float32), np.array(starts, np.float32, order="C"))
     _descend(
         fast.program,
         fast.region,

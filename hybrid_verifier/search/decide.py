@@ -123,7 +123,7 @@ class Search:
         accelerator = accelerator_for(options.device, [problem])
         self._started, deadline = time.perf_counter(), deadline or Deadline.after(options.timeout)
         engine = Engine(deadline, options.threads, accelerator)
-        falsifier = Falsifier(problem, options.attack, rng, deadline)
+        falsifier = Falsifier(problem, options.attack, rng, deadline, engine.device)
         self.context = Context(problem, options, state, engine, falsifier, Tally(question))
         self._strategy = strategy_for(options, problem)
         self._layout: Layout | None = None

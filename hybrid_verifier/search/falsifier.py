@@ -1,6 +1,7 @@
 """The search for a counterexample: every candidate, from any source, is tried here."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -38,6 +39,7 @@ class Falsifier:
     attack: bool
     rng: np.random.Generator
     deadline: Deadline
+    device: Any = None
     _lowest: tuple[float, Floats | None] = (np.inf, None)
     _rejected: set[bytes] = field(default_factory=set)
 
@@ -70,7 +72,7 @@ class Falsifier:
         """`points` are in the fast problem's terms, and `stage` is what found them."""
         self.deadline.check()
         steps = steps_in_time(self.problem, len(rivals), steps, self.deadline) if self.attack else 0
-        margins, reached = descend(self.problem, rivals, points, steps)
+        margins, reached = descend(self.problem, rivals, points, steps, self.device)
         order = np.argsort(margins)
         if margins[row := order[0]] < self._lowest[0]:
             self._lowest = margins[row], reached[row : row + 1]

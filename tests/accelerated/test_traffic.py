@@ -1,5 +1,6 @@
 """What only a separate device shows: stray tensors, waits, launches, and narrow arithmetic."""
 
+from dataclasses import replace
 from unittest.mock import Mock
 
 import numpy as np
@@ -17,11 +18,22 @@ from hybrid_verifier.bounding.enclosure import bound_forward
 from hybrid_verifier.bounding.engine import Engine
 from hybrid_verifier.bounding.forward_choices import Heuristics
 from hybrid_verifier.bounding.forward_plan import TIGHT, forward_plan
+from hybrid_verifier.bounding.problem import Problem
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.deadline import NEVER
 from hybrid_verifier.network.activations import Softplus
 from hybrid_verifier.options import Options
-from hybrid_verifier.search import decide, refinement, strategies
+from hybrid_verifier.search import (
+    attack,
+    branch_and_bound,
+    decide,
+    leaf_bounds,
+    narrowing,
+    refinement,
+    strategies,
+)
+from hybrid_verifier.search.branch_and_bound import BranchAndBound
+from hybrid_verifier.search.leaf_bounds import BetaCrown
 from hybrid_verifier.trusted.domain import Domain, forward_together
 from samples import leaf_job
 
@@ -85,6 +97,38 @@ def test_trees_wait_once_for_each_batch_and_keep_their_leaves_there(card, monkey
     assert context.tally.statistics.bound_splits
     assert card.waits == batches.call_count
     assert all(part.is_meta for call in batches.call_args_list for part in call.args[0].leaves)
+
+
+def test_a_rival_s_tree_waits_five_times_for_a_batch_and_keeps_its_leaves_there(card, monkeypatch):
+    for effort in ("_FIRST", "_AFTER_A_CHANGE"):
+        monkeypatch.setattr(leaf_bounds, effort, Effort(0, for_search=True))
+    monkeypatch.setattr(narrowing.Narrower, "_effort", lambda _: Effort(0))
+    monkeypatch.setattr(branch_and_bound, "worth_repeating", lambda _, after, __: after > np.inf)
+    monkeypatch.setattr(BranchAndBound, "_try_minimisers", Mock())
+    options = Options.of(mode="refine", depth=1, attack=False)
+    search = decide.Search(tiny.question(1, eps=0.9, steps=2, units=6), options)
+    strategies.crown(search.context)
+    search.context.engine, search._strategy = (
+        engine(),
+        replace(search._strategy, cheap=(), costly=()),
+    )
+    monkeypatch.setattr(BetaCrown, "try_harder", lambda *_: None)
+    monkeypatch.setattr(accelerating, "climb", ascents := Mock(wraps=climb))
+    answer = search.answer(thorough=True)
+    assert (answer.reason, answer.statistics.depth) == ("depth budget", 1)
+    assert (ascents.call_count, card.waits) == (2 * 3, 2 * 5)
+    assert all(part.is_meta for call in ascents.call_args_list for part in call.args[0].leaves)
+
+
+def test_an_attack_takes_one_wait_and_only_a_wide_model_s_is_there(card, monkeypatch):
+    problem, rivals = Problem(tiny.question(1, "lstm", norm="2", steps=1)), np.zeros(3, int)
+    starts = problem.fast.scatter(3, np.random.default_rng(0))
+    expected = attack.descend(problem, rivals, starts, 2, META)
+    assert not card.launches
+    monkeypatch.setattr(attack, "_WORTH_A_LAUNCH", 0)
+    found = attack.descend(problem, rivals, starts, 2, META)
+    assert card.waits == 1
+    np.testing.assert_allclose(found.points, expected.points, atol=1e-4)
 
 
 def test_a_longer_program_costs_only_a_few_launches_for_each_node(card):
