@@ -18,7 +18,7 @@ ScoreMask = Sequence[bool] | None
 """True where a score counts. The others have no weight."""
 
 
-def _roundings(count: int) -> int:
+def softmax_roundings(count: int) -> int:
     """Of each term of a framework's `Σ exp(s − max) · v / Σ exp(s − max)`.
 
     Each sum takes `count`, and the errors of the denominator's terms average fewer. Rounding
@@ -41,7 +41,7 @@ def softmax(build: Builder, scores: Sequence[Signal], mask: ScoreMask = None) ->
         pairs, odd = weights[: share.width], weights[share.width :]
         second = build.multiply(pairs, share, "weight")
         weights = build.store(Signal.join([pairs - second, odd, second]))
-    weights = build.store(weights.rounded(_roundings(len(kept))), "weight")
+    weights = build.store(weights.rounded(softmax_roundings(len(kept))), "weight")
     found = dict(zip(kept, weights.split(len(kept)), strict=True))
     return [found.get(k, Signal(width)) for k in range(len(scores))]
 
@@ -51,7 +51,9 @@ def attend(
 ) -> Signal:
     """`Σ softmax(scores)[t] · values[t]`. Scores have an entry for each head: a run of a value."""
     kept = _kept(len(scores), mask)
-    level = [(scores[k], build.selection(values[k]).rounded(_roundings(len(kept)))) for k in kept]
+    level = [
+        (scores[k], build.selection(values[k]).rounded(softmax_roundings(len(kept)))) for k in kept
+    ]
     while len(level) > 1:
         merged = []
         for (a, first), (b, second) in zip(level[::2], level[1::2], strict=False):

@@ -30,7 +30,6 @@ class Builder:
         self._stored: dict[Signal, Signal] = {}
         self._by_address: dict[object, tuple[Floats, Floats]] = {}
         self._by_content: dict[object, Floats] = {}
-        self._relative_errors: dict[int, int] = {}
         self._ones: dict[tuple[int, int], Floats] = {}
 
     @property
@@ -50,6 +49,7 @@ class Builder:
     def scale(self, factors: Floats | float, signal: Signal) -> Signal:
         """`factors ⊙ signal`."""
         vector = np.broadcast_to(np.asarray(factors, np.float64), signal.width)
+        self.constant_errors.require_ones(vector)
         terms = self.selection(signal).terms
         return Signal(signal.width, tuple(replace(t, weight=vector[t.rows]) for t in terms))
 
@@ -58,7 +58,7 @@ class Builder:
         vector = np.broadcast_to(np.asarray(divisors, np.float64), signal.width)
         terms = (Term(0, self._start_of(signal), self._shared(1 / vector)),)
         node = Affine(self._size, signal.width, self.place, terms, (), self._shared(vector))
-        return self._append(self._with_constant_errors(node))
+        return self._append(node)
 
     def mean(self, vectors: Sequence[Signal]) -> Signal:
         return self.divide(Signal.total(vectors), len(vectors))
@@ -128,7 +128,8 @@ class Builder:
         self._append_affine(outputs, "output")
         if not all(np.isfinite(array).all() for array in self._by_content.values()):
             raise InputError("The model's weights hold NaN or infinity: save a trained model.")
-        return Program(self.steps, self.features, _prune(self._nodes, self.steps * self.features))
+        nodes = _prune(self._nodes, self.steps * self.features)
+        return Program(self.steps, self.features, self.constant_errors.charged(nodes))
 
     def _before_relu(self, signal: Signal) -> Signal | None:
         """The operands, if each entry is a ReLU's output."""
@@ -157,19 +158,7 @@ class Builder:
         place = replace(self.place, gate=gate)
         rounding = signal.roundings, signal.folds
         node = Affine(self._size, signal.width, place, terms, biases, None, *rounding)
-        return self._append(self._with_constant_errors(node))
-
-    def _with_constant_errors(self, node: Affine) -> Affine:
-        """With room for what a framework makes of those of its numbers that were computed."""
-        if not self.constant_errors:
-            return node
-        weights = [term.weight for term in node.terms] if node.divisors is None else [node.divisors]
-        for weight in weights:
-            if id(weight) not in self._relative_errors:
-                self._relative_errors[id(weight)] = self.constant_errors.relative(weight)
-        more = max((self._relative_errors[id(weight)] for weight in weights), default=0)
-        bias_error = float(np.max(sum(map(self.constant_errors.of, node.biases))))
-        return replace(node, roundings=node.roundings + more, bias_error=bias_error)
+        return self._append(node)
 
     def _append(self, node: Node) -> Signal:
         if not node.width:

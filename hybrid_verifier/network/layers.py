@@ -91,7 +91,8 @@ class Normalise:
         """Batch normalisation at inference. Its factor is irrational, and is rounded to float64."""
         with np.errstate(all="ignore"):
             factor = gain / np.sqrt(variance + eps)
-        if not np.isfinite(factor).all():
+        # A variance that cancels eps would magnify the rounding of eps.
+        if not np.isfinite(factor).all() or (variance < -eps / 2).any():
             raise InputError(f"The variances of {name} are not positive: save a trained model.")
         return cls(name, mean, factor, shift, folds=True)
 

@@ -69,8 +69,9 @@ class Affine(_Run):
 
     The last three fields are for `roundoff.py`. `roundings` more relative roundings of each term
     cover a framework that uses another formula. `folds` marks batch normalisation, which a
-    framework may merge into the layer before or after it. Its own biases may differ from
-    these by `bias_error` unit roundoffs in all: see `constant_errors.py`.
+    framework may merge into the layer before or after it. Where the framework computes some of
+    the constants, `errors` are `[3, width]` further unit roundoffs: fixed ones, those of the row's
+    mass, and those of all the rows' masses. See `constant_errors.py`.
     """
 
     terms: tuple[Term, ...]
@@ -78,7 +79,13 @@ class Affine(_Run):
     divisors: Floats | None = None
     roundings: int = 0
     folds: bool = False
-    bias_error: float = 0.0
+    errors: Floats | None = None
+
+    @property
+    def constants(self) -> object:
+        """Equal for the sums of one program that have the same numbers in the same rows."""
+        terms = tuple((term.row, id(term.weight)) for term in self.terms)
+        return terms, tuple(map(id, self.biases)), id(self.divisors)
 
     @property
     def bias(self) -> Floats:

@@ -36,7 +36,8 @@ _SPARE = 1 + 2.0**-20
 
 
 class Rates(NamedTuple):
-    """A value's allowance is `fixed + on_mass · mass + on_result · |result|`. Each is `[width]`.
+    """A value's allowance is `fixed + on_mass · mass + on_result · |result|`, and `on_all` times
+    the total of its node's masses. Each is `[width]`.
 
     `result` is the operation's exact result. `mass` is the total size of a sum's terms and
     biases, the size of an activation's operand, or the total size of a product's two factors.
@@ -47,12 +48,15 @@ class Rates(NamedTuple):
     fixed: Floats
     on_mass: Floats
     on_result: Floats
+    on_all: Floats
     limit: Floats
 
     def allowance(self, mass: Array, result: Array, largest: float) -> Array:
         """From upper bounds on both, `[..., width]`, as arrays or tensors."""
-        fixed, on_mass, on_result, limit = (like(rate, mass) for rate in self)
-        fits = (mass < largest) & (result < limit)
+        fixed, on_mass, on_result, on_all, limit = (like(rate, mass) for rate in self)
+        if self.on_all.any():
+            fixed = fixed + on_all * mass.sum(-1)[..., None]
+        fits = (mass < largest) & (result < limit) & (fixed < np.inf)
         return namespace(mass).where(fits, fixed + on_mass * mass + on_result * result, np.inf)
 
 
@@ -96,12 +100,12 @@ def rates_of(program: Program) -> dict[int, Rates]:
             isinstance(node, Unary) and node.activation == RELU and node.source >= program.inputs
         )
         if (key := (_likeness(node), node.width, more, offsets.tobytes(), exact)) not in known:
-            found = (0.0, 0.0, 0.0) if exact else _rates(node, arithmetic, more, offsets)
+            found = (0.0,) * 4 if exact else _rates(node, arithmetic, more, offsets)
             limit = node.activation.float_limit if isinstance(node, Unary) else np.inf
             known[key] = _of_width(node.width, found, min(limit, arithmetic.largest))
         rates[node.start] = known[key]
     # Outputs are compared exactly, once a final softmax or sigmoid has rounded them.
-    ending = program.ending * arithmetic.unit, 0.0, 0.0
+    ending = program.ending * arithmetic.unit, 0.0, 0.0, 0.0
     return rates | {margins.start: _of_width(margins.width, ending, arithmetic.largest)}
 
 
@@ -114,10 +118,11 @@ def _rates(
 ) -> tuple[Floats | float, ...]:
     unit, tiny, largest = arithmetic.unit, arithmetic.tiny, arithmetic.largest
     if isinstance(node, Product):
-        return tiny, tiny, _PRODUCT_ROUNDINGS * unit
+        return tiny, tiny, _PRODUCT_ROUNDINGS * unit, 0.0
     if not isinstance(node, Affine):
         plain, on_operand, on_result = node.activation.float_error
-        return plain * unit + node.activation.cutoff_error, on_operand * unit, on_result * unit
+        fixed = plain * unit + node.activation.cutoff_error
+        return fixed, on_operand * unit, on_result * unit, 0.0
     count, (weights, flushed) = _summands(node), np.zeros((2, node.width))
     for term in node.terms:
         sizes = np.abs(term.weight).reshape(len(term.weight), -1)
@@ -128,10 +133,11 @@ def _rates(
     each = unit / np.maximum(room, 0.5)
     # Underflow may flush any source, product or partial sum to zero, and a tiny or folded weight.
     flushed += (count + more) * (offsets + more > 0)
-    fixed = tiny * (2 * count + weights + 2 * largest * flushed)
-    fixed += ((2 * own + 3 * count) * offsets + node.bias_error) * each
+    underflow = tiny * (2 * count + weights + 2 * largest * flushed)
+    of_biases, on_mass, on_all = np.zeros(3) if node.errors is None else node.errors
     fits = (room > 0.5) & (weights + offsets < largest)
-    return np.where(fits, fixed, np.inf), (own + additions / 2) * each, additions / 2 * each
+    added = np.where(fits, underflow + ((2 * own + 3 * count) * offsets + of_biases) * each, np.inf)
+    return added, (own + additions / 2 + on_mass) * each, additions / 2 * each, on_all * each
 
 
 def _summands(node: Affine) -> Floats:
@@ -145,8 +151,7 @@ def _summands(node: Affine) -> Floats:
 def _likeness(node: Node) -> object:
     if not isinstance(node, Affine):
         return None if isinstance(node, Product) else node.activation
-    terms = tuple((term.row, id(term.weight)) for term in node.terms)
-    return terms, tuple(map(id, node.biases)), node.roundings, node.bias_error
+    return node.constants, node.roundings, id(node.errors)
 
 
 class _Folding:

@@ -8,11 +8,14 @@ import numpy as np
 from hybrid_verifier.arrays import Floats
 from hybrid_verifier.kernel.compiling import entry, formula, routine
 from hybrid_verifier.network.program import Program
+from hybrid_verifier.network.roundoff import Rates
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.trusted.images import activation_range
 from hybrid_verifier.trusted.matrices import at
 from hybrid_verifier.trusted.packing import AFFINE, PRODUCT, PackedProgram
 from hybrid_verifier.trusted.rounding import UNDERFLOW, UNIT
+
+_ON_ALL = Rates._fields.index("on_all")
 
 
 class Box(NamedTuple):
@@ -62,6 +65,7 @@ def propagate(program: PackedProgram, box: Box, first: int, stop: int) -> None:
     """Narrows the intervals of nodes `first` to `stop`, in place, by those of what they read."""
     for n in range(first, stop):
         node, shape = program.nodes[n], program.shapes[n]
+        masses = _shared_mass(program, box, node) if node.kind == AFFINE else 0.0
         for v in range(node.start, node.stop):
             a, b = v - node.start + node.first, v - node.start + node.second
             if node.kind == AFFINE:
@@ -72,7 +76,7 @@ def propagate(program: PackedProgram, box: Box, first: int, stop: int) -> None:
                 low, high, mass = activation_range(node.kind, shape, box.lower[a], box.upper[a])
                 read = _size(box, a)
             if len(program.rates):
-                box.allowance[v] = allowance = _allowance(program, v, read, low, high)
+                box.allowance[v] = allowance = _allowance(program, v, read, masses, low, high)
                 low, high, mass = low - allowance, high + allowance, mass + allowance
             # Every comparison with NaN is false, which leaves the interval as it was.
             if low > box.lower[v] and low < math.inf:
@@ -88,13 +92,27 @@ def _size(box: Box, v: int) -> float:
 
 
 @formula
-def _allowance(program: PackedProgram, v: int, mass: float, low: float, high: float) -> float:
+def _shared_mass(program: PackedProgram, box: Box, node: Any) -> float:
+    """The total of a sum's masses, if the allowance of any of its rows depends on that."""
+    total = 0.0
+    for v in range(node.start, min(node.stop, len(program.rates))):
+        if program.rates[v, _ON_ALL]:
+            for row in range(node.start, node.stop):
+                total += _affine(program, box, node, row)[3]
+            break
+    return total
+
+
+@formula
+def _allowance(
+    program: PackedProgram, v: int, mass: float, masses: float, low: float, high: float
+) -> float:
     """`Rates.allowance`, and enough more to cover its own addition to `low` and `high`."""
-    fixed, on_mass, on_result, limit = program.rates[v]
-    if not (mass < program.largest and -low < limit and high < limit):
+    fixed, on_mass, on_result, on_all, limit = program.rates[v]
+    if not (mass < program.largest and masses < math.inf and -low < limit and high < limit):
         return math.inf
     result = max(abs(low), abs(high))
-    allowance = fixed + on_mass * mass + on_result * result
+    allowance = fixed + on_mass * mass + on_result * result + on_all * masses
     return allowance + UNIT * result if allowance else 0.0
 
 

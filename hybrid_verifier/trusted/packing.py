@@ -49,7 +49,7 @@ class PackedProgram(NamedTuple):
     bias_mass: Floats
     """The sum of the biases' absolute values, `[size]` like `bias`."""
     rates: Floats
-    """Each value's `roundoff.Rates`, `[size, 4]`. It has no rows in real arithmetic."""
+    """Each value's `roundoff.Rates`, `[size, 5]`. It has no rows in real arithmetic."""
     largest: float
     is_operand: Flags
     """Whether an activation or a product reads the value."""

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from hybrid_verifier.arrays import Integers
+from hybrid_verifier.formats.graph.folding import fold
 from hybrid_verifier.formats.graph.tape import (
     Kind,
     Symbolic,
@@ -64,7 +65,7 @@ def maskings(tape: Tape, rows: Integers) -> Integers:
 def logarithm(tape: Tape, a: Tensor) -> Tensor:
     """Of a constant, or of a softmax."""
     if not isinstance(a, Symbolic):
-        return np.asarray(np.log(a))
+        return fold(tape, np.log, a)
 
     def of_row(row: Integers) -> Integers:
         if (logits := scores_of(tape, row, "softmax")) is None:

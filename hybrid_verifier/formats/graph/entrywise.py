@@ -10,6 +10,7 @@ import numpy as np
 
 from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.formats.graph import spelt, vectors
+from hybrid_verifier.formats.graph.folding import fold, follow
 from hybrid_verifier.formats.graph.limits import check_shape
 from hybrid_verifier.formats.graph.tape import Kind, Symbolic, Tape, Tensor, constant, owners, raw
 from hybrid_verifier.network.activations import RELU, SQUARE, Activation, Ramp
@@ -18,16 +19,9 @@ from hybrid_verifier.network.signal import Signal
 _FLOAT32 = np.finfo(np.float32)
 
 
-def fold(function: Callable[..., Any], *tensors: Tensor) -> Tensor:
-    """A function that only constants may go through."""
-    arrays = [constant(tensor, "operands") for tensor in tensors]
-    check_shape(np.broadcast_shapes(*(array.shape for array in arrays)))
-    return np.asarray(function(*arrays))
-
-
 def add(tape: Tape, a: Tensor, b: Tensor) -> Tensor:
     if not isinstance(a, Symbolic):
-        return add(tape, b, a) if isinstance(b, Symbolic) else fold(np.add, a, b)
+        return add(tape, b, a) if isinstance(b, Symbolic) else fold(tape, np.add, a, b)
     return by_vector(partial(vectors.add if isinstance(b, Symbolic) else vectors.shift, tape), a, b)
 
 
@@ -38,14 +32,15 @@ def subtract(tape: Tape, a: Tensor, b: Tensor) -> Tensor:
 
 
 def negate(tape: Tape, a: Tensor) -> Tensor:
-    return multiply(tape, a, np.array(-1, raw(a).dtype))
+    return multiply(tape, a, np.array(-1)) if isinstance(a, Symbolic) else np.asarray(-a)
 
 
 def multiply(tape: Tape, a: Tensor, b: Tensor) -> Tensor:
     if not isinstance(a, Symbolic):
-        return multiply(tape, b, a) if isinstance(b, Symbolic) else fold(np.multiply, a, b)
+        return multiply(tape, b, a) if isinstance(b, Symbolic) else fold(tape, np.multiply, a, b)
     if isinstance(b, Symbolic):
         return by_vector(partial(vectors.multiply, tape), a, b)
+    tape.build.constant_errors.require_ones(b)
     return a if not b.ndim and b == 1 else by_vector(partial(vectors.scale, tape), a, b)
 
 
@@ -54,13 +49,19 @@ def divide(tape: Tape, a: Tensor, b: Tensor) -> Tensor:
         return multiply(tape, a, by_vector(partial(spelt.reciprocal, tape), b))
     if isinstance(a, Symbolic):
         return by_vector(partial(vectors.divide, tape), a, b)
-    return fold(np.divide, a, b)
+    return fold(tape, np.divide, a, b, faithful=True)
 
 
-def power(tape: Tape, a: Tensor, exponent: Tensor) -> Tensor:
+def power(tape: Tape, a: Tensor, exponent: Tensor | float) -> Tensor:
+    """A plain number is the operation's own, as ½ is a square root's."""
+    plain = isinstance(exponent, int | float)
+    exponent = np.asarray(exponent) if isinstance(exponent, int | float) else exponent
     if not isinstance(a, Symbolic):
-        return fold(np.power, a, exponent)
-    match np.unique(constant(exponent, "exponent")).tolist():
+        return fold(tape, np.power, a, exponent, faithful=plain and exponent in (2, 0.5, -1))
+    exponents = np.unique(constant(exponent, "exponent"))
+    if not plain:
+        tape.build.constant_errors.require("an exponent", exponents)
+    match exponents.tolist():
         case [0.5]:
             return by_vector(partial(spelt.root, tape), a)
         case [1]:
@@ -70,14 +71,14 @@ def power(tape: Tape, a: Tensor, exponent: Tensor) -> Tensor:
         case [3]:
             return multiply(tape, activate(tape, SQUARE, a), a)
         case [-0.5 | -1 as negative]:
-            return divide(tape, np.ones(()), power(tape, a, np.array(-negative)))
+            return divide(tape, np.ones(()), power(tape, a, -negative))
     raise ValueError("it is neither a square nor a cube; write it as products")
 
 
 def exponential(tape: Tape, a: Tensor) -> Tensor:
     if isinstance(a, Symbolic):
         return by_vector(partial(spelt.exponential, tape), a)
-    return fold(np.exp, a)
+    return fold(tape, np.exp, a)
 
 
 def absolute(tape: Tape, a: Tensor) -> Tensor:
@@ -86,7 +87,7 @@ def absolute(tape: Tape, a: Tensor) -> Tensor:
         tape.describe("absolute value")
         return tape.add(tape.build.absolute(tape.stored(ids)), origin, "absolute", ids)
 
-    return by_vector(of_vector, a) if isinstance(a, Symbolic) else fold(np.abs, a)
+    return by_vector(of_vector, a) if isinstance(a, Symbolic) else fold(tape, np.abs, a)
 
 
 def prelu(tape: Tape, a: Tensor, slopes: Tensor) -> Tensor:
@@ -114,7 +115,7 @@ def activate(tape: Tape, activation: Activation | None, a: Tensor) -> Tensor:
     if activation is None:
         return a
     if not isinstance(a, Symbolic):
-        return fold(activation, a)
+        return fold(tape, activation, a)
     tape.describe(str(activation))
     return by_vector(partial(vectors.activate, tape, activation), a)
 
@@ -124,16 +125,19 @@ def clamp(tape: Tape, a: Tensor, low: Tensor | None, high: Tensor | None) -> Ten
     floor = -np.inf if low is None else constant(low, "lower limit")
     ceiling = np.inf if high is None else constant(high, "upper limit")
     if not isinstance(a, Symbolic):
-        return raw(fold(np.clip, a, np.asarray(floor), np.asarray(ceiling))).astype(a.dtype)
+        return fold(tape, np.clip, a, np.asarray(floor), np.asarray(ceiling)).astype(a.dtype)
     if np.size(floor) != 1 or np.size(ceiling) != 1:
         raise ValueError("its limits must be single numbers")
     left, right = float(np.ravel(floor)[0]), float(np.ravel(ceiling)[0])
     match left <= float(_FLOAT32.min), right >= float(_FLOAT32.max):
         case False, False:
-            return activate(tape, Ramp(left, right, left, right), a)
+            ramp = Ramp(left, right, left, right)
+            # A clamp rounds nothing, which leaves a ramp's allowance for its limits.
+            tape.build.constant_errors.require("a limit", [left, right], ramp.float_error[0])
+            return activate(tape, ramp, a)
         case False, True if left > 0 and (under := tape.operands(a.ids, "root")):
-            floored = clamp(tape, Symbolic(under[0]), np.array(left**2), None)
-            return power(tape, floored, np.array(0.5))
+            floored = clamp(tape, Symbolic(under[0]), follow(tape, np.square, np.array(left)), None)
+            return power(tape, floored, 0.5)
         case False, True:
             edge = np.array(left)
             return add(tape, activate(tape, RELU, subtract(tape, a, edge)), edge)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from hybrid_verifier.arrays import Integers
-from hybrid_verifier.formats.graph import entrywise
+from hybrid_verifier.formats.graph import entrywise, folding
 from hybrid_verifier.formats.graph.attention import attended, maskings
 from hybrid_verifier.formats.graph.entrywise import add, by_vector, divide, multiply, subtract
 from hybrid_verifier.formats.graph.spelt import normalised
@@ -68,7 +68,7 @@ def maximum(tape: Tape, a: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
 
 def minimum(tape: Tape, a: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
     if not isinstance(a, Symbolic):
-        return np.asarray(a.min(tuple(axes) or None, keepdims=keep))
+        return folding.extreme(tape, partial(np.min, axis=tuple(axes) or None, keepdims=keep), a)
     return entrywise.negate(tape, maximum(tape, entrywise.negate(tape, a), axes, keep))
 
 
@@ -83,7 +83,11 @@ def _reduced(
     """`of_rows` makes one row of `[rows, entries]` ids, whose first axis runs through `axes`."""
     chosen = normalize_axis_tuple(axes, a.ndim) or tuple(range(a.ndim))
     if not isinstance(a, Symbolic):
-        return np.asarray(getattr(a, name)(chosen, keepdims=keep))
+        if name == "max":
+            return folding.extreme(tape, partial(np.max, axis=chosen, keepdims=keep), a)
+        sums = folding.summed(tape, partial(np.sum, axis=chosen, keepdims=keep), a)
+        count = math.prod(a.shape[axis] for axis in chosen)
+        return divide(tape, sums, np.array(count)) if name == "mean" else sums
     ids = np.moveaxis(a.ids, chosen, range(len(chosen)))
     rest = ids.shape[len(chosen) :]
     result = raw(of_rows(rows := ids.reshape(-1, math.prod(rest)))).ravel()
@@ -102,10 +106,13 @@ def batch_norm(tape: Tape, a: Tensor, statistics: Sequence[Tensor], epsilon: flo
     gain, offset, mean, variance = (
         tape.move(lambda y: y.reshape(-1, *[1] * (a.ndim - 2)), part) for part in statistics
     )
-    roots = entrywise.power(tape, add(tape, variance, np.array(epsilon)), np.array(0.5))
     if not any(isinstance(part, Symbolic) for part in statistics):
         tape.describe("batch norm")
-        return entrywise.standardise(tape, a, raw(mean), raw(gain) / raw(roots), raw(offset))
+        if (raw(variance) < -epsilon / 2).any():
+            tape.build.constant_errors.give_up("a negative variance")
+        factors = folding.follow(tape, lambda g, v: g / np.power(v + epsilon, 0.5), gain, variance)
+        return entrywise.standardise(tape, a, raw(mean), factors, raw(offset))
+    roots = entrywise.power(tape, add(tape, variance, np.array(epsilon)), 0.5)
     return add(tape, multiply(tape, divide(tape, subtract(tape, a, mean), roots), gain), offset)
 
 

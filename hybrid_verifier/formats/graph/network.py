@@ -133,8 +133,8 @@ def read(source: Source, layout: InputLayout, tape: Tape) -> Trace:
     program = tape.build.finish(_logits(tape, output))
     with np.errstate(all="ignore"):
         compare(program, source, layout, output, tape)
-    notes = source.notes(output.name)
-    return Trace(layout, output, program, tuple(tape.lines), tuple(notes), tape.padding)
+    notes = *source.notes(output.name), *tape.build.constant_errors.notes
+    return Trace(layout, output, program, tuple(tape.lines), notes, tape.padding)
 
 
 def _traced(source: Source, layout: InputLayout, tape: Tape) -> Output:

@@ -12,6 +12,7 @@ import numpy as np
 
 from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.formats.graph.attention import softmax_of
+from hybrid_verifier.formats.graph.folding import follow
 from hybrid_verifier.formats.graph.tape import Kind, Tape, refusal
 from hybrid_verifier.network.activations import RELU, SQUARE, Elu, InverseRoot, Softplus
 from hybrid_verifier.network.norms import LayerNorm, UnitNorm
@@ -113,14 +114,15 @@ def unfolded(tape: Tape, a: Integers, b: Integers) -> tuple[Integers, Floats, Fl
 
 def _peeled(tape: Tape, ids: Integers) -> tuple[Integers, Floats, Floats]:
     """The ids as `factor ⊙ inner + shift`. It stops at a sum or a mean."""
-    factor, shift = np.ones(len(ids)), np.zeros(len(ids))
+    factor: Floats = np.ones(len(ids))
+    shift: Floats = np.zeros(len(ids))
     while int(ids[0]) not in tape.reductions:
         if found := tape.operands(ids, "shift"):
-            shift = shift + factor * found[1]
+            shift = follow(tape, lambda a, b, c: a + b * c, shift, factor, found[1])
         elif found := tape.operands(ids, "scale"):
-            factor = factor * found[1]
+            factor = follow(tape, np.multiply, factor, found[1])
         elif found := tape.operands(ids, "quotient"):
-            factor = factor / found[1]
+            factor = follow(tape, np.divide, factor, found[1])
         else:
             break
         ids = found[0]
@@ -150,6 +152,9 @@ def _squares(tape: Tape, entry: int, outside: float = 0.0) -> _Squares | None:
     sides = tape.operands(terms, "product") or 2 * tape.operands(terms, str(SQUARE))
     if not sides or not np.array_equal(sides[0], sides[1]):
         return None
+    # A variance's allowance has room for so many roundings of each.
+    settings = np.array([factor, eps, outside])
+    tape.build.constant_errors.require("a normalisation's factor or eps", settings, 24 * settings)
     count = len(terms) if _reduced(tape, inner[0], "sum") is None else 1
     return _Squares(sides[0], factor / count, eps, bool(floored), outside)
 
@@ -238,7 +243,11 @@ def _share(tape: Tape, a: Integers, divisor: int) -> Integers | None:
         return None
     if divisor not in tape.derived:
         _refuse_overflow(tape, found[0])
-        scores = np.concatenate([found[0], tape.ids(np.log([eps]))]) if eps else found[0]
+        scores = (
+            np.concatenate([found[0], tape.ids(follow(tape, np.log, np.array([eps])))])
+            if eps
+            else found[0]
+        )
         tape.derived[divisor] = softmax_of(tape, scores)
     return a if tape.is_zero(a) else _picked(a, terms, tape.derived[divisor])
 

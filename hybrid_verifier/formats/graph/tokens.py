@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hybrid_verifier.arrays import Flags, Floats, Integers
+from hybrid_verifier.formats.graph import folding
 from hybrid_verifier.formats.graph.limits import check_shape
 from hybrid_verifier.formats.graph.tape import Kind, Origin, Symbolic, Tape, Tensor, owners, refusal
 
@@ -35,6 +36,7 @@ def embed(tape: Tape, table: Tensor, tokens: Symbolic) -> Symbolic:
     if isinstance(table, Symbolic) or not np.array_equal(table, tape.table):
         raise ValueError("it is a second embedding of the tokens; join the two tables into one")
     check_shape((*steps.shape, table.shape[1]))
+    tape.build.constant_errors.require("an embedding's table", table)
     tape.describe(f"embedding, {len(table)} tokens to {table.shape[1]}")
     return Symbolic(tape.frames[steps])
 
@@ -44,14 +46,13 @@ def compare(tape: Tape, test: Callable[[Any, Any], Any], a: Tensor, b: Tensor) -
     if not isinstance(a, Symbolic):
         if isinstance(b, Symbolic):
             return compare(tape, lambda left, right: test(right, left), b, a)
-        check_shape(np.broadcast_shapes(a.shape, b.shape))
-        return np.asarray(test(a, b))
+        return folding.compare(tape, test, a, b)
     steps = steps_of(tape, a)
     if steps is None or tape.table is None:
         raise ValueError("what the model does then depends on the input's values")
     if isinstance(b, Symbolic) or np.unique(b).size != 1:
         raise ValueError(_OTHER_USE)
-    answers = test(np.arange(len(tape.table)), b.flat[0])
+    answers = folding.compare(tape, test, np.arange(len(tape.table)), b.ravel()[:1])
     usual = answers[-1] if len(answers) < 3 else 2 * answers.sum() > len(answers)
     odd = np.flatnonzero(answers != usual).tolist()
     if len(odd) > 1:
@@ -67,6 +68,7 @@ def unmasked(tape: Tape, x: Symbolic, value: float) -> Flags:
         raise ValueError(
             "it masks by computed values; only whole frames of the input can be masked"
         )
+    tape.build.constant_errors.require("a mask value", value)
     return ~_padded(tape, value, steps)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.formats.graph import spelt
+from hybrid_verifier.formats.graph.folding import follow
 from hybrid_verifier.formats.graph.tape import Kind, Tape
 from hybrid_verifier.network.activations import Activation
 from hybrid_verifier.network.signal import Signal
@@ -96,6 +97,7 @@ def activate(tape: Tape, activation: Activation, ids: Integers) -> Integers:
 
 
 def scale(tape: Tape, ids: Integers, factors: Floats) -> Integers:
+    tape.build.constant_errors.require_ones(factors)
     factors = factors.astype(np.float64)
     if (factors == 1).all():
         return ids
@@ -112,7 +114,7 @@ def _scaled(tape: Tape, ids: Integers, factors: Floats) -> Integers:
     if (factors == -1).all():
         return tape.add(-signal, origin, "scale", ids, factors)
     tape.enter(origin)
-    scaled = _scaled_exactly(signal, factors) or tape.build.scale(factors, tape.stored(ids))
+    scaled = _scaled_exactly(tape, signal, factors) or tape.build.scale(factors, tape.stored(ids))
     return tape.add(scaled, origin, "scale", ids, factors)
 
 
@@ -121,14 +123,14 @@ def divide(tape: Tape, ids: Integers, divisors: Floats) -> Integers:
     """A product, where the reciprocals are exact: those of powers of two and of infinity."""
     divisors, origin = divisors.astype(np.float64), tape.origin([ids])
     if np.isin(abs(np.frexp(divisors)[0]), (0.5, np.inf)).all():
-        return scale(tape, ids, 1 / divisors)
+        return scale(tape, ids, follow(tape, np.reciprocal, divisors))
     tape.enter(origin)
     return tape.add(
         tape.build.divide(tape.stored(ids), divisors), origin, "quotient", ids, divisors
     )
 
 
-def _scaled_exactly(signal: Signal, factors: Floats) -> Signal | None:
+def _scaled_exactly(tape: Tape, signal: Signal, factors: Floats) -> Signal | None:
     """`factors ⊙ signal` with no node between, where that rounds nothing, as in (x − mean)·k."""
     if not all(term.weight.ndim == 1 and (abs(term.weight) == 1).all() for term in signal.terms):
         return None
@@ -141,4 +143,6 @@ def _scaled_exactly(signal: Signal, factors: Floats) -> Signal | None:
     parts = [part for part in (high, factors - high) if part.any()]
     terms = tuple(replace(t, weight=t.weight * factors[t.rows]) for t in signal.terms)
     biases = tuple(bias * part for bias in signal.biases for part in parts)
+    for bias in signal.biases:  # The larger part carries the product's error.
+        follow(tape, lambda b, f: b * (high + (f - factors)), bias, factors)
     return replace(signal, terms=terms, biases=biases)

@@ -7,7 +7,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from hybrid_verifier.arrays import Flags, Floats
 from hybrid_verifier.formats.files import shown
-from hybrid_verifier.formats.graph import entrywise, layers, tokens
+from hybrid_verifier.formats.graph import entrywise, folding, layers, tokens
 from hybrid_verifier.formats.graph.limits import check_shape
 from hybrid_verifier.formats.graph.products import matmul
 from hybrid_verifier.formats.graph.tape import Symbolic, Tensor, owners
@@ -115,7 +115,7 @@ def embedding(call: LayerCall) -> Value:
     if not ((x >= 0) & (x < len(table))).all():
         raise ValueError(f"it is given a token that is not from 0 to {len(table) - 1}")
     check_shape((*x.shape, table.shape[1]))
-    return Value(table[x.astype(np.int64)], mask)
+    return Value(table[folding.cast(call.tape, x, np.int64)], mask)
 
 
 def masking(call: LayerCall) -> Value:
@@ -131,7 +131,7 @@ def unmasked(call: LayerCall, given: float) -> Flags:
     """Whether each vector of the first argument differs anywhere from the mask value."""
     tape, x, value = call.tape, call.x, float(call.number(given))
     if not isinstance(x, Symbolic):
-        return np.asarray((x != value).any(axis=-1))
+        return np.asarray(folding.compare(tape, np.not_equal, x, np.array(value)).any(axis=-1))
     steps = np.minimum(owners(x.ids[..., 0]), len(tape.frames) - 1)
     if not np.array_equal(tape.frames[steps], x.ids):
         raise call.layer.refusal(

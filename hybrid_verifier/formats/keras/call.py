@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from hybrid_verifier.arrays import Flags
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.formats.graph import attention, entrywise
+from hybrid_verifier.formats.graph import attention, entrywise, folding
 from hybrid_verifier.formats.graph.tape import Kind, Origin, Symbolic, Tape, Tensor, constant
 from hybrid_verifier.formats.keras.activations import SOFTMAXES, activation_in, name_in
 from hybrid_verifier.formats.keras.saved import SavedLayer
@@ -98,7 +98,7 @@ class LayerCall:
         """The one that is `given` as an argument, or else the one that comes with a value."""
         if given is None:
             return carrier.mask if carrier else None
-        return constant(self.tensor(given), "mask").astype(bool)
+        return folding.cast(self.tape, constant(self.tensor(given), "mask"), bool)
 
     @property
     def own_mask(self) -> Flags | None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from hybrid_verifier.formats.graph import attention, entrywise, layers, products, tokens
+from hybrid_verifier.formats.graph import attention, entrywise, folding, layers, products, tokens
 from hybrid_verifier.formats.graph.limits import check_shape
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor, constant, picked, raw
 from hybrid_verifier.formats.keras.basic import unmasked
@@ -49,7 +49,7 @@ def _activation(function: activations.Activation) -> LayerReader:
 
 
 def _power(exponent: float) -> LayerReader:
-    return lambda call: entrywise.power(call.tape, call.x, np.array(exponent))
+    return lambda call: entrywise.power(call.tape, call.x, exponent)
 
 
 def _comparison(test: Callable[[Any, Any], Any]) -> LayerReader:
@@ -57,7 +57,7 @@ def _comparison(test: Callable[[Any, Any], Any]) -> LayerReader:
 
 
 def _logical(function: Callable[[Any, Any], Any]) -> LayerReader:
-    return lambda call: entrywise.fold(function, call.x, _second(call))
+    return lambda call: folding.fold(call.tape, function, call.x, _second(call))
 
 
 def _reduction(reduced: Callable[[Tape, Tensor, list[int], bool], Tensor]) -> LayerReader:
@@ -149,8 +149,7 @@ def _cast(call: LayerCall) -> Tensor:
         problem = "casts a masked tensor, whose mask passes only if its type stays"
         raise call.layer.refusal(problem, "leave the cast out")
     if not isinstance(x, Symbolic):
-        cast = x.astype(dtype)
-        return cast.astype(np.float64) if dtype in _REALS else cast
+        return folding.cast(call.tape, x, dtype)
     if dtype not in _REALS and tokens.steps_of(call.tape, x) is None:
         raise ValueError(f"it rounds a computed tensor to {dtype}")
     return x if dtype != "bool" else tokens.compare(call.tape, np.not_equal, x, np.zeros(()))
@@ -221,7 +220,7 @@ _BY_NAMES: dict[str, LayerReader] = {
     "notequal": _comparison(np.not_equal),
     "logicaland": _logical(np.logical_and),
     "logicalor": _logical(np.logical_or),
-    "logicalnot": lambda call: entrywise.fold(np.logical_not, call.x),
+    "logicalnot": lambda call: folding.fold(call.tape, np.logical_not, call.x),
     "any": _of_flags(np.any),
     "all": _of_flags(np.all),
     "unmasked": _unmasked,

@@ -35,12 +35,12 @@ class Roundoff:
 
     def __init__(self, program: Program, arithmetic: str) -> None:
         unit, tiny, self.largest = _FLOATS[arithmetic]
-        self._rates, self._limits = np.zeros((3, program.size)), np.full(program.size, np.inf)
+        self._rates, self._limits = np.zeros((4, program.size)), np.full(program.size, np.inf)
         of_weights: dict[int, Floats] = {}
         # How many terms a value's sum has, and the size of a batch normalisation's constants.
         terms, constants = np.zeros((2, program.size))
         for node in program.nodes[:-1]:
-            fixed, on_mass, on_result = self._rates[:, node.values]
+            fixed, on_mass, on_result, _ = self._rates[:, node.values]
             if isinstance(node, Product):
                 fixed[:], on_mass[:], on_result[:] = tiny, tiny, _OF_A_PRODUCT * unit
             elif isinstance(node, Unary):
@@ -72,18 +72,24 @@ class Roundoff:
                 each = unit / np.maximum(room := 1 - (own + additions) * unit, 0.5)
                 flushed += (count + more) * (offsets + more > 0)  # a folded weight may underflow
                 fixed[:] = tiny * (2 * count + weights + 2 * self.largest * flushed)
-                fixed += ((2 * own + 3 * count) * offsets + node.bias_error) * each
+                fixed += (2 * own + 3 * count) * offsets * each
                 fixed[~((room > 0.5) & (weights + offsets < self.largest))] = np.inf
                 on_result[:], on_mass[:] = additions / 2 * each, (own + additions / 2) * each
+                if node.errors is not None:  # of constants that the framework computes
+                    self._rates[[0, 1, 3], node.values] += node.errors * each
         self._rates[0, program.outputs] = program.ending * unit
         self._rates *= _SPARE
 
     def allowance(self, node: Node, mass: Floats, result: Floats) -> Floats:
         """`mass` is the total size of a sum's terms, or of any other operation's operands, and
         `result` the size of the exact result. Infinite where the run may overflow."""
-        fixed, on_mass, on_result = self._rates[:, node.values]
+        fixed, on_mass, on_result, on_all = self._rates[:, node.values]
+        if on_all.any():
+            fixed = fixed + on_all * mass.sum(-1, keepdims=True)
         fits = (np.maximum(mass, result) < self.largest) & (result < self._limits[node.values])
-        return np.where(fits, fixed + on_mass * mass + on_result * result, np.inf)
+        return np.where(
+            fits & (fixed < np.inf), fixed + on_mass * mass + on_result * result, np.inf
+        )
 
 
 def times(weight: Floats, vector: Floats) -> Floats:

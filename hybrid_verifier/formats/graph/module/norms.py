@@ -8,8 +8,6 @@ from hybrid_verifier.formats.graph import entrywise, layers
 from hybrid_verifier.formats.graph.module.operations import Arguments, Operation
 from hybrid_verifier.formats.graph.tape import Tape, Tensor
 
-_SQUARE, _ROOT = np.array(2.0), np.array(0.5)
-
 
 def _batch_norm(tape: Tape, a: Arguments) -> Tensor:
     gain = np.ones(1) if a.weight is None else a.weight
@@ -47,14 +45,14 @@ def _positive(eps: float) -> float:
 def _spread(tape: Tape, a: Arguments, root: bool, with_mean: bool) -> Tensor | list[Tensor]:
     axes, keep = getattr(a, "dim", None) or [], getattr(a, "keepdim", False)
     mean = layers.total(tape, a.x, axes, True, True)
-    squares = entrywise.power(tape, entrywise.subtract(tape, a.x, mean), _SQUARE)
+    squares = entrywise.power(tape, entrywise.subtract(tape, a.x, mean), 2)
     total = layers.total(tape, squares, axes, keep, False)
     correction = getattr(a, "correction", getattr(a, "unbiased", None))
     count = a.x.size // mean.size - (1 if correction is None else correction)
     if count <= 0:
         raise ValueError("it takes the variance of a single number, which is NaN")
     spread = entrywise.divide(tape, total, np.array(float(count)))
-    spread = entrywise.power(tape, spread, _ROOT) if root else spread
+    spread = entrywise.power(tape, spread, 0.5) if root else spread
     return [spread, tape.move(lambda y: y.reshape(spread.shape), mean)] if with_mean else spread
 
 
@@ -64,8 +62,8 @@ def _length(tape: Tape, a: Arguments) -> Tensor:
         return layers.total(tape, entrywise.absolute(tape, a.x), axes, keep, False)
     if order not in (2, None):
         raise ValueError("only the L1 and L2 norms are read")
-    squares = layers.total(tape, entrywise.power(tape, a.x, _SQUARE), axes, keep, False)
-    return entrywise.power(tape, squares, _ROOT)
+    squares = layers.total(tape, entrywise.power(tape, a.x, 2), axes, keep, False)
+    return entrywise.power(tape, squares, 0.5)
 
 
 NORM_OPERATIONS: dict[str, Operation] = {

@@ -42,9 +42,10 @@ def _real(given: Any) -> Tensor:
 
 
 def _times(tape: Tape, *factors: Any) -> Tensor:
-    result, *others = map(_real, factors)
-    for factor in others:
-        result = entrywise.multiply(tape, result, factor)
+    result = _real(factors[0])
+    for factor in factors[1:]:
+        if not (isinstance(factor, int | float) and factor == 1):
+            result = entrywise.multiply(tape, result, _real(factor))
     return result
 
 
@@ -123,11 +124,11 @@ def _running_sum(tape: Tape, a: Arguments) -> Tensor:
 
 
 def _power(exponent: float) -> Operation:
-    return lambda tape, a: entrywise.power(tape, a.x, np.array(exponent))
+    return lambda tape, a: entrywise.power(tape, a.x, exponent)
 
 
 def _squared_error(tape: Tape, a: Arguments) -> Tensor:
-    squares = entrywise.power(tape, _subtract(tape, a.x, a.target), np.array(2))
+    squares = entrywise.power(tape, _subtract(tape, a.x, a.target), 2)
     return layers.total(tape, squares, [], False, a.reduction == 1) if a.reduction else squares
 
 
@@ -224,7 +225,7 @@ OPERATIONS: dict[str, Operation] = {
     "mul": lambda tape, a: _times(tape, a.x, a.other),
     "mv": _matmul("vec"),
     "neg": lambda tape, a: entrywise.negate(tape, a.x),
-    "pow": lambda tape, a: entrywise.power(tape, _real(a.x), _real(a.exponent)),
+    "pow": lambda tape, a: entrywise.power(tape, _real(a.x), a.exponent),
     "reciprocal": _power(-1),
     "rsqrt": _power(-0.5),
     "rsub": lambda tape, a: _subtract(tape, a.other, a.x, a.alpha),

@@ -6,6 +6,7 @@ and a write to one view shows in the others just as it does in torch.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,9 @@ import torch
 from numpy.typing import NDArray
 
 from hybrid_verifier.arrays import Floats, Integers
+from hybrid_verifier.formats.graph.module.constants import account, is_real, numbers_of
 from hybrid_verifier.formats.graph.module.internals import tree_leaves, tree_map_only
+from hybrid_verifier.formats.graph.module.operations import Arguments
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor, raw
 
 _CONSTANT = -1
@@ -21,17 +24,22 @@ _CONSTANT = -1
 
 @dataclass
 class _Shadow:
-    """One entry for each of a storage's. `numbers` count where `ids` is None or `_CONSTANT`."""
+    """One entry for each of a storage's. `numbers` count where `ids` is None or `_CONSTANT`.
+
+    `ones` bounds the error of those that are 1 or −1. It counts from when they are read.
+    """
 
     dtype: torch.dtype
     numbers: Floats
     ids: Integers | None = None
+    ones: float = 0.0
 
 
 class Shadows:
     def __init__(self, tape: Tape) -> None:
         self._tape = tape
         self._by_storage: dict[torch.UntypedStorage, _Shadow] = {}
+        self._accounted: set[object] = set()
         self.unknown: dict[torch.UntypedStorage, str] = {}
         """Of indices and flags that depend on the input, with why nothing may read them."""
         self.static: set[torch.UntypedStorage] = set()
@@ -55,7 +63,8 @@ class Shadows:
         if not (tensor.is_floating_point() or self.is_computed(tensor)):
             return tensor.numpy(force=True).copy()
         shadow = self._shadow(tensor)
-        numbers = _window(shadow.numbers, tensor)
+        numbers, known = _window(shadow.numbers, tensor), self._tape.build.constant_errors
+        known.ones = max(known.ones, shadow.ones)
         if shadow.ids is None or not self.is_computed(tensor):
             return numbers
         ids = _window(shadow.ids, tensor).copy()
@@ -77,28 +86,35 @@ class Shadows:
         if shadow.ids is not None:
             _window(shadow.ids, tensor)[...] = _CONSTANT
 
-    def fold(self, func: Any, name: str, args: Any, kwargs: Any, only_fills: bool) -> Any:
-        """An operation on constants, repeated in float64 so that float32's rounding stays out."""
+    def fold(
+        self, func: Any, name: str, args: Any, kwargs: Any, named: Callable[[], Arguments] | None
+    ) -> Any:
+        """An operation on constants, repeated in float64 so that float32's rounding stays out.
 
-        def on(*operands: Floats) -> Any:
+        `named` gives its arguments, unless it only fills a tensor.
+        """
+
+        def on(*operands: Floats) -> list[Any]:
             rest = iter(operands)
-            return self.apply(func, args, kwargs, lambda _: next(rest))
+            return tree_leaves(self.apply(func, args, kwargs, lambda _: np.asarray(next(rest))))
 
-        def first(*operands: Floats) -> Floats:
-            return _numbers(tree_leaves(on(*operands))[0])
-
-        if only_fills or not any(map(_is_real, tree_leaves(args))):
-            precise = result = func(*args, **kwargs)
-        else:
-            reals = [raw(self.get(t)) for t in filter(_is_real, tree_leaves((args, kwargs)))]
-            precise, result = on(*reals), func(*args, **kwargs)
-            for ours, run in zip(tree_leaves(precise)[:1], tree_leaves(result), strict=False):
-                if _is_real(ours):
-                    errors = self._tape.build.constant_errors
-                    errors.record(name, _numbers(ours), first, reals, _numbers(run))
-        for output, value in zip(tree_leaves(result), tree_leaves(precise), strict=True):
-            if _is_real(output) or (torch.is_tensor(output) and self.has(output)):
-                self.put(output, _numbers(value))
+        known, reals = self._tape.build.constant_errors, []
+        ones, given = known.ones, named() if named else None
+        if given and any(map(is_real, tree_leaves(args))):
+            reals = [raw(self.get(t)) for t in filter(is_real, tree_leaves((args, kwargs)))]
+        ours = on(*reals) if reals else None
+        runs = tree_leaves(result := func(*args, **kwargs))
+        if given and (key := self._identity(func, (args, kwargs), given)) not in self._accounted:
+            again = (lambda *operands: numbers_of(on(*operands)[0])), reals
+            account(self._tape, name, given, runs, ours or runs, again)
+            self._accounted |= set() if known.ones else {key}
+        for output, value in zip(runs, ours or runs, strict=True):
+            if is_real(output) or (torch.is_tensor(output) and self.has(output)):
+                self.put(output, numbers := numbers_of(value))
+                exact = reals[0] == 0 if name == "cos" and reals else False
+                if known.ones and ((abs(numbers) == 1) > exact).any():
+                    self._shadow(output).ones = max(known.ones, self._shadow(output).ones)
+        known.ones = ones
         return result
 
     def apply(self, func: Any, args: Any, kwargs: Any, convert: Callable[[Tensor], Any]) -> Any:
@@ -112,6 +128,16 @@ class Shadows:
         args, kwargs = tree_map_only(torch.Tensor, stand_in, (args, kwargs))
         return func(*args, **kwargs)
 
+    def _identity(self, func: Any, written: Any, given: Arguments) -> object:
+        """Equal where an operation is repeated, as a weight's normalisation is at each step."""
+        known = self._tape.build.constant_errors
+
+        def content(array: NDArray[Any]) -> object:
+            return array.shape, sha256(array.tobytes() + known.recorded(array).tobytes()).digest()
+
+        types = tree_map_only(torch.Tensor, lambda tensor: tensor.dtype, written)
+        return func, repr((types, tree_map_only(np.ndarray, content, vars(given))))
+
     def _shadow(self, tensor: torch.Tensor) -> _Shadow:
         storage = tensor.untyped_storage()
         if storage not in self._by_storage:
@@ -122,14 +148,6 @@ class Shadows:
         if self._by_storage[storage].dtype != tensor.dtype:
             raise ValueError("it reads a tensor's bytes as another type")
         return self._by_storage[storage]
-
-
-def _is_real(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.is_floating_point()
-
-
-def _numbers(tensor: torch.Tensor) -> Floats:
-    return tensor.double().numpy(force=True)
 
 
 def _window(flat: NDArray[Any], tensor: torch.Tensor) -> NDArray[Any]:

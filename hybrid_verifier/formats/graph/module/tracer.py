@@ -6,6 +6,7 @@ a value that slips past the tracer cannot pass for a constant.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -149,7 +150,10 @@ class Tracer(DispatchMode):
                 return func(*args, **kwargs)
         self.used.update(tensor.untyped_storage() for tensor in tensors)
         if not computed:
-            result = self.shadows.fold(func, name, args, kwargs, name in _FILLS)
+            for filling in tensors if name in _FILLS else ():
+                self.tape.build.constant_errors.require(name, raw(self.shadows.get(filling)))
+            given = None if name in _FILLS else partial(self._arguments, named)
+            result = self.shadows.fold(func, name, args, kwargs, given)
             if name == "embedding" and self.has_categories:
                 self.shadows.put(result, Symbolic(self.tape.ids(self.shadows.get(result))))
             return result
@@ -285,6 +289,8 @@ class _ExportGuard(TorchFunctionMode):
             with self._tracer.reading(name):
                 if self._tracer.shadows.is_computed(args[0]):
                     raise ValueError("it takes values that depend on the input out of torch")
+                known = self._tracer.tape.build.constant_errors
+                known.require(name.strip("_"), raw(self._tracer.shadows.get(args[0])))
         return func(*args, **(kwargs or {}))
 
 

@@ -7,6 +7,7 @@ from functools import partial, reduce
 import numpy as np
 
 from hybrid_verifier.formats.graph import attention, entrywise, layers, products
+from hybrid_verifier.formats.graph.folding import fold
 from hybrid_verifier.formats.graph.limits import check_shape
 from hybrid_verifier.formats.graph.onnx.node import Call, Operator
 from hybrid_verifier.formats.graph.onnx.shapes import join
@@ -92,14 +93,14 @@ def _binary(function: Callable[..., Tensor]) -> Operator:
 def _divide(call: Call) -> Tensor:
     if any(isinstance(tensor, Symbolic) or tensor.dtype.kind == "f" for tensor in call.inputs):
         return _binary(entrywise.divide)(call)
-    return entrywise.fold(lambda a, b: (a - np.fmod(a, b)) // b, *call.inputs)
+    return fold(call.tape, lambda a, b: (a - np.fmod(a, b)) // b, *call.inputs)
 
 
 def _extreme(call: Call) -> Tensor:
     larger = call.node.operator == "Max"
     computed = [tensor for tensor in call.inputs if isinstance(tensor, Symbolic)]
     if not computed:
-        return reduce(partial(entrywise.fold, np.maximum if larger else np.minimum), call.inputs)
+        return reduce(partial(fold, call.tape, np.maximum if larger else np.minimum), call.inputs)
     limit = call[1] if call[0] is computed[0] else call[0]
     if len(computed) > 1 or len(call.inputs) != 2 or limit.size != 1:
         shape = check_shape(np.broadcast_shapes(*(tensor.shape for tensor in call.inputs)))
@@ -115,11 +116,12 @@ def _gemm(call: Call) -> Tensor:
         tape.move(np.transpose, call[k]) if call.get(name) else call[k]
         for k, name in enumerate(["transA", "transB"])
     )
-    result = entrywise.multiply(tape, products.matmul(tape, a, b), np.array(call.get("alpha", 1.0)))
-    if call[2] is None:
-        return result
-    bias = entrywise.multiply(tape, call[2], np.array(call.get("beta", 1.0)))
-    return entrywise.add(tape, result, bias)
+
+    def scaled(x: Tensor, by: str) -> Tensor:
+        return x if call.get(by, 1) == 1 else entrywise.multiply(tape, x, np.array(call.get(by)))
+
+    result = scaled(products.matmul(tape, a, b), "alpha")
+    return result if call[2] is None else entrywise.add(tape, result, scaled(call[2], "beta"))
 
 
 def _batch_norm(call: Call) -> Tensor:
@@ -142,12 +144,12 @@ def _reduce(function: Callable[..., Tensor], call: Call) -> Tensor:
 
 
 def _sum_of_squares(call: Call) -> Tensor:
-    squares = entrywise.power(call.tape, call[0], np.array(2))
+    squares = entrywise.power(call.tape, call[0], 2)
     return _reduce(_SUM, replace(call, inputs=[squares, *call.inputs[1:]]))
 
 
 def _power(exponent: float) -> Operator:
-    return lambda call: entrywise.power(call.tape, call[0], np.array(exponent))
+    return lambda call: entrywise.power(call.tape, call[0], exponent)
 
 
 def _layer_norm(centred: bool, call: Call) -> Tensor:
@@ -206,7 +208,7 @@ ARITHMETIC_OPERATORS: dict[str, Operator] = {
     "Pow": _binary(entrywise.power),
     "RMSNormalization": partial(_layer_norm, False),
     "Reciprocal": _power(-1),
-    "ReduceL2": lambda call: entrywise.power(call.tape, _sum_of_squares(call), np.array(0.5)),
+    "ReduceL2": lambda call: entrywise.power(call.tape, _sum_of_squares(call), 0.5),
     "ReduceMax": partial(_reduce, layers.maximum),
     "ReduceMean": partial(_reduce, partial(layers.total, mean=True)),
     "ReduceMin": partial(_reduce, layers.minimum),

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hybrid_verifier.formats.graph import entrywise, tokens
+from hybrid_verifier.formats.graph import entrywise, folding, tokens
 from hybrid_verifier.formats.graph.limits import check_shape
 from hybrid_verifier.formats.graph.onnx.node import Call, Operator
 from hybrid_verifier.formats.graph.tape import Symbolic, Tensor, constant
@@ -33,7 +33,7 @@ _TESTS: dict[str, Callable[..., Any]] = {
 
 
 def _folded(function: Callable[..., Any], call: Call) -> Tensor:
-    return entrywise.fold(function, *call.inputs)
+    return folding.fold(call.tape, function, *call.inputs)
 
 
 def _compared(test: Callable[..., Any], call: Call) -> Tensor:
@@ -47,18 +47,24 @@ def _unusual(test: Callable[..., Any], call: Call) -> Tensor:
 
 def _product(call: Call) -> Tensor:
     axes, keep = tuple(call.integers("axes", 1)) or None, bool(call.get("keepdims", 1))
-    return np.asarray(constant(call[0], "operands").prod(axes, keepdims=keep))
+    x, known = constant(call[0], "operands"), call.tape.build.constant_errors
+    result = np.asarray(x.prod(axes, keepdims=keep))
+    if x.dtype.kind == "f" and any((a % 1 + known.of(a)).any() for a in (x, result)):
+        known.give_up("ReduceProd")
+    return result
 
 
 def _running_sum(call: Call) -> Tensor:
     x, (axis,) = constant(call[0], "operands"), call.integers("axis", 1)
     turn = partial(np.flip, axis=axis if call.get("reverse") else ())
-    return np.asarray(turn(turn(x).cumsum(axis)) - x * call.get("exclusive", 0))
+    sums = folding.summed(call.tape, lambda y: turn(turn(y).cumsum(axis)), x)
+    return entrywise.subtract(call.tape, sums, x * call.get("exclusive", 0))
 
 
 def _top(call: Call) -> list[Tensor]:
     """As torch sorts a batch by its lengths."""
     x, axis, (count,) = constant(call[0], "operands"), call.get("axis", -1), call.integers("k", 1)
+    call.tape.build.constant_errors.require("TopK", x)
     order = np.argsort(-x if call.get("largest", 1) else x, axis, kind="stable")
     order = order.take(range(count), axis)
     return [np.take_along_axis(x, order, axis), order]
@@ -67,6 +73,7 @@ def _top(call: Call) -> list[Tensor]:
 def _one_hot(call: Call) -> Tensor:
     indices, (depth,) = constant(call[0], "indices"), call.integers("depth", 1)
     check_shape((*indices.shape, depth))
+    call.tape.build.constant_errors.require("OneHot", indices)
     wrapped = np.where(indices < 0, indices + depth, indices).astype(np.int64)
     hot = np.moveaxis(wrapped[..., None] == np.arange(depth), -1, call.get("axis", -1))
     return np.asarray(constant(call[2], "values")[hot.astype(np.int64)])

@@ -3,7 +3,6 @@
 import re
 from collections import ChainMap
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import Any
@@ -72,22 +71,10 @@ def _apply(tape: Tape, opset: int, values: Mapping[str, Any], node: OnnxNode) ->
     tape.progress += 1
     call = Call(tape, node, inputs, opset, partial(interpret, tape, opset, values))
     result = _OPERATORS[node.operator](call)
-    if node.operator == "Cast" or node.operator not in (*SHAPE_OPERATORS, "If", "Loop", "Scan"):
-        _record_error(call, result)
     results = result if isinstance(result, list) else [result]
     tape.budget.spend(operations=1, entries=sum(_cost(value, inputs) for value in results))
     # Where a maximum lies is not computed, so a node that reads it finds it undefined.
     return dict(zip(node.outputs, results, strict=False))
-
-
-def _record_error(call: Call, result: Any) -> None:
-    """Of a node that computes reals from constants."""
-
-    def again(*inputs: Any) -> Any:
-        return _OPERATORS[call.node.operator](replace(call, inputs=[*inputs]))
-
-    if all(isinstance(x, np.ndarray) for x in (result, *call.inputs)) and result.dtype.kind == "f":
-        call.tape.build.constant_errors.record(call.node.operator, result, again, call.inputs)
 
 
 def _cost(value: Any, inputs: list[Any]) -> int:

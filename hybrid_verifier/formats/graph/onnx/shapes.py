@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hybrid_verifier.formats.graph import folding
 from hybrid_verifier.formats.graph.limits import TRIPS, check_shape
-from hybrid_verifier.formats.graph.onnx.file import widened
 from hybrid_verifier.formats.graph.onnx.messages import TensorProto, dtype_of
 from hybrid_verifier.formats.graph.onnx.node import Call, Operator
 from hybrid_verifier.formats.graph.tape import Symbolic, Tape, Tensor, constant, picked, raw
@@ -33,7 +33,7 @@ def _constant(call: Call) -> Tensor:
 
 def _cast(call: Call) -> Tensor:
     if not isinstance(call[0], Symbolic):
-        return widened(call[0].astype(dtype_of(call.get("to"))))
+        return folding.cast(call.tape, call[0], dtype_of(call.get("to")))
     if call.get("to") == TensorProto.BOOL:
         return compare(call.tape, np.not_equal, call[0], np.zeros(()))
     if call.get("to") not in REALS and steps_of(call.tape, call[0]) is None:
@@ -44,7 +44,7 @@ def _cast(call: Call) -> Tensor:
 def _cast_like(call: Call) -> Tensor:
     if isinstance(call[1], Symbolic) or call[1].dtype.kind == "f":
         return call[0] if isinstance(call[0], Symbolic) else call[0].astype(np.float64)
-    return constant(call[0], "input").astype(call[1].dtype)
+    return folding.cast(call.tape, constant(call[0], "input"), call[1].dtype)
 
 
 def _reshape(call: Call) -> Tensor:
@@ -165,7 +165,9 @@ def _reverse_sequence(call: Call) -> Tensor:
 def _range(call: Call) -> Tensor:
     start, limit, delta = (constant(tensor, "limits").item() for tensor in call.inputs)
     check_shape([math.ceil((limit - start) / delta)])
-    return np.arange(start, limit, delta)
+    call.tape.build.constant_errors.require("Range", [start, limit, delta])
+    folding.spaced(call.tape, values := np.arange(start, limit, delta), len(values) + 2)
+    return values
 
 
 def _filled(call: Call) -> Tensor:

@@ -79,6 +79,8 @@ def _resize(call: Call) -> Tensor:
         raise ValueError("it interpolates; only upsampling to the nearest step is read")
     rounding = _ROUNDINGS["floor" if old else call.get("nearest_mode", "round_prefer_floor")]
     scales, sizes = call.setting("scales", 1 if old else 2), call.integers("sizes", 3)
+    if scales is not None:
+        call.tape.build.constant_errors.require("the scales of Resize", scales)
     for k, axis in enumerate(call.get("axes") or range(x.ndim)):
         length, half = x.shape[axis], 0.5 * (way == "half_pixel")
         scale = sizes[k] / length if sizes or scales is None else scales[k]
