@@ -29,12 +29,16 @@ _taken: ContextVar[Backend | None] = ContextVar("taken", default=None)
 """The GPU, once this thread's present piece of work has been given it."""
 
 
+def may_have_gpu(device: Device) -> bool:
+    return device == Device.CUDA or (device == Device.AUTO and _has_driver())
+
+
 def accelerator_for(device: Device, problems: Sequence[Problem]) -> Backend | None:
     """The GPU, or None for the CPU. The GPU starts on the first call to need it."""
     if device == Device.CUDA:
         if missing := _what_is_missing():
             raise InputError(f"--device cuda cannot be used: {missing} or use --device cpu.")
-    elif device == Device.CPU or not _worth_a_gpu(problems) or _what_is_missing():
+    elif not may_have_gpu(device) or not _worth_a_gpu(problems) or _what_is_missing():
         return None
     from hybrid_verifier.accelerated.accelerator import on_the_gpu
 
@@ -65,7 +69,7 @@ def with_fallback(work: Callable[[float], T]) -> T:
 
 
 def _worth_a_gpu(problems: Sequence[Problem]) -> bool:
-    if not problems or not _has_driver():
+    if not problems:
         return False
     first = problems[0]
     if len(problems) >= _MANY_PASSES and forward_pays(first):

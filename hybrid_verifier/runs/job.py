@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeVar
 from hybrid_verifier.bounding.devices import with_fallback
 from hybrid_verifier.options import Options
 from hybrid_verifier.runs.result import Result, failed
+from hybrid_verifier.runs.together import triage_together
 from hybrid_verifier.search import decide
 
 T = TypeVar("T")
@@ -98,4 +99,6 @@ def _tried(attempt: Attempt, lost: float) -> Result | None:
 
 
 def perform_all(attempts: list[Attempt]) -> list[Attempted]:
-    return [perform(attempt) for attempt in attempts]
+    prepare(attempts[0].job.options)
+    found = dict(triage_together([None if each.options else each.job for each in attempts]))
+    return [found.get(k) or perform(attempt) for k, attempt in enumerate(attempts)]

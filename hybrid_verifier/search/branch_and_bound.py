@@ -99,9 +99,9 @@ class BranchAndBound:
             return None
         *split, greatest = arrived()
         again = worth_repeating(before, batch.estimate, greatest)
-        stuck = closed if again.all() else closed | self._choose_splits(batch, *split) & ~again
+        stuck = ~again if again.all() else self._choose_splits(batch, *split) & ~again
         batch.operand[again] = NO_SPLIT
-        (going,), (left,) = (~stuck).nonzero(), (stuck & ~closed).nonzero()
+        (going,), (left,) = (~(stuck | closed)).nonzero(), (stuck & ~closed).nonzero()
         self._frontier.push(batch.take(going[(-batch.estimate[going]).argsort()]))
         return batch.take(left) if len(left) else None
 

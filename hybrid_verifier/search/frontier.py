@@ -41,7 +41,8 @@ class LeafBatch(NamedTuple):
 
     def take(self, chosen: Integers | slice) -> "LeafBatch":
         (leaf, alpha, beta, *rest), own = self, indices_for(chosen, self.alpha)
-        return self._make([leaf[chosen], alpha[own], beta[own], *[each[chosen] for each in rest]])
+        taken: list[Array] = [each[chosen] for each in rest]
+        return LeafBatch(leaf[chosen], alpha[own], beta[own], *taken)
 
     @staticmethod
     def join(batches: Sequence["LeafBatch"]) -> "LeafBatch":

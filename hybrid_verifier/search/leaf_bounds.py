@@ -43,6 +43,8 @@ class Bounded(NamedTuple):
 
 
 class LeafBounds(ABC):
+    """Bounds leaves. The tree closes them."""
+
     def __init__(self, bounder: Bounder) -> None:
         self.bounder = bounder
 

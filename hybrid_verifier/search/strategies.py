@@ -16,6 +16,7 @@ from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.deadline import Deadline, OutOfTimeError
 from hybrid_verifier.limits import CROWN_VALUES
 from hybrid_verifier.options import Mode, Options, Preset
+from hybrid_verifier.question.question import Question
 from hybrid_verifier.search.context import Context
 from hybrid_verifier.search.horizons import enough, horizons
 from hybrid_verifier.search.input_splits import is_worth_splitting, split_inputs
@@ -71,10 +72,13 @@ def attack_harder_if_near(context: Context) -> None:
         attack_harder(context)
 
 
+def first_level(question: Question, options: Options) -> Level:
+    """Of the first forward pass, which is never of the slowest."""
+    return min(level_for(question.program, options.timeout), TIGHT)
+
+
 def forward(context: Context) -> None:
-    """The first pass, which is never of the slowest level."""
-    timely = level_for(context.problem.question.program, context.options.timeout)
-    _forward(context, min(timely, TIGHT))
+    _forward(context, first_level(context.problem.question, context.options))
 
 
 def timely_forward(context: Context) -> None:

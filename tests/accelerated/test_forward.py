@@ -1,5 +1,6 @@
 """Batches of forward passes on a device, as proofs."""
 
+from functools import partial
 from unittest.mock import Mock
 
 import numpy as np
@@ -14,7 +15,7 @@ from hybrid_verifier.bounding.forward_choices import Heuristics
 from hybrid_verifier.bounding.forward_plan import QUICK, TIGHT, forward_plan
 from hybrid_verifier.deadline import NEVER, OutOfTimeError
 from hybrid_verifier.proof.checking import check
-from hybrid_verifier.search import input_tree, lower_end
+from hybrid_verifier.search import input_tree, lower_end, strategies
 from hybrid_verifier.trusted import cover
 from hybrid_verifier.trusted.domain import Domain, forward_together
 from hybrid_verifier.trusted.forward_step import TapedPass
@@ -54,6 +55,34 @@ def test_bounds_of_a_test_set_are_one_batch(device, monkeypatch):
     assert len({each.label for each in found}) > 1
     for ours, theirs in zip(found, expected, strict=True):
         assert ours.rival_margins_lower == pytest.approx(theirs.rival_margins_lower, abs=1e-5)
+
+
+@pytest.fixture
+def test_set(monkeypatch):
+    """What is asked of inputs of which a pass verifies some, and an attack falsifies others."""
+    monkeypatch.setattr(costs, "_A_TILE_PRODUCT", 1.0)  # so that forward bounds come first
+    x = np.random.default_rng(0).normal(size=(8, 3, 2))
+    return partial(hv.verify, tiny.network(2, "lstm"), x, 0.1, jobs=1)
+
+
+def test_a_test_set_s_first_passes_are_one_batch_and_certified(gpu, monkeypatch, test_set):
+    expected = [result.verdict for result in test_set(device="cpu")]
+    monkeypatch.setattr(enclosure, "forward_together", batches := Mock(wraps=forward_together))
+    monkeypatch.setattr(strategies, "bound_forward", alone := Mock())
+    found = test_set(device="cuda", certify=True)
+    assert gpu
+    assert ([len(call.args[0]) for call in batches.call_args_list], alone.called) == ([8], False)
+    assert [(result.verdict, result.device) for result in found] == [(v, "cuda") for v in expected]
+    assert set(expected) == {"verified", "falsified"}
+    assert [check(each.certificate, test_set.args[0]).verdict for each in found] == expected
+
+
+@pytest.mark.parametrize("error", [OutOfTimeError, RuntimeError])
+def test_inputs_whose_batch_fails_are_searched_alone(gpu, monkeypatch, test_set, error):
+    expected = [result.verdict for result in test_set(device="cpu")]
+    monkeypatch.setattr(enclosure, "forward_together", Mock(side_effect=error))
+    assert [result.verdict for result in test_set(device="cuda")] == expected
+    assert bool(gpu) == (error is OutOfTimeError)
 
 
 def test_a_batch_that_runs_out_of_time_is_bounded_one_by_one(device, monkeypatch):

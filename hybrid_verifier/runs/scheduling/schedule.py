@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from hybrid_verifier.runs.job import Attempt, Attempted, Job, perform, prepare
+from hybrid_verifier.runs.job import Attempt, Attempted, Job, perform, perform_all, prepare
 from hybrid_verifier.runs.scheduling.cluster import Cluster
 from hybrid_verifier.runs.scheduling.cores import gpus, one_thread
 from hybrid_verifier.runs.scheduling.sharing import Pool, Sharing
 from hybrid_verifier.runs.scheduling.workers import Workers
 from hybrid_verifier.runs.storing.store import Store
+from hybrid_verifier.runs.together import batch_size
 from hybrid_verifier.runs.watcher import Phase, Watcher
 from hybrid_verifier.search.answer import Reason
 
@@ -74,27 +75,29 @@ class _Schedule:
     def triage(self, waiting: Sequence[int]) -> Sequence[int]:
         """Settles the easy jobs, and returns the others."""
         self.watcher.begin(Phase.TRIAGE, len(waiting))
-        done = 0 if self.pool else self._triage_here(waiting)
-        self._share(waiting[done:], lambda position, _: Attempt(self.jobs[position]), quick=True)
+        size = 1 if self.pool else batch_size(self.jobs[waiting[0]], len(waiting) // self.cores)
+        done = 0 if self.pool else self._triage_here(waiting, size)
+        self._share(waiting[done:], lambda position, _: Attempt(self.jobs[position]), size)
         return array("q", sorted(self.hard))
 
     def search(self, hard: Sequence[int]) -> None:
         self.watcher.begin(Phase.SEARCH, len(hard))
         done = 0 if self.pool else self._search_here(hard)
-        self._share(hard[done:], self._search_attempt, quick=False)
+        self._share(hard[done:], self._search_attempt)
 
-    def _triage_here(self, waiting: Sequence[int]) -> int:
+    def _triage_here(self, waiting: Sequence[int], size: int) -> int:
         """Works without workers unless they would finish the rest sooner. Counts the jobs done."""
         busy = 0.0
-        for done, position in enumerate(waiting):
+        for done in range(0, len(waiting), size):
             if self.cores > 1 and busy > _SAMPLE_SECONDS:
                 rest = busy / done * (len(waiting) - done)
                 # Many hard jobs will need the workers anyway.
                 if rest > 4 * _START_UP or len(self.hard) > _TINY:
                     return done
-            outcome = perform(Attempt(self.jobs[position]))
-            busy += outcome[1]
-            self._settle(position, outcome)
+            attempts = [Attempt(self.jobs[position]) for position in waiting[done : done + size]]
+            for k, outcome in enumerate(perform_all(attempts), done):
+                busy += outcome[1]
+                self._settle(waiting[k], outcome)
         return len(waiting)
 
     def _search_here(self, hard: Sequence[int]) -> int:
@@ -121,12 +124,12 @@ class _Schedule:
         return len(hard)
 
     def _share(
-        self, positions: Sequence[int], attempt: Callable[[int, int], Attempt], *, quick: bool
+        self, positions: Sequence[int], attempt: Callable[[int, int], Attempt], batch: int = 0
     ) -> None:
         if not positions:
             return
         self.pool = self.pool or Workers(self.cores, gpus())
-        for position, outcome in Sharing(self.pool, positions, attempt, quick=quick).outcomes():
+        for position, outcome in Sharing(self.pool, positions, attempt, batch).outcomes():
             self._settle(position, outcome)
 
     def _search_attempt(self, position: int, threads: int) -> Attempt:

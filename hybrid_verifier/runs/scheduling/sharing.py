@@ -21,17 +21,19 @@ Pool = Workers | Cluster
 
 
 class Sharing:
-    """`attempt` makes a position's attempt for so many threads. `quick` attempts go in batches."""
+    """`attempt` makes a position's attempt for so many threads.
+
+    With a `batch`, attempts are quick, and at least so many go to a worker at once.
+    """
 
     def __init__(
         self,
         pool: Pool,
         positions: Sequence[int],
         attempt: Callable[[int, int], Attempt],
-        *,
-        quick: bool,
+        batch: int = 0,
     ) -> None:
-        self._pool, self._positions, self._attempt, self._quick = pool, positions, attempt, quick
+        self._pool, self._positions, self._attempt, self._batch = pool, positions, attempt, batch
         self._sent, self._size = 0, 1
         self._again: deque[int] = deque()
         self._deaths: Counter[int] = Counter()
@@ -51,12 +53,12 @@ class Sharing:
     def _fill(self) -> None:
         cores = self._pool.cores
         # A second batch a core waits in line, so that no worker idles while results are saved.
-        most = 2 * cores if self._quick else cores
+        most = 2 * cores if self._batch else cores
         free = most - sum(threads for _, threads in self._running.values())
         while self._left and free > 0:
             # The last few searches divide the free cores between them.
             share = min(max(1, free // self._left), self._pool.largest_share)
-            batch, threads = self._next_batch(cores), 1 if self._quick else share
+            batch, threads = self._next_batch(cores), 1 if self._batch else share
             attempts = [self._attempt(position, threads) for position in batch]
             self._running[self._pool.submit(perform_all, attempts)] = batch, threads
             free -= threads
@@ -64,7 +66,7 @@ class Sharing:
     def _next_batch(self, cores: int) -> Sequence[int]:
         if self._again:
             return [self._again.popleft()]
-        size = max(1, min(self._size, self._left // cores))
+        size = min(max(1, self._batch, min(self._size, self._left // cores)), self._left)
         self._sent += size
         return self._positions[self._sent - size : self._sent]
 
@@ -75,7 +77,7 @@ class Sharing:
         except WorkerDied as death:
             yield from self._recover(batch, death)
             return
-        if self._quick:
+        if self._batch:
             pace = sum(seconds for _, seconds in outcomes) / len(batch)
             fitting = _BATCH_SECONDS / max(pace, _BATCH_SECONDS / _LARGEST_BATCH)
             self._size = min(int(fitting), 4 * len(batch))

@@ -5,6 +5,7 @@ import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -12,7 +13,7 @@ import pytest
 from cli.commands import DIGITS, answers, invoke
 from hybrid_verifier.options import Options
 from hybrid_verifier.runs.job import Attempt, OnDemand
-from hybrid_verifier.runs.scheduling import schedule
+from hybrid_verifier.runs.scheduling import schedule, sharing
 from hybrid_verifier.runs.scheduling.sharing import Sharing
 from hybrid_verifier.runs.scheduling.workers import Workers
 from hybrid_verifier.runs.storing.store import open_store
@@ -56,8 +57,20 @@ def test_the_last_few_searches_divide_the_free_cores():
         return Attempt(Reporter(position), Options(threads=threads))
 
     with FiveCores(1) as pool:
-        outcomes = dict(Sharing(pool, range(2), attempt, quick=False).outcomes())
+        outcomes = dict(Sharing(pool, range(2), attempt).outcomes())
     assert [outcomes[k][0].statistics["threads"] for k in range(2)] == [2, 3]
+
+
+def test_a_gpu_s_batches_reach_the_workers_whole(monkeypatch):
+    class TwoCores(ThreadPoolExecutor):
+        cores = largest_share = 2
+
+    monkeypatch.setattr(sharing, "_BATCH_SECONDS", 1e-12)
+    monkeypatch.setattr(sharing, "perform_all", sent := Mock(wraps=sharing.perform_all))
+    with TwoCores(1) as pool:
+        outcomes = dict(Sharing(pool, range(12), lambda k, _: Attempt(Toy(k)), 5).outcomes())
+    assert sorted(outcomes) == list(range(12))
+    assert [len(call.args[0]) for call in sent.call_args_list] == [5, 5, 2]
 
 
 def test_workers_take_the_gpus_in_turn_and_one_thread_each():
