@@ -5,16 +5,20 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
+import torch
 
 import hybrid_verifier as hv
 import tiny
 from forward.programs import question
+from hybrid_verifier.accelerated import accelerator
 from hybrid_verifier.accelerated.accelerator import Accelerator
-from hybrid_verifier.bounding import costs, enclosure
+from hybrid_verifier.bounding import costs, devices, enclosure
 from hybrid_verifier.bounding.forward_choices import Heuristics
 from hybrid_verifier.bounding.forward_plan import QUICK, TIGHT, forward_plan
 from hybrid_verifier.deadline import NEVER, OutOfTimeError
 from hybrid_verifier.proof.checking import check
+from hybrid_verifier.runs.scheduling import schedule
+from hybrid_verifier.runs.scheduling.workers import Workers
 from hybrid_verifier.search import input_tree, lower_end, strategies
 from hybrid_verifier.trusted import cover
 from hybrid_verifier.trusted.domain import Domain, forward_together
@@ -75,6 +79,31 @@ def test_a_test_set_s_first_passes_are_one_batch_and_certified(gpu, monkeypatch,
     assert [(result.verdict, result.device) for result in found] == [(v, "cuda") for v in expected]
     assert set(expected) == {"verified", "falsified"}
     assert [check(each.certificate, test_set.args[0]).verdict for each in found] == expected
+
+
+def take_the_cpu_for_a_gpu():
+    """In a worker, which ends with the test."""
+    gpu, costs._A_TILE_PRODUCT = Accelerator(torch.device("cpu")), 1.0
+    accelerator.on_the_gpu, devices._what_is_missing = lambda: gpu, lambda: None
+    enclosure.forward_together = Mock(wraps=forward_together)
+
+
+def batch_sizes():
+    return [len(call.args[0]) for call in enclosure.forward_together.call_args_list]
+
+
+def test_a_worker_process_batches_the_inputs_that_it_is_sent(gpu, monkeypatch, test_set):
+    expected, pool = [result.verdict for result in test_set(device="cpu")], Workers(1)
+    monkeypatch.setattr(schedule._Schedule, "_triage_here", lambda *_: 0)
+    monkeypatch.setattr(schedule, "Workers", lambda *_: pool)
+    monkeypatch.setattr(pool, "shutdown", lambda: None)
+    try:
+        pool.submit(take_the_cpu_for_a_gpu).result()
+        found = test_set(device="cuda")
+        assert pool.submit(batch_sizes).result() == [8]
+    finally:
+        Workers.shutdown(pool)
+    assert [(result.verdict, result.device) for result in found] == [(v, "cuda") for v in expected]
 
 
 @pytest.mark.parametrize("error", [OutOfTimeError, RuntimeError])
