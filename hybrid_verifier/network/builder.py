@@ -128,8 +128,8 @@ class Builder:
         self._append_affine(outputs, "output")
         if not all(np.isfinite(array).all() for array in self._by_content.values()):
             raise InputError("The model's weights hold NaN or infinity: save a trained model.")
-        nodes = _prune(self._nodes, self.steps * self.features)
-        return Program(self.steps, self.features, self.constant_errors.charged(nodes))
+        nodes = self.constant_errors.charged(_prune(self._nodes, self.steps * self.features))
+        return Program(self.steps, self.features, nodes, notes=self.constant_errors.notes)
 
     def _before_relu(self, signal: Signal) -> Signal | None:
         """The operands, if each entry is a ReLU's output."""

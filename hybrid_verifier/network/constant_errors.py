@@ -84,7 +84,8 @@ class ConstantErrors:
     def notes(self) -> tuple[str, ...]:
         note = (
             f"The model computes a constant whose rounding has no known bound ({self.unbounded}), "
-            "so only --arithmetic real can be proved: store the result as a weight or a buffer."
+            "so only --arithmetic real can be proved: give the model the result as an input or a "
+            "weight, as torch's remove_parametrizations does."
         )
         return (note,) * bool(self.unbounded)
 

@@ -125,7 +125,8 @@ class Program:
     """Nodes in the order of their values. The last is affine, and its values are the outputs.
 
     A proof also covers the runs in `arithmetic`. There, a final softmax or sigmoid that the program
-    leaves out may shift an output by `ending` unit roundoffs. See `roundoff.py`.
+    leaves out may shift an output by `ending` unit roundoffs. See `roundoff.py`. `notes` say why
+    nothing can be proved of such runs, if that is so.
     """
 
     steps: int
@@ -133,6 +134,7 @@ class Program:
     nodes: tuple[Node, ...]
     arithmetic: Arithmetic = Arithmetic.REAL
     ending: float = 0.0
+    notes: tuple[str, ...] = ()
 
     @property
     def inputs(self) -> int:

@@ -8,12 +8,14 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torch.nn.utils import parametrizations, parametrize
 
 import hybrid_verifier as hv
 import onnx_graphs
+from cli.commands import invoke
 from forwards import FEATURES, Model, sequences
 from hybrid_verifier.errors import InputError
-from hybrid_verifier.formats.graph import folding
+from hybrid_verifier.formats.graph import entrywise, folding
 from hybrid_verifier.formats.graph.tape import Tape
 from hybrid_verifier.network.builder import Builder
 from hybrid_verifier.network.constant_errors import UNIT
@@ -64,6 +66,7 @@ TRACED = {
     "a spectral norm": lambda m, x: x * torch.vdot(far(m), torch.mv(m.a[:, :3], far(m))),
     "a repeated operation": lambda m, x: x * m.w.exp() + x * far(m).exp(),
     "a layer norm": lambda m, x: x * F.layer_norm(far(m), [3], m.w, m.w),
+    "its statistics": lambda m, x: x * torch.native_layer_norm(far(m), [3], None, None, 1e-5)[1],
     "a batch norm": lambda m, x: x * batch_norm(far(m)[None], m.w),
     "a convolution": lambda m, x: x * F.conv1d(far(m)[None], m.w[None, None], padding=1),
     "a deviation": lambda m, x: x / far(m).std() * F.normalize(far(m), dim=0),
@@ -97,9 +100,20 @@ def test_the_frameworks_run_is_covered(name, exported, tmp_path):
     assert covered(network.unroll(4), sequences(1)[0].numpy(), y) < 0.1 * np.abs(y).max()
 
 
+def halved(w):
+    return torch.zeros(3, dtype=torch.float16).copy_(w)
+
+
+def blend(one, z, n, h):
+    return (one - z) * n + z * h
+
+
 UNBOUNDED = {
     "a zero": lambda m, x: x + (far(m) - m.w),
     "a factor of 1": lambda m, x: x * (far(m) + 1 - m.w),
+    "factor of 1": lambda m, x: 3 * blend(far(m) + 1 - m.w, x.sigmoid(), x.tanh(), x),
+    "copy": lambda m, x: x + x.tanh() * halved(m.w / 1000),
+    "softmax": lambda m, x: x * m.w[0].softmax(0),
     "floor": lambda m, x: x + (far(m) + 2 - m.w).floor() / 1e6,
     "a comparison": lambda m, x: x + (far(m) > m.w) / 1e6,
     "an exponent": lambda m, x: x ** (far(m) + 2 - m.w)[0],
@@ -120,6 +134,44 @@ def test_without_a_bound_nothing_is_known_of_a_run(name, tmp_path):
     x = sequences(1)[0].numpy()
     assert np.isinf(intervals(network.unroll(4), x, x)).all()
     assert any("no known bound" in note and name in note for note in network.notes)
+
+
+def test_float32_arithmetic_in_a_float64_model_has_no_bound():
+    module = Model(lambda m, x: x[:, -1] + m.w * 1e-9 * (T + torch.tensor(1e-3)), w=T.clone())
+    (note,) = hv.load(module.double(), example=sequences(1).double()).notes
+    assert "add in torch.float32" in note
+
+
+def test_shifts_that_cancel_are_no_normalisation_s_eps(tmp_path):
+    with pytest.raises(InputError, match="square root"):
+        loaded(lambda m, x: x / (x.square().mean(1, True) + 1 - 0.99999).sqrt(), False, tmp_path)
+
+
+def test_a_quotient_may_be_a_product_with_the_reciprocal():
+    missed = 0
+    for divisor in np.arange(1.0, 100):
+        tape, dividends = Tape(Builder(1, 1)), np.arange(50.0) * divisor
+        quotients = entrywise.divide(tape, dividends, np.array(divisor))
+        errors = tape.build.constant_errors.of(quotients)
+        for real in (np.float32, np.float64):
+            miss = abs(real(dividends) * (1 / real(divisor)) - quotients)
+            assert (miss <= np.finfo(real).eps / 2 * errors).all()
+            missed += miss.any()
+        assert divisor > 4 or not errors.any()
+    assert missed
+
+
+@pytest.mark.parametrize("way", ["matrix_exp", "cayley", "householder"])
+def test_an_orthogonal_rnn_is_proved_once_its_weight_is_stored(way):
+    rnn, x = nn.RNN(FEATURES, 4, batch_first=True), sequences(1).numpy()
+    module = Model(lambda m, x: m.rnn(x)[0][:, -1], rnn=rnn)
+    parametrizations.orthogonal(rnn, "weight_hh_l0", way)
+    (result,) = hv.verify(module, x, eps=1e-4)
+    assert (result.verdict, result.real_holds) == ("unknown", True)
+    assert ["remove_parametrizations" in note for note in result.notes] == [True]
+    parametrize.remove_parametrizations(rnn, "weight_hh_l0")
+    (result,) = hv.verify(module, x, eps=1e-4)
+    assert (result.verdict, result.arithmetic, result.notes) == ("verified", "float32", ())
 
 
 class Cancelling(nn.Module):
@@ -155,6 +207,21 @@ def test_keras_computing_with_a_static_input(tmp_path):
         assert y.argmax() == label
         covered(network.for_input(x, static={"given": np.array([static])}).unroll(2), x, y)
         assert hv.verify(network, x, eps=1e-3, label=0, static=[static]).verdict == verdict
+
+
+def test_a_bound_that_one_input_s_static_values_lose_is_noted_there(tmp_path):
+    frames, given = keras.Input((2, 1)), keras.Input((1,), name="given")
+    lead = frames[:, -1] + (1 - keras.ops.sigmoid(given))
+    model = keras.Model([frames, given], keras.ops.concatenate([lead, lead * 0 + 0.5], 1))
+    path, x, static = saved(model, tmp_path), np.ones((2, 2, 1), np.float32), [[3.0], [40.0]]
+    asked = {"eps": 1e-3, "label": 0, "static": static}
+    found = [(each.verdict, len(each.notes)) for each in hv.verify(path, x, **asked)]
+    assert found == [("verified", 0), ("unknown", 1)]
+    assert not any(each.notes for each in hv.verify(path, x, arithmetic="real", **asked))
+    np.savez(tmp_path / "inputs.npz", x=x, given=static)
+    for words in (["verify", "--eps", 1e-3], ["radius", "--mode", "bounds", "--tolerance", 0.5]):
+        ran = invoke(*words, path, tmp_path / "inputs.npz", "--jobs", 1)
+        assert ran.out.count("Note: The model computes a constant") == 1, ran
 
 
 def test_a_keras_variance_that_cancels_its_eps_is_refused(tmp_path):

@@ -25,4 +25,4 @@ def radius(
     from hybrid_verifier.radii.job import radius_jobs
 
     subject = flags.subject(model, inputs, question, quiet=running.as_json)
-    return run_radii(radius_jobs(subject, tolerance, options), running)
+    return run_radii(radius_jobs(subject, tolerance, options), running, subject.notes)

@@ -54,7 +54,7 @@ def verify(
     from hybrid_verifier.cli.display.session import run_jobs
 
     subject = flags.subject(model, inputs, question, quiet=running.as_json)
-    return run_jobs(subject.instances(radii, options), running, from_list=False)
+    return run_jobs(subject.instances(radii, options), running, from_list=False, told=subject.notes)
 
 
 def _refuse_beside_vnnlib(inputs: Path | None, asked: dict[str, Any], allowed: set[str]) -> None:

@@ -13,6 +13,7 @@ from hybrid_verifier.cli.display.terminal import (
     console,
     filled_table,
     plain,
+    show_notes,
     show_table,
     table,
 )
@@ -40,7 +41,8 @@ _STATES = {
 _FAILING = "broken at 0"
 
 
-def run_radii(jobs: Sequence[RadiusJob], running: RunFlags) -> Status:
+def run_radii(jobs: Sequence[RadiusJob], running: RunFlags, told: Sequence[str]) -> Status:
+    """`told` are the notes that have been shown already."""
     screen, out = console(stderr=running.as_json), running.out
     collector = Collector(progress := Progress(running.as_json))
     try:
@@ -55,6 +57,7 @@ def run_radii(jobs: Sequence[RadiusJob], running: RunFlags) -> Status:
             screen.print("Run the same command again to go on.", style="dim")
         raise
     if not running.as_json:
+        show_notes(screen, dict.fromkeys(n for each in radii for n in each.notes if n not in told))
         _show(screen, radii, out)
         screen.print()
         screen.print(_summary(radii, progress))

@@ -26,8 +26,11 @@ _MESSAGES_SHOWN = 20
 _RADII_SHOWN = 20
 
 
-def run_jobs(jobs: Sequence[Job], running: RunFlags, *, from_list: bool) -> Status:
-    session = _Session(len(jobs), running.out, running.as_json, from_list)
+def run_jobs(
+    jobs: Sequence[Job], running: RunFlags, *, from_list: bool, told: Sequence[str] = ()
+) -> Status:
+    """`told` are the notes that have been shown already."""
+    session = _Session(len(jobs), running.out, running.as_json, from_list, told)
     try:
         with session:
             running.work(jobs, session)
@@ -47,9 +50,11 @@ def _about(note: str, models: set[str | None]) -> str:
 class _Session(Progress):
     """Keeps a page of results and a few of each kind, however long the run."""
 
-    def __init__(self, total: int, folder: Path | None, as_json: bool, by_id: bool) -> None:
+    def __init__(
+        self, total: int, folder: Path | None, as_json: bool, by_id: bool, told: Sequence[str]
+    ) -> None:
         super().__init__(as_json)
-        self.total, self.folder, self.by_id = total, folder, by_id
+        self.total, self.folder, self.by_id, self.told = total, folder, by_id, told
         self.screen = console(stderr=as_json)
         self.had_report = folder is not None and (folder / PAGE).is_file()
         self.claims: Counter[str] = Counter()
@@ -77,6 +82,8 @@ class _Session(Progress):
     def conclude(self) -> None:
         if self.by_id:
             show_notes(self.screen, (_about(*entry) for entry in self.notes.items()))
+        elif not self.as_json:
+            show_notes(self.screen, (note for note in self.notes if note not in self.told))
         if not self.as_json:
             self._show_page()
             for _, result in sorted(self.changes.items()):

@@ -30,7 +30,8 @@ _OF_ARITHMETIC, _OF_A_FUNCTION, _OF_A_WAVE = 2, 8, 16
 def fold(tape: Tape, function: OnArrays, *tensors: Tensor, faithful: bool = False) -> NDArray[Any]:
     """An entrywise function: a wave, a remainder, or monotone on each side of its valley or of 0.
 
-    A `faithful` one gives exactly each result that is a float32.
+    A `faithful` one gives exactly each result that is a float32. A quotient must also be the
+    product with the divisor's rounded reciprocal.
     """
     operands = [constant(tensor, "operands") for tensor in tensors]
     check_shape(np.broadcast_shapes(*(operand.shape for operand in operands)))
@@ -52,8 +53,12 @@ def fold(tape: Tape, function: OnArrays, *tensors: Tensor, faithful: bool = Fals
         for operand, error in zip(operands, errors, strict=True):
             exact = exact | ((abs(operand) == neutral) & (error == 0))
     else:
-        exact = _plain(result) & (sum(map(_plain, operands)) > 0)
-        exact = (exact | (faithful & _fits(result))) & (moved == 0)
+        exact = faithful & _fits(result)
+        if function is np.divide:  # as CUDA divides by a number, and takes a mean
+            for real in (np.float32, np.float64):
+                dividend, divisor = (operand.astype(real) for operand in operands)
+                exact = exact & (dividend * np.reciprocal(divisor) == result)
+        exact = (exact | (_plain(result) & (sum(map(_plain, operands)) > 0))) & (moved == 0)
     known.record(name, result, moved + np.where(exact, 0, 2 * own))
     return result
 
@@ -64,6 +69,7 @@ def follow(tape: Tape, function: OnArrays, *operands: Any) -> Floats:
     errors = [known.recorded(operand) for operand in operands]
     if any(error.any() for error in errors):
         known.record("a scaling", result, _moved(function, operands, errors, result))
+        known.require_ones(result)
     return result
 
 

@@ -133,7 +133,7 @@ def read(source: Source, layout: InputLayout, tape: Tape) -> Trace:
     program = tape.build.finish(_logits(tape, output))
     with np.errstate(all="ignore"):
         compare(program, source, layout, output, tape)
-    notes = *source.notes(output.name), *tape.build.constant_errors.notes
+    notes = *source.notes(output.name), *program.notes
     return Trace(layout, output, program, tuple(tape.lines), notes, tape.padding)
 
 

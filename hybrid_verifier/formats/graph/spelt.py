@@ -113,11 +113,12 @@ def unfolded(tape: Tape, a: Integers, b: Integers) -> tuple[Integers, Floats, Fl
 
 
 def _peeled(tape: Tape, ids: Integers) -> tuple[Integers, Floats, Floats]:
-    """The ids as `factor ⊙ inner + shift`. It stops at a sum or a mean."""
+    """The ids as `factor ⊙ inner + shift`. It stops at a sum or a mean, and where shifts would
+    cancel, which would hide their rounding."""
     factor: Floats = np.ones(len(ids))
     shift: Floats = np.zeros(len(ids))
     while int(ids[0]) not in tape.reductions:
-        if found := tape.operands(ids, "shift"):
+        if (found := tape.operands(ids, "shift")) and not (shift * factor * found[1] < 0).any():
             shift = follow(tape, lambda a, b, c: a + b * c, shift, factor, found[1])
         elif found := tape.operands(ids, "scale"):
             factor = follow(tape, np.multiply, factor, found[1])

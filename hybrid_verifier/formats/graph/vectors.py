@@ -63,6 +63,7 @@ def _summed(tape: Tape, a: Integers, b: Integers) -> Integers:
         if first and second:
             for (rest, n), (z, h) in product(permutations(first), permutations(second)):
                 if any(np.array_equal(z, of) for of in tape.operands(rest, "complement")):
+                    tape.build.constant_errors.require_ones(np.ones(1))
                     gap = tape.add(tape.stored(h) - tape.stored(n), tape.origin([h, n]))
                     return add(tape, n, multiply(tape, z, gap))
     return tape.add(tape.read(a) + tape.read(b), tape.origin([a, b]), "sum", a, b)

@@ -117,7 +117,7 @@ class KerasNetwork(Network):
             embedding=None if table is None else Embedding(table, padding),
             mask_value=findings.mask_value,
             statics=tuple((name, math.prod(shape)) for name, shape in statics.items()),
-            notes=(*notes, *findings.notes, *tape.build.constant_errors.notes),
+            notes=(*notes, *findings.notes),
             precision=graph.precision,
             graph=graph,
             lines=tuple(tape.lines),

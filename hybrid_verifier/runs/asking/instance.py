@@ -67,8 +67,10 @@ class Instance:
             asked.append(prop.facts()["layout"])
         if isinstance(source, WordSwaps):
             asked += [sha256(source.tokens), sha256(source.synonyms)]
+        notes = self.network.notes + self.notes
         if arithmetic != Arithmetic.REAL:
             asked.append(arithmetic)
+            notes += tuple(note for note in program.notes if note not in notes)
         known = {"features": claim.features, "scale": claim.scale}
         return Result(
             id=self.id,
@@ -80,7 +82,7 @@ class Instance:
             norm=str(region.norm),
             eps=region.eps,
             arithmetic=str(arithmetic),
-            notes=self.network.notes + self.notes,
+            notes=notes,
             model=self.model,
             inputs=self.inputs,
             question=question

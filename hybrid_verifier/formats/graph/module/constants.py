@@ -42,8 +42,26 @@ def account(
     """`runs` are torch's own results, and `ours` those in float64."""
     known, reals = tape.build.constant_errors, [k for k, r in enumerate(runs) if is_real(r)]
     adds = getattr(a, "accumulate", False) or getattr(a, "reduce", None)
-    if name in _COPIES.split() or (name in MOVES and reals and not adds):
-        return
+    if not (name in _COPIES.split() or (name in MOVES and reals and not adds)):
+        _record(tape, name, a, runs, ours, again)
+    for k in (k for k in reals if torch.finfo(runs[k].dtype).eps > a.epsilon):
+        value = numbers_of(ours[k])  # in a type that is coarser than the model's, it must be exact
+        if known.recorded(value).any() or (abs(numbers_of(runs[k]) - value) > 0).any():
+            known.give_up(f"{name} in {runs[k].dtype}")
+
+
+def is_real(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.is_floating_point()
+
+
+def numbers_of(tensor: torch.Tensor) -> Floats:
+    return tensor.double().numpy(force=True)
+
+
+def _record(
+    tape: Tape, name: str, a: Arguments, runs: list[Any], ours: list[Any], again: Again
+) -> None:
+    known, reals = tape.build.constant_errors, [k for k, r in enumerate(runs) if is_real(r)]
     operands = [v for v in tree_leaves(vars(a)) if isinstance(v, np.ndarray)]
     spelt, decides = _spelt(tape, name, a, ours, again), len(reals) < len(runs)
     if any(torch.is_tensor(run) and run.is_complex() for run in runs):
@@ -58,17 +76,8 @@ def account(
         if (apart := np.nan_to_num(abs(found - value), posinf=np.inf)).any():
             same = (apart == 0) | ((known.recorded(found) == 0) & (np.float32(found) == value))
             known.record(name, value, np.where(same, 0, known.of(found) + apart / UNIT))
-        coarse = torch.finfo(runs[k].dtype).eps > a.epsilon and known.recorded(value).any()
-        if coarse or (abs(run - value) > UNIT * known.of(value)).any():
+        if (abs(run - value) > UNIT * known.of(value)).any():
             known.give_up(f"{name} in {runs[k].dtype}")
-
-
-def is_real(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.is_floating_point()
-
-
-def numbers_of(tensor: torch.Tensor) -> Floats:
-    return tensor.double().numpy(force=True)
 
 
 def _spelt(tape: Tape, name: str, a: Arguments, ours: list[Any], again: Again) -> list[Any] | None:
@@ -83,7 +92,7 @@ def _spelt(tape: Tape, name: str, a: Arguments, ours: list[Any], again: Again) -
         folding.spaced(tape, values, 4, (0, -1) if name == "linspace" else (0,))
         return [values]
     if name in _SPELLINGS and name not in _UNFOLDED.split():
-        with suppress(AttributeError, ValueError):  # of arguments that are not read
+        with suppress(AttributeError, IndexError, ValueError):  # of arguments that are not read
             return tree_leaves(_SPELLINGS[name](tape, a))
     return None
 
@@ -132,9 +141,9 @@ def _weight_norm(tape: Tape, a: Arguments) -> Tensor:
     return multiply(tape, a.v, divide(tape, a.g, power(tape, squares, 0.5)))
 
 
-def _normalised(tape: Tape, a: Arguments) -> Tensor:
+def _normalised(tape: Tape, a: Arguments) -> list[Tensor]:
     """A layer or batch norm, as `x·k + (bias − mean·k)`, which rounds more than its other forms."""
-    if hasattr(a, "normalized_shape"):
+    if of_layer := hasattr(a, "normalized_shape"):
         shape, axes = a.normalized_shape, range(-len(a.normalized_shape), 0)
         mean = layers.total(tape, a.x, axes, True, True)
         variance = layers.total(tape, power(tape, subtract(tape, a.x, mean), 2), axes, True, True)
@@ -144,10 +153,10 @@ def _normalised(tape: Tape, a: Arguments) -> Tensor:
     gain, bias = (
         np.array(k) if v is None else v.reshape(shape) for v, k in ((a.weight, 1), (a.bias, 0))
     )
-    factor = multiply(tape, gain, power(tape, add(tape, variance, np.array(a.eps)), -0.5))
-    return add(
-        tape, multiply(tape, a.x, factor), subtract(tape, bias, multiply(tape, mean, factor))
-    )
+    inverse = power(tape, add(tape, variance, np.array(a.eps)), -0.5)
+    factor = multiply(tape, gain, inverse)
+    y = add(tape, multiply(tape, a.x, factor), subtract(tape, bias, multiply(tape, mean, factor)))
+    return [y, mean, inverse] if of_layer else [y]
 
 
 _SPELLINGS: dict[str, Operation] = {
