@@ -31,9 +31,8 @@ def evaluate(program: PackedProgram, values: Subset, first: int, y: View) -> Non
             else:
                 y[v] = activate(node.kind, shape, y[a], FLOAT32_TERMS)
         if node.kind == AFFINE:
-            push_forward(
-                program.terms[node.first : node.second], program.weights, values, values, y
-            )
+            terms = program.terms[node.first : node.second]
+            push_forward(terms, program.weights, values, values, y, y)
 
 
 @routine

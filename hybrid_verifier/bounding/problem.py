@@ -10,6 +10,7 @@ from hybrid_verifier.arrays import Flags, Floats, Integers
 from hybrid_verifier.bounding.layout import Layout
 from hybrid_verifier.bounding.reduction import FastProblem, fast_problem
 from hybrid_verifier.bounding.rows import Leaves, Rows
+from hybrid_verifier.bounding.sketch import Sketch, sketch_of
 from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.trusted.backward import Duals
@@ -31,6 +32,10 @@ class Problem:
     @cached_property
     def fast(self) -> FastProblem:
         return fast_problem(self.question.program, self.question.region.hull)
+
+    @cached_property
+    def sketch(self) -> Sketch:
+        return sketch_of(self.fast.program, self.fast.region)
 
     def far_from(self, node: int, horizon: int) -> Flags:
         """The nodes more than `horizon` steps from this one. The head is far from none."""

@@ -13,7 +13,10 @@ WEIGHT_STRIDE, WEIGHT_BRAKE = 0.5, 0.6
 
 
 class Effort(NamedTuple):
-    """The steps of an ascent, their first sizes, and what it reports beyond its multipliers."""
+    """The steps of an ascent, their first sizes, and what it reports beyond its multipliers.
+
+    A `rough` one may take an ellipsoid for a box, and so ends near the best multipliers, not at them.
+    """
 
     steps: int
     alpha_rate: float = 0.4
@@ -21,3 +24,4 @@ class Effort(NamedTuple):
     decay: float = 0.8
     for_search: bool = False
     with_points: bool = False
+    rough: bool = False

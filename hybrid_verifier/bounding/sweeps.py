@@ -44,11 +44,12 @@ OPERAND_FIELDS = 7
 class Tile(NamedTuple):
     """Coefficients, values and intervals by value, then the records of units and of operands.
 
-    `limited` marks the operands that some row of the tile holds tighter than the root does.
+    `drive` is what sketched frames add to each value. `limited` marks the operands that some row of the tile holds tighter than the root does.
     """
 
     c: View
     y: View
+    drive: View
     lower: View
     upper: View
     units: View
@@ -77,10 +78,11 @@ def operand_record(tile: Tile, layout: Layout, v: int) -> View:
 
 
 @routine
-def backward(
-    program: PackedProgram, region: PackedRegion, layout: Layout, nodes: int, tile: Tile
-) -> Lanes:
-    """The bound on `c·values`. Leaves its minimiser in `y`, and every coefficient in `c`."""
+def backward(program: PackedProgram, layout: Layout, nodes: int, first: int, tile: Tile) -> Lanes:
+    """The bound on `c·values`, but for the inputs' part. Leaves the coefficients in `c`.
+
+    Terms that read values before `first` are left out.
+    """
     c, total = tile.c, full(tile.c, 0)
     for n in range(nodes - 1, -1, -1):
         node, shape = program.nodes[n], program.shapes[n]
@@ -89,8 +91,9 @@ def backward(
         if node.kind == AFFINE:
             for v in live:
                 part += c[v] * at(program.bias, v) - abs(c[v]) * at(layout.allowance, v)
-            terms = program.terms[node.first : node.second]
-            pull_back(terms, program.weights, layout.live, layout.live, c)
+            for k in range(node.first, node.second):
+                if program.terms[k].source >= first:
+                    pull_back(program.terms[k : k + 1], program.weights, layout.live, layout.live, c)
         else:
             for v in live:
                 a, b = v - node.start + node.first, v - node.start + node.second
@@ -106,11 +109,17 @@ def backward(
                     c[a] += c[v] * at(layout.slope, v)
                     part += c[v] * at(layout.offset, v)
         total += part
+    return total
+
+
+@routine
+def least_on_inputs(region: PackedRegion, layout: Layout, tile: Tile) -> Lanes:
+    """The inputs' part of the bound. Leaves its minimiser in `y`."""
     inputs = region.steps * region.features
-    total += _apply_limits(layout, 0, inputs, tile)
+    total = _apply_limits(layout, 0, inputs, tile)
     for start in range(0, inputs, region.features):
         if len(within(layout.live, start, start + region.width)):
-            total += minimise(region, start, c, tile.y)
+            total += minimise(region, start, tile.c, tile.y)
     return total
 
 
@@ -157,16 +166,11 @@ def _typical_size(c: View, values: Integers) -> Lanes:
 
 @routine
 def forward(
-    program: PackedProgram,
-    region: PackedRegion,
-    layout: Layout,
-    nodes: int,
-    tile: Tile,
-    step: StepSizes,
+    program: PackedProgram, layout: Layout, nodes: int, first: int, tile: Tile, step: StepSizes
 ) -> None:
     """Runs the minimiser through the lines, and moves every multiplier up its gradient."""
     y = tile.y
-    _move_limits(layout, 0, region.steps * region.features, tile, step)
+    _move_limits(layout, 0, program.nodes[0].start, tile, step)
     for n in range(nodes):
         node = program.nodes[n]
         live = within(layout.live, node.start, node.stop)
@@ -174,8 +178,13 @@ def forward(
             for v in live:
                 allowance = at(layout.allowance, v)
                 y[v] = where(tile.c[v] > 0, -allowance, allowance) + at(program.bias, v)
-            terms = program.terms[node.first : node.second]
-            push_forward(terms, program.weights, layout.live, layout.live, y)
+            for k in range(node.first, node.second):
+                terms = program.terms[k : k + 1]
+                if terms[0].source >= first:
+                    push_forward(terms, program.weights, layout.live, layout.live, y, y)
+                else:
+                    for v in within(layout.live, terms[0].row, terms[0].row + terms[0].rows):
+                        y[v] += tile.drive[v]
         else:
             for v in live:
                 a, b = v - node.start + node.first, v - node.start + node.second

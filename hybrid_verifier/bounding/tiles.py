@@ -3,6 +3,8 @@
 from math import inf
 from typing import NamedTuple
 
+import numpy as np
+
 from hybrid_verifier.arrays import Flags, Floats, Integers
 from hybrid_verifier.bounding.layout import Layout
 from hybrid_verifier.bounding.lines import line_ends, line_gain, plane_gain
@@ -27,40 +29,75 @@ from hybrid_verifier.bounding.sweeps import (
     operand_record,
     unit_record,
 )
-from hybrid_verifier.kernel.compiling import formula
+from hybrid_verifier.kernel import lanes
+from hybrid_verifier.kernel.compiling import formula, routine
 from hybrid_verifier.kernel.lanes import LANES, any_lane, gather, scatter, skip, view, where
 from hybrid_verifier.trusted.curves import FLOAT32_TERMS
 from hybrid_verifier.trusted.images import image
 from hybrid_verifier.trusted.intervals import Box
 from hybrid_verifier.trusted.matrices import holds, within
-from hybrid_verifier.trusted.packing import CURVE, PRODUCT, S_CURVE, PackedProgram
+from hybrid_verifier.trusted.packing import CURVE, PRODUCT, S_CURVE, PackedProgram, PackedRegion
 
 GOAL, WEIGHT, CONSTRAINED, CONSTRAINT_VALUE = range(4)
 ROW_FIELDS = 4
 
 
 class Scratch(NamedTuple):
-    """The arrays behind a `Tile`, a record for the rows, and each lane's row and leaf."""
+    """The arrays behind a `Tile`, a record for the rows, and each lane's row and leaf.
+
+    `changed` marks the values whose intervals may differ from those of the tile before.
+    """
 
     c: Floats
     y: Floats
+    drive: Floats
     lower: Floats
     upper: Floats
     units: Floats
     operands: Floats
-    limited: Flags
     rows: Floats
+    limited: Flags
+    changed: Flags
     row: Integers
     leaf: Integers
 
+    @classmethod
+    def of(cls, layout: Layout) -> "Scratch":
+        size, units, operands = len(layout.slope), layout.units.members, layout.operands.members
+        records = len(units) * UNIT_FIELDS, len(operands) * OPERAND_FIELDS, ROW_FIELDS
+        flags, numbers = np.empty((2, size), bool), np.empty((2, LANES), np.int64)
+        parts = lanes.parts(size, size, size, size, size, *records)
+        return cls._make((*parts, flags[0], flags[1], numbers[0], numbers[1]))
+
 
 @formula
-def load_rows(program: PackedProgram, rows: Rows, first: int, scratch: Scratch) -> int:
-    """Lanes past the last row repeat it. Returns how many nodes the tile's sweeps must cover."""
+def tile_of(scratch: Scratch) -> Tile:
+    c, y, drive, lower, upper, units, operands = scratch[:7]
+    return Tile(
+        *(view(c), view(y), view(drive), view(lower), view(upper), view(units), view(operands)),
+        scratch.limited,
+    )
+
+
+@formula
+def open_tile(
+    program: PackedProgram, region: PackedRegion, box: Box, layout: Layout, scratch: Scratch
+) -> Tile:
+    """With the box's intervals in every lane, and no limits."""
+    tile = tile_of(scratch)
+    for v in range(program.nodes[layout.nodes - 1].stop):
+        tile.c[v], tile.y[v] = 0, region.center[v] if v < len(region.center) else 0
+        if program.is_operand[v]:
+            tile.lower[v], tile.upper[v] = box.lower[v], box.upper[v]
+    scratch.limited[:], scratch.changed[:] = False, True
+    return tile
+
+
+@formula
+def load_rows(program: PackedProgram, rows: Rows, scratch: Scratch) -> int:
+    """Returns how many nodes the tile's sweeps must cover."""
     nodes = 1
-    for lane in range(LANES):
-        row = min(first + lane, len(rows.leaf) - 1)
-        scratch.row[lane], scratch.leaf[lane] = row, rows.leaf[row]
+    for lane, row in enumerate(scratch.row):
         scratch.rows[GOAL, lane], scratch.rows[WEIGHT, lane] = rows.goal[row], rows.weight[row]
         scratch.rows[CONSTRAINED, lane] = rows.constraint[row] != UNCONSTRAINED
         while program.nodes[nodes - 1].stop <= max(rows.target[row], rows.constraint[row]):
@@ -91,23 +128,26 @@ def load_operands(
                 record[FLOOR, lane], record[CEILING, lane] = -inf, inf
 
 
-@formula
+@routine
 def load_units(
-    program: PackedProgram, layout: Layout, leaves: Leaves, scratch: Scratch, tile: Tile
+    program: PackedProgram, layout: Layout, alpha: Floats, scratch: Scratch, tile: Tile
 ) -> None:
     for n in range(layout.nodes):
         node, shape = program.nodes[n], program.shapes[n]
         for v in within(layout.units, node.start, node.stop):
             unit, a = unit_record(tile, layout, v), v - node.start + node.first
             low, high = tile.lower[a], tile.upper[a]
-            unit[NOW] = unit[BEST] = gather(leaves.alpha, scratch.leaf, layout.units.rank[v])
+            unit[NOW] = unit[BEST] = gather(alpha, scratch.leaf, layout.units.rank[v])
             b = v - node.start + node.second
             unit[AT], unit[SECOND_AT] = (low + high) * 0.5, (tile.lower[b] + tile.upper[b]) * 0.5
             unit[MEAN] = unit[SQUARE] = unit[SLOPE] = unit[OFFSET] = unit[SECOND] = 0
+            if node.kind == PRODUCT or not scratch.changed[a]:
+                continue
             if node.kind in (S_CURVE, CURVE):
                 ends = line_ends(node.kind, shape, low, high)
                 unit[ENDS], unit[ENDS + 1], unit[ENDS + 2], unit[ENDS + 3] = ends
-            if node.kind != PRODUCT and program.is_operand[v]:
+            if program.is_operand[v]:
+                scratch.changed[v] = True
                 tile.lower[v], tile.upper[v] = image(node.kind, shape, low, high, FLOAT32_TERMS)
 
 
@@ -129,13 +169,13 @@ def save_multipliers(
             proposal.limits[index, operand, lane] = -1 / scratch.rows[WEIGHT, lane]
 
 
-@formula
-def save_for_search(
-    program: PackedProgram, layout: Layout, first: int, count: int, tile: Tile, proposal: Proposal
-) -> None:
-    """A unit's gain goes to its operands, and on from an activation to its source."""
+@routine
+def weigh_operands(program: PackedProgram, layout: Layout, tile: Tile) -> None:
+    """Leaves the gains in `y`. A unit's goes to its operands, and on from an activation to its source."""
     gain = tile.y
-    for v in layout.live.members:
+    for v in within(layout.live, program.nodes[0].start, len(layout.slope)):
+        gain[v] = 0
+    for v in within(layout.operands, 0, program.nodes[0].start):
         gain[v] = 0
     for n in range(layout.nodes - 1, -1, -1):
         node, shape = program.nodes[n], program.shapes[n]
@@ -144,7 +184,6 @@ def save_for_search(
             line = unit[SLOPE], unit[OFFSET], unit[SECOND]
             a, b = v - node.start + node.first, v - node.start + node.second
             low, high = tile.lower[a], tile.upper[a]
-            scatter(proposal.alpha, first, count, layout.units.rank[v], unit[NOW])
             if node.kind == PRODUCT:
                 ends = low, high, tile.lower[b], tile.upper[b]
                 half = plane_gain(tile.c[v], ends, line, unit[AT], unit[SECOND_AT])
@@ -153,6 +192,17 @@ def save_for_search(
             else:
                 own = line_gain(node.kind, shape, tile.c[v], low, high, line, unit[AT])
                 gain[a] += own + gain[v]
+
+
+@formula
+def save_alpha(alpha: Floats, rows: Integers, tile: Tile) -> None:
+    for k in range(alpha.shape[1]):
+        scatter(alpha, rows, k, tile.units[k * UNIT_FIELDS + NOW])
+
+
+@formula
+def save_for_search(layout: Layout, rows: Integers, tile: Tile, proposal: Proposal) -> None:
+    save_alpha(proposal.alpha, rows, tile)
     for k, v in enumerate(layout.operands.members):
-        scatter(proposal.gain, first, count, k, gain[v])
-        scatter(proposal.beta, first, count, k, tile.operands[k * OPERAND_FIELDS + NOW])
+        scatter(proposal.gain, rows, k, tile.y[v])
+        scatter(proposal.beta, rows, k, tile.operands[k * OPERAND_FIELDS + NOW])

@@ -280,20 +280,18 @@ def gather(typing: Any, table: Any, rows: Any, column: Any) -> Any:
 
 
 @intrinsic
-def scatter(typing: Any, table: Any, first: Any, count: Any, column: Any, lanes: Any) -> Any:
-    """`table[first : first + count, column] = lanes[:count]`, for `count` of at least one."""
+def scatter(typing: Any, table: Any, rows: Any, column: Any, lanes: Any) -> Any:
+    """`table[rows, column] = lanes`. A row that is named twice gets the first of its lanes."""
 
     def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
-        array, start, length, index, values = operands
-        # Spare lanes land on the first row, and are overwritten.
+        numbers = context.make_array(rows)(context, builder, operands[1]).data
         for lane in reversed(range(LANES)):
-            inside = builder.icmp_signed("<", length.type(lane), length)
-            row = builder.add(start, builder.select(inside, length.type(lane), length.type(0)))
-            cell = _cell(context, builder, table, array, row, index)
-            builder.store(builder.extract_element(values, _INDEX(lane)), cell)
+            row = builder.load(builder.gep(numbers, [_INDEX(lane)]))
+            cell = _cell(context, builder, table, operands[0], row, operands[2])
+            builder.store(builder.extract_element(operands[3], _INDEX(lane)), cell)
         return context.get_dummy_value()
 
-    return types.none(table, types.intp, types.intp, types.intp, lanes), emit
+    return types.none(table, rows, types.intp, lanes), emit
 
 
 def _cell(context: Any, builder: Any, kind: Any, table: Any, row: Any, column: Any) -> Any:

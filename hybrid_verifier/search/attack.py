@@ -129,4 +129,4 @@ def _descend(
                     y[i] += (corner[i] - y[i]) * strides[step]
         view(result.margins)[first // LANES] = best
         for i in range(inputs):
-            scatter(result.points, first, min(LANES, len(result.points) - first), i, best_x[i])
+            scatter(result.points, chosen, i, best_x[i])

@@ -36,9 +36,9 @@ from hybrid_verifier.search.splits import Cuts
 from hybrid_verifier.trusted.target_trees import TargetTrees
 from hybrid_verifier.verdicts import Stage
 
-_LOOK = Effort(steps=3, for_search=True)
-_AT_THE_ROOT = Effort(steps=6, decay=0.73, for_search=True)
-_AFTER_A_SPLIT = Effort(steps=6, alpha_rate=0.15, decay=0.85, for_search=True)
+_LOOK = Effort(steps=3, for_search=True, rough=True)
+_AT_THE_ROOT = Effort(steps=6, decay=0.73, for_search=True, rough=True)
+_AFTER_A_SPLIT = Effort(steps=6, alpha_rate=0.15, decay=0.85, for_search=True, rough=True)
 
 _WORST_SHARE, _DEVICE_SHARE = 0.15, 0.5
 """Of a tree's leaves, which are split in one round. A GPU pays for rounds more than for leaves."""

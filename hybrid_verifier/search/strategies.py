@@ -27,8 +27,8 @@ from hybrid_verifier.verdicts import Reason, Stage
 RootStep = Callable[[Context], None]
 """Work on the whole region, run only while a rival is open. A witness raises `Falsified`."""
 
-_CROWN = CrownPass(Effort(steps=0))
-_ALPHA_CROWN = CrownPass(Effort(steps=10, decay=0.82))
+_CROWN = CrownPass(Effort(steps=0, rough=True))
+_ALPHA_CROWN = CrownPass(Effort(steps=10, decay=0.82, rough=True))
 _MARGINS = Effort(steps=20, decay=0.88)
 
 _CROWN_PASSES = 30

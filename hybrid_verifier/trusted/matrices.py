@@ -35,19 +35,21 @@ def at(array: Any, index: int) -> Any:
 
 
 @formula
-def push_forward(terms: Any, weights: Floats, rows: Subset, sources: Subset, y: View) -> None:
-    """`y[rows] += W y[sources]` for each term."""
+def push_forward(
+    terms: Any, weights: Floats, rows: Subset, sources: Subset, x: View, y: View
+) -> None:
+    """`y[rows] += W x[sources]` for each term."""
     for term in terms:
         outs = within(rows, term.row, term.row + term.rows)
         if term.diagonal:
             for row in outs:
                 source = row - term.row + term.source
                 if holds(sources, source):
-                    y[row] += at(weights, term.offset + row - term.row) * y[source]
+                    y[row] += at(weights, term.offset + row - term.row) * x[source]
         else:
             ins = within(sources, term.source, term.source + term.sources)
             origin = term.offset - term.row * term.sources - term.source
-            _accumulate(weights, origin, outs, term.sources, ins, 1, y)
+            _accumulate(weights, origin, outs, term.sources, ins, 1, x, y)
 
 
 @formula
@@ -63,7 +65,7 @@ def pull_back(terms: Any, weights: Floats, rows: Subset, sources: Subset, c: Vie
         elif len(ins):
             outs = within(sources, term.source, term.source + term.sources)
             origin = term.offset - term.row * term.sources - term.source
-            _accumulate(weights, origin, outs, 1, ins, term.sources, c)
+            _accumulate(weights, origin, outs, 1, ins, term.sources, c, c)
 
 
 @formula
@@ -74,9 +76,10 @@ def _accumulate(
     out_stride: int,
     ins: Integers,
     in_stride: int,
+    given: View,
     tile: View,
 ) -> None:
-    """`tile[o] += Σᵢ weights[origin + o·out_stride + i·in_stride] · tile[i]`.
+    """`tile[o] += Σᵢ weights[origin + o·out_stride + i·in_stride] · given[i]`.
 
     Eight sums stay in registers, which is enough to hide the latency of a multiply-add.
     """
@@ -87,8 +90,8 @@ def _accumulate(
         a = b = (zero, zero, zero, zero)
         for k in range(len(ins)):
             i = at(ins, k)
-            a = _multiply_add(a, first, i * in_stride, tile[i])
-            b = _multiply_add(b, second, i * in_stride, tile[i])
+            a = _multiply_add(a, first, i * in_stride, given[i])
+            b = _multiply_add(b, second, i * in_stride, given[i])
         _add(tile, outs, block, a)
         _add(tile, outs, block + 4, b)
 

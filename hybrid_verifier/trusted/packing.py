@@ -29,7 +29,7 @@ _KINDS = {
     activations.Sigmoid: S_CURVE,
 }
 _NODE = np.dtype([(name, np.int64) for name in ("kind", "start", "stop", "first", "second")])
-_TERM = np.dtype(
+TERM = np.dtype(
     [(name, np.int64) for name in ("row", "rows", "source", "sources", "offset", "diagonal")]
 )
 
@@ -115,7 +115,7 @@ def pack_program(program: Program) -> PackedProgram:
             run = term.source, weight.shape[-1], offsets[id(weight)], weight.ndim == 1
             terms.append((node.start + term.row, len(weight), *run))
             summed += len(weight) + weight.shape[-1]
-    tables = np.array(nodes, _NODE), shapes, np.array(terms, _TERM), np.concatenate(weights)
+    tables = np.array(nodes, _NODE), shapes, np.array(terms, TERM), np.concatenate(weights)
     arrays: list[Any] = [read_only(a) for a in (*tables, bias, bias_mass, _pack_rates(program))]
     largest, roundings = program.arithmetic.largest, summed + 4 * program.size
     return PackedProgram._make([*arrays, largest, read_only(is_operand), roundings])
