@@ -33,8 +33,8 @@ from hybrid_verifier.bounding.tiles import (
     load_units,
     open_tile,
     save_for_search,
-    weigh_operands,
     save_multipliers,
+    weigh_operands,
 )
 from hybrid_verifier.kernel import lanes
 from hybrid_verifier.kernel.compiling import entry, formula, routine
@@ -124,7 +124,9 @@ def _ascend(
 
 
 @routine
-def climb(relaxation: Relaxation, rows: Rows, effort: Effort, scratch: Scratch, tile: Tile) -> Lanes:
+def climb(
+    relaxation: Relaxation, rows: Rows, effort: Effort, scratch: Scratch, tile: Tile
+) -> Lanes:
     """Leaves the tile at each row's best multipliers, and returns the bounds that they give."""
     program, region, _, layout, sketch, confirmed = relaxation
     nodes, row = load_rows(program, rows, scratch), view(scratch.rows)
@@ -160,6 +162,7 @@ def climb(relaxation: Relaxation, rows: Rows, effort: Effort, scratch: Scratch, 
         forward(program, layout, nodes, first, tile, sizes)
         stride, pushed = _move_weight(rows, scratch, stride, pushed)
         step, rate = step + 1, rate * effort.decay
+        step += effort.hasty and step == effort.steps
 
 
 @formula

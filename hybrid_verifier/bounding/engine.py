@@ -20,7 +20,7 @@ from hybrid_verifier.trusted.forward import ForwardTask
 Passes = Callable[[slice, Any], object]
 """Runs forward passes on some of a list of sets, on a torch device or, for None, on the CPU."""
 
-_PIECE = 40_000_000
+PIECE = 40_000_000
 """Multiplications by a tile between two looks at the clock: a few hundredths of a second."""
 
 _SMALLEST_PIECE = 300_000
@@ -109,7 +109,7 @@ class Engine:
     def _pieces(self, job: BoundJob, effort: Effort) -> Iterator[BoundJob]:
         """Whole tiles, so that the result does not depend on the number of threads."""
         tile, tiles = (2 * effort.steps + 4) * job.sweep_products, job.rows.tiles
-        count = -(-tiles * tile // _PIECE)
+        count = -(-tiles * tile // PIECE)
         if self.threads > 1:
             count = min(-(-count // self.threads) * self.threads, tiles * tile // _SMALLEST_PIECE)
         count = min(max(count, 1), tiles)

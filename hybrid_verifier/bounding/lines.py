@@ -87,7 +87,7 @@ def _s_curve_line(
     at_end, last = where(below, ends[1], -ends[0]), where(below, ends[2], ends[3])
     point = greater(lesser((low + alpha * (high - low)) * stretch, last), start)
     value = tanh(point, FLOAT32_TERMS)
-    chord = clamp((at_end - value) / (end - start + TINY), 0, 1)
+    chord = clamp((ends[1] - ends[0]) / ((high - low) * k + TINY), 0, 1)
     slope = where(last < start, chord, 1 - value * value)
     offset = lesser(value - slope * point, at_end - slope * end)
     return slope * (k * k), middle + stretch * offset, point * where(below, 1 / k, -1 / k)

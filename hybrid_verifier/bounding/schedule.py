@@ -16,6 +16,7 @@ class Effort(NamedTuple):
     """The steps of an ascent, their first sizes, and what it reports beyond its multipliers.
 
     A `rough` one may take an ellipsoid for a box, and so ends near the best multipliers, not at them.
+    A `hasty` one may keep its last step even where an earlier one was better, which saves a sweep.
     """
 
     steps: int
@@ -25,3 +26,4 @@ class Effort(NamedTuple):
     for_search: bool = False
     with_points: bool = False
     rough: bool = False
+    hasty: bool = False

@@ -52,7 +52,9 @@ def sketch_of(program: PackedProgram, region: PackedRegion) -> Sketch:
     if not (readers := _readers(program, region)):
         return NO_SKETCH
     lower, upper = (end.reshape(region.steps, -1) for end in (region.lower, region.upper))
-    radii = (upper - lower) / 2 if region.clipped else region.scale.reshape(lower.shape) * region.eps
+    radii = (
+        (upper - lower) / 2 if region.clipped else region.scale.reshape(lower.shape) * region.eps
+    )
     center, middles = np.zeros(len(program.bias), np.float32), lower / 2 + upper / 2
     terms, firsts, weights, filled, known = [], [0], [], 0, {}
     for frame, middle, radius in zip(readers, middles, radii[:, : region.width], strict=True):

@@ -93,7 +93,9 @@ def backward(program: PackedProgram, layout: Layout, nodes: int, first: int, til
                 part += c[v] * at(program.bias, v) - abs(c[v]) * at(layout.allowance, v)
             for k in range(node.first, node.second):
                 if program.terms[k].source >= first:
-                    pull_back(program.terms[k : k + 1], program.weights, layout.live, layout.live, c)
+                    pull_back(
+                        program.terms[k : k + 1], program.weights, layout.live, layout.live, c
+                    )
         else:
             for v in live:
                 a, b = v - node.start + node.first, v - node.start + node.second

@@ -31,7 +31,8 @@ from hybrid_verifier.bounding.sweeps import (
 )
 from hybrid_verifier.kernel import lanes
 from hybrid_verifier.kernel.compiling import formula, routine
-from hybrid_verifier.kernel.lanes import LANES, any_lane, gather, scatter, skip, view, where
+from hybrid_verifier.kernel.lanes import LANES, any_lane, skip, view, where
+from hybrid_verifier.kernel.transposing import gather_run, scatter_run
 from hybrid_verifier.trusted.curves import FLOAT32_TERMS
 from hybrid_verifier.trusted.images import image
 from hybrid_verifier.trusted.intervals import Box
@@ -71,20 +72,13 @@ class Scratch(NamedTuple):
 
 
 @formula
-def tile_of(scratch: Scratch) -> Tile:
-    c, y, drive, lower, upper, units, operands = scratch[:7]
-    return Tile(
-        *(view(c), view(y), view(drive), view(lower), view(upper), view(units), view(operands)),
-        scratch.limited,
-    )
-
-
-@formula
 def open_tile(
     program: PackedProgram, region: PackedRegion, box: Box, layout: Layout, scratch: Scratch
 ) -> Tile:
     """With the box's intervals in every lane, and no limits."""
-    tile = tile_of(scratch)
+    c, y, drive, lower, upper, units, operands = scratch[:7]
+    records = view(units), view(operands), scratch.limited
+    tile = Tile(view(c), view(y), view(drive), view(lower), view(upper), *records)
     for v in range(program.nodes[layout.nodes - 1].stop):
         tile.c[v], tile.y[v] = 0, region.center[v] if v < len(region.center) else 0
         if program.is_operand[v]:
@@ -109,14 +103,16 @@ def load_rows(program: PackedProgram, rows: Rows, scratch: Scratch) -> int:
 def load_operands(
     box: Box, layout: Layout, leaves: Leaves, rows: Rows, scratch: Scratch, tile: Tile
 ) -> None:
-    for k, v in enumerate(layout.operands.members):
+    count = len(layout.operands.members)
+    gather_run(leaves.lower, scratch.leaf, 0, count, skip(tile.operands, FLOOR), OPERAND_FIELDS)
+    gather_run(leaves.upper, scratch.leaf, 0, count, skip(tile.operands, CEILING), OPERAND_FIELDS)
+    gather_run(leaves.beta, scratch.leaf, 0, count, skip(tile.operands, NOW), OPERAND_FIELDS)
+    for v in layout.operands.members:
         operand = operand_record(tile, layout, v)
-        low, high = gather(leaves.lower, scratch.leaf, k), gather(leaves.upper, scratch.leaf, k)
+        low, high = operand[FLOOR], operand[CEILING]
         raised, lowered = low > box.lower[v], high < box.upper[v]
         tile.lower[v], tile.upper[v], tile.limited[v] = low, high, any_lane(raised | lowered)
-        operand[NOW] = operand[BEST] = where(
-            raised | lowered, gather(leaves.beta, scratch.leaf, k), 0
-        )
+        operand[NOW] = operand[BEST] = where(raised | lowered, operand[NOW], 0)
         operand[MEAN] = operand[SQUARE] = 0
         operand[FLOOR], operand[CEILING] = where(raised, low, -inf), where(lowered, high, inf)
     for lane, row in enumerate(scratch.row):
@@ -132,13 +128,13 @@ def load_operands(
 def load_units(
     program: PackedProgram, layout: Layout, alpha: Floats, scratch: Scratch, tile: Tile
 ) -> None:
+    gather_run(alpha, scratch.leaf, 0, alpha.shape[1], skip(tile.units, NOW), UNIT_FIELDS)
     for n in range(layout.nodes):
         node, shape = program.nodes[n], program.shapes[n]
         for v in within(layout.units, node.start, node.stop):
             unit, a = unit_record(tile, layout, v), v - node.start + node.first
             low, high = tile.lower[a], tile.upper[a]
-            unit[NOW] = unit[BEST] = gather(alpha, scratch.leaf, layout.units.rank[v])
-            b = v - node.start + node.second
+            unit[BEST], b = unit[NOW], v - node.start + node.second
             unit[AT], unit[SECOND_AT] = (low + high) * 0.5, (tile.lower[b] + tile.upper[b]) * 0.5
             unit[MEAN] = unit[SQUARE] = unit[SLOPE] = unit[OFFSET] = unit[SECOND] = 0
             if node.kind == PRODUCT or not scratch.changed[a]:
@@ -195,14 +191,10 @@ def weigh_operands(program: PackedProgram, layout: Layout, tile: Tile) -> None:
 
 
 @formula
-def save_alpha(alpha: Floats, rows: Integers, tile: Tile) -> None:
-    for k in range(alpha.shape[1]):
-        scatter(alpha, rows, k, tile.units[k * UNIT_FIELDS + NOW])
-
-
-@formula
 def save_for_search(layout: Layout, rows: Integers, tile: Tile, proposal: Proposal) -> None:
-    save_alpha(proposal.alpha, rows, tile)
-    for k, v in enumerate(layout.operands.members):
-        scatter(proposal.gain, rows, k, tile.y[v])
-        scatter(proposal.beta, rows, k, tile.operands[k * OPERAND_FIELDS + NOW])
+    units, operands = len(layout.units.members), len(layout.operands.members)
+    for v in layout.operands.members:
+        operand_record(tile, layout, v)[MEAN] = tile.y[v]
+    scatter_run(proposal.alpha, rows, 0, units, skip(tile.units, NOW), UNIT_FIELDS)
+    scatter_run(proposal.beta, rows, 0, operands, skip(tile.operands, NOW), OPERAND_FIELDS)
+    scatter_run(proposal.gain, rows, 0, operands, skip(tile.operands, MEAN), OPERAND_FIELDS)

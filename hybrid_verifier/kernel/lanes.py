@@ -268,11 +268,8 @@ def gather(typing: Any, table: Any, rows: Any, column: Any) -> Any:
     single = _Lanes(types.float32)
 
     def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
-        numbers = context.make_array(rows)(context, builder, operands[1]).data
         gathered = context.get_value_type(_Lanes(table.dtype))(ir.Undefined)
-        for lane in range(LANES):
-            row = builder.load(builder.gep(numbers, [_INDEX(lane)]))
-            cell = _cell(context, builder, table, operands[0], row, operands[2])
+        for lane, cell in enumerate(cells(context, builder, signature, operands)):
             gathered = builder.insert_element(gathered, builder.load(cell), _INDEX(lane))
         return builder.fptrunc(gathered, context.get_value_type(single))
 
@@ -284,19 +281,24 @@ def scatter(typing: Any, table: Any, rows: Any, column: Any, lanes: Any) -> Any:
     """`table[rows, column] = lanes`. A row that is named twice gets the first of its lanes."""
 
     def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
-        numbers = context.make_array(rows)(context, builder, operands[1]).data
-        for lane in reversed(range(LANES)):
-            row = builder.load(builder.gep(numbers, [_INDEX(lane)]))
-            cell = _cell(context, builder, table, operands[0], row, operands[2])
+        for lane, cell in reversed([*enumerate(cells(context, builder, signature, operands))]):
             builder.store(builder.extract_element(operands[3], _INDEX(lane)), cell)
         return context.get_dummy_value()
 
     return types.none(table, rows, types.intp, lanes), emit
 
 
-def _cell(context: Any, builder: Any, kind: Any, table: Any, row: Any, column: Any) -> Any:
-    array = context.make_array(kind)(context, builder, table)
-    return cgutils.get_item_pointer(context, builder, kind, array, [row, column])
+def cells(context: Any, builder: Any, signature: Any, operands: Any) -> list[Any]:
+    """Pointers to `table[rows, column]`, in an intrinsic whose arguments start with those three."""
+    table, rows = (
+        context.make_array(signature.args[k])(context, builder, operands[k]) for k in (0, 1)
+    )
+    places = (
+        [builder.load(builder.gep(rows.data, [_INDEX(k)])), operands[2]] for k in range(LANES)
+    )
+    return [
+        cgutils.get_item_pointer(context, builder, signature.args[0], table, at) for at in places
+    ]
 
 
 @intrinsic

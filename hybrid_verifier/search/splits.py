@@ -1,10 +1,12 @@
 """Where an operand's interval is split."""
 
-from dataclasses import dataclass
+from math import asinh, nan, sinh
+from typing import NamedTuple
 
 import numpy as np
 
 from hybrid_verifier.arrays import Flags, Floats, Integers
+from hybrid_verifier.kernel.compiling import entry, formula
 from hybrid_verifier.network.program import Affine, Product, Program
 
 _NARROWEST = 1e-5
@@ -12,8 +14,7 @@ _NARROWEST = 1e-5
 _SQUEEZE = 0.7
 
 
-@dataclass(frozen=True, eq=False)
-class Cuts:
+class Cuts(NamedTuple):
     """Where each operand can usefully be split, by the units that read it.
 
     `kinks` is `[operands, 2]`, with NaN where there are fewer. `stretch` is k for a curve that
@@ -51,18 +52,10 @@ class Cuts:
 
     def points(self, operand: Integers, lower: Floats, upper: Floats) -> Floats:
         """A kink inside each interval, else about the middle of a smooth operand's, else NaN."""
-        point = np.full(np.shape(lower), np.nan)
-        if (smooth := self.smooth[operand]).any():
-            with np.errstate(invalid="ignore", over="ignore"):
-                wide = upper - lower > _NARROWEST * np.maximum(np.abs(lower), np.abs(upper))
-                middle, k = lower / 2 + upper / 2, _SQUEEZE * self.stretch[operand]
-                # Where a curve flattens out, its far parts count for less.
-                squeezed = np.sinh(np.arcsinh(k * lower) / 2 + np.arcsinh(k * upper) / 2) / k
-            middle = np.where(k, squeezed, middle)
-            point = np.where(smooth & wide & (lower < middle) & (middle < upper), middle, point)
-        for kink in self.kinks[operand].T:
-            point = np.where((lower < kink) & (kink < upper), kink, point)
-        return point
+        operand, *ends = np.broadcast_arrays(operand, lower, upper)
+        found = np.array(ends, float).reshape(2, -1)
+        _points(self, np.array(operand, np.int64).ravel(), found)
+        return found[0].reshape(operand.shape)
 
     @property
     def rectified(self) -> Flags:
@@ -77,3 +70,23 @@ class Cuts:
     def crossing(self, lower: Floats, upper: Floats) -> Flags:
         """Which hold a kink or, for an S-curve, zero."""
         return self.kinked(lower, upper) | (self.stretch > 0) & (lower < 0) & (upper > 0)
+
+
+@formula
+def split_point(cuts: Cuts, operand: int, lower: float, upper: float) -> float:
+    for kink in (cuts.kinks[operand, 1], cuts.kinks[operand, 0]):
+        if lower < kink < upper:
+            return float(kink)
+    if not (cuts.smooth[operand] and upper - lower > _NARROWEST * max(abs(lower), abs(upper))):
+        return nan
+    point, k = lower / 2 + upper / 2, _SQUEEZE * cuts.stretch[operand]
+    if k:  # where a curve flattens out, its far parts count for less
+        point = sinh(asinh(k * lower) / 2 + asinh(k * upper) / 2) / k
+    return point if lower < point < upper else nan
+
+
+@entry
+def _points(cuts: Cuts, operands: Integers, ends: Floats) -> None:
+    """Writes the points over the lower ends."""
+    for k, operand in enumerate(operands):
+        ends[0, k] = split_point(cuts, operand, ends[0, k], ends[1, k])

@@ -31,19 +31,22 @@ class TargetTrees:
         self._proofs: list[ProvedBounds] = []
 
     def split(self, leaves: Integers, columns: Integers, points: Floats) -> Integers:
-        """The halves' numbers. Of each pair, the first has operand `column` at most `point`."""
+        """The halves' numbers. Of each pair, the first has operand `column` at most `point`.
+
+        A leaf may be a half of an earlier one in the list.
+        """
+        leaves, points, first = np.array(leaves, np.int64), np.array(points, float), self._count
         if not (np.isfinite(points).all() and leaves.shape == columns.shape == points.shape):
             raise ValueError("each leaf needs one operand and one finite point to be split at")
-        parents, first = self._checked(leaves).repeat(2), self._count
-        halves = self._nodes.take(parents)
-        halves["parent"], halves["is_leaf"] = parents, True
-        halves["column"] = np.arange(len(self._operands))[columns].repeat(2)
-        halves["point"], halves["above"] = points.repeat(2), np.arange(len(halves)) % 2
-        if (stop := first + len(halves)) > len(self._nodes):
-            self._nodes = self._nodes.take(np.arange(4 * stop), mode="clip")
-        self._nodes[first:stop], self._count = halves, stop
-        self._nodes["is_leaf"][parents] = False
-        return np.arange(first, stop)
+        halves = np.arange(first, stop := first + 2 * len(leaves))
+        if leaves.ndim != 1 or not ((leaves >= 0) & (leaves < halves[::2])).all():
+            raise ValueError("there is no such node")
+        columns = np.arange(len(self._operands))[columns]
+        if stop > len(self._nodes):
+            self._nodes = self._nodes.take(np.arange(max(stop, 2 * first)), mode="clip")
+        _halve(self._nodes, first, leaves, columns, points)
+        self._count = stop
+        return halves
 
     def _intervals(self, nodes: Integers, device: Any) -> LeafIntervals:
         """The box's intervals, cut by each split on the way to each node."""
@@ -93,6 +96,17 @@ class TargetTrees:
         np.minimum.at(least, leaves["tree"], leaves["bound"])
         found = self._target, self._sign, least, self._operands
         return TreeBounds(*found, nodes, tuple(self._proofs))
+
+
+@entry
+def _halve(
+    table: NDArray[Any], first: int, leaves: Integers, columns: Integers, points: Floats
+) -> None:
+    for k in range(2 * len(leaves)):
+        parent, half = table[leaves[k // 2]], table[first + k]
+        half.tree, half.bound, half.parent = parent.tree, parent.bound, leaves[k // 2]
+        half.column, half.point, half.above = columns[k // 2], points[k // 2], k % 2 == 1
+        half.is_leaf, parent.is_leaf = True, False
 
 
 @entry
