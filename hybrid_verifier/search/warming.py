@@ -5,8 +5,10 @@ from functools import cache
 import numpy as np
 
 from hybrid_verifier.bounding.engine import Engine
-from hybrid_verifier.bounding.problem import Problem
-from hybrid_verifier.bounding.root import CrownPass, tighten
+from hybrid_verifier.bounding.layout import plan
+from hybrid_verifier.bounding.problem import BoundJob, Problem
+from hybrid_verifier.bounding.root import CrownPass, tighten, whole
+from hybrid_verifier.bounding.rows import Rows
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.deadline import NEVER
 from hybrid_verifier.kernel.lanes import LANES
@@ -16,7 +18,9 @@ from hybrid_verifier.question.question import Question, Rival, with_margins
 from hybrid_verifier.question.region import Region
 from hybrid_verifier.search.attack import descend
 from hybrid_verifier.search.attributions import shap_terms
+from hybrid_verifier.search.forest import grow_forest
 from hybrid_verifier.search.precision import rounding_could_undo
+from hybrid_verifier.search.splits import Cuts
 from hybrid_verifier.trusted.domain import Domain
 from hybrid_verifier.trusted.lifting import gram
 
@@ -32,9 +36,14 @@ def warm_kernels() -> None:
         with_margins(network, one, one[0]), Region.box(-one, one), (Rival("", (0,)),)
     )
     problem = Problem(question)
-    root, first = Domain(question), np.zeros(1, np.int64)
-    root.bound_on(root.trees(first, first, one[0]), first)
-    tighten(problem, root, CrownPass(Effort(steps=1)), Engine())
+    root, cuts, effort = Domain(question), Cuts.of(question.program), Effort(steps=1)
+    tighten(problem, root, CrownPass(effort), Engine())
+    margin = question.margins_of([0])
+    layout = plan(problem.program, root.box, margin, for_leaves=True)
+    leaves = whole(problem, root.box, layout)
+    job = BoundJob(problem, root.box, layout, leaves, Rows.of(margin), root.bound())
+    grow_forest(root, job, cuts, np.ones(1, np.int64), (effort, effort), Engine())
+    cuts.points(margin, one[0], one[0])
     gram(np.ones((1, 1, 1, 1)), one)
     points = problem.fast.scatter(LANES, np.random.default_rng(0))
     descend(problem, np.zeros(LANES, int), points, steps=1)
