@@ -113,7 +113,7 @@ def test_only_the_input_sets_and_their_kernels_ask_which_norm_it_is():
     }
     assert {name for name in askers if not name.startswith(("question/", "proof/checker/"))} == {
         *("trusted/packing.py", "trusted/input_sets.py", "trusted/device_inputs.py"),
-        *("bounding/minimiser.py", "accelerated/minimiser.py"),
+        *("bounding/minimiser.py", "bounding/sketch.py", "accelerated/minimiser.py"),
         "runs/asking/claim.py",  # the flag's default
     }
 

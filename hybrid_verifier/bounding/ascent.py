@@ -162,7 +162,6 @@ def climb(
         forward(program, layout, nodes, first, tile, sizes)
         stride, pushed = _move_weight(rows, scratch, stride, pushed)
         step, rate = step + 1, rate * effort.decay
-        step += effort.hasty and step == effort.steps
 
 
 @formula

@@ -15,8 +15,7 @@ WEIGHT_STRIDE, WEIGHT_BRAKE = 0.5, 0.6
 class Effort(NamedTuple):
     """The steps of an ascent, their first sizes, and what it reports beyond its multipliers.
 
-    A `rough` one may take an ellipsoid for a box, and so ends near the best multipliers, not at them.
-    A `hasty` one may keep its last step even where an earlier one was better, which saves a sweep.
+    A `rough` one may take an ellipsoid for a box, and so ends only near the best multipliers.
     """
 
     steps: int
@@ -26,4 +25,3 @@ class Effort(NamedTuple):
     for_search: bool = False
     with_points: bool = False
     rough: bool = False
-    hasty: bool = False

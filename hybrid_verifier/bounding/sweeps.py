@@ -44,7 +44,8 @@ OPERAND_FIELDS = 7
 class Tile(NamedTuple):
     """Coefficients, values and intervals by value, then the records of units and of operands.
 
-    `drive` is what sketched frames add to each value. `limited` marks the operands that some row of the tile holds tighter than the root does.
+    `drive` is what sketched frames add to each value. `limited` marks the operands that some row of
+    the tile holds tighter than the root does.
     """
 
     c: View

@@ -167,7 +167,7 @@ def save_multipliers(
 
 @routine
 def weigh_operands(program: PackedProgram, layout: Layout, tile: Tile) -> None:
-    """Leaves the gains in `y`. A unit's goes to its operands, and on from an activation to its source."""
+    """Leaves the gains in `y`. A unit's goes to its operands, an activation's to its source."""
     gain = tile.y
     for v in within(layout.live, program.nodes[0].start, len(layout.slope)):
         gain[v] = 0

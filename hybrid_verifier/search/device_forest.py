@@ -1,7 +1,7 @@
 """Grows refinement's trees on a torch device, which pays for each launch more than for its leaves.
 
-So unlike `forest.py` it splits many leaves of every tree in a round, and checks them as it goes. All
-that a leaf has for each unit or operand stays on the device.
+So unlike `forest.py` it splits many leaves of every tree in a round, and checks them as it goes.
+All that a leaf has for each unit or operand stays on the device.
 """
 
 import numpy as np
@@ -10,7 +10,7 @@ from hybrid_verifier.arrays import Array, Floats, Integers, indices_for, namespa
 from hybrid_verifier.bounding.engine import Engine
 from hybrid_verifier.bounding.problem import BoundJob
 from hybrid_verifier.bounding.rows import Leaves
-from hybrid_verifier.bounding.schedule import Effort
+from hybrid_verifier.search.growing import Efforts
 from hybrid_verifier.search.splits import Cuts
 from hybrid_verifier.trusted.domain import Domain
 from hybrid_verifier.trusted.target_trees import TargetTrees
@@ -24,7 +24,7 @@ def grow_on_device(
     job: BoundJob,
     cuts: Cuts,
     quota: Integers,
-    efforts: tuple[Effort, Effort],
+    efforts: Efforts,
     engine: Engine,
 ) -> tuple[TargetTrees, int]:
     """As `grow_forest`. A leaf has a slot in the arrays, and its lower half inherits it."""
@@ -36,7 +36,7 @@ def grow_on_device(
     fresh: Integers
     parents: Integers
     node[:used] = tree[:used] = fresh = parents = np.arange(used)
-    effort, count = efforts[0], np.ones(used, np.int64)
+    effort, count = efforts.patient, np.ones(used, np.int64)
     while len(fresh):
         old, new = (indices_for(each, alpha) for each in (parents, fresh))
         step, known = root.bound_on(trees, node[fresh], engine.device), bound[parents]
@@ -51,7 +51,7 @@ def grow_on_device(
         )
         column[fresh], gain, *ends = found.split.T
         points = cuts.points(job.layout.operands.members[column[fresh]], *ends)
-        point[fresh], effort = np.where(gain > 0, points, np.nan), efforts[1]
+        point[fresh], effort = np.where(gain > 0, points, np.nan), efforts.short
         worst = _worst(tree[:used], bound[:used], point[:used], count, quota, rows.goal)
         new, parents = used + np.arange(len(worst)), worst.repeat(2)
         fresh, tree[new] = np.stack([worst, new], axis=1).ravel(), tree[worst]

@@ -8,7 +8,7 @@ slack, and those shares compound.
 import time
 from collections.abc import Iterator
 from concurrent.futures import wait
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -27,20 +27,27 @@ from hybrid_verifier.deadline import NEVER, Deadline
 from hybrid_verifier.options import Branching
 from hybrid_verifier.search.context import Context
 from hybrid_verifier.search.device_forest import grow_on_device
-from hybrid_verifier.search.forest import grow_forest, leaf_bytes
+from hybrid_verifier.search.forest import grow_forest
+from hybrid_verifier.search.growing import Efforts, leaf_bytes
 from hybrid_verifier.search.slack_shares import slack_shares
 from hybrid_verifier.search.splits import Cuts
 from hybrid_verifier.trusted.target_trees import TargetTrees
 from hybrid_verifier.verdicts import Stage
 
 _LOOK = Effort(steps=3, for_search=True, rough=True)
-_AT_THE_ROOT = Effort(steps=6, decay=0.73, for_search=True, rough=True)
-_AFTER_A_SPLIT = Effort(4, 0.07, 0.7, decay=0.85, for_search=True, rough=True, hasty=True)
+_AFTER_A_SPLIT = Effort(5, alpha_rate=0.12, beta_rate=0.45, decay=0.85, for_search=True, rough=True)
 
-_EVENNESS = 0.85
+_PATIENT_STEPS, _LAST_RATE = (6, 16), 0.1
+"""More splits earn more of those steps. The last step is this share of the first."""
+
+_PAST_ZERO = 1e-4
+"""Of the bound so far. A goal of zero in float32 might just be missed in float64."""
+_EVENNESS = 0.75
 """Splits go by this power of an end's worth, since its estimate is rough."""
-_ROOT_COST, _SAMPLE = 1.0, 0.1
-"""In splits, what a tree costs before its first. The pace counts after this share of a pass."""
+_ROOT_COST = 1.5
+"""In splits, what a tree costs before its first."""
+_PRIOR = 0.25
+"""The last pass's pace weighs as much as this share of the present one."""
 _TREE_BYTES, _GROUP_BYTES, _DEVICE_GROUP_BYTES = 1 << 27, 24 << 20, 1 << 30
 
 
@@ -49,25 +56,34 @@ class Refinement:
     """Value v has the *ends* 2·v, its lower bound, and 2·v + 1, its upper bound."""
 
     context: Context
+    _paces: dict[int, float] = field(default_factory=dict)
+    """By node, the seconds that the last pass took for each split that it allowed."""
 
     def run(self, splits: float, finish: Deadline = NEVER) -> None:
         """One pass through the program, that costs as much as so many splits for every end.
 
-        With a moment to `finish` at, the later nodes get more or fewer, by the pace so far.
+        With a moment to `finish` at, a pass after the first takes as many as fit.
         """
         context, root, first = self.context, self.context.state.root, 0
-        (shares, cost), started, done = self._shares(), time.monotonic(), 0.0
-        for n in tightened_nodes(context.problem.program):
+        program, steps = context.problem.program, int(np.clip(splits / 2, *_PATIENT_STEPS))
+        patient = Effort(steps, decay=_LAST_RATE ** (1 / steps), for_search=True, rough=True)
+        shares, paces = self._shares(), np.zeros(2 * len(root.box.lower))
+        for n, pace in self._paces.items():
+            paces[self._ends(n)] = pace
+        took = expected = _PRIOR * finish.remaining or 1.0
+        for n in tightened_nodes(program):
             root.propagate(first, n + 1)
-            first, own = n + 1, slice(2 * context.problem.program.nodes["start"][n], None)
-            if finish != NEVER and done > _SAMPLE * splits * cost.sum():
-                work = finish.remaining * done / (time.monotonic() - started)
-                affordable = (work - _ROOT_COST * cost[own].sum()) / (shares * cost)[own].sum()
-                splits = float(np.clip(np.nan_to_num(affordable), splits / 2, splits * 1.25))
-            if len(ends := self._ends(n)):
-                quota = np.rint(splits * shares[ends]).astype(np.int64)
-                self._grow_all(self._job(n, ends), quota)
-                done += (quota + _ROOT_COST) @ cost[ends]
+            first, later = n + 1, slice(2 * program.nodes["start"][n], None)
+            if not len(ends := self._ends(n)):
+                continue
+            if finish != NEVER and (each := shares[later] @ paces[later]):
+                left = finish.remaining * expected / took - _ROOT_COST * paces[later].sum()
+                splits = float(np.fmax(0, left / each))
+            quota, started = np.rint(splits * shares[ends]).astype(np.int64), time.monotonic()
+            self._grow_all(self._job(n, ends), quota, Efforts(patient, _AFTER_A_SPLIT))
+            seconds, allowed = time.monotonic() - started, quota + _ROOT_COST
+            took, expected = took + seconds, expected + allowed @ paces[ends]
+            self._paces[n] = seconds / allowed.sum()
         context.state.close_rivals()
         context.tally.stages.add(Stage.REFINE)
 
@@ -95,11 +111,12 @@ class Refinement:
         outputs = self.context.problem.question.program.outputs
         enough = self._cuts.rectified[values] | (values >= outputs.start)
         known = np.where(top, -box.upper[values], box.lower[values])
-        return Rows.of(values, np.where(top, -1, 1), 0, known, np.where(enough, 0, np.inf))
+        goal = np.where(enough, _PAST_ZERO * abs(known), np.inf)
+        return Rows.of(values, np.where(top, -1, 1), 0, known, goal)
 
     @np.errstate(all="ignore")  # an end that is not refined has no cost
-    def _shares(self) -> tuple[Floats, Floats]:
-        """Each end's share of the splits, by its worth for its cost, and the cost of a split."""
+    def _shares(self) -> Floats:
+        """Each end's share of the splits, by its worth for its cost."""
         problem, box = self.context.problem, self.context.state.root.box
         nodes, cost = tightened_nodes(problem.program), np.zeros(2 * len(box.lower))
         for n in nodes:
@@ -109,7 +126,7 @@ class Refinement:
             gains = (self._gains(n, ends) for n in nodes[::-1] if len(ends := self._ends(n)))
             worth = slack_shares(box, problem.question.program.outputs, self._cuts.rectified, gains)
         shares = np.nan_to_num(worth / cost) ** _EVENNESS
-        return np.nan_to_num(shares * cost.sum() / (shares @ cost), posinf=0), cost
+        return np.nan_to_num(shares * cost.sum() / (shares @ cost), posinf=0)
 
     def _job(self, n: int, ends: Integers) -> BoundJob:
         problem, root, layout = self.context.problem, self.context.state.root, self._layout(n, ends)
@@ -121,7 +138,7 @@ class Refinement:
         job.rows.known[:], job.rows.goal[:] = np.inf, np.inf
         return ends, job.layout.operands.members, self.context.engine.run(job, _LOOK).gain
 
-    def _grow_all(self, job: BoundJob, quota: Integers) -> None:
+    def _grow_all(self, job: BoundJob, quota: Integers, efforts: Efforts) -> None:
         root, engine, each = self.context.state.root, self.context.engine, leaf_bytes(job.layout)
         quota = quota.clip(max=_TREE_BYTES // each)
         grow, threads = (grow_on_device, 1) if engine.accelerator else (grow_forest, engine.threads)
@@ -131,7 +148,7 @@ class Refinement:
         @np.errstate(all="ignore")  # each thread has its own setting
         def grown(own: Integers) -> tuple[TargetTrees, int]:
             part = job._replace(rows=job.rows.take(own))
-            return grow(root, part, self._cuts, quota[own], (_AT_THE_ROOT, _AFTER_A_SPLIT), engine)
+            return grow(root, part, self._cuts, quota[own], efforts, engine)
 
         if threads == 1:
             groups = [grown(own) for own in dealt]

@@ -19,6 +19,7 @@ from hybrid_verifier.question.region import Region
 from hybrid_verifier.search.attack import descend
 from hybrid_verifier.search.attributions import shap_terms
 from hybrid_verifier.search.forest import grow_forest
+from hybrid_verifier.search.growing import Efforts
 from hybrid_verifier.search.precision import rounding_could_undo
 from hybrid_verifier.search.splits import Cuts
 from hybrid_verifier.trusted.domain import Domain
@@ -42,7 +43,7 @@ def warm_kernels() -> None:
     layout = plan(problem.program, root.box, margin, for_leaves=True)
     leaves = whole(problem, root.box, layout)
     job = BoundJob(problem, root.box, layout, leaves, Rows.of(margin), root.bound())
-    grow_forest(root, job, cuts, np.ones(1, np.int64), (effort, effort), Engine())
+    grow_forest(root, job, cuts, np.ones(1, np.int64), Efforts(effort, effort), Engine())
     cuts.points(margin, one[0], one[0])
     gram(np.ones((1, 1, 1, 1)), one)
     points = problem.fast.scatter(LANES, np.random.default_rng(0))

@@ -7,8 +7,9 @@ import pytest
 
 import tiny
 from hybrid_verifier.bounding import engine
+from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.options import Options
-from hybrid_verifier.search import strategies
+from hybrid_verifier.search import forest, strategies
 from hybrid_verifier.search.decide import Search, decide
 from hybrid_verifier.search.refinement import Refinement
 from hybrid_verifier.trusted.domain import BoundStep, Domain
@@ -41,12 +42,47 @@ def test_refined_intervals_are_narrower_and_hold_every_sample(kind, norm):
     assert (box.upper - box.lower)[operands].sum() < 0.98 * width
 
 
+def test_a_tree_with_splits_to_spare_finds_a_relu_network_s_exact_range():
+    """One feature and three steps, so a grid comes close to every extreme."""
+    question = tiny.question(3, "relu", 0.8, steps=3, features=1, units=6)
+    context = after_alpha_crown(question)
+    axes = np.linspace(*question.region.inner_box, 61).reshape(61, -1).T
+    values = question.program.evaluate(np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 3, 1))
+    box, least, most = context.state.root.box, values.min(0), values.max(0)
+    crossing = context.problem.program.is_operand & (least < 0) & (most > 0)
+
+    def excess():
+        return ((box.upper - box.lower) / (most - least + 1e-12))[crossing].max()
+
+    assert excess() > 1.1
+    Refinement(context).run(500)
+    assert 1 <= excess() < 1.02
+
+
+def test_a_pass_that_is_out_of_time_takes_no_splits():
+    context = after_alpha_crown(tiny.question(1, "tanh", 0.7, steps=4, units=5))
+    (refinement := Refinement(context)).run(4)
+    splits = context.tally.statistics.bound_splits
+    refinement.run(100, Deadline.after(0))
+    assert context.tally.statistics.bound_splits == splits > 0
+
+
+@pytest.mark.parametrize("leaves", [[1], [0, 3], [-1]])
+def test_only_a_node_that_has_been_made_can_be_split(leaves):
+    trees = Domain(tiny.question(0)).trees(np.arange(3), np.array([7]), np.ones(1))
+    with pytest.raises(ValueError, match="no such node"):
+        trees.split(np.array(leaves), np.zeros(len(leaves), int), np.zeros(len(leaves)))
+    assert trees.split(np.array([0, 2]), np.zeros(2, int), np.zeros(2)).tolist() == [1, 2, 3, 4]
+
+
 FAULTS = {
     "the splits": before(TargetTrees, "split", lambda given: given[1:]),
     "the halves": after(TargetTrees, "split"),
     "the targets": after(Domain, "trees", lambda given, _: given[1:]),
     "the nodes": after(Domain, "bound_on", lambda given, step: (given[2], step.leaves)),
     "the kernel": after(engine, "ascend", lambda given, proposal: (given[0][3:5], proposal)),
+    "the forest": before(forest, "_check", lambda given: (given[3][7], *given[3][9:], given[4])),
+    "its multipliers": after(forest, "_multipliers", lambda given, _: given[2:]),
     "all that is checked": before(BoundStep, "check", lambda given: given[1][:5]),
     "the outcome": after(engine.Engine, "run", lambda _, outcomes: outcomes),
 }
