@@ -17,6 +17,10 @@ from hybrid_verifier.search.frontier import NO_SPLIT, LeafBatch
 from hybrid_verifier.search.splits import Cuts
 from hybrid_verifier.verdicts import Stage
 
+_SKETCH_ERROR = 3.0
+"""Over a frame's entries, as a share of all that a margin's bound is below its clean value. A leaf
+with a smaller deficit needs the true frames."""
+
 
 @dataclass(frozen=True, eq=False)
 class Bounder:
@@ -27,6 +31,12 @@ class Bounder:
     @cached_property
     def cuts(self) -> Cuts:
         return Cuts.of(self.context.problem.question.program, self.layout.operands.members)
+
+    @cached_property
+    def _too_fine(self) -> float:
+        context = self.context
+        below = (context.falsifier.clean - context.state.rival_bounds)[context.state.open_rivals]
+        return float(_SKETCH_ERROR * below.max(initial=0) / context.problem.fast.region.width)
 
     def open_leaves(self) -> LeafBatch:
         """Every open leaf, with its rival's most promising margin to bound."""
@@ -84,6 +94,8 @@ class Bounder:
 
     def run(self, batch: LeafBatch, rows: Rows, effort: Effort) -> RowBounds:
         problem, state = self.context.problem, self.context.state
+        if effort.rough and batch.depth.any() and abs(batch.estimate).max() < self._too_fine:
+            effort = effort._replace(rough=False)
         step = state.bound(batch.leaf)
         leaves = Leaves(*step.leaves[1:], batch.alpha, batch.beta)
         job = BoundJob(problem, state.root.box, self.layout, leaves, rows, step)

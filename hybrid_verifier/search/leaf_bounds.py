@@ -16,8 +16,8 @@ from hybrid_verifier.search.frontier import NO_SPLIT, LeafBatch
 from hybrid_verifier.search.least_area import least_area_points
 from hybrid_verifier.search.narrowing import Narrower
 
-_FIRST = Effort(steps=20, alpha_rate=0.4, decay=0.88, for_search=True)
-_AFTER_A_CHANGE = Effort(steps=5, alpha_rate=0.25, decay=0.85, for_search=True)
+_FIRST = Effort(steps=20, alpha_rate=0.4, decay=0.88, for_search=True, rough=True)
+_AFTER_A_CHANGE = Effort(steps=5, alpha_rate=0.25, decay=0.85, for_search=True, rough=True)
 _PATIENT = Effort(steps=200, alpha_rate=0.2, decay=0.97, for_search=True)
 
 _CPU_BATCH, _GPU_BATCH, _BATCH_BYTES = 64, 4096, 1 << 22
@@ -99,7 +99,9 @@ class BetaCrown(LeafBounds):
     def bound(self, batch: LeafBatch, first: bool) -> Bounded:
         if self._workers and batch.size >= _LEAVES_A_THREAD * len(self._workers):
             return self._in_parts(batch, first)
-        found = self.bounder.margins(batch, _FIRST if first else _AFTER_A_CHANGE)
+        # The leaves that another search hands on start with no multipliers, however deep they are.
+        effort = (_PATIENT if batch.depth.any() else _FIRST) if first else _AFTER_A_CHANGE
+        found = self.bounder.margins(batch, effort)
         bounded, (unproved,) = Bounded.by(found, batch), (found.proved <= 0).nonzero()
         return self.narrowed(bounded, unproved) if len(unproved) else bounded
 

@@ -21,17 +21,15 @@ from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.search.bounder import Bounder
 from hybrid_verifier.search.frontier import LeafBatch
 
-_FEWEST_STEPS, _MOST_STEPS = 5.0, 40.0
-_UNSETTLED, _SHORT, _MORE, _FEWER = 0.25, 0.003, 1.5, 0.85
-"""Ascents get more steps while over this share of them ends short of what was known before."""
+_FEWEST_STEPS, _STEPS_A_SPLIT, _MOST_STEPS = 8, 0.7, 40
 
-_SHARE, _MOST_ENDS = 0.75, 192
+_SHARE, _MOST_ENDS = 0.65, 192
 """A leaf narrows the fewest ends that promise its deficit, or this share of all they promise."""
 
 _WORTH_KEEPING = 0.01
 """The share of its width that an interval must lose for the change to be checked and kept."""
 
-_FIRST_WEIGHT = 5.0
+_FIRST_WEIGHT = 3.0
 """The multiplier of margin ≤ 0 starts at the interval's width over this many times the deficit."""
 
 _USUAL_LOSS, _LARGEST_LOSS, _PRIOR_ROWS, _FORGETTING = 0.15, 0.9, 3.0, 0.03
@@ -41,12 +39,11 @@ _AGAINST_A_SPLIT, _LEAST_PROGRESS = 0.7, 0.005
 
 
 class Narrower:
-    """Learns what share of its interval each end tends to lose, and how long ascents must be."""
+    """Learns what share of its interval each end tends to lose."""
 
     def __init__(self, bounder: Bounder) -> None:
         self._bounder, self._rectified = bounder, bounder.cuts.rectified[:, None]
         self._loss = np.full((len(bounder.cuts.output), 2), _USUAL_LOSS, np.float32)
-        self._steps = _FEWEST_STEPS
 
     def narrow(self, batch: LeafBatch, gain: Array) -> None:
         """From then on a leaf's intervals hold only where its own rival wins."""
@@ -68,17 +65,9 @@ class Narrower:
             constraint=batch.margin[leaf],
             weight=_FIRST_WEIGHT * deficit[leaf] / width,
         )
-        found = self._bounder.run(batch, rows, self._effort())
+        found = self._bounder.run(batch, rows, _effort(batch.depth.mean()))
         proved = np.maximum(known, found.proved)
         self._learn(end, np.fmin((proved - known) / width, _LARGEST_LOSS))
-        short = np.count_nonzero(found.estimate < known - _SHORT * width)
-        change = _MORE if short > _UNSETTLED * count else _FEWER
-        self._steps = min(max(self._steps * change, _FEWEST_STEPS), _MOST_STEPS)
-
-    def _effort(self) -> Effort:
-        """A longer ascent also ends in smaller steps."""
-        steps = round(self._steps)
-        return Effort(steps, alpha_rate=0.3, beta_rate=0.45, decay=(1.6 / steps) ** (1 / steps))
 
     @np.errstate(all="ignore")  # a stable unit has no gain, whatever this makes of its gap
     def _promise(self, lower: Array, upper: Array, gain: Array) -> Array:
@@ -101,6 +90,12 @@ class Narrower:
         rows, total = (np.bincount(ends, weights, len(loss)) for weights in (None, losses))
         loss += (total - rows * loss) / (rows + _PRIOR_ROWS)
         loss += (_USUAL_LOSS - loss) * _FORGETTING
+
+
+def _effort(depth: float) -> Effort:
+    """Deep leaves need longer ascents, which also end in smaller steps."""
+    steps = min(round(_FEWEST_STEPS + _STEPS_A_SPLIT * depth), _MOST_STEPS)
+    return Effort(steps, 0.3, 0.45, decay=(1.6 / steps) ** (1 / steps), rough=True)
 
 
 def worth_repeating(before: Floats, after: Floats, greatest_gain: Floats) -> Flags:

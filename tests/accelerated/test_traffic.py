@@ -102,7 +102,7 @@ def test_trees_wait_once_for_each_batch_and_keep_their_leaves_there(card, monkey
 def test_a_rival_s_tree_waits_five_times_for_a_batch_and_keeps_its_leaves_there(card, monkeypatch):
     for effort in ("_FIRST", "_AFTER_A_CHANGE"):
         monkeypatch.setattr(leaf_bounds, effort, Effort(0, for_search=True))
-    monkeypatch.setattr(narrowing.Narrower, "_effort", lambda _: Effort(0))
+    monkeypatch.setattr(narrowing, "_effort", lambda _: Effort(0))
     monkeypatch.setattr(branch_and_bound, "worth_repeating", lambda _, after, __: after > np.inf)
     monkeypatch.setattr(BranchAndBound, "_try_minimisers", Mock())
     options = Options.of(mode="refine", depth=1, attack=False)

@@ -82,10 +82,11 @@ def test_the_leaves_that_are_handed_on_hold_the_witness(known, monkeypatch):
 
 def test_a_tree_that_is_kept_saves_splits(known, monkeypatch):
     grid, found = known
-    _, whole, looks = cut_short(grid.at(found.lower), np.inf, monkeypatch)
-    earlier, *_ = cut_short(grid.at(found.lower), looks - 3, monkeypatch)
-    rest = earlier.shrunk(found.lower, OPTIONS, keep_tree=True).answer(thorough=True)
-    assert rest.verdict == "verified"
+    eps = 0.97 * found.lower  # so that no leaf needs a solver
+    _, whole, looks = cut_short(grid.at(eps), np.inf, monkeypatch)
+    earlier, *_ = cut_short(grid.at(eps), looks - 3, monkeypatch)
+    rest = earlier.shrunk(eps, OPTIONS, keep_tree=True).answer(thorough=True)
+    assert whole.verdict == rest.verdict == "verified"
     assert rest.statistics.splits < whole.statistics.splits
 
 

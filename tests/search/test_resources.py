@@ -86,7 +86,7 @@ def test_threads_that_share_rows_change_nothing(kind, eps, monkeypatch):
     [
         ("relu", 0.5, 0.02, "verified"),
         ("relu", 0.5, -0.02, "falsified"),
-        ("tanh", 0.15, 0.02, "verified"),
+        ("tanh", 0.15, 0.008, "verified"),
     ],
 )
 def test_threads_that_take_whole_leaves_give_the_verdict(kind, eps, slack, verdict, monkeypatch):
