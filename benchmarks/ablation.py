@@ -9,18 +9,11 @@ from statistics import geometric_mean
 from unittest.mock import patch
 
 import lists
-from hybrid_verifier.search import branch_and_bound, branching, decide, leaf_bounds, strategies
-from hybrid_verifier.search.context import Context
-
-
-def _one_turn(context: Context) -> list[float]:
-    strategies.attack_harder(context)
-    return [math.inf]
-
+from hybrid_verifier.search import branch_and_bound, branching, decide, leaf_bounds
 
 _NO_NARROWING = leaf_bounds.BetaCrown, "narrowed", lambda self, before, _: before
 _NO_REPEATS = branch_and_bound, "worth_repeating", lambda before, after, gain: after < -math.inf
-_NO_REFINEMENT = decide, "turns", _one_turn
+_NO_REFINEMENT = decide, "turns", lambda context: [math.inf]
 _NO_WEIGHTS = decide, "make_rule", lambda bounder: branching.by_gain
 _GAIN = {"branching": "gain"}
 _STEPS = {

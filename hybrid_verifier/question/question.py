@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -156,7 +156,15 @@ class Question:
 
     def rival_margins(self, margins: Floats) -> Floats:
         """Each rival's largest margin: `[..., outputs]` to `[..., rivals]`."""
-        return np.stack([margins[..., list(r.margins)].max(-1) for r in self.rivals], axis=-1)
+        return margins[..., self.margin_table].max(-1)
+
+    @cached_property
+    def margin_table(self) -> Integers:
+        """`[rivals, most]`: each rival's margins, repeated to fill its row."""
+        most = max(len(rival.margins) for rival in self.rivals)
+        table = np.array([(rival.margins * most)[:most] for rival in self.rivals])
+        table.setflags(write=False)
+        return table
 
     def violation_margins(self, margins: Floats) -> Floats:
         """The same without the guards, which no attack aims at and no result shows."""

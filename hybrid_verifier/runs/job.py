@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 from hybrid_verifier.bounding.devices import with_fallback
 from hybrid_verifier.options import Options
+from hybrid_verifier.runs.asking.instance import Begun, Instance
 from hybrid_verifier.runs.result import Result, failed
 from hybrid_verifier.runs.together import triage_together
 from hybrid_verifier.search import decide
@@ -69,10 +70,11 @@ class Attempt:
 
     job: Job
     options: Options | None = None
+    begun: Begun | None = None
 
 
-Attempted = tuple[Result | None, float]
-"""An attempt's result, if it reached one, and the seconds that it took."""
+Attempted = tuple[Result | Begun | None, float]
+"""An attempt's result or what it has begun, if either, and the seconds that it took."""
 
 
 @cache
@@ -92,10 +94,13 @@ def perform(attempt: Attempt) -> Attempted:
     return result, time.monotonic() - started
 
 
-def _tried(attempt: Attempt, lost: float) -> Result | None:
-    if (options := attempt.options) is None:
-        return attempt.job.triage()
-    return attempt.job.decide(replace(options, timeout=max(0.0, options.timeout - lost)))
+def _tried(attempt: Attempt, lost: float) -> Result | Begun | None:
+    job, options = attempt.job, attempt.options
+    if options is None:
+        return job.begin() if type(job) is Instance else job.triage()
+    if attempt.begun and not lost:
+        return attempt.begun.finish(options)
+    return job.decide(replace(options, timeout=max(0.0, options.timeout - lost)))
 
 
 def perform_all(attempts: list[Attempt]) -> list[Attempted]:

@@ -1,6 +1,7 @@
 """What all the parts of one search share."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from hybrid_verifier.bounding.engine import Engine
@@ -15,7 +16,8 @@ from hybrid_verifier.trusted.state import ProofState
 @dataclass(eq=False)
 class Context:
     """Only `state` knows what is proved. `horizon` is how many steps back CROWN needs to look,
-    `pass_seconds` is what α-CROWN took, and `levels` are those of the forward passes so far."""
+    `pass_seconds` is what α-CROWN took, `levels` are those of the forward passes so far, and `done`
+    are the steps on the whole region that have been taken."""
 
     problem: Problem
     options: Options
@@ -25,5 +27,11 @@ class Context:
     tally: Tally
     horizon: int | None = None
     pass_seconds: float = math.inf
-    attacked_harder: bool = False
     levels: set[Level] = field(default_factory=set)
+    done: set[Callable[["Context"], None]] = field(default_factory=set)
+
+    def take(self, step: Callable[["Context"], None]) -> None:
+        """Takes a step, unless it has been taken or no rival is open."""
+        if step not in self.done and len(self.state.open_rivals):
+            step(self)
+            self.done.add(step)

@@ -27,7 +27,13 @@ from hybrid_verifier.search.falsifier import Falsified, Falsifier
 from hybrid_verifier.search.frontier import LeafBatch
 from hybrid_verifier.search.lower_end import Bisection
 from hybrid_verifier.search.precision import TooFine
-from hybrid_verifier.search.strategies import may_take_turns, strategy_for
+from hybrid_verifier.search.strategies import (
+    attack_harder,
+    forward,
+    forward_on_the_hull,
+    may_take_turns,
+    strategy_for,
+)
 from hybrid_verifier.search.tally import Tally
 from hybrid_verifier.search.turns import turns
 from hybrid_verifier.search.warming import warm_kernels
@@ -56,11 +62,16 @@ def prepare(options: Options) -> None:
         import hybrid_verifier.search.explainer  # noqa: F401
 
 
-def decide(question: Question, options: Options) -> Answer:
-    """An `unknown` comes with a smaller radius that is proved, for which time is held back."""
+def decide(question: Question, options: Options, begun: "Search | None" = None) -> Answer:
+    """An `unknown` comes with a smaller radius that is proved, for which time is held back.
+
+    It goes on from a search that `triage` has `begun`.
+    """
     started, held = time.perf_counter(), _held_back(question, options)
     timeout = options.timeout - max(0, held - _GRACE_SECONDS)
-    answer = Search(question, replace(options, timeout=timeout)).answer(thorough=True)
+    shortened = replace(options, timeout=timeout)
+    search = begun.resumed(shortened) if begun else Search(question, shortened)
+    answer = search.answer(thorough=True)
     if answer.verdict != Verdict.UNKNOWN or not held:
         return answer
     left = max(_GRACE_SECONDS, started + options.timeout - time.perf_counter())
@@ -94,11 +105,17 @@ def probe(question: Question, options: Options, deadline: Deadline) -> Answer:
     return Search(question, options, deadline=deadline).probe()
 
 
-def triage(question: Question, options: Options) -> Answer | None:
-    """The answer that `decide` would give, if its first few milliseconds find it."""
+def triage(question: Question, options: Options) -> "Answer | Search | None":
+    """The answer that `decide` would give, if its first few milliseconds find it.
+
+    Else the search so far, unless haste may have weakened a step of it, or a GPU took part.
+    """
     hurried = replace(options, timeout=min(options.timeout, _TRIAGE_SECONDS))
-    answer = Search(question, hurried).answer(thorough=False)
-    return None if answer.verdict == Verdict.UNKNOWN else answer
+    answer = (search := Search(question, hurried)).answer(thorough=False)
+    if answer.verdict != Verdict.UNKNOWN:
+        return answer
+    unhurried = answer.seconds < hurried.timeout / 2 and not search.context.tally.reasons
+    return search if unhurried and answer.device == Device.CPU else None
 
 
 class _OverBudget(Exception):
@@ -128,6 +145,17 @@ class Search:
         self._strategy = strategy_for(options, problem)
         self._layout: Layout | None = None
 
+    def resumed(self, options: Options) -> "Search":
+        """This search on a new clock. Only the timeout and the threads of `options` may differ."""
+        context, self._started = self.context, time.perf_counter()
+        context.options, context.engine = (
+            options,
+            Engine(Deadline.after(options.timeout), options.threads),
+        )
+        context.falsifier.deadline = context.engine.deadline
+        context.done -= {forward, forward_on_the_hull}  # with more time, their level may be higher
+        return self
+
     def shrunk(self, eps: float, options: Options, *, keep_tree: bool) -> "Search":
         """A search at a radius no larger, that starts from what this undecided one has proved."""
         state = self.context.state.shrunk(eps, keep_leaves=keep_tree)
@@ -142,8 +170,7 @@ class Search:
         context, strategy, found, reached = self.context, self._strategy, None, None
         try:
             for step in strategy.cheap + (_check_precision, *strategy.costly) * thorough:
-                if len(context.state.open_rivals):
-                    step(context)
+                context.take(step)
             if thorough and len(context.state.open_rivals):
                 finite = has_cases(context.problem.question)
                 (self._search_cases if finite else self._search_leaves)()
@@ -199,11 +226,15 @@ class Search:
 
     def _search_leaves(self) -> None:
         refines = self._strategy.refines and may_take_turns(self.context.options)
-        for seconds in turns(self.context) if refines else [math.inf]:
-            if self._search_tree(seconds):
+        for turn, seconds in enumerate(turns(self.context) if refines else [math.inf]):
+            if refines and seconds == math.inf:
+                self.context.take(attack_harder)
+            if seconds and self._search_tree(seconds):
                 return
             self.context.state.reopen()
             self._layout = None
+            if turn:
+                self.context.take(attack_harder)
 
     def _search_tree(self, turn: float) -> bool:
         context, options, state = self.context, self.context.options, self.context.state

@@ -29,7 +29,7 @@ RootStep = Callable[[Context], None]
 
 _CROWN = CrownPass(Effort(steps=0, rough=True))
 _ALPHA_CROWN = CrownPass(Effort(steps=10, decay=0.82, rough=True))
-_MARGINS = Effort(steps=20, decay=0.88)
+_MARGINS = Effort(steps=16, decay=0.85, rough=True)
 
 _CROWN_PASSES = 30
 """α-CROWN and a first few splits cost about as much as so many passes of CROWN."""
@@ -59,17 +59,15 @@ def attack_if_large(context: Context) -> None:
 
 
 def attack_harder(context: Context) -> None:
-    if not context.attacked_harder:
-        context.attacked_harder = True
-        context.falsifier.from_random_points(context.state.open_rivals, rows=32, steps=40)
+    context.falsifier.from_random_points(context.state.open_rivals, rows=32, steps=40)
 
 
 def attack_harder_if_near(context: Context) -> None:
-    """Otherwise it waits for a tree's first turn to fail, if there are turns."""
+    """Otherwise it waits until refinement has failed once, if there is any."""
     falsifier = context.falsifier
     is_far = falsifier.lowest_margin > _NEAR * falsifier.clean.min()
     if not (may_take_turns(context.options) and is_far):
-        attack_harder(context)
+        context.take(attack_harder)
 
 
 def first_level(question: Question, options: Options) -> Level:

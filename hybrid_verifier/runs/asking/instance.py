@@ -27,7 +27,7 @@ from hybrid_verifier.search.answer import Answer, Reason, Unit, Verdict
 
 _NO_PART_OF_THE_QUESTION = ("timeout", "device", "threads")
 """A result stands when only these options change. The store has its own rule for the timeout."""
-_NETWORKS_KEPT = 64
+_NETWORKS_KEPT, _BYTES_A_VALUE = 64, 200
 TRIAGE_SECONDS = 0.25
 
 
@@ -98,12 +98,18 @@ class Instance:
         )
 
     def triage(self) -> Result | None:
+        return found if isinstance(found := self.begin(), Result) else None
+
+    def begin(self) -> "Result | Begun | None":
+        """As `triage`, but keeps what an undecided search has done."""
         try:
             question = self.claim.pose(self.network, self.x, Deadline.after(TRIAGE_SECONDS))
         except OutOfTimeError:
             return None
-        answer = decide.triage(question, self.options)
-        return None if answer is None else self._result(question, answer)
+        found = decide.triage(question, self.options)
+        if isinstance(found, Answer):
+            return self._result(question, found)
+        return Begun(self, found) if found else None
 
     def decide(self, options: Options) -> Result:
         deadline = Deadline.after(options.timeout)
@@ -159,6 +165,27 @@ class Instance:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, network=_unpacked(state["network"]))
+
+
+@dataclass(frozen=True, eq=False)
+class Begun:
+    """An instance's search after triage, to go on with once. In another process it is None."""
+
+    instance: Instance
+    search: decide.Search
+
+    @property
+    def nbytes(self) -> int:
+        """About what keeping it takes."""
+        packed = self.search.context.problem.program
+        return 2 * packed.weights.nbytes + _BYTES_A_VALUE * len(packed.bias)
+
+    def finish(self, options: Options) -> Result:
+        question = self.search.context.problem.question
+        return self.instance._result(question, decide.decide(question, options, self.search))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
 
 
 @lru_cache(maxsize=_NETWORKS_KEPT)

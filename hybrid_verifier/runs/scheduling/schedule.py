@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from hybrid_verifier.runs.asking.instance import Begun
 from hybrid_verifier.runs.job import Attempt, Attempted, Job, perform, perform_all, prepare
+from hybrid_verifier.runs.result import Result
 from hybrid_verifier.runs.scheduling.cluster import Cluster
 from hybrid_verifier.runs.scheduling.cores import gpus, one_thread
 from hybrid_verifier.runs.scheduling.sharing import Pool, Sharing
@@ -23,6 +25,8 @@ _SAMPLE_SECONDS = 0.2
 _TINY = 16
 """So few hard jobs may well be done before a worker would be ready."""
 _LEAST_TIMEOUT = 1e-3
+_BEGUN_BYTES = 1 << 27
+"""For the searches that triage has begun in this process. Any others start again."""
 
 
 def work(
@@ -62,7 +66,7 @@ def work(
 
 
 class _Schedule:
-    """Holds two numbers for each job. The jobs themselves are made again when they are needed."""
+    """Holds two numbers for each job. Most jobs themselves are made again when they are needed."""
 
     def __init__(
         self, jobs: Sequence[Job], watcher: Watcher, cores: int, store: Store | None
@@ -71,6 +75,8 @@ class _Schedule:
         self.pool: Pool | None = None
         self.spent = array("d", bytes(8 * len(jobs)))
         self.hard = array("q")
+        self.begun: dict[int, Begun] = {}
+        self.room = _BEGUN_BYTES
 
     def triage(self, waiting: Sequence[int]) -> Sequence[int]:
         """Settles the easy jobs, and returns the others."""
@@ -118,7 +124,7 @@ class _Schedule:
             if cut:
                 attempt = replace(attempt, options=replace(attempt.options, timeout=left))
             result, seconds = perform(attempt)
-            if cut and result is not None and result.reason == Reason.TIMEOUT:
+            if cut and isinstance(result, Result) and result.reason == Reason.TIMEOUT:
                 return done
             self._settle(position, (result, seconds))
         return len(hard)
@@ -133,16 +139,19 @@ class _Schedule:
             self._settle(position, outcome)
 
     def _search_attempt(self, position: int, threads: int) -> Attempt:
-        job: Any = self.jobs[position]
+        begun = self.begun.pop(position, None)
+        job: Any = begun.instance if begun else self.jobs[position]
         if self.store and position in self.store.open_brackets:
             job = replace(job, earlier=self.store.open_brackets[position])
         timeout = max(_LEAST_TIMEOUT, job.options.timeout - self.spent[position])
-        return Attempt(job, replace(job.options, timeout=timeout, threads=threads))
+        return Attempt(job, replace(job.options, timeout=timeout, threads=threads), begun)
 
     def _settle(self, position: int, outcome: Attempted) -> None:
         result, seconds = outcome
         self.spent[position] += seconds
-        if result is None:
+        if not isinstance(result, Result):
+            if result and result.nbytes <= self.room:
+                self.begun[position], self.room = result, self.room - result.nbytes
             self.hard.append(position)
             self.watcher.defer()
             return
