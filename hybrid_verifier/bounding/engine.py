@@ -1,10 +1,10 @@
 """Runs ascents on threads or a GPU, and hands what they propose to the trusted check."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.deadline import NEVER, Deadline
 from hybrid_verifier.question.question import Question
 from hybrid_verifier.trusted.forward import ForwardTask
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 Passes = Callable[[slice, Any], object]
 """Runs forward passes on some of a list of sets, on a torch device or, for None, on the CPU."""
@@ -99,12 +102,33 @@ class Engine:
         else:
             work(slice(None), None)
 
+    def spread(self, work: Callable[[T], U], items: Sequence[T]) -> list[U]:
+        """`work` on each item, by this thread and others, which stop before an error is raised."""
+        if (helpers := min(self.threads, len(items)) - 1) <= 0:
+            return [work(item) for item in items]
+        turns, found = iter(range(len(items))), {}
+
+        @np.errstate(all="ignore")  # each thread has its own setting
+        def drain() -> None:
+            try:
+                for k in turns:
+                    found[k] = work(items[k])
+            finally:
+                list(turns)  # after an error, no other item is begun
+
+        futures = [_thread_pool(self.threads - 1).submit(drain) for _ in range(helpers)]
+        try:
+            drain()
+        finally:
+            wait(futures := [future for future in futures if not future.cancel()])
+        for future in futures:
+            future.result()
+        return [found[k] for k in range(len(items))]
+
     def _checked(self, job: BoundJob, effort: Effort) -> list[RowBounds]:
         if self.accelerator:
             return self.accelerator.bound(job, effort, self.deadline)
-        pieces = list(self._pieces(job, effort))
-        spread = thread_pool(self.threads).map if min(self.threads, len(pieces)) > 1 else map
-        return list(spread(lambda piece: self._on_cpu(piece, effort), pieces))
+        return self.spread(lambda piece: self._on_cpu(piece, effort), [*self._pieces(job, effort)])
 
     def _pieces(self, job: BoundJob, effort: Effort) -> Iterator[BoundJob]:
         """Whole tiles, so that the result does not depend on the number of threads."""
@@ -140,5 +164,5 @@ def _joined(outcomes: list[RowBounds]) -> RowBounds:
 
 
 @cache
-def thread_pool(threads: int) -> ThreadPoolExecutor:
+def _thread_pool(threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, "ascent")

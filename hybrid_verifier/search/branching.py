@@ -6,9 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from hybrid_verifier.arrays import Array, Floats, like, on_host
-from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.options import Branching
-from hybrid_verifier.search.attributions import shap_terms
 from hybrid_verifier.search.bounder import Bounder
 from hybrid_verifier.search.frontier import NO_SPLIT, LeafBatch
 
@@ -30,9 +28,7 @@ def make_rule(bounder: Bounder) -> Rule:
     if options.branching == Branching.GAIN:
         return by_gain
     if options.branching == Branching.SHAP_GAIN:
-        shares = (np.arange(LANES) + 0.5) / LANES
-        terms = shap_terms(problem, problem.fast.scatter(LANES, rng), shares, deadline)
-        size = np.nan_to_num(np.abs(terms[cuts.output]).mean(axis=1), posinf=0)
+        size = context.shap_sizes[cuts.output]
         context.tally.attribute(cuts.output, size)
         weights = 1 + size / max(size.max(), np.finfo(np.float32).tiny)
         return lambda _, gain: gain * like(weights, gain)

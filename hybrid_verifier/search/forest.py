@@ -1,5 +1,7 @@
 """Has refinement's trees grown on the CPU, and then their leaves checked."""
 
+from threading import Lock
+
 import numpy as np
 
 from hybrid_verifier.arrays import Floats, Integers
@@ -13,7 +15,7 @@ from hybrid_verifier.kernel.lanes import LANES, skip, view
 from hybrid_verifier.kernel.transposing import gather_run
 from hybrid_verifier.search.growing import Efforts, Forest, grow
 from hybrid_verifier.search.splits import Cuts
-from hybrid_verifier.trusted.domain import Domain
+from hybrid_verifier.trusted.domain import BoundStep, Domain
 from hybrid_verifier.trusted.target_trees import TargetTrees
 
 _CHECKED_BYTES = 1 << 20
@@ -26,27 +28,36 @@ def grow_forest(
     """A tree for each of the job's rows, with at most its `quota` of splits, and their total."""
     rows, layout, forest = job.rows, job.layout, Forest.of(job.leaves.alpha[0], quota)
     relaxation = Relaxation.of(job.problem, job.box, layout, efforts.short)
-    scratch, tiles = (
-        Scratch.of(layout),
-        max(1, PIECE // (4 * efforts.short.steps * job.sweep_products)),
-    )
-    while grow(relaxation, rows, cuts, efforts, scratch, forest, tiles):
-        engine.deadline.check()
+    tiles = max(1, PIECE // (4 * efforts.short.steps * job.sweep_products))
+
+    def keep_growing(scratch: Scratch) -> None:
+        while grow(relaxation, rows, cuts, efforts, scratch, forest, tiles):
+            engine.deadline.check()
+
+    threads = min(engine.threads, -(-len(forest.leaves) // LANES))
+    engine.spread(keep_growing, [Scratch.of(layout) for _ in range(threads)])
     operands, used = layout.operands.members, forest.tally["used"][0]
     trees, splits = root.trees(operands, rows.target, rows.sign), forest.splits[: used - len(quota)]
     trees.split(splits["parent"], splits["column"], splits["point"])
     gained = forest.bound[forest.heaps[forest.trees["heap"]]] > rows.known
     slots = np.flatnonzero(gained[forest.leaves["tree"][:used]])
     batch = LANES * max(1, min(tiles, _CHECKED_BYTES // (16 * LANES * len(operands))))
-    for first in range(0, len(slots), batch):
+    batch = min(batch, LANES * (len(slots) // (LANES * threads) + 1))
+
+    def check(first: int) -> None:
         engine.deadline.check()
-        _check(root, trees, job, forest, slots[first : first + batch])
+        step = _check(root, trees, job, forest, slots[first : first + batch])
+        with committing:
+            step.commit()
+
+    committing = Lock()
+    engine.spread(check, range(0, len(slots), batch))
     return trees, len(splits)
 
 
 def _check(
     root: Domain, trees: TargetTrees, job: BoundJob, forest: Forest, slots: Integers
-) -> None:
+) -> BoundStep:
     leaves, layout = forest.leaves.take(slots), job.layout
     rows = job.rows.take(leaves["tree"])._replace(leaf=np.arange(len(slots)))
     lines = lanes.empty(rows.tiles, len(layout.units.members), 2)
@@ -54,7 +65,7 @@ def _check(
     _multipliers(forest, slots.take(np.arange(rows.tiles * LANES), mode="clip"), lines, beta)
     step = root.bound_on(trees, leaves["node"])
     job._replace(rows=rows, step=step).prove(lines, beta, np.ones(len(slots), bool))
-    step.commit()
+    return step
 
 
 @entry

@@ -1,4 +1,4 @@
-"""The compiled loop that grows refinement's trees, in float32. It holds no lock and proves nothing.
+"""The compiled loop that grows refinement's trees, in float32. It proves nothing.
 
 A tile takes the halves of eight leaves, each the worst of its tree. A short ascent sometimes misses
 a far better bound, so leaves that keep failing to beat their parents wait for a patient one.
@@ -32,6 +32,7 @@ from hybrid_verifier.bounding.sweeps import (
 from hybrid_verifier.bounding.tiles import Scratch, load_units, open_tile, weigh_operands
 from hybrid_verifier.kernel.compiling import entry, formula
 from hybrid_verifier.kernel.lanes import LANES, full, skip, view, where
+from hybrid_verifier.kernel.locking import acquire, release
 from hybrid_verifier.kernel.transposing import scatter_run
 from hybrid_verifier.search.heaps import pop, push
 from hybrid_verifier.search.splits import Cuts, split_point
@@ -46,7 +47,7 @@ def _record(whole: str, **others: type) -> np.dtype[Any]:
     return np.dtype([*((name, np.int32) for name in whole.split()), *others.items()], align=True)
 
 
-_TALLY = _record("used waiting served waited")
+_TALLY = _record("used waiting served waited taken")
 _TREE = _record("quota splits heap size")
 _SPLIT = _record("parent column", point=float)
 _LEAF = _record("tree node depth stalls column", point=float)
@@ -66,8 +67,10 @@ class Forest(NamedTuple):
     By slot there are `leaves`, with the next split of each; their estimated `bound`; the `limits`
     on their paths; and `alpha` and `lines`, whose last rows take what is dropped. Each tree's slots
     are a heap in `heaps`, or in the ring `waiting`. The greatest `claim` gets the next split.
+    The `lock` guards all that is not by slot.
     """
 
+    lock: Integers
     tally: NDArray[Any]
     trees: NDArray[Any]
     claim: Floats
@@ -85,7 +88,8 @@ class Forest(NamedTuple):
         """Roots that wait for their first bounds, with `alpha` to start from."""
         count, slots = len(quota), len(quota) + int(quota.sum())
         forest = cls(
-            tally=np.array([(count, count, 0, 0)], _TALLY),
+            lock=np.zeros(1, np.int64),
+            tally=np.array([(count, count, 0, 0, 0)], _TALLY),
             trees=np.zeros(count, _TREE),
             claim=np.zeros(count),
             heaps=np.zeros(slots, np.int64),
@@ -117,20 +121,20 @@ def grow(
     forest: Forest,
     tiles: int,
 ) -> bool:
-    """Bounds so many tiles of leaves, with a tree for each row. Returns whether more may follow."""
+    """Bounds so many tiles of leaves, with a tree for each row. Returns whether more may follow.
+
+    Threads may share a forest, each with a `scratch` of its own.
+    """
     program, region, box, layout = relaxation[:4]
-    tile, tally = open_tile(program, region, box, layout, scratch), forest.tally[0]
+    tile = open_tile(program, region, box, layout, scratch)
     for v in layout.operands.members:
         operand_record(tile, layout, v)[NOW] = operand_record(tile, layout, v)[BEST] = 0
     for _ in range(tiles):
-        tally.waited += tally.waiting
-        overdue = tally.waiting >= LANES or tally.waited > _LONGEST_WAIT
-        count = 0 if overdue else _take_halves(forest, rows, scratch.leaf)
-        patient = not count
-        if patient:
-            count = _take_waiting(forest, scratch.leaf)
+        count, patient = _take(forest, rows, scratch.leaf)
         if not count:
             return False
+        for lane in range(0, 0 if patient else count, 2):
+            _halve(forest, scratch.leaf[lane], scratch.leaf[lane + 1])
         scratch.leaf[count:] = scratch.leaf[0]
         _load_paths(forest, layout, cuts, scratch, tile)
         load_units(program, layout, forest.alpha, scratch, tile)
@@ -139,10 +143,31 @@ def grow(
         _keep_better(forest, patient, count, scratch, tile)
         weigh_operands(program, layout, tile)
         _choose_splits(forest, box, layout, cuts, count, scratch, tile)
+        acquire(forest.lock)
         for slot in scratch.leaf[:count]:
             _queue(forest, rows, slot)
+        forest.tally[0].taken -= count
+        release(forest.lock)
         _lift_limits(box, layout, scratch, tile)
     return True
+
+
+@formula
+def _take(forest: Forest, rows: Rows, slots: Integers) -> tuple[int, bool]:
+    """How many slots this thread now owns, and whether they have waited. None only at the end."""
+    tally, count, patient, more = forest.tally[0], 0, False, True
+    while more and not count:
+        acquire(forest.lock)
+        tally.waited += tally.waiting
+        overdue = tally.waiting >= LANES or tally.waited > _LONGEST_WAIT
+        count = 0 if overdue else _take_halves(forest, rows, slots)
+        patient = not count
+        if patient:
+            count = _take_waiting(forest, slots)
+        tally.taken += count
+        more = tally.taken > 0
+        release(forest.lock)
+    return count, patient
 
 
 @formula
@@ -157,7 +182,7 @@ def _take_waiting(forest: Forest, slots: Integers) -> int:
 
 @formula
 def _take_halves(forest: Forest, rows: Rows, slots: Integers) -> int:
-    """Splits the worst leaves of the trees that have had the least of their quota."""
+    """The worst leaves of the trees that have had least of their quota, each with a new slot."""
     tally = forest.tally[0]
     for lane in range(0, LANES, 2):
         chosen = 0
@@ -170,7 +195,6 @@ def _take_halves(forest: Forest, rows: Rows, slots: Integers) -> int:
         slots[lane + 1], tally.used = tally.used, tally.used + 1
         tree.size, tree.splits = tree.size - 1, tree.splits + 1
         _renew_claim(forest, rows, chosen)
-        _halve(forest, slots[lane], slots[lane + 1])
     return LANES
 
 

@@ -1,14 +1,13 @@
 """The ways to bound a batch of leaves between two splits."""
 
 from abc import ABC, abstractmethod
-from concurrent.futures import wait
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from hybrid_verifier.arrays import Array, Floats, Integers, indices_for
-from hybrid_verifier.bounding.engine import RowBounds, thread_pool
+from hybrid_verifier.bounding.engine import RowBounds
 from hybrid_verifier.bounding.root import FAST_LIN, tighten
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.search.bounder import Bounder
@@ -95,7 +94,6 @@ class BetaCrown(LeafBounds):
             alone = replace(bounder, engine=replace(engine, threads=1))
             self._workers = [BetaCrown(alone) for _ in range(engine.threads)]
 
-    @np.errstate(all="ignore")  # each thread has its own setting
     def bound(self, batch: LeafBatch, first: bool) -> Bounded:
         if self._workers and batch.size >= _LEAVES_A_THREAD * len(self._workers):
             return self._in_parts(batch, first)
@@ -127,12 +125,8 @@ class BetaCrown(LeafBounds):
     def _in_parts(self, batch: LeafBatch, first: bool) -> Bounded:
         """Deals the leaves out in turn, so that each thread gets its share of the hard ones."""
         count = len(self._workers)
-        parts = (batch.take(np.arange(k, batch.size, count)) for k in range(count))
-        futures = [
-            thread_pool(count).submit(worker.bound, part, first)
-            for worker, part in zip(self._workers, parts, strict=True)
-        ]
-        # If one fails, the others still must not narrow leaves while the verdict is read.
-        wait(futures)
-        batches, gains, befores = zip(*(future.result() for future in futures), strict=True)
+        parts = [batch.take(np.arange(k, batch.size, count)) for k in range(count)]
+        spread = self.bounder.engine.spread
+        found = spread(lambda k: self._workers[k].bound(parts[k], first), range(count))
+        batches, gains, befores = zip(*found, strict=True)
         return Bounded(LeafBatch.join(batches), np.concatenate(gains), np.concatenate(befores))

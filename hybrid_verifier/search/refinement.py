@@ -7,8 +7,7 @@ slack, and those shares compound.
 
 import time
 from collections.abc import Iterator
-from concurrent.futures import wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,7 +16,6 @@ from hybrid_verifier.arrays import (
     Floats,
     Integers,
 )
-from hybrid_verifier.bounding.engine import thread_pool
 from hybrid_verifier.bounding.layout import Layout, plan
 from hybrid_verifier.bounding.problem import BoundJob
 from hybrid_verifier.bounding.root import loose_values, tightened_nodes, whole
@@ -31,7 +29,6 @@ from hybrid_verifier.search.forest import grow_forest
 from hybrid_verifier.search.growing import Efforts, leaf_bytes
 from hybrid_verifier.search.slack_shares import slack_shares
 from hybrid_verifier.search.splits import Cuts
-from hybrid_verifier.trusted.target_trees import TargetTrees
 from hybrid_verifier.verdicts import Stage
 
 _LOOK = Effort(steps=3, for_search=True, rough=True)
@@ -44,6 +41,7 @@ _PAST_ZERO = 1e-4
 """Of the bound so far. A goal of zero in float32 might just be missed in float64."""
 _EVENNESS = 0.75
 """Splits go by this power of an end's worth, since its estimate is rough."""
+_NODES_A_THREAD = 4
 _ROOT_COST = 1.5
 """In splits, what a tree costs before its first."""
 _PRIOR = 0.25
@@ -62,7 +60,7 @@ class Refinement:
     def run(self, splits: float, finish: Deadline = NEVER) -> None:
         """One pass through the program, that costs as much as so many splits for every end.
 
-        With a moment to `finish` at, a pass after the first takes as many as fit.
+        With a moment to `finish` at, a pass after the first takes what fits, up to twice as many.
         """
         context, root, first = self.context, self.context.state.root, 0
         program, steps = context.problem.program, int(np.clip(splits / 2, *_PATIENT_STEPS))
@@ -71,6 +69,7 @@ class Refinement:
         for n, pace in self._paces.items():
             paces[self._ends(n)] = pace
         took = expected = _PRIOR * finish.remaining or 1.0
+        most = 2 * splits
         for n in tightened_nodes(program):
             root.propagate(first, n + 1)
             first, later = n + 1, slice(2 * program.nodes["start"][n], None)
@@ -78,7 +77,7 @@ class Refinement:
                 continue
             if finish != NEVER and (each := shares[later] @ paces[later]):
                 left = finish.remaining * expected / took - _ROOT_COST * paces[later].sum()
-                splits = float(np.fmax(0, left / each))
+                splits = float(np.clip(np.nan_to_num(left / each), 0, most))
             quota, started = np.rint(splits * shares[ends]).astype(np.int64), time.monotonic()
             self._grow_all(self._job(n, ends), quota, Efforts(patient, _AFTER_A_SPLIT))
             seconds, allowed = time.monotonic() - started, quota + _ROOT_COST
@@ -123,7 +122,7 @@ class Refinement:
             cost[self._ends(n)] = problem.products_until[n]
         worth: Floats = cost
         if self.context.options.branching != Branching.GAIN:
-            gains = (self._gains(n, ends) for n in nodes[::-1] if len(ends := self._ends(n)))
+            gains = self._all_gains([n for n in nodes[::-1] if len(self._ends(n))])
             worth = slack_shares(box, problem.question.program.outputs, self._cuts.rectified, gains)
         shares = np.nan_to_num(worth / cost) ** _EVENNESS
         return np.nan_to_num(shares * cost.sum() / (shares @ cost), posinf=0)
@@ -133,30 +132,29 @@ class Refinement:
         leaves = whole(problem, root.box, layout)
         return BoundJob(problem, root.box, layout, leaves, self._rows(ends), root.bound())
 
-    def _gains(self, n: int, ends: Integers) -> tuple[Integers, Integers, Floats]:
-        job = self._job(n, ends)
-        job.rows.known[:], job.rows.goal[:] = np.inf, np.inf
-        return ends, job.layout.operands.members, self.context.engine.run(job, _LOOK).gain
+    def _all_gains(self, nodes: list[int]) -> Iterator[tuple[Integers, Integers, Floats]]:
+        """Threads take whole nodes, but only a few each, since the gains of all would be large."""
+        engine = self.context.engine
+        alone, count = replace(engine, threads=1), _NODES_A_THREAD * engine.threads
+
+        def gains(n: int) -> tuple[Integers, Integers, Floats]:
+            job = self._job(n, ends := self._ends(n))
+            job.rows.known[:], job.rows.goal[:] = np.inf, np.inf
+            return ends, job.layout.operands.members, alone.run(job, _LOOK).gain
+
+        spread = alone.spread if engine.accelerator else engine.spread
+        for first in range(0, len(nodes), count):
+            yield from spread(gains, nodes[first : first + count])
 
     def _grow_all(self, job: BoundJob, quota: Integers, efforts: Efforts) -> None:
         root, engine, each = self.context.state.root, self.context.engine, leaf_bytes(job.layout)
         quota = quota.clip(max=_TREE_BYTES // each)
-        grow, threads = (grow_on_device, 1) if engine.accelerator else (grow_forest, engine.threads)
-        room = _DEVICE_GROUP_BYTES if engine.accelerator else _GROUP_BYTES * threads
-        dealt = _dealt(quota, -(-int(quota.sum() + 1) * each // room) * threads)
-
-        @np.errstate(all="ignore")  # each thread has its own setting
-        def grown(own: Integers) -> tuple[TargetTrees, int]:
+        grow, room = grow_forest, _GROUP_BYTES * engine.threads
+        if engine.accelerator:
+            grow, room = grow_on_device, _DEVICE_GROUP_BYTES
+        for own in _dealt(quota, -(-int(quota.sum() + 1) * each // room)):
             part = job._replace(rows=job.rows.take(own))
-            return grow(root, part, self._cuts, quota[own], efforts, engine)
-
-        if threads == 1:
-            groups = [grown(own) for own in dealt]
-        else:
-            futures = [thread_pool(threads).submit(grown, own) for own in dealt]
-            wait(futures)
-            groups = [future.result() for future in futures]
-        for trees, splits in groups:
+            trees, splits = grow(root, part, self._cuts, quota[own], efforts, engine)
             root.take_in(trees)
             self.context.tally.statistics.bound_splits += splits
 

@@ -15,7 +15,7 @@ from hybrid_verifier.trusted.transcript import TREE_NODE, ProvedBounds, TreeBoun
 class TargetTrees:
     """Tree r bounds `sign[r] · values[target[r]]` from below. Node r is its root.
 
-    A node's halves cover it, and start with its bound. One thread may use the trees at a time.
+    A node's halves cover it, and start with its bound. One thread may change them at a time.
     """
 
     def __init__(

@@ -75,13 +75,28 @@ def test_only_a_node_that_has_been_made_can_be_split(leaves):
     assert trees.split(np.array([0, 2]), np.zeros(2, int), np.zeros(2)).tolist() == [1, 2, 3, 4]
 
 
+def test_threads_that_share_a_forest_spend_its_quota_and_lose_no_leaf(monkeypatch):
+    """A lost leaf would have no bound, and so would leave its interval as it was."""
+    monkeypatch.setattr(forest, "PIECE", 1)
+    question, widths, splits = tiny.question(1, "tanh", 0.7, steps=4, units=5), [], []
+    for threads in (1, 5):
+        context = after_alpha_crown(question, threads=threads)
+        Refinement(context).run(40)
+        box = context.state.root.box
+        assert holds(box, question.program.evaluate(tiny.sample(question.region, 2000)))
+        widths.append((box.upper - box.lower)[context.problem.program.is_operand])
+        splits.append(context.tally.statistics.bound_splits)
+    np.testing.assert_allclose(*widths, rtol=0.03)
+    assert splits[1] == pytest.approx(splits[0], rel=0.2)
+
+
 FAULTS = {
     "the splits": before(TargetTrees, "split", lambda given: given[1:]),
     "the halves": after(TargetTrees, "split"),
     "the targets": after(Domain, "trees", lambda given, _: given[1:]),
     "the nodes": after(Domain, "bound_on", lambda given, step: (given[2], step.leaves)),
     "the kernel": after(engine, "ascend", lambda given, proposal: (given[0][3:5], proposal)),
-    "the forest": before(forest, "_check", lambda given: (given[3][7], *given[3][9:], given[4])),
+    "the forest": before(forest, "_check", lambda given: (given[3].lines, given[4])),
     "its multipliers": after(forest, "_multipliers", lambda given, _: given[2:]),
     "all that is checked": before(BoundStep, "check", lambda given: given[1][:5]),
     "the outcome": after(engine.Engine, "run", lambda _, outcomes: outcomes),
