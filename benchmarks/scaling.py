@@ -1,6 +1,8 @@
 """How time and memory grow with the steps and the leaves, and what a second core adds."""
 
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from multiprocessing import get_context
 from pathlib import Path
 from typing import NamedTuple
 
@@ -61,6 +63,16 @@ def show(name: str, question: Question, options: Options) -> None:
     lists.row(name, found.verdict, f"{found.seconds:.2f}", found.leaves, f"{peak:.0f}")
 
 
+def second_core(question: Question, options: Options) -> tuple[float, float, float]:
+    """Seconds on one core, the gain from two, and the machine's own: two copies at once."""
+    one, two = (measure(question, replace(options, threads=count)) for count in (1, 2))
+    with ProcessPoolExecutor(2, get_context("forkserver")) as pool:
+        copies = list(pool.map(measure, [question] * 2, [options] * 2))
+    if any(run.verdict not in lists.DECIDED for run in (one, two, *copies)):
+        return np.nan, np.nan, np.nan
+    return one.seconds, one.seconds / two.seconds, sum(one.seconds / run.seconds for run in copies)
+
+
 def main() -> None:
     given = lists.parser(__doc__, timeout=20).parse_args()
     options = lists.on_one_core(timeout=given.timeout)
@@ -72,14 +84,12 @@ def main() -> None:
     for timeout in (given.timeout / 10, given.timeout):
         show(name, question, replace(options, timeout=timeout))
     print()
-    lists.header("Instance", "Seconds on one core", "On two", "Ratio")
+    lists.header("Instance", "Seconds on one core", "Times sooner on two", "Two copies' rate")
+    medians = []
     for name, question in listed(given.suite, given.only or SLOWLY_DECIDED).items():
-        pair = [replace(options, threads=count) for count in (1, 2)]
-        runs = [[measure(question, each) for each in pair] for _ in range(REPEATS)]
-        one, two = (min(run.seconds for run in column) for column in zip(*runs, strict=True))
-        decided = all(alone.verdict in lists.DECIDED for alone, _ in runs)
-        ratio = one / two if decided else np.nan
-        lists.row(name, f"{one:.2f}", f"{two:.2f}", f"{ratio:.2f}")
+        medians.append(np.median([second_core(question, options) for _ in range(REPEATS)], axis=0))
+        lists.row(name, *(f"{figure:.2f}" for figure in medians[-1]))
+    lists.row("Median", *(f"{figure:.2f}" for figure in np.median(medians, axis=0)))
 
 
 if __name__ == "__main__":

@@ -29,6 +29,10 @@ _HOPELESS, _UNLIKELY, _WITHIN_REACH = 0.75, 0.5, 0.15
 _TRIAL, _PER_PASS, _SHORTEST_TURN = 0.1, 0.15, 0.01
 """An unlikely tree gets the first share of the last pass's time, and a likelier one all of that
 time for each of the second by which its deficit is less."""
+_LONGEST_TURN = 0.25
+"""Of the time left, while another pass may follow."""
+_TICK = 1e-3
+"""A coarse clock may give a pass no time at all."""
 _FEW_STEPS = 3
 """Over so few, slack hardly compounds, and the time is better spent on narrowing the leaves."""
 
@@ -46,6 +50,10 @@ class _Pass(NamedTuple):
     deficit: float
     width: float
 
+    def fitting(self, seconds: float) -> float:
+        """The splits of a last pass, when so many seconds are left."""
+        return _LAST_PASS * seconds / self.seconds * (self.splits + _FIXED_SPLITS) - _FIXED_SPLITS
+
 
 def turns(context: Context) -> Iterator[float]:
     """The seconds for which each tree may grow, which may be 0. The root is refined in between."""
@@ -54,22 +62,23 @@ def turns(context: Context) -> Iterator[float]:
 
     def passed(splits: float, seconds: float) -> _Pass:
         width = (state.root.box.upper - state.root.box.lower)[operands].sum()
-        return _Pass(splits, seconds, -state.rival_bounds.min(), width)
+        return _Pass(splits, max(seconds, _TICK), -state.rival_bounds.min(), width)
 
     most = _CERTIFIED / max(1, operands.sum()) ** 2 if context.options.certify else math.inf
     before = last = passed(0.0, _FIXED_COST * context.pass_seconds)
-    while True:
-        yield _turn(context, last)
-        if context.problem.question.steps <= _FEW_STEPS:
+    while context.problem.question.steps > _FEW_STEPS:
+        turn = min(_turn(context, last), _LONGEST_TURN * deadline.remaining)
+        least = max(1, _LEAST_GROWTH * last.splits)
+        if not min(most, last.fitting(deadline.remaining - turn)) > least:
             break
-        each, left = last.seconds / (last.splits + _FIXED_SPLITS), _LAST_PASS * deadline.remaining
-        fitting, finish = left / each - _FIXED_SPLITS, NEVER
+        yield turn
+        fitting, finish = last.fitting(deadline.remaining), NEVER
         wanted = _needed(context, before, last) if last.splits else _FIRST_SPLITS
         if fitting < wanted * _GROWTH:  # only one more pass fits, so it takes what time it can
-            wanted, finish = fitting, Deadline.after(left)
+            wanted, finish = fitting, Deadline.after(_LAST_PASS * deadline.remaining)
         if wanted > most:
             wanted, finish = most, NEVER
-        if not wanted > max(1, _LEAST_GROWTH * last.splits):
+        if not wanted > least:
             break
         started = time.monotonic()
         refinement.run(wanted, finish)
