@@ -156,15 +156,16 @@ class Question:
 
     def rival_margins(self, margins: Floats) -> Floats:
         """Each rival's largest margin: `[..., outputs]` to `[..., rivals]`."""
-        return margins[..., self.margin_table].max(-1)
+        chosen, firsts = self._runs_of_margins
+        return np.maximum.reduceat(margins[..., chosen], firsts, axis=-1)
 
     @cached_property
-    def margin_table(self) -> Integers:
-        """`[rivals, most]`: each rival's margins, repeated to fill its row."""
-        most = max(len(rival.margins) for rival in self.rivals)
-        table = np.array([(rival.margins * most)[:most] for rival in self.rivals])
-        table.setflags(write=False)
-        return table
+    def _runs_of_margins(self) -> tuple[Integers, Integers]:
+        """Each rival's margins in turn, and where each rival's start."""
+        counts = np.array([len(rival.margins) for rival in self.rivals])
+        if not counts.all():
+            raise ValueError("a rival needs a margin")
+        return np.concatenate([rival.margins for rival in self.rivals]), counts.cumsum() - counts
 
     def violation_margins(self, margins: Floats) -> Floats:
         """The same without the guards, which no attack aims at and no result shows."""

@@ -161,8 +161,9 @@ class ProofState:
             kept = np.zeros(question.program.size, bool)
             kept[operands] = kept[question.margins_of(rivals)] = True
             self._leaves = LeafTable(np.flatnonzero(kept), self._leaves.next_number, device)
-            margins = question.program.outputs.start + question.margin_table
-            self._margin_columns = self._columns(margins)
+            most = max(len(rival.margins) for rival in question.rivals)
+            margins = np.array([np.resize(rival.margins, most) for rival in question.rivals])
+            self._margin_columns = self._columns(question.program.outputs.start + margins)
         table = self._leaves
         table.intersect(table.open, box)
         if self.transcript:
