@@ -1,5 +1,6 @@
 """A spin lock for compiled code, to be held for microseconds. It is an array of one int64."""
 
+import os
 from typing import Any
 
 from numba import types
@@ -8,11 +9,21 @@ from hybrid_verifier.arrays import Integers
 from hybrid_verifier.kernel.compiling import formula
 from hybrid_verifier.kernel.lanes import intrinsic
 
+_yield: Any = types.ExternalFunction(
+    "SwitchToThread" if os.name == "nt" else "sched_yield", types.int32()
+)
+
+
+@formula
+def give_way() -> None:
+    """For each turn of a wait. Where cores are few, the awaited thread may need this one."""
+    _yield()
+
 
 @formula
 def acquire(lock: Integers) -> None:
     while _exchange(lock, 1):
-        pass
+        give_way()
 
 
 @formula

@@ -1,6 +1,6 @@
 """Has refinement's trees grown on the CPU, and then their leaves checked."""
 
-from threading import Lock
+from threading import Event, Lock
 
 import numpy as np
 
@@ -31,10 +31,15 @@ def grow_forest(
     tiles = max(1, PIECE // (4 * efforts.short.steps * job.sweep_products))
 
     def keep_growing(scratch: Scratch) -> None:
-        while grow(relaxation, rows, cuts, efforts, scratch, forest, tiles):
-            engine.deadline.check()
+        try:
+            while not over.is_set() and grow(
+                relaxation, rows, cuts, efforts, scratch, forest, tiles
+            ):
+                engine.deadline.check()
+        finally:
+            over.set()  # Ctrl-C reaches only one of the threads
 
-    threads = min(engine.threads, -(-len(forest.leaves) // LANES))
+    over, threads = Event(), min(engine.threads, -(-len(forest.leaves) // LANES))
     engine.spread(keep_growing, [Scratch.of(layout) for _ in range(threads)])
     operands, used = layout.operands.members, forest.tally["used"][0]
     trees, splits = root.trees(operands, rows.target, rows.sign), forest.splits[: used - len(quota)]

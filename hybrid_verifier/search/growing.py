@@ -32,7 +32,7 @@ from hybrid_verifier.bounding.sweeps import (
 from hybrid_verifier.bounding.tiles import Scratch, load_units, open_tile, weigh_operands
 from hybrid_verifier.kernel.compiling import entry, formula
 from hybrid_verifier.kernel.lanes import LANES, full, skip, view, where
-from hybrid_verifier.kernel.locking import acquire, release
+from hybrid_verifier.kernel.locking import acquire, give_way, release
 from hybrid_verifier.kernel.transposing import scatter_run
 from hybrid_verifier.search.heaps import pop, push
 from hybrid_verifier.search.splits import Cuts, split_point
@@ -167,6 +167,8 @@ def _take(forest: Forest, rows: Rows, slots: Integers) -> tuple[int, bool]:
         tally.taken += count
         more = tally.taken > 0
         release(forest.lock)
+        if more and not count:
+            give_way()
     return count, patient
 
 

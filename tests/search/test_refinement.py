@@ -1,5 +1,7 @@
 """Bounds that each have a tree of their own stay true, and are tighter than α-CROWN's."""
 
+import threading
+import time
 from contextlib import suppress
 
 import numpy as np
@@ -8,8 +10,9 @@ import pytest
 import tiny
 from hybrid_verifier.bounding import engine
 from hybrid_verifier.deadline import Deadline
+from hybrid_verifier.kernel.lanes import LANES
 from hybrid_verifier.options import Options
-from hybrid_verifier.search import forest, strategies
+from hybrid_verifier.search import forest, growing, strategies
 from hybrid_verifier.search.decide import Search, decide
 from hybrid_verifier.search.refinement import Refinement
 from hybrid_verifier.trusted.domain import BoundStep, Domain
@@ -88,6 +91,26 @@ def test_threads_that_share_a_forest_spend_its_quota_and_lose_no_leaf(monkeypatc
         splits.append(context.tally.statistics.bound_splits)
     np.testing.assert_allclose(*widths, rtol=0.03)
     assert splits[1] == pytest.approx(splits[0], rel=0.2)
+
+
+def test_ctrl_c_stops_the_other_threads_too(monkeypatch):
+    context = after_alpha_crown(tiny.question(1, "tanh", 0.7, steps=4, units=5), threads=2)
+    begun, calls = threading.Event(), []
+
+    def grow(*given):
+        if len(given[5].leaves) <= LANES:  # too small to be shared
+            return growing.grow(*given)
+        if threading.current_thread() is threading.main_thread():
+            begun.wait(30)
+            raise KeyboardInterrupt
+        calls.append(begun.set())
+        time.sleep(0.01)
+        return len(calls) < 500
+
+    monkeypatch.setattr(forest, "grow", grow)
+    with pytest.raises(KeyboardInterrupt):
+        Refinement(context).run(1000)
+    assert 0 < len(calls) < 500
 
 
 FAULTS = {
