@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.kernel.compiling import routine
-from hybrid_verifier.kernel.lanes import Lanes, View, full, greater
+from hybrid_verifier.kernel.lanes import Lanes, View, full, where
 from hybrid_verifier.trusted.input_sets import TINY
 from hybrid_verifier.trusted.matrices import Subset, at, push_forward, within
 from hybrid_verifier.trusted.packing import L1, L2, TERM, PackedProgram, PackedRegion
@@ -22,13 +22,17 @@ from hybrid_verifier.trusted.packing import L1, L2, TERM, PackedProgram, PackedR
 _WIDE = 0.6
 """A frame is worth a sketch from so many entries for each value that reads it."""
 _MANY = 24
-"""A box of fewer entries is too far from round."""
+"""A box in which fewer entries move is too far from round."""
+_MOST_WEIGHTS = 1 << 24
+_RANGE = 1e18
+"""G holds squares. If its largest is beyond this either way, float32 has no room for `cᵀGc`."""
 
 
 class Sketch(NamedTuple):
     """Frame t's G is the blocks `terms[firsts[t] : firsts[t + 1]]`, whose entries are `weights`.
 
     `center`, `[size]`, is what the frames' centres add to each value. Balls are sketched `exactly`.
+    Of a box's frames that move at all, each has at least so many `entries` that do.
     """
 
     terms: NDArray[Any]
@@ -36,18 +40,18 @@ class Sketch(NamedTuple):
     firsts: Integers
     center: Floats
     exactly: bool
+    entries: int
 
 
-NO_SKETCH = Sketch(
-    np.zeros(0, TERM), np.zeros(0, np.float32), np.zeros(1, np.int64), np.zeros(0, np.float32), True
-)
+_NOTHING = np.zeros(0, np.float32)
+NO_SKETCH = Sketch(np.zeros(0, TERM), _NOTHING, np.zeros(1, np.int64), _NOTHING, True, 1)
 
 
 @np.errstate(all="ignore")
 def sketch_of(program: PackedProgram, region: PackedRegion) -> Sketch:
     """`NO_SKETCH` unless the frames are wide, and each value reads one of them or none."""
     is_ball = region.norm == L2
-    if region.norm == L1 or (region.clipped if is_ball else region.width < _MANY):
+    if region.norm == L1 or (is_ball and region.clipped):
         return NO_SKETCH
     if not (readers := _readers(program, region)):
         return NO_SKETCH
@@ -55,6 +59,10 @@ def sketch_of(program: PackedProgram, region: PackedRegion) -> Sketch:
     radii = (
         (upper - lower) / 2 if region.clipped else region.scale.reshape(lower.shape) * region.eps
     )
+    moving = np.count_nonzero(radii, axis=1)
+    entries = int(moving[moving > 0].min(initial=region.width))
+    if not is_ball and entries < _MANY:
+        return NO_SKETCH
     center, middles = np.zeros(len(program.bias), np.float32), lower / 2 + upper / 2
     terms, firsts, weights, filled, known = [], [0], [], 0, {}
     for frame, middle, radius in zip(readers, middles, radii[:, : region.width], strict=True):
@@ -62,16 +70,20 @@ def sketch_of(program: PackedProgram, region: PackedRegion) -> Sketch:
         for (row, rows, *_), block in zip(frame, blocks, strict=True):
             center[row : row + rows] = block @ middle[: region.width]
         if (key := (*(term[4] for term in frame), radius.tobytes())) not in known:
-            known[key], factors = filled, _factors([block * radius for block in blocks], is_ball)
+            known[key], filled = filled, filled + sum(map(len, blocks)) ** 2
+            if filled > _MOST_WEIGHTS:
+                return NO_SKETCH
+            factors = _factors([block * radius for block in blocks], is_ball)
             weights += [(a @ b.T).ravel() for a in factors for b in factors]
-            filled += sum(map(len, blocks)) ** 2
         offset = known[key]
         for row, rows, *_ in frame:
             for source, sources, *_ in frame:
                 terms.append((row, rows, source, sources, offset, False))
                 offset += rows * sources
         firsts.append(len(terms))
-    return Sketch(np.array(terms, TERM), np.concatenate(weights), np.array(firsts), center, is_ball)
+    if not 1 / _RANGE < (grams := np.concatenate(weights)).max() < _RANGE:
+        return NO_SKETCH
+    return Sketch(np.array(terms, TERM), grams, np.array(firsts), center, is_ball, entries)
 
 
 def _readers(program: PackedProgram, region: PackedRegion) -> list[list[tuple[int, ...]]]:
@@ -119,7 +131,7 @@ def least_on_frames(sketch: Sketch, live: Subset, stop: int, c: View, drive: Vie
         for term in terms:
             for v in within(live, term.row, term.row + term.rows * (term.row == term.source)):
                 square += c[v] * drive[v]
-        stride = 1 / sqrt(greater(square, TINY))
+        stride = where(square > TINY, 1 / sqrt(square), 0)  # rounding can make a square negative
         for term in terms:
             for v in within(live, term.row, term.row + term.rows * (term.row == term.source)):
                 drive[v] = at(sketch.center, v) - drive[v] * stride

@@ -18,8 +18,8 @@ from hybrid_verifier.search.splits import Cuts
 from hybrid_verifier.verdicts import Stage
 
 _SKETCH_ERROR = 3.0
-"""Over a frame's entries, as a share of all that a margin's bound is below its clean value. A leaf
-with a smaller deficit needs the true frames."""
+"""Over a frame's moving entries, as a share of all that a margin's bound is below its clean value.
+A leaf with a smaller deficit needs the true frames."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class Bounder:
     def _too_fine(self) -> float:
         context = self.context
         below = (context.falsifier.clean - context.state.rival_bounds)[context.state.open_rivals]
-        return float(_SKETCH_ERROR * below.max(initial=0) / context.problem.fast.region.width)
+        return float(_SKETCH_ERROR * below.max(initial=0) / context.problem.sketch.entries)
 
     def open_leaves(self) -> LeafBatch:
         """Every open leaf, with its rival's most promising margin to bound."""

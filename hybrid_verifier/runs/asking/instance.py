@@ -11,6 +11,7 @@ from typing import Any, cast
 import numpy as np
 
 from hybrid_verifier.arrays import Floats
+from hybrid_verifier.bounding.sketch import NO_SKETCH
 from hybrid_verifier.deadline import Deadline, OutOfTimeError
 from hybrid_verifier.network.network import Network
 from hybrid_verifier.options import Arithmetic, Options
@@ -177,8 +178,10 @@ class Begun:
     @property
     def nbytes(self) -> int:
         """About what keeping it takes."""
-        packed = self.search.context.problem.program
-        return 2 * packed.weights.nbytes + _BYTES_A_VALUE * len(packed.bias)
+        problem = self.search.context.problem
+        sketch = vars(problem).get("sketch", NO_SKETCH)  # which is built on first use
+        weights = 2 * problem.program.weights.nbytes + sketch.weights.nbytes
+        return weights + _BYTES_A_VALUE * len(problem.program.bias)
 
     def finish(self, options: Options) -> Result:
         question = self.search.context.problem.question
