@@ -114,7 +114,9 @@ def triage(question: Question, options: Options) -> "Answer | Search | None":
     answer = (search := Search(question, hurried)).answer(thorough=False)
     if answer.verdict != Verdict.UNKNOWN:
         return answer
-    unhurried = answer.seconds < hurried.timeout / 2 and not search.context.tally.reasons
+    context = search.context
+    whole = not (context.tally.reasons or context.falsifier.hurried)
+    unhurried = whole and answer.seconds < hurried.timeout / 2
     return search if unhurried and answer.device == Device.CPU else None
 
 

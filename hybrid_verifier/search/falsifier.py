@@ -33,13 +33,17 @@ class Falsified(Exception):
 
 @dataclass
 class Falsifier:
-    """Raises `Falsified` as soon as the gate admits a candidate. Only `attack` takes steps."""
+    """Raises `Falsified` as soon as the gate admits a candidate. Only `attack` takes steps.
+
+    It is `hurried` once the deadline has cost an attack some of its steps.
+    """
 
     problem: Problem
     attack: bool
     rng: np.random.Generator
     deadline: Deadline
     device: Any = None
+    hurried: bool = False
     _lowest: tuple[float, Floats | None] = (np.inf, None)
     _rejected: set[bytes] = field(default_factory=set)
 
@@ -60,7 +64,7 @@ class Falsifier:
 
     def from_random_points(self, rivals: Integers, rows: int = LANES, steps: int = _STEPS) -> None:
         """Shares the rows among the rivals, nearest first. Each starts once at the clean input."""
-        if self.attack and steps_in_time(self.problem, rows, steps, self.deadline):
+        if self._steps(rows, steps):
             ordered = rivals[np.argsort(self.clean[rivals])][:rows]
             starts = self.problem.fast.scatter(rows, self.rng)
             starts[: len(ordered)] = self.problem.fast.region.center
@@ -71,7 +75,7 @@ class Falsifier:
     ) -> None:
         """`points` are in the fast problem's terms, and `stage` is what found them."""
         self.deadline.check()
-        steps = steps_in_time(self.problem, len(rivals), steps, self.deadline) if self.attack else 0
+        steps = self._steps(len(rivals), steps)
         margins, reached = descend(self.problem, rivals, points, steps, self.device)
         order = np.argsort(margins)
         if margins[row := order[0]] < self._lowest[0]:
@@ -82,6 +86,13 @@ class Falsifier:
                 moved = not np.array_equal(reached[row], points[row])
                 x = self.problem.fast.lift(reached[row : row + 1])[0]
                 self._replay(x, Stage.ATTACK if moved else stage)
+
+    def _steps(self, rows: int, wanted: int) -> int:
+        if not self.attack:
+            return 0
+        steps = steps_in_time(self.problem, rows, wanted, self.deadline)
+        self.hurried |= steps < wanted
+        return steps
 
     def _replay(self, x: Floats, stage: Stage) -> None:
         question, key = self.problem.question, x.tobytes()

@@ -11,7 +11,7 @@ from hybrid_verifier.proof.checking import check
 from hybrid_verifier.runs.asking.claim import Claim
 from hybrid_verifier.runs.asking.instance import Begun, Instance
 from hybrid_verifier.runs.scheduling import schedule
-from hybrid_verifier.search import decide
+from hybrid_verifier.search import decide, falsifier
 from runs.toys import run
 
 NETWORK = tiny.network(5, "relu", 4, units=12)
@@ -48,4 +48,10 @@ def test_another_process_gets_nothing_of_it():
 
 def test_a_triage_that_ran_out_of_time_is_not_kept(monkeypatch):
     monkeypatch.setattr(decide, "_TRIAGE_SECONDS", 1e-9)
+    assert jobs()[1].begin() is None
+
+
+@pytest.mark.parametrize("steps", [0, 5])
+def test_nor_is_one_whose_attack_was_cut_short(steps, monkeypatch):
+    monkeypatch.setattr(falsifier, "steps_in_time", lambda *_: steps)
     assert jobs()[1].begin() is None
