@@ -66,6 +66,8 @@ def _block(
     context: Any, builder: Any, signature: Any, operands: Any
 ) -> tuple[list[Any], list[Any]]:
     """Pointers to the block's run in each row of the table, and to its entries in the tile."""
+    if signature.args[0].layout != "C":
+        raise TypeError("a run must be contiguous")
     tile, step = operands[3:]
     run = ir.VectorType(context.get_value_type(signature.args[0].dtype), LANES).as_pointer()
     runs = [builder.bitcast(cell, run) for cell in cells(context, builder, signature, operands)]

@@ -41,7 +41,7 @@ class TargetTrees:
         halves = np.arange(first, stop := first + 2 * len(leaves))
         if leaves.ndim != 1 or not ((leaves >= 0) & (leaves < halves[::2])).all():
             raise ValueError("there is no such node")
-        columns = np.arange(len(self._operands))[columns]
+        columns = np.arange(len(self._operands)).take(columns)
         if stop > len(self._nodes):
             self._nodes = self._nodes.take(np.arange(max(stop, 2 * first)), mode="clip")
         _halve(self._nodes, first, leaves, columns, points)
