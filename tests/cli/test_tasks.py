@@ -98,6 +98,11 @@ def test_a_tiny_autoencoder_is_told_from_a_toy_classifier(size):
     assert hv.verify(module, x, 0).label == 1
 
 
+def test_a_model_of_tokens_is_no_autoencoder_of_their_embeddings():
+    module, x = nn.Sequential(nn.Embedding(5, 3), nn.Flatten(), nn.Linear(3, 3)), torch.tensor([2])
+    assert hv.verify(module, x, 0).label == module(x[None]).argmax()
+
+
 @pytest.mark.parametrize("certify", [False, True])
 @pytest.mark.parametrize("threshold", [0.1, 0.3, 0.7, 1 - 1e-9])
 def test_no_threshold_is_rounded_towards_a_proof(threshold, certify):

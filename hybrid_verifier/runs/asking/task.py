@@ -177,7 +177,7 @@ def _may_be_an_autoencoder(program: Program, inputs: Inputs) -> bool:
     if size not in _TINY:
         return True
     some = (inputs[k] for k in range(min(len(inputs), _SAMPLED)))
-    x = np.array([frames for frames in some if len(frames) == program.steps], float)
+    x = np.array([frames for frames in some if np.size(frames) == size], float)  # no tokens
     return bool(
         np.sum(
             (program.run(x.reshape(-1, program.steps, program.features)) - x.reshape(-1, size)) ** 2
