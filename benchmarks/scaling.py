@@ -20,9 +20,12 @@ from hybrid_verifier.search.decide import decide, prepare
 UNITS, FEATURES, CLASSES = 32, 8, 10
 NEVER_DECIDED = "mnist_relu_m14_h32-6-linf"
 SLOWLY_DECIDED = (
-    "cifar_relu_m32_h128-3-l2|cifar_relu_m8_h64-7-l2|cifar_tanh_m8_h16-2-linf"
-    "|mnist_gru_m4_h16-6-linf|mnist_relu_m14_h32-4-linf|strokes_relu_m35_h32-6-linf"
+    "(cifar_relu_m32_h128-3|mnist_lstm_m4_h16-3|mnist_tanh_m7_h32-2|strokes_relu_m35_h32-4"
+    "|strokes_relu_m45_h64-2|strokes_tanh_m30_h16-2)-linf"
 )
+"""Of each model, the first L∞ row that is decided in more than 2 s."""
+PATIENCE = 200
+"""Seconds. Near its timeout a search takes all the time that is left, on any number of cores."""
 REPEATS = 3
 
 
@@ -85,7 +88,7 @@ def main() -> None:
         show(name, question, replace(options, timeout=timeout))
     print()
     lists.header("Instance", "Seconds on one core", "Times sooner on two", "Two copies' rate")
-    medians = []
+    medians, options = [], replace(options, timeout=PATIENCE)
     for name, question in listed(given.suite, given.only or SLOWLY_DECIDED).items():
         medians.append(np.median([second_core(question, options) for _ in range(REPEATS)], axis=0))
         lists.row(name, *(f"{figure:.2f}" for figure in medians[-1]))
