@@ -18,7 +18,7 @@ from hybrid_verifier.question.robustness import region_around, robustness
 from hybrid_verifier.search.decide import decide, prepare
 
 UNITS, FEATURES, CLASSES = 32, 8, 10
-NEVER_DECIDED = "mnist_relu_m14_h32-6-linf"
+NEVER_DECIDED = "mnist_relu_m28_h32-6-linf"
 SLOWLY_DECIDED = (
     "(cifar_relu_m32_h128-3|mnist_lstm_m4_h16-3|mnist_tanh_m7_h32-2|strokes_relu_m35_h32-4"
     "|strokes_relu_m45_h64-2|strokes_tanh_m30_h16-2)-linf"
