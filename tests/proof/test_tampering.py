@@ -70,8 +70,13 @@ def test_a_narrowed_interval(case):
         inwards = little if proof.steps["kind"][step] == StepKind.LOWER else -little
         narrowed = changed(proof, "steps", "number", step, lambda end, by=inwards: end + by)
         assert f"step {step} states a bound" in reason(narrowed, model)
-    in_a_leaf = where(proof, StepKind.LOWER)[-1]
-    reason(changed(proof, "steps", "number", in_a_leaf, lambda end: end + 100), model)
+    # The last leaf's first bound, since a later one may find it empty, where any bound is true.
+    bounds = where(proof, StepKind.LOWER, StepKind.UPPER)
+    turns = where(proof, StepKind.SPLIT, StepKind.CLOSE, StepKind.RIVAL)
+    first = bounds[bounds > turns[turns < bounds[-1]][-1]][0]
+    far = 100 if proof.steps["kind"][first] == StepKind.LOWER else -100
+    narrowed = changed(proof, "steps", "number", first, lambda end: end + far)
+    assert f"step {first} states a bound" in reason(narrowed, model)
 
 
 def test_negative_multipliers(case):

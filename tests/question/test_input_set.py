@@ -18,6 +18,7 @@ MAY_ASK = {
     "trusted/input_sets.py",
     "trusted/device_inputs.py",
     "bounding/minimiser.py",
+    "bounding/sketch.py",
     "accelerated/minimiser.py",
     # The checker, and its reader of certificates.
     "proof/certificate.py",
