@@ -11,9 +11,10 @@ import torch
 
 from hybrid_verifier.accelerated.ascent import climb
 from hybrid_verifier.accelerated.trials import try_ascent, try_forward
-from hybrid_verifier.arrays import sent_for
-from hybrid_verifier.bounding.engine import Passes, RowBounds, greatest_gains
+from hybrid_verifier.arrays import Array, Integers, indices_for, sent_for
+from hybrid_verifier.bounding.engine import Passes, RowBounds
 from hybrid_verifier.bounding.problem import BoundJob
+from hybrid_verifier.bounding.rows import Leaves
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.deadline import Deadline
 from hybrid_verifier.kernel.lanes import LANES
@@ -78,7 +79,7 @@ class Accelerator:
         alpha, beta, gain, points = (each.contiguous() for each in map(torch.as_tensor, found[3:]))
         kept = isinstance(job.leaves.alpha, torch.Tensor)
         leaf = job.rows.leaf[: len(gain)]
-        wanted = [greatest_gains(gain, job.leaves, leaf)] if kept else [alpha, beta, gain]
+        wanted = [_greatest_gains(gain, job.leaves, leaf)] if kept else [alpha, beta, gain]
         arrived = sent_for(found.estimate, points, *wanted)
         proved = np.full(len(known), -np.inf)
         if (useful := known < np.inf).any():
@@ -110,6 +111,14 @@ class Accelerator:
                     raise
                 self.budget = size // 2 * each
         return found
+
+
+def _greatest_gains(gain: Array, leaves: Leaves, leaf: Integers) -> Array:
+    """`RowBounds.split`."""
+    rows, leaf = indices_for(np.array([np.arange(len(leaf)), leaf]), gain)
+    column = gain.argmax(1)
+    ends = leaves.lower[leaf, column], leaves.upper[leaf, column]
+    return torch.stack([column, gain[rows, column], *ends], 1)
 
 
 @cache

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from hybrid_verifier.arrays import Array, Floats, Integers, indices_for, namespace
+from hybrid_verifier.arrays import Array, Floats, namespace
 from hybrid_verifier.bounding.ascent import ascend
 from hybrid_verifier.bounding.problem import BoundJob
-from hybrid_verifier.bounding.rows import Leaves
 from hybrid_verifier.bounding.schedule import Effort
 from hybrid_verifier.deadline import NEVER, Deadline
 from hybrid_verifier.question.question import Question
@@ -40,7 +39,7 @@ class RowBounds(NamedTuple):
     """By row: the proved bound where it beats the row's `known`, else −∞; then as in `Proposal`.
 
     Where a job's α is on a device, `alpha`, `beta` and `gain` stay there, and `split` comes
-    back in their place: see `greatest_gains`.
+    back in their place: the column of each row's greatest gain, that gain, and its operand's ends.
     """
 
     proved: Floats
@@ -50,14 +49,6 @@ class RowBounds(NamedTuple):
     gain: Array
     points: Floats
     split: Floats = np.zeros((0, 4))
-
-
-def greatest_gains(gain: Array, leaves: Leaves, leaf: Integers) -> Array:
-    """`[rows, 4]`: the column of each row's greatest gain, that gain, and that operand's ends."""
-    rows, leaf = indices_for(np.array([np.arange(len(leaf)), leaf]), gain)
-    column = gain.argmax(1)
-    ends = leaves.lower[leaf, column], leaves.upper[leaf, column]
-    return namespace(gain).stack([column, gain[rows, column], *ends], 1)
 
 
 class Backend(Protocol):

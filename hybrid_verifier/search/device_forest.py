@@ -6,7 +6,7 @@ All that a leaf has for each unit or operand stays on the device.
 
 import numpy as np
 
-from hybrid_verifier.arrays import Array, Floats, Integers, indices_for, namespace, on_device
+from hybrid_verifier.arrays import Array, Floats, Integers, indices_for, on_device
 from hybrid_verifier.bounding.engine import Engine
 from hybrid_verifier.bounding.problem import BoundJob
 from hybrid_verifier.bounding.rows import Leaves
@@ -61,7 +61,7 @@ def grow_on_device(
 
 
 def _table(start: Array, slots: int, used: int) -> Array:
-    table = namespace(start).empty((slots, start.shape[1]), dtype=start.dtype, device=start.device)
+    table = start.new_empty(slots, start.shape[1])
     table[:used] = start
     return table
 

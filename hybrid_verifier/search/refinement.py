@@ -12,10 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hybrid_verifier.arrays import (
-    Floats,
-    Integers,
-)
+from hybrid_verifier.arrays import Floats, Integers
 from hybrid_verifier.bounding.layout import Layout, plan
 from hybrid_verifier.bounding.problem import BoundJob
 from hybrid_verifier.bounding.root import loose_values, tightened_nodes, whole
@@ -65,9 +62,10 @@ class Refinement:
         context, root, first = self.context, self.context.state.root, 0
         program, steps = context.problem.program, int(np.clip(splits / 2, *_PATIENT_STEPS))
         patient = Effort(steps, decay=_LAST_RATE ** (1 / steps), for_search=True, rough=True)
-        shares, paces = self._shares(), np.zeros(2 * len(root.box.lower))
-        for n, pace in self._paces.items():
-            paces[self._ends(n)] = pace
+        loose = {n: ends for n in tightened_nodes(program) if len(ends := self._ends(n))}
+        shares, paces = self._shares(loose), np.zeros(2 * len(root.box.lower))
+        for n, ends in loose.items():
+            paces[ends] = self._paces.get(n, 0)
         took = expected = _PRIOR * finish.remaining or 1.0
         most = 2 * splits
         for n in tightened_nodes(program):
@@ -114,15 +112,15 @@ class Refinement:
         return Rows.of(values, np.where(top, -1, 1), 0, known, goal)
 
     @np.errstate(all="ignore")  # an end that is not refined has no cost
-    def _shares(self) -> Floats:
-        """Each end's share of the splits, by its worth for its cost."""
+    def _shares(self, loose: dict[int, Integers]) -> Floats:
+        """Each end's share of the splits, by its worth for its cost. `loose` has them by node."""
         problem, box = self.context.problem, self.context.state.root.box
-        nodes, cost = tightened_nodes(problem.program), np.zeros(2 * len(box.lower))
-        for n in nodes:
-            cost[self._ends(n)] = problem.products_until[n]
+        cost = np.zeros(2 * len(box.lower))
+        for n, ends in loose.items():
+            cost[ends] = problem.products_until[n]
         worth: Floats = cost
         if self.context.options.branching != Branching.GAIN:
-            gains = self._all_gains([n for n in nodes[::-1] if len(self._ends(n))])
+            gains = self._all_gains(loose)
             worth = slack_shares(box, problem.question.program.outputs, self._cuts.rectified, gains)
         shares = np.nan_to_num(worth / cost) ** _EVENNESS
         return np.nan_to_num(shares * cost.sum() / (shares @ cost), posinf=0)
@@ -132,15 +130,15 @@ class Refinement:
         leaves = whole(problem, root.box, layout)
         return BoundJob(problem, root.box, layout, leaves, self._rows(ends), root.bound())
 
-    def _all_gains(self, nodes: list[int]) -> Iterator[tuple[Integers, Integers, Floats]]:
+    def _all_gains(self, loose: dict[int, Integers]) -> Iterator[tuple[Integers, Integers, Floats]]:
         """Threads take whole nodes, but only a few each, since the gains of all would be large."""
-        engine = self.context.engine
+        engine, nodes = self.context.engine, [*reversed(loose)]
         alone, count = replace(engine, threads=1), _NODES_A_THREAD * engine.threads
 
         def gains(n: int) -> tuple[Integers, Integers, Floats]:
-            job = self._job(n, ends := self._ends(n))
+            job = self._job(n, loose[n])
             job.rows.known[:], job.rows.goal[:] = np.inf, np.inf
-            return ends, job.layout.operands.members, alone.run(job, _LOOK).gain
+            return loose[n], job.layout.operands.members, alone.run(job, _LOOK).gain
 
         spread = alone.spread if engine.accelerator else engine.spread
         for first in range(0, len(nodes), count):
